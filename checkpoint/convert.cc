@@ -26,13 +26,15 @@ v1::ShardFiles ToProto(const ShardFiles& shard) {
   out.set_full(shard.full);
   out.set_written_bytes(shard.written_bytes);
   out.set_merged_bytes(shard.merged_bytes);
+  out.set_log_segment(shard.log_segment);
   return out;
 }
 
 ShardFiles FromProto(const v1::ShardFiles& shard) {
   ShardFiles out{.full = shard.full(),
                  .written_bytes = shard.written_bytes(),
-                 .merged_bytes = shard.merged_bytes()};
+                 .merged_bytes = shard.merged_bytes(),
+                 .log_segment = shard.log_segment()};
   for (const v1::SavedFile& file : shard.files()) {
     out.files.push_back({file.name(), file.size(), file.checksum()});
   }
@@ -149,11 +151,17 @@ v1::Manifest ToProto(const Manifest& manifest) {
   *out.mutable_streams() = ToProto(manifest.streams);
   out.set_job(manifest.job);
   out.set_keep(manifest.keep);
+  out.set_incarnation(manifest.incarnation);
+  out.set_job_id(manifest.job_id);
   return out;
 }
 
 absl::StatusOr<Manifest> FromProto(const v1::Manifest& manifest) {
-  Manifest out{.version = manifest.version(), .job = manifest.job(), .keep = manifest.keep()};
+  Manifest out{.version = manifest.version(),
+               .job = manifest.job(),
+               .keep = manifest.keep(),
+               .incarnation = manifest.incarnation(),
+               .job_id = manifest.job_id()};
   TK_ASSIGN_OR_RETURN(out.settings, FromProto(manifest.settings()));
   if (!absl::ParseTime(absl::RFC3339_full, manifest.created(), &out.created, nullptr)) {
     return absl::InvalidArgumentError(absl::StrCat(Quote(manifest.created()), " is not a time"));

@@ -115,6 +115,7 @@ absl::StatusOr<Manifest> WriteShards(const CheckpointReader& reader, const Check
   Manifest manifest = reader.manifest();
   manifest.settings.shard_count = shard_count;
   manifest.shards.assign(shard_count, {});
+  manifest.incarnation = manifest.job_id = 0;  // The copy is a job of its own.
   for (SavedTensor& tensor : manifest.tensors) tensor.blocks_per_shard.assign(shard_count, 0);
   for (int32_t shard = 0; shard < shard_count; ++shard) {
     ShardWriter writer(target, shard);

@@ -37,6 +37,7 @@ struct ShardFiles {
   bool full = true;            // Otherwise it shares files with earlier checkpoints.
   uint64_t written_bytes = 0;  // By this save, apart from merging.
   uint64_t merged_bytes = 0;   // By merging earlier increments.
+  uint64_t log_segment = 0;    // The first of the shard's log after this version. 0: no log.
 
   bool operator==(const ShardFiles&) const = default;
 };
@@ -95,8 +96,10 @@ struct Manifest {
   std::vector<SavedTensor> tensors;  // By name. The shards' files may hold others, to be ignored.
   std::vector<ShardFiles> shards;    // By shard id.
   SavedStreams streams;
-  std::string job;   // The master's own bytes: settings, feature encoding, data position.
-  int64_t keep = 0;  // How many checkpoints the job keeps. 0: all.
+  std::string job;           // The master's own bytes: settings, feature encoding, data position.
+  int64_t keep = 0;          // How many checkpoints the job keeps. 0: all.
+  uint64_t incarnation = 0;  // Of the logs that go on from this version. 0: none do.
+  uint64_t job_id = 0;       // The same through a job's runs and rollbacks. 0: not yet chosen.
 };
 
 // Joins one report from each shard, in any order. Leaves `job` empty. A tensor is listed only if

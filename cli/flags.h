@@ -7,10 +7,10 @@
 #include <variant>
 #include <vector>
 
+#include "checkpoint/restore_options.h"
 #include "core/cluster.h"
 #include "launcher/node.h"
 #include "master/resumption.h"
-#include "ps/restore_options.h"
 
 // The command line, checked as far as it can be without looking at any file.
 namespace tensorkeep {

@@ -1,29 +1,40 @@
 #include "client/client.h"
 
+#include <absl/strings/numbers.h>
 #include <absl/time/clock.h>
 
 #include <atomic>
-#include <random>
+#include <cstdlib>
 
 #include "client/call_queue.h"
 #include "client/declare.h"
 #include "client/get_model.h"
 #include "client/pull_calls.h"
 #include "client/pusher.h"
-#include "client/retry.h"
 #include "core/digest.h"
 #include "core/hash.h"
+#include "core/random_id.h"
 #include "core/text.h"
+#include "core/worker_environment.h"
 #include "proto/cluster.pb.h"
 #include "proto/convert.h"
 #include "proto/methods.h"
+#include "rpc/heartbeat.h"
+#include "rpc/retry.h"
 
 namespace tensorkeep {
 namespace {
 
-uint64_t RandomId() {
-  std::random_device source;
-  return std::uniform_int_distribution<uint64_t>()(source);
+// A worker command that a master launched is watched for as long as it has a client.
+std::unique_ptr<rpc::Heartbeat> HeartbeatIfLaunched(const std::string& master_address) {
+  // NOLINTBEGIN(concurrency-mt-unsafe): nothing here changes the environment.
+  const char* address = std::getenv(kAddressVariable);
+  const char* id = std::getenv(kWorkerIdVariable);
+  // NOLINTEND(concurrency-mt-unsafe)
+  int32_t worker = 0;
+  const bool launched = address != nullptr && address == master_address && id != nullptr &&
+                        absl::SimpleAtoi(id, &worker);
+  return launched ? rpc::Heartbeat::OfWorker(master_address, worker) : nullptr;
 }
 
 std::future<absl::StatusOr<Version>> Refused(absl::Status reason) {
@@ -71,6 +82,7 @@ struct Client::State {
   const uint64_t id = RandomId();
   const ClientOptions options;
   const std::shared_ptr<rpc::Channel> master;
+  const std::unique_ptr<rpc::Heartbeat> heartbeat = HeartbeatIfLaunched(master->address());
   const std::unique_ptr<ShardSet> shards;
   RouteCache routes{shards->size()};
   Pusher pusher;
@@ -173,7 +185,8 @@ absl::StatusOr<Version> Client::Checkpoint(const std::string& tag) {
   state_->pushes.Drain();
   v1::CheckpointRequest request;
   request.set_tag(tag);
-  TK_ASSIGN_OR_RETURN(const auto reply, CallPatiently<v1::CheckpointReply>(
+  request.set_incarnation(state_->shards->incarnation());
+  TK_ASSIGN_OR_RETURN(const auto reply, rpc::CallPatiently<v1::CheckpointReply>(
                                             state_->master, methods::kCheckpoint, request,
                                             state_->Deadline(), state_->options.stop));
   return reply.version();

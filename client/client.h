@@ -33,6 +33,9 @@ struct ClientOptions {
 // A push ends in one of three ways. OK: every shard has it, and it takes effect once.
 // INVALID_ARGUMENT: it was refused before sending, and nothing changed. Anything else names its
 // cause and leaves it undecided: some shards may have it, and sending it again completes it.
+//
+// Calls wait, within their timeout, for a shard or a master that is being relaunched. ABORTED means
+// that the job has rolled back to a checkpoint: the client is of no more use, so connect again.
 class Client {
  public:
   // `address` is the master's. Waits until all shards are up.

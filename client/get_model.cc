@@ -4,11 +4,11 @@
 
 #include <map>
 
-#include "client/retry.h"
 #include "core/placement.h"
 #include "proto/convert.h"
 #include "proto/framing.h"
 #include "proto/methods.h"
+#include "rpc/retry.h"
 
 namespace tensorkeep {
 namespace {
@@ -77,9 +77,9 @@ absl::Status StreamModel(ShardSet& shards, v1::GetModelRequest request, absl::Du
     TK_RETURN_IF_ERROR(received);
     if (status.ok() && last_progress == started) return BadChunk();
     const bool passing =
-        IsTransient(status) || (absl::IsDeadlineExceeded(status) && last_progress != started);
+        rpc::IsTransient(status) || (absl::IsDeadlineExceeded(status) && last_progress != started);
     if (status.ok() || unfinished.empty()) continue;
-    if (!passing || !Backoff(last_progress + timeout, shards.stop()).Pause()) return status;
+    if (!passing || !rpc::Backoff(last_progress + timeout, shards.stop()).Pause()) return status;
   }
   return absl::OkStatus();
 }

@@ -11,6 +11,7 @@ namespace {
 
 // INVALID_ARGUMENT is kept for refusals, which promise that nothing changed.
 absl::Status Undecided(const absl::Status& cause) {
+  if (absl::IsAborted(cause)) return cause;  // The job has rolled back.
   if (absl::IsFailedPrecondition(cause)) {
     return WithContext(cause, "the push was not acknowledged, and cannot be under this identity");
   }

@@ -1,9 +1,9 @@
 #include "client/shard_set.h"
 
-#include "client/retry.h"
 #include "proto/cluster.pb.h"
 #include "proto/convert.h"
 #include "proto/methods.h"
+#include "rpc/retry.h"
 
 namespace tensorkeep {
 namespace {
@@ -11,19 +11,29 @@ namespace {
 absl::StatusOr<ClusterInfo> AskMaster(const std::shared_ptr<rpc::Channel>& master,
                                       absl::Time deadline, const std::stop_token& stop) {
   TK_ASSIGN_OR_RETURN(const auto reply,
-                      CallPatiently<v1::GetClusterReply>(master, methods::kGetCluster, v1::Empty(),
-                                                         deadline, stop));
+                      rpc::CallPatiently<v1::GetClusterReply>(master, methods::kGetCluster,
+                                                              v1::Empty(), deadline, stop));
   TK_ASSIGN_OR_RETURN(const ClusterSettings settings, FromProto(reply.settings()));
   if (reply.shard_addresses_size() != settings.shard_count) {
     return absl::InternalError("its list of shards is incomplete");
   }
-  return ClusterInfo{settings, {reply.shard_addresses().begin(), reply.shard_addresses().end()}};
+  return ClusterInfo{settings,
+                     {reply.shard_addresses().begin(), reply.shard_addresses().end()},
+                     reply.incarnation(),
+                     reply.first_version()};
 }
 
 }  // namespace
 
+absl::Status RolledBackError(Version first_version) {
+  return absl::AbortedError(absl::StrCat(
+      "since this client connected, the job has started again from version ", first_version,
+      " (a rollback, a new shard count or a new run), and holds no later push; connect again"));
+}
+
 ShardSet::ShardSet(const ClusterInfo& cluster, std::stop_token stop)
     : settings_(cluster.settings),
+      incarnation_(cluster.incarnation),
       stop_(std::move(stop)),
       channels_(cluster.shard_addresses.size()) {
   SetAddresses(cluster.shard_addresses);
@@ -48,7 +58,7 @@ absl::Status ShardSet::Run(std::span<ShardCall> calls, absl::Time deadline) {
     return WithContext(failed.call.status, absl::StrCat("shard ", failed.shard, " at ",
                                                         failed.call.channel->address()));
   };
-  for (Backoff backoff(deadline, stop_);; RefreshAddresses(deadline)) {
+  for (rpc::Backoff backoff(deadline, stop_);;) {
     std::vector<rpc::Call> attempts;
     for (ShardCall* call : pending) {
       call->call.channel = ChannelTo(call->shard);
@@ -60,10 +70,11 @@ absl::Status ShardSet::Run(std::span<ShardCall> calls, absl::Time deadline) {
     std::erase_if(pending, [](const ShardCall* call) { return call->call.status.ok(); });
     if (pending.empty()) return absl::OkStatus();
     for (const ShardCall* call : pending) {
-      if (!IsTransient(call->call.status)) return error_of(*call);
+      if (!rpc::IsTransient(call->call.status)) return error_of(*call);
     }
-    if (!pending.front()->repeatable) RefreshAddresses(deadline);  // For the caller's next attempt.
-    if (!pending.front()->repeatable || !backoff.Pause()) return error_of(*pending.front());
+    const bool again = pending.front()->repeatable && backoff.Pause();
+    TK_RETURN_IF_ERROR(RefreshAddresses(deadline));  // If not for this loop, for the caller's.
+    if (!again) return error_of(*pending.front());
   }
 }
 
@@ -72,22 +83,26 @@ std::shared_ptr<rpc::Channel> ShardSet::ChannelTo(int32_t shard) const {
   return channels_[shard];
 }
 
-void ShardSet::RefreshAddresses(absl::Time deadline) {
-  if (!master_) return;
+absl::Status ShardSet::RefreshAddresses(absl::Time deadline) {
+  if (!master_) return absl::OkStatus();
   // Without an answer the old addresses are still the best guess, and the shard's error is the one
   // to report.
   const auto cluster =
       AskMaster(master_, std::min(deadline, absl::Now() + absl::Seconds(1)), stop_);
-  if (cluster.ok() && cluster->settings.shard_count == size()) {
-    SetAddresses(cluster->shard_addresses);
+  if (!cluster.ok()) return absl::OkStatus();
+  if (cluster->incarnation != incarnation_ || cluster->settings.shard_count != size()) {
+    return RolledBackError(cluster->first_version);
   }
+  SetAddresses(cluster->shard_addresses);
+  return absl::OkStatus();
 }
 
 void ShardSet::SetAddresses(const std::vector<std::string>& addresses) {
   const std::lock_guard lock(mutex_);
   for (size_t shard = 0; shard < channels_.size(); ++shard) {
     if (!channels_[shard] || channels_[shard]->address() != addresses[shard]) {
-      channels_[shard] = std::make_shared<rpc::Channel>(addresses[shard]);
+      channels_[shard] = std::make_shared<rpc::Channel>(
+          addresses[shard], ShardServerName(incarnation_, static_cast<int32_t>(shard)));
     }
   }
 }

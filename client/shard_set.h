@@ -20,6 +20,9 @@ struct ShardCall {
   bool repeatable = true;
 };
 
+// For a client of an earlier incarnation.
+absl::Status RolledBackError(Version first_version);
+
 // The channels to a job's shards. A request to `stop` cancels all calls, present and future.
 // Thread-safe.
 class ShardSet {
@@ -34,6 +37,7 @@ class ShardSet {
 
   const std::stop_token& stop() const { return stop_; }
   const ClusterSettings& settings() const { return settings_; }
+  IncarnationId incarnation() const { return incarnation_; }
   int32_t size() const { return settings_.shard_count; }
 
   // Runs the calls at once, repeating those that find their shard unavailable until the deadline.
@@ -56,11 +60,12 @@ class ShardSet {
   }
 
  private:
-  void RefreshAddresses(absl::Time deadline);
+  absl::Status RefreshAddresses(absl::Time deadline);
   std::shared_ptr<rpc::Channel> ChannelTo(int32_t shard) const;
   void SetAddresses(const std::vector<std::string>& addresses);
 
   const ClusterSettings settings_;
+  const IncarnationId incarnation_;
   const std::stop_token stop_;
   std::shared_ptr<rpc::Channel> master_;  // May be null. Constant once shared.
 

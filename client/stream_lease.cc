@@ -1,9 +1,9 @@
 #include "client/stream_lease.h"
 
-#include "client/retry.h"
 #include "core/periodic.h"
 #include "proto/cluster.pb.h"
 #include "proto/methods.h"
+#include "rpc/retry.h"
 
 namespace tensorkeep {
 namespace {
@@ -21,8 +21,8 @@ v1::StreamLease Message(StreamId stream) {
 absl::StatusOr<std::unique_ptr<StreamLease>> StreamLease::Take(std::shared_ptr<rpc::Channel> master,
                                                                absl::Time deadline,
                                                                const std::stop_token& stop) {
-  const auto lease =
-      CallPatiently<v1::StreamLease>(master, methods::kLeaseStream, v1::Empty(), deadline, stop);
+  const auto lease = rpc::CallPatiently<v1::StreamLease>(master, methods::kLeaseStream, v1::Empty(),
+                                                         deadline, stop);
   TK_RETURN_IF_ERROR(WithContext(lease.status(), "cannot lease a stream from the master"));
   return std::make_unique<StreamLease>(std::move(master), lease->stream());
 }
@@ -41,7 +41,8 @@ void StreamLease::Renew(const std::stop_token& stop) const {
 
 absl::Status StreamLease::Release(absl::Time deadline, const std::stop_token& stop) {
   return WithContext(
-      rpc::CallUnary<v1::Empty>(master_, methods::kReleaseStream, Message(stream_), deadline, stop)
+      rpc::CallPatiently<v1::Empty>(master_, methods::kReleaseStream, Message(stream_), deadline,
+                                    stop)
           .status(),
       "cannot give the client's stream back to the master, so its lease will run out");
 }

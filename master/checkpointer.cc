@@ -8,11 +8,11 @@
 
 #include "checkpoint/convert.h"
 #include "client/get_model.h"
-#include "client/retry.h"
 #include "core/deadline.h"
 #include "core/text.h"
 #include "proto/cluster.pb.h"
 #include "proto/methods.h"
+#include "rpc/retry.h"
 #include "rpc/unary.h"
 
 namespace tensorkeep {
@@ -117,7 +117,7 @@ absl::StatusOr<TakenCheckpoint> Checkpointer::Take(const CheckpointRequest& requ
     }
     // A failed cut held pushes back, so training gets at least as long to go on.
     const absl::Time resume = absl::Now() + (absl::Now() - started);
-    for (Backoff pause(absl::InfiniteFuture(), shards->stop());
+    for (rpc::Backoff pause(absl::InfiniteFuture(), shards->stop());
          pause.Pause() && absl::Now() < resume;) {
     }
   }

@@ -1,9 +1,10 @@
 #pragma once
 
-// The gRPC paths of the Cluster and Shard services' methods.
+// The gRPC paths of the Cluster, Shard and Control services' methods.
 namespace tensorkeep::methods {
 
 inline constexpr const char* kRegisterShard = "/tensorkeep.v1.Cluster/RegisterShard";
+inline constexpr const char* kHeartbeat = "/tensorkeep.v1.Cluster/Heartbeat";
 inline constexpr const char* kGetCluster = "/tensorkeep.v1.Cluster/GetCluster";
 inline constexpr const char* kLeaseStream = "/tensorkeep.v1.Cluster/LeaseStream";
 inline constexpr const char* kRenewStream = "/tensorkeep.v1.Cluster/RenewStream";
@@ -20,9 +21,14 @@ inline constexpr const char* kDescribe = "/tensorkeep.v1.Shard/Describe";
 inline constexpr const char* kOpenStream = "/tensorkeep.v1.Shard/OpenStream";
 inline constexpr const char* kSealStream = "/tensorkeep.v1.Shard/SealStream";
 inline constexpr const char* kCloseStream = "/tensorkeep.v1.Shard/CloseStream";
+inline constexpr const char* kGetProgress = "/tensorkeep.v1.Shard/GetProgress";
 inline constexpr const char* kBeginRound = "/tensorkeep.v1.Shard/BeginRound";
 inline constexpr const char* kFreeze = "/tensorkeep.v1.Shard/Freeze";
 inline constexpr const char* kSave = "/tensorkeep.v1.Shard/Save";
 inline constexpr const char* kEndRound = "/tensorkeep.v1.Shard/EndRound";
+
+inline constexpr const char* kScale = "/tensorkeep.v1.Control/Scale";
+inline constexpr const char* kRestart = "/tensorkeep.v1.Control/Restart";
+inline constexpr const char* kStop = "/tensorkeep.v1.Control/Stop";
 
 }  // namespace tensorkeep::methods

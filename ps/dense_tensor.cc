@@ -3,20 +3,16 @@
 #include <algorithm>
 #include <atomic>
 #include <cstring>
-#include <random>
 #include <utility>
 
+#include "core/random_id.h"
 #include "ps/parallel.h"
 
 namespace tensorkeep {
 namespace {
 
 // So that a client's stamp from a shard's predecessor matches nothing. Leaves room to count up.
-uint64_t RandomStamp() {
-  std::random_device source;
-  return std::uniform_int_distribution<uint64_t>(DenseTensor::kOldStamp + 1,
-                                                 uint64_t{1} << 63)(source);
-}
+uint64_t RandomStamp() { return DenseTensor::kOldStamp + 1 + (RandomId() >> 1); }
 
 }  // namespace
 

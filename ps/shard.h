@@ -11,6 +11,7 @@
 #include <variant>
 #include <vector>
 
+#include "checkpoint/restore_options.h"
 #include "checkpoint/shard_writer.h"
 #include "checkpoint/store.h"
 #include "core/cluster.h"
@@ -23,7 +24,6 @@
 #include "ps/frozen_version.h"
 #include "ps/previous_version.h"
 #include "ps/reads.h"
-#include "ps/restore_options.h"
 #include "ps/saved_versions.h"
 #include "ps/step_collector.h"
 #include "ps/stream_table.h"

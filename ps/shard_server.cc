@@ -42,7 +42,8 @@ absl::StatusOr<std::unique_ptr<ShardServer>> ShardServer::Start(const ShardServe
                             absl::StrCat("cannot restore version ", restore->version))));
   }
   TK_ASSIGN_OR_RETURN(server->server_,
-                      rpc::Server::Start(options.listen_address, ShardMethods(*server->shard_)));
+                      rpc::Server::Start(options.listen_address, ShardMethods(*server->shard_),
+                                         ShardServerName(options.incarnation, options.shard)));
   if (!options.master_address.empty()) TK_RETURN_IF_ERROR(Register(options, server->address()));
   return server;
 }

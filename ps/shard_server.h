@@ -4,9 +4,9 @@
 #include <optional>
 #include <string>
 
+#include "checkpoint/restore_options.h"
 #include "core/cluster.h"
 #include "core/status.h"
-#include "ps/restore_options.h"
 
 namespace tensorkeep {
 
@@ -19,9 +19,19 @@ struct ShardServerOptions {
   int32_t shard = 0;
   ClusterSettings settings;
   std::string listen_address = "127.0.0.1:0";
-  std::string master_address;  // Where to register. Empty: nowhere.
-  std::string job_dir;         // Where checkpoints are written and read. Empty: there are none.
-  std::optional<RestoreOptions> restore;  // Done before the shard registers.
+  std::string master_address;  // Where to register and send heartbeats. Empty: nowhere.
+  std::string job_dir;         // Where checkpoints and the log are. Empty: there are none.
+  // What the incarnation started from. Its own newest checkpoint, if it has one, comes first.
+  std::optional<RestoreOptions> restore;
+
+  IncarnationId incarnation = 0;
+  int32_t launch = 0;  // Tells this process from the shard's earlier ones.
+  Durability durability = Durability::kNone;
+  // The incarnation has acknowledged nothing yet, so the shard starts a new log. Otherwise a log
+  // that is missing has been lost.
+  bool new_log = true;
+  uint64_t log_limit = 0;      // In bytes. 0: twice the shard's size, and at least 1 GiB.
+  std::string checkpoint_dir;  // The job's mirror, for checkpoints that `job_dir` has lost.
 };
 
 // A shard behind its gRPC service. It serves until it is destroyed.

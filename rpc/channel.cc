@@ -15,18 +15,30 @@ struct Channel::Connection {
   grpc::GenericStub stub;
 };
 
-Channel::Channel(std::string address) : address_(std::move(address)) {
+Channel::Channel(std::string address, std::string server_name)
+    : address_(std::move(address)), server_name_(std::move(server_name)) {
   PrepareGrpc();
+  Connect();
+}
+
+std::shared_ptr<Channel::Connection> Channel::Connect() {
+  const std::lock_guard lock(mutex_);
+  if (connection_) return connection_;
   grpc::ChannelArguments arguments;
   for (const auto& [name, value] : TransportSettings()) arguments.SetInt(name, value);
   // Callers retry, since they know what is safe to repeat. gRPC's retries would buffer every push.
   arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
   arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
   arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
-  arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
-  arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 1000);
-  connection_ = std::make_unique<Connection>(Connection{grpc::GenericStub(
+  arguments.SetInt(GRPC_ARG_MIN_RECONNECT_BACKOFF_MS, 5'000);  // Despite its name, a timeout.
+  connection_ = std::make_shared<Connection>(Connection{grpc::GenericStub(
       grpc::CreateCustomChannel(address_, grpc::InsecureChannelCredentials(), arguments))});
+  return connection_;
+}
+
+void Channel::Drop(const Connection& broken) {
+  const std::lock_guard lock(mutex_);
+  if (connection_.get() == &broken) connection_.reset();
 }
 
 Channel::~Channel() = default;
@@ -41,11 +53,14 @@ class CallRunner {
   };
 
   CallRunner(Call& call, grpc::CompletionQueue& queue, absl::Time deadline, size_t& in_flight)
-      : call_(call), in_flight_(in_flight) {
+      : call_(call), in_flight_(in_flight), connection_(call.channel->Connect()) {
     call_.status = absl::OkStatus();
     context_.set_deadline(absl::ToChronoTime(deadline));
     context_.set_initial_metadata_corked(true);  // Headers go out with the first message.
-    stream_ = call.channel->connection_->stub.PrepareCall(&context_, call.method, &queue);
+    if (const std::string& name = call.channel->server_name_; !name.empty()) {
+      context_.AddMetadata(kServerNameHeader, name);
+    }
+    stream_ = connection_->stub.PrepareCall(&context_, call.method, &queue);
     stream_->StartCall(nullptr);
     WriteNext(true);
     stream_->Read(&reply_, Await(read_));
@@ -84,12 +99,14 @@ class CallRunner {
   }
 
   void OnFinished(bool /*ok*/) {
+    if (outcome_.error_code() == grpc::UNAVAILABLE) call_.channel->Drop(*connection_);
     call_.status.Update(FromGrpc(outcome_));
     if (!replied_) call_.status.Update(absl::InternalError("the server sent no reply"));
   }
 
   Call& call_;
   size_t& in_flight_;
+  const std::shared_ptr<Channel::Connection> connection_;
   grpc::ClientContext context_;
   std::unique_ptr<grpc::GenericClientAsyncReaderWriter> stream_;
   size_t sent_ = 0;

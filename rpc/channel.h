@@ -4,6 +4,7 @@
 
 #include <functional>
 #include <memory>
+#include <mutex>
 #include <span>
 #include <stop_token>
 #include <string>
@@ -17,7 +18,8 @@ namespace tensorkeep::rpc {
 // A connection to one server, made on first use and again after it breaks. Thread-safe.
 class Channel {
  public:
-  explicit Channel(std::string address);
+  // With a `server_name`, any other server at the address counts as none.
+  explicit Channel(std::string address, std::string server_name = "");
   Channel(const Channel&) = delete;
   Channel& operator=(const Channel&) = delete;
   ~Channel();
@@ -28,8 +30,14 @@ class Channel {
   friend class CallRunner;
   struct Connection;
 
-  std::string address_;
-  std::unique_ptr<Connection> connection_;
+  std::shared_ptr<Connection> Connect();
+  // The next call then connects at once, where gRPC would back off.
+  void Drop(const Connection& broken);
+
+  const std::string address_;
+  const std::string server_name_;
+  std::mutex mutex_;
+  std::shared_ptr<Connection> connection_;  // Guarded by the mutex. May be null.
 };
 
 // One RPC of any shape: it sends its requests in order, then takes replies until the end.

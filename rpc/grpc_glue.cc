@@ -78,6 +78,11 @@ std::span<const std::pair<const char*, int>> TransportSettings() {
       {GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, 8 << 20},
       {GRPC_ARG_TCP_MIN_READ_CHUNK_SIZE, 256 << 10},
       {GRPC_ARG_ENABLE_CHANNELZ, 0},
+      // A peer that is cut off closes no connection, so calls would wait out their deadlines.
+      {GRPC_ARG_KEEPALIVE_TIME_MS, 5'000},
+      {GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 10'000},
+      {GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0},
+      {GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0},
   };
   return kSettings;
 }

@@ -19,6 +19,8 @@ Bytes FromByteBuffer(const grpc::ByteBuffer& buffer);
 grpc::Status ToGrpc(const absl::Status& status);
 absl::Status FromGrpc(const grpc::Status& status);
 
+inline constexpr const char* kServerNameHeader = "tensorkeep-server";
+
 // Call before any other use of gRPC.
 void PrepareGrpc();
 

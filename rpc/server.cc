@@ -59,11 +59,18 @@ absl::Status Handle(const Method& method, ServerCall& call) {
   }
 }
 
+absl::Status CheckName(const grpc::ServerContext& context, const std::string& name) {
+  const auto wanted = context.client_metadata().find(kServerNameHeader);
+  if (wanted == context.client_metadata().end() || wanted->second == name) return absl::OkStatus();
+  return absl::UnavailableError("another server has this address now");
+}
+
 // Registers methods as generated services do, but with raw messages. On the wire every shape of
 // call is a case of a two-way stream.
 class RawService final : public grpc::Service {
  public:
-  explicit RawService(std::vector<Method> methods) : methods_(std::move(methods)) {
+  RawService(std::vector<Method> methods, std::string name)
+      : methods_(std::move(methods)), name_(std::move(name)) {
     using grpc::internal::RpcServiceMethod;
     using Handler =
         grpc::internal::BidiStreamingHandler<RawService, grpc::ByteBuffer, grpc::ByteBuffer>;
@@ -72,7 +79,8 @@ class RawService final : public grpc::Service {
                                    Stream* stream) {
         AnnotateTakeOver(service);
         GrpcCall call(*context, *stream);
-        grpc::Status status = ToGrpc(Handle(method, call));
+        const absl::Status named = CheckName(*context, service->name_);
+        grpc::Status status = ToGrpc(named.ok() ? Handle(method, call) : named);
         AnnotateHandOff(&service->methods_);
         return status;
       };
@@ -88,11 +96,13 @@ class RawService final : public grpc::Service {
 
  private:
   const std::vector<Method> methods_;
+  const std::string name_;
 };
 
 class GrpcServer final : public Server {
  public:
-  explicit GrpcServer(std::vector<Method> methods) : service_(std::move(methods)) {}
+  GrpcServer(std::vector<Method> methods, std::string name)
+      : service_(std::move(methods), std::move(name)) {}
 
   ~GrpcServer() override {
     // Lets replies that are already on their way get out.
@@ -131,9 +141,10 @@ class GrpcServer final : public Server {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Server>> Server::Start(const std::string& address,
-                                                      std::vector<Method> methods) {
+                                                      std::vector<Method> methods,
+                                                      std::string name) {
   PrepareGrpc();
-  auto server = std::make_unique<GrpcServer>(std::move(methods));
+  auto server = std::make_unique<GrpcServer>(std::move(methods), std::move(name));
   TK_RETURN_IF_ERROR(server->Listen(address));
   return server;
 }

@@ -8,10 +8,10 @@
 #include <vector>
 
 #include "client/client.h"
-#include "client/retry.h"
 #include "data/batch_reader.h"
 #include "proto/convert.h"
 #include "proto/job_convert.h"
+#include "rpc/retry.h"
 #include "rpc/unary.h"
 #include "worker/model_runner.h"
 
@@ -24,7 +24,7 @@ template <class Reply, class Request>
 absl::StatusOr<Reply> CallMaster(const std::shared_ptr<rpc::Channel>& master, const char* method,
                                  const Request& request) {
   absl::StatusOr<Reply> reply =
-      CallPatiently<Reply>(master, method, request, absl::Now() + kMasterPatience, {});
+      rpc::CallPatiently<Reply>(master, method, request, absl::Now() + kMasterPatience, {});
   TK_RETURN_IF_ERROR(
       WithContext(reply.status(), absl::StrCat("the master at ", master->address())));
   return reply;

@@ -9,7 +9,7 @@
 #include "core/status.h"
 #include "rpc/unary.h"
 
-namespace tensorkeep {
+namespace tensorkeep::rpc {
 
 // A server that is down or stopping may be back.
 inline bool IsTransient(const absl::Status& status) {
@@ -38,13 +38,13 @@ class Backoff {
 
 // A small call to the master, repeated while it is unavailable. It must be safe to repeat.
 template <class Reply, class Request>
-absl::StatusOr<Reply> CallPatiently(const std::shared_ptr<rpc::Channel>& channel,
-                                    const char* method, const Request& request, absl::Time deadline,
+absl::StatusOr<Reply> CallPatiently(const std::shared_ptr<Channel>& channel, const char* method,
+                                    const Request& request, absl::Time deadline,
                                     const std::stop_token& stop) {
   for (Backoff backoff(deadline, stop);;) {
-    absl::StatusOr<Reply> reply = rpc::CallUnary<Reply>(channel, method, request, deadline, stop);
+    absl::StatusOr<Reply> reply = CallUnary<Reply>(channel, method, request, deadline, stop);
     if (!IsTransient(reply.status()) || !backoff.Pause()) return reply;
   }
 }
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::rpc

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <stop_token>
+
+#include "checkpoint/store.h"
+#include "core/status.h"
+
+namespace tensorkeep {
+
+// Copies of a job's permanent checkpoints on shared storage, which may lack hard links and locks.
+// A file that several versions share is kept once. Thread-safe.
+class CheckpointMirror {
+ public:
+  // For a master. Makes the directory if need be, and refuses one that holds anything else, or that
+  // another master is using. `fs` must outlive the mirror.
+  static absl::StatusOr<std::unique_ptr<CheckpointMirror>> Open(const std::filesystem::path& dir,
+                                                                FileSystem& fs = LocalFileSystem());
+  ~CheckpointMirror();
+
+  // Before a job starts or rolls back, under its job lock. Refuses a mirror of another job than
+  // `job_id`, which is 0 if the directory holds none yet. Then, if `store` has lost its newest
+  // version, or any part of it, puts back the newest that the mirror has, and removes the damaged
+  // ones after it. Returns the version that was put back, if any.
+  absl::StatusOr<std::optional<Version>> Repair(const CheckpointStore& store, uint64_t job_id);
+
+  // Copies the files of a committed version that the mirror lacks, commits it there, and prunes as
+  // its manifest says. Brings tags up to date. After an error the mirror's versions are still
+  // whole.
+  absl::Status Add(const CheckpointStore& store, Version version, const std::stop_token& stop = {});
+};
+
+// For reading. `dir` is a job directory or a mirror.
+CheckpointStore OpenCheckpoints(const std::filesystem::path& dir);
+
+}  // namespace tensorkeep

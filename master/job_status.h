@@ -1,0 +1,87 @@
+#pragma once
+
+#include <absl/time/time.h>
+
+#include <cstdint>
+#include <deque>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/version.h"
+#include "launcher/node.h"
+
+// What a job says of itself. It outlives the master, so a job that resumes keeps its past.
+namespace tensorkeep {
+
+enum class ConditionType : uint8_t { kCreated, kRunning, kRestarting, kSucceeded, kFailed };
+
+// "Created", "Running", "Restarting", "Succeeded" or "Failed".
+std::string ConditionName(ConditionType type);
+
+struct Condition {
+  ConditionType type = ConditionType::kCreated;
+  bool holds = true;   // Running and Restarting stop holding when the job ends.
+  std::string reason;  // One CamelCase word.
+  std::string message;
+  absl::Time updated;
+  absl::Time since;  // When it came to hold, or ceased to.
+};
+
+struct StatusEvent {
+  absl::Time time;
+  bool warning = false;
+  std::string reason;  // One CamelCase word.
+  std::string message;
+};
+
+enum class NodeState : uint8_t {
+  kStarting,  // Waiting to be launched, or still recovering.
+  kRunning,
+  kSucceeded,
+  kFailed,
+};
+
+struct NodeStatus {
+  NodeId node;
+  NodeState state = NodeState::kStarting;
+  std::optional<int> pid;  // While it is a process on the master's machine.
+  int32_t restarts = 0;    // For a worker: how many it has replaced.
+};
+
+// Of processes: a relaunched shard has counted as failed once for each death.
+struct RoleCounts {
+  int64_t active = 0;
+  int64_t succeeded = 0;
+  int64_t failed = 0;
+};
+
+struct JobStatus {
+  static constexpr size_t kMaxEvents = 200;
+
+  // The last condition's type.
+  ConditionType state() const;
+  bool final() const { return state() >= ConditionType::kSucceeded; }
+
+  // Puts the condition last. Running and Restarting replace each other, and nothing follows
+  // Succeeded or Failed.
+  void Set(ConditionType type, std::string reason, std::string message, absl::Time now);
+  // Drops the oldest beyond kMaxEvents.
+  void Add(StatusEvent event);
+  // For a status whose master has gone: no node is left, and a job that had not ended is
+  // Restarting, until its command is given again.
+  void NoteMasterGone(absl::Time now);
+
+  Version version = 0;
+  std::string address;  // The master's.
+  std::vector<Condition> conditions;
+  std::optional<absl::Time> start_time;
+  std::optional<absl::Time> completion_time;
+  std::map<Role, RoleCounts> counts;
+  // The master, the shards, and the latest worker of each rank.
+  std::vector<NodeStatus> nodes;
+  std::deque<StatusEvent> events;  // Oldest first.
+};
+
+}  // namespace tensorkeep

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "checkpoint/store.h"
+#include "core/status.h"
+#include "master/job_status.h"
+
+// A job's status, as JSON in JOB/status.json.
+namespace tensorkeep {
+
+inline constexpr int32_t kStatusFormat = 1;
+
+// One line: what `status --json` prints, and what the file holds.
+std::string EncodeStatus(const JobStatus& status);
+
+// For the holder of the job lock. Readers see the old status or the new, but it is not synced:
+// nothing that is needed to recover is in it.
+absl::Status WriteStatus(const CheckpointStore& store, const JobStatus& status);
+
+// As it was written. Empty if there is none. FAILED_PRECONDITION for a newer format, and DATA_LOSS
+// for damage.
+absl::StatusOr<std::optional<JobStatus>> ReadStatus(const CheckpointStore& store);
+
+}  // namespace tensorkeep

@@ -1,0 +1,62 @@
+#include "rpc/heartbeat.h"
+
+#include <absl/time/clock.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "core/periodic.h"
+#include "proto/methods.h"
+#include "rpc/unary.h"
+
+namespace tensorkeep::rpc {
+namespace {
+
+constexpr absl::Duration kBeatTimeout = absl::Seconds(5);
+constexpr absl::Duration kShortestPeriod = absl::Milliseconds(10);
+constexpr absl::Duration kFirstPeriod = absl::Milliseconds(100);
+
+}  // namespace
+
+Heartbeat::Heartbeat(const std::string& master_address,
+                     std::function<v1::HeartbeatRequest()> describe)
+    : master_(std::make_shared<Channel>(master_address)),
+      describe_(std::move(describe)),
+      thread_([this](const std::stop_token& stop) { Beat(stop); }) {}
+
+std::unique_ptr<Heartbeat> Heartbeat::OfWorker(const std::string& master_address, int32_t worker) {
+  return std::make_unique<Heartbeat>(master_address, [worker] {
+    v1::HeartbeatRequest request;
+    request.mutable_worker()->set_id(worker);
+    return request;
+  });
+}
+
+Heartbeat::~Heartbeat() {
+  thread_ = std::jthread();
+  v1::HeartbeatRequest request = describe_();
+  if (!request.has_worker()) return;
+  request.mutable_worker()->set_leaving(true);
+  Call(request, {}).IgnoreError();  // A master that cannot be reached expects nothing.
+}
+
+absl::StatusOr<v1::HeartbeatReply> Heartbeat::Send(const std::stop_token& stop) const {
+  return Call(describe_(), stop);
+}
+
+absl::StatusOr<v1::HeartbeatReply> Heartbeat::Call(const v1::HeartbeatRequest& request,
+                                                   const std::stop_token& stop) const {
+  return CallUnary<v1::HeartbeatReply>(master_, methods::kHeartbeat, request,
+                                       absl::Now() + kBeatTimeout, stop);
+}
+
+void Heartbeat::Beat(const std::stop_token& stop) const {
+  absl::Duration period = kFirstPeriod;
+  do {
+    // What a missed one means is for the master to decide.
+    const absl::StatusOr<v1::HeartbeatReply> reply = Send(stop);
+    if (reply.ok()) period = std::max(absl::Milliseconds(reply->period_ms()), kShortestPeriod);
+  } while (PauseFor(period, stop));
+}
+
+}  // namespace tensorkeep::rpc

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <stop_token>
+#include <string>
+#include <thread>
+
+#include "core/status.h"
+#include "proto/cluster.pb.h"
+#include "rpc/channel.h"
+
+namespace tensorkeep::rpc {
+
+// Tells a master that this process is alive, from a thread of its own, at the pace that the master
+// asks for. Thread-safe.
+class Heartbeat {
+ public:
+  // `describe` makes each request, on any thread, and must not block.
+  Heartbeat(const std::string& master_address, std::function<v1::HeartbeatRequest()> describe);
+  static std::unique_ptr<Heartbeat> OfWorker(const std::string& master_address, int32_t worker);
+  // A worker's tells the master to expect no more.
+  ~Heartbeat();
+
+  // An extra one, now.
+  absl::StatusOr<v1::HeartbeatReply> Send(const std::stop_token& stop = {}) const;
+
+ private:
+  absl::StatusOr<v1::HeartbeatReply> Call(const v1::HeartbeatRequest& request,
+                                          const std::stop_token& stop) const;
+  void Beat(const std::stop_token& stop) const;
+
+  const std::shared_ptr<Channel> master_;
+  const std::function<v1::HeartbeatRequest()> describe_;
+  std::jthread thread_;
+};
+
+}  // namespace tensorkeep::rpc
