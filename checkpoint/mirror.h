@@ -4,6 +4,8 @@
 #include <memory>
 #include <optional>
 #include <stop_token>
+#include <string>
+#include <string_view>
 
 #include "checkpoint/store.h"
 #include "core/status.h"
@@ -24,7 +26,8 @@ class CheckpointMirror {
   // `job_id`, which is 0 if the directory holds none yet. Then, if `store` has lost its newest
   // version, or any part of it, puts back the newest that the mirror has, and removes the damaged
   // ones after it. Returns the version that was put back, if any.
-  absl::StatusOr<std::optional<Version>> Repair(const CheckpointStore& store, uint64_t job_id);
+  absl::StatusOr<std::optional<Version>> Repair(const CheckpointStore& store, uint64_t job_id,
+                                                bool thorough = false);
 
   // Copies the files of a committed version that the mirror lacks, commits it there, and prunes as
   // its manifest says. Brings tags up to date. After an error the mirror's versions are still
@@ -34,5 +37,11 @@ class CheckpointMirror {
 
 // For reading. `dir` is a job directory or a mirror.
 CheckpointStore OpenCheckpoints(const std::filesystem::path& dir);
+
+// For reading. The job directory, unless it has no checkpoint or lacks the one that is asked for,
+// and the mirror has. Either path may be empty. An empty `tag_or_number` asks for none in
+// particular.
+CheckpointStore ChooseCheckpoints(const std::string& job_dir, const std::string& checkpoint_dir,
+                                  std::string_view tag_or_number);
 
 }  // namespace tensorkeep

@@ -18,6 +18,7 @@ using Path = std::filesystem::path;
 using LockMode = FileSystem::LockMode;
 
 constexpr const char* kCheckpointsFolder = "checkpoints";
+constexpr const char* kJobLockFile = "lock";
 // Empty files beside the manifest.
 constexpr std::string_view kTemporaryMarker = "temporary";
 constexpr std::string_view kCommittedMarker = "committed";
@@ -68,7 +69,11 @@ absl::Status ValidateTag(std::string_view tag) {
 }
 
 CheckpointStore::CheckpointStore(Path job_dir, FileSystem& fs)
-    : job_dir_(std::move(job_dir)), fs_(&fs) {}
+    : CheckpointStore(std::move(job_dir),
+                      std::shared_ptr<FileSystem>(std::shared_ptr<void>(), &fs)) {}
+
+CheckpointStore::CheckpointStore(Path job_dir, std::shared_ptr<FileSystem> fs)
+    : job_dir_(std::move(job_dir)), fs_(std::move(fs)) {}
 
 Path CheckpointStore::VersionDir(Version version) const {
   return job_dir_ / kCheckpointsFolder / absl::StrCat(version);
@@ -87,13 +92,24 @@ Path CheckpointStore::WorkDir(int32_t shard) const {
 }
 
 absl::StatusOr<std::unique_ptr<FileLock>> CheckpointStore::LockJob() const {
-  const Path path = job_dir_ / "lock";
+  const Path path = job_dir_ / kJobLockFile;
   TK_RETURN_IF_ERROR(MakeDirectories(*fs_, job_dir_));
   TK_RETURN_IF_ERROR(Touch(*fs_, path));
-  TK_ASSIGN_OR_RETURN(std::unique_ptr<FileLock> lock, fs_->TryLock(path, LockMode::kExclusive));
-  if (lock) return lock;
+  // IsJobLocked() holds the lock for a moment, and so does a master that has just been killed.
+  for (int attempt = 0; attempt < 100; ++attempt) {
+    TK_ASSIGN_OR_RETURN(std::unique_ptr<FileLock> lock, fs_->TryLock(path, LockMode::kExclusive));
+    if (lock) return lock;
+    absl::SleepFor(absl::Milliseconds(10));
+  }
   return absl::FailedPreconditionError(absl::StrCat(
       job_dir_.string(), " is in use by a running job; stop that job, or use another directory"));
+}
+
+absl::StatusOr<bool> CheckpointStore::IsJobLocked() const {
+  const auto probe = fs_->TryLock(job_dir_ / kJobLockFile, LockMode::kShared);
+  if (absl::IsNotFound(probe.status())) return false;
+  TK_RETURN_IF_ERROR(probe.status());
+  return *probe == nullptr;
 }
 
 absl::StatusOr<std::vector<Version>> CheckpointStore::Folders() const {

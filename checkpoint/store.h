@@ -33,6 +33,8 @@ class CheckpointStore {
  public:
   // Touches no file. `fs` must outlive the store and all that is made from it.
   explicit CheckpointStore(std::filesystem::path job_dir, FileSystem& fs = LocalFileSystem());
+  // The store and its copies keep `fs` alive.
+  CheckpointStore(std::filesystem::path job_dir, std::shared_ptr<FileSystem> fs);
 
   FileSystem& fs() const { return *fs_; }
   const std::filesystem::path& job_dir() const { return job_dir_; }
@@ -42,8 +44,10 @@ class CheckpointStore {
   // The shard's private folder, which is in no checkpoint.
   std::filesystem::path WorkDir(int32_t shard) const;
 
-  // Makes the directory if need be. FAILED_PRECONDITION if another master has it.
+  // Makes the directory if need be. FAILED_PRECONDITION if another master keeps it for a second.
   absl::StatusOr<std::unique_ptr<FileLock>> LockJob() const;
+  // Whether a master has it now. Creates nothing, and works on a read-only directory.
+  absl::StatusOr<bool> IsJobLocked() const;
 
   // Committed versions, ascending, with the temporary and the damaged. None if the directory is
   // missing.
@@ -95,7 +99,7 @@ class CheckpointStore {
   absl::Status NoSuchVersion(Version version) const;
 
   std::filesystem::path job_dir_;
-  FileSystem* fs_;
+  std::shared_ptr<FileSystem> fs_;  // Owns nothing if the caller does.
 };
 
 // A tag is a letter, then up to 63 letters, digits, '.', '_' or '-'.
