@@ -2,6 +2,7 @@
 
 #include <absl/cleanup/cleanup.h>
 #include <absl/strings/str_format.h>
+#include <absl/strings/str_split.h>
 #include <fcntl.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
@@ -10,6 +11,8 @@
 #include <array>
 #include <cerrno>
 #include <csignal>
+#include <cstdlib>
+#include <string_view>
 #include <system_error>
 #include <utility>
 
@@ -30,7 +33,9 @@ struct ExecPlan {
   std::array<int, 3> standard_streams = {-1, -1, -1};
   int descriptor_limit = 0;
   int failure_pipe = -1;  // Takes errno. A successful exec closes it.
+  std::string program;
   std::vector<char*> argv;
+  std::vector<char*> envp;
 };
 
 // Async-signal-safe. Leaves the cause of a failure in errno.
@@ -57,7 +62,7 @@ bool Isolate(const ExecPlan& plan) {
 }
 
 [[noreturn]] void Exec(const ExecPlan& plan) {
-  if (Isolate(plan)) execv(plan.argv[0], plan.argv.data());
+  if (Isolate(plan)) execve(plan.program.c_str(), plan.argv.data(), plan.envp.data());
   const int error = errno;
   [[maybe_unused]] const ssize_t written = write(plan.failure_pipe, &error, sizeof error);
   _exit(1);
@@ -91,6 +96,48 @@ absl::StatusOr<pid_t> ForkAndExec(ExecPlan& plan) {
   return SystemError("run", plan.argv[0], error);
 }
 
+std::string SearchPath(const ChildProcess::Command& command) {
+  const auto given = command.environment.find("PATH");
+  if (given != command.environment.end()) return given->second;
+  const char* inherited = std::getenv("PATH");
+  return inherited != nullptr ? inherited : "/usr/local/bin:/usr/bin:/bin";
+}
+
+absl::StatusOr<std::string> FindProgram(const ChildProcess::Command& command) {
+  if (command.program.has_parent_path()) return command.program.string();
+  const std::string search_path = SearchPath(command);
+  for (const absl::string_view folder : absl::StrSplit(search_path, ':')) {
+    const std::filesystem::path candidate = std::string(folder) / command.program;
+    std::error_code ignored;
+    if (is_regular_file(candidate, ignored) && access(candidate.c_str(), X_OK) == 0) {
+      return candidate.string();
+    }
+  }
+  return absl::FailedPreconditionError(
+      absl::StrFormat("cannot run %s: it is in no folder of PATH (%s); give its path",
+                      command.program.string(), search_path));
+}
+
+// As NAME=VALUE.
+std::vector<std::string> EnvironmentWith(const std::map<std::string, std::string>& changes) {
+  std::vector<std::string> variables;
+  for (char** entry = environ; entry != nullptr && *entry != nullptr; ++entry) {
+    const std::string_view variable = *entry;
+    const std::string name(variable.substr(0, variable.find('=')));
+    if (!changes.contains(name)) variables.emplace_back(variable);
+  }
+  for (const auto& [name, value] : changes) variables.push_back(absl::StrCat(name, "=", value));
+  return variables;
+}
+
+std::vector<char*> NullTerminated(std::vector<std::string>& words) {
+  std::vector<char*> pointers;
+  pointers.reserve(words.size() + 1);
+  for (std::string& word : words) pointers.push_back(word.data());
+  pointers.push_back(nullptr);
+  return pointers;
+}
+
 absl::StatusOr<pid_t> Spawn(ChildProcess::Command command) {
   ExecPlan plan = {.parent = getpid(), .descriptor_limit = getdtablesize()};
   const absl::Cleanup close_streams = [&plan] {
@@ -104,8 +151,10 @@ absl::StatusOr<pid_t> Spawn(ChildProcess::Command command) {
   TK_ASSIGN_OR_RETURN(plan.standard_streams[STDERR_FILENO], OpenPrivate(command.errors, kAppend));
 
   command.arguments.insert(command.arguments.begin(), command.program.string());
-  for (std::string& argument : command.arguments) plan.argv.push_back(argument.data());
-  plan.argv.push_back(nullptr);
+  std::vector<std::string> environment = EnvironmentWith(command.environment);
+  TK_ASSIGN_OR_RETURN(plan.program, FindProgram(command));
+  plan.argv = NullTerminated(command.arguments);
+  plan.envp = NullTerminated(environment);
   return ForkAndExec(plan);
 }
 
@@ -168,6 +217,7 @@ void ChildProcess::Run(const Command& command, std::promise<absl::Status> starte
   }
   const bool exited = end.si_code == CLD_EXITED;
   on_exit(exited ? end.si_status : 0, exited ? 0 : end.si_status);
+  finished_ = true;
 }
 
 }  // namespace tensorkeep

@@ -3,10 +3,12 @@
 #include <absl/time/time.h>
 #include <sys/types.h>
 
+#include <atomic>
 #include <condition_variable>
 #include <filesystem>
 #include <functional>
 #include <future>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <string>
@@ -23,10 +25,11 @@ namespace tensorkeep {
 class ChildProcess {
  public:
   struct Command {
-    std::filesystem::path program;
+    std::filesystem::path program;  // Looked up in the child's PATH if it has no '/'.
     std::vector<std::string> arguments;
     std::filesystem::path output;  // Standard output is appended to this file,
     std::filesystem::path errors;  // and standard error to this one, which may be the same.
+    std::map<std::string, std::string> environment;  // On top of this process's.
   };
 
   // Gets the exit code, or else the signal that killed the process. The other is 0.
@@ -47,11 +50,15 @@ class ChildProcess {
   // False if the process still runs at the deadline.
   bool AwaitExit(absl::Time deadline);
 
+  // Whether `on_exit` has returned, so that destruction would not wait for it.
+  bool finished() const { return finished_; }
+
  private:
   ChildProcess() = default;
   void Run(const Command& command, std::promise<absl::Status> started, const ExitHandler& on_exit);
 
   pid_t pid_ = 0;  // Constant once Start has returned.
+  std::atomic<bool> finished_ = false;
 
   std::mutex mutex_;
   std::condition_variable ended_;

@@ -3,6 +3,7 @@
 #include <absl/time/time.h>
 
 #include <functional>
+#include <map>
 #include <span>
 #include <string>
 #include <vector>
@@ -12,6 +13,13 @@
 
 namespace tensorkeep {
 
+// What a node runs.
+struct NodeCommand {
+  std::string program;  // Looked up in PATH if it has no '/'. Empty: the launcher's own.
+  std::vector<std::string> arguments;
+  std::map<std::string, std::string> environment;  // On top of the launcher's.
+};
+
 // Starts, watches and ends a job's nodes. It decides nothing. Use it from one thread at a time.
 class Launcher {
  public:
@@ -20,10 +28,14 @@ class Launcher {
 
   virtual ~Launcher() = default;
 
-  // Runs the launcher's program with `arguments`. After a success, `on_exit` is called once,
-  // however the node ends. An id can be used again when its node has ended.
-  virtual absl::StatusOr<NodeInfo> Start(NodeId node, const std::vector<std::string>& arguments,
+  // After a success, `on_exit` is called once, however the node ends. An id can be used again when
+  // its node has ended.
+  virtual absl::StatusOr<NodeInfo> Start(NodeId node, const NodeCommand& command,
                                          ExitHandler on_exit) = 0;
+
+  // These do not wait, and do nothing to a node that is not running.
+  virtual void Terminate(NodeId node) = 0;  // Asks it to end.
+  virtual void Kill(NodeId node) = 0;       // Ends it, even if it is frozen.
 
   // Asks the nodes to end, and kills those still there after `grace`. Returns when all are gone
   // and their handlers have returned. Nodes that are not running are passed over.

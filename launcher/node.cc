@@ -11,6 +11,13 @@ std::string RoleName(Role role) {
   return role == Role::kShard ? "ps" : "worker";
 }
 
+std::optional<Role> ParseRole(std::string_view name) {
+  for (const Role role : {Role::kMaster, Role::kShard, Role::kWorker}) {
+    if (name == RoleName(role)) return role;
+  }
+  return std::nullopt;
+}
+
 std::string NodeName(NodeId node) { return absl::StrCat(RoleName(node.role), "-", node.id); }
 
 std::string ToString(const NodeExit& exit) {

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
 
 namespace tensorkeep {
 
@@ -11,6 +12,7 @@ enum class Role : uint8_t { kMaster, kShard, kWorker };
 
 // "master", "ps" or "worker".
 std::string RoleName(Role role);
+std::optional<Role> ParseRole(std::string_view name);
 
 struct NodeId {
   Role role = Role::kShard;

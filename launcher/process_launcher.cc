@@ -34,61 +34,80 @@ std::string LastLines(const std::filesystem::path& path, uintmax_t start) {
 
 }  // namespace
 
-ProcessLauncher::ProcessLauncher(std::filesystem::path program, std::filesystem::path log_dir)
-    : program_(std::move(program)), log_dir_(std::move(log_dir)) {}
+ProcessLauncher::ProcessLauncher(std::filesystem::path program, std::filesystem::path log_dir,
+                                 std::string wrapper)
+    : program_(std::move(program)), log_dir_(std::move(log_dir)), wrapper_(std::move(wrapper)) {}
 
 std::filesystem::path ProcessLauncher::LogPath(const std::filesystem::path& log_dir, NodeId node) {
   return log_dir / absl::StrCat(NodeName(node), ".log");
 }
 
-absl::StatusOr<NodeInfo> ProcessLauncher::Start(NodeId node,
-                                                const std::vector<std::string>& arguments,
+absl::StatusOr<NodeInfo> ProcessLauncher::Start(NodeId node, const NodeCommand& command,
                                                 ExitHandler on_exit) {
-  Node& entry = nodes_[node];
-  if (entry.process && !entry.process->AwaitExit(absl::InfinitePast())) {
+  if (!AwaitExit(node, absl::InfinitePast())) {
     return absl::AlreadyExistsError(absl::StrCat(NodeName(node), " is still running"));
   }
-  const std::filesystem::path log = LogPath(log_dir_, node);
-  entry = {.log_start = SizeOrZero(log)};
-  auto process = ChildProcess::Start(
-      {.program = program_, .arguments = arguments, .output = log, .errors = log},
-      [node, on_exit = std::move(on_exit)](int code, int signal) {
-        on_exit({.node = node, .code = code, .signal = signal});
-      });
+  std::erase_if(processes_, [node](const auto& entry) {
+    return entry.first == node || entry.second->finished();
+  });
+  log_starts_.erase(node);
+  if (const uintmax_t size = SizeOrZero(LogPath(log_dir_, node)); size > 0)
+    log_starts_[node] = size;
+
+  auto process = ChildProcess::Start(Expand(node, command),
+                                     [node, on_exit = std::move(on_exit)](int code, int signal) {
+                                       on_exit({.node = node, .code = code, .signal = signal});
+                                     });
   TK_RETURN_IF_ERROR(WithContext(process.status(), absl::StrCat("starting ", NodeName(node))));
-  entry.process = *std::move(process);
-  return NodeInfo{node, entry.process->pid()};
+  const NodeInfo info = {node, (*process)->pid()};
+  processes_[node] = *std::move(process);
+  return info;
 }
 
+void ProcessLauncher::Terminate(NodeId node) {
+  Signal(node, SIGTERM);
+  Signal(node, SIGCONT);  // A stopped process would not act on SIGTERM.
+}
+
+void ProcessLauncher::Kill(NodeId node) { Signal(node, SIGKILL); }
+
 void ProcessLauncher::End(std::span<const NodeId> nodes, absl::Duration grace) {
-  const std::vector<ChildProcess*> processes = ProcessesOf(nodes);
   const absl::Time deadline = absl::Now() + grace;
-  for (ChildProcess* process : processes) {
-    process->Signal(SIGTERM);
-    process->Signal(SIGCONT);  // A stopped process would not act on SIGTERM.
-  }
-  for (ChildProcess* process : processes) {
-    if (!process->AwaitExit(deadline)) process->Signal(SIGKILL);
-  }
+  for (const NodeId node : nodes) Terminate(node);
   for (const NodeId node : nodes) {
-    if (const auto found = nodes_.find(node); found != nodes_.end()) found->second.process.reset();
+    if (!AwaitExit(node, deadline)) Kill(node);
   }
+  for (const NodeId node : nodes) processes_.erase(node);
 }
 
 std::string ProcessLauncher::LogTail(NodeId node) const {
-  const auto found = nodes_.find(node);
-  return found == nodes_.end() ? "" : LastLines(LogPath(log_dir_, node), found->second.log_start);
+  const auto start = log_starts_.find(node);
+  return LastLines(LogPath(log_dir_, node), start == log_starts_.end() ? 0 : start->second);
 }
 
-std::vector<ChildProcess*> ProcessLauncher::ProcessesOf(std::span<const NodeId> nodes) const {
-  std::vector<ChildProcess*> processes;
-  for (const NodeId node : nodes) {
-    const auto found = nodes_.find(node);
-    if (found != nodes_.end() && found->second.process) {
-      processes.push_back(found->second.process.get());
-    }
+ChildProcess::Command ProcessLauncher::Expand(NodeId node, const NodeCommand& command) const {
+  const std::filesystem::path log = LogPath(log_dir_, node);
+  ChildProcess::Command expanded = {
+      .program = command.program.empty() ? program_.string() : command.program,
+      .arguments = command.arguments,
+      .output = log,
+      .errors = log,
+      .environment = command.environment};
+  if (!wrapper_.empty()) {
+    expanded.arguments.insert(expanded.arguments.begin(),
+                              std::exchange(expanded.program, wrapper_));
   }
-  return processes;
+  return expanded;
+}
+
+void ProcessLauncher::Signal(NodeId node, int signal) {
+  const auto found = processes_.find(node);
+  if (found != processes_.end()) found->second->Signal(signal);
+}
+
+bool ProcessLauncher::AwaitExit(NodeId node, absl::Time deadline) {
+  const auto found = processes_.find(node);
+  return found == processes_.end() || found->second->AwaitExit(deadline);
 }
 
 absl::StatusOr<std::filesystem::path> ThisProgram() {

@@ -4,7 +4,9 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <csignal>
+#include <cstdlib>
 #include <future>
 #include <thread>
 
@@ -28,10 +30,12 @@ class ProcessLauncherTest : public ::testing::Test {
     std::future<NodeExit> exit;
   };
 
-  Shell Run(const std::string& script) {
+  Shell Run(const std::string& script) { return Start({.arguments = {"-c", script}}); }
+
+  Shell Start(const NodeCommand& command, NodeId node = kNode) {
     auto exit = std::make_shared<std::promise<NodeExit>>();
     const NodeInfo info =
-        *launcher_->Start(kNode, {"-c", script}, [exit](NodeExit end) { exit->set_value(end); });
+        *launcher_->Start(node, command, [exit](NodeExit end) { exit->set_value(end); });
     return {info.pid.value_or(0), exit->get_future()};
   }
 
@@ -65,6 +69,74 @@ TEST_F(ProcessLauncherTest, MissingProgramIsAnErrorAndNotAnExit) {
   ProcessLauncher launcher(logs_.path() / "absent", logs_.path());
   EXPECT_THAT(launcher.Start(kNode, {}, [](NodeExit) { ADD_FAILURE(); }),
               StatusIs(absl::StatusCode::kFailedPrecondition, "absent: No such file"));
+}
+
+TEST_F(ProcessLauncherTest, FindsAProgramInTheNodesPath) {
+  namespace fs = std::filesystem;
+  logs_.Write("plain/greet", "not executable");
+  fs::permissions(logs_.Write("bin/greet", "#!/bin/sh\necho hello $1"), fs::perms::owner_all);
+  const std::string path = absl::StrCat("/absent:", (logs_.path() / "plain").string(), ":",
+                                        (logs_.path() / "bin").string());
+  Start({"greet", {"you"}, {{"PATH", path}}}).exit.wait();
+  EXPECT_EQ(launcher_->LogTail(kNode), "hello you");
+  EXPECT_THAT(launcher_->Start(kNode, {.program = "greet"}, nullptr),
+              StatusIs(absl::StatusCode::kFailedPrecondition, "greet: it is in no folder of PATH"));
+}
+
+TEST_F(ProcessLauncherTest, EnvironmentAddsToTheLaunchersAndOverridesIt) {
+  setenv("TENSORKEEP_KEPT", "old", 1);
+  setenv("TENSORKEEP_REPLACED", "old", 1);
+  Start({"printenv",
+         {"TENSORKEEP_KEPT", "TENSORKEEP_REPLACED", "TENSORKEEP_ADDED"},
+         {{"TENSORKEEP_REPLACED", "new"}, {"TENSORKEEP_ADDED", "a=b"}}})
+      .exit.wait();
+  EXPECT_EQ(launcher_->LogTail(kNode), "old\nnew\na=b");
+}
+
+TEST_F(ProcessLauncherTest, WrapperGetsTheProgramAndItsArguments) {
+  launcher_ = std::make_unique<ProcessLauncher>("/own", logs_.path(), "echo");
+  Start({.arguments = {"a", "b"}}).exit.wait();
+  Start({"other", {"c"}}).exit.wait();
+  EXPECT_EQ(FileContent(logs_.path() / "worker-3.log"), "/own a b\nother c\n");
+}
+
+TEST_F(ProcessLauncherTest, TerminateAndKillReachAStoppedNode) {
+  for (const int signal : {SIGTERM, SIGKILL}) {
+    Shell shell = Run("kill -STOP $$; exec sleep 600");
+    ASSERT_TRUE(Eventually([&] { return ProcessIsStopped(shell.pid); }));
+    signal == SIGTERM ? launcher_->Terminate(kNode) : launcher_->Kill(kNode);
+    EXPECT_EQ(shell.exit.get().signal, signal);
+  }
+}
+
+TEST_F(ProcessLauncherTest, TerminateAndKillPassOverNodesThatAreNotRunning) {
+  constexpr NodeId kEnded = {Role::kWorker, 0};
+  Start({.program = "true"}, kEnded).exit.wait();
+  Shell shell = Run("exec sleep 600");
+  for (const NodeId node : {kEnded, NodeId{Role::kShard, kNode.id}}) launcher_->Kill(node);
+  launcher_->Terminate(kNode);
+  EXPECT_EQ(shell.exit.get().signal, SIGTERM);
+}
+
+TEST_F(ProcessLauncherTest, NodesThatHaveEndedKeepTheirTailsButNotTheirStacks) {
+  const auto mappings = [] { return std::ranges::count(FileContent("/proc/self/maps"), '\n'); };
+  constexpr int32_t kNodes = 50;
+  const auto run_nodes = [&](Role role) {
+    for (int32_t id = 0; id < kNodes; ++id)
+      Start({"echo", {absl::StrCat(id)}}, {role, id}).exit.wait();
+  };
+  run_nodes(Role::kShard);  // Fills the caches of stacks and arenas.
+  const auto before = mappings();
+  run_nodes(Role::kWorker);
+  EXPECT_LT(mappings(), before + kNodes);
+  EXPECT_EQ(launcher_->LogTail({Role::kShard, 7}), "7");
+}
+
+TEST(RoleTest, NamesParseBack) {
+  for (const Role role : {Role::kMaster, Role::kShard, Role::kWorker}) {
+    EXPECT_EQ(ParseRole(RoleName(role)), role);
+  }
+  EXPECT_EQ(ParseRole("shard"), std::nullopt);
 }
 
 TEST_F(ProcessLauncherTest, RefusesASecondNodeUnderOneId) {
