@@ -43,6 +43,9 @@ enum class NodeState : uint8_t {
   kFailed,
 };
 
+// "Starting", "Running", "Succeeded" or "Failed".
+std::string NodeStateName(NodeState state);
+
 struct NodeStatus {
   NodeId node;
   NodeState state = NodeState::kStarting;
@@ -65,12 +68,13 @@ struct JobStatus {
   bool final() const { return state() >= ConditionType::kSucceeded; }
 
   // Puts the condition last. Running and Restarting replace each other, and nothing follows
-  // Succeeded or Failed.
+  // Succeeded or Failed. A condition given again with its reason stays in place, and only takes the
+  // message. Keeps the start and completion times.
   void Set(ConditionType type, std::string reason, std::string message, absl::Time now);
   // Drops the oldest beyond kMaxEvents.
   void Add(StatusEvent event);
   // For a status whose master has gone: no node is left, and a job that had not ended is
-  // Restarting, until its command is given again.
+  // Restarting, until its command is given again. A second call changes nothing.
   void NoteMasterGone(absl::Time now);
 
   Version version = 0;

@@ -1,0 +1,82 @@
+#include "master/job_status.h"
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+namespace tensorkeep {
+namespace {
+
+bool IsTransient(ConditionType type) {
+  return type == ConditionType::kRunning || type == ConditionType::kRestarting;
+}
+
+// Whether the last condition already says that there is no master.
+bool AwaitsAMaster(const JobStatus& status) {
+  if (status.state() != ConditionType::kRestarting) return false;
+  const std::string& reason = status.conditions.back().reason;
+  return reason == "Preempted" || reason == "MasterLost";
+}
+
+}  // namespace
+
+std::string ConditionName(ConditionType type) {
+  constexpr std::array kNames = {"Created", "Running", "Restarting", "Succeeded", "Failed"};
+  return kNames[static_cast<size_t>(type)];
+}
+
+std::string NodeStateName(NodeState state) {
+  constexpr std::array kNames = {"Starting", "Running", "Succeeded", "Failed"};
+  return kNames[static_cast<size_t>(state)];
+}
+
+ConditionType JobStatus::state() const {
+  return conditions.empty() ? ConditionType::kCreated : conditions.back().type;
+}
+
+void JobStatus::Set(ConditionType type, std::string reason, std::string message, absl::Time now) {
+  if (final()) return;
+  const auto same = std::ranges::find(conditions, type, &Condition::type);
+  if (same != conditions.end() && same->reason == reason) {
+    if (same->message != message) same->updated = now;
+    same->message = std::move(message);
+    return;
+  }
+  const absl::Time since = same != conditions.end() ? same->since : now;
+  std::erase_if(conditions, [type](const Condition& other) {
+    return other.type == type || (IsTransient(type) && IsTransient(other.type));
+  });
+  conditions.push_back({type, /*holds=*/true, std::move(reason), std::move(message), now, since});
+
+  start_time = start_time.value_or(now);
+  completion_time = final() ? std::optional(now) : std::nullopt;
+  if (!final()) return;
+  for (Condition& condition : conditions) {
+    if (!IsTransient(condition.type)) continue;
+    condition.holds = false;
+    condition.updated = condition.since = now;
+  }
+}
+
+void JobStatus::Add(StatusEvent event) {
+  events.push_back(std::move(event));
+  while (events.size() > kMaxEvents) events.pop_front();
+}
+
+void JobStatus::NoteMasterGone(absl::Time now) {
+  const bool succeeded = state() == ConditionType::kSucceeded;
+  for (NodeStatus& node : nodes) {
+    node.pid.reset();
+    if (node.state >= NodeState::kSucceeded) continue;
+    node.state = succeeded ? NodeState::kSucceeded : NodeState::kFailed;
+  }
+  for (auto& [role, count] : counts) {
+    (succeeded ? count.succeeded : count.failed) += std::exchange(count.active, 0);
+  }
+  if (final() || AwaitsAMaster(*this)) return;
+  const std::string message = "the master has gone; run the same command to resume the job";
+  Set(ConditionType::kRestarting, "MasterLost", message, now);
+  Add({now, /*warning=*/true, "MasterLost", message});
+}
+
+}  // namespace tensorkeep
