@@ -64,6 +64,7 @@ void JobStatus::Add(StatusEvent event) {
 }
 
 void JobStatus::NoteMasterGone(absl::Time now) {
+  address.clear();  // It may be another job's by now.
   const bool succeeded = state() == ConditionType::kSucceeded;
   for (NodeStatus& node : nodes) {
     node.pid.reset();

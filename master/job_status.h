@@ -73,12 +73,12 @@ struct JobStatus {
   void Set(ConditionType type, std::string reason, std::string message, absl::Time now);
   // Drops the oldest beyond kMaxEvents.
   void Add(StatusEvent event);
-  // For a status whose master has gone: no node is left, and a job that had not ended is
+  // For a status whose master has gone: no node or address is left, and a job that had not ended is
   // Restarting, until its command is given again. A second call changes nothing.
   void NoteMasterGone(absl::Time now);
 
   Version version = 0;
-  std::string address;  // The master's.
+  std::string address;  // The master's, while it listens.
   std::vector<Condition> conditions;
   std::optional<absl::Time> start_time;
   std::optional<absl::Time> completion_time;

@@ -15,10 +15,6 @@ namespace {
 
 using StatusJson = nlohmann::ordered_json;
 
-std::filesystem::path StatusPath(const CheckpointStore& store) {
-  return store.job_dir() / "status.json";
-}
-
 StatusJson TimeToJson(std::optional<absl::Time> time) {
   if (!time) return nullptr;
   return absl::FormatTime("%E4Y-%m-%dT%H:%M:%E3SZ", *time, absl::UTCTimeZone());
@@ -170,6 +166,10 @@ absl::StatusOr<std::string> ReadReplaceableFile(FileSystem& fs, const std::files
 }
 
 }  // namespace
+
+std::filesystem::path StatusPath(const CheckpointStore& store) {
+  return store.job_dir() / "status.json";
+}
 
 std::string EncodeStatus(const JobStatus& status) {
   const StatusJson json = {{"format_version", kStatusFormat},

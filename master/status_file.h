@@ -1,5 +1,6 @@
 #pragma once
 
+#include <filesystem>
 #include <optional>
 #include <string>
 
@@ -11,6 +12,8 @@
 namespace tensorkeep {
 
 inline constexpr int32_t kStatusFormat = 1;
+
+std::filesystem::path StatusPath(const CheckpointStore& store);
 
 // One line: what `status --json` prints, and what the file holds.
 std::string EncodeStatus(const JobStatus& status);

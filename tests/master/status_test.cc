@@ -97,6 +97,7 @@ TEST(JobStatusTest, LostMasterLeavesNoNodeAndTheJobRestarting) {
     EXPECT_EQ(node.state,
               node.node.role == Role::kWorker ? NodeState::kSucceeded : NodeState::kFailed);
   }
+  EXPECT_EQ(status.address, "");
   EXPECT_EQ(status.counts[Role::kShard].active, 0);
   EXPECT_EQ(status.counts[Role::kShard].failed, 3);
 

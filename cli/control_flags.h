@@ -1,0 +1,39 @@
+#pragma once
+
+#include <absl/time/time.h>
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <variant>
+
+#include "cli/flags.h"
+#include "launcher/node.h"
+
+namespace tensorkeep {
+
+struct ControlFlags {
+  // In the order of kControlCommands.
+  enum class Verb : uint8_t { kStatus, kLogs, kStop, kScale, kRestart };
+
+  Verb verb = Verb::kStatus;
+  std::string job_dir;
+  bool json = false;
+  bool follow = false;  // status --watch, logs --follow.
+
+  // logs, restart.
+  std::optional<Role> role;
+  std::optional<int32_t> id;
+
+  std::optional<int64_t> tail;  // logs.
+  int32_t workers = 0;          // scale.
+  absl::Duration timeout;       // stop, scale, restart.
+};
+
+using ControlRequest = std::variant<TextToPrint, UsageError, ControlFlags>;
+
+// words[0] is the command's name.
+ControlRequest ParseControlFlags(std::span<const std::string> words);
+
+}  // namespace tensorkeep

@@ -1,0 +1,120 @@
+#include "cli/status_text.h"
+
+#include <absl/strings/ascii.h>
+#include <absl/strings/str_format.h>
+#include <absl/strings/str_join.h>
+#include <absl/strings/str_replace.h>
+
+#include <algorithm>
+#include <vector>
+
+#include "cli/wording.h"
+
+namespace tensorkeep {
+namespace {
+
+constexpr ptrdiff_t kEventsShown = 10;
+
+std::string StatusTime(absl::Time time) {
+  return absl::FormatTime("%Y-%m-%d %H:%M:%S", time, absl::UTCTimeZone());
+}
+
+std::string StateHeadline(const JobStatus& status) {
+  const bool has_reason = status.state() > ConditionType::kRunning;
+  return absl::StrCat(ConditionName(status.state()),
+                      has_reason ? " (" + status.conditions.back().reason + ")" : "",
+                      " at version ", Grouped(status.version));
+}
+
+// Conditions and events share their columns.
+std::string TimedLine(absl::Time time, const std::string& kind, const std::string& reason,
+                      const std::string& message) {
+  std::string line = absl::StrFormat("%-19s  %-16s  %-19s  %s", StatusTime(time), kind, reason,
+                                     message.substr(0, message.find('\n')));
+  absl::StripTrailingAsciiWhitespace(&line);
+  return line;
+}
+
+std::string TimedHeading(const char* time, const char* kind) {
+  return absl::StrFormat("\n%-19s  %-16s  %-19s  MESSAGE", time, kind, "REASON");
+}
+
+std::string EventLine(const StatusEvent& event) {
+  return TimedLine(event.time, event.warning ? "Warning" : "Normal", event.reason, event.message);
+}
+
+void AddOverview(const JobStatus& status, std::vector<std::string>& lines) {
+  const auto add = [&lines](const std::string& name, const std::string& value) {
+    lines.push_back(absl::StrFormat("  %-8s %s", name, value));
+  };
+  if (!status.address.empty()) add("address", status.address);
+  if (status.start_time) add("started", StatusTime(*status.start_time) + " UTC");
+  if (status.start_time && status.completion_time) {
+    add("ended", absl::StrCat(StatusTime(*status.completion_time), " UTC, after ",
+                              Brief(*status.completion_time - *status.start_time)));
+  }
+  for (const auto& [role, count] : status.counts) {
+    if (count.active + count.succeeded + count.failed == 0) continue;
+    add(RoleName(role), absl::StrFormat("%d active, %d succeeded, %d failed", count.active,
+                                        count.succeeded, count.failed));
+  }
+}
+
+void AddConditions(const JobStatus& status, std::vector<std::string>& lines) {
+  if (!status.conditions.empty()) lines.push_back(TimedHeading("SINCE (UTC)", "CONDITION"));
+  for (const Condition& condition : status.conditions) {
+    const std::string name = (condition.holds ? "" : "not ") + ConditionName(condition.type);
+    lines.push_back(TimedLine(condition.since, name, condition.reason, condition.message));
+  }
+}
+
+void AddNodes(const JobStatus& status, std::vector<std::string>& lines) {
+  if (!status.nodes.empty()) lines.emplace_back("\nNODE          STATE           PID  RESTARTS");
+  for (const NodeStatus& node : status.nodes) {
+    lines.push_back(absl::StrFormat("%-12s  %-9s  %8s  %8d", NodeName(node.node),
+                                    NodeStateName(node.state),
+                                    node.pid ? absl::StrCat(*node.pid) : "-", node.restarts));
+  }
+}
+
+void AddLastEvents(const JobStatus& status, std::vector<std::string>& lines) {
+  if (!status.events.empty()) lines.push_back(TimedHeading("TIME (UTC)", "EVENT"));
+  const auto first = status.events.end() - std::min(std::ssize(status.events), kEventsShown);
+  std::transform(first, status.events.end(), std::back_inserter(lines), EventLine);
+}
+
+}  // namespace
+
+std::string DescribeState(const JobStatus& status) {
+  std::string text = StateHeadline(status);
+  if (status.state() > ConditionType::kRunning && !status.conditions.back().message.empty()) {
+    text += absl::StrReplaceAll("\n" + status.conditions.back().message, {{"\n", "\n  "}});
+  }
+  return text;
+}
+
+std::string DescribeStatus(const JobStatus& status) {
+  std::vector<std::string> lines = {DescribeState(status)};
+  AddOverview(status, lines);
+  AddConditions(status, lines);
+  AddNodes(status, lines);
+  AddLastEvents(status, lines);
+  return absl::StrJoin(lines, "\n");
+}
+
+std::string DescribeStatusChange(const JobStatus& before, const JobStatus& after, absl::Time now) {
+  const auto is_last_known = [&before](const StatusEvent& event) {
+    if (before.events.empty()) return false;
+    const StatusEvent& last = before.events.back();
+    return event.time == last.time && event.reason == last.reason && event.message == last.message;
+  };
+  const auto first = std::find_if(after.events.rbegin(), after.events.rend(), is_last_known).base();
+  std::vector<std::string> lines;
+  std::transform(first, after.events.end(), std::back_inserter(lines), EventLine);
+  if (StateHeadline(after) != StateHeadline(before)) {
+    lines.push_back(absl::StrCat(StatusTime(now), "  ", DescribeState(after)));
+  }
+  return absl::StrJoin(lines, "\n");
+}
+
+}  // namespace tensorkeep
