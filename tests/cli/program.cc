@@ -11,16 +11,20 @@ Arguments operator+(Arguments first, const Arguments& second) {
 
 Program::Program(const Arguments& arguments) {
   std::filesystem::create_directory(temporary_dir());
-  const ChildProcess::Command command = {
-      .program = "/usr/bin/env",
-      .arguments = Arguments{"TMPDIR=" + temporary_dir().string(), TENSORKEEP_PROGRAM} + arguments,
-      .output = dir_.path() / "stdout",
-      .errors = dir_.path() / "stderr"};
+  const ChildProcess::Command command = {.program = TENSORKEEP_PROGRAM,
+                                         .arguments = arguments,
+                                         .output = dir_.path() / "stdout",
+                                         .errors = dir_.path() / "stderr",
+                                         .environment = {{"TMPDIR", temporary_dir()}}};
   const auto on_exit = [this](int code, int signal) { exit_.set_value(code - signal); };
   process_ = ChildProcess::Start(command, on_exit).value();
 }
 
 int Program::Wait() { return exit_code_.get(); }
+
+bool Program::ended() const {
+  return exit_code_.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
+}
 
 std::string Program::output() const { return FileContent(dir_.path() / "stdout"); }
 

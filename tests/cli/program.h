@@ -26,6 +26,7 @@ class Program {
 
   // The exit code, or minus the signal that killed it.
   int Wait();
+  bool ended() const;
 
   std::string output() const;
   std::string errors() const;
