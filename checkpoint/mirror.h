@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <stop_token>
 #include <string>
@@ -13,30 +14,49 @@
 namespace tensorkeep {
 
 // Copies of a job's permanent checkpoints on shared storage, which may lack hard links and locks.
-// A file that several versions share is kept once. Thread-safe.
+// A file that several versions share is kept once. Thread-safe: calls take turns.
 class CheckpointMirror {
  public:
+  // INVALID_ARGUMENT if `dir` is the job directory, contains it, or lies in one of its own folders.
+  // Repair() and Add() check this too, but by then Open() has written to `dir`.
+  static absl::Status CheckPlace(const std::filesystem::path& dir,
+                                 const std::filesystem::path& job_dir);
+
   // For a master. Makes the directory if need be, and refuses one that holds anything else, or that
   // another master is using. `fs` must outlive the mirror.
   static absl::StatusOr<std::unique_ptr<CheckpointMirror>> Open(const std::filesystem::path& dir,
                                                                 FileSystem& fs = LocalFileSystem());
-  ~CheckpointMirror();
 
   // Before a job starts or rolls back, under its job lock. Refuses a mirror of another job than
   // `job_id`, which is 0 if the directory holds none yet. Then, if `store` has lost its newest
-  // version, or any part of it, puts back the newest that the mirror has, and removes the damaged
-  // ones after it. Returns the version that was put back, if any.
+  // version, or any part of it, puts back the newest that the mirror has, and mends or removes
+  // every other damaged one. Returns the newest version if it did so: the one put back, or a later
+  // one that was whole. The mirror is left with nothing after the job's newest.
+  //
+  // Changes nothing if the mirror is empty, or if no version can be made whole; the latter is
+  // DATA_LOSS if `store` has none of its own to show the damage. Only `thorough` reads every block.
   absl::StatusOr<std::optional<Version>> Repair(const CheckpointStore& store, uint64_t job_id,
                                                 bool thorough = false);
 
   // Copies the files of a committed version that the mirror lacks, commits it there, and prunes as
-  // its manifest says. Brings tags up to date. After an error the mirror's versions are still
-  // whole.
+  // its manifest says. Brings tags up to date, with any tagged version that the mirror lacks. Does
+  // nothing for a temporary version. After an error the mirror's versions are still whole.
   absl::Status Add(const CheckpointStore& store, Version version, const std::stop_token& stop = {});
+
+ private:
+  CheckpointMirror(const std::filesystem::path& dir, FileSystem& fs);
+
+  // Marks the directory as a mirror, and locks it. Needs the mutex.
+  absl::Status Claim();
+
+  const CheckpointStore view_;
+  std::mutex mutex_;
+  std::unique_ptr<FileLock> lock_;
 };
 
-// For reading. `dir` is a job directory or a mirror.
-CheckpointStore OpenCheckpoints(const std::filesystem::path& dir);
+// For reading and tagging. `dir` is a job directory or a mirror.
+CheckpointStore OpenCheckpoints(const std::filesystem::path& dir,
+                                FileSystem& fs = LocalFileSystem());
 
 // For reading. The job directory, unless it has no checkpoint or lacks the one that is asked for,
 // and the mirror has. Either path may be empty. An empty `tag_or_number` asks for none in

@@ -17,11 +17,9 @@ namespace {
 using Path = std::filesystem::path;
 using LockMode = FileSystem::LockMode;
 
-constexpr const char* kCheckpointsFolder = "checkpoints";
 constexpr const char* kJobLockFile = "lock";
 // Empty files beside the manifest.
 constexpr std::string_view kTemporaryMarker = "temporary";
-constexpr std::string_view kCommittedMarker = "committed";
 constexpr std::string_view kTagPrefix = "tag-";
 
 std::string TagMarker(std::string_view tag) { return std::string(kTagPrefix).append(tag); }
@@ -75,13 +73,21 @@ CheckpointStore::CheckpointStore(Path job_dir, FileSystem& fs)
 CheckpointStore::CheckpointStore(Path job_dir, std::shared_ptr<FileSystem> fs)
     : job_dir_(std::move(job_dir)), fs_(std::move(fs)) {}
 
+Path CheckpointStore::CheckpointsDir() const { return job_dir_ / "checkpoints"; }
+
 Path CheckpointStore::VersionDir(Version version) const {
-  return job_dir_ / kCheckpointsFolder / absl::StrCat(version);
+  return CheckpointsDir() / absl::StrCat(version);
 }
 
 Path CheckpointStore::ManifestPath(Version version) const {
   return VersionDir(version) / "manifest";
 }
+
+Path CheckpointStore::CommittedPath(Version version) const {
+  return VersionDir(version) / "committed";
+}
+
+Path CheckpointStore::RemovedTagsDir() const { return job_dir_ / "untagged"; }
 
 Path CheckpointStore::ShardDir(Version version, int32_t shard) const {
   return VersionDir(version) / absl::StrCat("shard-", shard);
@@ -114,7 +120,7 @@ absl::StatusOr<bool> CheckpointStore::IsJobLocked() const {
 
 absl::StatusOr<std::vector<Version>> CheckpointStore::Folders() const {
   std::vector<Version> versions;
-  const auto names = fs_->List(job_dir_ / kCheckpointsFolder);
+  const auto names = fs_->List(CheckpointsDir());
   if (absl::IsNotFound(names.status())) return versions;
   TK_RETURN_IF_ERROR(names.status());
   for (const std::string& name : *names) {
@@ -260,7 +266,7 @@ absl::Status CheckpointStore::Commit(const Manifest& manifest, bool temporary) c
   if (!absl::IsPermissionDenied(above)) TK_RETURN_IF_ERROR(above);
   TK_RETURN_IF_ERROR(WriteFileAtomically(*fs_, ManifestPath(manifest.version), text));
   // Tells a lost manifest from one that was never written. The version is whole without it.
-  fs_->Create(folder / kCommittedMarker).IgnoreError();
+  fs_->Create(CommittedPath(manifest.version)).IgnoreError();
   return absl::OkStatus();
 }
 
@@ -279,6 +285,7 @@ absl::Status CheckpointStore::Tag(Version version, std::string_view tag) const {
                                                  Quote(tag), "; remove it there first"));
   }
   TK_RETURN_IF_ERROR(MakePermanent(version));
+  TK_RETURN_IF_ERROR(ForgetRemovedTag(tag));
   TK_RETURN_IF_ERROR(Touch(*fs_, VersionDir(version) / TagMarker(tag)));
   return fs_->Sync(VersionDir(version));
 }
@@ -286,8 +293,23 @@ absl::Status CheckpointStore::Tag(Version version, std::string_view tag) const {
 absl::Status CheckpointStore::Untag(std::string_view tag) const {
   TK_ASSIGN_OR_RETURN(const Version version, FindTag(tag));
   TK_ASSIGN_OR_RETURN(const CheckpointPin pin, Pin(version));
+  TK_RETURN_IF_ERROR(UnlessGone(Touch(*fs_, RemovedTagsDir() / tag)));
   TK_RETURN_IF_ERROR(fs_->Remove(VersionDir(version) / TagMarker(tag)));
   return fs_->Sync(VersionDir(version));
+}
+
+absl::Status CheckpointStore::StartRecordingRemovedTags() const {
+  return fs_->MakeDirectory(RemovedTagsDir());
+}
+
+absl::StatusOr<std::vector<std::string>> CheckpointStore::RemovedTags() const {
+  absl::StatusOr<std::vector<std::string>> tags = fs_->List(RemovedTagsDir());
+  if (absl::IsNotFound(tags.status())) return std::vector<std::string>();
+  return tags;
+}
+
+absl::Status CheckpointStore::ForgetRemovedTag(std::string_view tag) const {
+  return UnlessGone(fs_->Remove(RemovedTagsDir() / tag));
 }
 
 absl::StatusOr<bool> CheckpointStore::Remove(Version version) const {
@@ -298,7 +320,7 @@ absl::StatusOr<bool> CheckpointStore::Remove(Version version) const {
     // Tagging takes a pin, so no tag can come after this look.
     TK_ASSIGN_OR_RETURN(const CheckpointInfo info, ReadMarkers(version));
     if (!info.tags.empty()) return false;
-    TK_RETURN_IF_ERROR(RemoveAll(*fs_, VersionDir(version) / kCommittedMarker));
+    TK_RETURN_IF_ERROR(RemoveAll(*fs_, CommittedPath(version)));
     TK_RETURN_IF_ERROR(fs_->Sync(VersionDir(version)));
     TK_RETURN_IF_ERROR(fs_->Remove(ManifestPath(version)));
     lock->reset();
@@ -307,6 +329,21 @@ absl::StatusOr<bool> CheckpointStore::Remove(Version version) const {
   TK_RETURN_IF_ERROR(UnlessGone(fs_->Sync(VersionDir(version))));
   TK_RETURN_IF_ERROR(RemoveAll(*fs_, VersionDir(version)));
   return true;
+}
+
+absl::Status CheckpointStore::Discard(Version version) const {
+  const Path folder = VersionDir(version);
+  const absl::StatusOr<CheckpointInfo> info = ReadMarkers(version);
+  if (!info.ok()) return UnlessGone(info.status());
+  // In an order that leaves only what RemoveUncommitted() clears away.
+  for (const std::string& tag : info->tags) {
+    TK_RETURN_IF_ERROR(RemoveAll(*fs_, folder / TagMarker(tag)));
+  }
+  for (const Path& path : {CommittedPath(version), ManifestPath(version)}) {
+    TK_RETURN_IF_ERROR(RemoveAll(*fs_, path));
+    TK_RETURN_IF_ERROR(fs_->Sync(folder));
+  }
+  return RemoveAll(*fs_, folder);
 }
 
 absl::StatusOr<std::vector<Version>> CheckpointStore::Prune(int64_t keep) const {
@@ -333,20 +370,26 @@ absl::StatusOr<std::vector<Version>> CheckpointStore::Prune(int64_t keep) const 
   return removed;
 }
 
-absl::Status CheckpointStore::CheckForLostManifests() const {
+absl::StatusOr<std::vector<Version>> CheckpointStore::LostVersions() const {
   TK_ASSIGN_OR_RETURN(const std::vector<Version> folders, Folders());
+  std::vector<Version> lost;
   for (const Version version : folders) {
     // The marker comes after the manifest and goes before it, so it is looked for on both sides.
-    const Path marker = VersionDir(version) / kCommittedMarker;
+    const Path marker = CommittedPath(version);
     TK_ASSIGN_OR_RETURN(const bool was_marked, Exists(*fs_, marker));
     TK_ASSIGN_OR_RETURN(const bool committed, Exists(*fs_, ManifestPath(version)));
     TK_ASSIGN_OR_RETURN(const bool is_marked, Exists(*fs_, marker));
-    if (committed || !was_marked || !is_marked) continue;
-    return WithGoodVersions(
-        *this, absl::DataLossError(absl::StrCat(ManifestPath(version).string(),
-                                                " is missing; put it back, or remove its folder")));
+    if (!committed && was_marked && is_marked) lost.push_back(version);
   }
-  return absl::OkStatus();
+  return lost;
+}
+
+absl::Status CheckpointStore::CheckForLostManifests() const {
+  TK_ASSIGN_OR_RETURN(const std::vector<Version> lost, LostVersions());
+  if (lost.empty()) return absl::OkStatus();
+  return WithGoodVersions(
+      *this, absl::DataLossError(absl::StrCat(ManifestPath(lost.front()).string(),
+                                              " is missing; put it back, or remove its folder")));
 }
 
 absl::Status CheckpointStore::RemoveUncommitted() const {

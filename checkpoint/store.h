@@ -38,8 +38,11 @@ class CheckpointStore {
 
   FileSystem& fs() const { return *fs_; }
   const std::filesystem::path& job_dir() const { return job_dir_; }
+  std::filesystem::path CheckpointsDir() const;
   std::filesystem::path VersionDir(Version version) const;
   std::filesystem::path ManifestPath(Version version) const;
+  std::filesystem::path CommittedPath(Version version) const;
+  std::filesystem::path RemovedTagsDir() const;
   std::filesystem::path ShardDir(Version version, int32_t shard) const;
   // The shard's private folder, which is in no checkpoint.
   std::filesystem::path WorkDir(int32_t shard) const;
@@ -54,6 +57,12 @@ class CheckpointStore {
   absl::StatusOr<std::vector<Version>> Versions() const;
   absl::StatusOr<std::vector<CheckpointInfo>> List() const;
   absl::StatusOr<CheckpointInfo> Describe(Version version) const;
+  // All but the manifest.
+  absl::StatusOr<CheckpointInfo> ReadMarkers(Version version) const;
+  // With or without a manifest, ascending.
+  absl::StatusOr<std::vector<Version>> Folders() const;
+  // Those that were committed and have lost their manifest, ascending.
+  absl::StatusOr<std::vector<Version>> LostVersions() const;
 
   // Does not look at the shards' files.
   absl::StatusOr<Manifest> ReadManifest(Version version) const;
@@ -73,9 +82,17 @@ class CheckpointStore {
   absl::Status Tag(Version version, std::string_view tag) const;
   absl::Status Untag(std::string_view tag) const;
 
+  // For a mirror, which must tell a tag that was taken off from one that was lost with its version.
+  // Once started, the directory records each Untag() until the tag is used again or forgotten.
+  absl::Status StartRecordingRemovedTags() const;
+  absl::StatusOr<std::vector<std::string>> RemovedTags() const;  // Sorted.
+  absl::Status ForgetRemovedTag(std::string_view tag) const;
+
   // Returns false, and changes nothing, if the version is pinned or tagged. Also clears away a
   // version that was never committed.
   absl::StatusOr<bool> Remove(Version version) const;
+  // Removes it in spite of pins and tags: for one that is damaged, or of an abandoned history.
+  absl::Status Discard(Version version) const;
 
   // Removes what is older than the newest `keep` permanent checkpoints that show no damage, unless
   // it is pinned, tagged or temporary. 0 keeps all. Returns the versions removed, ascending.
@@ -91,10 +108,6 @@ class CheckpointStore {
   absl::Status RemoveTemporaries() const;
 
  private:
-  // With or without a manifest, ascending.
-  absl::StatusOr<std::vector<Version>> Folders() const;
-  // All but the manifest.
-  absl::StatusOr<CheckpointInfo> ReadMarkers(Version version) const;
   absl::StatusOr<Version> FindTag(std::string_view tag) const;
   absl::Status NoSuchVersion(Version version) const;
 

@@ -1,0 +1,102 @@
+#include "checkpoint/mirror_catalog.h"
+
+#include <algorithm>
+
+namespace tensorkeep {
+namespace {
+
+// Ascending.
+std::vector<const Manifest*> ManifestsOf(const Catalog& catalog) {
+  std::vector<const Manifest*> manifests;
+  for (const auto& [version, entry] : catalog) {
+    if (entry.manifest) manifests.push_back(&*entry.manifest);
+  }
+  return manifests;
+}
+
+uint64_t JobIdOf(const Catalog& catalog) {
+  uint64_t id = 0;
+  for (const Manifest* manifest : ManifestsOf(catalog)) {
+    if (manifest->job_id != 0) id = manifest->job_id;
+  }
+  return id;
+}
+
+// Incarnations have no order, so between two of them only the clock can tell.
+bool WasSavedAfter(const Manifest& a, const Manifest& b) {
+  const bool one_history = a.incarnation != 0 && a.incarnation == b.incarnation;
+  return one_history ? a.version > b.version : a.created > b.created;
+}
+
+}  // namespace
+
+absl::StatusOr<Catalog> ReadCatalog(const CheckpointStore& store) {
+  TK_ASSIGN_OR_RETURN(std::vector<Version> versions, store.Versions());
+  TK_ASSIGN_OR_RETURN(const std::vector<Version> lost, store.LostVersions());
+  versions.insert(versions.end(), lost.begin(), lost.end());
+  Catalog catalog;
+  for (const Version version : versions) {
+    absl::StatusOr<CheckpointInfo> info = store.ReadMarkers(version);
+    if (absl::IsNotFound(info.status())) continue;  // Pruned since the listing.
+    TK_RETURN_IF_ERROR(info.status());
+    if (info->temporary) continue;
+    CatalogEntry entry{.tags = std::move(info->tags)};
+    if (!std::ranges::binary_search(lost, version)) {
+      absl::StatusOr<Manifest> manifest = store.ReadManifest(version);
+      if (absl::IsNotFound(manifest.status())) continue;
+      if (!absl::IsDataLoss(manifest.status())) {
+        TK_ASSIGN_OR_RETURN(entry.manifest, std::move(manifest));
+        std::string().swap(entry.manifest->job);  // It may be large, and there may be many.
+      }
+    }
+    catalog[version] = std::move(entry);
+  }
+  return catalog;
+}
+
+bool Holds(const Catalog& catalog, const Manifest& manifest) {
+  const auto found = catalog.find(manifest.version);
+  if (found == catalog.end()) return false;
+  const std::optional<Manifest>& held = found->second.manifest;
+  return held && held->created == manifest.created && held->incarnation == manifest.incarnation &&
+         held->job_id == manifest.job_id && held->shards == manifest.shards;
+}
+
+bool IsSameJob(const Catalog& job, const Catalog& mirror, uint64_t job_id) {
+  const uint64_t our_id = job_id != 0 ? job_id : JobIdOf(job);
+  const uint64_t their_id = JobIdOf(mirror);
+  if (our_id != 0 && their_id != 0) return our_id == their_id;
+
+  // A restored copy's first checkpoint has no id.
+  const std::vector<const Manifest*> ours = ManifestsOf(job);
+  const std::vector<const Manifest*> theirs = ManifestsOf(mirror);
+  if (ours.empty() || theirs.empty()) return true;
+  if (std::ranges::any_of(ours, [&](const Manifest* one) { return Holds(mirror, *one); })) {
+    return true;
+  }
+  return their_id == 0 && ours.front()->version > theirs.back()->version;  // It has been pruned.
+}
+
+bool IsStale(const Catalog& job, const Catalog& mirror, Version version) {
+  const std::optional<Manifest>& mirrored = mirror.at(version).manifest;
+  if (!mirrored || Holds(job, *mirrored)) return false;
+  // What the mirror has after a checkpoint that both hold was added later, whatever the clock says.
+  return std::ranges::any_of(ManifestsOf(job), [&](const Manifest* own) {
+    return own->version <= version && !Holds(mirror, *own) && !WasSavedAfter(*mirrored, *own);
+  });
+}
+
+absl::Status DiscardIf(const CheckpointStore& store, Catalog& catalog,
+                       absl::FunctionRef<bool(Version)> unwanted) {
+  std::vector<Version> versions;
+  for (const auto& [version, entry] : catalog) {
+    if (unwanted(version)) versions.push_back(version);
+  }
+  for (const Version version : versions) {
+    TK_RETURN_IF_ERROR(store.Discard(version));
+    catalog.erase(version);
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace tensorkeep

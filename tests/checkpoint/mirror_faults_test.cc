@@ -1,0 +1,124 @@
+#include "checkpoint/mirror_transfer.h"
+#include "tests/checkpoint/mirrored_job.h"
+#include "tests/support/status_matchers.h"
+
+namespace tensorkeep {
+namespace {
+
+using Fault = FaultFileSystem::Fault;
+using Path = std::filesystem::path;
+using testing::AnyOf;
+using testing::ElementsAre;
+
+// Much quicker than saving again for each round.
+void CloneTree(FileSystem& from, FileSystem& to, const Path& folder) {
+  ASSERT_OK(MakeDirectories(to, folder));
+  ASSERT_OK_AND_ASSIGN(const std::vector<std::string> names, from.List(folder));
+  for (const std::string& name : names) {
+    const Path path = folder / name;
+    if (from.Stat(path)->is_directory) {
+      if (path != "/job/shards") CloneTree(from, to, path);
+    } else {
+      ASSERT_OK(WriteInPlace(to, path, ReadFile(from, path).value()));
+    }
+  }
+}
+
+// Which must all pass a quick look. No fault here can change the middle of a file alone.
+std::vector<Version> WholeVersions(const CheckpointStore& store) {
+  EXPECT_OK(store.CheckForLostManifests());
+  const std::vector<CheckpointInfo> list = store.List().value();
+  std::vector<Version> versions;
+  for (const CheckpointInfo& info : list) {
+    EXPECT_OK(info.manifest);
+    versions.push_back(info.version);
+  }
+  return versions;
+}
+
+class MirrorFaultTest : public testing::TestWithParam<Fault> {
+ protected:
+  // Runs `act` on copies of `start_`, with the fault at each file operation in turn. Then calls
+  // check(job, whether `act` succeeded).
+  template <class Act, class Check>
+  void AtEachOperation(Act act, Check check) {
+    int64_t operations = 0;
+    for (bool failed = true; failed && !HasFailure(); ++operations) {
+      SCOPED_TRACE(absl::StrCat("fault, and seed, at operation ", operations));
+      MirroredJob job(1);
+      CloneTree(start_.fs, job.fs, "/");
+      job.states = start_.states;
+      job.fs.FailAfter(operations, GetParam());
+      const bool done = act(job).ok();
+      failed = job.fs.failed();
+      EXPECT_TRUE(done || failed);
+      if (GetParam() == Fault::kCrash) CutPower(job, operations);
+      job.fs.Heal();
+      check(job, done);
+      if (failed) continue;
+      job.ExpectWhole(job.store);
+      job.ExpectWhole(job.Mirrored());
+    }
+    EXPECT_GT(operations, 50);
+  }
+
+  // With an even seed, a random half of what was not synced survives.
+  static void CutPower(MirroredJob& job, uint64_t seed) {
+    job.mirror.reset();
+    job.fs.DropUnsynced(seed % 2 == 0 ? std::optional(seed) : std::nullopt);
+    job.OpenMirror();
+  }
+
+  void ExpectTheNextRepairToLeave(const std::vector<Version>& versions) {
+    const auto repair = [](MirroredJob& job) { return job.mirror->Repair(job.store, job.job_id); };
+    AtEachOperation(repair, [&](MirroredJob& job, bool done) {
+      if (!done) {
+        ASSERT_OK(repair(job));
+      }
+      EXPECT_OK(job.store.RemoveUncommitted());
+      EXPECT_EQ(WholeVersions(job.store), versions);
+      EXPECT_EQ(job.Mirrored().Versions().value(), versions);
+    });
+  }
+
+  MirroredJob start_{1};
+};
+
+TEST_P(MirrorFaultTest, AnAddThatIsCutShortHarmsNoVersionAndIsClearedAway) {
+  start_.keep = 1;
+  start_.CommitAndAdd(10);
+  start_.Commit(20, SaveKind::kIncremental);
+  ASSERT_OK(start_.store.Tag(20, "best"));
+  const auto add = [](MirroredJob& job) { return job.mirror->Add(job.store, 20); };
+  AtEachOperation(add, [&](MirroredJob& job, bool done) {
+    const std::vector<Version> versions = WholeVersions(job.Mirrored());
+    ASSERT_THAT(versions, AnyOf(ElementsAre(10), ElementsAre(10, 20), ElementsAre(20)));
+    EXPECT_TRUE(!done || versions.back() == 20);
+    ASSERT_OK(add(job));
+    job.ExpectTidy();
+    CutPower(job, 1);
+    EXPECT_THAT(WholeVersions(job.Mirrored()), ElementsAre(20));
+    EXPECT_EQ(job.Mirrored().Resolve("best").value(), 20);
+  });
+}
+
+TEST_P(MirrorFaultTest, ARepairOfALostShardThatIsCutShortIsFinishedByTheNext) {
+  start_.CommitAndAdd(10);
+  start_.CommitAndAdd(20, SaveKind::kIncremental);
+  start_.Commit(30, SaveKind::kIncremental);
+  for (const Version version : {10, 20, 30}) {
+    ASSERT_OK(RemoveAll(start_.fs, start_.store.ShardDir(version, 0)));
+  }
+  ExpectTheNextRepairToLeave({10, 20});
+}
+
+TEST_P(MirrorFaultTest, ARepairOfALostDirectoryThatIsCutShortIsFinishedByTheNext) {
+  start_.CommitAndAdd(10);
+  ASSERT_OK(RemoveAll(start_.fs, "/job"));
+  ExpectTheNextRepairToLeave({10});
+}
+
+INSTANTIATE_TEST_SUITE_P(Faults, MirrorFaultTest, testing::Values(Fault::kOneError, Fault::kCrash));
+
+}  // namespace
+}  // namespace tensorkeep
