@@ -10,6 +10,7 @@
 
 #include "checkpoint/copy.h"
 #include "checkpoint/digest.h"
+#include "checkpoint/mirror.h"
 #include "checkpoint/verify.h"
 #include "cli/checkpoint_flags.h"
 #include "cli/checkpoint_results.h"
@@ -26,15 +27,26 @@ ExitCode ExitCodeOf(const absl::Status& error) {
   return bad_input ? ExitCode::kBadInput : ExitCode::kFailed;
 }
 
+// One directory serves the whole command: the mirror, if the job's lacks any version that it names.
+CheckpointStore ChooseForTool(const CheckpointToolFlags& flags) {
+  CheckpointStore store = ChooseCheckpoints(flags.job_dir, flags.checkpoint_dir,
+                                            flags.remove_tag ? flags.tag : flags.version);
+  if (flags.since.empty() || store.job_dir() != flags.job_dir) return store;
+  return ChooseCheckpoints(flags.job_dir, flags.checkpoint_dir, flags.since);
+}
+
 // Only the tools that write catch Ctrl-C, as the others have nothing to clear away.
 class Tools {
  public:
   explicit Tools(const CheckpointToolFlags& flags)
-      : flags_(flags), console_(flags.json), store_(flags.job_dir) {}
+      : flags_(flags), console_(flags.json), store_(ChooseForTool(flags)) {}
 
   ExitCode Run() {
     using enum CheckpointToolFlags::Tool;
     if (const absl::Status found = FindJobDir(); !found.ok()) return Fail(found);
+    if (!flags_.job_dir.empty() && Dir() != flags_.job_dir) {
+      console_.Say(absl::StrCat("Using ", Dir(), ", which has what ", flags_.job_dir, " lacks."));
+    }
     switch (flags_.tool) {
       case kList:
         return Print(List());
@@ -55,16 +67,19 @@ class Tools {
   }
 
  private:
+  const std::string& Dir() const { return store_.job_dir().native(); }
+
   absl::Status FindJobDir() const {
     const absl::StatusOr<FileInfo> info = store_.fs().Stat(store_.job_dir());
     if (info.ok() ? info->is_directory : !absl::IsNotFound(info.status())) return info.status();
-    return absl::NotFoundError(flags_.job_dir +
-                               " is not a directory; give the --job-dir that the job was run with");
+    return absl::NotFoundError(absl::StrCat(
+        Dir(), " is not a directory; give the ",
+        Dir() == flags_.job_dir ? "--job-dir" : "--checkpoint-dir", " that the job was run with"));
   }
 
   absl::StatusOr<Listing> List() const {
     TK_ASSIGN_OR_RETURN(std::vector<CheckpointInfo> checkpoints, store_.List());
-    return Listing{flags_.job_dir, std::move(checkpoints)};
+    return Listing{Dir(), std::move(checkpoints)};
   }
 
   absl::StatusOr<Inspection> Inspect() {
@@ -105,7 +120,7 @@ class Tools {
       }
     }
     if (verification.verdicts.empty())
-      return absl::NotFoundError(flags_.job_dir + " has no checkpoint to verify");
+      return absl::NotFoundError(Dir() + " has no checkpoint to verify");
     if (!errors.empty()) {
       verification.status =
           absl::DataLossError(absl::StrJoin(errors, "") + DescribeVersions(good, "are still good"));

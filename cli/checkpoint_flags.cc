@@ -1,7 +1,6 @@
 #include "cli/checkpoint_flags.h"
 
 #include <absl/strings/ascii.h>
-#include <absl/strings/match.h>
 #include <absl/strings/strip.h>
 
 #include <cmath>
@@ -100,6 +99,9 @@ class Parser {
       return absl::InvalidArgumentError(Explain(error));
     }
     if (app_.get_subcommands().empty()) return absl::InvalidArgumentError(kNameACommand);
+    if (flags_.job_dir.empty() && flags_.checkpoint_dir.empty()) {
+      return absl::InvalidArgumentError("--job-dir is required, unless --checkpoint-dir is given");
+    }
     if (!max_file_size_.empty()) {
       flags_.max_file_size = ParseByteSize(max_file_size_);
       if (!flags_.max_file_size) {
@@ -126,7 +128,9 @@ class Parser {
     CLI::App& command = *app_.add_subcommand(name, summary)->footer(footer);
     command.callback([this, tool] { flags_.tool = tool; });
     FlagGroup group(command, "Options");
-    group.Text("--job-dir", "DIR", flags_.job_dir, "The job's directory (required)")->required();
+    group.Text("--job-dir", "DIR", flags_.job_dir, "The job's directory");
+    group.Text("--checkpoint-dir", "DIR", flags_.checkpoint_dir,
+               "The job's mirror: alone, or for what --job-dir lacks");
     group.Switch("--json", flags_.json, "Print the result as one JSON object");
     if (tool != Tool::kList) {
       group.Text("--version", "V", flags_.version,
@@ -172,10 +176,7 @@ class Parser {
       const std::string text = "unexpected argument " + Quote(unexpected.front());
       return app_.get_subcommands().empty() ? absl::StrCat(text, "; ", kNameACommand) : text;
     }
-    const std::string text = error.what();
-    const std::string flag = text.substr(0, text.find(':'));
-    if (absl::StrContains(text, ": At Most")) return flag + " is given more than once";
-    return text.ends_with("missing") ? flag + " needs a value" : text;
+    return Reword(error);
   }
 
   CLI::App app_{kCheckpointSummary, "checkpoint"};

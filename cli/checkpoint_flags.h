@@ -17,6 +17,7 @@ struct CheckpointToolFlags {
 
   Tool tool = Tool::kList;
   std::string job_dir;
+  std::string checkpoint_dir;  // At least one of the two is given.
   bool json = false;
   std::string version;
   std::string since;  // diff, export.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <absl/strings/match.h>
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>
@@ -14,8 +15,16 @@
 
 #include "core/text.h"
 
-// For flags.cc alone, as CLI11 is slow to compile.
+// For the files that parse flags alone, as CLI11 is slow to compile.
 namespace tensorkeep {
+
+// CLI11 says "--ps: At Most 1 required but received 2" and "--ps: 1 required  missing".
+inline std::string Reword(const CLI::ParseError& error) {
+  const std::string text = error.what();
+  const std::string flag = text.substr(0, text.find(':'));
+  if (absl::StrContains(text, ": At Most")) return flag + " is given more than once";
+  return text.ends_with("missing") ? flag + " needs a value" : text;
+}
 
 // Adds flags under one heading of the help. Values are converted here because CLI11 would read
 // "010" as octal and "-1" as a large unsigned number.
@@ -57,6 +66,15 @@ class FlagGroup {
                     const std::string& help) {
     return Add(name, "X", help, [name, &value](const std::string& text) {
       if (!absl::SimpleAtod(text, &value.emplace())) Refuse(name, "a number", text);
+    });
+  }
+
+  // `store` returns false for a text that is not what is `wanted`.
+  CLI::Option* Parsed(const std::string& name, const char* kind, const std::string& wanted,
+                      const std::string& help,
+                      const std::function<bool(const std::string&)>& store) {
+    return Add(name, kind, help, [=](const std::string& text) {
+      if (!store(text)) Refuse(name, wanted, text);
     });
   }
 

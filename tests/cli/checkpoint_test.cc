@@ -1,5 +1,6 @@
 #include <fstream>
 
+#include "checkpoint/mirror.h"
 #include "cli/checkpoint_flags.h"
 #include "tests/cli/program.h"
 #include "tests/support/process.h"
@@ -92,6 +93,40 @@ TEST_F(CheckpointCommandTest, ATagStandsForItsVersionUntilRemoved) {
   Run({"tag", "early", "--remove"});
   EXPECT_THAT(Error({"inspect", "--version", "early"}, 2), HasSubstr("no tags"));
   EXPECT_THAT(Error({"inspect", "--version", "3"}, 2), HasSubstr("2, 4"));
+}
+
+TEST_F(CheckpointCommandTest, AMirrorStandsInForWhatTheJobDirectoryLacks) {
+  const json digest = Train().at("model_digest");
+  const std::string mirror = dir_.path() / "mirror";
+  const CheckpointStore store(job_);
+  for (const Version version : {2, 4}) {
+    ASSERT_OK(CheckpointMirror::Open(mirror).value()->Add(store, version));
+  }
+  ASSERT_OK(store.Remove(2));
+  const Arguments beside = {"--checkpoint-dir", mirror};
+  EXPECT_EQ(Run(Arguments{"list"} + beside).at("checkpoints").size(), 1);
+  EXPECT_EQ(Run(Arguments{"inspect", "--version", "2"} + beside).at("version"), 2);
+  EXPECT_EQ(Run(Arguments{"diff", "--since", "2"} + beside).at("version"), 4);
+
+  std::filesystem::remove_all(job_);
+  EXPECT_EQ(Run(Arguments{"inspect", "--digest"} + beside).at("model_digest"), digest);
+  Program alone(Arguments{"checkpoint", "verify", "--all", "--json"} + beside);
+  EXPECT_EQ(alone.Wait(), 0) << alone.errors();
+  EXPECT_EQ(alone.json().at("checkpoints").size(), 2);
+
+  job_ = mirror;
+  Run({"tag", "early", "--version", "2"});
+  Run({"export", "--since", "early", "--output", dir_.path() / "m.safetensors"});
+  const std::string copy = dir_.path() / "copy";
+  Run({"restore", "--to", copy});
+  job_ = copy;
+  EXPECT_EQ(Run({"verify"}).at("checkpoints").at(0).at("model_digest"), digest);
+}
+
+TEST_F(CheckpointCommandTest, OneOfTheTwoDirectoriesIsRequired) {
+  Program program({"checkpoint", "list"});
+  EXPECT_EQ(program.Wait(), 2);
+  EXPECT_THAT(program.errors(), AllOf(HasSubstr("--job-dir"), HasSubstr("--checkpoint-dir")));
 }
 
 TEST_F(CheckpointCommandTest, DamageNamesTheFileAndTheGoodVersions) {
