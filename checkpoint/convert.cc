@@ -41,6 +41,36 @@ ShardFiles FromProto(const v1::ShardFiles& shard) {
   return out;
 }
 
+// Where a top-level field's value starts, past any quote. The fields sought are the file's first.
+size_t FindValue(std::string_view text, std::string_view quoted_name) {
+  const size_t name = text.find(quoted_name);
+  if (name == std::string_view::npos) return text.size();
+  return std::min(text.find_first_not_of(": \t\r\n\"", name + quoted_name.size()), text.size());
+}
+
+std::string Checksum(std::string_view text) { return absl::StrFormat("%016x", HashText(text)); }
+
+absl::Status CheckFormat(std::string_view text) {
+  text.remove_prefix(FindValue(text, R"("format_version")"));
+  int64_t format = 0;
+  std::from_chars(text.data(), text.data() + text.size(), format);
+  if (format < 1) return absl::DataLossError("it is truncated or corrupt: it names no format");
+  if (format <= kCheckpointFormat) return absl::OkStatus();
+  return absl::FailedPreconditionError(absl::StrCat("it has checkpoint format ", format,
+                                                    ", and this build reads up to format ",
+                                                    kCheckpointFormat, "; use a newer Tensorkeep"));
+}
+
+absl::Status CheckChecksum(std::string_view text) {
+  text.remove_prefix(FindValue(text, R"("checksum")"));
+  if (text.size() > kChecksumDigits && text.starts_with(Checksum(text.substr(kChecksumDigits)))) {
+    return absl::OkStatus();
+  }
+  return absl::DataLossError("it is truncated or corrupt: its checksum does not match");
+}
+
+}  // namespace
+
 v1::SavedStreams ToProto(const SavedStreams& streams) {
   v1::SavedStreams out;
   for (const auto& [stream, mark] : streams.open) {
@@ -75,36 +105,6 @@ absl::StatusOr<SavedStreams> FromProto(const v1::SavedStreams& streams) {
   }
   return out;
 }
-
-// Where a top-level field's value starts, past any quote. The fields sought are the file's first.
-size_t FindValue(std::string_view text, std::string_view quoted_name) {
-  const size_t name = text.find(quoted_name);
-  if (name == std::string_view::npos) return text.size();
-  return std::min(text.find_first_not_of(": \t\r\n\"", name + quoted_name.size()), text.size());
-}
-
-std::string Checksum(std::string_view text) { return absl::StrFormat("%016x", HashText(text)); }
-
-absl::Status CheckFormat(std::string_view text) {
-  text.remove_prefix(FindValue(text, R"("format_version")"));
-  int64_t format = 0;
-  std::from_chars(text.data(), text.data() + text.size(), format);
-  if (format < 1) return absl::DataLossError("it is truncated or corrupt: it names no format");
-  if (format <= kCheckpointFormat) return absl::OkStatus();
-  return absl::FailedPreconditionError(absl::StrCat("it has checkpoint format ", format,
-                                                    ", and this build reads up to format ",
-                                                    kCheckpointFormat, "; use a newer Tensorkeep"));
-}
-
-absl::Status CheckChecksum(std::string_view text) {
-  text.remove_prefix(FindValue(text, R"("checksum")"));
-  if (text.size() > kChecksumDigits && text.starts_with(Checksum(text.substr(kChecksumDigits)))) {
-    return absl::OkStatus();
-  }
-  return absl::DataLossError("it is truncated or corrupt: its checksum does not match");
-}
-
-}  // namespace
 
 v1::ShardReport ToProto(const ShardReport& report) {
   v1::ShardReport out;

@@ -9,8 +9,12 @@ namespace tensorkeep {
 
 namespace v1 {
 class Manifest;
+class SavedStreams;
 class ShardReport;
 }  // namespace v1
+
+v1::SavedStreams ToProto(const SavedStreams& streams);
+absl::StatusOr<SavedStreams> FromProto(const v1::SavedStreams& streams);
 
 v1::ShardReport ToProto(const ShardReport& report);
 absl::StatusOr<ShardReport> FromProto(const v1::ShardReport& report);

@@ -9,6 +9,11 @@ Path ParentOf(const Path& path) { return path.has_parent_path() ? path.parent_pa
 
 }  // namespace
 
+absl::StatusOr<std::unique_ptr<AppendableFile>> FileSystem::OpenToAppend(const Path& path) {
+  return absl::UnimplementedError(
+      absl::StrCat("cannot append to ", path.string(), " on this kind of storage"));
+}
+
 absl::StatusOr<bool> Exists(FileSystem& fs, const Path& path) {
   absl::Status status = fs.Stat(path).status();
   if (status.ok() || absl::IsNotFound(status)) return status.ok();

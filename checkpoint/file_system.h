@@ -9,6 +9,7 @@
 #include <string_view>
 #include <vector>
 
+#include "core/bytes.h"
 #include "core/status.h"
 
 namespace tensorkeep {
@@ -40,6 +41,18 @@ class WritableFile {
   virtual absl::Status Close() = 0;
 };
 
+// For a log: unbuffered, and left in the page cache until it is synced, since most of a log is
+// removed before the disk needs to see it. Destruction closes the file.
+class AppendableFile {
+ public:
+  virtual ~AppendableFile() = default;
+
+  // After an error, any first part of `data` may be in the file.
+  virtual absl::Status Append(const Bytes& data) = 0;
+  virtual absl::Status Truncate(uint64_t size) = 0;
+  virtual absl::Status Sync() = 0;
+};
+
 // Held until it is destroyed or its process dies.
 class FileLock {
  public:
@@ -61,6 +74,8 @@ class FileSystem {
   virtual absl::StatusOr<std::unique_ptr<ReadableFile>> Open(const Path& path) = 0;
   // Empties the file if it exists.
   virtual absl::StatusOr<std::unique_ptr<WritableFile>> Create(const Path& path) = 0;
+  // Makes the file if it is missing. UNIMPLEMENTED on storage that cannot hold a log.
+  virtual absl::StatusOr<std::unique_ptr<AppendableFile>> OpenToAppend(const Path& path);
   virtual absl::StatusOr<FileInfo> Stat(const Path& path) = 0;
   // Names only, sorted.
   virtual absl::StatusOr<std::vector<std::string>> List(const Path& directory) = 0;

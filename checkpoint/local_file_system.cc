@@ -1,10 +1,12 @@
 #include <fcntl.h>
 #include <sys/file.h>
 #include <sys/stat.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
+#include <climits>
 #include <cstdio>
 #include <system_error>
 #include <utility>
@@ -125,6 +127,49 @@ class LocalWritableFile final : public WritableFile {
   off_t written_back_ = 0;
 };
 
+class LocalAppendableFile final : public AppendableFile {
+ public:
+  explicit LocalAppendableFile(Descriptor file) : file_(std::move(file)) {}
+
+  absl::Status Append(const Bytes& data) override {
+    std::vector<iovec> pieces;
+    pieces.reserve(data.pieces().size());
+    for (const Bytes::Piece& piece : data.pieces()) {
+      pieces.push_back({const_cast<std::byte*>(piece.data.data()), piece.data.size()});
+    }
+    for (std::span<iovec> rest = pieces; !rest.empty();) {
+      const auto count = static_cast<int>(std::min<size_t>(rest.size(), IOV_MAX));
+      const ssize_t written = TEMP_FAILURE_RETRY(writev(file_.fd(), rest.data(), count));
+      if (written < 0) return Error("write", file_.path());
+      rest = Skip(rest, static_cast<size_t>(written));
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status Truncate(uint64_t size) override {
+    return Check(TEMP_FAILURE_RETRY(ftruncate(file_.fd(), static_cast<off_t>(size))), "truncate",
+                 file_.path());
+  }
+
+  absl::Status Sync() override {
+    return Check(TEMP_FAILURE_RETRY(fdatasync(file_.fd())), "sync", file_.path());
+  }
+
+ private:
+  static std::span<iovec> Skip(std::span<iovec> pieces, size_t bytes) {
+    for (; !pieces.empty() && bytes >= pieces.front().iov_len; pieces = pieces.subspan(1)) {
+      bytes -= pieces.front().iov_len;
+    }
+    if (bytes > 0) {
+      iovec& first = pieces.front();
+      first = {static_cast<std::byte*>(first.iov_base) + bytes, first.iov_len - bytes};
+    }
+    return pieces;
+  }
+
+  const Descriptor file_;
+};
+
 class LocalLock final : public FileLock {
  public:
   LocalLock(Descriptor file, uint64_t identity) : file_(std::move(file)), identity_(identity) {}
@@ -146,6 +191,11 @@ class Local final : public FileSystem {
   absl::StatusOr<std::unique_ptr<WritableFile>> Create(const Path& path) override {
     TK_ASSIGN_OR_RETURN(Descriptor file, Descriptor::Open(path, O_WRONLY | O_CREAT | O_TRUNC));
     return std::make_unique<LocalWritableFile>(std::move(file));
+  }
+
+  absl::StatusOr<std::unique_ptr<AppendableFile>> OpenToAppend(const Path& path) override {
+    TK_ASSIGN_OR_RETURN(Descriptor file, Descriptor::Open(path, O_WRONLY | O_CREAT | O_APPEND));
+    return std::make_unique<LocalAppendableFile>(std::move(file));
   }
 
   absl::StatusOr<FileInfo> Stat(const Path& path) override {

@@ -35,6 +35,7 @@ ShardWriter::~ShardWriter() {
 }
 
 absl::Status ShardWriter::DiscardIfDamaged() {
+  if (database_ && !store_.fs().Stat(DatabaseDir()).ok()) return Discard();
   for (const SavedFile& file : published_) {
     if (!IsSst(file.name)) continue;
     const absl::StatusOr<SavedFile> now = SyncAndDescribe(store_.fs(), DatabaseDir() / file.name);

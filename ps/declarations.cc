@@ -7,7 +7,8 @@
 
 namespace tensorkeep {
 
-absl::Status Declarations::Stage(uint64_t fingerprint, std::vector<Operation> values) {
+absl::Status Declarations::Stage(uint64_t fingerprint, std::vector<Operation> values,
+                                 CommitChange commit) {
   const auto assigns_the_first = [&](const Operation& operation) {
     return operation.kind == OperationKind::kAssign && operation.tensor == values.front().tensor;
   };
@@ -16,38 +17,60 @@ absl::Status Declarations::Stage(uint64_t fingerprint, std::vector<Operation> va
   }
   const std::string name = values.front().tensor;
   if (winners_.contains(name)) return absl::OkStatus();
+  if (staged_.contains(name) && staged_.at(name).contains(fingerprint)) return absl::OkStatus();
   const size_t bytes = HeldBytes(values);
   if (staged_bytes_ + bytes > kMaxPushBytes) {
     return absl::ResourceExhaustedError(
         absl::StrCat("too many initial values are waiting to stage those of ", Quote(name),
                      "; give every worker the same ones"));
   }
-  if (staged_[name].try_emplace(fingerprint, Staged{std::move(values), bytes}).second) {
-    staged_bytes_ += bytes;
-  }
+  TK_RETURN_IF_ERROR(commit(ValuesStaged{fingerprint, values}, 0));
+  staged_[name].emplace(fingerprint, Staged{std::move(values), bytes});
+  staged_bytes_ += bytes;
   return absl::OkStatus();
 }
 
 absl::StatusOr<std::optional<uint64_t>> Declarations::Declare(const TensorSpec& spec,
-                                                              uint64_t fingerprint) {
+                                                              uint64_t fingerprint,
+                                                              CommitChange commit) {
   if (const auto winner = winners_.find(spec.name); winner != winners_.end()) {
-    TK_RETURN_IF_ERROR(CheckAgainstExisting(spec));
+    TK_RETURN_IF_ERROR(CheckAgainstExisting(spec, commit));
     return winner->second;
   }
-  const std::vector<Operation>* values = nullptr;
-  if (fingerprint != 0) {
-    const auto offers = staged_.find(spec.name);
-    if (offers == staged_.end() || !offers->second.contains(fingerprint)) {
-      return std::optional<uint64_t>();
-    }
-    values = &offers->second.at(fingerprint).values;
+  TK_ASSIGN_OR_RETURN(const bool created, Create({spec, fingerprint}, fill_, commit));
+  return created ? std::optional(fingerprint) : std::nullopt;
+}
+
+absl::Status Declarations::Replay(const TensorDeclared& declared, CommitChange commit) {
+  const std::string& name = declared.spec.name;
+  if (winners_.contains(name)) return CheckAgainstExisting(declared.spec, commit);
+  const auto fill_again = [&](TensorStore& store) -> absl::StatusOr<bool> {
+    if (!declared.filled) return false;
+    absl::StatusOr<bool> filled = fill_ ? fill_(store) : false;
+    if (!filled.ok() || *filled) return filled;
+    return absl::DataLossError(absl::StrCat(
+        Quote(name), " took its first weights from a checkpoint that has gone; put that back"));
+  };
+  TK_ASSIGN_OR_RETURN(const bool created, Create(declared, fill_again, commit));
+  if (created) return absl::OkStatus();
+  return absl::NotFoundError(
+      absl::StrCat("the initial values of ", Quote(name), " are not staged"));
+}
+
+void Declarations::Carry(std::vector<LogRecord>& records) const {
+  if (!open_rates_.empty()) {
+    records.emplace_back(RatesOpen{{open_rates_.begin(), open_rates_.end()}});
   }
-  const absl::Status created = Create(spec, values);
-  // Values that there is no room for would otherwise be held for ever.
-  if (created.ok() || absl::IsResourceExhausted(created)) DropStaged(spec.name);
-  TK_RETURN_IF_ERROR(created);
-  winners_.emplace(spec.name, fingerprint);
-  return fingerprint;
+  for (const auto& [name, tensor] : unconfirmed_) {
+    const uint64_t fingerprint = tensor.declared.fingerprint;
+    if (fingerprint != 0) records.emplace_back(ValuesStaged{fingerprint, tensor.values});
+    records.emplace_back(tensor.declared);
+  }
+  for (const auto& [name, offers] : staged_) {
+    for (const auto& [fingerprint, offer] : offers) {
+      records.emplace_back(ValuesStaged{fingerprint, offer.values});
+    }
+  }
 }
 
 void Declarations::Adopt(std::unique_ptr<TensorStore> store, bool rate_may_change) {
@@ -56,24 +79,42 @@ void Declarations::Adopt(std::unique_ptr<TensorStore> store, bool rate_may_chang
   catalog_.Add(std::move(store));
 }
 
-absl::Status Declarations::CheckAgainstExisting(const TensorSpec& spec) {
+absl::Status Declarations::CheckAgainstExisting(const TensorSpec& spec, CommitChange commit) {
   TK_ASSIGN_OR_RETURN(TensorStore* const store, catalog_.Find(spec.name));
   TensorSpec existing = store->spec();
   if (RateMayChange(spec.name)) existing.optimizer.learning_rate = spec.optimizer.learning_rate;
   TK_RETURN_IF_ERROR(CheckSameSpec(existing, spec));
-  if (open_rates_.erase(spec.name) > 0) store->set_learning_rate(spec.optimizer.learning_rate);
+  if (!RateMayChange(spec.name)) return absl::OkStatus();
+  TK_RETURN_IF_ERROR(commit(TensorDeclared{spec}, 0));
+  open_rates_.erase(spec.name);
+  store->set_learning_rate(spec.optimizer.learning_rate);
   return absl::OkStatus();
 }
 
-absl::Status Declarations::Create(const TensorSpec& spec, const std::vector<Operation>* values) {
-  TK_ASSIGN_OR_RETURN(std::unique_ptr<TensorStore> store, catalog_.Make(spec));
-  if (values != nullptr) {
-    TK_ASSIGN_OR_RETURN(const BlockBatch batch, CheckInitialValues(catalog_, *store, *values));
+absl::StatusOr<bool> Declarations::Create(TensorDeclared declared, const Fill& fill,
+                                          CommitChange commit) {
+  const std::string name = declared.spec.name;
+  std::vector<Operation> values;
+  if (declared.fingerprint != 0) {
+    const auto offers = staged_.find(name);
+    if (offers == staged_.end() || !offers->second.contains(declared.fingerprint)) return false;
+    values = offers->second.at(declared.fingerprint).values;
+  }
+  absl::StatusOr<std::unique_ptr<TensorStore>> made = catalog_.Make(declared.spec);
+  // Values that there is no room for would otherwise be held for ever.
+  if (absl::IsResourceExhausted(made.status())) DropStaged(name);
+  TK_ASSIGN_OR_RETURN(std::unique_ptr<TensorStore> store, std::move(made));
+  if (!values.empty()) {
+    TK_ASSIGN_OR_RETURN(const BlockBatch batch, CheckInitialValues(catalog_, *store, values));
     store->Assign(batch);
   }
-  if (fill_) TK_RETURN_IF_ERROR(fill_(*store));
+  TK_ASSIGN_OR_RETURN(declared.filled, fill ? fill(*store) : false);
+  TK_RETURN_IF_ERROR(commit(declared, 0));
   catalog_.Add(std::move(store));
-  return absl::OkStatus();
+  DropStaged(name);
+  winners_.emplace(name, declared.fingerprint);
+  unconfirmed_.emplace(name, Unconfirmed{std::move(declared), std::move(values)});
+  return true;
 }
 
 void Declarations::DropStaged(const std::string& name) {

@@ -12,6 +12,7 @@
 #include "core/operation.h"
 #include "core/status.h"
 #include "ps/catalog.h"
+#include "ps/commit.h"
 
 namespace tensorkeep {
 
@@ -20,21 +21,36 @@ namespace tensorkeep {
 // can pass its pick on. An error changes nothing. Needs its owner's lock.
 class Declarations {
  public:
+  // May replace a new tensor's initial values, and says whether it did.
+  using Fill = std::function<absl::StatusOr<bool>(TensorStore&)>;
+
   explicit Declarations(Catalog& catalog) : catalog_(catalog) {}
 
   // Does nothing if the tensor exists.
-  absl::Status Stage(uint64_t fingerprint, std::vector<Operation> values);
+  absl::Status Stage(uint64_t fingerprint, std::vector<Operation> values, CommitChange commit);
 
   // Returns the winning fingerprint, or nothing if the tensor is new and its values are not staged.
   // Fingerprint 0 means the spec's initializer.
-  absl::StatusOr<std::optional<uint64_t>> Declare(const TensorSpec& spec, uint64_t fingerprint);
+  absl::StatusOr<std::optional<uint64_t>> Declare(const TensorSpec& spec, uint64_t fingerprint,
+                                                  CommitChange commit);
+
+  // The same from a log. A new tensor is filled exactly if it was the first time.
+  absl::Status Replay(const TensorDeclared& declared, CommitChange commit);
+  void Replay(const RatesOpen& open) { open_rates_ = {open.tensors.begin(), open.tensors.end()}; }
+
+  // Says that every shard has this tensor, so that every later checkpoint will.
+  void Confirm(const std::string& name) { unconfirmed_.erase(name); }
+
+  // Appends what a checkpoint may not hold: tensors that are not confirmed, with their initial
+  // values; staged values; and which rates are open.
+  void Carry(std::vector<LogRecord>& records) const;
 
   // Adds a restored tensor. If `rate_may_change`, its first declaration sets its learning rate.
   void Adopt(std::unique_ptr<TensorStore> store, bool rate_may_change);
   bool RateMayChange(const std::string& name) const { return open_rates_.contains(name); }
 
-  // From now on `fill` is given each new tensor, and may replace its initial values.
-  void FillNewTensors(std::function<absl::Status(TensorStore&)> fill) { fill_ = std::move(fill); }
+  // From now on `fill` is given each new tensor.
+  void FillNewTensors(Fill fill) { fill_ = std::move(fill); }
 
  private:
   struct Staged {
@@ -42,14 +58,21 @@ class Declarations {
     size_t bytes;
   };
 
-  absl::Status CheckAgainstExisting(const TensorSpec& spec);
-  absl::Status Create(const TensorSpec& spec, const std::vector<Operation>* values);
+  struct Unconfirmed {
+    TensorDeclared declared;
+    std::vector<Operation> values;
+  };
+
+  absl::Status CheckAgainstExisting(const TensorSpec& spec, CommitChange commit);
+  // False if the values are not staged.
+  absl::StatusOr<bool> Create(TensorDeclared declared, const Fill& fill, CommitChange commit);
   void DropStaged(const std::string& name);
 
   Catalog& catalog_;
-  std::function<absl::Status(TensorStore&)> fill_;
+  Fill fill_;
   std::set<std::string> open_rates_;
   std::map<std::string, uint64_t> winners_;
+  std::map<std::string, Unconfirmed> unconfirmed_;
   std::map<std::string, std::map<uint64_t, Staged>> staged_;
   size_t staged_bytes_ = 0;
 };

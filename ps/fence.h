@@ -14,6 +14,7 @@ namespace tensorkeep {
 struct Cut {
   Version version = 0;                    // What counts in sync mode.
   std::map<StreamId, int64_t> sequences;  // What counts in async mode. A missing stream is at 0.
+  int32_t pending_slots = 0;              // Of the next step. Only Freeze reports them.
 };
 
 // Holds pushes back while the master finds a cut. It ends by itself, so a master that fails in

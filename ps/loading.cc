@@ -130,15 +130,17 @@ absl::Status LoadAll(const CheckpointReader& reader, std::span<TensorStore* cons
   return reader.CheckCounts(counts, shard);
 }
 
-absl::Status LoadWeights(const CheckpointReader& reader, TensorStore& store, int32_t shard,
-                         int32_t shard_count) {
+absl::StatusOr<bool> LoadWeights(const CheckpointReader& reader, TensorStore& store, int32_t shard,
+                                 int32_t shard_count) {
   const TensorSpec& spec = store.spec();
   const absl::StatusOr<size_t> index = reader.manifest().FindTensor(spec.name);
-  if (!index.ok()) return absl::OkStatus();
+  if (!index.ok()) return false;
   const TensorSpec& saved = reader.manifest().tensors[*index].spec;
-  if (saved.kind != spec.kind || saved.shape != spec.shape) return absl::OkStatus();
-  return spec.is_table() ? AssignRows(reader, store, PartitionRange::OfShard(shard, shard_count))
-                         : AssignSlices(reader, saved, dynamic_cast<DenseTensor&>(store));
+  if (saved.kind != spec.kind || saved.shape != spec.shape) return false;
+  TK_RETURN_IF_ERROR(spec.is_table()
+                         ? AssignRows(reader, store, PartitionRange::OfShard(shard, shard_count))
+                         : AssignSlices(reader, saved, dynamic_cast<DenseTensor&>(store)));
+  return true;
 }
 
 }  // namespace tensorkeep

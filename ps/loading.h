@@ -12,8 +12,8 @@ namespace tensorkeep {
 absl::Status LoadAll(const CheckpointReader& reader, std::span<TensorStore* const> stores,
                      int32_t shard, int32_t shard_count);
 
-// The weights of the tensor with the store's name, kind and shape. Does nothing if there is none.
-absl::Status LoadWeights(const CheckpointReader& reader, TensorStore& store, int32_t shard,
-                         int32_t shard_count);
+// The weights of the tensor with the store's name, kind and shape. False if there is none.
+absl::StatusOr<bool> LoadWeights(const CheckpointReader& reader, TensorStore& store, int32_t shard,
+                                 int32_t shard_count);
 
 }  // namespace tensorkeep

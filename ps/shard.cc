@@ -35,16 +35,21 @@ Shard::Shard(int32_t id, const ClusterSettings& settings,
 
 absl::Status Shard::StageValues(uint64_t fingerprint, std::vector<Operation> values) {
   const std::lock_guard lock(order_);
-  return declarations_.Stage(fingerprint, std::move(values));
+  return declarations_.Stage(fingerprint, std::move(values), Committer());
 }
 
 absl::StatusOr<std::optional<uint64_t>> Shard::Declare(const TensorSpec& spec,
                                                        uint64_t fingerprint) {
   TK_RETURN_IF_ERROR(Validate(spec));
   const std::lock_guard lock(order_);
-  if (!declarations_.RateMayChange(spec.name)) return declarations_.Declare(spec, fingerprint);
   absl::StatusOr<std::optional<uint64_t>> winner;
-  gate_.Advance([&] { winner = declarations_.Declare(spec, fingerprint); }, /*versions=*/0);
+  const auto declare = [&] { winner = declarations_.Declare(spec, fingerprint, Committer()); };
+  if (declarations_.RateMayChange(spec.name)) {
+    gate_.Advance(declare, /*versions=*/0);
+  } else {
+    declare();
+  }
+  if (!log_) declarations_.Confirm(spec.name);  // Its initial values have nowhere to be carried.
   return winner;
 }
 
@@ -57,20 +62,20 @@ absl::StatusOr<Version> Shard::Accept(const Push& push, const Deadline& deadline
 
   std::unique_lock lock(order_);
   AwaitFence(push.id, lock);
-  TK_RETURN_IF_ERROR(
-      slot != nullptr ? AcceptSlot(*slot, std::move(update))
-                      : AcceptNext(std::get<StreamPosition>(push.id), push.read_version, update));
+  TK_RETURN_IF_ERROR(slot != nullptr ? AcceptSlot(push, std::move(update))
+                                     : AcceptNext(push, update));
   if (fence_) order_changed_.notify_all();
   return gate_.current();
 }
 
-absl::Status Shard::AcceptSlot(const StepSlot& slot, ModelUpdate update) {
+absl::Status Shard::AcceptSlot(const Push& push, ModelUpdate update) {
+  const auto& slot = std::get<StepSlot>(push.id);
   if (const Version version = gate_.current(); slot.step < version) {
     // A finished step had all its slots.
     return slot.step == version - 1 ? step_.CheckWasInLastStep(slot) : absl::OkStatus();
   }
   TK_RETURN_IF_ERROR(CheckRoom(update));
-  TK_RETURN_IF_ERROR(step_.Add(slot, std::move(update)));
+  TK_RETURN_IF_ERROR(step_.Add(push, std::move(update), Committer()));
   if (step_.complete()) ApplyStep();
   return absl::OkStatus();
 }
@@ -86,15 +91,16 @@ void Shard::ApplyStep() noexcept {
   });
 }
 
-absl::Status Shard::AcceptNext(const StreamPosition& position, std::optional<Version> read_version,
-                               const ModelUpdate& update) {
+absl::Status Shard::AcceptNext(const Push& push, const ModelUpdate& update) {
+  const auto& position = std::get<StreamPosition>(push.id);
   TK_ASSIGN_OR_RETURN(const bool is_next, streams_.IsNext(position));
   if (!is_next) return absl::OkStatus();
   TK_RETURN_IF_ERROR(CheckRoom(update));
+  TK_RETURN_IF_ERROR(Commit(push, 1));
 
   int64_t staleness = 1;
-  if (settings_.staleness_modulation && read_version) {
-    staleness = std::max<int64_t>(1, gate_.current() - std::max<Version>(0, *read_version));
+  if (settings_.staleness_modulation && push.read_version) {
+    staleness = std::max<int64_t>(1, gate_.current() - std::max<Version>(0, *push.read_version));
   }
   ApplyNext(position, update, staleness);
   return absl::OkStatus();
@@ -124,12 +130,12 @@ void Shard::AwaitRoomFor(const ModelUpdate& update) {
 absl::Status Shard::OpenStream(StreamId stream) {
   TK_RETURN_IF_ERROR(Validate(StreamPosition{stream}, settings_.mode));
   const std::lock_guard lock(order_);
-  return streams_.Open(stream);
+  return streams_.Open(stream, Committer());
 }
 
-StreamMark Shard::SealStream(StreamId stream) {
+absl::StatusOr<StreamMark> Shard::SealStream(StreamId stream) {
   const std::lock_guard lock(order_);
-  return streams_.Seal(stream);
+  return streams_.Seal(stream, Committer());
 }
 
 absl::Status Shard::CloseStream(StreamId stream, const StreamMark& last) {
@@ -141,9 +147,14 @@ absl::Status Shard::CloseStream(StreamId stream, const StreamMark& last) {
   TK_ASSIGN_OR_RETURN(const ModelUpdate update, CheckOperations(catalog_, empty_gradients));
 
   const std::lock_guard lock(order_);
-  TK_ASSIGN_OR_RETURN(const bool lacks_last, streams_.Close(stream, last.sequence));
+  TK_ASSIGN_OR_RETURN(const bool lacks_last, streams_.Close(stream, last, Committer()));
   if (lacks_last) gate_.Advance([&] { ApplyUpdate(update); });
   return absl::OkStatus();
+}
+
+ShardProgress Shard::Progress() {
+  const std::lock_guard lock(order_);
+  return {gate_.current(), streams_.Save(), streams_.Sealed()};
 }
 
 }  // namespace tensorkeep

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <condition_variable>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -11,9 +12,11 @@
 #include <variant>
 #include <vector>
 
+#include "checkpoint/log_reader.h"
 #include "checkpoint/restore_options.h"
 #include "checkpoint/shard_writer.h"
 #include "checkpoint/store.h"
+#include "checkpoint/update_log.h"
 #include "core/cluster.h"
 #include "core/deadline.h"
 #include "core/operation.h"
@@ -31,8 +34,15 @@
 
 namespace tensorkeep {
 
-// One shard of the model. All that changes it takes effect in a single order. It trusts no
-// argument, a call that fails changes nothing, and any call may be repeated. Thread-safe.
+struct ShardProgress {
+  Version version = 0;
+  SavedStreams streams;
+  std::vector<StreamId> sealed;  // Of the open streams, ascending.
+};
+
+// One shard of the model. All that changes it is checked, then logged, then applied, in a single
+// order. It trusts no argument, a call that fails changes nothing, and any call may be repeated.
+// Thread-safe.
 class Shard {
  public:
   // Without a store it can neither save nor read old versions.
@@ -42,8 +52,28 @@ class Shard {
   int32_t id() const { return id_; }
   int32_t shard_count() const { return settings_.shard_count; }
 
-  // Before any other call. After an error, drop the shard.
+  // Waits for no update.
+  Version version() const { return gate_.current(); }
+
+  // Recovery and the log, in shard_log.cc. The first four come before any other call, in this
+  // order; after an error, drop the shard. RecoverShard() makes them.
+
+  // From the checkpoint that an incarnation starts with.
   absl::Status Restore(const CheckpointStore& from, Version version, RestoreOptions::Kind kind);
+  // From a checkpoint of the shard's own incarnation.
+  absl::Status RestoreBase(const CheckpointStore& from, Version version);
+  absl::Status Replay(const LogEntry& entry);
+  // `limit` is in bytes. 0: twice the shard's size, and at least 1 GiB.
+  void StartLogging(std::unique_ptr<UpdateLog> log, uint64_t limit);
+
+  // Drops what the committed checkpoints have made needless. Pushes go on meanwhile.
+  absl::Status TrimLog();
+  // Call it now and then: it fits the limit to the shard's size, and looks for the log's files.
+  absl::Status WatchLog();
+  // The log has reached its limit, or has been removed. Takes no lock.
+  bool WantsCheckpoint() const;
+  // After Stop. See UpdateLog::Close.
+  absl::Status CloseLog();
 
   // Updates, in shard.cc.
 
@@ -56,8 +86,10 @@ class Shard {
 
   // See StreamTable. Closing at a mark one past this shard's counts that push as empty.
   absl::Status OpenStream(StreamId stream);
-  StreamMark SealStream(StreamId stream);
+  absl::StatusOr<StreamMark> SealStream(StreamId stream);
   absl::Status CloseStream(StreamId stream, const StreamMark& last);
+
+  ShardProgress Progress();
 
   // Reads, in shard_reads.cc. Each reads a single version: live if it can, or else a checkpoint.
 
@@ -73,25 +105,36 @@ class Shard {
 
   // A checkpoint round, in shard_rounds.cc. Rounds have distinct numbers.
 
-  // Ends any other round, holds pushes back, and says how far the shard has come.
-  absl::StatusOr<Cut> BeginRound(uint64_t round);
-  // Takes the pushes that it lacks of `cut`, freezes that version, and lets pushes go on. ABORTED
-  // if they do not come before the fence ends.
-  absl::StatusOr<Version> Freeze(uint64_t round, Cut cut);
+  // Ends any other round, holds pushes back, and says how far the shard has come. From the freeze
+  // of a `last` round on, every change is UNAVAILABLE, unless the round ends without a commit.
+  absl::StatusOr<Cut> BeginRound(uint64_t round, bool last = false);
+  // Takes the pushes that it lacks of `cut`, freezes that version, starts a new segment of the log,
+  // and lets pushes go on. ABORTED if they do not come before the fence ends.
+  absl::StatusOr<Cut> Freeze(uint64_t round, Cut cut);
   absl::StatusOr<ShardReport> Save(uint64_t round);
-  // Whether the version was committed or not. Gives up a save in progress.
-  void EndRound(uint64_t round);
+  // Gives up a save in progress. After a commit, call TrimLog too.
+  void EndRound(uint64_t round, bool committed = false);
 
-  // Ends the calls that wait.
+  // Ends the calls that wait, and refuses all changes from now on.
   void Stop();
 
  private:
   // Where a read is served from.
   using Source = std::variant<VersionGate::Hold, SavedVersion>;
 
-  absl::Status AcceptSlot(const StepSlot& slot, ModelUpdate update);
-  absl::Status AcceptNext(const StreamPosition& position, std::optional<Version> read_version,
-                          const ModelUpdate& update);
+  // Whether the job's last checkpoint has stopped changes.
+  enum class Ending : uint8_t { kNo, kUnlessDropped, kForGood };
+
+  // Needs `order_`. See CommitChange.
+  absl::Status Commit(const LogRecord& change, Version versions);
+  auto Committer() { return std::bind_front(&Shard::Commit, this); }
+  // Needs `order_`. Returns the new segment, or 0 if there is no log.
+  absl::StatusOr<uint64_t> RollLog();
+  absl::Status Load(const SavedVersion& source, bool rates_may_change, bool with_leases);
+  void FitLogLimit();
+
+  absl::Status AcceptSlot(const Push& push, ModelUpdate update);
+  absl::Status AcceptNext(const Push& push, const ModelUpdate& update);
   // Half an update must never be seen, or be applied again. So if memory runs out in one of these,
   // the process ends.
   void ApplyStep() noexcept;
@@ -111,6 +154,12 @@ class Shard {
   Catalog catalog_;
   mutable std::optional<SavedVersions> saved_versions_;
   FreezeBudget budget_;
+  std::atomic<bool> stopped_ = false;
+
+  // May be null. It holds the folder's lock, so it outlives `writer_`.
+  std::unique_ptr<UpdateLog> log_;
+  bool log_limit_is_fixed_ = false;
+  std::atomic<uint64_t> log_limit_ = 0;
 
   // The locks, in the order in which they are taken.
 
@@ -120,7 +169,9 @@ class Shard {
   std::atomic<bool> save_cancelled_ = false;
   std::optional<ShardWriter> writer_;
   std::optional<FrozenVersion> frozen_;  // Made and destroyed under `order_` too.
-  std::optional<Version> frozen_version_;
+  bool round_is_last_ = false;
+  std::optional<Cut> frozen_cut_;
+  uint64_t frozen_segment_ = 0;
   std::optional<absl::StatusOr<ShardReport>> report_;
 
   // The update order.
@@ -130,6 +181,7 @@ class Shard {
   StepCollector step_;
   StreamTable streams_;
   std::optional<Fence> fence_;
+  Ending ending_ = Ending::kNo;
 
   // Guards the stores' contents, and `previous_`.
   VersionGate gate_;

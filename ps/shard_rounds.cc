@@ -1,7 +1,6 @@
-// The part of Shard that freezes, saves and restores it.
+// The part of Shard that freezes and saves it.
 #include <absl/time/clock.h>
 
-#include "ps/loading.h"
 #include "ps/shard.h"
 
 namespace tensorkeep {
@@ -11,44 +10,14 @@ absl::Status RoundOver() { return absl::AbortedError("the checkpoint round is ov
 
 }  // namespace
 
-absl::Status Shard::Restore(const CheckpointStore& from, Version version,
-                            RestoreOptions::Kind kind) {
-  const std::lock_guard lock(order_);
-  TK_ASSIGN_OR_RETURN(SavedVersion opened,
-                      SavedVersions(from, id_, shard_count()).Open(version, absl::InfinitePast()));
-  const auto source = std::make_shared<const SavedVersion>(std::move(opened));
-  if (kind == RestoreOptions::Kind::kWeightsOnly) {
-    declarations_.FillNewTensors([this, source](TensorStore& store) {
-      return LoadWeights(source->reader(), store, id_, shard_count());
-    });
-    return absl::OkStatus();
-  }
-
-  const Manifest& manifest = source->reader().manifest();
-  if (manifest.settings.seed != settings_.seed) {
-    return absl::InvalidArgumentError(absl::StrCat("the checkpoint's rows start from seed ",
-                                                   manifest.settings.seed, ", not ",
-                                                   settings_.seed));
-  }
-  std::vector<TensorStore*> stores;
-  for (const SavedTensor& tensor : manifest.tensors) {
-    TK_ASSIGN_OR_RETURN(std::unique_ptr<TensorStore> store, catalog_.Make(tensor.spec));
-    stores.push_back(store.get());
-    declarations_.Adopt(std::move(store), kind == RestoreOptions::Kind::kNewRun);
-  }
-  TK_RETURN_IF_ERROR(LoadAll(source->reader(), stores, id_, shard_count()));
-  streams_.Restore(manifest.streams);
-  gate_.Advance([] {}, version);
-  return absl::OkStatus();
-}
-
-absl::StatusOr<Cut> Shard::BeginRound(uint64_t round) {
+absl::StatusOr<Cut> Shard::BeginRound(uint64_t round, bool last) {
   if (!store_) return absl::FailedPreconditionError("the job has no directory to save in");
-  if (const uint64_t last = round_; last != round) EndRound(last);
+  if (const uint64_t other = round_; other != round) EndRound(other);
   const std::lock_guard in_round(round_mutex_);
-  if (frozen_version_) return RoundOver();
+  if (frozen_cut_) return RoundOver();
   TK_RETURN_IF_ERROR(writer_->DiscardIfDamaged());
   round_ = round;
+  round_is_last_ = last;
   save_cancelled_ = false;
 
   const std::lock_guard lock(order_);
@@ -58,10 +27,10 @@ absl::StatusOr<Cut> Shard::BeginRound(uint64_t round) {
   return reached;
 }
 
-absl::StatusOr<Version> Shard::Freeze(uint64_t round, Cut cut) {
+absl::StatusOr<Cut> Shard::Freeze(uint64_t round, Cut cut) {
   const std::lock_guard in_round(round_mutex_);
   if (round != round_) return RoundOver();
-  if (frozen_version_) return *frozen_version_;
+  if (frozen_cut_) return *frozen_cut_;
 
   std::unique_lock lock(order_);
   if (!fence_) return RoundOver();
@@ -80,35 +49,39 @@ absl::StatusOr<Version> Shard::Freeze(uint64_t round, Cut cut) {
   if (!reached) {
     return absl::AbortedError("a push that other shards have did not arrive here in time");
   }
-  frozen_version_ = gate_.current();
-  saved_versions_->SetPending(frozen_version_);
-  frozen_.emplace(
-      catalog_.All(),
-      ShardReport{.shard = id_, .version = *frozen_version_, .streams = streams_.Save()}, *writer_,
-      budget_);
-  return *frozen_version_;
+  TK_ASSIGN_OR_RETURN(frozen_segment_, RollLog());
+  if (round_is_last_ && ending_ == Ending::kNo) ending_ = Ending::kUnlessDropped;
+  const Version version = gate_.current();
+  saved_versions_->SetPending(version);
+  frozen_.emplace(catalog_.All(),
+                  ShardReport{.shard = id_, .version = version, .streams = streams_.Save()},
+                  *writer_, budget_);
+  return frozen_cut_.emplace(Cut{.version = version, .pending_slots = step_.pending_slots()});
 }
 
 absl::StatusOr<ShardReport> Shard::Save(uint64_t round) {
   const std::lock_guard in_round(round_mutex_);
-  if (round != round_ || !frozen_version_) return RoundOver();
+  if (round != round_ || !frozen_cut_) return RoundOver();
   if (!report_) {
     report_ = frozen_->Save(*writer_, gate_, PartitionRange::OfShard(id_, shard_count()),
                             save_cancelled_);
+    if (report_->ok()) (*report_)->files.log_segment = frozen_segment_;
     Thaw();
   }
   return *report_;
 }
 
-void Shard::EndRound(uint64_t round) {
+void Shard::EndRound(uint64_t round, bool committed) {
   if (!store_ || round != round_) return;
   save_cancelled_ = true;
   const std::lock_guard in_round(round_mutex_);
   if (round != round_) return;
   Thaw();
-  frozen_version_.reset();
+  frozen_cut_.reset();
   report_.reset();
   saved_versions_->SetPending(std::nullopt);
+  const std::lock_guard lock(order_);
+  if (ending_ == Ending::kUnlessDropped) ending_ = committed ? Ending::kForGood : Ending::kNo;
 }
 
 void Shard::Thaw() {
@@ -130,6 +103,7 @@ void Shard::AwaitFence(const PushId& id, std::unique_lock<std::mutex>& order) {
 }
 
 void Shard::Stop() {
+  stopped_ = true;
   gate_.Stop();
   EndRound(round_);
 }

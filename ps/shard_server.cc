@@ -2,56 +2,138 @@
 
 #include <absl/time/clock.h>
 
-#include "checkpoint/verify.h"
+#include <atomic>
+#include <thread>
+
+#include "core/periodic.h"
 #include "proto/cluster.pb.h"
 #include "proto/methods.h"
+#include "ps/recovery.h"
 #include "ps/shard_service.h"
-#include "rpc/unary.h"
+#include "rpc/heartbeat.h"
+#include "rpc/retry.h"
 
 namespace tensorkeep {
 namespace {
 
-absl::Status Register(const ShardServerOptions& options, const std::string& address) {
-  constexpr absl::Duration kTimeout = absl::Seconds(60);
-  v1::RegisterShardRequest request;
-  request.set_shard(options.shard);
-  request.set_address(address);
-  const auto reply =
-      rpc::CallUnary<v1::Empty>(std::make_shared<rpc::Channel>(options.master_address),
-                                methods::kRegisterShard, request, absl::Now() + kTimeout);
-  return WithContext(reply.status(),
-                     "cannot register with the master at " + options.master_address);
+constexpr absl::Duration kMasterPatience = absl::Seconds(60);
+constexpr absl::Duration kLogWatchPeriod = absl::Milliseconds(100);
+constexpr absl::Duration kLeavingPeriod = absl::Milliseconds(50);
+
+// An error here costs only disk space or time, and the next checkpoint tries again.
+void WatchLog(const std::stop_token& stop, Shard& shard) {
+  shard.TrimLog().IgnoreError();
+  while (PauseFor(kLogWatchPeriod, stop)) shard.WatchLog().IgnoreError();
 }
 
 }  // namespace
 
+struct ShardServer::State {
+  explicit State(ShardServerOptions launched_with) : options(std::move(launched_with)) {
+    if (has_master()) heartbeat.emplace(options.master_address, [this] { return Vitals(); });
+  }
+
+  ~State() { StopServing(); }
+
+  bool has_master() const { return !options.master_address.empty(); }
+
+  // Waits for no update, save or file.
+  v1::HeartbeatRequest Vitals() const {
+    v1::HeartbeatRequest request;
+    v1::HeartbeatRequest::Shard& vitals = *request.mutable_shard();
+    vitals.set_id(options.shard);
+    vitals.set_incarnation(options.incarnation);
+    vitals.set_launch(options.launch);
+    const Shard* shard = ready;
+    vitals.set_version(shard != nullptr ? shard->version() : recovered_version.load());
+    vitals.set_wants_checkpoint(shard != nullptr && shard->WantsCheckpoint());
+    vitals.set_preempted(preempted);
+    return request;
+  }
+
+  template <class Reply, class Request>
+  absl::Status TellMaster(const char* method, const Request& request) const {
+    if (!has_master()) return absl::OkStatus();
+    absl::Status status =
+        rpc::CallPatiently<Reply>(std::make_shared<rpc::Channel>(options.master_address), method,
+                                  request, absl::Now() + kMasterPatience, {})
+            .status();
+    if (!rpc::IsTransient(status) && !absl::IsDeadlineExceeded(status)) return status;
+    return absl::UnavailableError(status.message());
+  }
+
+  absl::Status Recover() {
+    absl::StatusOr<RecoveredShard> result = RecoverShard(options, recovered_version);
+    if (IsLostLog(result.status())) {
+      v1::HeartbeatRequest request = Vitals();
+      request.mutable_shard()->set_lost_log(std::string(result.status().message()));
+      // The loss is the error to return, whether the master hears of it or not.
+      TellMaster<v1::HeartbeatReply>(methods::kHeartbeat, request).IgnoreError();
+    }
+    TK_ASSIGN_OR_RETURN(recovered, std::move(result));
+    ready = recovered.shard.get();
+    return absl::OkStatus();
+  }
+
+  absl::Status Serve() {
+    Shard& shard = *recovered.shard;
+    v1::RegisterShardRequest request;
+    request.set_version(shard.version());
+    TK_ASSIGN_OR_RETURN(server,
+                        rpc::Server::Start(options.listen_address, ShardMethods(shard),
+                                           ShardServerName(options.incarnation, options.shard)));
+    address = server->address();
+    if (options.durability != Durability::kNone) watcher = std::jthread(WatchLog, std::ref(shard));
+    request.set_shard(options.shard);
+    request.set_address(address);
+    request.set_incarnation(options.incarnation);
+    request.set_launch(options.launch);
+    return WithContext(TellMaster<v1::Empty>(methods::kRegisterShard, request),
+                       "cannot register with the master at " + options.master_address);
+  }
+
+  void StopServing() {
+    if (recovered.shard) recovered.shard->Stop();
+    server.reset();
+    watcher = std::jthread();
+  }
+
+  const ShardServerOptions options;
+  RecoveredShard recovered;
+  std::unique_ptr<rpc::Server> server;
+  std::string address;
+  std::jthread watcher;
+
+  // For heartbeats, which end before all the above does.
+  std::atomic<Version> recovered_version = 0;
+  std::atomic<const Shard*> ready = nullptr;
+  std::atomic<bool> preempted = false;
+  std::optional<rpc::Heartbeat> heartbeat;
+};
+
 absl::StatusOr<std::unique_ptr<ShardServer>> ShardServer::Start(const ShardServerOptions& options) {
-  const int32_t count = options.settings.shard_count;
-  if (options.shard < 0 || options.shard >= count || count > kPartitionCount) {
-    return absl::InvalidArgumentError(absl::StrCat("there is no shard ", options.shard, " of ",
-                                                   count, "; a job has 1 to ", kPartitionCount));
-  }
-  std::unique_ptr<ShardServer> server(new ShardServer());
-  std::optional<CheckpointStore> store;
-  if (!options.job_dir.empty()) store.emplace(options.job_dir);
-  server->shard_ = std::make_unique<Shard>(options.shard, options.settings, store);
-  if (const std::optional<RestoreOptions>& restore = options.restore) {
-    const CheckpointStore source(restore->job_dir);
-    TK_RETURN_IF_ERROR(WithGoodVersions(
-        source, WithContext(server->shard_->Restore(source, restore->version, restore->kind),
-                            absl::StrCat("cannot restore version ", restore->version))));
-  }
-  TK_ASSIGN_OR_RETURN(server->server_,
-                      rpc::Server::Start(options.listen_address, ShardMethods(*server->shard_),
-                                         ShardServerName(options.incarnation, options.shard)));
-  if (!options.master_address.empty()) TK_RETURN_IF_ERROR(Register(options, server->address()));
-  return server;
+  auto state = std::make_unique<State>(options);
+  TK_RETURN_IF_ERROR(state->Recover());
+  TK_RETURN_IF_ERROR(state->Serve());
+  return std::unique_ptr<ShardServer>(new ShardServer(std::move(state)));
 }
 
-ShardServer::ShardServer() = default;
+ShardServer::ShardServer(std::unique_ptr<State> state) : state_(std::move(state)) {}
 
-ShardServer::~ShardServer() { shard_->Stop(); }
+ShardServer::~ShardServer() = default;
 
-const std::string& ShardServer::address() const { return server_->address(); }
+const std::string& ShardServer::address() const { return state_->address; }
+
+std::string ShardServer::DescribeRecovery() const { return state_->recovered.description; }
+
+absl::Status ShardServer::Leave(const std::stop_token& hurry) {
+  state_->preempted = true;
+  while (state_->heartbeat) {
+    const absl::StatusOr<v1::HeartbeatReply> reply = state_->heartbeat->Send(hurry);
+    if (!reply.ok() || reply->dismissed() || !PauseFor(kLeavingPeriod, hurry)) break;
+  }
+  state_->StopServing();
+  return state_->recovered.shard->CloseLog();
+}
 
 }  // namespace tensorkeep

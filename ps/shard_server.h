@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <optional>
+#include <stop_token>
 #include <string>
 
 #include "checkpoint/restore_options.h"
@@ -9,11 +10,6 @@
 #include "core/status.h"
 
 namespace tensorkeep {
-
-class Shard;
-namespace rpc {
-class Server;
-}
 
 struct ShardServerOptions {
   int32_t shard = 0;
@@ -37,16 +33,26 @@ struct ShardServerOptions {
 // A shard behind its gRPC service. It serves until it is destroyed.
 class ShardServer {
  public:
+  // Sends heartbeats from the start, recovers the shard, serves it and registers. If its log cannot
+  // bring it back, the master is told so before the error is returned.
   static absl::StatusOr<std::unique_ptr<ShardServer>> Start(const ShardServerOptions& options);
   ~ShardServer();
 
   const std::string& address() const;
 
- private:
-  ShardServer();
+  // One line, for the node's log.
+  std::string DescribeRecovery() const;
 
-  std::unique_ptr<Shard> shard_;
-  std::unique_ptr<rpc::Server> server_;
+  // After SIGTERM. Tells the master, and serves until it dismisses the shard or does not answer, or
+  // until `hurry`. Then stops serving and closes the log cleanly, which destruction does not.
+  absl::Status Leave(const std::stop_token& hurry);
+
+ private:
+  struct State;
+
+  explicit ShardServer(std::unique_ptr<State> state);
+
+  const std::unique_ptr<State> state_;
 };
 
 }  // namespace tensorkeep

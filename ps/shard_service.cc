@@ -151,7 +151,8 @@ absl::StatusOr<v1::Empty> OpenStream(Shard& shard, const v1::StreamRequest& requ
 
 absl::StatusOr<v1::StreamMark> SealStream(Shard& shard, const v1::StreamRequest& request,
                                           absl::Time /*deadline*/) {
-  return ToProto(shard.SealStream(request.stream()));
+  TK_ASSIGN_OR_RETURN(const StreamMark mark, shard.SealStream(request.stream()));
+  return ToProto(mark);
 }
 
 absl::StatusOr<v1::Empty> CloseStream(Shard& shard, const v1::CloseStreamRequest& request,
@@ -160,8 +161,18 @@ absl::StatusOr<v1::Empty> CloseStream(Shard& shard, const v1::CloseStreamRequest
   return v1::Empty();
 }
 
+absl::StatusOr<v1::ShardProgress> GetProgress(Shard& shard, const v1::Empty& /*request*/,
+                                              absl::Time /*deadline*/) {
+  const ShardProgress progress = shard.Progress();
+  v1::ShardProgress reply;
+  reply.set_version(progress.version);
+  *reply.mutable_streams() = ToProto(progress.streams);
+  reply.mutable_sealed()->Add(progress.sealed.begin(), progress.sealed.end());
+  return reply;
+}
+
 absl::StatusOr<v1::Cut> BeginRound(Shard& shard, const v1::Round& round, absl::Time /*deadline*/) {
-  TK_ASSIGN_OR_RETURN(const Cut reached, shard.BeginRound(round.number()));
+  TK_ASSIGN_OR_RETURN(const Cut reached, shard.BeginRound(round.number(), round.last()));
   v1::Cut reply;
   reply.set_version(reached.version);
   reply.mutable_sequences()->insert(reached.sequences.begin(), reached.sequences.end());
@@ -172,11 +183,12 @@ absl::StatusOr<v1::Cut> Freeze(Shard& shard, const v1::FreezeRequest& request,
                                absl::Time /*deadline*/) {
   const v1::Cut& cut = request.cut();
   TK_ASSIGN_OR_RETURN(
-      const Version version,
+      const Cut frozen,
       shard.Freeze(request.round().number(),
                    {cut.version(), {cut.sequences().begin(), cut.sequences().end()}}));
   v1::Cut reply;
-  reply.set_version(version);
+  reply.set_version(frozen.version);
+  reply.set_pending_slots(frozen.pending_slots);
   return reply;
 }
 
@@ -187,7 +199,8 @@ absl::StatusOr<v1::ShardReport> Save(Shard& shard, const v1::Round& round,
 }
 
 absl::StatusOr<v1::Empty> EndRound(Shard& shard, const v1::Round& round, absl::Time /*deadline*/) {
-  shard.EndRound(round.number());
+  shard.EndRound(round.number(), round.committed());
+  if (round.committed()) TK_RETURN_IF_ERROR(shard.TrimLog());
   return v1::Empty();
 }
 
@@ -207,6 +220,7 @@ std::vector<rpc::Method> ShardMethods(Shard& shard) {
       rpc::UnaryMethod<v1::StreamRequest>(methods::kOpenStream, on_shard(OpenStream)),
       rpc::UnaryMethod<v1::StreamRequest>(methods::kSealStream, on_shard(SealStream)),
       rpc::UnaryMethod<v1::CloseStreamRequest>(methods::kCloseStream, on_shard(CloseStream)),
+      rpc::UnaryMethod<v1::Empty>(methods::kGetProgress, on_shard(GetProgress)),
       rpc::UnaryMethod<v1::Round>(methods::kBeginRound, on_shard(BeginRound)),
       rpc::UnaryMethod<v1::FreezeRequest>(methods::kFreeze, on_shard(Freeze)),
       rpc::UnaryMethod<v1::Round>(methods::kSave, on_shard(Save)),

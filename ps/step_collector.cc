@@ -19,7 +19,8 @@ absl::Status StepCollector::CheckWasInLastStep(const StepSlot& id) const {
   return CheckSlotCount(id, last_slot_count_);
 }
 
-absl::Status StepCollector::Add(const StepSlot& id, ModelUpdate update) {
+absl::Status StepCollector::Add(const Push& push, ModelUpdate update, CommitChange commit) {
+  const auto& id = std::get<StepSlot>(push.id);
   TK_RETURN_IF_ERROR(CheckSlotCount(id, slot_count_));
   if (slots_.contains(id.slot)) return absl::OkStatus();
   const size_t bytes = bytes_ + SizeOf(update);
@@ -28,10 +29,15 @@ absl::Status StepCollector::Add(const StepSlot& id, ModelUpdate update) {
         absl::StrCat("the pushes of step ", id.step, " pass ", kMaxPushBytes >> 30,
                      " GiB on one shard; use fewer batches per step, or more shards"));
   }
+  TK_RETURN_IF_ERROR(commit(push, pending_slots() + 1 == id.slot_count ? 1 : 0));
   bytes_ = bytes;
   slot_count_ = id.slot_count;
-  slots_.emplace(id.slot, Slot{id.records, std::move(update)});
+  slots_.emplace(id.slot, Slot{id.records, push, std::move(update)});
   return absl::OkStatus();
+}
+
+void StepCollector::Carry(std::vector<LogRecord>& records) const {
+  for (const auto& [number, slot] : slots_) records.emplace_back(slot.push);
 }
 
 ModelUpdate StepCollector::TakeAverage() {

@@ -3,9 +3,11 @@
 #include <cstdint>
 #include <map>
 #include <optional>
+#include <vector>
 
 #include "core/push_id.h"
 #include "core/status.h"
+#include "ps/commit.h"
 #include "ps/model_update.h"
 
 namespace tensorkeep {
@@ -13,8 +15,13 @@ namespace tensorkeep {
 // Sync mode: holds the slots of the step in progress. Needs its owner's lock.
 class StepCollector {
  public:
-  // A slot that is already in is ignored. An error changes nothing.
-  absl::Status Add(const StepSlot& id, ModelUpdate update);
+  // `update` is the checked form of `push`. A slot that is already in is ignored. An error changes
+  // nothing.
+  absl::Status Add(const Push& push, ModelUpdate update, CommitChange commit);
+
+  int32_t pending_slots() const { return static_cast<int32_t>(slots_.size()); }
+  // Appends their pushes, which no checkpoint holds.
+  void Carry(std::vector<LogRecord>& records) const;
 
   // For a slot of the step that has just ended: OK if that step had it.
   absl::Status CheckWasInLastStep(const StepSlot& id) const;
@@ -27,6 +34,7 @@ class StepCollector {
  private:
   struct Slot {
     int64_t records;
+    Push push;  // Shares its bytes with `update`.
     ModelUpdate update;
   };
 

@@ -12,7 +12,7 @@ absl::Status EndedError(StreamId id) {
 
 }  // namespace
 
-absl::Status StreamTable::Open(StreamId id) {
+absl::Status StreamTable::Open(StreamId id, CommitChange commit) {
   if (const auto found = streams_.find(id); found != streams_.end()) {
     return found->second.sealed ? EndedError(id) : absl::OkStatus();
   }
@@ -21,6 +21,7 @@ absl::Status StreamTable::Open(StreamId id) {
     return absl::ResourceExhaustedError(
         absl::StrCat(kMaxOpenStreams, " streams are open, which is the limit; close some clients"));
   }
+  TK_RETURN_IF_ERROR(commit(StreamOpened{id}, 0));
   streams_.emplace(id, Stream{});
   return absl::OkStatus();
 }
@@ -41,14 +42,16 @@ absl::StatusOr<bool> StreamTable::IsNext(const StreamPosition& position) const {
   return position.sequence == next;
 }
 
-StreamMark StreamTable::Seal(StreamId id) {
+absl::StatusOr<StreamMark> StreamTable::Seal(StreamId id, CommitChange commit) {
   const auto found = streams_.find(id);
-  if (found == streams_.end()) return {};
+  if (found == streams_.end()) return StreamMark();
+  if (!found->second.sealed) TK_RETURN_IF_ERROR(commit(StreamSealed{id}, 0));
   found->second.sealed = true;
   return found->second.mark;
 }
 
-absl::StatusOr<bool> StreamTable::Close(StreamId id, int64_t sequence) {
+absl::StatusOr<bool> StreamTable::Close(StreamId id, const StreamMark& last, CommitChange commit) {
+  const int64_t sequence = last.sequence;
   if (IsClosed(id)) return false;
   const auto found = streams_.find(id);
   const int64_t own = found == streams_.end() ? 0 : found->second.mark.sequence;
@@ -57,6 +60,7 @@ absl::StatusOr<bool> StreamTable::Close(StreamId id, int64_t sequence) {
         "stream ", id, " cannot end at push ", sequence, ": this shard has ", own,
         " of its pushes. Its sender must wait for all shards before it sends the next push"));
   }
+  TK_RETURN_IF_ERROR(commit(StreamClosed{id, last}, sequence - own));
   streams_.erase(id);
   AddClosed(id);
   return sequence != own;
@@ -68,11 +72,21 @@ SavedStreams StreamTable::Save() const {
   return saved;
 }
 
-void StreamTable::Restore(const SavedStreams& saved) {
-  for (const auto& [id, mark] : saved.open) {
-    if (id < LeasedStream(0)) streams_.emplace(id, Stream{mark});
+std::vector<StreamId> StreamTable::Sealed() const {
+  std::vector<StreamId> sealed;
+  for (const auto& [id, stream] : streams_) {
+    if (stream.sealed) sealed.push_back(id);
   }
-  closed_ = {saved.closed.begin(), saved.closed.lower_bound(LeasedStream(0))};
+  std::ranges::sort(sealed);
+  return sealed;
+}
+
+void StreamTable::Restore(const SavedStreams& saved, bool with_leases) {
+  for (const auto& [id, mark] : saved.open) {
+    if (with_leases || id < LeasedStream(0)) streams_.emplace(id, Stream{mark});
+  }
+  closed_ = {saved.closed.begin(),
+             with_leases ? saved.closed.end() : saved.closed.lower_bound(LeasedStream(0))};
 }
 
 bool StreamTable::HasReached(const std::map<StreamId, int64_t>& sequences) const {

@@ -4,10 +4,12 @@
 
 #include <cstdint>
 #include <map>
+#include <vector>
 
 #include "checkpoint/manifest.h"
 #include "core/push_id.h"
 #include "core/status.h"
+#include "ps/commit.h"
 
 namespace tensorkeep {
 
@@ -18,22 +20,24 @@ class StreamTable {
   static constexpr size_t kMaxOpenStreams = 1 << 16;
 
   // Does nothing to a stream that is open.
-  absl::Status Open(StreamId id);
+  absl::Status Open(StreamId id, CommitChange commit);
 
   // True if this is the stream's next push; false if it has been applied already.
   absl::StatusOr<bool> IsNext(const StreamPosition& position) const;
   void Advance(StreamId id, StreamMark mark) { streams_.at(id).mark = std::move(mark); }
 
   // The mark stays as it is from now on. An unknown or closed stream's is 0.
-  StreamMark Seal(StreamId id);
+  absl::StatusOr<StreamMark> Seal(StreamId id, CommitChange commit);
 
-  // True if this shard lacks the push at `sequence`, the last that any shard has.
-  absl::StatusOr<bool> Close(StreamId id, int64_t sequence);
+  // True if this shard lacks the push at `last`, the furthest that any shard has.
+  absl::StatusOr<bool> Close(StreamId id, const StreamMark& last, CommitChange commit);
 
+  // Sealed streams count as open. The second call lists them, ascending.
   SavedStreams Save() const;
+  std::vector<StreamId> Sealed() const;
 
-  // Takes over the streams of tasks. Leases ended with the master that gave them.
-  void Restore(const SavedStreams& saved);
+  // Leases end with the incarnation that gave them, so another takes only the streams of tasks.
+  void Restore(const SavedStreams& saved, bool with_leases);
 
   // True if each of these streams has reached its sequence, or is closed.
   bool HasReached(const std::map<StreamId, int64_t>& sequences) const;

@@ -93,7 +93,7 @@ TEST_F(AsyncShardTest, OnlyAnOpenStreamIsAcknowledged) {
   EXPECT_THAT(shard_.Accept({StreamPosition{kStream + 1, 1}}, Later()),
               StatusIs(StatusCode::kFailedPrecondition, "unknown"));
   ASSERT_OK(Send(1, {}));
-  const StreamMark mark = shard_.SealStream(kStream);
+  const StreamMark mark = shard_.SealStream(kStream).value();
   EXPECT_THAT(Send(2, {}), StatusIs(StatusCode::kFailedPrecondition, "has ended"));
   ASSERT_OK(shard_.CloseStream(kStream, mark));
   EXPECT_THAT(Send(1, {}), StatusIs(StatusCode::kFailedPrecondition, "has ended"));

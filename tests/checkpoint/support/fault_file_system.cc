@@ -1,10 +1,19 @@
 #include "tests/checkpoint/support/fault_file_system.h"
 
+#include <algorithm>
+#include <limits>
 #include <map>
 #include <random>
 #include <set>
 
 namespace tensorkeep {
+namespace {
+
+absl::Status NoSpace(const FileSystem::Path& path) {
+  return absl::ResourceExhaustedError(path.string() + ": No space left on device");
+}
+
+}  // namespace
 
 struct FaultFileSystem::Node {
   using Entries = std::map<std::string, std::shared_ptr<Node>>;
@@ -47,7 +56,9 @@ struct FaultFileSystem::Node {
   int exclusive_locks = 0;
 };
 
-class FaultFileSystem::File final : public ReadableFile, public WritableFile {
+class FaultFileSystem::File final : public ReadableFile,
+                                    public WritableFile,
+                                    public AppendableFile {
  public:
   File(FaultFileSystem& fs, Path path, std::shared_ptr<Node> node)
       : fs_(fs), path_(std::move(path)), node_(std::move(node)) {}
@@ -63,9 +74,21 @@ class FaultFileSystem::File final : public ReadableFile, public WritableFile {
     const std::lock_guard lock(fs_.mutex_);
     absl::Status status = fs_.Count(path_, Needs::kSpace);
     // A write that fails is torn.
-    node_->contents.append(reinterpret_cast<const char*>(data.data()),
-                           status.ok() ? data.size() : data.size() / 2);
-    return status;
+    const size_t size = std::min(status.ok() ? data.size() : data.size() / 2, fs_.FreeBytes());
+    node_->contents.append(reinterpret_cast<const char*>(data.data()), size);
+    return status.ok() && size < data.size() ? NoSpace(path_) : status;
+  }
+
+  absl::Status Append(const Bytes& data) override {
+    const std::string joined = data.ToString();
+    return Append(std::as_bytes(std::span(joined)));
+  }
+
+  absl::Status Truncate(uint64_t size) override {
+    const std::lock_guard lock(fs_.mutex_);
+    TK_RETURN_IF_ERROR(fs_.Count(path_, Needs::kNothing));
+    node_->contents.resize(size);
+    return absl::OkStatus();
   }
 
   absl::Status Sync() override {
@@ -131,6 +154,17 @@ void FaultFileSystem::Heal() {
   fault_at_.reset();
 }
 
+void FaultFileSystem::SetCapacity(std::optional<uint64_t> bytes) {
+  const std::lock_guard lock(mutex_);
+  capacity_ = bytes;
+}
+
+uint64_t FaultFileSystem::FreeBytes() const {
+  if (!capacity_) return std::numeric_limits<uint64_t>::max();
+  std::set<uint64_t> counted;
+  return *capacity_ - std::min(*capacity_, root_->Size(counted));
+}
+
 void FaultFileSystem::DropUnsynced(std::optional<uint64_t> seed) {
   const std::lock_guard lock(mutex_);
   fault_at_.reset();
@@ -150,9 +184,8 @@ absl::Status FaultFileSystem::Count(const Path& path, Needs needs) {
   if (fault_ == Fault::kOneError && number > *fault_at_) return absl::OkStatus();
   if (fault_ == Fault::kFullDisk && needs != Needs::kSpace) return absl::OkStatus();
   failed_ = true;
-  return fault_ == Fault::kFullDisk
-             ? absl::ResourceExhaustedError(path.string() + ": No space left on device")
-             : absl::UnknownError(path.string() + ": Input/output error");
+  return fault_ == Fault::kFullDisk ? NoSpace(path)
+                                    : absl::UnknownError(path.string() + ": Input/output error");
 }
 
 absl::StatusOr<std::shared_ptr<FaultFileSystem::Node>> FaultFileSystem::Find(
@@ -187,6 +220,15 @@ absl::StatusOr<std::unique_ptr<WritableFile>> FaultFileSystem::Create(const Path
   std::shared_ptr<Node>& node = parent->entries[path.filename()];
   if (!node) node = NewNode(/*is_directory=*/false);
   node->contents.clear();
+  return std::make_unique<File>(*this, path, node);
+}
+
+absl::StatusOr<std::unique_ptr<AppendableFile>> FaultFileSystem::OpenToAppend(const Path& path) {
+  const std::lock_guard lock(mutex_);
+  TK_RETURN_IF_ERROR(Count(path, Find(path).ok() ? Needs::kNothing : Needs::kSpace));
+  TK_ASSIGN_OR_RETURN(const auto parent, Find(path.parent_path()));
+  std::shared_ptr<Node>& node = parent->entries[path.filename()];
+  if (!node) node = NewNode(/*is_directory=*/false);
   return std::make_unique<File>(*this, path, node);
 }
 

@@ -32,6 +32,9 @@ class FaultFileSystem final : public FileSystem {
   bool failed() const;
   void Heal();
 
+  // From now on an append that would take used_bytes() past `bytes` fails, having filled the disk.
+  void SetCapacity(std::optional<uint64_t> bytes);
+
   // Cuts the power: drops file contents and directory changes that were not synced, and heals.
   // With a seed, a random half of them survives. Close all files and locks first.
   void DropUnsynced(std::optional<uint64_t> seed = std::nullopt);
@@ -41,6 +44,7 @@ class FaultFileSystem final : public FileSystem {
 
   absl::StatusOr<std::unique_ptr<ReadableFile>> Open(const Path& path) override;
   absl::StatusOr<std::unique_ptr<WritableFile>> Create(const Path& path) override;
+  absl::StatusOr<std::unique_ptr<AppendableFile>> OpenToAppend(const Path& path) override;
   absl::StatusOr<FileInfo> Stat(const Path& path) override;
   absl::StatusOr<std::vector<std::string>> List(const Path& directory) override;
   absl::Status MakeDirectory(const Path& path) override;
@@ -58,6 +62,7 @@ class FaultFileSystem final : public FileSystem {
 
   // These need the mutex.
   absl::Status Count(const Path& path, Needs needs);
+  uint64_t FreeBytes() const;
   absl::StatusOr<std::shared_ptr<Node>> Find(const Path& path) const;
   std::shared_ptr<Node> NewNode(bool is_directory);
 
@@ -68,6 +73,7 @@ class FaultFileSystem final : public FileSystem {
   std::optional<int64_t> fault_at_;
   Fault fault_ = Fault::kOneError;
   bool failed_ = false;
+  std::optional<uint64_t> capacity_;
 };
 
 }  // namespace tensorkeep

@@ -1,0 +1,117 @@
+#include "checkpoint/log_record.h"
+
+#include <algorithm>
+#include <span>
+
+#include "proto/convert.h"
+#include "proto/log.pb.h"
+#include "proto/shard_convert.h"
+
+namespace tensorkeep {
+namespace {
+
+// A push may have more operations than one message may have blocks.
+constexpr size_t kBlocksPerMessage = 1 << 16;
+
+// Fills in all but a message's blocks, and says what goes into those.
+struct RecordEncoder {
+  void operator()(const Push& push) {
+    SetPushId(push.id, *out.mutable_push());
+    if (push.read_version) out.mutable_push()->set_read_version(*push.read_version);
+    operations = push.operations;
+  }
+  void operator()(const ValuesStaged& staged) {
+    out.set_staged(staged.fingerprint);
+    operations = staged.values;
+  }
+  void operator()(const TensorDeclared& declared) {
+    *out.mutable_declared()->mutable_spec() = ToProto(declared.spec);
+    out.mutable_declared()->set_fingerprint(declared.fingerprint);
+    out.mutable_declared()->set_filled(declared.filled);
+  }
+  void operator()(const StreamOpened& opened) { out.set_opened_stream(opened.stream); }
+  void operator()(const StreamSealed& sealed) { out.set_sealed_stream(sealed.stream); }
+  void operator()(const StreamClosed& closed) {
+    out.mutable_closed_stream()->set_stream(closed.stream);
+    *out.mutable_closed_stream()->mutable_mark() = ToProto(closed.last);
+  }
+  void operator()(const RatesOpen& open) {
+    out.mutable_open_rates()->mutable_names()->Add(open.tensors.begin(), open.tensors.end());
+  }
+
+  v1::LogRecord out;
+  std::span<const Operation> operations;
+};
+
+absl::StatusOr<LogRecord> ToRecord(const v1::LogRecord& in, std::vector<Operation> operations) {
+  switch (in.change_case()) {
+    case v1::LogRecord::kPush: {
+      Push push{.operations = std::move(operations)};
+      TK_ASSIGN_OR_RETURN(push.id, GetPushId(in.push()));
+      if (in.push().has_read_version()) push.read_version = in.push().read_version();
+      return push;
+    }
+    case v1::LogRecord::kStaged:
+      return ValuesStaged{in.staged(), std::move(operations)};
+    case v1::LogRecord::kDeclared: {
+      TK_ASSIGN_OR_RETURN(TensorSpec spec, FromProto(in.declared().spec()));
+      return TensorDeclared{std::move(spec), in.declared().fingerprint(), in.declared().filled()};
+    }
+    case v1::LogRecord::kOpenedStream:
+      return StreamOpened{in.opened_stream()};
+    case v1::LogRecord::kSealedStream:
+      return StreamSealed{in.sealed_stream()};
+    case v1::LogRecord::kClosedStream:
+      return StreamClosed{in.closed_stream().stream(), FromProto(in.closed_stream().mark())};
+    case v1::LogRecord::kOpenRates:
+      return RatesOpen{{in.open_rates().names().begin(), in.open_rates().names().end()}};
+    case v1::LogRecord::CHANGE_NOT_SET:
+      break;
+  }
+  return absl::InvalidArgumentError("it is of no known kind");
+}
+
+absl::StatusOr<Bytes> TakeMessage(BytesReader& reader) {
+  uint64_t size = 0;
+  if (reader.remaining() >= sizeof(size)) {
+    reader.Read(&size, sizeof(size));
+    if (size <= reader.remaining()) return reader.Take(size);
+  }
+  return absl::InvalidArgumentError("its messages do not add up to its size");
+}
+
+}  // namespace
+
+Bytes EncodeRecord(const LogRecord& record) {
+  RecordEncoder encoder;
+  std::visit(encoder, record);
+  Bytes payload;
+  std::span<const Operation> rest = encoder.operations;
+  do {
+    std::vector<WireBlock> blocks(std::min(rest.size(), kBlocksPerMessage));
+    for (size_t i = 0; i < blocks.size(); ++i) blocks[i] = ToWire(rest[i]);
+    const Bytes message = Frame(encoder.out, blocks);
+    payload.Append(Bytes::Own(std::vector<uint64_t>{message.size()}));
+    payload.Append(message);
+    encoder.out.Clear();
+    rest = rest.subspan(blocks.size());
+  } while (!rest.empty());
+  return payload;
+}
+
+absl::StatusOr<LogRecord> DecodeRecord(const Bytes& payload) {
+  v1::LogRecord first;
+  v1::LogRecord later;
+  std::vector<Operation> operations;
+  BytesReader reader(payload);
+  for (v1::LogRecord* head = &first; reader.remaining() > 0; head = &later) {
+    TK_ASSIGN_OR_RETURN(const Bytes message, TakeMessage(reader));
+    TK_ASSIGN_OR_RETURN(std::vector<WireBlock> blocks, Unframe(message, *head));
+    for (WireBlock& block : blocks) {
+      TK_ASSIGN_OR_RETURN(operations.emplace_back(), FromWire(std::move(block)));
+    }
+  }
+  return ToRecord(first, std::move(operations));
+}
+
+}  // namespace tensorkeep

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "core/bytes.h"
+#include "core/operation.h"
+#include "core/push_id.h"
+#include "core/status.h"
+#include "core/tensor_spec.h"
+
+// The changes that a shard logs. proto/log.proto describes each.
+namespace tensorkeep {
+
+struct ValuesStaged {
+  uint64_t fingerprint = 0;
+  std::vector<Operation> values;
+};
+
+struct TensorDeclared {
+  TensorSpec spec;
+  uint64_t fingerprint = 0;
+  bool filled = false;
+};
+
+struct StreamOpened {
+  StreamId stream = 0;
+};
+
+struct StreamSealed {
+  StreamId stream = 0;
+};
+
+struct StreamClosed {
+  StreamId stream = 0;
+  StreamMark last;
+};
+
+struct RatesOpen {
+  std::vector<std::string> tensors;
+};
+
+using LogRecord = std::variant<Push, ValuesStaged, TensorDeclared, StreamOpened, StreamSealed,
+                               StreamClosed, RatesOpen>;
+
+// Neither copies a tensor's bytes.
+Bytes EncodeRecord(const LogRecord& record);
+absl::StatusOr<LogRecord> DecodeRecord(const Bytes& payload);
+
+}  // namespace tensorkeep

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <absl/functional/function_ref.h>
+
+#include "checkpoint/log_record.h"
+#include "core/status.h"
+
+namespace tensorkeep {
+
+// Logs a change that has passed its checks and is about to take effect, moving the shard `versions`
+// on (0 or 1). It is not called for a repeat, and after an error nothing may change.
+using CommitChange = absl::FunctionRef<absl::Status(const LogRecord& change, Version versions)>;
+
+}  // namespace tensorkeep

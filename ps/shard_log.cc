@@ -1,0 +1,171 @@
+// The part of Shard that logs its changes, and brings it back from a checkpoint and a log.
+#include <algorithm>
+
+#include "checkpoint/log_bases.h"
+#include "ps/loading.h"
+#include "ps/shard.h"
+
+namespace tensorkeep {
+namespace {
+
+constexpr uint64_t kLeastLogLimit = uint64_t{1} << 30;
+
+template <class... Cases>
+struct Overloaded : Cases... {
+  using Cases::operator()...;
+};
+template <class... Cases>
+Overloaded(Cases...) -> Overloaded<Cases...>;
+
+}  // namespace
+
+absl::Status Shard::Restore(const CheckpointStore& from, Version version,
+                            RestoreOptions::Kind kind) {
+  TK_ASSIGN_OR_RETURN(SavedVersion opened,
+                      SavedVersions(from, id_, shard_count()).Open(version, absl::InfinitePast()));
+  if (kind != RestoreOptions::Kind::kWeightsOnly) {
+    return Load(opened, kind == RestoreOptions::Kind::kNewRun, /*with_leases=*/false);
+  }
+  const std::lock_guard lock(order_);
+  const auto source = std::make_shared<const SavedVersion>(std::move(opened));
+  declarations_.FillNewTensors([this, source](TensorStore& store) {
+    return LoadWeights(source->reader(), store, id_, shard_count());
+  });
+  return absl::OkStatus();
+}
+
+absl::Status Shard::RestoreBase(const CheckpointStore& from, Version version) {
+  TK_ASSIGN_OR_RETURN(const SavedVersion opened,
+                      SavedVersions(from, id_, shard_count()).Open(version, absl::InfinitePast()));
+  return Load(opened, /*rates_may_change=*/false, /*with_leases=*/true);
+}
+
+absl::Status Shard::Load(const SavedVersion& source, bool rates_may_change, bool with_leases) {
+  const std::lock_guard lock(order_);
+  const Manifest& manifest = source.reader().manifest();
+  if (manifest.settings.seed != settings_.seed) {
+    return absl::InvalidArgumentError(absl::StrCat("the checkpoint's rows start from seed ",
+                                                   manifest.settings.seed, ", not ",
+                                                   settings_.seed));
+  }
+  std::vector<TensorStore*> stores;
+  for (const SavedTensor& tensor : manifest.tensors) {
+    TK_ASSIGN_OR_RETURN(std::unique_ptr<TensorStore> store, catalog_.Make(tensor.spec));
+    stores.push_back(store.get());
+    declarations_.Adopt(std::move(store), rates_may_change);
+  }
+  TK_RETURN_IF_ERROR(LoadAll(source.reader(), stores, id_, shard_count()));
+  streams_.Restore(manifest.streams, with_leases);
+  gate_.Advance([] {}, manifest.version);
+  return absl::OkStatus();
+}
+
+absl::Status Shard::Replay(const LogEntry& entry) {
+  const auto check_version = [&](Version least, Version most) {
+    if (least <= entry.version && entry.version <= most) return absl::OkStatus();
+    return absl::FailedPreconditionError(
+        absl::StrCat("it leads to version ", entry.version, ", and the shard is at ", version()));
+  };
+  TK_RETURN_IF_ERROR(check_version(version(), version() + 1));
+  const Overloaded apply = {
+      [&](const Push& push) { return Accept(push, absl::InfinitePast()).status(); },
+      [&](const ValuesStaged& staged) { return StageValues(staged.fingerprint, staged.values); },
+      [&](const TensorDeclared& declared) {
+        const std::lock_guard lock(order_);
+        return declarations_.Replay(declared, Committer());
+      },
+      [&](const StreamOpened& opened) { return OpenStream(opened.stream); },
+      [&](const StreamSealed& sealed) { return SealStream(sealed.stream).status(); },
+      [&](const StreamClosed& closed) { return CloseStream(closed.stream, closed.last); },
+      [&](const RatesOpen& open) {
+        const std::lock_guard lock(order_);
+        declarations_.Replay(open);
+        return absl::OkStatus();
+      }};
+  TK_RETURN_IF_ERROR(std::visit(apply, entry.record));
+  return check_version(version(), version());
+}
+
+void Shard::StartLogging(std::unique_ptr<UpdateLog> log, uint64_t limit) {
+  log_ = std::move(log);
+  log_limit_ = limit;
+  log_limit_is_fixed_ = limit > 0;
+  FitLogLimit();
+}
+
+absl::Status Shard::Commit(const LogRecord& change, Version versions) {
+  if (stopped_) return absl::UnavailableError("the shard is stopping");
+  if (ending_ != Ending::kNo) {
+    return absl::UnavailableError("the job is ending, and its last checkpoint has been taken");
+  }
+  if (log_) TK_RETURN_IF_ERROR(log_->Append(change, gate_.current() + versions));
+  if (const auto* push = std::get_if<Push>(&change)) {
+    // A client pushes to a tensor only once it has declared it everywhere.
+    for (const Operation& operation : push->operations) declarations_.Confirm(operation.tensor);
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<uint64_t> Shard::RollLog() {
+  if (!log_) return 0;
+  std::vector<LogRecord> carried;
+  declarations_.Carry(carried);
+  step_.Carry(carried);
+  for (const StreamId stream : streams_.Sealed()) carried.emplace_back(StreamSealed{stream});
+  return log_->Roll(carried, gate_.current());
+}
+
+absl::Status Shard::TrimLog() {
+  if (!log_) return absl::OkStatus();
+  const CheckpointStore& store = log_->place().store;
+  const uint64_t oldest_segment = log_->oldest_segment();
+  std::optional<Manifest> newest;
+  std::vector<uint64_t> bases;
+  // The history is for point-in-time restore, which only sync mode has.
+  const auto wants_more = [&] {
+    return settings_.mode == Mode::kSync && bases.back() > oldest_segment &&
+           std::ssize(bases) != newest->keep;
+  };
+  TK_RETURN_IF_ERROR(ForEachBase(store, log_->place().incarnation, [&](const Manifest& base) {
+    if (!newest) newest = base;
+    bases.push_back(SegmentAfter(base, id_));
+    return wants_more();
+  }));
+  if (!newest) return absl::OkStatus();
+  if (wants_more()) bases.push_back(kFirstSegment);
+
+  // The master may have died between naming the manifest and syncing that name.
+  TK_RETURN_IF_ERROR(store.fs().Sync(store.VersionDir(newest->version)));
+  FitLogLimit();
+  TK_RETURN_IF_ERROR(log_->Trim(bases, log_limit_));
+  const std::lock_guard lock(order_);
+  for (const SavedTensor& tensor : newest->tensors) declarations_.Confirm(tensor.spec.name);
+  return absl::OkStatus();
+}
+
+void Shard::FitLogLimit() {
+  if (log_limit_is_fixed_) return;
+  const VersionGate::Hold no_writes = gate_.HoldCurrent();
+  uint64_t size = 0;
+  for (const TensorStore* store : catalog_.All()) {
+    size += store->block_count() * store->block_floats() * sizeof(float);
+  }
+  log_limit_ = std::max(kLeastLogLimit, 2 * size);
+}
+
+absl::Status Shard::WatchLog() {
+  if (!log_) return absl::OkStatus();
+  FitLogLimit();
+  return log_->CheckFiles();
+}
+
+bool Shard::WantsCheckpoint() const {
+  return log_ && (log_->has_gap() || log_->needed_bytes() >= log_limit_);
+}
+
+absl::Status Shard::CloseLog() {
+  const std::lock_guard lock(order_);
+  return log_ ? log_->Close() : absl::OkStatus();
+}
+
+}  // namespace tensorkeep
