@@ -52,7 +52,7 @@ absl::StatusOr<Incarnation> FromFile(const IncarnationFile& file) {
                   .address = file.address()};
   TK_ASSIGN_OR_RETURN(out.state,
                       FromStoredEnum(file.state(), Incarnation::State::kSettled, "state"));
-  TK_ASSIGN_OR_RETURN(out.settings, FromProto(file.settings()));
+  TK_ASSIGN_OR_RETURN(out.settings, tensorkeep::FromProto(file.settings()));
   TK_ASSIGN_OR_RETURN(out.durability,
                       FromStoredEnum(file.durability(), Durability::kDisk, "durability"));
   if (file.keep() < 0 || file.origin().version() < 0) {
