@@ -24,3 +24,7 @@ add_executable(checkpoint_bench checkpoint_bench.cc)
 target_link_libraries(checkpoint_bench PRIVATE tk_bench_support tk_checkpoint absl::flags
                                                absl::flags_parse)
 add_dependencies(checkpoint_bench tensorkeep)
+
+add_executable(recovery_bench recovery_bench.cc)
+target_link_libraries(recovery_bench PRIVATE tk_bench_support absl::flags absl::flags_parse)
+add_dependencies(recovery_bench tensorkeep)

@@ -200,8 +200,9 @@ class Bench {
 
 absl::Status Run() {
   if (absl::GetFlag(FLAGS_rounds) < 1) return absl::InvalidArgumentError("--rounds is at least 1");
-  TK_ASSIGN_OR_RETURN(const auto cluster, Cluster::Start({"--mode", "async", "--keep-checkpoints",
-                                                          absl::StrCat(kKept)}));
+  TK_ASSIGN_OR_RETURN(const auto cluster,
+                      Cluster::Start({"--mode", "async", "--durability", "none",
+                                      "--keep-checkpoints", absl::StrCat(kKept)}));
   Bench bench(*cluster);
   TK_RETURN_IF_ERROR(bench.Connect());
   for (int round = 0; round < absl::GetFlag(FLAGS_rounds); ++round) {

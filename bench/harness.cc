@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <csignal>
 #include <fstream>
 #include <nlohmann/json.hpp>
 
@@ -70,6 +71,20 @@ void Cluster::Kill() {
   // An orphan may stay a zombie, but one without memory is out of the way.
   while (ShardBytes("VmRSS") > 0) absl::SleepFor(absl::Milliseconds(10));
   shard_pids_.clear();
+}
+
+absl::Status Cluster::KillShard(int32_t shard) {
+  const auto status =
+      nlohmann::json::parse(std::ifstream(job_dir() / "status.json"), nullptr, false);
+  if (!status.is_object()) return absl::InternalError("the job has no status");
+  for (const auto& node : status.at("nodes")) {
+    if (node.at("role") != "ps" || node.at("id") != shard || node.at("pid").is_null()) continue;
+    const int pid = node.at("pid");
+    if (kill(pid, SIGKILL) != 0) return absl::ErrnoToStatus(errno, "cannot kill the shard");
+    while (kill(pid, 0) == 0) absl::SleepFor(absl::Microseconds(200));
+    return absl::OkStatus();
+  }
+  return absl::NotFoundError("the shard is not running");
 }
 
 void Cluster::ResetPeakMemory() const {

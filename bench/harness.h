@@ -23,6 +23,8 @@ class Cluster {
 
   // SIGKILL, so that no last checkpoint is taken.
   void Kill();
+  // SIGKILL, for the master to relaunch it. Returns once the process has gone.
+  absl::Status KillShard(int32_t shard);
   // Resumes from the job directory, and returns once the shards serve.
   absl::Status Launch();
 

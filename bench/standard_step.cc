@@ -14,6 +14,7 @@
 #include "client/client.h"
 #include "rpc/allocator.h"
 
+ABSL_FLAG(std::string, durability, "none", "The cluster's: none, process or disk");
 ABSL_FLAG(int, ps, 1, "How many shards");
 ABSL_FLAG(size_t, rows, tensorkeep::bench::kStandardRows, "The table's size");
 ABSL_FLAG(int, rounds, 7, "How often the floor and the step take turns");
@@ -96,7 +97,8 @@ absl::Status Run() {
   }
   std::filesystem::path floor = absl::GetFlag(FLAGS_floor);
   if (floor.empty()) floor = SiblingProgram("floor");
-  TK_ASSIGN_OR_RETURN(const auto cluster, Cluster::Start({"--mode", "async", "--ps",
+  TK_ASSIGN_OR_RETURN(const auto cluster, Cluster::Start({"--mode", "async", "--durability",
+                                                          absl::GetFlag(FLAGS_durability), "--ps",
                                                           absl::StrCat(absl::GetFlag(FLAGS_ps))}));
   TK_ASSIGN_OR_RETURN(const auto client, Client::Connect(cluster->address()));
   TK_ASSIGN_OR_RETURN(const Tensor table, client->Declare(StandardTable()));

@@ -1,19 +1,12 @@
 #include "checkpoint/convert.h"
 
-#include <absl/strings/str_format.h>
-#include <google/protobuf/util/json_util.h>
-
-#include <charconv>
-
-#include "core/hash.h"
+#include "checkpoint/sealed_json.h"
 #include "core/text.h"
 #include "proto/checkpoint.pb.h"
 #include "proto/convert.h"
 
 namespace tensorkeep {
 namespace {
-
-constexpr size_t kChecksumDigits = 16;
 
 v1::ShardFiles ToProto(const ShardFiles& shard) {
   v1::ShardFiles out;
@@ -39,34 +32,6 @@ ShardFiles FromProto(const v1::ShardFiles& shard) {
     out.files.push_back({file.name(), file.size(), file.checksum()});
   }
   return out;
-}
-
-// Where a top-level field's value starts, past any quote. The fields sought are the file's first.
-size_t FindValue(std::string_view text, std::string_view quoted_name) {
-  const size_t name = text.find(quoted_name);
-  if (name == std::string_view::npos) return text.size();
-  return std::min(text.find_first_not_of(": \t\r\n\"", name + quoted_name.size()), text.size());
-}
-
-std::string Checksum(std::string_view text) { return absl::StrFormat("%016x", HashText(text)); }
-
-absl::Status CheckFormat(std::string_view text) {
-  text.remove_prefix(FindValue(text, R"("format_version")"));
-  int64_t format = 0;
-  std::from_chars(text.data(), text.data() + text.size(), format);
-  if (format < 1) return absl::DataLossError("it is truncated or corrupt: it names no format");
-  if (format <= kCheckpointFormat) return absl::OkStatus();
-  return absl::FailedPreconditionError(absl::StrCat("it has checkpoint format ", format,
-                                                    ", and this build reads up to format ",
-                                                    kCheckpointFormat, "; use a newer Tensorkeep"));
-}
-
-absl::Status CheckChecksum(std::string_view text) {
-  text.remove_prefix(FindValue(text, R"("checksum")"));
-  if (text.size() > kChecksumDigits && text.starts_with(Checksum(text.substr(kChecksumDigits)))) {
-    return absl::OkStatus();
-  }
-  return absl::DataLossError("it is truncated or corrupt: its checksum does not match");
 }
 
 }  // namespace
@@ -180,36 +145,15 @@ absl::StatusOr<Manifest> FromProto(const v1::Manifest& manifest) {
 
 absl::StatusOr<std::string> EncodeManifest(const Manifest& manifest) {
   v1::ManifestFile file;
-  file.set_format_version(kCheckpointFormat);
-  file.set_checksum(std::string(kChecksumDigits, '0'));
   *file.mutable_checkpoint() = ToProto(manifest);
   // Whatever is written can be read back.
   TK_RETURN_IF_ERROR(FromProto(file.checkpoint()).status());
-
-  google::protobuf::util::JsonPrintOptions options;
-  options.add_whitespace = true;
-  options.preserve_proto_field_names = true;
-  std::string text;
-  if (const auto status = google::protobuf::util::MessageToJsonString(file, &text, options);
-      !status.ok()) {
-    return absl::InternalError(absl::StrCat("cannot encode a manifest: ", status.ToString()));
-  }
-  const size_t digits = FindValue(text, R"("checksum")");
-  const std::string checksum = Checksum(std::string_view(text).substr(digits + kChecksumDigits));
-  text.replace(digits, kChecksumDigits, checksum);
-  return text;
+  return EncodeSealed(file, kCheckpointFormat);
 }
 
 absl::StatusOr<Manifest> DecodeManifest(std::string_view text) {
-  TK_RETURN_IF_ERROR(CheckFormat(text));
-  TK_RETURN_IF_ERROR(CheckChecksum(text));
-  google::protobuf::util::JsonParseOptions options;
-  options.ignore_unknown_fields = true;  // A field that must be understood needs a new format.
   v1::ManifestFile file;
-  if (!google::protobuf::util::JsonStringToMessage({text.data(), text.size()}, &file, options)
-           .ok()) {
-    return absl::DataLossError("it is corrupt: it is not a manifest's JSON");
-  }
+  TK_RETURN_IF_ERROR(DecodeSealed(text, "checkpoint", kCheckpointFormat, file));
   absl::StatusOr<Manifest> manifest = FromProto(file.checkpoint());
   if (manifest.ok()) return manifest;
   return absl::DataLossError(absl::StrCat("it is corrupt: ", manifest.status().message()));

@@ -1,5 +1,6 @@
 #include "cli/checkpoint_command.h"
 
+#include <absl/strings/numbers.h>
 #include <absl/strings/str_join.h>
 #include <absl/time/clock.h>
 
@@ -77,9 +78,14 @@ class Tools {
         Dir() == flags_.job_dir ? "--job-dir" : "--checkpoint-dir", " that the job was run with"));
   }
 
-  absl::StatusOr<Listing> List() const {
+  absl::StatusOr<Listing> List() {
     TK_ASSIGN_OR_RETURN(std::vector<CheckpointInfo> checkpoints, store_.List());
-    return Listing{Dir(), std::move(checkpoints)};
+    const absl::StatusOr<StepRange> steps = LoggedSteps(store_);
+    if (!steps.ok() && !absl::IsNotFound(steps.status())) {
+      console_.Say(absl::StrCat("warning: cannot read the log: ", steps.status().message()));
+    }
+    return Listing{Dir(), std::move(checkpoints),
+                   steps.ok() ? std::optional(*steps) : std::nullopt};
   }
 
   absl::StatusOr<Inspection> Inspect() {
@@ -153,11 +159,26 @@ class Tools {
 
   absl::StatusOr<Restoration> Restore() {
     const Interruption interruption;
-    TK_ASSIGN_OR_RETURN(const Version version, Pin(flags_.version));
+    const absl::StatusOr<Version> saved = Pin(flags_.version);
+    if (Version step = 0;
+        absl::IsNotFound(saved.status()) && absl::SimpleAtoi(flags_.version, &step)) {
+      return RestoreFromLog(step, saved.status(), interruption.token());
+    }
+    TK_RETURN_IF_ERROR(saved.status());
     TK_ASSIGN_OR_RETURN(Manifest manifest,
-                        Explained(CopyCheckpoint(store_, version, flags_.to, flags_.shard_count,
+                        Explained(CopyCheckpoint(store_, *saved, flags_.to, flags_.shard_count,
                                                  Bar("Restoring", interruption.token()))));
     return Restoration{flags_.to, std::move(manifest)};
+  }
+
+  absl::StatusOr<Restoration> RestoreFromLog(Version step, const absl::Status& no_checkpoint,
+                                             const std::stop_token& stop) {
+    absl::StatusOr<Manifest> manifest = Explained(RestoreLoggedStep(
+        store_, step, flags_.to, flags_.shard_count, Bar("Replaying", stop, "steps")));
+    if (manifest.ok()) return Restoration{flags_.to, *std::move(manifest)};
+    if (!absl::IsNotFound(manifest.status())) return manifest.status();
+    return absl::NotFoundError(
+        absl::StrCat(no_checkpoint.message(), "; ", manifest.status().message()));
   }
 
   absl::StatusOr<Exportation> Export() {
@@ -186,8 +207,9 @@ class Tools {
     return pinned.job.version();
   }
 
-  ReadProgress Bar(const std::string& title, const std::stop_token& stop = {}) {
-    const auto display = std::make_shared<StageDisplay>(console_, title, "bytes");
+  ReadProgress Bar(const std::string& title, const std::stop_token& stop = {},
+                   const char* unit = "bytes") {
+    const auto display = std::make_shared<StageDisplay>(console_, title, unit);
     return [display, stop](uint64_t done, uint64_t total) {
       display->Update(absl::Now(), static_cast<int64_t>(done), static_cast<int64_t>(total));
       return !stop.stop_requested();

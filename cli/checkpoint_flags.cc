@@ -48,6 +48,7 @@ Examples:
 
 constexpr const char* kRestoreFooter =
     R"(The copy shares no file with the original, which is left as it is.
+In sync mode --version may be any step that the log reaches: see `list`.
 To go on training from it, run `tensorkeep train --job-dir NEW_DIR`.
 
 Example:

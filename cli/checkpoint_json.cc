@@ -87,7 +87,11 @@ Json DiffJson(const TensorDiff& diff) {
 std::string ToJson(const Listing& listing) {
   Json checkpoints = Json::array();
   for (const CheckpointInfo& info : listing.checkpoints) checkpoints.push_back(Summary(info));
-  return Dump({{"checkpoints", checkpoints}});
+  Json log = nullptr;
+  if (const std::optional<StepRange>& steps = listing.logged_steps) {
+    log = {{"first", steps->first}, {"last", steps->last}};
+  }
+  return Dump({{"checkpoints", checkpoints}, {"log", log}});
 }
 
 std::string ToJson(const Inspection& inspection) {

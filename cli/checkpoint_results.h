@@ -8,6 +8,7 @@
 #include "checkpoint/diff.h"
 #include "checkpoint/export.h"
 #include "checkpoint/store.h"
+#include "ps/point_in_time.h"
 
 // What each checkpoint tool has to say, as text and as JSON. Neither ends with a line end.
 namespace tensorkeep {
@@ -15,6 +16,7 @@ namespace tensorkeep {
 struct Listing {
   std::string job_dir;
   std::vector<CheckpointInfo> checkpoints;
+  std::optional<StepRange> logged_steps;
 };
 
 struct Inspection {

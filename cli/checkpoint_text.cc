@@ -105,7 +105,12 @@ Row DiffRow(const TensorDiff& diff) {
 }  // namespace
 
 std::string ToText(const Listing& listing) {
-  if (listing.checkpoints.empty()) return listing.job_dir + " has no checkpoints.";
+  std::string log;
+  if (const std::optional<StepRange>& steps = listing.logged_steps) {
+    log = absl::StrFormat("\nThe log reaches versions %d to %d; `restore` takes any of them.",
+                          steps->first, steps->last);
+  }
+  if (listing.checkpoints.empty()) return listing.job_dir + " has no checkpoints." + log;
   std::vector<Row> rows = {{"VERSION", "CREATED", "SHARDS", "SIZE", "WRITTEN", "TAGS"}};
   std::string damage;
   for (const CheckpointInfo& info : listing.checkpoints) {
@@ -119,7 +124,7 @@ std::string ToText(const Listing& listing) {
     rows.push_back({version, When(manifest.created), absl::StrCat(manifest.settings.shard_count),
                     Size(manifest.size()), Size(manifest.written_bytes()), Marks(info)});
   }
-  return Tabulate("rlrrrl", rows) + damage;
+  return Tabulate("rlrrrl", rows) + damage + log;
 }
 
 std::string ToText(const Inspection& inspection) {

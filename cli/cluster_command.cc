@@ -1,5 +1,4 @@
-#include <unistd.h>
-
+#include "checkpoint/export.h"
 #include "cli/commands.h"
 #include "cli/json.h"
 #include "cli/local_job.h"
@@ -9,72 +8,81 @@
 namespace tensorkeep {
 namespace {
 
-// Nobody can resume from a temporary directory, but clients can read its checkpoints.
-CheckpointPolicy PolicyFor(const SavingFlags& flags, const JobDir& dir) {
-  if (dir.temporary()) return {.every = flags.every};
-  return {.every = flags.every, .period = absl::Seconds(flags.seconds), .at_end = true};
-}
-
+// `cluster`, and `train` with a worker command.
 class ClusterCommand {
  public:
-  explicit ClusterCommand(ClusterFlags flags) : flags_(std::move(flags)), job_(flags_.job.json) {}
+  explicit ClusterCommand(ClusterFlags flags) : flags_(std::move(flags)), job_(flags_.job) {}
 
   ExitCode Run() {
     if (const absl::Status prepared = Prepare(); !prepared.ok()) return job_.Refuse(prepared);
     Console& console = job_.console();
     console.Say(DescribeSettings(flags_, job_.dir()) + "\n");
-    if (stored_) console.Say(absl::StrCat("Resuming from version ", start_.version, "."));
+    if (stored_) console.Say(absl::StrCat("Resuming from version ", stored_->version(), "."));
+    if (const auto logs = DescribeLogs(options_.succession)) console.Say(*logs);
+    return flags_.command ? RunWorkers(*flags_.command) : Serve();
+  }
 
-    const std::optional<JobOutcome> outcome = Serve();
+ private:
+  absl::Status Prepare() {
+    TK_RETURN_IF_ERROR(job_.Open());
+    if (flags_.command && !flags_.command->export_file.empty()) {
+      TK_RETURN_IF_ERROR(CheckExportOutput(job_.store().fs(), flags_.command->export_file));
+    }
+    TK_ASSIGN_OR_RETURN(stored_, RecoverJob(job_.store()));
+    Incarnation wanted = StartingFrom(stored_, {.settings = flags_.cluster});
+    if (stored_) {
+      if (!flags_.checkpoints.keep) flags_.checkpoints.keep = stored_->manifest.keep;
+      TK_ASSIGN_OR_RETURN(wanted.job, RecordForServing(flags_.cluster, *stored_));
+    }
+    TK_ASSIGN_OR_RETURN(options_, job_.Plan(wanted, flags_.checkpoints, stored_));
+    if (stored_) options_.start = {stored_->version(), LoadTime(stored_->manifest)};
+    options_.port = flags_.port;
+    return absl::OkStatus();
+  }
+
+  ExitCode RunWorkers(const WorkerCommand& command) {
+    options_.success = command.success;
+    options_.workers = command.workers;
+    options_.storage.value().policy.at_end = true;  // It is what makes the last version final.
+    const std::optional<JobOutcome> outcome = job_.Run(options_, origin(), {}, command.words);
     if (!outcome) return ExitCode::kFailed;
+    const absl::Status exported = job_.Export(outcome->version, command.export_file);
+    if (!exported.ok()) return job_.Fail(exported);
+    return job_.Succeed(flags_.job.json
+                            ? TrainJson(*outcome, command.export_file)
+                            : DescribeTrained(*outcome, job_.dir(), command.export_file));
+  }
+
+  ExitCode Serve() {
+    const std::optional<JobOutcome> outcome =
+        job_.Run(options_, origin(),
+                 {.observer = {.on_ready = std::bind_front(&ClusterCommand::Announce, this)}});
+    if (!outcome) return ExitCode::kFailed;
+    Console& console = job_.console();
     if (!announced_) {
       return console.Fail(ExitCode::kFailed, "interrupted before the shards were ready");
     }
-    if (!job_.dir().temporary()) {
+    if (!job_.dir().temporary() && (outcome->version > 0 || outcome->settled)) {
       console.Say(absl::StrCat("Version ", outcome->version, " is saved in ", flags_.job.job_dir));
     }
     return *announced_ ? ExitCode::kDone : ExitCode::kFailed;
   }
 
- private:
-  absl::Status Prepare() {
-    TK_RETURN_IF_ERROR(job_.Open(flags_.job.job_dir));
-    TK_ASSIGN_OR_RETURN(stored_, RecoverJob(job_.store()));
-    if (!stored_) return absl::OkStatus();
-    if (!flags_.checkpoints.keep) flags_.checkpoints.keep = stored_->manifest.keep;
-    TK_ASSIGN_OR_RETURN(record_, RecordForServing(flags_.cluster, *stored_));
-    start_ = {.version = stored_->version(), .load_time = LoadTime(*stored_)};
-    return absl::OkStatus();
-  }
-
-  std::optional<JobOutcome> Serve() {
-    const JobOptions options = {
-        .cluster = flags_.cluster,
-        .storage = JobStorage{job_.store(), PolicyFor(flags_.checkpoints, job_.dir()),
-                              flags_.checkpoints.kept(), record_},
-        .start = start_,
-        .listen_address = absl::StrCat("127.0.0.1:", flags_.port)};
-    const auto origin =
-        stored_ ? std::optional(Origin{*stored_, RestoreOptions::Kind::kResume}) : std::nullopt;
-    return job_.Run(options, origin,
-                    {.observer = {.on_ready = std::bind_front(&ClusterCommand::Announce, this)}});
-  }
-
-  void Announce(const std::string& address, std::span<const NodeInfo> shards) {
-    std::vector<NodeInfo> nodes = {{{Role::kMaster, 0}, getpid()}};
-    nodes.insert(nodes.end(), shards.begin(), shards.end());
+  void Announce(const JobStatus& status) {
     Console& console = job_.console();
+    if (announced_)
+      return console.Say("Serving again. Clients have to connect anew, to " + status.address);
     console.Say("Serving until Ctrl-C. Clients connect to this address:");
-    announced_ =
-        console.PrintResult(console.json() ? ClusterJson(address, start_.version, nodes) : address);
+    announced_ = console.PrintResult(console.json() ? ClusterJson(status) : status.address);
     if (!*announced_) job_.Interrupt();  // Nobody could learn the address.
   }
+
+  const StoredJob* origin() const { return stored_ ? &*stored_ : nullptr; }
 
   ClusterFlags flags_;
   LocalJob job_;
   std::optional<StoredJob> stored_;
-  std::string record_;
-  StartingPoint start_;
+  JobOptions options_;
   std::optional<bool> announced_;  // Whether stdout took the address.
 };
 

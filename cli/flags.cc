@@ -1,7 +1,6 @@
 #include "cli/flags.h"
 
 #include <absl/strings/ascii.h>
-#include <absl/strings/match.h>
 #include <absl/strings/str_join.h>
 
 #include <CLI/CLI.hpp>
@@ -10,16 +9,19 @@
 #include <utility>
 
 #include "cli/checkpoint_command.h"
+#include "cli/checkpoint_flags.h"
+#include "cli/control_command.h"
 #include "cli/flag_group.h"
 #include "cli/help_text.h"
 #include "core/placement.h"
 #include "core/text.h"
-#include "master/job_state.h"
 
 namespace tensorkeep {
 namespace {
 
 constexpr int64_t kMaxInterval = 1'000'000'000'000;
+constexpr double kShortestTimeout = 0.05;  // In seconds.
+constexpr double kLongestTimeout = 1e9;
 constexpr const char* kCheckpointCommand = "checkpoint";
 constexpr const char* kShardCommand = "run-shard";
 constexpr const char* kWorkerCommand = "run-worker";
@@ -68,10 +70,53 @@ void AddJsonFlag(FlagGroup group, JobFlags& job) {
   group.Switch("--json", job.json, "Print one JSON object on stdout");
 }
 
+void AddSeconds(FlagGroup group, const char* name, absl::Duration& duration, const char* help) {
+  group.Parsed(name, "SECONDS", absl::StrCat("a number of seconds, from ", kShortestTimeout),
+               WithDefault(help, absl::ToInt64Seconds(duration)),
+               [&duration](const std::string& text) {
+                 double seconds = 0;
+                 const bool valid = absl::SimpleAtod(text, &seconds) &&
+                                    seconds >= kShortestTimeout && seconds <= kLongestTimeout;
+                 duration = absl::Seconds(seconds);
+                 return valid;
+               });
+}
+
+void AddDurability(FlagGroup group, Durability& durability, uint64_t& log_limit) {
+  group.Choice("--durability", "none|process|disk", durability,
+               {Durability::kNone, Durability::kProcess, Durability::kDisk}, DurabilityName,
+               WithDefault("What an update survives", DurabilityName(durability)));
+  group.Parsed("--log-limit", "SIZE", "a size such as 512MiB",
+               "Save at this much log [2x shard; 1GiB+]", [&log_limit](const std::string& text) {
+                 log_limit = ParseByteSize(text).value_or(0);
+                 return log_limit > 0;
+               });
+}
+
+// `saving` is null for a command that only reads.
+void AddFailureFlags(CLI::App& command, JobFlags& job, SavingFlags* saving, bool has_workers) {
+  FlagGroup group(command, "Failures");
+  RestartPolicy& policy = job.restarts;
+  if (saving != nullptr) AddDurability(group, saving->durability, saving->log_limit);
+  AddSeconds(group, "--heartbeat-timeout", policy.heartbeat_timeout, "Replace a silent node after");
+  if (has_workers) {
+    AddSeconds(group, "--task-timeout", policy.task_timeout, "Replace a stuck worker after");
+  }
+  group.Whole("--max-restarts", "N", 0, 1'000'000, Into(policy.max_restarts),
+              WithDefault("Per node, without progress", policy.max_restarts));
+  FlagGroup hidden(command, "");
+  hidden.Text("--listen-host", "HOST", job.listen_host, "");
+  hidden.Text("--node-wrapper", "PROGRAM", job.node_wrapper, "");
+}
+
 // Returns --job-dir.
 CLI::Option* AddCheckpointFlags(FlagGroup group, JobFlags& job, SavingFlags& flags) {
   CLI::Option* job_dir =
       group.Text("--job-dir", "DIR", job.job_dir, "Keeps checkpoints, and resumes [temporary]");
+  group
+      .Text("--checkpoint-dir", "DIR", job.checkpoint_dir,
+            "Shared storage that gets a copy of each")
+      ->needs(job_dir);
   group.Whole("--checkpoint-every", "VERSIONS", int64_t{0}, kMaxInterval, Into(flags.every),
               "Save at each multiple [never]");
   group.Whole("--checkpoint-seconds", "T", int64_t{0}, kMaxInterval, Into(flags.seconds),
@@ -129,7 +174,7 @@ void AddTrainingFlags(FlagGroup group, GivenSettings& given) {
               WithDefault("Passes over the data", kDefaultEpochs));
 }
 
-CLI::App* AddTrain(CLI::App& app, TrainFlags& flags) {
+CLI::App* AddTrain(CLI::App& app, TrainFlags& flags, SuccessPolicy& success) {
   CLI::App& train = *app.add_subcommand("train", help::kTrainSummary)->footer(help::kTrainFooter);
   RunRequest& request = flags.request;
   AddDataFlags({train, "Data"}, flags);
@@ -150,6 +195,12 @@ CLI::App* AddTrain(CLI::App& app, TrainFlags& flags) {
   checkpoints.Text("--init-from", "DIR", request.init_from, "Start from another job's weights")
       ->excludes(next_run);
 
+  AddFailureFlags(train, flags.job, &flags.checkpoints, /*has_workers=*/true);
+  FlagGroup(train, "Failures")
+      .Choice("--success-policy", "chief|all-workers", success,
+              {SuccessPolicy::kChief, SuccessPolicy::kAllWorkers}, SuccessPolicyName,
+              WithDefault("For -- COMMAND", SuccessPolicyName(success)));
+
   FlagGroup output(train, "Output");
   output.Text("--export", "FILE.safetensors", flags.export_file, "Write the final weights");
   AddJsonFlag(output, flags.job);
@@ -162,12 +213,16 @@ CLI::App* AddScoring(CLI::App& app, ScoreFlags& flags) {
           ? *app.add_subcommand("predict", help::kPredictSummary)->footer(help::kPredictFooter)
           : *app.add_subcommand("evaluate", help::kEvaluateSummary)->footer(help::kEvaluateFooter);
   FlagGroup input(command, "Input");
-  input.Text("--job-dir", "DIR", flags.job.job_dir, "The job that trained the model")->required();
+  input.Text("--job-dir", "DIR", flags.job.job_dir, "The job that trained the model");
+  input.Text("--checkpoint-dir", "DIR", flags.job.checkpoint_dir,
+             "Or its copies on shared storage");
   input.Text("--version", "V", flags.version, "A checkpoint's number or tag [the newest]");
   input.List("--data", "FILE...", flags.data, "Files, globs or folders [its --eval-data]");
   const FlagGroup cluster(command, "Cluster");
   AddShardCount(cluster, flags.job.shards);
   AddWorkerCount(cluster, flags.workers);
+  AddFailureFlags(command, flags.job, nullptr, /*has_workers=*/true);
+
   FlagGroup output(command, "Output");
   if (flags.predict) output.Text("--output", "FILE", flags.output, "Gets the scores [stdout]");
   AddJsonFlag(output, flags.job);
@@ -182,29 +237,68 @@ CLI::App* AddCluster(CLI::App& app, ClusterFlags& flags) {
   AddShardCount(cluster, flags.job.shards);
   cluster.Whole("--port", "P", 0, UINT16_MAX, Into(flags.port), "The master's port [any free one]");
   AddCheckpointFlags({command, "Checkpoints"}, flags.job, flags.checkpoints);
+  AddFailureFlags(command, flags.job, &flags.checkpoints, /*has_workers=*/false);
   AddJsonFlag({command, "Output"}, flags.job);
   return &command;
 }
 
-void AddShardFlags(FlagGroup group, NodeFlags& flags, RestoreOptions& restore) {
+CLI::App* AddNode(CLI::App& app, const char* name, int32_t& id, std::string& master_address) {
+  CLI::App& command = *app.add_subcommand(name, "Internal: a master runs this.")->group("");
+  FlagGroup group(command, "Node");
+  group.Text("--master", "ADDRESS", master_address, "The master's host:port")->required();
+  group.Whole("--id", "ID", 0, INT32_MAX, Into(id), "This node's id")->required();
+  return &command;
+}
+
+CLI::App* AddShard(CLI::App& app, ShardServerOptions& options, RestoreOptions& restore) {
   using Kind = RestoreOptions::Kind;
-  AddClusterSettings(group, flags.cluster, /*mode_is_required=*/true);
-  AddShardCount(group, flags.cluster.shard_count);
-  group.Text("--job-dir", "DIR", flags.storage.job_dir, "Where to save");
+  CLI::App* command = AddNode(app, kShardCommand, options.shard, options.master_address);
+  FlagGroup group(*command, "Shard");
+  AddClusterSettings(group, options.settings, /*mode_is_required=*/true);
+  AddShardCount(group, options.settings.shard_count);
+  group
+      .Parsed("--listen-host", "HOST", "a host", "Where to listen",
+              [&options](const std::string& host) {
+                options.listen_address = host + ":0";
+                return true;
+              })
+      ->take_last();
+  group.Whole("--incarnation", "I", uint64_t{0}, UINT64_MAX, Into(options.incarnation), "Its id");
+  group.Whole("--launch", "N", 0, INT32_MAX, Into(options.launch),
+              "Earlier processes of this shard");
+  group.Text("--job-dir", "DIR", options.job_dir, "Where to save");
+  group.Text("--checkpoint-dir", "DIR", options.checkpoint_dir, "Copies of its checkpoints");
+  AddDurability(group, options.durability, options.log_limit);
+  options.new_log = false;
+  group.Switch("--new-log", options.new_log, "There is no log to recover");
   group.Text("--restore-from", "DIR", restore.job_dir, "The job directory to load from");
   group.Whole("--restore-version", "V", Version{0}, kNever, Into(restore.version), "What to load");
   group.Choice("--restore", "KIND", restore.kind,
                {Kind::kResume, Kind::kNewRun, Kind::kWeightsOnly}, RestoreKindName,
                "What to take from it");
+  return command;
 }
 
-FlagGroup AddNode(CLI::App& app, const char* name, Role role, NodeFlags& flags) {
-  CLI::App& command = *app.add_subcommand(name, "Internal: a master runs this.")->group("");
-  command.callback([&flags, role] { flags.node.role = role; });
-  FlagGroup group(command, "Node");
-  group.Text("--master", "ADDRESS", flags.master_address, "The master's host:port")->required();
-  group.Whole("--id", "ID", 0, INT32_MAX, Into(flags.node.id), "This node's id")->required();
-  return group;
+// `train` with a worker command is `cluster` with workers.
+absl::StatusOr<ClusterFlags> WithCommand(const CLI::App& train, const TrainFlags& flags,
+                                         WorkerCommand command) {
+  for (const CLI::Option* option : train.get_options()) {
+    const std::string& group = option->get_group();
+    const std::string name = option->get_name();
+    const bool built_in = group == "Data" || group == "Model" || group == "Training" ||
+                          name == "--continue" || name == "--init-from" || name == "--task-timeout";
+    if (!built_in || option->count() == 0) continue;
+    return absl::InvalidArgumentError(
+        absl::StrCat(name, " is for the built-in models, and not for a worker command"));
+  }
+  if (command.words.empty()) return absl::InvalidArgumentError("name a worker command after --");
+  command.workers = flags.workers;
+  command.export_file = flags.export_file;
+  TK_ASSIGN_OR_RETURN(const RunSettings settings, WithDefaults(flags.request.given));
+  return ClusterFlags{.job = flags.job,
+                      .cluster = settings.Cluster(flags.job.shards),
+                      .checkpoints = flags.checkpoints,
+                      .command = std::move(command)};
 }
 
 absl::StatusOr<TrainFlags> Checked(TrainFlags flags) {
@@ -217,6 +311,9 @@ absl::StatusOr<TrainFlags> Checked(TrainFlags flags) {
 }
 
 absl::StatusOr<ScoreFlags> Checked(ScoreFlags flags) {
+  if (flags.job.job_dir.empty() && flags.job.checkpoint_dir.empty()) {
+    return absl::InvalidArgumentError("--job-dir is required");
+  }
   if (flags.predict && flags.job.json && flags.output == "-") {
     return absl::InvalidArgumentError("--json takes stdout, so the scores need --output FILE");
   }
@@ -229,14 +326,6 @@ absl::StatusOr<ClusterFlags> Checked(ClusterFlags flags) {
   return flags;
 }
 
-// CLI11 says "--ps: At Most 1 required but received 2" and "--ps: 1 required  missing".
-std::string Reword(const CLI::ArgumentMismatch& error) {
-  const std::string text = error.what();
-  const std::string flag = text.substr(0, text.find(':'));
-  if (absl::StrContains(text, "At Most")) return flag + " is given more than once";
-  return text.ends_with("missing") ? flag + " needs a value" : text;
-}
-
 class Parser {
  public:
   Parser() {
@@ -245,18 +334,20 @@ class Parser {
     app_.get_formatter()->column_width(34);
     app_.require_subcommand(0, 1)->group("Commands");
     app_.footer(help::kFooter);
-    train_command_ = AddTrain(app_, train_);
+    train_command_ = AddTrain(app_, train_, worker_command_.success);
     evaluate_command_ = AddScoring(app_, evaluate_);
     predict_command_ = AddScoring(app_, predict_);
     cluster_command_ = AddCluster(app_, cluster_);
     checkpoint_command_ = app_.add_subcommand(kCheckpointCommand, kCheckpointSummary);
-    AddShardFlags(AddNode(app_, kShardCommand, Role::kShard, node_), node_, restore_);
-    AddNode(app_, kWorkerCommand, Role::kWorker, node_);
+    for (const auto& [name, summary] : kControlCommands) app_.add_subcommand(name, summary);
+    shard_command_ = AddShard(app_, shard_.options, restore_);
+    AddNode(app_, kWorkerCommand, worker_.id, worker_.master_address);
   }
 
   absl::StatusOr<Command> Parse(std::span<const std::string> arguments) {
+    const auto dashes = std::ranges::find(arguments, "--");
     try {
-      app_.parse(std::vector(arguments.rbegin(), arguments.rend()));
+      app_.parse(std::vector(std::make_reverse_iterator(dashes), arguments.rend()));
     } catch (const CLI::CallForHelp&) {
       return TextToPrint{std::string(absl::StripTrailingAsciiWhitespace(app_.help()))};
     } catch (const CLI::CallForVersion&) {
@@ -270,13 +361,24 @@ class Parser {
       return absl::InvalidArgumentError(error.what());
     }
     if (app_.get_subcommands().empty()) return absl::InvalidArgumentError("name a command");
+    if (dashes != arguments.end()) {
+      if (!train_command_->parsed()) {
+        return absl::InvalidArgumentError("only `train` takes a worker command after --");
+      }
+      worker_command_.words.assign(dashes + 1, arguments.end());
+      return WithCommand(*train_command_, train_, worker_command_);
+    }
+    if (train_command_->count("--success-policy") > 0) {
+      return absl::InvalidArgumentError("--success-policy needs a worker command, after --");
+    }
     if (train_command_->parsed()) return Checked(train_);
     if (evaluate_command_->parsed()) return Checked(evaluate_);
     if (predict_command_->parsed()) return Checked(predict_);
     if (cluster_command_->parsed()) return Checked(cluster_);
     if (checkpoint_command_->parsed()) return CheckpointArguments();
-    if (!restore_.job_dir.empty()) node_.storage.restore = restore_;
-    return node_;
+    if (!shard_command_->parsed()) return worker_;
+    if (!restore_.job_dir.empty()) shard_.options.restore = restore_;
+    return shard_;
   }
 
   std::string HelpCommand() const {
@@ -291,11 +393,14 @@ class Parser {
   CLI::App* predict_command_ = nullptr;
   CLI::App* cluster_command_ = nullptr;
   CLI::App* checkpoint_command_ = nullptr;
+  CLI::App* shard_command_ = nullptr;
   TrainFlags train_;
+  WorkerCommand worker_command_;
   ScoreFlags evaluate_;
   ScoreFlags predict_ = {.predict = true};
   ClusterFlags cluster_;
-  NodeFlags node_;
+  ShardFlags shard_;
+  WorkerFlags worker_;
   RestoreOptions restore_;
 };
 
@@ -305,30 +410,47 @@ Command ParseCommandLine(std::span<const std::string> arguments) {
   if (!arguments.empty() && arguments[0] == kCheckpointCommand) {
     return CheckpointArguments{{arguments.begin() + 1, arguments.end()}};
   }
+  const auto is_named = [&](const CommandSummary& command) { return arguments[0] == command.name; };
+  if (!arguments.empty() && std::ranges::any_of(kControlCommands, is_named)) {
+    return ControlArguments{{arguments.begin(), arguments.end()}};
+  }
   Parser parser;
   absl::StatusOr<Command> command = parser.Parse(arguments);
   if (command.ok()) return *std::move(command);
   return UsageError{absl::StrCat(command.status().message(), " (see `", parser.HelpCommand(), "`)"),
-                    std::ranges::find(arguments, "--json") != arguments.end()};
+                    std::ranges::find(arguments, "--json") < std::ranges::find(arguments, "--")};
 }
 
-std::vector<std::string> NodeArguments(const NodeFlags& flags) {
-  const bool shard = flags.node.role == Role::kShard;
-  std::vector<std::string> arguments = {shard ? kShardCommand : kWorkerCommand,
-                                        absl::StrCat("--id=", flags.node.id),
-                                        absl::StrCat("--master=", flags.master_address)};
-  if (!shard) return arguments;
-  arguments.push_back(absl::StrCat("--mode=", ModeName(flags.cluster.mode)));
-  arguments.push_back(absl::StrCat("--ps=", flags.cluster.shard_count));
-  arguments.push_back(absl::StrCat("--seed=", flags.cluster.seed));
-  if (flags.cluster.staleness_modulation) arguments.emplace_back("--staleness-modulation");
-  if (!flags.storage.job_dir.empty()) arguments.push_back("--job-dir=" + flags.storage.job_dir);
-  if (const std::optional<RestoreOptions>& restore = flags.storage.restore) {
-    arguments.push_back("--restore=" + RestoreKindName(restore->kind));
-    arguments.push_back("--restore-from=" + restore->job_dir);
-    arguments.push_back(absl::StrCat("--restore-version=", restore->version));
+std::vector<std::string> NodeArguments(const ShardFlags& flags) {
+  const ShardServerOptions& options = flags.options;
+  std::vector<std::string> arguments = {kShardCommand};
+  const auto add = [&](const char* flag, const absl::AlphaNum& value) {
+    if (!value.Piece().empty()) arguments.push_back(absl::StrCat(flag, "=", value));
+  };
+  add("--id", options.shard);
+  add("--master", options.master_address);
+  add("--listen-host", options.listen_address.substr(0, options.listen_address.rfind(':')));
+  add("--mode", ModeName(options.settings.mode));
+  add("--ps", options.settings.shard_count);
+  add("--seed", options.settings.seed);
+  if (options.settings.staleness_modulation) arguments.emplace_back("--staleness-modulation");
+  add("--incarnation", options.incarnation);
+  add("--launch", options.launch);
+  add("--job-dir", options.job_dir);
+  add("--checkpoint-dir", options.checkpoint_dir);
+  add("--durability", DurabilityName(options.durability));
+  if (options.log_limit > 0) add("--log-limit", options.log_limit);
+  if (options.new_log) arguments.emplace_back("--new-log");
+  if (const std::optional<RestoreOptions>& restore = options.restore) {
+    add("--restore", RestoreKindName(restore->kind));
+    add("--restore-from", restore->job_dir);
+    add("--restore-version", restore->version);
   }
   return arguments;
+}
+
+std::vector<std::string> NodeArguments(const WorkerFlags& flags) {
+  return {kWorkerCommand, absl::StrCat("--id=", flags.id), "--master=" + flags.master_address};
 }
 
 }  // namespace tensorkeep

@@ -7,10 +7,10 @@
 #include <variant>
 #include <vector>
 
-#include "checkpoint/restore_options.h"
 #include "core/cluster.h"
-#include "launcher/node.h"
+#include "master/job_shape.h"
 #include "master/resumption.h"
+#include "ps/shard_server.h"
 
 // The command line, checked as far as it can be without looking at any file.
 namespace tensorkeep {
@@ -19,9 +19,14 @@ inline constexpr int32_t kDefaultWorkers = 2;
 
 // What every command that runs a master takes.
 struct JobFlags {
-  std::string job_dir;  // Empty: a temporary one.
+  std::string job_dir;         // Empty: a temporary one.
+  std::string checkpoint_dir;  // Empty: none.
   int32_t shards = 1;
+  RestartPolicy restarts;
   bool json = false;
+  // Hidden, as nothing guards a port beyond loopback.
+  std::string listen_host = "127.0.0.1";
+  std::string node_wrapper;  // A program that each node is run through.
 };
 
 inline constexpr int64_t kDefaultKeep = 5;
@@ -32,6 +37,8 @@ struct SavingFlags {
   int64_t every = 0;            // Versions. 0: not by version.
   int64_t seconds = 600;        // 0: not by time.
   std::optional<int64_t> keep;  // 0: all. If it is left out, a stored job keeps its own.
+  Durability durability = Durability::kProcess;
+  uint64_t log_limit = 0;  // As in ShardServerOptions.
 };
 
 struct TrainFlags {
@@ -55,31 +62,38 @@ struct ScoreFlags {
   std::string output = "-";
 };
 
+// A worker of the user's, which pushes as it sees fit.
+struct WorkerCommand {
+  std::vector<std::string> words;
+  int32_t workers = kDefaultWorkers;
+  SuccessPolicy success = SuccessPolicy::kAllWorkers;
+  std::string export_file;
+};
+
+// Of `cluster`, and of `train` with a worker command.
 struct ClusterFlags {
   JobFlags job;
   ClusterSettings cluster;  // With the job's shard count.
   SavingFlags checkpoints;
   int32_t port = 0;
+  std::optional<WorkerCommand> command;
 };
 
-// `checkpoint` parses its own.
+// These commands parse their own.
 struct CheckpointArguments {
   std::vector<std::string> words;
 };
-
-// Where a shard saves, and what it loads.
-struct ShardStorage {
-  std::string job_dir;  // Empty: it saves nothing.
-  std::optional<RestoreOptions> restore;
+struct ControlArguments {
+  std::vector<std::string> words;  // From the command's name on.
 };
 
 // Of the hidden commands, which a master runs.
-struct NodeFlags {
-  NodeId node;
+struct ShardFlags {
+  ShardServerOptions options;
+};
+struct WorkerFlags {
+  int32_t id = 0;
   std::string master_address;
-  // A shard's.
-  ClusterSettings cluster;
-  ShardStorage storage;
 };
 
 // The help or the version.
@@ -92,13 +106,14 @@ struct UsageError {
   bool json = false;
 };
 
-using Command = std::variant<TrainFlags, ScoreFlags, ClusterFlags, CheckpointArguments, NodeFlags,
-                             TextToPrint, UsageError>;
+using Command = std::variant<TrainFlags, ScoreFlags, ClusterFlags, CheckpointArguments,
+                             ControlArguments, ShardFlags, WorkerFlags, TextToPrint, UsageError>;
 
 // `arguments` exclude the program's name.
 Command ParseCommandLine(std::span<const std::string> arguments);
 
 // The arguments that parse back to `flags`.
-std::vector<std::string> NodeArguments(const NodeFlags& flags);
+std::vector<std::string> NodeArguments(const ShardFlags& flags);
+std::vector<std::string> NodeArguments(const WorkerFlags& flags);
 
 }  // namespace tensorkeep

@@ -21,6 +21,9 @@ Optimizers: sgd, momentum, nesterov, adagrad, rowwise-adagrad, rmsprop, adam,
 adamw, amsgrad, ftrl.
 The same command on an existing --job-dir resumes it, on any --ps and --workers.
 With --continue, settings that are left out keep their stored values.
+Nodes that die or freeze are relaunched. Ctrl-C and SIGTERM save, then end.
+After --, a command of your own runs as the workers, and finds the job through
+TENSORKEEP_ADDRESS, TENSORKEEP_RANK and TENSORKEEP_WORKERS.
 
 Examples:
   tensorkeep train --model fm
@@ -29,7 +32,8 @@ Examples:
       --categorical user ad --model deepfm --mode async --json
   tensorkeep train --data ratings.tsv --label 3 --objective regression
   tensorkeep train --job-dir run --data monday.csv --checkpoint-every 1000
-  tensorkeep train --job-dir run --data tuesday.csv --continue --lr 0.02)";
+  tensorkeep train --job-dir run --data tuesday.csv --continue --lr 0.02
+  tensorkeep train --job-dir run --mode async --workers 4 -- ./my_worker)";
 
 inline constexpr const char* kEvaluateSummary = "Measure a saved version on labelled records";
 
@@ -53,7 +57,7 @@ inline constexpr const char* kClusterSummary = "Run a master and shards for your
 inline constexpr const char* kClusterFooter = R"(--mode is required. Defaults are in brackets.
 Prints the address for clients once all shards are ready, then serves on
 loopback until SIGINT or SIGTERM, and takes a last checkpoint. On an existing
---job-dir it starts from the newest checkpoint, on any --ps.
+--job-dir it goes on with every acknowledged update, on any --ps.
 
 Example:
   tensorkeep cluster --job-dir run --mode async --ps 4 --port 7070)";

@@ -57,21 +57,26 @@ std::string PredictJson(const JobOutcome& outcome, int64_t records, const std::s
                {"output", output}});
 }
 
+std::string PreemptedJson(const std::string& message, const JobOutcome& outcome) {
+  Json json = {{"state", "Restarting"}, {"error", message}};
+  if (outcome.settled) json["version"] = outcome.version;
+  return Dump(json);
+}
+
 std::string FailureJson(const std::string& error, const std::string& log) {
   Json json = {{"state", "Failed"}, {"error", error}};
   if (!log.empty()) json["log"] = log;
   return Dump(json);
 }
 
-std::string ClusterJson(const std::string& address, Version version,
-                        std::span<const NodeInfo> nodes) {
+std::string ClusterJson(const JobStatus& status) {
   Json listed = Json::array();
-  for (const NodeInfo& info : nodes) {
+  for (const NodeStatus& info : status.nodes) {
     listed.push_back({{"role", RoleName(info.node.role)},
                       {"id", info.node.id},
                       {"pid", info.pid ? Json(*info.pid) : Json()}});
   }
-  return Dump({{"address", address}, {"version", version}, {"nodes", listed}});
+  return Dump({{"address", status.address}, {"version", status.version}, {"nodes", listed}});
 }
 
 }  // namespace tensorkeep

@@ -1,11 +1,9 @@
 #pragma once
 
 #include <cstdint>
-#include <span>
 #include <string>
 
-#include "launcher/node.h"
-#include "master/job_state.h"
+#include "master/job_shape.h"
 
 // What --json prints. Each result is one line, without its line end.
 namespace tensorkeep {
@@ -15,10 +13,11 @@ std::string TrainJson(const JobOutcome& outcome, const std::string& exported);
 std::string EvaluateJson(const JobOutcome& outcome);
 std::string PredictJson(const JobOutcome& outcome, int64_t records, const std::string& output);
 
+std::string PreemptedJson(const std::string& message, const JobOutcome& outcome);
+
 // `log` is the path of the log to read, or empty.
 std::string FailureJson(const std::string& error, const std::string& log);
 
-std::string ClusterJson(const std::string& address, Version version,
-                        std::span<const NodeInfo> nodes);
+std::string ClusterJson(const JobStatus& status);
 
 }  // namespace tensorkeep

@@ -1,19 +1,85 @@
 #include "cli/local_job.h"
 
+#include <absl/strings/str_format.h>
 #include <absl/strings/str_replace.h>
 #include <absl/time/clock.h>
 
+#include <fstream>
+#include <tuple>
 #include <utility>
 
+#include "checkpoint/export.h"
+#include "cli/json.h"
 #include "cli/progress_display.h"
+#include "core/worker_environment.h"
 #include "launcher/process_launcher.h"
+#include "master/status_file.h"
 
 namespace tensorkeep {
 
-absl::Status LocalJob::Open(const std::string& path) {
-  TK_ASSIGN_OR_RETURN(dir_, JobDir::Open(path));
-  TK_ASSIGN_OR_RETURN(lock_, store().LockJob());
+namespace {
+
+NodeCommand WorkerCommandFor(const action::StartNode& start, const std::string& master_address,
+                             const std::vector<std::string>& words) {
+  if (words.empty())
+    return {.arguments = NodeArguments(WorkerFlags{start.node.id, master_address})};
+  return {words.front(),
+          {words.begin() + 1, words.end()},
+          {{kAddressVariable, master_address},
+           {kWorkerIdVariable, absl::StrCat(start.node.id)},
+           {kRankVariable, absl::StrCat(start.rank)},
+           {kWorkerCountVariable, absl::StrCat(start.workers)}}};
+}
+
+}  // namespace
+
+absl::Status LocalJob::OpenTemporary() {
+  TK_ASSIGN_OR_RETURN(dir_, JobDir::Open(""));
   return absl::OkStatus();
+}
+
+absl::Status LocalJob::Open() {
+  const std::string& mirror_dir = flags_.checkpoint_dir;
+  if (!mirror_dir.empty())
+    TK_RETURN_IF_ERROR(CheckpointMirror::CheckPlace(mirror_dir, flags_.job_dir));
+  TK_ASSIGN_OR_RETURN(dir_, JobDir::Open(flags_.job_dir));
+  TK_ASSIGN_OR_RETURN(lock_, store().LockJob());
+  TK_ASSIGN_OR_RETURN(stored_, ReadIncarnation(store()));
+  if (mirror_dir.empty()) return absl::OkStatus();
+  TK_ASSIGN_OR_RETURN(mirror_, CheckpointMirror::Open(mirror_dir));
+  TK_ASSIGN_OR_RETURN(const std::optional<Version> repaired,
+                      mirror_->Repair(store(), stored_ ? stored_->job_id : 0));
+  if (repaired) {
+    console_.Say(absl::StrCat("warning: ", flags_.job_dir,
+                              " lacked checkpoint files, and has version ", *repaired,
+                              " again from ", mirror_dir));
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<JobOptions> LocalJob::Plan(Incarnation wanted, const SavingFlags& saving,
+                                          const std::optional<StoredJob>& newest) {
+  wanted.durability = saving.durability;
+  wanted.keep = saving.kept();
+  log_limit_ = saving.log_limit;
+  const absl::StatusOr<std::optional<JobStatus>> last = ReadStatus(store());
+  const bool failed = last.ok() && *last && (*last)->state() == ConditionType::kFailed &&
+                      (*last)->conditions.back().reason != "Stopped";
+  JobOptions options;
+  TK_ASSIGN_OR_RETURN(options.succession, DecideSuccession(wanted, stored_, newest, failed));
+  // The last master may have died before it had copied this one.
+  if (mirror_ && newest) {
+    TK_RETURN_IF_ERROR(mirror_->Add(store(), newest->version(), interruption_.token()));
+  }
+  // Nobody can resume from a temporary directory.
+  const bool resumable = !dir_->temporary();
+  options.storage = {store(),
+                     {.every = saving.every,
+                      .period = absl::Seconds(resumable ? saving.seconds : 0),
+                      .at_end = resumable,
+                      .resumable = resumable},
+                     mirror_.get()};
+  return options;
 }
 
 std::function<bool(uint64_t, uint64_t)> LocalJob::ShowBytes(const std::string& title) {
@@ -24,17 +90,34 @@ std::function<bool(uint64_t, uint64_t)> LocalJob::ShowBytes(const std::string& t
   };
 }
 
-std::optional<JobOutcome> LocalJob::Run(const JobOptions& options,
-                                        const std::optional<Origin>& origin, JobOutlets outlets) {
-  outlets.observer.on_warning = [this](const absl::Status& error) {
-    console_.Say(absl::StrCat("warning: ", error.message()));
+std::optional<JobOutcome> LocalJob::Run(JobOptions options, const StoredJob* origin,
+                                        JobOutlets outlets,
+                                        const std::vector<std::string>& worker_command) {
+  const absl::StatusOr<std::filesystem::path> program = ThisProgram();
+  if (!program.ok()) {
+    Fail(program.status());
+    return std::nullopt;
+  }
+  options.restarts = flags_.restarts;
+  options.host = flags_.listen_host;
+  outlets.observer.on_event = std::bind_front(&LocalJob::Log, this);
+  const auto command = [&](const action::StartNode& start, const Incarnation& incarnation) {
+    return start.node.role == Role::kShard
+               ? ShardCommand(start, incarnation, options.storage.has_value())
+               : WorkerCommandFor(start, incarnation.address, worker_command);
   };
-  JobResult result = Launch(options, origin, outlets);
+  ProcessLauncher launcher(*program, dir_->logs(), flags_.node_wrapper);
+  JobResult result = RunJob(options, {.launcher = launcher,
+                                      .command = command,
+                                      .interruption = interruption_.token(),
+                                      .preemption = interruption_.preemption(),
+                                      .observer = outlets.observer,
+                                      .scores = outlets.scores});
   if (result.outcome.status.ok()) return std::move(result.outcome);
 
   // Some damage shows only when a shard reads the file, and then all that is seen is a node's exit.
-  if (origin && result.failed_while_loading) {
-    if (absl::Status damage = FindDamage(origin->job); !damage.ok()) {
+  if (origin != nullptr && result.outcome.failed_while_loading) {
+    if (absl::Status damage = FindDamage(*origin); !damage.ok()) {
       result = {{.status = std::move(damage)}};
     }
   }
@@ -58,29 +141,51 @@ ExitCode LocalJob::Succeed(const std::string& result) {
   return console_.PrintResult(result) ? ExitCode::kDone : ExitCode::kFailed;
 }
 
-JobResult LocalJob::Launch(const JobOptions& options, const std::optional<Origin>& origin,
-                           const JobOutlets& outlets) {
-  const absl::StatusOr<std::filesystem::path> program = ThisProgram();
-  if (!program.ok()) return {{.status = program.status()}};
-  ProcessLauncher launcher(*program, dir_->logs());
+absl::Status LocalJob::Export(Version version, const std::string& file) {
+  if (file.empty()) return absl::OkStatus();
+  const absl::StatusOr<ExportResult> exported =
+      ExportCheckpoint(store(), version, {.output = file}, ShowBytes("Exporting"));
+  return WithContext(exported.status(), "training has finished, but the export failed");
+}
 
-  ShardStorage storage;
-  if (options.storage) storage.job_dir = options.storage->store.job_dir();
-  if (origin) storage.restore = {origin->kind, origin->job.job_dir, origin->job.version()};
-  const auto arguments = [&](NodeId node, const std::string& master_address) {
-    return NodeArguments({node, master_address, options.cluster, storage});
-  };
-  return RunJob(options, {.launcher = launcher,
-                          .arguments = arguments,
-                          .interruption = interruption_.token(),
-                          .observer = outlets.observer,
-                          .metrics = outlets.metrics,
-                          .scores = outlets.scores});
+NodeCommand LocalJob::ShardCommand(const action::StartNode& start, const Incarnation& incarnation,
+                                   bool saves) const {
+  ShardServerOptions options = {.shard = start.node.id,
+                                .settings = incarnation.settings,
+                                .listen_address = flags_.listen_host + ":0",
+                                .master_address = incarnation.address,
+                                .restore = incarnation.origin,
+                                .incarnation = incarnation.id,
+                                .launch = start.launch};
+  if (options.restore && options.restore->job_dir.empty()) options.restore->job_dir = dir_->path();
+  if (saves) {
+    options.job_dir = dir_->path();
+    options.durability = incarnation.durability;
+    options.new_log = incarnation.state == Incarnation::State::kNew;
+    options.log_limit = log_limit_;
+    options.checkpoint_dir = flags_.checkpoint_dir;
+  }
+  return {.arguments = NodeArguments(ShardFlags{options})};
+}
+
+void LocalJob::Log(const StatusEvent& event) {
+  // The status has the events too, so a log that cannot be written loses nothing.
+  std::ofstream(ProcessLauncher::LogPath(dir_->logs(), {Role::kMaster, 0}), std::ios::app)
+      << absl::StrFormat("[%s] [%s] %s: %s\n",
+                         absl::FormatTime("%F %H:%M:%E3S", event.time, absl::LocalTimeZone()),
+                         event.warning ? "warning" : "info", event.reason, event.message);
+  if (event.warning) console_.Say("warning: " + event.message);
+  if (event.reason == "ShardRecovered") console_.Say(event.message);
 }
 
 void LocalJob::ReportFailure(const JobResult& result) {
   const JobOutcome& outcome = result.outcome;
   const std::string error(outcome.status.message());
+  if (outcome.kind == JobOutcome::Kind::kInterrupted && !result.past.status.final()) {
+    console_.Say(error);
+    if (console_.json()) std::ignore = console_.PrintResult(PreemptedJson(error, outcome));
+    return;
+  }
   // Of a model that diverged, the message says all that there is to say.
   if (!outcome.culprit || absl::IsOutOfRange(outcome.status)) {
     console_.Fail(ExitCode::kFailed, error);

@@ -4,38 +4,39 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <utility>
+#include <vector>
 
 #include "checkpoint/store.h"
 #include "cli/console.h"
 #include "cli/flags.h"
 #include "cli/job_dir.h"
 #include "cli/signals.h"
-#include "master/job_driver.h"
+#include "master/job.h"
 #include "master/stored_job.h"
 
 namespace tensorkeep {
 
-// What shards load before they serve.
-struct Origin {
-  const StoredJob& job;
-  RestoreOptions::Kind kind;
-};
-
-// Where a job's results go. The pointers may be null.
+// Where a job's results go.
 struct JobOutlets {
-  JobObserver observer;  // Its warnings are printed.
-  MetricsLog* metrics = nullptr;
-  ScoreWriter* scores = nullptr;
+  JobObserver observer;           // Its events are logged, and the warnings among them printed.
+  ScoreWriter* scores = nullptr;  // May be null.
 };
 
 // What the commands that run a master share: the console, the signals, the job directory, and nodes
 // that are copies of this program. Create it before any other thread exists.
 class LocalJob {
  public:
-  explicit LocalJob(bool json) : console_(json) {}
+  explicit LocalJob(JobFlags flags) : flags_(std::move(flags)), console_(flags_.json) {}
 
-  // Takes the directory's job lock. An empty `path` asks for a temporary one.
-  absl::Status Open(const std::string& path);
+  // For a job that only reads: its nodes' logs go in a temporary directory.
+  absl::Status OpenTemporary();
+  // Takes the job directory's lock, and puts back from the mirror what the directory has lost.
+  absl::Status Open();
+  // Decides how the job goes on from the directory's logs. `wanted` lacks its durability and its
+  // limit on checkpoints, which come from `saving`.
+  absl::StatusOr<JobOptions> Plan(Incarnation wanted, const SavingFlags& saving,
+                                  const std::optional<StoredJob>& newest);
 
   Console& console() { return console_; }
   const JobDir& dir() const { return *dir_; }
@@ -45,9 +46,12 @@ class LocalJob {
   // Shows a pass over bytes, and returns false once the user has interrupted it.
   std::function<bool(uint64_t, uint64_t)> ShowBytes(const std::string& title);
 
-  // Empty after a failure, which it has reported.
-  std::optional<JobOutcome> Run(const JobOptions& options, const std::optional<Origin>& origin,
-                                JobOutlets outlets);
+  // Empty after a failure, which it has reported. `origin` is the checkpoint that the shards load,
+  // and may be null. An empty `worker_command` means the built-in worker.
+  std::optional<JobOutcome> Run(JobOptions options, const StoredJob* origin, JobOutlets outlets,
+                                const std::vector<std::string>& worker_command = {});
+  // Does nothing if `file` is empty.
+  absl::Status Export(Version version, const std::string& file);
 
   // Each reports how the command ends.
   ExitCode Refuse(const absl::Status& error);  // Before any node has started.
@@ -55,14 +59,19 @@ class LocalJob {
   ExitCode Succeed(const std::string& result);
 
  private:
-  JobResult Launch(const JobOptions& options, const std::optional<Origin>& origin,
-                   const JobOutlets& outlets);
+  NodeCommand ShardCommand(const action::StartNode& start, const Incarnation& incarnation,
+                           bool saves) const;
+  void Log(const StatusEvent& event);
   void ReportFailure(const JobResult& result);
 
+  const JobFlags flags_;
   Interruption interruption_;
   Console console_;
   std::unique_ptr<JobDir> dir_;
   std::unique_ptr<FileLock> lock_;
+  std::optional<Incarnation> stored_;
+  std::unique_ptr<CheckpointMirror> mirror_;  // May be null.
+  uint64_t log_limit_ = 0;
 };
 
 }  // namespace tensorkeep

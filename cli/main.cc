@@ -8,6 +8,7 @@
 
 #include "cli/checkpoint_command.h"
 #include "cli/commands.h"
+#include "cli/control_command.h"
 #include "rpc/allocator.h"
 
 namespace tensorkeep {
@@ -18,6 +19,8 @@ ExitCode Run(const TextToPrint& request) {
 }
 
 ExitCode Run(const CheckpointArguments& arguments) { return RunCheckpointCommand(arguments.words); }
+
+ExitCode Run(const ControlArguments& arguments) { return RunControlCommand(arguments.words); }
 
 ExitCode Run(const UsageError& error) {
   return Console(error.json).Fail(ExitCode::kBadInput, error.message);

@@ -1,40 +1,95 @@
+// The hidden commands that a master runs as its shards and workers.
+
+#include <pthread.h>
 #include <spdlog/spdlog.h>
 #include <unistd.h>
 
+#include <atomic>
+#include <csignal>
+#include <cstdlib>
+#include <latch>
+#include <stop_token>
+#include <thread>
+
 #include "cli/commands.h"
 #include "cli/signals.h"
+#include "launcher/node.h"
 #include "ps/shard_server.h"
+#include "rpc/retry.h"
 #include "worker/task_loop.h"
 
 namespace tensorkeep {
 namespace {
 
-absl::Status RunShard(const NodeFlags& flags) {
-  HoldEndSignals();
-  const ShardServerOptions options = {.shard = flags.node.id,
-                                      .settings = flags.cluster,
-                                      .master_address = flags.master_address,
-                                      .job_dir = flags.storage.job_dir,
-                                      .restore = flags.storage.restore};
-  TK_ASSIGN_OR_RETURN(const std::unique_ptr<ShardServer> server, ShardServer::Start(options));
-  spdlog::info("serving on {}", server->address());
-  AwaitEndSignal();
-  // The master ends its shards this way, and takes any earlier exit as a failure.
-  spdlog::info("asked to end by a signal");
-  return absl::OkStatus();
+// As a shell reports it, so that the master takes it for a preemption and not for an error.
+constexpr auto kEndedBySigterm = static_cast<ExitCode>(128 + SIGTERM);
+
+void SayStarted(NodeId node, const std::string& master_address) {
+  spdlog::info("{} started with pid {} for the master at {}", NodeName(node), getpid(),
+               master_address);
 }
+
+ExitCode Failed(const absl::Status& error) {
+  spdlog::error("{}", error.ToString());
+  const bool outwaited = rpc::IsTransient(error) || absl::IsDeadlineExceeded(error);
+  return outwaited ? static_cast<ExitCode>(kTemporaryFailureCode) : ExitCode::kFailed;
+}
+
+// A shard's first signal asks it to leave, and its second to hurry. One that comes while it is
+// still recovering ends it at once, as it has nothing to save.
+class ShardSignals {
+ public:
+  ShardSignals() {
+    HoldEndSignals();
+    listener_ = std::jthread([this] {
+      AwaitEndSignal();
+      if (!started_) std::_Exit(static_cast<int>(kEndedBySigterm));
+      first_.count_down();
+      if (!closing_) AwaitEndSignal();
+      hurry_.request_stop();
+    });
+  }
+
+  ~ShardSignals() {
+    started_ = closing_ = true;
+    pthread_kill(listener_.native_handle(), SIGINT);
+  }
+
+  void AwaitFirst() {
+    started_ = true;
+    first_.wait();
+  }
+
+  std::stop_token hurry() const { return hurry_.get_token(); }
+
+ private:
+  std::atomic<bool> started_ = false;
+  std::atomic<bool> closing_ = false;
+  std::latch first_{1};
+  std::stop_source hurry_;
+  std::jthread listener_;
+};
 
 }  // namespace
 
-ExitCode Run(const NodeFlags& flags) {
-  spdlog::info("{} started with pid {} for the master at {}", NodeName(flags.node), getpid(),
-               flags.master_address);
-  const absl::Status status = flags.node.role == Role::kShard
-                                  ? RunShard(flags)
-                                  : RunTaskLoop(flags.master_address, flags.node.id);
-  if (status.ok()) return ExitCode::kDone;
-  spdlog::error("{}", status.ToString());
-  return ExitCode::kFailed;
+ExitCode Run(const ShardFlags& flags) {
+  ShardSignals signals;
+  SayStarted({Role::kShard, flags.options.shard}, flags.options.master_address);
+  const absl::StatusOr<std::unique_ptr<ShardServer>> server = ShardServer::Start(flags.options);
+  if (!server.ok()) return Failed(server.status());
+  spdlog::info("{}; serving on {}", (*server)->DescribeRecovery(), (*server)->address());
+  signals.AwaitFirst();
+  spdlog::info("asked to end by a signal");
+  if (const absl::Status left = (*server)->Leave(signals.hurry()); !left.ok()) {
+    spdlog::warn("{}", left.ToString());
+  }
+  return kEndedBySigterm;
+}
+
+ExitCode Run(const WorkerFlags& flags) {
+  SayStarted({Role::kWorker, flags.id}, flags.master_address);
+  const absl::Status status = RunTaskLoop(flags.master_address, flags.id);
+  return status.ok() ? ExitCode::kDone : Failed(status);
 }
 
 }  // namespace tensorkeep

@@ -13,7 +13,7 @@ namespace {
 // `evaluate` and `predict`. Their own job directory, for the nodes' logs, is a temporary one.
 class ScoreCommand {
  public:
-  explicit ScoreCommand(const ScoreFlags& flags) : flags_(flags), job_(flags.job.json) {}
+  explicit ScoreCommand(const ScoreFlags& flags) : flags_(flags), job_(flags.job) {}
 
   ExitCode Run() {
     if (const absl::Status prepared = Prepare(); !prepared.ok()) return job_.Refuse(prepared);
@@ -34,13 +34,14 @@ class ScoreCommand {
 
  private:
   absl::Status Prepare() {
-    TK_RETURN_IF_ERROR(job_.Open(""));
+    TK_RETURN_IF_ERROR(job_.OpenTemporary());
     const DataSources sources = {.evaluation = flags_.data,
                                  .synthetic_dir = job_.dir().synthetic_data(),
                                  .progress = [this] { return job_.ShowBytes("Reading"); }};
-    TK_ASSIGN_OR_RETURN(scoring_, PrepareScoring(CheckpointStore(flags_.job.job_dir),
-                                                 flags_.version, flags_.predict, sources));
-    scoring_.workload.workers = flags_.workers;
+    TK_ASSIGN_OR_RETURN(
+        scoring_, PrepareScoring(ChooseCheckpoints(flags_.job.job_dir, flags_.job.checkpoint_dir,
+                                                   flags_.version),
+                                 flags_.version, flags_.predict, sources));
     if (!flags_.predict) return absl::OkStatus();
     TK_RETURN_IF_ERROR(CheckOutputIsNoInput());
     TK_ASSIGN_OR_RETURN(scores_, ScoreWriter::Open(flags_.output, records()));
@@ -68,10 +69,14 @@ class ScoreCommand {
       };
     }
     // Whatever trained the model, sync shards serve their FIXED version from memory.
-    const ClusterSettings cluster = {Mode::kSync, flags_.job.shards, stored.manifest.settings.seed};
-    return job_.Run({.cluster = cluster, .workload = scoring_.workload, .start = scoring_.point},
-                    Origin{stored, RestoreOptions::Kind::kResume},
-                    {.observer = observer, .scores = scores_.get()});
+    const Incarnation incarnation = {
+        .settings = {Mode::kSync, flags_.job.shards, stored.manifest.settings.seed},
+        .origin = RestoreOptions{.job_dir = stored.job_dir, .version = stored.version()}};
+    return job_.Run({.succession = {incarnation},
+                     .start = scoring_.point,
+                     .workload = scoring_.workload,
+                     .workers = flags_.workers},
+                    &stored, {.observer = observer, .scores = scores_.get()});
   }
 
   const Dataset& data() const { return scoring_.workload.evaluation_data.value(); }

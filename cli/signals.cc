@@ -29,17 +29,19 @@ void HoldEndSignals() {
   pthread_sigmask(SIG_BLOCK, &signals, nullptr);
 }
 
-void AwaitEndSignal() {
+int AwaitEndSignal() {
   const sigset_t signals = EndSignals();
   int signal = 0;
   sigwait(&signals, &signal);
+  return signal;
 }
 
 Interruption::Interruption() {
   HoldEndSignals();
   listener_ = std::jthread([this](const std::stop_token& closing) {
-    AwaitEndSignal();
+    const int signal = AwaitEndSignal();
     if (closing.stop_requested()) return;
+    if (signal == SIGTERM) preemption_.request_stop();
     source_.request_stop();
     AwaitEndSignal();
     if (!closing.stop_requested()) std::_Exit(static_cast<int>(ExitCode::kFailed));

@@ -8,7 +8,7 @@ namespace tensorkeep {
 // Makes SIGINT and SIGTERM wait for AwaitEndSignal, in this thread and in those that it starts.
 // Call it before any other thread exists.
 void HoldEndSignals();
-void AwaitEndSignal();
+int AwaitEndSignal();
 
 // Turns the first SIGINT or SIGTERM into a stop request. A second one ends the process at once.
 // Create it before any other thread exists.
@@ -19,11 +19,15 @@ class Interruption {
 
   std::stop_token token() const { return source_.get_token(); }
 
+  // Requested before token(), if the signal is SIGTERM.
+  std::stop_token preemption() const { return preemption_.get_token(); }
+
   // Has the effect of a first signal.
   void Request() { source_.request_stop(); }
 
  private:
   std::stop_source source_;
+  std::stop_source preemption_;
   std::jthread listener_;
 };
 

@@ -75,16 +75,18 @@ std::string ClusterGroup(const ClusterSettings& cluster, int32_t workers) {
   return group.text();
 }
 
-std::string CheckpointGroup(const SavingFlags& flags, const JobDir& dir) {
+std::string CheckpointGroup(const JobFlags& job, const SavingFlags& flags, const JobDir& dir) {
   Group group("Checkpoints");
+  group.Add("durability", DurabilityName(flags.durability));
   if (dir.temporary()) {
     return group.Add("job directory", "temporary; --job-dir keeps the model and the logs").text();
   }
   std::string when;
   if (flags.every > 0) absl::StrAppend(&when, "every ", Counted(flags.every, "version"), ", ");
   if (flags.seconds > 0) absl::StrAppend(&when, "every ", Counted(flags.seconds, "second"), ", ");
-  return group.Add("job directory", dir.path().string())
-      .Add("taken", when + "at the end")
+  group.Add("job directory", dir.path().string());
+  if (!job.checkpoint_dir.empty()) group.Add("copied to", job.checkpoint_dir);
+  return group.Add("taken", when + "at the end")
       .Add("kept", flags.kept() == 0 ? "all" : absl::StrCat("the newest ", flags.kept()))
       .text();
 }
@@ -131,7 +133,7 @@ std::string DescribeSettings(const TrainFlags& flags, const PreparedRun& run, co
   return absl::StrJoin(
       {DataGroup(flags, run.workload), ModelGroup(settings.model), TrainingGroup(settings),
        ClusterGroup(settings.Cluster(flags.job.shards), flags.workers),
-       CheckpointGroup(flags.checkpoints, dir)},
+       CheckpointGroup(flags.job, flags.checkpoints, dir)},
       "\n");
 }
 
@@ -147,8 +149,8 @@ std::string DescribeSettings(const ScoreFlags& flags, const PreparedScoring& sco
 }
 
 std::string DescribeSettings(const ClusterFlags& flags, const JobDir& dir) {
-  return absl::StrCat(ClusterGroup(flags.cluster, /*workers=*/0), "\n",
-                      CheckpointGroup(flags.checkpoints, dir));
+  return absl::StrCat(ClusterGroup(flags.cluster, flags.command ? flags.command->workers : 0), "\n",
+                      CheckpointGroup(flags.job, flags.checkpoints, dir));
 }
 
 std::optional<std::string> DescribeStart(const PreparedRun& run) {
@@ -173,6 +175,15 @@ std::optional<std::string> DescribeStart(const PreparedRun& run) {
       record.run, version);
 }
 
+std::optional<std::string> DescribeLogs(const Succession& succession) {
+  if (succession.unsettled) {
+    return absl::StrFormat("The job was cut off, so its %s will first save what their logs hold.",
+                           Counted(succession.unsettled->settings.shard_count, "old shard"));
+  }
+  if (succession.incarnation.state != Incarnation::State::kOpen) return std::nullopt;
+  return "The job was cut off. Its shards replay their logs.";
+}
+
 std::string DescribeWarmStart(const WarmStart& start) {
   std::string text = absl::StrCat(
       "  copied: ", start.copied.empty() ? "nothing" : absl::StrJoin(start.copied, ", "));
@@ -182,13 +193,13 @@ std::string DescribeWarmStart(const WarmStart& start) {
   return text;
 }
 
-std::optional<std::string> IdleWorkerWarning(const Workload& workload, Mode mode) {
+std::optional<std::string> IdleWorkerWarning(const Workload& workload, Mode mode, int32_t workers) {
   const int64_t busy = workload.Plan(mode).max_busy_workers();
-  if (busy >= workload.workers) return std::nullopt;
+  if (busy >= workers) return std::nullopt;
   const bool step_is_full = mode == Mode::kSync && busy == workload.schedule.batches_per_step;
   return absl::StrFormat(
-      "warning: %d of %d workers would sit idle, as %s; use --workers %d, or %s",
-      workload.workers - busy, workload.workers,
+      "warning: %d of %d workers would sit idle, as %s; use --workers %d, or %s", workers - busy,
+      workers,
       step_is_full ? absl::StrCat("--batches-per-step is ", busy) : "there are too few minibatches",
       busy, step_is_full ? "raise --batches-per-step" : "lower --batch-size");
 }
@@ -206,9 +217,9 @@ std::string DescribeEvaluation(const Evaluation& evaluation) {
 std::string DescribeTrained(const JobOutcome& outcome, const JobDir& dir,
                             const std::string& exported) {
   Group group("Succeeded");
-  group.Add("version", outcome.version)
-      .Add("records trained", Grouped(outcome.records))
-      .Add("model digest", outcome.model_digest);
+  group.Add("version", outcome.version);
+  if (outcome.records > 0) group.Add("records trained", Grouped(outcome.records));
+  group.Add("model digest", outcome.model_digest);
   if (!dir.temporary()) group.Add("saved in", dir.path().string());
   if (!exported.empty()) group.Add("exported to", exported);
   if (!outcome.metrics) return group.text();

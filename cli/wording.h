@@ -8,8 +8,9 @@
 
 #include "cli/flags.h"
 #include "cli/job_dir.h"
-#include "master/job_state.h"
+#include "master/job_shape.h"
 #include "master/preparation.h"
+#include "master/succession.h"
 
 // The text that commands print. None ends with a line end.
 namespace tensorkeep {
@@ -25,9 +26,11 @@ std::string DescribeSettings(const ClusterFlags& flags, const JobDir& dir);
 
 // Empty for a fresh start.
 std::optional<std::string> DescribeStart(const PreparedRun& run);
+// Empty unless the shards have logs to replay.
+std::optional<std::string> DescribeLogs(const Succession& succession);
 std::string DescribeWarmStart(const WarmStart& start);
 
-std::optional<std::string> IdleWorkerWarning(const Workload& workload, Mode mode);
+std::optional<std::string> IdleWorkerWarning(const Workload& workload, Mode mode, int32_t workers);
 
 // One line.
 std::string DescribeEvaluation(const Evaluation& evaluation);

@@ -30,9 +30,14 @@ struct NodeInfo {
   std::optional<int> pid;  // Of a process on this machine.
 };
 
+// The exit code of a node that gave up waiting for another, as in sysexits.h.
+inline constexpr int kTemporaryFailureCode = 75;
+
 // How a node ended.
 struct NodeExit {
   bool clean() const { return signal == 0 && code == 0; }
+  // Whether another attempt may do better. A shell reports its child's signal as 128 and more.
+  bool retryable() const { return signal != 0 || code >= 128 || code == kTemporaryFailureCode; }
 
   NodeId node;
   int code = 0;    // Its exit code, if `signal` is 0.

@@ -27,7 +27,7 @@ class BackgroundWork {
 
   void TakeCheckpoint(const action::TakeCheckpoint& take);
   absl::Status ReleaseCheckpoint(Version version);
-  void WatchVersion();
+  void Survey(const std::optional<TaskPlan>& plan);
   void ComputeDigest(const std::string& master_address, ReadAt at);
 
   // Waits for the threads, and lets go of all checkpoints. Shut the cluster service down first.
@@ -45,7 +45,7 @@ class BackgroundWork {
   std::map<Version, CheckpointPin> held_;  // Guarded by the mutex.
 
   std::jthread saver_;
-  std::jthread watcher_;
+  std::jthread surveyor_;
   std::jthread digester_;
 };
 

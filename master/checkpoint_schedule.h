@@ -18,6 +18,7 @@ struct CheckpointPolicy {
   absl::Duration period;   // When this long has passed since the last one.
   bool at_end = false;     // At the last version, or when a serving job is interrupted.
   int64_t eval_every = 0;  // At the multiples of this version, to be evaluated.
+  bool resumable = false;  // When the job is interrupted, so that its command can go on from there.
 };
 
 // Why a checkpoint is taken. One that is not permanent lasts only for its evaluation.
@@ -31,8 +32,16 @@ struct Round {
 // Tracks which checkpoint comes next, and the one round that may be in progress.
 class CheckpointSchedule {
  public:
-  // The shards start at `version`, which needs no saving. It may be still to be evaluated.
-  CheckpointSchedule(const CheckpointPolicy& policy, Version version, bool evaluate_it = false);
+  // The shards start at `version`, and the newest checkpoint is of `saved`.
+  CheckpointSchedule(const CheckpointPolicy& policy, Version saved, Version version,
+                     bool evaluate_it = false);
+
+  Version saved() const { return saved_; }
+
+  // Makes a permanent checkpoint due now, or as soon as the round in progress has ended.
+  void Demand() { demanded_ = true; }
+  // The same, unless one is being taken, has just been taken, or has lately failed.
+  void Suggest();
 
   // The next version to freeze, or kNever. It moves on only once that version has been frozen.
   Version barrier() const;
@@ -44,7 +53,9 @@ class CheckpointSchedule {
   std::optional<Round> Due(Version version) const;
 
   const std::optional<Round>& round() const { return round_; }
-  void Begin(Round round) { round_ = round; }
+  // Whether the shards are writing a version, which may hold pushes up.
+  bool writing() const { return frozen_; }
+  void Begin(Round round);
   void Frozen(Version version);
   Round End(Version version);
   // Ends a round that failed. The next comes after a period or at the next multiple, not at once.
@@ -56,6 +67,8 @@ class CheckpointSchedule {
   Version next_evaluation_;
   Version saved_;
   absl::Duration unsaved_for_;
+  absl::Duration deaf_for_;  // To suggestions.
+  bool demanded_ = false;
   std::optional<Round> round_;
   bool frozen_ = false;  // Of the round in progress.
 };

@@ -4,29 +4,27 @@
 #include <absl/time/clock.h>
 
 #include <algorithm>
-#include <random>
 
 #include "checkpoint/convert.h"
 #include "client/get_model.h"
 #include "core/deadline.h"
+#include "core/periodic.h"
+#include "core/random_id.h"
 #include "core/text.h"
 #include "proto/cluster.pb.h"
 #include "proto/methods.h"
-#include "rpc/retry.h"
 #include "rpc/unary.h"
 
 namespace tensorkeep {
 namespace {
 
 constexpr absl::Duration kCallTimeout = absl::Seconds(30);
-// Writing has no natural bound. The job's driver notices a shard that dies or freezes meanwhile.
+// Writing has no natural bound. Heartbeats find a shard that dies or freezes meanwhile.
 constexpr absl::Duration kSaveTimeout = absl::Hours(12);
 
-v1::Round NewRound() {
-  std::random_device source;
-  v1::Round round;
-  round.set_number(std::uniform_int_distribution<uint64_t>(1)(source));
-  return round;
+// A shard that is frozen or cut off is about to be replaced.
+bool MayPass(const absl::Status& error) {
+  return absl::IsAborted(error) || absl::IsUnavailable(error) || absl::IsDeadlineExceeded(error);
 }
 
 v1::Cut Furthest(const std::vector<v1::Cut>& reached) {
@@ -41,7 +39,7 @@ v1::Cut Furthest(const std::vector<v1::Cut>& reached) {
   return furthest;
 }
 
-absl::StatusOr<Version> FreezeAll(ShardSet& shards, const v1::Round& round) {
+absl::StatusOr<v1::Cut> FreezeAll(ShardSet& shards, const v1::Round& round) {
   const absl::Time deadline = absl::Now() + kCallTimeout;
   TK_ASSIGN_OR_RETURN(const auto reached,
                       shards.AskAll<v1::Cut>(methods::kBeginRound, round, deadline));
@@ -51,7 +49,9 @@ absl::StatusOr<Version> FreezeAll(ShardSet& shards, const v1::Round& round) {
   TK_ASSIGN_OR_RETURN(const auto frozen,
                       shards.AskAll<v1::Cut>(methods::kFreeze, request, deadline));
   const auto [lowest, highest] = std::ranges::minmax_element(frozen, {}, &v1::Cut::version);
-  if (lowest->version() == highest->version()) return lowest->version();
+  if (lowest->version() == highest->version()) {
+    return *std::ranges::max_element(frozen, {}, &v1::Cut::pending_slots);
+  }
   return absl::AbortedError(absl::StrCat("the shards stopped at versions ", lowest->version(),
                                          " to ", highest->version()));
 }
@@ -75,8 +75,10 @@ Checkpointer::Checkpointer(ClusterService& cluster, CheckpointStore store,
 std::vector<rpc::Method> Checkpointer::Methods() {
   const auto checkpoint = [this](const v1::CheckpointRequest& request,
                                  absl::Time deadline) -> absl::StatusOr<v1::CheckpointReply> {
+    TK_RETURN_IF_ERROR(cluster_.AwaitAdmission(deadline, request.incarnation()));
     TK_ASSIGN_OR_RETURN(const TakenCheckpoint taken,
                         Take({.tag = request.tag(), .deadline = deadline}));
+    TK_RETURN_IF_ERROR(taken.mirrored);
     v1::CheckpointReply reply;
     reply.set_version(taken.manifest.version);
     return reply;
@@ -98,57 +100,87 @@ absl::StatusOr<TakenCheckpoint> Checkpointer::Take(const CheckpointRequest& requ
     turn_ended_.notify_all();
   };
 
-  const absl::Time give_up = std::min(request.deadline, absl::Now() + options_.cut_patience);
-  TK_ASSIGN_OR_RETURN(const std::shared_ptr<ShardSet> shards, cluster_.AwaitShards(give_up));
+  TK_ASSIGN_OR_RETURN(TakenCheckpoint taken, RunRounds(request));
+  const Version version = taken.manifest.version;
+  if (options_.mirror != nullptr && !request.temporary) {
+    taken.mirrored = WithContext(
+        options_.mirror->Add(store_, version, stop_.get_token()),
+        absl::StrCat("version ", version, " is saved, but not copied to --checkpoint-dir"));
+  }
+  // Pruning waits for the commit, so the newest good version is never at risk. If it fails, the
+  // checkpoint still stands, and the job's end tries again and tells the user.
+  Tidy().IgnoreError();
+  return taken;
+}
+
+absl::StatusOr<TakenCheckpoint> Checkpointer::RunRounds(const CheckpointRequest& request) {
+  absl::Duration tried_for;
   while (true) {
+    TK_ASSIGN_OR_RETURN(const std::shared_ptr<ShardSet> shards,
+                        cluster_.AwaitShards(request.deadline));
     const absl::Time started = absl::Now();
     absl::StatusOr<TakenCheckpoint> taken = RunRound(*shards, request);
-    if (!absl::IsAborted(taken.status())) {
-      // Pruning waits for the commit, so the newest good version is never at risk. If it fails, the
-      // checkpoint still stands, and the job's end tries again and tells the user.
-      if (taken.ok()) Tidy().IgnoreError();
-      return taken;
-    }
-    if (absl::Now() >= give_up) {
+    if (taken.ok()) return taken;
+    if (shards->stop().stop_requested()) continue;  // A shard was lost, or the job is ending.
+    if (!MayPass(taken.status())) return taken;
+
+    // A failed cut held pushes back, so training gets at least as long to go on.
+    const absl::Duration took = absl::Now() - started;
+    tried_for += 2 * took;
+    if (tried_for >= options_.cut_patience || absl::Now() >= request.deadline) {
+      if (!absl::IsAborted(taken.status())) return taken;
       return WithContext(taken.status(),
                          "no checkpoint was taken, because the shards do not have the same pushes; "
                          "a client has to send its undecided push again (in sync mode, any client "
                          "may push that slot)");
     }
-    // A failed cut held pushes back, so training gets at least as long to go on.
-    const absl::Time resume = absl::Now() + (absl::Now() - started);
-    for (rpc::Backoff pause(absl::InfiniteFuture(), shards->stop());
-         pause.Pause() && absl::Now() < resume;) {
-    }
+    PauseFor(took, shards->stop());
   }
 }
 
 absl::StatusOr<TakenCheckpoint> Checkpointer::RunRound(ShardSet& shards,
                                                        const CheckpointRequest& request) {
-  const v1::Round round = NewRound();
+  v1::Round round;
+  round.set_number(RandomId());
+  round.set_last(request.last);
   const auto freeze_and_save = [&]() -> absl::StatusOr<TakenCheckpoint> {
-    absl::StatusOr<Version> version;
-    cluster_.WithStreamsHeld([&] { version = FreezeAll(shards, round); });
-    TK_RETURN_IF_ERROR(version.status());
-    if (request.on_frozen) request.on_frozen(*version);
-
-    TK_ASSIGN_OR_RETURN(const bool saved, IsSaved(shards, *version));
-    if (saved) return Keep(*version, request);
-    TK_ASSIGN_OR_RETURN(Manifest manifest, SaveAll(shards, round));
-    manifest.job = options_.job;
-    manifest.keep = options_.keep;
-    TK_RETURN_IF_ERROR(store_.Commit(manifest, request.temporary));
-    TK_ASSIGN_OR_RETURN(TakenCheckpoint taken, Keep(*version, request));
-    taken.is_new = true;
+    absl::StatusOr<v1::Cut> frozen;
+    cluster_.WithStreamsHeld([&] { frozen = FreezeAll(shards, round); });
+    TK_RETURN_IF_ERROR(frozen.status());
+    const Version version = frozen->version();
+    if (request.on_frozen) request.on_frozen(version);
+    TK_ASSIGN_OR_RETURN(const bool saved, IsSaved(shards, version));
+    if (!saved) {
+      TK_ASSIGN_OR_RETURN(Manifest manifest, SaveAll(shards, round));
+      manifest.job = options_.job;
+      manifest.keep = options_.keep;
+      manifest.incarnation = options_.incarnation;
+      manifest.job_id = options_.job_id;
+      TK_RETURN_IF_ERROR(store_.Commit(manifest, request.temporary));
+    }
+    TK_ASSIGN_OR_RETURN(TakenCheckpoint taken, Keep(version, request));
+    taken.is_new = !saved;
+    taken.slots_pending = frozen->pending_slots() > 0;
     return taken;
   };
   absl::StatusOr<TakenCheckpoint> taken = freeze_and_save();
-  const absl::Status ended =
-      shards.AskAll<v1::Empty>(methods::kEndRound, round, absl::Now() + kCallTimeout).status();
+  round.set_committed(taken.ok() && !request.temporary);
+  const absl::Status ended = EndRound(round);
   if (taken.ok()) TK_RETURN_IF_ERROR(ended);
   // What a failed round wrote may be what fills the disk. The round's own error is the one to tell.
   if (!taken.ok() && ended.ok()) store_.RemoveUncommitted().IgnoreError();
   return taken;
+}
+
+// The other shards keep their version frozen until they hear of this, so it outwaits a lost one.
+absl::Status Checkpointer::EndRound(const v1::Round& round) {
+  while (true) {
+    TK_ASSIGN_OR_RETURN(const std::shared_ptr<ShardSet> shards,
+                        cluster_.AwaitShards(absl::Now() + kSaveTimeout));
+    absl::Status ended =
+        shards->AskAll<v1::Empty>(methods::kEndRound, round, absl::Now() + kCallTimeout).status();
+    if (ended.ok() || !shards->stop().stop_requested()) return ended;
+  }
 }
 
 absl::StatusOr<bool> Checkpointer::IsSaved(ShardSet& shards, Version version) {

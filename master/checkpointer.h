@@ -10,22 +10,32 @@
 #include <string>
 #include <vector>
 
+#include "checkpoint/mirror.h"
 #include "checkpoint/store.h"
 #include "master/cluster_service.h"
 
 namespace tensorkeep {
 
+namespace v1 {
+class Round;
+}
+
 struct CheckpointerOptions {
-  int64_t keep = 0;  // How many permanent checkpoints to keep. 0: all.
-  std::string job;   // Stored in every manifest.
+  int64_t keep = 0;               // How many permanent checkpoints to keep. 0: all.
+  std::string job;                // Stored in every manifest.
+  IncarnationId incarnation = 0;  // Of the shards' logs, if they keep any.
+  uint64_t job_id = 0;
+  CheckpointMirror* mirror = nullptr;  // Gets each permanent checkpoint. May be null.
   // How long a round keeps trying to find a moment at which all shards agree.
   absl::Duration cut_patience = absl::Seconds(60);
 };
 
 struct CheckpointRequest {
   bool temporary = false;  // Lasts until Discard.
+  bool last = false;       // The shards take no update after it.
   std::string tag;         // May be empty.
-  // Called once all shards have frozen the version, and pushes may go on. May be empty.
+  // Called once all shards have frozen the version, and pushes may go on: again if the round has to
+  // be repeated. May be empty.
   std::function<void(Version)> on_frozen;
   // No round starts after this. One that has started runs to its end.
   absl::Time deadline = absl::InfiniteFuture();
@@ -35,6 +45,8 @@ struct TakenCheckpoint {
   Manifest manifest;
   bool is_new = true;  // Otherwise the version had a checkpoint already.
   CheckpointPin pin;
+  bool slots_pending = false;  // The shards had slots of the next step, which it does not hold.
+  absl::Status mirrored;
 };
 
 // Takes checkpoints of a running job, one at a time. Thread-safe. ClusterService::Shutdown ends a
@@ -49,16 +61,22 @@ class Checkpointer {
 
   // Freezes the version that the shards are at, waits while they write it, commits it, and prunes.
   // For an exact version, keep pushes back from when the shards reach it until `on_frozen`. After
-  // an error training can go on, and earlier checkpoints are as they were.
+  // an error training can go on, and earlier checkpoints are as they were. If a shard is lost, it
+  // starts again once that is back.
   absl::StatusOr<TakenCheckpoint> Take(const CheckpointRequest& request = {});
 
   // Removes a checkpoint if it is temporary: now, or after a later round if it is being read. Drop
   // its pin first. Does not wait for a round in progress.
   absl::Status Discard(Version version);
 
+  // Gives up a copy to the mirror, present or future.
+  void Stop() { stop_.request_stop(); }
+
  private:
   // ABORTED if the shards found no common version.
+  absl::StatusOr<TakenCheckpoint> RunRounds(const CheckpointRequest& request);
   absl::StatusOr<TakenCheckpoint> RunRound(ShardSet& shards, const CheckpointRequest& request);
+  absl::Status EndRound(const v1::Round& round);
   // Whether the version has a checkpoint that can stand for the shards' state.
   absl::StatusOr<bool> IsSaved(ShardSet& shards, Version version);
   // Pins a committed version, and marks it as the request asks.
@@ -69,6 +87,7 @@ class Checkpointer {
   ClusterService& cluster_;
   const CheckpointStore store_;
   const CheckpointerOptions options_;
+  std::stop_source stop_;
 
   std::mutex turn_mutex_;
   std::condition_variable turn_ended_;

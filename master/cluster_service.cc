@@ -6,12 +6,12 @@
 #include <absl/time/clock.h>
 
 #include <algorithm>
-#include <random>
 #include <utility>
 
 #include "client/get_model.h"
 #include "client/shard_admin.h"
 #include "core/periodic.h"
+#include "core/random_id.h"
 #include "core/text.h"
 #include "proto/cluster.pb.h"
 #include "proto/convert.h"
@@ -25,7 +25,7 @@ constexpr size_t kMaxAddressBytes = 261;  // The longest DNS name, a colon and a
 
 constexpr int kChecksPerLease = 15;
 
-uint64_t RandomLeaseNumber() { return uint64_t{std::random_device()()} << 30; }
+uint64_t RandomLeaseNumber() { return RandomId() >> 32 << 30; }
 
 bool IsHostAndPort(const std::string& address) {
   const size_t colon = address.rfind(':');
@@ -42,14 +42,14 @@ ClusterService::ClusterService(const ClusterSettings& settings, ClusterServiceOp
       options_(std::move(options)),
       first_lease_(RandomLeaseNumber()),
       addresses_(settings.shard_count),
+      admitted_(options_.admit_at_once),
       lease_checker_(Periodically(options_.lease_lifetime / kChecksPerLease,
                                   [this](const std::stop_token&) { EndLapsedLeases(); })) {}
 
 std::vector<rpc::Method> ClusterService::Methods() {
   const auto register_shard = [this](const v1::RegisterShardRequest& request,
                                      absl::Time) -> absl::StatusOr<v1::Empty> {
-    TK_RETURN_IF_ERROR(RegisterShard(request.shard(), request.address()));
-    if (options_.on_shard_registered) options_.on_shard_registered(request.shard());
+    TK_RETURN_IF_ERROR(RegisterShard(request));
     return v1::Empty();
   };
   const auto get_cluster = [this](const v1::Empty&,
@@ -58,6 +58,8 @@ std::vector<rpc::Method> ClusterService::Methods() {
     v1::GetClusterReply reply;
     *reply.mutable_settings() = ToProto(cluster.settings);
     for (const std::string& address : cluster.shard_addresses) reply.add_shard_addresses(address);
+    reply.set_incarnation(cluster.incarnation);
+    reply.set_first_version(cluster.first_version);
     return reply;
   };
   const auto lease = [this](const v1::Empty&,
@@ -88,39 +90,68 @@ std::vector<rpc::Method> ClusterService::Methods() {
 absl::StatusOr<std::shared_ptr<ShardSet>> ClusterService::AwaitShards(absl::Time deadline) {
   std::unique_lock lock(mutex_);
   TK_RETURN_IF_ERROR(AwaitRegistrations(lock, deadline));
-  if (!shards_)
-    shards_ =
-        std::make_shared<ShardSet>(ClusterInfo{settings_, addresses_}, shut_down_.get_token());
+  if (!shards_) {
+    shards_lost_ = {};
+    shards_ = std::make_shared<ShardSet>(ClusterInfo{settings_, addresses_, options_.incarnation},
+                                         shards_lost_.get_token());
+  }
   return shards_;
+}
+
+void ClusterService::ForgetShard(int32_t shard) { SetAddress(shard, ""); }
+
+void ClusterService::SetAddress(int32_t shard, const std::string& address) {
+  const std::lock_guard lock(mutex_);
+  if (std::exchange(addresses_[shard], address) == address) return;
+  shards_lost_.request_stop();
+  shards_.reset();
+  changed_.notify_all();
+}
+
+void ClusterService::AdoptLeases(std::span<const StreamId> streams) {
+  const std::lock_guard lock(mutex_);
+  for (const StreamId stream : streams) leased_.emplace(stream, 0);
+}
+
+void ClusterService::Admit() {
+  const std::lock_guard lock(mutex_);
+  admitted_ = true;
+  changed_.notify_all();
+}
+
+absl::Status ClusterService::AwaitAdmission(absl::Time deadline, IncarnationId incarnation) {
+  if (incarnation != 0 && incarnation != options_.incarnation) {
+    return RolledBackError(options_.first_version);
+  }
+  std::unique_lock lock(mutex_);
+  changed_.wait_until(lock, absl::ToChronoTime(deadline), [&] { return admitted_ || shut_down_; });
+  if (shut_down_) return absl::CancelledError("the job is ending");
+  return admitted_ ? absl::OkStatus()
+                   : absl::DeadlineExceededError("the shards are still starting");
 }
 
 absl::Status ClusterService::OpenStream(StreamId stream, absl::Time deadline) {
   TK_ASSIGN_OR_RETURN(const std::shared_ptr<ShardSet> shards, AwaitShards(deadline));
-  const auto no_cut = OutsideCuts();
+  const std::shared_lock no_cut(cuts_);
   return tensorkeep::OpenStream(*shards, stream, deadline);
 }
 
 absl::StatusOr<int64_t> ClusterService::CloseStream(StreamId stream, absl::Time deadline) {
   TK_ASSIGN_OR_RETURN(const std::shared_ptr<ShardSet> shards, AwaitShards(deadline));
-  const auto no_cut = OutsideCuts();
+  const std::shared_lock no_cut(cuts_);
   return tensorkeep::CloseStream(*shards, stream, deadline);
 }
 
 void ClusterService::WithStreamsHeld(absl::FunctionRef<void()> cut) {
-  const std::lock_guard queue(turnstile_);
   const std::lock_guard exclusive(cuts_);
   cut();
-}
-
-std::shared_lock<std::shared_mutex> ClusterService::OutsideCuts() {
-  const std::lock_guard queue(turnstile_);
-  return std::shared_lock(cuts_);
 }
 
 absl::Status ClusterService::GetModel(rpc::ServerCall& call) {
   v1::GetModelRequest request;
   TK_ASSIGN_OR_RETURN(const Bytes message, rpc::ReadRequest(call));
   TK_RETURN_IF_ERROR(rpc::Parse(message, request));
+  TK_RETURN_IF_ERROR(AwaitAdmission(call.deadline()));
   TK_ASSIGN_OR_RETURN(const std::shared_ptr<ShardSet> shards, AwaitShards(call.deadline()));
   const absl::Duration timeout = std::min(call.deadline() - absl::Now(), absl::Minutes(5));
   return StreamModel(*shards, std::move(request), timeout, [&](const Bytes& chunk) {
@@ -130,11 +161,14 @@ absl::Status ClusterService::GetModel(rpc::ServerCall& call) {
 
 void ClusterService::Shutdown() {
   const std::lock_guard lock(mutex_);
-  shut_down_.request_stop();
+  shut_down_ = true;
+  shards_lost_.request_stop();
   changed_.notify_all();
 }
 
-absl::Status ClusterService::RegisterShard(int32_t shard, const std::string& address) {
+absl::Status ClusterService::RegisterShard(const v1::RegisterShardRequest& request) {
+  const int32_t shard = request.shard();
+  const std::string& address = request.address();
   if (shard < 0 || shard >= settings_.shard_count) {
     return absl::InvalidArgumentError(absl::StrFormat(
         "there is no shard %d: this job's shards are 0 to %d", shard, settings_.shard_count - 1));
@@ -143,16 +177,21 @@ absl::Status ClusterService::RegisterShard(int32_t shard, const std::string& add
     return absl::InvalidArgumentError(
         absl::StrFormat("shard %d's address must be host:port, not %s", shard, Quote(address)));
   }
-  const std::lock_guard lock(mutex_);
-  if (std::exchange(addresses_[shard], address) != address) shards_.reset();
-  changed_.notify_all();
+  if (request.incarnation() != options_.incarnation ||
+      (options_.accept_shard &&
+       !options_.accept_shard(shard, request.launch(), request.version()))) {
+    return absl::FailedPreconditionError(
+        absl::StrCat("the job has no more use for this process of shard ", shard));
+  }
+  SetAddress(shard, address);
   return absl::OkStatus();
 }
 
 absl::StatusOr<ClusterInfo> ClusterService::GetCluster(absl::Time deadline) {
+  TK_RETURN_IF_ERROR(AwaitAdmission(deadline));
   std::unique_lock lock(mutex_);
   TK_RETURN_IF_ERROR(AwaitRegistrations(lock, deadline));
-  return ClusterInfo{settings_, addresses_};
+  return ClusterInfo{settings_, addresses_, options_.incarnation, options_.first_version};
 }
 
 absl::StatusOr<StreamId> ClusterService::LeaseStream(absl::Time deadline) {
@@ -160,7 +199,7 @@ absl::StatusOr<StreamId> ClusterService::LeaseStream(absl::Time deadline) {
     return absl::FailedPreconditionError(
         "this job runs in sync mode, which has no streams; give each push its step and slot");
   }
-  TK_RETURN_IF_ERROR(AwaitShards(deadline).status());
+  TK_RETURN_IF_ERROR(GetCluster(deadline).status());
   TK_ASSIGN_OR_RETURN(const StreamId stream, ReserveStream());
   // After a failure nobody renews the lease, so whatever was opened gets closed.
   TK_RETURN_IF_ERROR(OpenStream(stream, deadline));
@@ -168,12 +207,12 @@ absl::StatusOr<StreamId> ClusterService::LeaseStream(absl::Time deadline) {
 }
 
 absl::Status ClusterService::ReleaseStream(StreamId stream, absl::Time deadline) {
+  if (stream < LeasedStream(0)) {
+    return absl::NotFoundError(absl::StrFormat("stream %#x was never leased", stream));
+  }
+  TK_RETURN_IF_ERROR(AwaitAdmission(deadline));
   {
     const std::lock_guard lock(mutex_);
-    if (stream < LeasedStream(first_lease_) ||
-        stream >= LeasedStream(first_lease_ + lease_count_)) {
-      return absl::NotFoundError(absl::StrFormat("stream %#x was never leased", stream));
-    }
     if (!leased_.contains(stream)) return absl::OkStatus();  // A repeated call.
   }
   TK_RETURN_IF_ERROR(CloseStream(stream, deadline).status());
@@ -196,6 +235,7 @@ void ClusterService::EndLapsedLeases() {
   std::vector<StreamId> lapsed;
   {
     const std::lock_guard lock(mutex_);
+    if (!admitted_) return;
     for (auto& [stream, checks] : leased_) {
       if (++checks > kChecksPerLease) lapsed.push_back(stream);
     }
@@ -218,10 +258,9 @@ absl::StatusOr<StreamId> ClusterService::ReserveStream() {
 absl::Status ClusterService::AwaitRegistrations(std::unique_lock<std::mutex>& lock,
                                                 absl::Time deadline) {
   const auto first_missing = [this] { return std::ranges::find(addresses_, std::string()); };
-  changed_.wait_until(lock, absl::ToChronoTime(deadline), [&] {
-    return shut_down_.stop_requested() || first_missing() == addresses_.end();
-  });
-  if (shut_down_.stop_requested()) return absl::CancelledError("the job is ending");
+  changed_.wait_until(lock, absl::ToChronoTime(deadline),
+                      [&] { return shut_down_ || first_missing() == addresses_.end(); });
+  if (shut_down_) return absl::CancelledError("the job is ending");
   if (first_missing() == addresses_.end()) return absl::OkStatus();
   return absl::DeadlineExceededError(absl::StrFormat(
       "shard %d has not registered with the master yet", first_missing() - addresses_.begin()));

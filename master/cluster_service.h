@@ -10,25 +10,33 @@
 #include <functional>
 #include <memory>
 #include <mutex>
-#include <shared_mutex>
+#include <span>
 #include <string>
 #include <thread>
 #include <vector>
 
 #include "client/shard_set.h"
 #include "core/cluster.h"
+#include "core/fair_shared_mutex.h"
 #include "core/push_id.h"
 #include "core/status.h"
 #include "rpc/server.h"
 
 namespace tensorkeep {
 
+namespace v1 {
+class RegisterShardRequest;
+}
+
 struct ClusterServiceOptions {
   size_t max_leased_streams = 4096;
   // The stream of a client that does not renew it for this long is closed.
   absl::Duration lease_lifetime = absl::Seconds(15);
-  // Called after each registration, from its handler's thread. May be empty.
-  std::function<void(int32_t shard)> on_shard_registered;
+  IncarnationId incarnation = 0;
+  Version first_version = 0;  // Of the incarnation.
+  bool admit_at_once = true;  // Otherwise clients wait for Admit.
+  // Decides on each registration, from its handler's thread. Empty: all are taken.
+  std::function<bool(int32_t shard, int32_t launch, Version version)> accept_shard;
 };
 
 // The Cluster service: it knows where the shards are, and leases streams to free-standing clients.
@@ -45,8 +53,18 @@ class ClusterService {
   // The handlers refer to this object.
   std::vector<rpc::Method> Methods();
 
-  // Channels to the shards' latest addresses. Waits until all have registered.
+  // Channels to the shards. Waits until all serve. Once one is lost, the set's calls end with
+  // CANCELLED: ask for another.
   absl::StatusOr<std::shared_ptr<ShardSet>> AwaitShards(absl::Time deadline);
+
+  // Until it registers again.
+  void ForgetShard(int32_t shard);
+
+  // Takes over the leases that an earlier master gave.
+  void AdoptLeases(std::span<const StreamId> streams);
+  void Admit();
+  // Waits for Admit. `incarnation` is the caller's, or 0.
+  absl::Status AwaitAdmission(absl::Time deadline, IncarnationId incarnation = 0);
 
   // As in client/shard_admin.h, but never during a checkpoint's cut.
   absl::Status OpenStream(StreamId stream, absl::Time deadline);
@@ -59,7 +77,8 @@ class ClusterService {
   void Shutdown();
 
  private:
-  absl::Status RegisterShard(int32_t shard, const std::string& address);
+  absl::Status RegisterShard(const v1::RegisterShardRequest& request);
+  void SetAddress(int32_t shard, const std::string& address);
   absl::StatusOr<ClusterInfo> GetCluster(absl::Time deadline);
   absl::StatusOr<StreamId> LeaseStream(absl::Time deadline);
   absl::Status ReleaseStream(StreamId stream, absl::Time deadline);
@@ -67,7 +86,6 @@ class ClusterService {
   absl::Status RenewStream(StreamId stream);
   absl::Status GetModel(rpc::ServerCall& call);
 
-  std::shared_lock<std::shared_mutex> OutsideCuts();
   void EndLapsedLeases();
   absl::StatusOr<StreamId> ReserveStream();
   absl::Status AwaitRegistrations(std::unique_lock<std::mutex>& lock, absl::Time deadline);
@@ -77,18 +95,18 @@ class ClusterService {
   // Random, so that a client of an earlier master cannot push on another's stream.
   const uint64_t first_lease_;
 
-  // Openings and closings pass through the turnstile, so that they cannot starve a cut.
-  std::mutex turnstile_;
-  std::shared_mutex cuts_;
+  FairSharedMutex cuts_;  // Shared by openings and closings.
 
   std::mutex mutex_;  // Guards all below. Never held during a call to a shard.
   std::condition_variable changed_;
-  std::vector<std::string> addresses_;  // By shard id. Empty until the shard registers.
+  std::vector<std::string> addresses_;  // By shard id. Empty while the shard does not serve.
   std::shared_ptr<ShardSet> shards_;    // Made on demand; dropped when an address changes.
+  std::stop_source shards_lost_;        // Ends that set's calls.
+  bool admitted_;
   uint64_t lease_count_ = 0;
   // How many checks each lease has gone unrenewed. Counting them discounts the master's own pauses.
   absl::flat_hash_map<StreamId, int> leased_;
-  std::stop_source shut_down_;
+  bool shut_down_ = false;
 
   std::jthread lease_checker_;
 };

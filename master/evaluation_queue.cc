@@ -41,8 +41,8 @@ std::optional<TaskId> EvaluationQueue::TaskOf(int32_t worker) const {
 
 int64_t EvaluationQueue::oldest() const { return empty() ? 0 : pending_.front().tasks.oldest(); }
 
-std::optional<int32_t> EvaluationQueue::HolderOfOldest() const {
-  return empty() ? std::nullopt : pending_.front().tasks.HolderOf(oldest());
+void EvaluationQueue::Return(int32_t worker) {
+  for (Pending& pending : pending_) pending.tasks.Return(worker);
 }
 
 int64_t EvaluationQueue::lease_count() const {

@@ -33,15 +33,16 @@ class EvaluationQueue {
   // Ends the lease of `worker`, which holds a task. An error changes nothing.
   absl::Status Finish(int32_t worker, const std::optional<MetricsAccumulator>& metrics);
 
+  // Frees the task that `worker` holds, if any.
+  void Return(int32_t worker);
+
   // Removes the first evaluation, if all of its tasks have finished.
   std::optional<Evaluation> TakeFinished();
 
   std::optional<TaskId> TaskOf(int32_t worker) const;
 
-  // The first evaluation's lowest unfinished task, and who has it. Both are 0 and empty if there is
-  // no evaluation.
+  // The first evaluation's lowest unfinished task, or 0 if there is no evaluation.
   int64_t oldest() const;
-  std::optional<int32_t> HolderOfOldest() const;
 
   int64_t lease_count() const;
   int64_t size() const { return std::ssize(pending_); }

@@ -1,154 +1,225 @@
 #include "master/job_driver.h"
 
-#include <algorithm>
-#include <memory>
-#include <utility>
+#include <absl/strings/str_cat.h>
 
+#include <algorithm>
+#include <iterator>
+#include <memory>
+#include <set>
+#include <utility>
+#include <vector>
+
+#include "core/placement.h"
 #include "master/background_work.h"
 #include "master/cluster_service.h"
+#include "master/job_reporter.h"
 #include "master/job_service.h"
+#include "master/node_service.h"
 #include "master/shared_job_state.h"
 #include "rpc/server.h"
 
 namespace tensorkeep {
 namespace {
 
-constexpr absl::Duration kTick = absl::Milliseconds(100);
+constexpr absl::Duration kTick = absl::Milliseconds(50);
 // A longer gap between ticks means that the master itself was paused, which is no node's fault.
-constexpr absl::Duration kLongestTick = absl::Seconds(1);
+constexpr absl::Duration kLongestTick = absl::Milliseconds(200);
 constexpr absl::Duration kExitGrace = absl::Seconds(2);
+// For a shard to sync a log that the job needs, in case the machine is about to go down.
+constexpr absl::Duration kSyncGrace = absl::Seconds(20);
 
-JobShape ShapeOf(const JobOptions& options) {
-  JobShape shape = {.shards = options.cluster.shard_count,
-                    .start = options.start,
-                    .stall_timeout = options.stall_timeout};
+JobShape ShapeOf(const JobOptions& options, const IncarnationRun& run) {
+  const Incarnation& incarnation = run.incarnation;
+  JobShape shape = {.shards = incarnation.settings.shard_count,
+                    .success = options.success,
+                    .restarts = options.restarts,
+                    .recovery = ShardRecovery::kReload,
+                    .start = run.start,
+                    .only_settle = run.only_settle,
+                    .past = run.past};
   if (options.workload) {
-    shape.workers = options.workload->workers;
-    shape.plan = options.workload->Plan(options.cluster.mode);
+    shape.plan = options.workload->Plan(incarnation.settings.mode);
     shape.objective = options.workload->model.objective;
   }
-  if (options.storage) shape.checkpoints = options.storage->policy;
+  if (options.storage) {
+    shape.checkpoints = options.storage->policy;
+    shape.recovery = incarnation.durability == Durability::kNone ? ShardRecovery::kRollBack
+                                                                 : ShardRecovery::kReplay;
+  }
   return shape;
 }
 
-BackgroundWork MakeBackgroundWork(const std::optional<JobStorage>& storage, SharedJobState& job,
+BackgroundWork MakeBackgroundWork(const std::optional<JobStorage>& storage,
+                                  const Incarnation& incarnation, SharedJobState& job,
                                   ClusterService& cluster) {
   if (!storage) return {job, cluster, std::nullopt, {}};
-  return {job, cluster, storage->store, {.keep = storage->keep, .job = storage->record}};
+  return {job,
+          cluster,
+          storage->store,
+          {.keep = incarnation.keep,
+           .job = incarnation.job,
+           .incarnation = incarnation.durability == Durability::kNone ? 0 : incarnation.id,
+           .job_id = incarnation.job_id,
+           .mirror = storage->mirror}};
 }
 
 // Removes what evaluations were still holding, and any save that the job's end cut short. After a
 // failure the newest checkpoint may be the damaged one, so no older one is pruned.
-absl::Status Tidy(const JobStorage& storage, bool succeeded) {
-  TK_RETURN_IF_ERROR(storage.store.RemoveUncommitted());
-  TK_RETURN_IF_ERROR(storage.store.RemoveTemporaries());
-  return succeeded ? storage.store.Prune(storage.keep).status() : absl::OkStatus();
+absl::Status Tidy(const CheckpointStore& store, int64_t keep, bool succeeded) {
+  TK_RETURN_IF_ERROR(store.RemoveUncommitted());
+  TK_RETURN_IF_ERROR(store.RemoveTemporaries());
+  return succeeded ? store.Prune(keep).status() : absl::OkStatus();
 }
 
-// Carries out what the job's state decides, and feeds the outside world back to it as events.
+// The working folders of the shards that an earlier incarnation had beyond this one's.
+absl::Status RemoveSpareShards(const CheckpointStore& store, int32_t shard_count) {
+  for (int32_t shard = shard_count; shard < kPartitionCount; ++shard) {
+    TK_RETURN_IF_ERROR(RemoveAll(store.fs(), store.WorkDir(shard)));
+  }
+  return absl::OkStatus();
+}
+
 class JobDriver {
  public:
-  JobDriver(const JobOptions& options, const JobEnvironment& environment)
+  JobDriver(const JobOptions& options, const JobEnvironment& environment, IncarnationRun& run)
       : options_(options),
         environment_(environment),
-        job_(ShapeOf(options)),
-        cluster_(options.cluster,
-                 {.on_shard_registered =
-                      [this](int32_t shard) { job_.Post(event::ShardRegistered{shard}); }}),
-        background_(MakeBackgroundWork(options.storage, job_, cluster_)) {}
+        incarnation_(run.incarnation),
+        announces_(!run.only_settle),
+        job_(ShapeOf(options, run)),
+        reporter_(job_, options, environment),
+        cluster_(incarnation_.settings,
+                 {.incarnation = incarnation_.id,
+                  .first_version = incarnation_.first_version(),
+                  .admit_at_once = false,
+                  .accept_shard = std::bind_front(&JobDriver::AcceptShard, this)}),
+        background_(MakeBackgroundWork(options.storage, incarnation_, job_, cluster_)) {}
 
   JobResult Run() {
-    const std::stop_callback on_interruption(environment_.interruption,
-                                             [this] { job_.Post(event::Interrupted{}); });
-    if (absl::Status serving = Serve(); !serving.ok()) return {{.status = std::move(serving)}};
-    job_.Post(event::Created{});
+    if (absl::Status serving = Serve(); !serving.ok()) {
+      cluster_.Shutdown();
+      return {{.status = std::move(serving)}};
+    }
+    job_.Post(event::Created{environment_.clock(), server_->address()});
+    const std::stop_callback on_interruption(environment_.interruption, [this] {
+      job_.Post(event::Interrupted{environment_.preemption.stop_requested()});
+    });
     RunUntilEnded();
-
-    // Workers go first, so that none sees its shards or its master vanish.
-    EndNodes(Role::kWorker);
-    cluster_.Shutdown();
-    background_.Stop();
-    EndNodes(Role::kShard);
-    server_.reset();
-
-    JobResult result = {job_.Read(&JobState::outcome)};
-    if (options_.storage) {
-      Warn(WithContext(Tidy(*options_.storage, result.outcome.status.ok()),
-                       "clearing old checkpoints"));
-    }
-    if (result.outcome.culprit) {
-      result.log_tail = environment_.launcher.LogTail(*result.outcome.culprit);
-      const Progress progress = job_.Read(&JobState::progress);
-      const bool worked =
-          progress.training.done > progress.resumed_records || progress.evaluation.done > 0;
-      result.failed_while_loading = options_.workload ? !worked : !ready_;
-    }
+    JobResult result = {job_.Read(&JobState::outcome), job_.Read(&JobState::past)};
+    TearDown(result.outcome);
+    if (result.outcome.kind < JobOutcome::Kind::kRollBack) Conclude(result);
     return result;
   }
 
  private:
   absl::Status Serve() {
     std::vector<rpc::Method> methods = cluster_.Methods();
-    std::ranges::move(background_.Methods(), std::back_inserter(methods));
-    if (const std::optional<Workload>& workload = options_.workload) {
-      const TaskPlan plan = workload->Plan(options_.cluster.mode);
-      std::ranges::move(JobServiceMethods(*workload, plan, job_, cluster_),
-                        std::back_inserter(methods));
+    const auto add = [&](std::vector<rpc::Method> more) {
+      std::ranges::move(more, std::back_inserter(methods));
+    };
+    add(background_.Methods());
+    add(NodeServiceMethods(job_, incarnation_.id, options_.restarts.heartbeat_timeout));
+    if (options_.workload) add(JobServiceMethods(*options_.workload, *plan(), job_, cluster_));
+
+    // Clients that outlive a master look for the next one where it was.
+    if (options_.port == 0 && incarnation_.address.starts_with(options_.host + ":")) {
+      auto server = rpc::Server::Start(incarnation_.address, methods);
+      if (server.ok()) server_ = *std::move(server);
     }
-    TK_ASSIGN_OR_RETURN(server_, rpc::Server::Start(options_.listen_address, std::move(methods)));
-    return absl::OkStatus();
+    if (!server_) {
+      TK_ASSIGN_OR_RETURN(
+          server_,
+          rpc::Server::Start(absl::StrCat(options_.host, ":", options_.port), std::move(methods)));
+    }
+    incarnation_.address = server_->address();
+    TK_RETURN_IF_ERROR(Store(incarnation_.state));
+    if (!options_.storage || incarnation_.state != Incarnation::State::kNew)
+      return absl::OkStatus();
+    return RemoveSpareShards(options_.storage->store, incarnation_.settings.shard_count);
+  }
+
+  absl::Status Store(Incarnation::State state) {
+    incarnation_.state = state;
+    return options_.storage ? WriteIncarnation(options_.storage->store, incarnation_)
+                            : absl::OkStatus();
+  }
+
+  bool AcceptShard(int32_t shard, int32_t launch, Version version) {
+    const event::ShardLaunch from = {shard, launch};
+    job_.Post(event::ShardRegistered{from, version});
+    return job_.Read([from](const JobState& state) { return state.Serves(from); });
   }
 
   void RunUntilEnded() {
+    const absl::Duration longest = std::min(kLongestTick, options_.restarts.heartbeat_timeout / 4);
     absl::Time last_tick = environment_.clock();
-    while (!ended()) {
-      for (const Action& action : job_.TakeActions(kTick)) {
-        if (!ended()) std::visit([this](const auto& decided) { Perform(decided); }, action);
+    for (bool last_pass = false; !last_pass;) {
+      last_pass = ended();
+      for (const Action& action : job_.TakeActions(last_pass ? absl::ZeroDuration() : kTick)) {
+        if (ended() && !std::holds_alternative<action::Announce>(action)) continue;
+        std::visit([this](const auto& decided) { Perform(decided); }, action);
       }
       const absl::Time now = environment_.clock();
       const absl::Duration elapsed = now - std::exchange(last_tick, now);
-      job_.Post(event::TimePassed{std::clamp(elapsed, absl::ZeroDuration(), kLongestTick)});
-      ShowProgress();
+      job_.Post(event::TimePassed{std::clamp(elapsed, absl::ZeroDuration(), longest), now});
+      reporter_.Refresh();
     }
-    ShowProgress();
+  }
+
+  void TearDown(const JobOutcome& outcome) {
+    const bool keeps_logs = options_.storage && options_.storage->policy.resumable &&
+                            outcome.kind < JobOutcome::Kind::kRollBack;
+    // Workers go first, so that none sees its shards or its master vanish.
+    EndNodes(Role::kWorker, kExitGrace);
+    cluster_.Shutdown();
+    background_.Stop();
+    EndNodes(Role::kShard, !keeps_logs       ? absl::ZeroDuration()
+                           : outcome.settled ? kExitGrace
+                                             : kSyncGrace);
+    server_.reset();
+  }
+
+  void Conclude(JobResult& result) {
+    JobOutcome& outcome = result.outcome;
+    if (options_.storage) {
+      if (outcome.settled) reporter_.Warn(Store(Incarnation::State::kSettled));
+      reporter_.Warn(
+          WithContext(Tidy(options_.storage->store, incarnation_.keep, outcome.status.ok()),
+                      "clearing old checkpoints"));
+    }
+    reporter_.WriteStatus();
+    if (outcome.culprit) result.log_tail = environment_.launcher.LogTail(*outcome.culprit);
+    if (outcome.failed_task) {
+      const std::string records =
+          options_.workload->DescribeRecords(incarnation_.settings.mode, *outcome.failed_task);
+      outcome.status = {outcome.status.code(),
+                        absl::StrCat(outcome.status.message(), "\nThe task: ", records)};
+    }
   }
 
   void Perform(const action::StartNode& start) {
     const absl::StatusOr<NodeInfo> started = environment_.launcher.Start(
-        start.node, environment_.arguments(start.node, server_->address()),
+        start.node, environment_.command(start, incarnation_),
         [this](const NodeExit& exit) { job_.Post(event::NodeExited{exit}); });
-    if (started.ok()) {
-      nodes_.push_back(*started);
+    if (!started.ok()) return job_.Post(event::ActionFailed{started.status()});
+    started_.insert(start.node);
+    job_.Post(event::NodeStarted{*started, start.launch});
+  }
+
+  void Perform(const action::EndNode& end) {
+    if (end.by_force) {
+      environment_.launcher.Kill(end.node);
     } else {
-      job_.Post(event::ActionFailed{started.status()});
+      environment_.launcher.Terminate(end.node);
     }
   }
 
-  void Perform(const action::AnnounceReady&) {
-    ready_ = true;
-    if (const auto& on_ready = environment_.observer.on_ready) on_ready(server_->address(), nodes_);
-  }
-
-  void Perform(const action::WatchVersion&) { background_.WatchVersion(); }
-
-  void Perform(const action::TakeCheckpoint& take) { background_.TakeCheckpoint(take); }
-
-  void Perform(const action::ReleaseCheckpoint& release) {
-    Warn(background_.ReleaseCheckpoint(release.version));
-  }
-
-  void Perform(const action::ReportLoss& report) {
-    if (environment_.metrics == nullptr) return;
-    WarnOfMetrics(environment_.metrics->AddLoss(report.version, report.records, report.loss));
-  }
-
-  void Perform(const action::ReportEvaluation& report) {
-    const auto& [version, metrics] = report.evaluation;
-    MetricsLog* log = environment_.metrics;
-    if (log != nullptr && log->FindEvaluation(version) != metrics) {
-      WarnOfMetrics(log->AddEvaluation(version, report.records, metrics));
-    }
-    if (const auto& show = environment_.observer.on_evaluation) show(report.evaluation);
+  void Perform(const action::AdmitClients& admit) {
+    // From here on a missing log is a lost one, so this comes before the first acknowledgement.
+    const absl::Status stored = Store(Incarnation::State::kOpen);
+    if (!stored.ok()) return job_.Post(event::ActionFailed{stored});
+    cluster_.Admit();
+    if (announces_) reporter_.Ready(admit.version);
   }
 
   void Perform(const action::DeliverScores& deliver) {
@@ -156,45 +227,43 @@ class JobDriver {
     job_.Post(added.ok() ? Event(event::ScoresDelivered{}) : event::ActionFailed{added});
   }
 
-  void Perform(const action::Warn& warn) { Warn(warn.error); }
-
+  void Perform(const action::ForgetShard& forget) { cluster_.ForgetShard(forget.shard); }
+  void Perform(const action::SurveyShards&) { background_.Survey(plan()); }
+  void Perform(const action::AnswerWorker&) {}  // SharedJobState has woken its call.
+  void Perform(const action::TakeCheckpoint& take) { background_.TakeCheckpoint(take); }
+  void Perform(const action::ReleaseCheckpoint& release) {
+    reporter_.Warn(background_.ReleaseCheckpoint(release.version));
+  }
   void Perform(const action::ComputeDigest& compute) {
     background_.ComputeDigest(server_->address(), compute.at);
   }
+  void Perform(const action::ReportLoss& report) { reporter_.Report(report); }
+  void Perform(const action::ReportEvaluation& report) { reporter_.Report(report); }
+  void Perform(const action::Announce& announce) { reporter_.Report(announce); }
 
-  void Warn(const absl::Status& status) const {
-    const auto& on_warning = environment_.observer.on_warning;
-    if (!status.ok() && on_warning) on_warning(status);
-  }
-
-  // Once for each spell of failures, as entries come many times a second.
-  void WarnOfMetrics(const absl::Status& status) {
-    if (!std::exchange(metrics_failing_, !status.ok())) Warn(status);
-  }
-
-  void ShowProgress() const {
-    const auto& on_progress = environment_.observer.on_progress;
-    if (ready_ && on_progress) on_progress(job_.Read(&JobState::progress));
-  }
-
-  void EndNodes(Role role) {
+  void EndNodes(Role role, absl::Duration grace) {
     std::vector<NodeId> ending;
-    for (const NodeInfo& info : nodes_) {
-      if (info.node.role == role) ending.push_back(info.node);
-    }
-    environment_.launcher.End(ending, kExitGrace);
+    std::ranges::copy_if(started_, std::back_inserter(ending),
+                         [role](NodeId node) { return node.role == role; });
+    environment_.launcher.End(ending, grace);
+  }
+
+  std::optional<TaskPlan> plan() const {
+    if (!options_.workload) return std::nullopt;
+    return options_.workload->Plan(incarnation_.settings.mode);
   }
 
   bool ended() const { return job_.Read(&JobState::phase) == Phase::kEnded; }
 
   const JobOptions& options_;
   const JobEnvironment& environment_;
-  std::vector<NodeInfo> nodes_;
-  bool ready_ = false;
-  bool metrics_failing_ = false;
+  Incarnation& incarnation_;
+  const bool announces_;
+  std::set<NodeId> started_;
 
   // Each of these uses those above it.
   SharedJobState job_;
+  JobReporter reporter_;
   ClusterService cluster_;
   BackgroundWork background_;
   std::unique_ptr<rpc::Server> server_;
@@ -202,8 +271,9 @@ class JobDriver {
 
 }  // namespace
 
-JobResult RunJob(const JobOptions& options, const JobEnvironment& environment) {
-  return JobDriver(options, environment).Run();
+JobResult RunIncarnation(const JobOptions& options, const JobEnvironment& environment,
+                         IncarnationRun& run) {
+  return JobDriver(options, environment, run).Run();
 }
 
 }  // namespace tensorkeep

@@ -12,6 +12,7 @@
 #include "core/version.h"
 #include "launcher/node.h"
 #include "master/evaluation_queue.h"
+#include "master/job_status.h"
 #include "master/task_plan.h"
 #include "metrics/accumulator.h"
 
@@ -19,10 +20,53 @@
 namespace tensorkeep {
 namespace event {
 
-struct Created {};
+struct Created {
+  absl::Time now;
+  std::string address;  // The master's.
+};
+
+struct NodeStarted {
+  NodeInfo info;
+  int32_t launch = 0;  // It may have exited by now.
+};
+
+struct NodeExited {
+  NodeExit exit;
+};
+
+// One process of a shard. What an earlier one says changes nothing.
+struct ShardLaunch {
+  int32_t shard = 0;
+  int32_t launch = 0;
+};
 
 struct ShardRegistered {
-  int32_t shard = 0;
+  ShardLaunch from;
+  Version version = 0;
+};
+
+struct ShardHeard {
+  ShardLaunch from;
+  Version version = 0;
+  bool wants_checkpoint = false;
+  bool preempted = false;
+};
+
+struct WorkerHeard {
+  int32_t worker = 0;
+  bool leaving = false;
+};
+
+// The logs cannot bring every shard back.
+struct LogLost {
+  std::optional<ShardLaunch> from;  // Empty if it is the shards that disagree.
+  std::string cause;
+};
+
+// What the shards hold, once all have come up.
+struct Surveyed {
+  Version version = 0;  // That every shard has reached.
+  TaskPosition tasks;
 };
 
 struct TaskWanted {
@@ -33,7 +77,7 @@ struct TaskFinished {
   int32_t worker = 0;
   TaskId task;
   int64_t records = 0;
-  double loss_sum = 0;                        // Of a training task.
+  std::optional<double> loss_sum;  // Of a training task, unless its pushes were in already.
   std::optional<MetricsAccumulator> metrics;  // Of an evaluation task.
   std::vector<float> scores;                  // Instead, if the job predicts.
 };
@@ -44,15 +88,6 @@ struct TaskFailed {
   absl::Status error;
 };
 
-struct NodeExited {
-  NodeExit exit;
-};
-
-// The version that a serving job's clients have brought it to.
-struct VersionSeen {
-  Version version = 0;
-};
-
 // Pushes may go on while the checkpoint is written.
 struct CheckpointFrozen {
   Version version = 0;
@@ -60,6 +95,9 @@ struct CheckpointFrozen {
 
 struct CheckpointCommitted {
   Version version = 0;
+  absl::Duration load_time;    // What a shard may take to load it.
+  bool slots_pending = false;  // The shards had slots of the next step, which only their logs hold.
+  absl::Status mirrored;
 };
 
 struct CheckpointFailed {
@@ -76,37 +114,73 @@ struct ActionFailed {
   absl::Status error;
 };
 
-// The user has asked for the job to end.
-struct Interrupted {};
+struct ScaleRequested {
+  int32_t workers = 0;
+};
+
+struct RestartRequested {
+  NodeId node;
+};
+
+// The job is to save what it has and end.
+struct Interrupted {
+  bool preempted = false;  // By its machine, and not by its owner.
+};
 
 struct TimePassed {
-  absl::Duration elapsed;
+  absl::Duration elapsed;  // Without the master's own pauses.
+  absl::Time now;
 };
 
 }  // namespace event
 
 using Event =
-    std::variant<event::Created, event::ShardRegistered, event::TaskWanted, event::TaskFinished,
-                 event::TaskFailed, event::NodeExited, event::VersionSeen, event::CheckpointFrozen,
+    std::variant<event::Created, event::NodeStarted, event::NodeExited, event::ShardRegistered,
+                 event::ShardHeard, event::WorkerHeard, event::LogLost, event::Surveyed,
+                 event::TaskWanted, event::TaskFinished, event::TaskFailed, event::CheckpointFrozen,
                  event::CheckpointCommitted, event::CheckpointFailed, event::ScoresDelivered,
-                 event::DigestComputed, event::ActionFailed, event::Interrupted, event::TimePassed>;
+                 event::DigestComputed, event::ActionFailed, event::ScaleRequested,
+                 event::RestartRequested, event::Interrupted, event::TimePassed>;
 
 namespace action {
 
+// Answered by NodeStarted and, in the end, NodeExited; or by ActionFailed.
 struct StartNode {
   NodeId node;
+  int32_t launch = 0;   // How many processes have had its place before.
+  int32_t rank = 0;     // Of a worker.
+  int32_t workers = 0;  // How many the job has now.
 };
 
-// All shards serve.
-struct AnnounceReady {};
+// Answered by NodeExited.
+struct EndNode {
+  NodeId node;
+  bool by_force = true;
+};
 
-// Answered by VersionSeen, again and again.
-struct WatchVersion {};
+// Its process has gone, so calls to its address are in vain.
+struct ForgetShard {
+  int32_t shard = 0;
+};
+
+// Answered by Surveyed, LogLost or ActionFailed.
+struct SurveyShards {};
+
+// The shards hold this version, and may take updates from now on.
+struct AdmitClients {
+  Version version = 0;
+};
+
+// The worker has a task now, or is to stop.
+struct AnswerWorker {
+  int32_t worker = 0;
+};
 
 // Answered by CheckpointFrozen and then CheckpointCommitted, or at any point by CheckpointFailed.
 struct TakeCheckpoint {
   bool temporary = false;
   bool hold = false;  // Keeps it from being removed until ReleaseCheckpoint.
+  bool last = false;  // The shards take no update after it.
 
   bool operator==(const TakeCheckpoint&) const = default;
 };
@@ -133,9 +207,9 @@ struct DeliverScores {
   std::vector<float> scores;
 };
 
-// Something went wrong, and the job goes on.
-struct Warn {
-  absl::Status error;
+// It has been added to the job's status.
+struct Announce {
+  StatusEvent event;
 };
 
 // Answered by DigestComputed or ActionFailed.
@@ -145,10 +219,11 @@ struct ComputeDigest {
 
 }  // namespace action
 
-using Action = std::variant<action::StartNode, action::AnnounceReady, action::WatchVersion,
-                            action::TakeCheckpoint, action::ReleaseCheckpoint, action::ReportLoss,
-                            action::ReportEvaluation, action::DeliverScores, action::Warn,
-                            action::ComputeDigest>;
+using Action =
+    std::variant<action::StartNode, action::EndNode, action::ForgetShard, action::SurveyShards,
+                 action::AdmitClients, action::AnswerWorker, action::TakeCheckpoint,
+                 action::ReleaseCheckpoint, action::ReportLoss, action::ReportEvaluation,
+                 action::DeliverScores, action::Announce, action::ComputeDigest>;
 using Actions = std::vector<Action>;
 
 }  // namespace tensorkeep

@@ -10,6 +10,7 @@
 
 #include "proto/convert.h"
 #include "proto/job_convert.h"
+#include "rpc/retry.h"
 #include "rpc/unary.h"
 
 namespace tensorkeep {
@@ -77,17 +78,23 @@ class JobService {
   absl::StatusOr<v1::NextTaskReply> NextTask(const v1::NextTaskRequest& request,
                                              absl::Time deadline) {
     const int32_t worker = request.worker();
-    if (worker < 0 || worker >= workload_.workers) {
-      return absl::InvalidArgumentError(absl::StrFormat(
-          "there is no worker %d: this job's workers are 0 to %d", worker, workload_.workers - 1));
+    if (!job_.Read([worker](const JobState& state) { return state.WasLaunched(worker); })) {
+      return absl::InvalidArgumentError(
+          absl::StrFormat("this job has launched no worker %d", worker));
     }
     if (request.has_finished()) TK_RETURN_IF_ERROR(Accept(worker, request.finished(), deadline));
 
     job_.Post(event::TaskWanted{worker});
     v1::NextTaskReply reply;
     if (const auto id = job_.AwaitTask(worker, std::min(deadline, absl::Now() + kLongPoll))) {
-      TK_RETURN_IF_ERROR(Prepare(*id, *reply.mutable_task(), deadline));
-    } else if (job_.Read(&JobState::tasks_remain)) {
+      TK_ASSIGN_OR_RETURN(const bool still_to_do, Open(worker, *id, deadline));
+      if (still_to_do) {
+        Describe(*id, *reply.mutable_task());
+        return reply;
+      }
+    }
+    const NodeId node = {Role::kWorker, worker};
+    if (!job_.Read([node](const JobState& state) { return state.IsDismissed(node); })) {
       reply.mutable_wait();
     } else {
       reply.mutable_stop();
@@ -96,11 +103,29 @@ class JobService {
   }
 
  private:
-  absl::Status Prepare(TaskId id, v1::Task& message, absl::Time deadline) {
+  // False if the task turns out to be finished: its last worker died while its report was taken.
+  absl::StatusOr<bool> Open(int32_t worker, TaskId id, absl::Time deadline) {
     const Task task = plan_.TaskAt(id);
-    if (const auto* stream = std::get_if<StreamId>(&task.work)) {
-      TK_RETURN_IF_ERROR(cluster_.OpenStream(*stream, deadline));
+    const auto* stream = std::get_if<StreamId>(&task.work);
+    if (stream == nullptr) return true;
+    const absl::Status opened = cluster_.OpenStream(*stream, deadline);
+    if (opened.ok()) return true;
+    if (!absl::IsFailedPrecondition(opened)) return FailIfLasting(opened);
+    TK_RETURN_IF_ERROR(FailIfLasting(cluster_.CloseStream(*stream, deadline).status()));
+    job_.Post(event::TaskFinished{.worker = worker, .task = id, .records = task.records});
+    return false;
+  }
+
+  // A shard that cannot log, for one, is no fault of the worker that asked.
+  absl::Status FailIfLasting(const absl::Status& status) {
+    if (!status.ok() && !rpc::IsTransient(status) && !absl::IsDeadlineExceeded(status)) {
+      job_.Post(event::ActionFailed{status});
     }
+    return status;
+  }
+
+  void Describe(TaskId id, v1::Task& message) const {
+    const Task task = plan_.TaskAt(id);
     const Dataset& data = id.kind == TaskKind::kTraining ? workload_.training_data.value()
                                                          : workload_.evaluation_data.value();
     for (int64_t i = 0; i < task.batch_count; ++i) {
@@ -108,7 +133,6 @@ class JobService {
     }
     *message.mutable_id() = Encode(id);
     SetWork(task, workload_.predict, message);
-    return absl::OkStatus();
   }
 
   absl::Status Accept(int32_t worker, const v1::TaskReport& report, absl::Time deadline) {
@@ -124,7 +148,7 @@ class JobService {
     TK_RETURN_IF_ERROR(WithContext(ReadResult(task, report, finished),
                                    absl::StrCat("the report on ", ToString(task))));
     if (const auto* stream = std::get_if<StreamId>(&task.work)) {
-      TK_RETURN_IF_ERROR(cluster_.CloseStream(*stream, deadline).status());
+      TK_RETURN_IF_ERROR(FailIfLasting(cluster_.CloseStream(*stream, deadline).status()));
     }
     job_.Post(std::move(finished));
     return absl::OkStatus();
@@ -134,8 +158,9 @@ class JobService {
                           event::TaskFinished& finished) const {
     if (finished.task.kind == TaskKind::kTraining) {
       finished.records = report.trained().records();
-      finished.loss_sum = report.trained().loss_sum();
-      if (!std::isfinite(finished.loss_sum)) return absl::InvalidArgumentError("no finite loss");
+      const double loss_sum = report.trained().loss_sum();
+      if (!std::isfinite(loss_sum)) return absl::InvalidArgumentError("no finite loss");
+      if (!report.trained().already_applied()) finished.loss_sum = loss_sum;
     } else if (workload_.predict) {
       finished.scores.assign(report.scores().values().begin(), report.scores().values().end());
       finished.records = std::ssize(finished.scores);

@@ -1,225 +1,314 @@
+// The part of JobState that is about tasks, checkpoints and the job's end.
+
 #include "master/job_state.h"
 
-#include <absl/strings/str_format.h>
+#include <absl/strings/str_cat.h>
 
 #include <algorithm>
 #include <utility>
 
 namespace tensorkeep {
-namespace {
-
-void StartNodes(Role role, int32_t count, Actions& actions) {
-  for (int32_t id = 0; id < count; ++id) actions.emplace_back(action::StartNode{{role, id}});
-}
-
-}  // namespace
 
 JobState::JobState(JobShape shape)
     : shape_(std::move(shape)),
-      quiet_(-shape_.start.load_time.value_or(absl::ZeroDuration())),
-      served_version_(shape_.start.version),
-      checkpoints_(shape_.checkpoints, shape_.start.version, shape_.start.evaluate),
+      ledger_{.status = shape_.past.status},
+      nodes_(shape_.restarts, shape_.shards, shape_.success.has_value(), shape_.past.status),
+      workers_(shape_.past.workers),
+      heard_version_(shape_.start.version),
+      load_time_(shape_.start.load_time),
+      checkpoints_(shape_.checkpoints, shape_.start.version, shape_.start.version),
       last_checkpoint_owed_(shape_.checkpoints.at_end) {
-  for (int32_t shard = 0; shard < shape_.shards; ++shard) unregistered_shards_.insert(shard);
-  if (!shape_.plan) return;
-  tasks_.emplace(plan(), shape_.objective, shape_.workers, shape_.start.finished);
-  if (tasks_->trained()) last_checkpoint_owed_ = false;  // The job starts from it.
+  std::erase_if(ledger_.status.nodes,
+                [](const NodeStatus& node) { return node.node.role != Role::kMaster; });
 }
 
 Actions JobState::Handle(const Event& event) {
   if (phase_ == Phase::kEnded) return {};
-  Actions actions = std::visit([this](const auto& happened) { return On(happened); }, event);
-  Advance(actions);
-  return actions;
+  std::visit([this](const auto& happened) { On(happened); }, event);
+  if (phase_ != Phase::kEnded) Advance();
+  return std::exchange(ledger_.actions, {});
+}
+
+JobStatus JobState::status() const {
+  JobStatus status = ledger_.status;
+  status.version = outcome_.settled ? outcome_.version : std::max(version(), heard_version_);
+  nodes_.Describe(status);
+  if (phase_ != Phase::kEnded) return status;
+  const bool master_stays = !status.final() && outcome_.kind != JobOutcome::Kind::kInterrupted;
+  for (NodeStatus& node : status.nodes) {
+    if (node.state > NodeState::kRunning) continue;
+    if (master_stays && node.node.role == Role::kMaster) continue;
+    RoleCounts& counts = status.counts[node.node.role];
+    node.pid.reset();
+    counts.active = 0;
+    node.state = status.final() ? NodeState::kFailed : NodeState::kStarting;
+    if (status.state() != ConditionType::kSucceeded) continue;
+    node.state = NodeState::kSucceeded;
+    ++counts.succeeded;
+  }
+  return status;
+}
+
+JobPast JobState::past() const {
+  const JobPast& before = shape_.past;
+  const Version reached = std::max(version(), heard_version_);
+  const bool rolls_back = outcome_.kind == JobOutcome::Kind::kRollBack;
+  return {status(), workers_, std::max(reached, before.highest_version),
+          (reached > before.highest_version ? 0 : before.rollbacks) + (rolls_back ? 1 : 0)};
 }
 
 std::optional<TaskId> JobState::TaskOf(int32_t worker) const {
   return leasing() ? tasks_->TaskOf(worker) : std::nullopt;
 }
 
-Actions JobState::On(const event::Created&) {
-  Actions actions;
-  StartNodes(Role::kShard, shape_.shards, actions);
-  // Workers would give up on shards that take long to load.
-  if (!shape_.start.load_time) StartNodes(Role::kWorker, shape_.workers, actions);
-  return actions;
-}
-
-Actions JobState::On(const event::ShardRegistered& registered) {
-  if (unregistered_shards_.erase(registered.shard) == 0) return {};
-  quiet_ = std::min(quiet_, absl::ZeroDuration());
-  if (!unregistered_shards_.empty()) return {};
-
-  Actions actions = {action::AnnounceReady{}};
-  phase_ = tasks_ ? Phase::kTraining : Phase::kServing;
-  if (!tasks_) {
-    actions.emplace_back(action::WatchVersion{});
-  } else if (shape_.start.load_time) {
-    StartNodes(Role::kWorker, shape_.workers, actions);
+void JobState::On(const event::Created& created) {
+  ledger_.now = created.now;
+  ledger_.status.address = created.address;
+  if (ledger_.status.conditions.empty()) {
+    ledger_.status.start_time = created.now;
+    ledger_.Enter(ConditionType::kCreated, "JobCreated", "the shards are starting");
   }
-  return actions;
+  nodes_.StartShards(ledger_);
 }
 
-Actions JobState::On(const event::TaskWanted& wanted) {
-  if (tasks_) tasks_->AddIdleWorker(wanted.worker);
-  return {};
+void JobState::On(const event::Surveyed& surveyed) {
+  if (phase_ != Phase::kStarting) return;
+  heard_version_ = std::max(heard_version_, surveyed.version);
+  phase_ = shape_.plan ? Phase::kTraining : Phase::kServing;
+  bool evaluate_it = false;
+  if (shape_.plan) {
+    tasks_.emplace(plan(), shape_.objective, surveyed.tasks);
+    // An earlier master may have died before it had finished this evaluation.
+    const int64_t every = shape_.checkpoints.eval_every;
+    evaluate_it =
+        every > 0 && surveyed.version % every == 0 && surveyed.version > plan().VersionAfter(0);
+    if (tasks_->trained() && !has_unsaved_work()) last_checkpoint_owed_ = false;
+  }
+  checkpoints_ = {shape_.checkpoints, shape_.start.version, surveyed.version, evaluate_it};
+  ledger_.Do(action::AdmitClients{surveyed.version});
+  if (shape_.only_settle) {
+    BeginStop(Stop::kToSettle);
+  } else if (nodes_.all_shards_serve()) {
+    ledger_.Enter(ConditionType::kRunning, "JobRunning",
+                  absl::StrCat("the shards serve, from version ", surveyed.version));
+  }
+  // Not before, as workers would give up on shards that take long to load.
+  if (phase_ < Phase::kSaving) Scale();
 }
 
-Actions JobState::On(const event::TaskFinished& finished) {
-  if (TaskOf(finished.worker) != finished.task) return {};
+void JobState::On(const event::TaskWanted& wanted) {
+  if (tasks_ && nodes_.IsWanted({Role::kWorker, wanted.worker})) {
+    tasks_->AddIdleWorker(wanted.worker);
+  }
+}
+
+void JobState::On(const event::TaskFinished& finished) {
+  if (TaskOf(finished.worker) != finished.task) return;
   absl::StatusOr<Actions> actions = tasks_->Finish(finished);
   if (!actions.ok()) return On(event::TaskFailed{finished.worker, finished.task, actions.status()});
-  quiet_ = absl::ZeroDuration();
-  for (const Action& decided : *actions) {
+  strikes_.erase(finished.task);
+  nodes_.Answered(finished.worker);
+  nodes_.Progressed();
+  for (Action& decided : *actions) {
     const auto* report = std::get_if<action::ReportEvaluation>(&decided);
     if (report != nullptr) outcome_.evaluations.push_back(report->evaluation);
+    ledger_.Do(std::move(decided));
   }
-  return *std::move(actions);
 }
 
-Actions JobState::On(const event::TaskFailed& failed) {
-  if (TaskOf(failed.worker) != failed.task) return {};
+void JobState::On(const event::TaskFailed& failed) {
+  if (TaskOf(failed.worker) != failed.task) return;
   const NodeId worker = {Role::kWorker, failed.worker};
-  const std::string context =
-      absl::StrCat(NodeName(worker), " failed while ", ToString(plan().TaskAt(failed.task)));
-  return End(WithContext(failed.error, context), worker);
-}
-
-Actions JobState::On(const event::NodeExited& exited) {
-  const NodeId node = exited.exit.node;
-  if (node.role == Role::kWorker && !tasks_remain()) return {};
-  return End(absl::AbortedError(ToString(exited.exit)), node);
-}
-
-Actions JobState::On(const event::VersionSeen& seen) {
-  served_version_ = std::max(served_version_, seen.version);
-  return {};
-}
-
-Actions JobState::On(const event::CheckpointFrozen& frozen) {
-  checkpoints_.Frozen(frozen.version);
-  return {};
-}
-
-Actions JobState::On(const event::CheckpointCommitted& committed) {
-  if (!checkpoints_.round()) return {};
-  outcome_.version = committed.version;
-  if (!checkpoints_.End(committed.version).evaluated) return {};
-  // An async cut can slip as far as the last version, which gets its evaluation anyway.
-  if (committed.version >= plan().last_version()) {
-    return {action::ReleaseCheckpoint{committed.version}};
+  const absl::Status error = WithContext(
+      failed.error,
+      absl::StrCat(NodeName(worker), " failed while ", ToString(plan().TaskAt(failed.task))));
+  // A model that has diverged does so again.
+  if (absl::IsOutOfRange(error)) return Fail("TaskFailed", error, worker);
+  ledger_.Warn("TaskFailed", std::string(error.message()));
+  nodes_.Answered(failed.worker);
+  const bool outwaited = absl::IsDeadlineExceeded(error) || absl::IsUnavailable(error);
+  if (outwaited && (tasks_->IsBlocked(failed.worker) || !nodes_.all_shards_serve())) {
+    tasks_->Return(failed.worker);
+  } else {
+    Strike(failed.worker, &Strikes::errors, failed.error);
   }
-  tasks_->AddEvaluation(committed.version);
-  return {};
 }
 
-Actions JobState::On(const event::CheckpointFailed& failed) {
-  if (!checkpoints_.round()) return {};
-  // Training can be repeated from an earlier checkpoint. What clients pushed cannot, so a serving
-  // job keeps it in memory for as long as another checkpoint is to come.
-  const bool another_follows = phase_ == Phase::kServing || last_checkpoint_owed_;
-  if (tasks_ || !another_follows) return End(failed.error);
+void JobState::On(const event::CheckpointFrozen& frozen) { checkpoints_.Frozen(frozen.version); }
+
+void JobState::On(const event::CheckpointCommitted& committed) {
+  if (!checkpoints_.round()) return;
+  const Round round = checkpoints_.End(committed.version);
+  if (round.permanent) {
+    outcome_.version = committed.version;
+    load_time_ = committed.load_time;
+    ledger_.Note("CheckpointCommitted", absl::StrCat("version ", committed.version, " is saved"));
+    nodes_.CheckpointEnded(ledger_);
+  }
+  if (round_is_last_) {
+    // A relaunched shard takes updates again. Tasks can be repeated, but not what clients pushed.
+    outcome_.settled = tasks_ || !(committed.slots_pending || shard_lost_in_round_);
+    if (!committed.mirrored.ok()) return Fail("JobFailed", committed.mirrored);
+  } else if (!committed.mirrored.ok()) {
+    ledger_.Warn("CheckpointFailed", std::string(committed.mirrored.message()));
+  }
+  if (!round.evaluated) return;
+  // A cut can slip as far as the last version, which gets its evaluation anyway.
+  if (committed.version >= plan().last_version()) {
+    ledger_.Do(action::ReleaseCheckpoint{committed.version});
+  } else {
+    tasks_->AddEvaluation(committed.version);
+  }
+}
+
+void JobState::On(const event::CheckpointFailed& failed) {
+  if (!checkpoints_.round()) return;
+  // Training that cannot be saved is not worth going on with, unless all that was missing is a
+  // moment at which the shards agree. A serving job goes on for its clients' sake.
+  const bool may_pass = !tasks_ || absl::IsAborted(failed.error);
+  if (round_is_last_ || !may_pass) return Fail("JobFailed", failed.error);
   checkpoints_.Abandon(version());
-  return {action::Warn{failed.error}};
+  ledger_.Warn("CheckpointFailed", std::string(failed.error.message()));
+  nodes_.CheckpointEnded(ledger_);
 }
 
-Actions JobState::On(const event::ScoresDelivered&) {
+void JobState::On(const event::ScoresDelivered&) {
   if (tasks_) tasks_->ScoresDelivered();
-  return {};
 }
 
-Actions JobState::On(const event::DigestComputed& computed) {
-  if (phase_ != Phase::kDigesting) return {};
-  outcome_.version = plan().last_version();
+void JobState::On(const event::DigestComputed& computed) {
+  if (phase_ != Phase::kDigesting) return;
+  if (tasks_) {
+    outcome_.version = plan().last_version();
+    outcome_.settled = shape_.checkpoints.at_end;
+  }
   outcome_.records = progress().training.done;
   outcome_.model_digest = computed.digest;
   if (!outcome_.evaluations.empty()) outcome_.metrics = outcome_.evaluations.back().metrics;
-  return End(absl::OkStatus());
+  Succeed("JobSucceeded", absl::StrCat("the job has ended at version ", outcome_.version));
 }
 
-Actions JobState::On(const event::ActionFailed& failed) { return End(failed.error); }
+void JobState::On(const event::ActionFailed& failed) { Fail("JobFailed", failed.error); }
 
-Actions JobState::On(const event::Interrupted&) {
-  if (tasks_) return End(absl::CancelledError("interrupted"));
-  if (phase_ == Phase::kStarting) return End(absl::OkStatus());
-  phase_ = Phase::kSaving;
-  return {};
-}
-
-Actions JobState::On(const event::TimePassed& passed) {
-  if (phase_ == Phase::kTraining || phase_ == Phase::kServing) {
-    checkpoints_.Pass(passed.elapsed, tasks_ ? tasks_->earliest_barrier() : served_version_);
+void JobState::On(const event::Interrupted& interrupted) {
+  const Stop stop = interrupted.preempted ? Stop::kPreempted : Stop::kByOwner;
+  if (stop_ != Stop::kNone || phase_ == Phase::kStarting) {
+    stop_ = std::max(stop_, stop);
+    if (phase_ == Phase::kStarting) EndStopped();
+  } else if (phase_ < Phase::kSaving) {  // Later, the job is about to succeed.
+    BeginStop(stop);
   }
-  // Serving has no end, and checkpoints and the digest have deadlines of their own.
-  if (checkpoints_.round() || (phase_ != Phase::kStarting && !leasing())) return {};
-  quiet_ += passed.elapsed;
-  return quiet_ < shape_.stall_timeout ? Actions() : EndStalled();
+}
+
+bool JobState::has_unsaved_work() const {
+  return !tasks_ || std::max(version(), heard_version_) > checkpoints_.saved();
+}
+
+void JobState::BeginStop(Stop stop) {
+  stop_ = stop;
+  last_checkpoint_owed_ = shape_.checkpoints.resumable && !round_is_last_;
+  // Workers that hold tasks go on, as the checkpoint may need the rest of their pushes.
+  if (!tasks_) BeginSaving();
+}
+
+void JobState::BeginSaving() {
+  phase_ = Phase::kSaving;
+  nodes_.ReleaseWorkers();
 }
 
 // Does whatever the last event has made possible.
-void JobState::Advance(Actions& actions) {
-  AdvancePhase(actions);
+void JobState::Advance() {
+  AdvancePhase();
+  if (phase_ == Phase::kEnded) return;
   if (const std::optional<Round> round = DueRound()) {
-    if (phase_ > Phase::kTraining) last_checkpoint_owed_ = false;
+    round_is_last_ = phase_ > Phase::kTraining || stop_ != Stop::kNone;
+    if (round_is_last_) last_checkpoint_owed_ = false;
+    shard_lost_in_round_ = false;
     checkpoints_.Begin(*round);
-    actions.emplace_back(
-        action::TakeCheckpoint{.temporary = !round->permanent, .hold = round->evaluated});
+    if (round->permanent) nodes_.CheckpointBegan();
+    ledger_.Do(action::TakeCheckpoint{.temporary = !round->permanent,
+                                      .hold = round->evaluated,
+                                      .last = round_is_last_ && !tasks_});
   }
-  if (leasing()) tasks_->LeaseToIdleWorkers(checkpoints_.barrier());
+  if (!leasing()) return;
+  const Version barrier = stop_ == Stop::kNone ? checkpoints_.barrier() : 0;
+  for (const int32_t worker : tasks_->LeaseToIdleWorkers(barrier, nodes_.worker_count())) {
+    ledger_.Do(action::AnswerWorker{worker});
+  }
 }
 
-void JobState::AdvancePhase(Actions& actions) {
+void JobState::AdvancePhase() {
   const std::optional<Round>& round = checkpoints_.round();
+  if (stop_ != Stop::kNone) {
+    if (round) return;
+    if (last_checkpoint_owed_ && !has_unsaved_work()) {
+      last_checkpoint_owed_ = false;
+      outcome_.settled = true;
+      outcome_.version = checkpoints_.saved();
+    }
+    if (!last_checkpoint_owed_) EndStopped();
+    return;
+  }
   // Waiting for the round keeps the evaluations in the order of their versions.
   if (phase_ == Phase::kTraining && tasks_->trained() && !(round && round->evaluated)) {
     phase_ = Phase::kEvaluating;
     if (plan().task_count(TaskKind::kEvaluation) > 0) tasks_->AddEvaluation(plan().last_version());
   }
-  if (phase_ == Phase::kEvaluating && tasks_->pending_evaluations() == 0) phase_ = Phase::kSaving;
+  if (phase_ == Phase::kEvaluating && tasks_->pending_evaluations() == 0) BeginSaving();
   if (phase_ != Phase::kSaving || round || last_checkpoint_owed_) return;
-  if (tasks_) {
-    phase_ = Phase::kDigesting;
-    actions.emplace_back(action::ComputeDigest{plan().final_state()});
-  } else {
-    End(absl::OkStatus());
-  }
+  phase_ = Phase::kDigesting;
+  ledger_.Do(action::ComputeDigest{tasks_ ? plan().final_state() : ReadAt::Latest()});
 }
 
 std::optional<Round> JobState::DueRound() const {
   if (phase_ == Phase::kStarting || phase_ > Phase::kSaving || checkpoints_.round()) {
     return std::nullopt;
   }
-  if (phase_ > Phase::kTraining) {
+  if (phase_ > Phase::kTraining || stop_ != Stop::kNone) {
     return last_checkpoint_owed_ ? std::optional(Round{.permanent = true}) : std::nullopt;
   }
-  const std::optional<Round> round = checkpoints_.Due(version());
+  std::optional<Round> round = checkpoints_.Due(version());
   if (round && round->evaluated && tasks_->pending_evaluations() >= kMaxPendingEvaluations) {
     return std::nullopt;
   }
   return round;
 }
 
-Actions JobState::EndStalled() {
-  const auto stalled = [this](const std::string& what) {
-    return absl::DeadlineExceededError(absl::StrFormat(
-        "no progress for %s: %s", absl::FormatDuration(shape_.stall_timeout), what));
-  };
-  if (phase_ == Phase::kStarting) {
-    const NodeId shard = {Role::kShard, *unregistered_shards_.begin()};
-    return End(stalled(absl::StrCat(NodeName(shard), " has not come up")), shard);
+void JobState::EndStopped() {
+  std::string saved;
+  if (outcome_.settled) saved = absl::StrCat(", and version ", outcome_.version, " is saved");
+  if (stop_ == Stop::kToSettle) {
+    phase_ = Phase::kEnded;
+    outcome_.kind = JobOutcome::Kind::kSettled;
+    return;
   }
-  const std::optional<int32_t> straggler = tasks_->Straggler();
-  const NodeId worker = {Role::kWorker, straggler.value_or(0)};
-  if (!straggler) return End(stalled("no worker asks for a task"), worker);
-  const Task task = plan().TaskAt(TaskOf(*straggler).value());
-  return End(stalled(absl::StrCat(NodeName(worker), " is still ", ToString(task))), worker);
+  const bool serves = !shape_.plan && !shape_.success;
+  if (serves) return Succeed("Stopped", absl::StrCat("the job was stopped", saved));
+
+  const bool resumable = shape_.checkpoints.resumable;
+  const std::string message =
+      absl::StrCat(stop_ == Stop::kPreempted ? "preempted" : "interrupted", saved,
+                   resumable ? "; the same command resumes the job" : "");
+  if (stop_ == Stop::kPreempted && resumable) {
+    ledger_.Enter(ConditionType::kRestarting, "Preempted", message);
+    phase_ = Phase::kEnded;
+    outcome_.status = absl::CancelledError(message);
+  } else {
+    Fail("Stopped", absl::CancelledError(message));
+  }
+  outcome_.kind = JobOutcome::Kind::kInterrupted;
 }
 
-Actions JobState::End(absl::Status status, std::optional<NodeId> culprit) {
+void JobState::Succeed(const char* reason, const std::string& message) {
   phase_ = Phase::kEnded;
-  outcome_.status = std::move(status);
+  ledger_.Enter(ConditionType::kSucceeded, reason, message);
+}
+
+void JobState::Fail(const char* reason, absl::Status error, std::optional<NodeId> culprit) {
+  phase_ = Phase::kEnded;
+  ledger_.Enter(ConditionType::kFailed, reason, std::string(error.message()));
+  outcome_.status = std::move(error);
   outcome_.culprit = culprit;
-  return {};
 }
 
 }  // namespace tensorkeep

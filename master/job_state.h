@@ -3,48 +3,25 @@
 #include <absl/time/time.h>
 
 #include <cstdint>
+#include <map>
 #include <optional>
-#include <set>
 #include <string>
-#include <vector>
 
-#include "core/objective.h"
+#include "core/status.h"
 #include "master/checkpoint_schedule.h"
 #include "master/job_events.h"
+#include "master/job_shape.h"
 #include "master/job_tasks.h"
+#include "master/ledger.h"
 #include "master/progress.h"
-#include "master/task_plan.h"
-#include "metrics/accumulator.h"
+#include "master/supervisor.h"
 
 namespace tensorkeep {
 
-inline constexpr int32_t kMaxWorkers = 1024;
-
-// Longer than a client's deadline, so that a worker's more exact complaint comes first.
-inline constexpr absl::Duration kDefaultStallTimeout = absl::Minutes(10);
-
 // Training waits rather than start another evaluation, as each holds a checkpoint on disk.
 inline constexpr int64_t kMaxPendingEvaluations = 2;
-
-// Where a job's shards start.
-struct StartingPoint {
-  Version version = 0;
-  TaskRuns finished;      // The training tasks that the version holds.
-  bool evaluate = false;  // The version's evaluation was cut short.
-  // If the shards load a checkpoint: how long that may take without counting as a stall.
-  std::optional<absl::Duration> load_time;
-};
-
-struct JobShape {
-  int32_t shards = 1;
-  int32_t workers = 0;
-  std::optional<TaskPlan> plan;  // Without one, the job serves until it is interrupted.
-  Objective objective = Objective::kBinary;
-  CheckpointPolicy checkpoints;
-  StartingPoint start;
-  // The job fails if no shard registers and no task finishes for this long.
-  absl::Duration stall_timeout = kDefaultStallTimeout;
-};
+// A task fails the job at this many errors or timeouts.
+inline constexpr int32_t kMaxTaskErrors = 3;
 
 // In the order that a job passes through them. The last checkpoint may begin during kEvaluating.
 enum class Phase : uint8_t {
@@ -57,19 +34,9 @@ enum class Phase : uint8_t {
   kEnded
 };
 
-struct JobOutcome {
-  absl::Status status;            // CANCELLED after an interruption that cut work short.
-  std::optional<NodeId> culprit;  // The node that the failure came from.
-  Version version = 0;
-  int64_t records = 0;  // Trained on in this run, through all epochs.
-  std::string model_digest;
-  std::optional<Metrics> metrics;       // Of the last version.
-  std::vector<Evaluation> evaluations;  // All that this master saw finish, by version.
-};
-
-// All of the master's decisions. It does no I/O and reads no clock: the same events always give the
-// same actions. Events from nodes may be repeated or late; those that no longer apply change
-// nothing.
+// All of the master's decisions for one incarnation of a job. It does no I/O and reads no clock:
+// the same events always give the same actions. Events from nodes may be repeated or late; those
+// that no longer apply change nothing.
 class JobState {
  public:
   explicit JobState(JobShape shape);
@@ -79,48 +46,94 @@ class JobState {
   Phase phase() const { return phase_; }
   Progress progress() const { return tasks_ ? tasks_->progress() : Progress(); }
   const JobOutcome& outcome() const { return outcome_; }  // Final once the job has ended.
+  // Once the job has ended, it shows the nodes as they will be when they have gone.
+  JobStatus status() const;
+  JobPast past() const;
 
   // The task that the worker should be running.
   std::optional<TaskId> TaskOf(int32_t worker) const;
-  bool tasks_remain() const { return phase_ < Phase::kSaving; }
+  // Whether the worker will get no further task, or the shard may exit.
+  bool IsDismissed(NodeId node) const;
+  bool IsDismissed(const event::ShardLaunch& from) const;
+  bool Serves(const event::ShardLaunch& from) const;
+  bool WasLaunched(int32_t worker) const { return nodes_.WasLaunched(worker); }
+
+  // Why such a request would change nothing.
+  absl::Status Check(const event::ScaleRequested& request) const;
+  absl::Status Check(const event::RestartRequested& request) const;
 
  private:
-  Actions On(const event::Created& created);
-  Actions On(const event::ShardRegistered& registered);
-  Actions On(const event::TaskWanted& wanted);
-  Actions On(const event::TaskFinished& finished);
-  Actions On(const event::TaskFailed& failed);
-  Actions On(const event::NodeExited& exited);
-  Actions On(const event::VersionSeen& seen);
-  Actions On(const event::CheckpointFrozen& frozen);
-  Actions On(const event::CheckpointCommitted& committed);
-  Actions On(const event::CheckpointFailed& failed);
-  Actions On(const event::ScoresDelivered& delivered);
-  Actions On(const event::DigestComputed& computed);
-  Actions On(const event::ActionFailed& failed);
-  Actions On(const event::Interrupted& interrupted);
-  Actions On(const event::TimePassed& passed);
+  enum class Stop : uint8_t { kNone, kToSettle, kPreempted, kByOwner };
+
+  struct Strikes {
+    int32_t errors = 0;
+    int32_t deaths = 0;
+  };
+
+  // Tasks, checkpoints and the job's end, in job_state.cc.
+  void On(const event::Created& created);
+  void On(const event::Surveyed& surveyed);
+  void On(const event::TaskWanted& wanted);
+  void On(const event::TaskFinished& finished);
+  void On(const event::TaskFailed& failed);
+  void On(const event::CheckpointFrozen& frozen);
+  void On(const event::CheckpointCommitted& committed);
+  void On(const event::CheckpointFailed& failed);
+  void On(const event::ScoresDelivered& delivered);
+  void On(const event::DigestComputed& computed);
+  void On(const event::ActionFailed& failed);
+  void On(const event::Interrupted& interrupted);
 
   bool leasing() const { return phase_ == Phase::kTraining || phase_ == Phase::kEvaluating; }
   const TaskPlan& plan() const { return shape_.plan.value(); }
-  Version version() const { return tasks_ ? tasks_->version() : served_version_; }
-
-  void Advance(Actions& actions);
-  void AdvancePhase(Actions& actions);
+  Version version() const { return tasks_ ? tasks_->version() : heard_version_; }
+  bool has_unsaved_work() const;
+  void BeginStop(Stop stop);
+  void BeginSaving();
+  void Advance();
+  void AdvancePhase();
   std::optional<Round> DueRound() const;
-  Actions EndStalled();
-  Actions End(absl::Status status, std::optional<NodeId> culprit = std::nullopt);
+  void EndStopped();
+  void Succeed(const char* reason, const std::string& message);
+  void Fail(const char* reason, absl::Status error, std::optional<NodeId> culprit = std::nullopt);
 
-  const JobShape shape_;
+  // The nodes' comings and goings, in job_state_nodes.cc.
+  void On(const event::NodeStarted& started);
+  void On(const event::NodeExited& exited);
+  void On(const event::ShardRegistered& registered);
+  void On(const event::ShardHeard& heard);
+  void On(const event::WorkerHeard& heard);
+  void On(const event::LogLost& lost);
+  void On(const event::ScaleRequested& request);
+  void On(const event::RestartRequested& request);
+  void On(const event::TimePassed& passed);
+
+  void ShardLeft(int32_t shard, const Departure& departure);
+  void WorkerLeft(int32_t worker, const Departure& departure);
+  // Frees the worker's task, and fails the job if that task has failed too often.
+  void Strike(int32_t worker, int32_t Strikes::*kind, const absl::Status& cause);
+  void ReplaceShardAfterCheckpoint(int32_t shard);
+  void Scale();
+  void WatchTasks(absl::Duration elapsed);
+  void RollBack(const std::string& cause);
+
+  JobShape shape_;
+  Ledger ledger_;
+  Supervisor nodes_;
   Phase phase_ = Phase::kStarting;
-  absl::Duration quiet_;  // Since the last sign of progress, less what loading may take.
-  std::set<int32_t> unregistered_shards_;
+  bool surveying_ = false;
+  Stop stop_ = Stop::kNone;
+  int32_t workers_;
+  Version heard_version_;  // The highest of any shard that served.
+  absl::Duration load_time_;
 
-  std::optional<JobTasks> tasks_;  // If there is a plan.
-  Version served_version_;         // If there is none.
+  std::optional<JobTasks> tasks_;  // If there is a plan, once the shards have been surveyed.
+  std::map<TaskId, Strikes> strikes_;
 
   CheckpointSchedule checkpoints_;
   bool last_checkpoint_owed_;
+  bool round_is_last_ = false;
+  bool shard_lost_in_round_ = false;
 
   JobOutcome outcome_;
 };

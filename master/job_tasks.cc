@@ -15,13 +15,11 @@ constexpr int64_t kTasksAheadPerWorker = 16;
 
 }  // namespace
 
-JobTasks::JobTasks(const TaskPlan& plan, Objective objective, int32_t workers,
-                   const TaskRuns& finished)
+JobTasks::JobTasks(const TaskPlan& plan, Objective objective, const TaskPosition& position)
     : plan_(plan),
-      workers_(workers),
-      training_(plan.task_count(TaskKind::kTraining), finished),
+      training_(plan.task_count(TaskKind::kTraining), position),
       evaluations_(plan.task_count(TaskKind::kEvaluation), objective) {
-  for (const auto& [first, end] : finished) {
+  for (const auto& [first, end] : position.finished) {
     finished_batches_ += plan.BatchesBefore(end) - plan.BatchesBefore(first);
     progress_.resumed_records += plan.RecordsBefore(end) - plan.RecordsBefore(first);
   }
@@ -54,24 +52,38 @@ std::optional<TaskId> JobTasks::TaskOf(int32_t worker) const {
   return index ? TaskId{TaskKind::kTraining, *index} : evaluations_.TaskOf(worker);
 }
 
-std::optional<int32_t> JobTasks::Straggler() const {
-  const std::optional<int32_t> trainer = training_.HolderOf(training_.oldest());
-  return trainer ? trainer : evaluations_.HolderOfOldest();
+bool JobTasks::IsBlocked(int32_t worker) const {
+  const std::optional<int64_t> task = training_.TaskOf(worker);
+  return task && plan_.WaitsFor(*task, training_.oldest());
 }
 
 void JobTasks::AddIdleWorker(int32_t worker) {
-  const bool queued = std::ranges::find(idle_workers_, worker) != idle_workers_.end();
-  if (!queued && !TaskOf(worker)) idle_workers_.push_back(worker);
+  if (!TaskOf(worker) && idle_.insert(worker).second) idle_workers_.push_back(worker);
 }
 
-void JobTasks::LeaseToIdleWorkers(Version barrier) {
+void JobTasks::RemoveIdleWorker(int32_t worker) {
+  if (idle_.erase(worker) > 0) std::erase(idle_workers_, worker);
+}
+
+void JobTasks::Return(int32_t worker) {
+  training_.Return(worker);
+  evaluations_.Return(worker);
+}
+
+std::vector<int32_t> JobTasks::LeaseToIdleWorkers(Version barrier, int64_t workers) {
+  std::vector<int32_t> leased;
   for (; !idle_workers_.empty(); idle_workers_.pop_front()) {
     const int32_t worker = idle_workers_.front();
     // Evaluation has the first claim on half of the workers, so neither kind of task starves.
-    const bool evaluation_first = 2 * evaluations_.lease_count() < workers_;
-    if (evaluation_first && LeaseEvaluation(worker)) continue;
-    if (!LeaseTraining(worker, barrier) && !LeaseEvaluation(worker)) return;
+    const bool evaluation_first = 2 * evaluations_.lease_count() < workers;
+    if (!(evaluation_first && LeaseEvaluation(worker, workers)) &&
+        !LeaseTraining(worker, barrier) && !LeaseEvaluation(worker, workers)) {
+      break;
+    }
+    idle_.erase(worker);
+    leased.push_back(worker);
   }
+  return leased;
 }
 
 absl::StatusOr<Actions> JobTasks::Finish(const event::TaskFinished& finished) {
@@ -80,12 +92,12 @@ absl::StatusOr<Actions> JobTasks::Finish(const event::TaskFinished& finished) {
 }
 
 bool JobTasks::LeaseTraining(int32_t worker, Version barrier) {
-  return version() < barrier &&
-         training_.Lease(worker, plan_.LeaseLimit(training_.oldest(), barrier));
+  return training_.Lease(worker,
+                         version() < barrier ? plan_.LeaseLimit(training_.oldest(), barrier) : 0);
 }
 
-bool JobTasks::LeaseEvaluation(int32_t worker) {
-  const int64_t window = kTasksAheadPerWorker * workers_ - undelivered_;
+bool JobTasks::LeaseEvaluation(int32_t worker, int64_t workers) {
+  const int64_t window = kTasksAheadPerWorker * workers - undelivered_;
   return evaluations_.Lease(worker, evaluations_.oldest() + window);
 }
 
@@ -93,10 +105,10 @@ Actions JobTasks::FinishTraining(const event::TaskFinished& finished) {
   training_.Finish(finished.worker);
   finished_batches_ += plan_.TaskAt(finished.task).batch_count;
   progress_.training.done += finished.records;
-  loss_.Add(finished.loss_sum, finished.records);
+  if (finished.loss_sum) loss_.Add(*finished.loss_sum, finished.records);
 
   const bool due = version() / loss_interval_ > loss_reported_at_ / loss_interval_;
-  if (!due && !trained()) return {};
+  if ((!due && !trained()) || !loss_.mean()) return {};
   loss_reported_at_ = version();
   return {action::ReportLoss{version(), plan_.RecordsAt(version()), loss_.mean().value_or(0)}};
 }

@@ -3,6 +3,8 @@
 #include <cstdint>
 #include <deque>
 #include <optional>
+#include <set>
+#include <vector>
 
 #include "core/objective.h"
 #include "master/evaluation_queue.h"
@@ -16,8 +18,7 @@ namespace tensorkeep {
 // The part of a job's state that is about tasks: who runs which, and what they have come to.
 class JobTasks {
  public:
-  // The training tasks in `finished` were done before this master started.
-  JobTasks(const TaskPlan& plan, Objective objective, int32_t workers, const TaskRuns& finished);
+  JobTasks(const TaskPlan& plan, Objective objective, const TaskPosition& position);
 
   // Every shard has reached this version. In async mode, running tasks may have taken them further.
   Version version() const;
@@ -29,15 +30,23 @@ class JobTasks {
   Progress progress() const;
 
   std::optional<TaskId> TaskOf(int32_t worker) const;
-  // The worker that the job has been waiting for the longest.
-  std::optional<int32_t> Straggler() const;
+  // Whether the worker has asked for a task, and has none yet.
+  bool IsIdle(int32_t worker) const { return idle_.contains(worker); }
+  // Whether its task cannot go on until another has finished.
+  bool IsBlocked(int32_t worker) const;
+  // Whether the task that others may wait for has lost its worker.
+  bool oldest_is_free() const { return training_.oldest_is_returned(); }
 
   void AddIdleWorker(int32_t worker);
+  void RemoveIdleWorker(int32_t worker);
+  // Frees the task that the worker holds, if any, for the next to ask.
+  void Return(int32_t worker);
   void AddEvaluation(Version version) { evaluations_.Add(version); }
 
   // Training stops at the version `barrier`: exactly in sync mode, and otherwise once the tasks
   // that were running then have finished.
-  void LeaseToIdleWorkers(Version barrier);
+  // Returns those who got a task, of the `workers` that the job has.
+  std::vector<int32_t> LeaseToIdleWorkers(Version barrier, int64_t workers);
 
   // Takes the report on a task that its worker holds, and says what to publish.
   absl::StatusOr<Actions> Finish(const event::TaskFinished& finished);
@@ -45,13 +54,13 @@ class JobTasks {
 
  private:
   bool LeaseTraining(int32_t worker, Version barrier);
-  bool LeaseEvaluation(int32_t worker);
+  bool LeaseEvaluation(int32_t worker, int64_t workers);
   Actions FinishTraining(const event::TaskFinished& finished);
   absl::StatusOr<Actions> FinishEvaluation(const event::TaskFinished& finished);
 
   TaskPlan plan_;
-  int32_t workers_;
   std::deque<int32_t> idle_workers_;  // In the order that they asked.
+  std::set<int32_t> idle_;            // The same.
 
   TaskQueue training_;
   int64_t finished_batches_ = 0;

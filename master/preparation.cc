@@ -6,6 +6,7 @@
 #include <system_error>
 #include <utility>
 
+#include "checkpoint/mirror.h"
 #include "data/synthetic.h"
 
 namespace tensorkeep {
@@ -52,7 +53,7 @@ class RunPreparer {
       TK_ASSIGN_OR_RETURN(record.settings, WithDefaults(request_.given));
       return ScanTrainingData();
     }
-    absl::StatusOr<PinnedJob> source = PinJob(CheckpointStore(request_.init_from), "");
+    absl::StatusOr<PinnedJob> source = PinJob(OpenCheckpoints(request_.init_from), "");
     TK_RETURN_IF_ERROR(WithContext(source.status(), "--init-from"));
     run_.start = Start::kWarm;
     run_.origin = std::move(source->job);
@@ -130,7 +131,7 @@ class RunPreparer {
     if (!run_.origin) return absl::OkStatus();
 
     const StoredJob& origin = *run_.origin;
-    run_.point.load_time = LoadTime(origin);
+    run_.point.load_time = LoadTime(origin.manifest);
     if (run_.start == Start::kWarm) return absl::OkStatus();
     if (origin.version() < record.first_version ||
         (run_.start != Start::kNewRun && origin.record->last_version != record.last_version)) {
@@ -138,7 +139,6 @@ class RunPreparer {
           "the job record of version %d in %s is inconsistent", origin.version(), origin.job_dir));
     }
     run_.point.version = origin.version();
-    run_.point.finished = plan.FinishedAt(origin.version(), origin.manifest.streams.closed);
     return absl::OkStatus();
   }
 
@@ -196,7 +196,7 @@ absl::StatusOr<PreparedScoring> PrepareScoring(const CheckpointStore& store,
                       .schedule = {.first_version = job.version()},
                       .evaluation_data = *data,
                       .predict = predict};
-  scoring.point = {.version = job.version(), .load_time = LoadTime(job)};
+  scoring.point = {.version = job.version(), .load_time = LoadTime(job.manifest)};
   return scoring;
 }
 

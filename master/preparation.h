@@ -11,7 +11,7 @@
 #include "core/status.h"
 #include "data/dataset.h"
 #include "master/job_record.h"
-#include "master/job_state.h"
+#include "master/job_shape.h"
 #include "master/resumption.h"
 #include "master/stored_job.h"
 #include "master/workload.h"

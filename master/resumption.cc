@@ -84,6 +84,11 @@ std::string KindAndShape(const TensorSpec& spec) {
 
 }  // namespace
 
+std::vector<Difference> Differences(const JobRecord& stored, const JobRecord& wanted) {
+  return RunDifferences({.init_from = wanted.init_from}, wanted.settings, wanted.training_data,
+                        stored);
+}
+
 absl::StatusOr<RunSettings> SettingsFor(const RunRequest& request, const StoredJob& stored) {
   if (!stored.record) {
     return Refusal(

@@ -31,6 +31,9 @@ struct RunRequest {
   GivenSettings given;
 };
 
+// In the settings and the data of two runs.
+std::vector<Difference> Differences(const JobRecord& stored, const JobRecord& wanted);
+
 // Fills in the settings that were left out.
 absl::StatusOr<RunSettings> SettingsFor(const RunRequest& request, const StoredJob& stored);
 

@@ -1,15 +1,22 @@
 #include "master/shared_job_state.h"
 
-#include <algorithm>
-#include <iterator>
-
 namespace tensorkeep {
 
 void SharedJobState::Post(const Event& event) {
   const std::lock_guard lock(mutex_);
-  std::ranges::move(state_.Handle(event), std::back_inserter(pending_));
+  const Phase before = state_.phase();
+  for (Action& action : state_.Handle(event)) {
+    if (const auto* answer = std::get_if<action::AnswerWorker>(&action)) {
+      const auto [first, last] = waiting_calls_.equal_range(answer->worker);
+      for (auto call = first; call != last; ++call) call->second->notify_one();
+    } else {
+      pending_.push_back(std::move(action));
+    }
+  }
+  if (state_.phase() != before) {
+    for (const auto& [worker, call] : waiting_calls_) call->notify_one();
+  }
   if (!pending_.empty() || state_.phase() != driver_phase_) driver_needed_.notify_one();
-  leases_changed_.notify_all();
 }
 
 Actions SharedJobState::TakeActions(absl::Duration timeout) {
@@ -22,8 +29,12 @@ Actions SharedJobState::TakeActions(absl::Duration timeout) {
 
 std::optional<TaskId> SharedJobState::AwaitTask(int32_t worker, absl::Time deadline) {
   std::unique_lock lock(mutex_);
-  leases_changed_.wait_until(lock, absl::ToChronoTime(deadline),
-                             [&] { return state_.TaskOf(worker) || !state_.tasks_remain(); });
+  std::condition_variable answered;
+  const auto call = waiting_calls_.emplace(worker, &answered);
+  answered.wait_until(lock, absl::ToChronoTime(deadline), [&] {
+    return state_.TaskOf(worker) || state_.IsDismissed(NodeId{Role::kWorker, worker});
+  });
+  waiting_calls_.erase(call);
   return state_.TaskOf(worker);
 }
 

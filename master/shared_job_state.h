@@ -5,6 +5,7 @@
 #include <condition_variable>
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <mutex>
 #include <optional>
 #include <utility>
@@ -24,7 +25,7 @@ class SharedJobState {
   // The actions decided since the last call. Waits up to `timeout` for some, or for a new phase.
   Actions TakeActions(absl::Duration timeout);
 
-  // The worker's task. Empty if it has none at the deadline, or if no tasks remain.
+  // The worker's task. Empty if it has none at the deadline, or if it is dismissed.
   std::optional<TaskId> AwaitTask(int32_t worker, absl::Time deadline);
 
   // Returns a copy of `read(state)`.
@@ -37,7 +38,8 @@ class SharedJobState {
  private:
   mutable std::mutex mutex_;  // Guards all below.
   std::condition_variable driver_needed_;
-  std::condition_variable leases_changed_;
+  // By worker, so that a lease wakes one call and not a thousand.
+  std::multimap<int32_t, std::condition_variable*> waiting_calls_;
   JobState state_;
   Actions pending_;
   Phase driver_phase_ = Phase::kStarting;  // When TakeActions last returned.

@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "checkpoint/mirror.h"
 #include "checkpoint/verify.h"
 
 namespace tensorkeep {
@@ -93,15 +94,15 @@ absl::StatusOr<PinnedJob> PinJob(const CheckpointStore& store, const std::string
 }
 
 absl::Status FindDamage(const StoredJob& job) {
-  const CheckpointStore store(job.job_dir);
+  const CheckpointStore store = OpenCheckpoints(job.job_dir);
   const absl::Status verified = VerifyFiles(store, job.version());
   // A version that has since been pruned was loaded long ago.
   if (!absl::IsDataLoss(verified)) return absl::OkStatus();
   return WithAdvice(store, job.version(), verified);
 }
 
-absl::Duration LoadTime(const StoredJob& job) {
-  return absl::Seconds(static_cast<double>(job.manifest.size()) / kSlowestLoadBytesPerSecond);
+absl::Duration LoadTime(const Manifest& manifest) {
+  return absl::Seconds(static_cast<double>(manifest.size()) / kSlowestLoadBytesPerSecond);
 }
 
 }  // namespace tensorkeep

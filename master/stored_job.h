@@ -36,7 +36,7 @@ absl::StatusOr<PinnedJob> PinJob(const CheckpointStore& store, const std::string
 // Reads all of a checkpoint's files, to explain why shards could not load it.
 absl::Status FindDamage(const StoredJob& job);
 
-// For shards that load the job's checkpoint, whatever they then make of it.
-absl::Duration LoadTime(const StoredJob& job);
+// For shards that load the checkpoint, whatever they then make of it.
+absl::Duration LoadTime(const Manifest& manifest);
 
 }  // namespace tensorkeep

@@ -123,6 +123,23 @@ TaskRuns TaskPlan::FinishedAt(Version version, const std::map<StreamId, StreamId
   return runs;
 }
 
+TaskPosition TaskPlan::PositionAt(Version lowest, Version highest,
+                                  const std::map<StreamId, StreamId>& closed,
+                                  const std::set<StreamId>& open) const {
+  const int64_t count = task_count(TaskKind::kTraining);
+  TaskPosition position = {.finished = FinishedAt(lowest, closed)};
+  if (mode_ == Mode::kSync) {
+    position.started = std::min((highest - schedule_.first_version) * batches_per_version(), count);
+    return position;
+  }
+  const StreamId first = TaskStream(schedule_.run, 0);
+  for (const StreamId stream : open) {
+    if (stream < first || stream >= first + count) continue;
+    position.started = static_cast<int64_t>(stream - first) + 1;
+  }
+  return position;
+}
+
 int64_t TaskPlan::LeaseLimit(int64_t oldest, Version barrier) const {
   if (mode_ == Mode::kAsync) return task_count(TaskKind::kTraining);
   // A worker that is one step ahead has read its records by the time that the step opens. One

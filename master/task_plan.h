@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <variant>
 
@@ -33,11 +34,17 @@ struct TaskId {
   int64_t index = 0;    // Through all epochs.
   Version version = 0;  // That an evaluation task scores.
 
-  bool operator==(const TaskId&) const = default;
+  auto operator<=>(const TaskId&) const = default;
 };
 
 // Disjoint runs of task numbers, each from its key up to but not including its value.
 using TaskRuns = std::map<int64_t, int64_t>;
+
+// How far the training tasks had come when a master took over.
+struct TaskPosition {
+  TaskRuns finished;
+  int64_t started = 0;  // An unfinished task below this one may have a push on only some shards.
+};
 
 // Consecutive minibatches of one epoch, and what to do with them.
 struct Task {
@@ -85,6 +92,16 @@ class TaskPlan {
 
   // The training tasks that a checkpoint of this run holds whole. `closed` is as in SavedStreams.
   TaskRuns FinishedAt(Version version, const std::map<StreamId, StreamId>& closed) const;
+
+  // The same for live shards, which are at `lowest` to `highest`, and have the streams `open`.
+  TaskPosition PositionAt(Version lowest, Version highest,
+                          const std::map<StreamId, StreamId>& closed,
+                          const std::set<StreamId>& open) const;
+
+  // Whether a training task can only wait while `oldest` is unfinished.
+  bool WaitsFor(int64_t task, int64_t oldest) const {
+    return mode_ == Mode::kSync && SlotOf(task).step > SlotOf(oldest).step;
+  }
 
   // The first training task that may not be leased while `oldest` is unfinished. In sync mode that
   // keeps the shards from passing the version `barrier`.

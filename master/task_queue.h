@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <map>
 #include <optional>
+#include <set>
 
 #include "master/task_plan.h"
 
@@ -12,20 +13,24 @@ namespace tensorkeep {
 // the workers and not with the tasks.
 class TaskQueue {
  public:
-  // Passes over the tasks that are `finished` already.
-  explicit TaskQueue(int64_t task_count = 0, TaskRuns finished = {});
+  // Passes over the tasks that are finished already, and takes those that were started as returned.
+  explicit TaskQueue(int64_t task_count = 0, TaskPosition position = {});
 
   // Gives the lowest free task to `worker`, which holds none. False if none below `limit` is free.
+  // A returned task goes out whatever the limit: others may be waiting for the rest of its push.
   bool Lease(int32_t worker, int64_t limit);
+
+  // Frees the task that `worker` holds, if any.
+  void Return(int32_t worker);
 
   // Ends the lease of `worker`, which holds a task.
   void Finish(int32_t worker);
 
   std::optional<int64_t> TaskOf(int32_t worker) const;
-  std::optional<int32_t> HolderOf(int64_t task) const;
 
   // The lowest unfinished task: all before it are finished.
-  int64_t oldest() const { return holders_.empty() ? next_ : holders_.begin()->first; }
+  int64_t oldest() const { return unfinished_.empty() ? next_ : *unfinished_.begin(); }
+  bool oldest_is_returned() const { return returned_.contains(oldest()); }
   bool finished() const { return oldest() == task_count_; }
 
   // The lowest task that has yet to be leased.
@@ -38,8 +43,9 @@ class TaskQueue {
   int64_t task_count_;
   TaskRuns finished_ahead_;
   int64_t next_ = 0;
-  std::map<int32_t, int64_t> tasks_;    // By worker.
-  std::map<int64_t, int32_t> holders_;  // The same leases, by task.
+  std::map<int32_t, int64_t> tasks_;  // By worker.
+  std::set<int64_t> unfinished_;      // Below `next_`: leased, or returned.
+  std::set<int64_t> returned_;
 };
 
 }  // namespace tensorkeep

@@ -22,9 +22,11 @@ struct Workload {
     return (training_data ? training_data : evaluation_data).value().encoding();
   }
 
+  // The files and byte ranges of a task's records, for a message.
+  std::string DescribeRecords(Mode mode, TaskId id) const;
+
   ModelConfig model;
   Schedule schedule;
-  int32_t workers = 1;
   // At least one of these two.
   std::optional<Dataset> training_data;    // Cut at the schedule's batch size.
   std::optional<Dataset> evaluation_data;  // Cut at kEvaluationBatchSize.

@@ -11,6 +11,7 @@
 #include "data/batch_reader.h"
 #include "proto/convert.h"
 #include "proto/job_convert.h"
+#include "rpc/heartbeat.h"
 #include "rpc/retry.h"
 #include "rpc/unary.h"
 #include "worker/model_runner.h"
@@ -51,6 +52,7 @@ class TaskRunner {
                               .label_mean = encoding.label_mean(),
                               .label_scale = encoding.label_scale()};
     TaskRunner runner;
+    runner.client_ = &client;
     runner.objective_ = config.objective;
     TK_ASSIGN_OR_RETURN(runner.model_, ModelRunner::Create(client, config, input));
     if (!job.training_source().empty()) {
@@ -77,11 +79,20 @@ class TaskRunner {
     v1::TaskReport::Trained& trained = *report.mutable_trained();
     for (int i = 0; i < task.batches_size(); ++i) {
       TK_ASSIGN_OR_RETURN(const Minibatch batch, ReadBatch(training_data_, task.batches(i)));
-      TK_ASSIGN_OR_RETURN(const double loss, TrainBatch(task, i, batch));
+      const absl::StatusOr<double> loss = TrainBatch(task, i, batch);
+      // A shard drops a step's inputs only once every shard has finished that step.
+      trained.set_already_applied(absl::IsNotFound(loss.status()) && task.has_train_slot() &&
+                                  HasEnded(task.train_slot().step()));
+      if (!trained.already_applied()) TK_RETURN_IF_ERROR(loss.status());
       trained.set_records(trained.records() + static_cast<int64_t>(batch.size()));
-      trained.set_loss_sum(trained.loss_sum() + loss);
+      trained.set_loss_sum(trained.loss_sum() + loss.value_or(0));
     }
     return absl::OkStatus();
+  }
+
+  bool HasEnded(Version step) const {
+    const absl::StatusOr<Version> lowest = client_->Pull(Reads());
+    return lowest.ok() && *lowest > step;
   }
 
   absl::StatusOr<double> TrainBatch(const v1::Task& task, int position, const Minibatch& batch) {
@@ -118,6 +129,7 @@ class TaskRunner {
     return absl::OkStatus();
   }
 
+  Client* client_ = nullptr;
   Objective objective_ = Objective::kBinary;
   std::unique_ptr<ModelRunner> model_;
   std::optional<BatchReader> training_data_;
@@ -127,6 +139,7 @@ class TaskRunner {
 }  // namespace
 
 absl::Status RunTaskLoop(const std::string& master_address, int32_t worker) {
+  const auto heartbeat = rpc::Heartbeat::OfWorker(master_address, worker);
   const auto master = std::make_shared<rpc::Channel>(master_address);
   TK_ASSIGN_OR_RETURN(const auto job,
                       CallMaster<v1::JobSpec>(master, methods::kGetJob, v1::Empty()));

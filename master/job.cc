@@ -1,0 +1,138 @@
+#include "master/job.h"
+
+#include <absl/strings/str_cat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "core/random_id.h"
+#include "master/job_driver.h"
+#include "master/status_file.h"
+#include "master/stored_job.h"
+
+namespace tensorkeep {
+namespace {
+
+// Takes a job through its incarnations.
+class Job {
+ public:
+  Job(const JobOptions& options, const JobEnvironment& environment)
+      : options_(options),
+        environment_(environment),
+        next_({.incarnation = options.succession.incarnation,
+               .start = options.start,
+               .past = {.workers = options.workers}}) {
+    if (next_.incarnation.job_id == 0) next_.incarnation.job_id = RandomId();
+  }
+
+  JobResult Run() {
+    OpenStatus();
+    if (const std::string& cause = options_.succession.rollback; !cause.empty()) {
+      SayRolledBack(cause);
+    }
+    std::optional<Incarnation> unsettled = options_.succession.unsettled;
+    while (true) {
+      if (next_.incarnation.id == 0) next_.incarnation.id = RandomId();
+      IncarnationRun run = next_;
+      if (unsettled) {
+        run.incarnation = *std::exchange(unsettled, std::nullopt);
+        run.only_settle = true;
+      }
+      JobResult result = RunIncarnation(options_, environment_, run);
+      if (result.outcome.kind < JobOutcome::Kind::kRollBack) return result;
+      next_.past = result.past;
+      next_.incarnation.address = run.incarnation.address;
+      const absl::Status prepared = PrepareNext(result.outcome, run.incarnation);
+      if (!prepared.ok()) return Fail(prepared);
+    }
+  }
+
+ private:
+  // A job that had not ended keeps its past. Nothing depends on it, so a damaged one is dropped.
+  void OpenStatus() {
+    JobStatus& status = next_.past.status;
+    if (options_.storage) {
+      const absl::StatusOr<std::optional<JobStatus>> stored = ReadStatus(options_.storage->store);
+      if (stored.ok() && *stored && !(*stored)->final()) status = **stored;
+    }
+    const auto is_master = [](const NodeStatus& node) { return node.node.role == Role::kMaster; };
+    const auto predecessor = std::ranges::find_if(status.nodes, is_master);
+    NodeStatus master = {{Role::kMaster, 0}, NodeState::kRunning, getpid()};
+    if (predecessor != status.nodes.end()) {
+      master.restarts = predecessor->restarts + 1;
+      status.NoteMasterGone(environment_.clock());
+      Say(/*warning=*/false, "Resumed", "a new master is recovering the job");
+    }
+    std::erase_if(status.nodes, is_master);
+    status.nodes.insert(status.nodes.begin(), master);
+    status.counts[Role::kMaster].active = 1;
+  }
+
+  absl::Status PrepareNext(const JobOutcome& outcome, const Incarnation& ended) {
+    const bool rolls_back = outcome.kind == JobOutcome::Kind::kRollBack;
+    if (!options_.storage) return outcome.status;
+    if (!rolls_back && !outcome.settled) {
+      return absl::FailedPreconditionError(absl::StrCat(
+          "a step has only some of its slots, which no checkpoint holds; run the job with --ps ",
+          ended.settings.shard_count, " and its log until its clients have finished that step"));
+    }
+    const absl::StatusOr<std::optional<StoredJob>> newest = FindNewest(*options_.storage);
+    TK_RETURN_IF_ERROR(
+        rolls_back ? WithContext(newest.status(), absl::StrCat(outcome.status.message(),
+                                                               "; and the job cannot roll back"))
+                   : newest.status());
+    next_.incarnation = StartingFrom(*newest, next_.incarnation);
+    next_.start.version = next_.incarnation.first_version();
+    if (*newest) next_.start.load_time = LoadTime((*newest)->manifest);
+    if (rolls_back && ended.state != Incarnation::State::kSettled) {
+      SayRolledBack(std::string(outcome.status.message()));
+    }
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<std::optional<StoredJob>> FindNewest(const JobStorage& storage) const {
+    if (storage.mirror != nullptr) {
+      TK_RETURN_IF_ERROR(storage.mirror->Repair(storage.store, next_.incarnation.job_id).status());
+    }
+    return RecoverJob(storage.store);
+  }
+
+  void SayRolledBack(const std::string& cause) {
+    Say(/*warning=*/true, "RolledBack",
+        absl::StrCat("the job has rolled back to version ", next_.incarnation.first_version(),
+                     ", and later updates are gone: ", cause));
+  }
+
+  void Say(bool warning, const char* reason, const std::string& message) {
+    const StatusEvent event = {environment_.clock(), warning, reason, message};
+    JobStatus& status = next_.past.status;
+    status.Add(event);
+    if (!status.conditions.empty()) {
+      status.Set(ConditionType::kRestarting, reason, message, event.time);
+    }
+    if (environment_.observer.on_event) environment_.observer.on_event(event);
+  }
+
+  JobResult Fail(const absl::Status& error) {
+    JobStatus& status = next_.past.status;
+    status.Set(ConditionType::kFailed, "JobFailed", std::string(error.message()),
+               environment_.clock());
+    status.NoteMasterGone(environment_.clock());
+    // The job's own error is the one to tell.
+    if (options_.storage) WriteStatus(options_.storage->store, status).IgnoreError();
+    return {{.status = error}, next_.past};
+  }
+
+  const JobOptions& options_;
+  const JobEnvironment& environment_;
+  IncarnationRun next_;
+};
+
+}  // namespace
+
+JobResult RunJob(const JobOptions& options, const JobEnvironment& environment) {
+  return Job(options, environment).Run();
+}
+
+}  // namespace tensorkeep

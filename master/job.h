@@ -1,0 +1,80 @@
+#pragma once
+
+#include <absl/time/clock.h>
+#include <absl/time/time.h>
+
+#include <functional>
+#include <optional>
+#include <span>
+#include <stop_token>
+#include <string>
+
+#include "checkpoint/incarnation.h"
+#include "checkpoint/mirror.h"
+#include "checkpoint/store.h"
+#include "core/status.h"
+#include "launcher/launcher.h"
+#include "master/job_events.h"
+#include "master/job_shape.h"
+#include "master/job_status.h"
+#include "master/progress.h"
+#include "master/succession.h"
+#include "master/workload.h"
+#include "data/score_writer.h"
+
+// Runs a job's master, from its first node to its last.
+namespace tensorkeep {
+
+// Where a job that takes updates keeps them.
+struct JobStorage {
+  CheckpointStore store;  // The caller holds its job lock.
+  CheckpointPolicy policy;
+  CheckpointMirror* mirror = nullptr;  // May be null.
+};
+
+struct JobOptions {
+  // A job without storage uses only its incarnation's settings and origin.
+  Succession succession;
+  StartingPoint start;
+  std::optional<JobStorage> storage;
+  // As JobShape's plan and success policy.
+  std::optional<Workload> workload;
+  std::optional<SuccessPolicy> success;
+  int32_t workers = 0;
+  RestartPolicy restarts;
+  std::string host = "127.0.0.1";
+  int32_t port = 0;  // 0: the one that the job last had if it is free, or else any.
+};
+
+// Each function may be empty.
+struct JobObserver {
+  // When clients can connect: at first, and again after each rollback.
+  std::function<void(const JobStatus&)> on_ready;
+  // From then on, several times a second.
+  std::function<void(const Progress&)> on_progress;
+  std::function<void(const Evaluation&)> on_evaluation;
+  std::function<void(const StatusEvent&)> on_event;
+};
+
+// What a job takes from its surroundings. The functions are called on RunJob's thread.
+struct JobEnvironment {
+  Launcher& launcher;
+  // What a node runs. The incarnation has the master's address.
+  std::function<NodeCommand(const action::StartNode&, const Incarnation&)> command;
+  std::stop_token interruption;
+  std::stop_token preemption;  // If it is that which interrupts the job, requested first.
+  std::function<absl::Time()> clock = absl::Now;
+  JobObserver observer;
+  ScoreWriter* scores = nullptr;  // For a job that predicts. The caller finishes it.
+};
+
+struct JobResult {
+  JobOutcome outcome;
+  JobPast past;
+  std::string log_tail;  // The culprit's.
+};
+
+// Runs the job to its end, through any rollbacks. When it returns, every node is gone.
+JobResult RunJob(const JobOptions& options, const JobEnvironment& environment);
+
+}  // namespace tensorkeep

@@ -1,0 +1,72 @@
+#include "master/job_reporter.h"
+
+#include <utility>
+
+#include "master/status_file.h"
+
+namespace tensorkeep {
+namespace {
+
+constexpr absl::Duration kStatusPeriod = absl::Milliseconds(250);
+
+}  // namespace
+
+void JobReporter::Ready(Version version) {
+  ready_ = true;
+  if (options_.workload && options_.storage && options_.storage->policy.resumable) {
+    auto opened = MetricsLog::Open(options_.storage->store.job_dir(),
+                                   version > 0 ? std::optional(version) : std::nullopt);
+    Warn(opened.status());
+    if (opened.ok()) metrics_ = *std::move(opened);
+  }
+  WriteStatus();
+  const auto& on_ready = environment_.observer.on_ready;
+  if (on_ready) on_ready(job_.Read(&JobState::status));
+}
+
+void JobReporter::Report(const action::ReportLoss& report) {
+  if (!metrics_) return;
+  WarnOnce(metrics_->AddLoss(report.version, report.records, report.loss), metrics_failing_);
+}
+
+void JobReporter::Report(const action::ReportEvaluation& report) {
+  const auto& [version, metrics] = report.evaluation;
+  if (metrics_ && metrics_->FindEvaluation(version) != metrics) {
+    WarnOnce(metrics_->AddEvaluation(version, report.records, metrics), metrics_failing_);
+  }
+  if (const auto& show = environment_.observer.on_evaluation) show(report.evaluation);
+}
+
+void JobReporter::Report(const action::Announce& announce) {
+  status_due_ = absl::InfinitePast();
+  if (const auto& on_event = environment_.observer.on_event) on_event(announce.event);
+}
+
+void JobReporter::Warn(const absl::Status& error) const {
+  const auto& on_event = environment_.observer.on_event;
+  if (error.ok() || !on_event) return;
+  on_event({environment_.clock(), /*warning=*/true, "WriteFailed", std::string(error.message())});
+}
+
+void JobReporter::Refresh() {
+  const auto& on_progress = environment_.observer.on_progress;
+  if (ready_ && on_progress) on_progress(job_.Read(&JobState::progress));
+  // The last status waits until the nodes have gone.
+  if (options_.storage && environment_.clock() >= status_due_ &&
+      job_.Read(&JobState::phase) != Phase::kEnded) {
+    WriteStatus();
+  }
+}
+
+void JobReporter::WriteStatus() {
+  if (!options_.storage) return;
+  status_due_ = environment_.clock() + kStatusPeriod;
+  WarnOnce(tensorkeep::WriteStatus(options_.storage->store, job_.Read(&JobState::status)),
+           status_failing_);
+}
+
+void JobReporter::WarnOnce(const absl::Status& status, bool& failing) const {
+  if (!std::exchange(failing, !status.ok())) Warn(status);
+}
+
+}  // namespace tensorkeep

@@ -1,0 +1,257 @@
+// The part of JobState that is about its nodes' comings and goings.
+
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_format.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "master/job_state.h"
+
+namespace tensorkeep {
+
+bool JobState::IsDismissed(NodeId node) const {
+  return phase_ == Phase::kEnded || !nodes_.IsWanted(node);
+}
+
+bool JobState::IsDismissed(const event::ShardLaunch& from) const {
+  return !nodes_.IsCurrent(from) || IsDismissed(NodeId{Role::kShard, from.shard});
+}
+
+bool JobState::Serves(const event::ShardLaunch& from) const {
+  return phase_ != Phase::kEnded && nodes_.IsCurrent(from) && nodes_.Serves(from.shard);
+}
+
+absl::Status JobState::Check(const event::ScaleRequested& request) const {
+  if (!shape_.plan && !shape_.success) {
+    return absl::FailedPreconditionError("`cluster` launches no workers; start your own");
+  }
+  if (request.workers < 1 || request.workers > kMaxWorkers) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("a job has 1 to ", kMaxWorkers, " workers, not ", request.workers));
+  }
+  if (phase_ < Phase::kSaving && stop_ == Stop::kNone) return absl::OkStatus();
+  return absl::FailedPreconditionError("the job is ending, and needs no more workers");
+}
+
+absl::Status JobState::Check(const event::RestartRequested& request) const {
+  if (request.node.role == Role::kMaster) {
+    return absl::InvalidArgumentError(
+        "to restart the master, stop the job and give its command again");
+  }
+  if (!IsDismissed(request.node)) return absl::OkStatus();
+  return absl::NotFoundError(absl::StrCat(
+      NodeName(request.node), " is not running; `tensorkeep status` lists the nodes that are"));
+}
+
+void JobState::On(const event::NodeStarted& started) { nodes_.Started(started, ledger_); }
+
+void JobState::On(const event::ShardRegistered& registered) {
+  const int32_t shard = registered.from.shard;
+  if (!nodes_.IsCurrent(registered.from) || nodes_.Serves(shard)) return;
+  const std::string name = NodeName({Role::kShard, shard});
+  if (registered.version < nodes_.VersionOf(shard)) {
+    return RollBack(absl::StrCat(name, " had version ", nodes_.VersionOf(shard),
+                                 ", but its log ends at version ", registered.version));
+  }
+  nodes_.Registered(shard);
+  nodes_.HeardShard(shard, registered.version);
+  if (phase_ == Phase::kStarting) {
+    if (nodes_.all_shards_serve() && !std::exchange(surveying_, true)) {
+      ledger_.Do(action::SurveyShards{});
+    }
+    return;
+  }
+  const std::string message = absl::StrCat(name, " is back at version ", registered.version);
+  ledger_.Note("ShardRecovered", message);
+  if (nodes_.all_shards_serve()) ledger_.Enter(ConditionType::kRunning, "JobRunning", message);
+}
+
+void JobState::On(const event::ShardHeard& heard) {
+  const int32_t shard = heard.from.shard;
+  if (!nodes_.IsCurrent(heard.from)) return;
+  if (nodes_.HeardShard(shard, heard.version)) {
+    nodes_.Progressed();
+    heard_version_ = std::max(heard_version_, heard.version);
+  }
+  if (heard.wants_checkpoint && has_unsaved_work() && phase_ != Phase::kStarting) {
+    checkpoints_.Suggest();
+  }
+  if (heard.preempted && !nodes_.AwaitsCheckpoint(shard)) {
+    ledger_.Warn("Preempted", absl::StrCat(NodeName({Role::kShard, shard}), " has had SIGTERM"));
+    ReplaceShardAfterCheckpoint(shard);
+  }
+}
+
+void JobState::ReplaceShardAfterCheckpoint(int32_t shard) {
+  nodes_.ReplaceAfterCheckpoint(shard);
+  // A job that is ending needs its shards only a little longer.
+  if (phase_ > Phase::kTraining || stop_ != Stop::kNone) return;
+  if (phase_ != Phase::kStarting && shape_.recovery != ShardRecovery::kReload &&
+      has_unsaved_work()) {
+    checkpoints_.Demand();
+  } else {
+    nodes_.CheckpointBegan();
+    nodes_.CheckpointEnded(ledger_);
+  }
+}
+
+void JobState::On(const event::WorkerHeard& heard) {
+  nodes_.HeardWorker(heard.worker, heard.leaving);
+}
+
+void JobState::On(const event::LogLost& lost) {
+  if (!lost.from) return RollBack(lost.cause);
+  if (!nodes_.IsCurrent(*lost.from)) return;
+  RollBack(
+      absl::StrCat(NodeName({Role::kShard, lost.from->shard}), " cannot recover: ", lost.cause));
+}
+
+void JobState::On(const event::NodeExited& exited) {
+  const NodeId node = exited.exit.node;
+  if (!nodes_.IsRunning(node)) return;
+  const Departure departure = nodes_.Exited(exited.exit, ledger_);
+  if (node.role == Role::kWorker) WorkerLeft(node.id, departure);
+  if (phase_ == Phase::kEnded) return;
+  const bool failed = departure.kind == Departure::Kind::kFailed;
+  if (failed || departure.kind == Departure::Kind::kCrashLoop) {
+    outcome_.failed_while_loading = node.role == Role::kShard && !departure.was_serving;
+    if (failed) return Fail("NodeFailed", absl::AbortedError(departure.cause), node);
+    return Fail("CrashLoop",
+                absl::AbortedError(absl::StrFormat(
+                    "%s, after %d restarts with no progress between them (see --max-restarts)",
+                    departure.cause, shape_.restarts.max_restarts)),
+                node);
+  }
+  if (node.role == Role::kShard) ShardLeft(node.id, departure);
+  if (phase_ != Phase::kEnded) nodes_.Pass(absl::ZeroDuration(), !shape_.plan, ledger_);
+}
+
+void JobState::ShardLeft(int32_t shard, const Departure& departure) {
+  ledger_.Do(action::ForgetShard{shard});
+  shard_lost_in_round_ = true;
+  if (phase_ == Phase::kStarting) return;
+  if (shape_.recovery == ShardRecovery::kRollBack) {
+    return RollBack(absl::StrCat(departure.cause, ", and --durability none keeps no log"));
+  }
+  ledger_.Enter(ConditionType::kRestarting, "ShardLost", departure.cause);
+}
+
+void JobState::WorkerLeft(int32_t worker, const Departure& departure) {
+  if (TaskOf(worker) && !departure.excused && departure.kind == Departure::Kind::kReplaced) {
+    Strike(worker, departure.stuck ? &Strikes::errors : &Strikes::deaths,
+           absl::AbortedError(departure.cause));
+  } else if (departure.kind == Departure::Kind::kCrashLoop) {
+    outcome_.failed_task = TaskOf(worker);
+  }
+  if (tasks_) {
+    tasks_->Return(worker);
+    tasks_->RemoveIdleWorker(worker);
+  }
+  ledger_.Do(action::AnswerWorker{worker});  // Frees the thread of a call that it left waiting.
+  if (phase_ >= Phase::kSaving || departure.kind >= Departure::Kind::kReplaced) return;
+
+  const bool none_left = nodes_.Workers().empty();
+  if (!shape_.success) {
+    if (!none_left) return;
+    return Fail("WorkersExited", absl::AbortedError("every worker has exited, with tasks left"),
+                NodeId{Role::kWorker, worker});
+  }
+  const bool chief = departure.kind == Departure::Kind::kSucceeded && departure.rank == 0;
+  if (none_left || (chief && shape_.success == SuccessPolicy::kChief)) BeginSaving();
+}
+
+void JobState::Strike(int32_t worker, int32_t Strikes::*kind, const absl::Status& cause) {
+  const TaskId task = TaskOf(worker).value();
+  tasks_->Return(worker);
+  Strikes& strikes = strikes_[task];
+  ++(strikes.*kind);
+  // A preemption is seldom the task's doing, so deaths get the longer allowance.
+  if (strikes.errors < kMaxTaskErrors && strikes.deaths <= shape_.restarts.max_restarts) return;
+  outcome_.failed_task = task;
+  Fail("TaskFailed",
+       WithContext(cause, absl::StrFormat("%s failed %d times", ToString(plan().TaskAt(task)),
+                                          strikes.errors + strikes.deaths)),
+       NodeId{Role::kWorker, worker});
+}
+
+void JobState::On(const event::ScaleRequested& request) {
+  if (!Check(request).ok() || request.workers == workers_) return;
+  ledger_.Note("Scaled", absl::StrCat("from ", workers_, " to ", request.workers, " workers"));
+  workers_ = request.workers;
+  if (phase_ != Phase::kStarting) Scale();
+}
+
+void JobState::Scale() {
+  for (const int32_t worker : nodes_.ScaleWorkers(workers_, ledger_)) {
+    if (tasks_) tasks_->RemoveIdleWorker(worker);
+    ledger_.Do(action::AnswerWorker{worker});
+  }
+  if (shape_.success && nodes_.Workers().empty()) BeginSaving();
+}
+
+void JobState::On(const event::RestartRequested& request) {
+  if (!Check(request).ok()) return;
+  ledger_.Note("RestartRequested", absl::StrCat(NodeName(request.node), " is to be replaced"));
+  if (request.node.role == Role::kShard && shape_.recovery == ShardRecovery::kRollBack) {
+    ReplaceShardAfterCheckpoint(request.node.id);
+  } else {
+    nodes_.Replace(request.node, ledger_);
+  }
+}
+
+void JobState::On(const event::TimePassed& passed) {
+  ledger_.now = passed.now;
+  if (phase_ == Phase::kTraining || phase_ == Phase::kServing) {
+    checkpoints_.Pass(passed.elapsed, tasks_ ? tasks_->earliest_barrier() : heard_version_);
+  }
+  nodes_.Pass(passed.elapsed, /*may_idle=*/!shape_.plan, ledger_);
+  if (leasing()) WatchTasks(passed.elapsed);
+
+  const absl::Duration limit = shape_.restarts.stall_timeout + load_time_;
+  if (const std::optional<int32_t> stalled = nodes_.StalledShard(limit)) {
+    const NodeId shard = {Role::kShard, *stalled};
+    Fail("Stalled",
+         absl::DeadlineExceededError(absl::StrFormat("no progress for %s: %s has not come up",
+                                                     absl::FormatDuration(limit), NodeName(shard))),
+         shard);
+  }
+}
+
+void JobState::WatchTasks(absl::Duration elapsed) {
+  const bool unhindered = nodes_.all_shards_serve() && !checkpoints_.writing();
+  nodes_.PassBusy(
+      elapsed,
+      [&](int32_t worker) {
+        return unhindered && !tasks_->IsIdle(worker) && !tasks_->IsBlocked(worker);
+      },
+      ledger_);
+
+  // A worker that leaves for good can free a task that all the others are waiting for.
+  const std::vector<int32_t> workers = nodes_.Workers();
+  const auto blocked = [&](int32_t worker) {
+    return nodes_.IsWanted({Role::kWorker, worker}) && tasks_->IsBlocked(worker);
+  };
+  if (tasks_->oldest_is_free() && !workers.empty() && std::ranges::all_of(workers, blocked)) {
+    nodes_.Replace({Role::kWorker, workers.back()}, ledger_);
+  }
+}
+
+void JobState::RollBack(const std::string& cause) {
+  if (stop_ > Stop::kToSettle) {
+    return Fail("JobFailed", absl::DataLossError(absl::StrCat(
+                                 "the job has stopped, and will roll back to its last checkpoint "
+                                 "when it resumes: ",
+                                 cause)));
+  }
+  outcome_.kind = JobOutcome::Kind::kRollBack;
+  outcome_.status = absl::DataLossError(cause);
+  phase_ = Phase::kEnded;
+  if (past().rollbacks <= shape_.restarts.max_restarts) return;
+  outcome_.kind = JobOutcome::Kind::kEnded;
+  Fail("CrashLoop", absl::AbortedError(absl::StrFormat(
+                        "%s, after %d rollbacks with no progress between them (see --max-restarts)",
+                        cause, shape_.restarts.max_restarts)));
+}
+
+}  // namespace tensorkeep

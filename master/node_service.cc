@@ -1,0 +1,86 @@
+#include "master/node_service.h"
+
+#include <absl/strings/str_cat.h>
+
+#include <algorithm>
+
+#include "core/text.h"
+#include "proto/cluster.pb.h"
+#include "proto/control.pb.h"
+#include "proto/methods.h"
+#include "rpc/unary.h"
+
+namespace tensorkeep {
+namespace {
+
+constexpr int kBeatsPerTimeout = 5;
+// A shard's heartbeat also tells its version, and how long its log has grown.
+constexpr absl::Duration kLongestShardPeriod = absl::Milliseconds(200);
+
+bool HearShard(SharedJobState& job, const v1::HeartbeatRequest::Shard& shard) {
+  const event::ShardLaunch from = {shard.id(), shard.launch()};
+  job.Post(shard.lost_log().empty()
+               ? Event(event::ShardHeard{from, shard.version(), shard.wants_checkpoint(),
+                                         shard.preempted()})
+               : event::LogLost{from, shard.lost_log()});
+  return job.Read([from](const JobState& state) { return state.IsDismissed(from); });
+}
+
+bool HearWorker(SharedJobState& job, const v1::HeartbeatRequest::Worker& worker) {
+  job.Post(event::WorkerHeard{worker.id(), worker.leaving()});
+  const NodeId node = {Role::kWorker, worker.id()};
+  return job.Read([node](const JobState& state) { return state.IsDismissed(node); });
+}
+
+template <class Request>
+absl::StatusOr<v1::Empty> PostIfSound(SharedJobState& job, const Request& request) {
+  TK_RETURN_IF_ERROR(job.Read([&](const JobState& state) { return state.Check(request); }));
+  job.Post(request);
+  return v1::Empty();
+}
+
+}  // namespace
+
+std::vector<rpc::Method> NodeServiceMethods(SharedJobState& job, IncarnationId incarnation,
+                                            absl::Duration heartbeat_timeout) {
+  const auto heartbeat = [&job, incarnation, heartbeat_timeout](
+                             const v1::HeartbeatRequest& request,
+                             absl::Time) -> absl::StatusOr<v1::HeartbeatReply> {
+    absl::Duration period = heartbeat_timeout / kBeatsPerTimeout;
+    v1::HeartbeatReply reply;
+    if (request.has_worker()) {
+      reply.set_dismissed(HearWorker(job, request.worker()));
+    } else if (request.has_shard()) {
+      period = std::min(period, kLongestShardPeriod);
+      reply.set_dismissed(request.shard().incarnation() != incarnation ||
+                          HearShard(job, request.shard()));
+    } else {
+      return absl::InvalidArgumentError("a heartbeat has to name its shard or worker");
+    }
+    reply.set_period_ms(static_cast<int32_t>(absl::ToInt64Milliseconds(period)));
+    return reply;
+  };
+  const auto scale = [&job](const v1::ScaleRequest& request, absl::Time) {
+    return PostIfSound(job, event::ScaleRequested{request.workers()});
+  };
+  const auto restart = [&job](const v1::RestartRequest& request,
+                              absl::Time) -> absl::StatusOr<v1::Empty> {
+    const std::optional<Role> role = ParseRole(request.role());
+    if (role) return PostIfSound(job, event::RestartRequested{{*role, request.id()}});
+    return absl::InvalidArgumentError(
+        absl::StrCat("a role is ps or worker, not ", Quote(request.role())));
+  };
+  const auto stop = [&job](const v1::Empty&, absl::Time) -> absl::StatusOr<v1::Empty> {
+    // A job that is rolling back would not hear it.
+    if (job.Read(&JobState::phase) == Phase::kEnded)
+      return absl::UnavailableError("the job is ending");
+    job.Post(event::Interrupted{});
+    return v1::Empty();
+  };
+  return {rpc::UnaryMethod<v1::HeartbeatRequest>(methods::kHeartbeat, heartbeat),
+          rpc::UnaryMethod<v1::ScaleRequest>(methods::kScale, scale),
+          rpc::UnaryMethod<v1::RestartRequest>(methods::kRestart, restart),
+          rpc::UnaryMethod<v1::Empty>(methods::kStop, stop)};
+}
+
+}  // namespace tensorkeep

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <absl/time/time.h>
+
+#include <vector>
+
+#include "core/cluster.h"
+#include "master/shared_job_state.h"
+#include "rpc/server.h"
+
+namespace tensorkeep {
+
+// Cluster.Heartbeat and the Control service. They check what they are sent, and turn it into events
+// for `job`, to which the handlers refer.
+std::vector<rpc::Method> NodeServiceMethods(SharedJobState& job, IncarnationId incarnation,
+                                            absl::Duration heartbeat_timeout);
+
+}  // namespace tensorkeep

@@ -1,0 +1,93 @@
+#include "master/succession.h"
+
+#include <absl/strings/str_cat.h>
+
+#include <utility>
+#include <vector>
+
+#include "master/resumption.h"
+
+namespace tensorkeep {
+namespace {
+
+// Empty unless it is `train` that runs its own tasks.
+absl::StatusOr<std::optional<JobRecord>> RunOf(const Incarnation& incarnation) {
+  if (incarnation.job.empty()) return std::optional<JobRecord>();
+  TK_ASSIGN_OR_RETURN(JobRecord record, DecodeJobRecord(incarnation.job));
+  return record.served ? std::nullopt : std::optional(std::move(record));
+}
+
+absl::Status Unsaved(const std::optional<JobRecord>& run, const std::vector<Difference>& found) {
+  return absl::FailedPreconditionError(absl::StrCat(
+      "the job in this directory was cut off, and its logs hold updates that no checkpoint has. ",
+      run ? "Repeat its `train` command to finish it"
+          : "Repeat its command, and stop it so that it saves them",
+      ", or give another --job-dir.",
+      found.empty() ? "" : " This command differs:", ListDifferences(found)));
+}
+
+}  // namespace
+
+absl::StatusOr<Succession> DecideSuccession(const Incarnation& wanted,
+                                            const std::optional<Incarnation>& stored,
+                                            const std::optional<StoredJob>& newest, bool failed) {
+  Succession next = {wanted};
+  if (newest) next.incarnation.job_id = newest->manifest.job_id;
+  if (!stored) return next;
+  next.incarnation.job_id = stored->job_id;
+  next.incarnation.address = stored->address;
+  if (stored->state == Incarnation::State::kNew) return next;
+  TK_ASSIGN_OR_RETURN(const std::optional<JobRecord> old_run, RunOf(*stored));
+  TK_ASSIGN_OR_RETURN(const std::optional<JobRecord> new_run, RunOf(wanted));
+  const bool finished = old_run && newest && newest->version() >= old_run->last_version;
+  const bool unsaved = stored->state == Incarnation::State::kOpen && !finished;
+
+  if (stored->durability == Durability::kNone) {
+    if (unsaved) next.rollback = "the job was cut off, and --durability none kept no log";
+    return next;
+  }
+  const std::vector<Difference> differences = old_run && new_run
+                                                  ? Differences(*old_run, *new_run)
+                                                  : Differences(stored->settings, wanted.settings);
+  const auto number = [](const std::optional<JobRecord>& run) { return run ? run->run : 0; };
+  if (!differences.empty() || number(old_run) != number(new_run)) {
+    if (!unsaved) return next;
+    if (!old_run || !failed) return Unsaved(old_run, differences);
+    next.rollback = "the last run failed, and this command is another";
+    return next;
+  }
+  // A shard builds only on its own incarnation's checkpoints, or on the one that it began with.
+  const bool own_newest = newest && newest->manifest.incarnation == stored->id;
+  if (!own_newest && StartingFrom(newest, *stored).first_version() != stored->first_version()) {
+    if (unsaved) next.rollback = "the logs do not go on from the newest checkpoint";
+    return next;
+  }
+
+  Incarnation going_on = *stored;
+  going_on.job = wanted.job;
+  going_on.keep = wanted.keep;
+  if (stored->settings.shard_count == wanted.settings.shard_count &&
+      stored->settings.staleness_modulation == wanted.settings.staleness_modulation &&
+      wanted.durability != Durability::kNone) {
+    going_on.durability = wanted.durability;
+    return Succession{going_on};
+  }
+  if (unsaved) next.unsettled = going_on;
+  return next;
+}
+
+Incarnation StartingFrom(const std::optional<StoredJob>& newest, Incarnation incarnation) {
+  std::optional<RestoreOptions>& origin = incarnation.origin;
+  const bool own_origin = origin && origin->job_dir.empty();
+  // The checkpoint that a new run began with keeps its meaning: the run may still change rates.
+  if (newest && !(own_origin && origin->version == newest->version())) {
+    origin = RestoreOptions{.version = newest->version()};
+  } else if (!newest && own_origin) {
+    origin.reset();
+  }
+  incarnation.id = 0;
+  incarnation.state = Incarnation::State::kNew;
+  return incarnation;
+}
+
+}  // namespace tensorkeep

@@ -1,0 +1,327 @@
+#include "master/supervisor.h"
+
+#include <absl/strings/str_cat.h>
+
+#include <algorithm>
+#include <utility>
+
+namespace tensorkeep {
+namespace {
+
+constexpr absl::Duration kFirstBackOff = absl::Milliseconds(50);
+constexpr absl::Duration kLongestBackOff = absl::Seconds(5);
+constexpr absl::Duration kHealthyUptime = absl::Minutes(1);
+
+// The first relaunch is immediate: most deaths are preemptions, and clients are waiting.
+absl::Duration BackOffAfter(int32_t failures) {
+  if (failures <= 1) return absl::ZeroDuration();
+  return std::min(kFirstBackOff * (1 << std::min(failures - 2, 20)), kLongestBackOff);
+}
+
+}  // namespace
+
+Supervisor::Supervisor(const RestartPolicy& policy, int32_t shards, bool worker_commands,
+                       const JobStatus& past)
+    : policy_(policy), worker_commands_(worker_commands) {
+  for (int32_t id = 0; id < shards; ++id) shards_.push_back({.node = {Role::kShard, id}});
+  for (const NodeStatus& earlier : past.nodes) {
+    if (earlier.node.role == Role::kWorker) {
+      next_worker_ = std::max(next_worker_, earlier.node.id + 1);
+      past_launches_.push_back(earlier.restarts + 1);
+    } else if (Place* shard = Find(earlier.node)) {
+      shard->launch = earlier.restarts + 1;
+    }
+  }
+}
+
+void Supervisor::StartShards(Ledger& ledger) {
+  for (Place& shard : shards_) Launch(shard, ledger);
+}
+
+std::vector<int32_t> Supervisor::ScaleWorkers(int32_t count, Ledger& ledger) {
+  std::vector<int32_t> unwanted;
+  while (worker_count() > count) {
+    const int32_t id = ranks_.extract(std::prev(ranks_.end())).mapped();
+    unwanted.push_back(id);
+    Place& worker = workers_.at(id);
+    if (!worker.running()) {
+      workers_.erase(id);
+    } else if (worker_commands_) {
+      End(worker, Notice::kUnwanted, /*by_force=*/false, ledger);
+    } else {
+      worker.notice = Notice::kUnwanted;  // It is told to stop when it next asks for a task.
+    }
+  }
+  const auto first_new = static_cast<int32_t>(worker_count());
+  for (int32_t rank = first_new; rank < count; ++rank) AddWorker(rank);
+  for (int32_t rank = first_new; rank < count; ++rank) Launch(workers_.at(ranks_[rank]), ledger);
+  past_launches_.clear();
+  return unwanted;
+}
+
+void Supervisor::AddWorker(int32_t rank) {
+  const int32_t id = ranks_[rank] = next_worker_++;
+  workers_[id] = {.node = {Role::kWorker, id},
+                  .rank = rank,
+                  .launch = rank < std::ssize(past_launches_) ? past_launches_[rank] : 0};
+}
+
+void Supervisor::ReleaseWorkers() {
+  for (auto& [id, worker] : workers_) worker.notice = Notice::kUnwanted;
+}
+
+void Supervisor::Launch(Place& place, Ledger& ledger) {
+  place.stage = Stage::kStarting;
+  ledger.Do(action::StartNode{place.node, place.launch, place.rank,
+                              static_cast<int32_t>(worker_count())});
+}
+
+void Supervisor::Started(const event::NodeStarted& started, Ledger& ledger) {
+  const NodeInfo& info = started.info;
+  Place* const place = Find(info.node);
+  if (place == nullptr || !place->running() || place->launch != started.launch) return;
+  place->pid = info.pid;
+  const bool worker = info.node.role == Role::kWorker;
+  if (worker) place->stage = Stage::kServing;
+  // The first heartbeat gets twice as long, as the program has to load.
+  if (!place->silent && !(worker && worker_commands_)) place->silent = -policy_.heartbeat_timeout;
+  ledger.Note("NodeStarted", absl::StrCat(NodeName(info.node), " has started",
+                                          info.pid ? absl::StrCat(" as pid ", *info.pid) : ""));
+}
+
+void Supervisor::Registered(int32_t shard) {
+  Place& place = shards_.at(shard);
+  place.stage = Stage::kServing;
+  place.in_stage = absl::ZeroDuration();
+  ++serving_shards_;
+}
+
+bool Supervisor::HeardShard(int32_t shard, Version version) {
+  Place& place = shards_.at(shard);
+  place.silent = absl::ZeroDuration();
+  if (place.stage != Stage::kServing) {
+    if (std::exchange(place.replayed, version) != version) place.in_stage = absl::ZeroDuration();
+    return false;
+  }
+  if (version <= place.version) return false;
+  place.version = version;
+  return true;
+}
+
+void Supervisor::HeardWorker(int32_t worker, bool leaving) {
+  Place* const place = Find({Role::kWorker, worker});
+  if (place == nullptr) return;
+  place->silent = absl::ZeroDuration();
+  if (leaving && worker_commands_) place->silent.reset();
+}
+
+void Supervisor::Answered(int32_t worker) { workers_.at(worker).busy = absl::ZeroDuration(); }
+
+void Supervisor::Replace(NodeId node, Ledger& ledger) {
+  End(*Find(node), Notice::kReplaced, /*by_force=*/true, ledger);
+}
+
+void Supervisor::ReplaceAfterCheckpoint(int32_t shard) {
+  Notice& notice = shards_.at(shard).notice;
+  notice = std::max(notice, Notice::kCheckpointWanted);
+}
+
+void Supervisor::CheckpointBegan() {
+  for (Place& shard : shards_) {
+    if (shard.notice == Notice::kCheckpointWanted) shard.notice = Notice::kCheckpointBegun;
+  }
+}
+
+void Supervisor::CheckpointEnded(Ledger& ledger) {
+  for (Place& shard : shards_) {
+    if (shard.notice != Notice::kCheckpointBegun) continue;
+    End(shard, Notice::kReplaced, /*by_force=*/false, ledger);
+  }
+}
+
+void Supervisor::End(Place& place, Notice notice, bool by_force, Ledger& ledger) {
+  place.notice = std::max(place.notice, notice);
+  place.grace = by_force ? std::nullopt : std::optional(policy_.heartbeat_timeout);
+  place.silent.reset();
+  ledger.Do(action::EndNode{place.node, by_force});
+}
+
+Departure Supervisor::Exited(const NodeExit& exit, Ledger& ledger) {
+  Place* const place = Find(exit.node);
+  if (place == nullptr || !place->running()) return {};
+  const Departure departure = Judge(*place, exit);
+  RoleCounts& counts = ledger.status.counts[exit.node.role];
+  if (departure.kind == Departure::Kind::kSucceeded ||
+      (departure.kind == Departure::Kind::kUnneeded && exit.clean())) {
+    ++counts.succeeded;
+    ledger.Note("NodeExited", departure.cause);
+  } else if (place->notice >= Notice::kReplaced) {
+    ledger.Note("NodeExited", departure.cause);
+  } else {
+    ++counts.failed;
+    ledger.Warn("NodeExited", departure.cause);
+  }
+  if (exit.node.role == Role::kShard && departure.was_serving) --serving_shards_;
+  place->pid.reset();
+  if (departure.kind == Departure::Kind::kReplaced) {
+    Vacate(*place, departure.excused ? 0 : place->failures);
+    return departure;
+  }
+  const bool succeeded = departure.kind == Departure::Kind::kSucceeded || exit.clean();
+  place->stage = succeeded && exit.node.role == Role::kWorker ? Stage::kSucceeded : Stage::kFailed;
+  const auto holder = ranks_.find(place->rank);
+  const bool scaled_away = holder == ranks_.end() || holder->second != exit.node.id;
+  if (exit.node.role == Role::kWorker && scaled_away) workers_.erase(exit.node.id);
+  return departure;
+}
+
+Departure Supervisor::Judge(Place& place, const NodeExit& exit) const {
+  using Kind = Departure::Kind;
+  const bool worker = exit.node.role == Role::kWorker;
+  Departure departure = {.kind = Kind::kReplaced,
+                         .rank = place.rank,
+                         .stuck = place.notice == Notice::kStuck,
+                         .was_serving = place.stage == Stage::kServing,
+                         .cause = ToString(exit)};
+  if (place.notice == Notice::kSilent || departure.stuck) {
+    departure.cause = absl::StrCat(
+        NodeName(exit.node), departure.stuck ? " made no progress for " : " sent no heartbeat for ",
+        absl::FormatDuration(departure.stuck ? policy_.task_timeout : policy_.heartbeat_timeout),
+        ", and was killed");
+  }
+  if (place.notice == Notice::kUnwanted) {
+    departure.kind = Kind::kUnneeded;
+  } else if (worker && exit.clean()) {
+    departure.kind = Kind::kSucceeded;
+  } else if (place.notice == Notice::kReplaced) {
+    departure.excused = true;
+  } else if (!exit.retryable()) {
+    departure.kind = Kind::kFailed;
+  } else {
+    if (std::exchange(place.progress_at_failure, progress_) != progress_) place.failures = 0;
+    departure.excused = worker && exit.code == kTemporaryFailureCode && !all_shards_serve();
+    if (!departure.excused && ++place.failures > policy_.max_restarts) {
+      departure.kind = Kind::kCrashLoop;
+    }
+  }
+  return departure;
+}
+
+void Supervisor::Vacate(Place& place, int32_t failures) {
+  Place next = {.node = place.node,
+                .rank = place.rank,
+                .launch = place.launch + 1,
+                .failures = place.failures,
+                .progress_at_failure = place.progress_at_failure,
+                .version = place.version,
+                .back_off = BackOffAfter(failures)};
+  if (next.node.role == Role::kShard) {
+    place = next;
+    return;
+  }
+  workers_.erase(next.node.id);
+  next.node.id = ranks_[next.rank] = next_worker_++;
+  workers_[next.node.id] = next;
+}
+
+void Supervisor::Pass(absl::Duration elapsed, bool may_idle, Ledger& ledger) {
+  for (Place& shard : shards_) Pass(shard, elapsed, may_idle, ledger);
+  for (auto& [id, worker] : workers_) Pass(worker, elapsed, may_idle, ledger);
+}
+
+void Supervisor::Pass(Place& place, absl::Duration elapsed, bool may_idle, Ledger& ledger) {
+  if (place.stage == Stage::kWaiting && place.notice != Notice::kUnwanted) {
+    place.back_off -= elapsed;
+    if (place.back_off <= absl::ZeroDuration()) Launch(place, ledger);
+    return;
+  }
+  if (!place.running()) return;
+  place.in_stage += elapsed;
+  if (may_idle && place.stage == Stage::kServing && place.in_stage >= kHealthyUptime) {
+    place.failures = 0;
+  }
+  if (place.grace && (*place.grace -= elapsed) <= absl::ZeroDuration()) {
+    End(place, place.notice, /*by_force=*/true, ledger);
+  } else if (place.silent && (*place.silent += elapsed) >= policy_.heartbeat_timeout) {
+    ledger.Warn("HeartbeatLost", absl::StrCat(NodeName(place.node), " is frozen or cut off"));
+    End(place, Notice::kSilent, /*by_force=*/true, ledger);
+  }
+}
+
+void Supervisor::PassBusy(absl::Duration elapsed, absl::FunctionRef<bool(int32_t)> is_busy,
+                          Ledger& ledger) {
+  for (auto& [id, worker] : workers_) {
+    if (worker.stage != Stage::kServing || !is_busy(id)) {
+      worker.busy = absl::ZeroDuration();
+    } else if ((worker.busy += elapsed) >= policy_.task_timeout) {
+      worker.busy = absl::ZeroDuration();
+      ledger.Warn("TaskTimedOut", absl::StrCat(NodeName(worker.node), " is stuck"));
+      End(worker, Notice::kStuck, /*by_force=*/true, ledger);
+    }
+  }
+}
+
+bool Supervisor::IsCurrent(const event::ShardLaunch& from) const {
+  const Place* const place = Find({Role::kShard, from.shard});
+  return place != nullptr && place->running() && place->launch == from.launch;
+}
+
+std::optional<int32_t> Supervisor::StalledShard(absl::Duration limit) const {
+  for (const Place& shard : shards_) {
+    if (shard.stage == Stage::kStarting && shard.in_stage >= limit) return shard.node.id;
+  }
+  return std::nullopt;
+}
+
+bool Supervisor::IsRunning(NodeId node) const {
+  const Place* const place = Find(node);
+  return place != nullptr && place->running();
+}
+
+bool Supervisor::IsWanted(NodeId node) const {
+  return IsRunning(node) && Find(node)->notice < Notice::kSilent;
+}
+
+bool Supervisor::AwaitsCheckpoint(int32_t shard) const {
+  return shards_.at(shard).notice != Notice::kNone;
+}
+
+std::vector<int32_t> Supervisor::Workers() const {
+  std::vector<int32_t> ids;
+  for (const auto& [rank, id] : ranks_) {
+    if (workers_.at(id).stage <= Stage::kServing) ids.push_back(id);
+  }
+  return ids;
+}
+
+void Supervisor::Describe(JobStatus& status) const {
+  const auto add = [&](const Place& place) {
+    static constexpr NodeState kStates[] = {NodeState::kStarting, NodeState::kStarting,
+                                            NodeState::kRunning, NodeState::kSucceeded,
+                                            NodeState::kFailed};
+    status.nodes.push_back(
+        {place.node, kStates[static_cast<size_t>(place.stage)], place.pid, place.launch});
+    status.counts[place.node.role].active += place.running() ? 1 : 0;
+  };
+  status.counts[Role::kShard].active = status.counts[Role::kWorker].active = 0;
+  for (const Place& shard : shards_) add(shard);
+  for (const auto& [rank, id] : ranks_) add(workers_.at(id));
+  for (const auto& [id, worker] : workers_) {
+    const auto holder = ranks_.find(worker.rank);
+    if (holder == ranks_.end() || holder->second != id) add(worker);  // Finishing its last task.
+  }
+}
+
+Supervisor::Place* Supervisor::Find(NodeId node) {
+  return const_cast<Place*>(std::as_const(*this).Find(node));
+}
+
+const Supervisor::Place* Supervisor::Find(NodeId node) const {
+  if (node.role == Role::kShard) {
+    return node.id >= 0 && node.id < std::ssize(shards_) ? &shards_[node.id] : nullptr;
+  }
+  const auto found = workers_.find(node.id);
+  return node.role == Role::kWorker && found != workers_.end() ? &found->second : nullptr;
+}
+
+}  // namespace tensorkeep

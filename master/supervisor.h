@@ -1,0 +1,163 @@
+#pragma once
+
+#include <absl/functional/function_ref.h>
+#include <absl/time/time.h>
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "launcher/node.h"
+#include "master/job_events.h"
+#include "master/job_status.h"
+#include "master/ledger.h"
+
+namespace tensorkeep {
+
+// When a node is given up on, and when a job is.
+struct RestartPolicy {
+  absl::Duration heartbeat_timeout = absl::Seconds(10);
+  // For a worker to finish a task that waits for no other, or to ask for one.
+  absl::Duration task_timeout = absl::Minutes(5);
+  // For a shard that is alive to come up, beyond what loading may take, or to replay a version.
+  absl::Duration stall_timeout = absl::Minutes(10);
+  // Of one node, with no progress in between.
+  int32_t max_restarts = 10;
+};
+
+// What a node's end means for its job.
+struct Departure {
+  enum class Kind : uint8_t {
+    kUnneeded,   // It was no longer wanted.
+    kSucceeded,  // A worker exited with code 0.
+    kReplaced,   // Another process will take its place.
+    kFailed,     // It exited with an error of its own, which would only recur.
+    kCrashLoop,
+  };
+
+  Kind kind = Kind::kUnneeded;
+  int32_t rank = 0;
+  bool excused = false;  // It was ended on request, or gave up waiting for a shard.
+  bool stuck = false;
+  bool was_serving = false;
+  std::string cause;
+};
+
+// Keeps a process in each of a job's places: a shard's under its id, and a worker's under a new one
+// each time. Part of the master's pure state.
+class Supervisor {
+ public:
+  // `past` is the status that an earlier master or incarnation left. Worker commands need not send
+  // heartbeats, so each is watched only from its first.
+  Supervisor(const RestartPolicy& policy, int32_t shards, bool worker_commands,
+             const JobStatus& past);
+
+  void StartShards(Ledger& ledger);
+  // Returns the workers that are no longer wanted.
+  std::vector<int32_t> ScaleWorkers(int32_t count, Ledger& ledger);
+  // No worker is replaced from now on, and how one ends makes no difference.
+  void ReleaseWorkers();
+
+  void Started(const event::NodeStarted& started, Ledger& ledger);
+  void Registered(int32_t shard);
+  // True if the shard serves, and has passed the last version heard from it.
+  bool HeardShard(int32_t shard, Version version);
+  void HeardWorker(int32_t worker, bool leaving);
+  // Restarts the worker's time for a task.
+  void Answered(int32_t worker);
+  // The failures so far no longer count towards the limit.
+  void Progressed() { ++progress_; }
+
+  // Kills a node and replaces it, as no failure.
+  void Replace(NodeId node, Ledger& ledger);
+  // A shard is to be replaced, as no failure, once a checkpoint has saved what it holds.
+  void ReplaceAfterCheckpoint(int32_t shard);
+  void CheckpointBegan();
+  void CheckpointEnded(Ledger& ledger);
+
+  // A replacement is launched by the next Pass.
+  Departure Exited(const NodeExit& exit, Ledger& ledger);
+
+  // Launches the nodes whose back-off is over, and kills those that have gone silent. A node that
+  // has served for a while counts as progress in a job that `may_idle`.
+  void Pass(absl::Duration elapsed, bool may_idle, Ledger& ledger);
+  // Kills the workers that have been busy for too long on end.
+  void PassBusy(absl::Duration elapsed, absl::FunctionRef<bool(int32_t)> is_busy, Ledger& ledger);
+
+  bool IsCurrent(const event::ShardLaunch& from) const;
+  bool Serves(int32_t shard) const { return shards_.at(shard).stage == Stage::kServing; }
+  bool all_shards_serve() const { return serving_shards_ == std::ssize(shards_); }
+  // The highest version heard from a shard while it served.
+  Version VersionOf(int32_t shard) const { return shards_.at(shard).version; }
+  // A shard that has been coming up for longer than this.
+  std::optional<int32_t> StalledShard(absl::Duration limit) const;
+
+  bool IsRunning(NodeId node) const;
+  bool IsWanted(NodeId node) const;
+  bool WasLaunched(int32_t worker) const { return worker >= 0 && worker < next_worker_; }
+  bool AwaitsCheckpoint(int32_t shard) const;
+  // Those of the ranks that run or are about to.
+  std::vector<int32_t> Workers() const;
+  int64_t worker_count() const { return std::ssize(ranks_); }
+
+  // Adds the shards and the workers to a status's nodes, and sets their active counts.
+  void Describe(JobStatus& status) const;
+
+ private:
+  enum class Stage : uint8_t { kWaiting, kStarting, kServing, kSucceeded, kFailed };
+  // Why a node is on its way out, in rising order of precedence.
+  enum class Notice : uint8_t {
+    kNone,
+    kCheckpointWanted,
+    kCheckpointBegun,
+    kSilent,
+    kStuck,
+    kReplaced,
+    kUnwanted,
+  };
+
+  struct Place {
+    bool running() const { return stage == Stage::kStarting || stage == Stage::kServing; }
+
+    NodeId node;
+    int32_t rank = 0;
+    int32_t launch = 0;
+    int32_t failures = 0;
+    int64_t progress_at_failure = 0;
+    Version version = 0;
+
+    // Of the present process.
+    Stage stage = Stage::kWaiting;
+    Notice notice = Notice::kNone;
+    std::optional<int> pid;
+    absl::Duration back_off;
+    absl::Duration in_stage;  // For a shard that replays: since its version last rose.
+    Version replayed = 0;
+    std::optional<absl::Duration> silent;  // Empty while no heartbeat is expected.
+    absl::Duration busy;
+    std::optional<absl::Duration> grace;  // Left before it is killed.
+  };
+
+  Place* Find(NodeId node);
+  const Place* Find(NodeId node) const;
+  void AddWorker(int32_t rank);
+  void Launch(Place& place, Ledger& ledger);
+  void End(Place& place, Notice notice, bool by_force, Ledger& ledger);
+  Departure Judge(Place& place, const NodeExit& exit) const;
+  void Vacate(Place& place, int32_t failures);
+  void Pass(Place& place, absl::Duration elapsed, bool may_idle, Ledger& ledger);
+
+  RestartPolicy policy_;
+  bool worker_commands_;
+  std::vector<Place> shards_;
+  int64_t serving_shards_ = 0;
+  std::map<int32_t, Place> workers_;    // By id.
+  std::map<int32_t, int32_t> ranks_;    // The id of each rank's latest worker.
+  std::vector<int32_t> past_launches_;  // By rank.
+  int32_t next_worker_ = 0;
+  int64_t progress_ = 0;
+};
+
+}  // namespace tensorkeep
