@@ -19,6 +19,12 @@ constexpr const char* kLockFile = "lock";
 // All that a copy makes in its directory.
 constexpr std::array<const char*, 3> kEntries = {"checkpoints", "shards", kLockFile};
 
+absl::Status CheckShardCount(int32_t count) {
+  if (count >= 1 && count <= kPartitionCount) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      absl::StrCat("a job has 1 to ", kPartitionCount, " shards, not ", count));
+}
+
 absl::Status CheckVacant(const CheckpointStore& target) {
   const auto refuse = [&](const char* why) {
     return absl::AlreadyExistsError(
@@ -111,7 +117,8 @@ class ShardCopy {
 };
 
 absl::StatusOr<Manifest> WriteShards(const CheckpointReader& reader, const CheckpointStore& target,
-                                     int32_t shard_count, ReadMeter& meter) {
+                                     int32_t shard_count, const ReadProgress& progress) {
+  ReadMeter meter(progress, BlockBytesOf(reader.manifest()));
   Manifest manifest = reader.manifest();
   manifest.settings.shard_count = shard_count;
   manifest.shards.assign(shard_count, {});
@@ -126,6 +133,7 @@ absl::StatusOr<Manifest> WriteShards(const CheckpointReader& reader, const Check
   BlockCounts counts;
   for (const SavedTensor& tensor : manifest.tensors) counts.push_back(tensor.blocks());
   TK_RETURN_IF_ERROR(reader.CheckCounts(counts));
+  TK_RETURN_IF_ERROR(meter.Finish());
   return manifest;
 }
 
@@ -134,13 +142,27 @@ absl::StatusOr<Manifest> WriteShards(const CheckpointReader& reader, const Check
 absl::StatusOr<Manifest> CopyCheckpoint(const CheckpointStore& store, Version version,
                                         const Path& job_dir, std::optional<int32_t> shard_count,
                                         const ReadProgress& progress) {
-  if (shard_count && (*shard_count < 1 || *shard_count > kPartitionCount)) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("a job has 1 to ", kPartitionCount, " shards, not ", *shard_count));
-  }
+  if (shard_count) TK_RETURN_IF_ERROR(CheckShardCount(*shard_count));
   TK_ASSIGN_OR_RETURN(const PinnedReader source, PinnedReader::Open(store, version));
-  FileSystem& fs = store.fs();
-  const CheckpointStore target(job_dir, fs);
+  const CheckpointStore target(job_dir, store.fs());
+  return CommitToNewJob(target, version, [&] {
+    return WriteShards(*source.reader, target,
+                       shard_count.value_or(source.manifest().settings.shard_count), progress);
+  });
+}
+
+absl::StatusOr<Manifest> CopyShards(const CheckpointStore& store, Version version,
+                                    const CheckpointStore& target, int32_t shard_count,
+                                    const ReadProgress& progress) {
+  TK_RETURN_IF_ERROR(CheckShardCount(shard_count));
+  TK_ASSIGN_OR_RETURN(const PinnedReader source, PinnedReader::Open(store, version));
+  return WriteShards(*source.reader, target, shard_count, progress);
+}
+
+absl::StatusOr<Manifest> CommitToNewJob(const CheckpointStore& target, Version version,
+                                        absl::FunctionRef<absl::StatusOr<Manifest>()> save) {
+  FileSystem& fs = target.fs();
+  const Path& job_dir = target.job_dir();
   TK_RETURN_IF_ERROR(CheckVacant(target));
   TK_ASSIGN_OR_RETURN(const std::vector<Path> made, MissingDirectories(fs, job_dir));
   absl::Cleanup remove_directories = [&] {
@@ -155,13 +177,8 @@ absl::StatusOr<Manifest> CopyCheckpoint(const CheckpointStore& store, Version ve
   };
 
   TK_RETURN_IF_ERROR(target.RemoveUncommitted());
-  ReadMeter meter(progress, BlockBytesOf(source.manifest()));
-  TK_ASSIGN_OR_RETURN(
-      Manifest manifest,
-      WriteShards(*source.reader, target,
-                  shard_count.value_or(source.manifest().settings.shard_count), meter));
+  TK_ASSIGN_OR_RETURN(Manifest manifest, save());
   TK_RETURN_IF_ERROR(RemoveAll(fs, target.WorkDir(0).parent_path()));
-  TK_RETURN_IF_ERROR(meter.Finish());
   TK_RETURN_IF_ERROR(target.Commit(manifest));
   std::move(remove_entries).Cancel();
   std::move(remove_directories).Cancel();

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <absl/functional/function_ref.h>
+
 #include <cstdint>
 #include <filesystem>
 #include <optional>
@@ -17,5 +19,16 @@ absl::StatusOr<Manifest> CopyCheckpoint(const CheckpointStore& store, Version ve
                                         const std::filesystem::path& job_dir,
                                         std::optional<int32_t> shard_count,
                                         const ReadProgress& progress = {});
+
+// Its two halves, for a version that has to be made first.
+
+// Saves the version's shards in `target`, and returns the manifest that would commit them.
+absl::StatusOr<Manifest> CopyShards(const CheckpointStore& store, Version version,
+                                    const CheckpointStore& target, int32_t shard_count,
+                                    const ReadProgress& progress = {});
+
+// Takes the directory, lets `save` write the shards of `version` there, and commits its manifest.
+absl::StatusOr<Manifest> CommitToNewJob(const CheckpointStore& target, Version version,
+                                        absl::FunctionRef<absl::StatusOr<Manifest>()> save);
 
 }  // namespace tensorkeep
