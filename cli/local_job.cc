@@ -49,6 +49,7 @@ absl::Status LocalJob::Open() {
   TK_ASSIGN_OR_RETURN(mirror_, CheckpointMirror::Open(mirror_dir));
   TK_ASSIGN_OR_RETURN(const std::optional<Version> repaired,
                       mirror_->Repair(store(), stored_ ? stored_->job_id : 0));
+  from_mirror_alone_ = repaired && !stored_;
   if (repaired) {
     console_.Say(absl::StrCat("warning: ", flags_.job_dir,
                               " lacked checkpoint files, and has version ", *repaired,
@@ -67,6 +68,11 @@ absl::StatusOr<JobOptions> LocalJob::Plan(Incarnation wanted, const SavingFlags&
                       (*last)->conditions.back().reason != "Stopped";
   JobOptions options;
   TK_ASSIGN_OR_RETURN(options.succession, DecideSuccession(wanted, stored_, newest, failed));
+  const bool finished = newest && newest->record && !newest->record->served &&
+                        newest->version() >= newest->record->last_version;
+  if (from_mirror_alone_ && !finished) {
+    options.succession.rollback = "the job directory has lost its logs, with any updates in them";
+  }
   // The last master may have died before it had copied this one.
   if (mirror_ && newest) {
     TK_RETURN_IF_ERROR(mirror_->Add(store(), newest->version(), interruption_.token()));

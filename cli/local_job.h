@@ -71,6 +71,7 @@ class LocalJob {
   std::unique_ptr<FileLock> lock_;
   std::optional<Incarnation> stored_;
   std::unique_ptr<CheckpointMirror> mirror_;  // May be null.
+  bool from_mirror_alone_ = false;  // The job directory had been lost, logs and all.
   uint64_t log_limit_ = 0;
 };
 
