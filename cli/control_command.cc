@@ -98,11 +98,16 @@ class JobControl {
 
   absl::StatusOr<JobStatus> AwaitDeparture(JobView view) const {
     const std::optional<int> master = view.master_pid();
+    int64_t polls = 0;
     // A script that keeps the job up may start another master at once.
     while (view.has_master && (!view.master_pid() || view.master_pid() == master)) {
       if (absl::Now() >= deadline_) {
         return absl::DeadlineExceededError(
             "the job is still stopping; follow it with `tensorkeep status --watch`");
+      }
+      // A master forgets the request if its job rolls back, and asking again does no harm.
+      if (++polls % 20 == 0 && view.master_pid()) {
+        Call(view.status.address, methods::kStop, v1::Empty()).IgnoreError();
       }
       absl::SleepFor(kControlPoll);
       TK_ASSIGN_OR_RETURN(view, ViewJob(store_));

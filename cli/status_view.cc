@@ -34,46 +34,57 @@ std::optional<int> MasterPidIn(const JobStatus& status) {
 
 // The status file and the job lock, at about one moment.
 struct StatusSample {
-  // Whether the file may be from before the master that holds the lock.
+  // Whether the file may be from before the master that holds the lock. One that has ended its job
+  // lists no pid, and may still hold the lock while it exports.
   bool MayBeStale() const {
     if (!file.ok() || !file->has_value()) return true;
     const std::optional<int> pid = MasterPidIn(**file);
-    return pid && ProcessHasEnded(*pid);
+    return pid ? ProcessHasEnded(*pid) : lock_touched > written;
   }
 
+  absl::Time written;       // No later than `file` was.
+  absl::Time lock_touched;  // By the last master that asked for it.
   absl::StatusOr<std::optional<JobStatus>> file;
-  absl::Time written;
   bool locked = false;
 };
 
-absl::Time StatusWriteTime(const CheckpointStore& store) {
+absl::Time LastWriteTime(const std::filesystem::path& path) {
   std::error_code error;
-  const auto time = std::filesystem::last_write_time(StatusPath(store), error);
-  return error ? absl::InfinitePast() : absl::FromChrono(std::chrono::file_clock::to_sys(time));
+  const auto time = std::filesystem::last_write_time(path, error);
+  return error ? absl::UnixEpoch() : absl::FromChrono(std::chrono::file_clock::to_sys(time));
 }
 
 absl::StatusOr<StatusSample> SampleStatus(const CheckpointStore& store) {
   // A master may come or go meanwhile. It is only known to be gone if both looks say so.
   TK_ASSIGN_OR_RETURN(const bool locked_before, store.IsJobLocked());
-  StatusSample sample = {ReadStatus(store), StatusWriteTime(store)};
+  StatusSample sample = {.written = LastWriteTime(StatusPath(store)),
+                         .lock_touched = LastWriteTime(store.job_dir() / "lock"),
+                         .file = ReadStatus(store)};
   TK_ASSIGN_OR_RETURN(const bool locked_after, store.IsJobLocked());
   sample.locked = locked_before || locked_after;
   return sample;
 }
 
-absl::StatusOr<JobView> ToView(StatusSample sample, bool writer_gone, const std::string& job_dir) {
-  TK_ASSIGN_OR_RETURN(std::optional<JobStatus> status, std::move(sample.file));
-  if (!status) {
-    if (sample.locked) return JobView{.has_master = true};
-    return absl::NotFoundError(absl::StrCat(
-        job_dir, " has no status, as no job has run there; give the --job-dir of a job that has"));
+JobStatus WithoutItsMaster(JobStatus status, absl::Time written) {
+  // Dated by the last sign of life, so each look gives the same answer. A file's clock is coarse.
+  status.NoteMasterGone(status.events.empty() ? written
+                                              : std::max(written, status.events.back().time));
+  return status;
+}
+
+// What a master would say that holds the lock, but is still reading its data or its checkpoint.
+JobStatus WhileStarting(const StatusSample& sample) {
+  JobStatus status;
+  const std::optional<JobStatus> past = sample.file.value_or(std::nullopt);
+  if (past && !past->final()) {
+    status = WithoutItsMaster(*past, sample.written);
+    status.Set(ConditionType::kRestarting, "Resumed", "a new master is preparing the job",
+               sample.lock_touched);
+  } else {
+    status.Set(ConditionType::kCreated, "JobCreated", "a master is preparing the job",
+               sample.lock_touched);
   }
-  if (writer_gone) {
-    // Its last sign of life, which gives the same answer each time. A file's clock is coarse.
-    const absl::Time seen = status->events.empty() ? sample.written : status->events.back().time;
-    status->NoteMasterGone(std::max(sample.written, seen));
-  }
-  return JobView{*std::move(status), sample.locked};
+  return status;
 }
 
 }  // namespace
@@ -88,10 +99,19 @@ absl::StatusOr<JobView> ViewJob(const CheckpointStore& store) {
     absl::SleepFor(absl::Milliseconds(10));
     TK_ASSIGN_OR_RETURN(sample, SampleStatus(store));
   }
+  if (!sample.file.ok() && !absl::IsDataLoss(sample.file.status())) return sample.file.status();
   // A master in another container or on another machine has no pid here, but goes on writing.
-  const bool writer_gone =
-      !sample.locked || (sample.written == first_written && sample.MayBeStale());
-  return ToView(std::move(sample), writer_gone, store.job_dir());
+  if (sample.locked && sample.MayBeStale() && sample.written == first_written) {
+    return JobView{WhileStarting(sample), /*has_master=*/true};
+  }
+  TK_ASSIGN_OR_RETURN(std::optional<JobStatus> status, std::move(sample.file));
+  if (!status) {
+    return absl::NotFoundError(absl::StrCat(
+        store.job_dir().string(),
+        " has no status, as no job has run there; give the --job-dir of a job that has"));
+  }
+  if (sample.locked) return JobView{*std::move(status), /*has_master=*/true};
+  return JobView{WithoutItsMaster(*std::move(status), sample.written), /*has_master=*/false};
 }
 
 }  // namespace tensorkeep
