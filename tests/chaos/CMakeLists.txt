@@ -1,0 +1,3 @@
+add_subdirectory(support)
+
+tk_test(chaos tk_chaos_support)

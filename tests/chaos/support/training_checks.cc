@@ -1,0 +1,101 @@
+#include <absl/strings/str_format.h>
+#include <gmock/gmock.h>
+
+#include <functional>
+#include <random>
+
+#include "tests/chaos/support/checks.h"
+
+namespace tensorkeep {
+namespace {
+
+using nlohmann::json;
+
+constexpr int kBatchSize = 16;
+constexpr int kBatchesPerEpoch = 200;
+constexpr int kEpochs = 2;
+
+// New users turn up throughout the first epoch, so the tables grow while the job runs.
+std::string ChaosClicks(uint32_t seed, int records) {
+  std::mt19937 random(seed);
+  std::string text = "clicked,user,ad,price\n";
+  for (int i = 0; i < records; ++i) {
+    const uint32_t user = random() % 2000;
+    const uint32_t ad = random() % 50;
+    const uint32_t price = random() % 100;
+    absl::StrAppendFormat(&text, "%d,u%d,a%d,%d.5\n", user % 50 + ad > price, user, ad, price);
+  }
+  return text;
+}
+
+// Dense tensors, tables and optimizer state, with checkpoints and evaluations along the way.
+Arguments TrainCommand(const ScratchDir& data) {
+  return Arguments{"train", "--model", "deepfm", "--hidden", "8", "--optimizer", "adam"} +
+         Arguments{"--data",
+                   data.Write("train.csv", ChaosClicks(1, kBatchesPerEpoch * kBatchSize))} +
+         Arguments{"--eval-data", data.Write("eval.csv", ChaosClicks(2, 200))} +
+         Arguments{"--batch-size", absl::StrCat(kBatchSize), "--epochs", absl::StrCat(kEpochs)};
+}
+
+void TrainUnderFire(Killer& killer, const Arguments& command, const ChaosSetup& setup,
+                    const std::function<void(const json&)>& check) {
+  bool rolled_back = false;
+  while (!killer.satisfied() && !::testing::Test::HasFailure()) {
+    WatchedJob job(command + Arguments{"--workers", "3"} + ChaosFlags() + setup.flags,
+                   setup.mirrored);
+    killer.Torment(job);
+    if (::testing::Test::HasFailure()) return;
+    ASSERT_EQ(job.AwaitExit(), 0) << job.Report();
+    EXPECT_EQ(job.status().state(), ConditionType::kSucceeded);
+    check(job.master().json());
+    rolled_back |= job.reasons().contains("RolledBack");
+    EXPECT_TRUE(setup.rolls_back || !rolled_back) << "the job rolled back";
+    ASSERT_FALSE(::testing::Test::HasFailure()) << job.Report();
+  }
+  EXPECT_EQ(rolled_back, setup.rolls_back);
+}
+
+}  // namespace
+
+Arguments ChaosFlags() {
+  // On a busy machine the master suspects healthy nodes, which must cost nothing but time.
+  return {"--ps",
+          "3",
+          "--max-restarts",
+          "1000",
+          "--heartbeat-timeout",
+          absl::StrCat(absl::ToDoubleSeconds(kChaosHeartbeatTimeout))};
+}
+
+void CheckSyncTraining(Killer& killer, const ChaosSetup& setup) {
+  const ScratchDir data;
+  const Arguments train =
+      TrainCommand(data) + Arguments{"--batches-per-step", "4", "--eval-every", "35"};
+  Program undisturbed(train + Arguments{"--ps", "1", "--workers", "1", "--json"});
+  ASSERT_EQ(undisturbed.Wait(), 0) << undisturbed.errors();
+  const json expected = undisturbed.json();
+
+  TrainUnderFire(killer, train + Arguments{"--checkpoint-every", "15"}, setup,
+                 [&](const json& result) {
+                   for (const char* key : {"version", "records", "model_digest", "metrics"}) {
+                     EXPECT_EQ(result.at(key), expected.at(key)) << key;
+                   }
+                   for (const json& evaluation : result.at("evaluations")) {
+                     EXPECT_THAT(expected.at("evaluations").get<std::vector<json>>(),
+                                 ::testing::Contains(evaluation));
+                   }
+                 });
+}
+
+void CheckAsyncTraining(Killer& killer, const Arguments& flags) {
+  const ScratchDir data;
+  const Arguments train =
+      TrainCommand(data) +
+      Arguments{"--mode", "async", "--eval-every", "140", "--checkpoint-every", "60"};
+  TrainUnderFire(killer, train, {flags}, [](const json& result) {
+    EXPECT_EQ(result.at("version"), kEpochs * kBatchesPerEpoch);
+    EXPECT_EQ(result.at("records"), kEpochs * kBatchesPerEpoch * kBatchSize);
+  });
+}
+
+}  // namespace tensorkeep
