@@ -95,9 +95,10 @@ class Recovery {
       return false;
     };
     const auto note_damage = [&](Version version, const absl::Status& damage) {
+      // One that is from before the incarnation is no concern of it.
       const bool before_origin =
           options_.restore && !OriginOnlyFills() && version <= options_.restore->version;
-      if (before_origin || !damage_.ok()) return;
+      if (options_.new_log || before_origin || !damage_.ok()) return;
       damage_ = damage;
       damaged_version_ = version;
     };

@@ -155,7 +155,7 @@ void Shard::FitLogLimit() {
 
 absl::Status Shard::WatchLog() {
   if (!log_) return absl::OkStatus();
-  FitLogLimit();
+  if (log_->needed_bytes() > kLeastLogLimit / 2) FitLogLimit();
   return log_->CheckFiles();
 }
 

@@ -76,6 +76,20 @@ TEST_F(CheckpointCommandTest, TheStoredDigestIsTheLiveOneOnAnyShardCount) {
   EXPECT_EQ(Run({"verify"}).at("checkpoints").at(0).at("model_digest"), digest);
 }
 
+TEST_F(CheckpointCommandTest, AStepBetweenCheckpointsIsRestoredFromTheLogAndTrainsOn) {
+  const json digest = Train().at("model_digest");
+  EXPECT_EQ(Run({"list"}).at("log"), (json{{"first", 0}, {"last", 4}}));
+  EXPECT_THAT(Text({"list"}), HasSubstr("The log reaches versions 0 to 4"));
+  const std::string copy = dir_.path() / "copy";
+  EXPECT_THAT(Error({"restore", "--version", "5", "--to", copy}, 2),
+              AllOf(HasSubstr("2, 4"), HasSubstr("the log reaches versions 0 to 4")));
+  EXPECT_EQ(Run({"restore", "--version", "3", "--to", copy}).at("version"), 3);
+
+  job_ = copy;
+  EXPECT_EQ(Run({"list"}).at("log"), nullptr);
+  EXPECT_EQ(Train().at("model_digest"), digest);
+}
+
 TEST_F(CheckpointCommandTest, ATagStandsForItsVersionUntilRemoved) {
   Train();
   Run({"tag", "early", "--version", "2"});
@@ -157,7 +171,7 @@ TEST_F(CheckpointCommandTest, DamageNamesTheFileAndTheGoodVersions) {
 TEST_F(CheckpointCommandTest, BadUsageSaysWhatIsWrong) {
   EXPECT_THAT(Error({"list"}, 2), HasSubstr("is not a directory"));
   std::filesystem::create_directory(job_);
-  EXPECT_EQ(Run({"list"}), json({{"checkpoints", json::array()}}));
+  EXPECT_EQ(Run({"list"}), json({{"checkpoints", json::array()}, {"log", nullptr}}));
   EXPECT_THAT(Error({"verify"}, 2), HasSubstr("no checkpoint"));
   EXPECT_THAT(Error({"lst"}, 2), HasSubstr("'lst'"));
   EXPECT_THAT(Error({"export"}, 2), HasSubstr("--output is required"));

@@ -266,6 +266,10 @@ TEST_F(AsyncRecoveryTest, ADamagedCheckpointIsNotALostLog) {
   status = job_.Restart(0);
   EXPECT_THAT(status, StatusIs(StatusCode::kDataLoss, "/job/checkpoints/1/manifest"));
   EXPECT_FALSE(IsLostLog(status));
+
+  job_.options.new_log = true;
+  ++job_.options.incarnation;
+  EXPECT_OK(job_.Restart(0));
 }
 
 TEST_F(AsyncRecoveryTest, ABaseThatTheJobDirectoryHasLostComesFromTheMirror) {
