@@ -25,7 +25,7 @@ struct RecordEncoder {
     operations = staged.values;
   }
   void operator()(const TensorDeclared& declared) {
-    *out.mutable_declared()->mutable_spec() = ToProto(declared.spec);
+    *out.mutable_declared()->mutable_spec() = tensorkeep::ToProto(declared.spec);
     out.mutable_declared()->set_fingerprint(declared.fingerprint);
     out.mutable_declared()->set_filled(declared.filled);
   }
@@ -33,7 +33,7 @@ struct RecordEncoder {
   void operator()(const StreamSealed& sealed) { out.set_sealed_stream(sealed.stream); }
   void operator()(const StreamClosed& closed) {
     out.mutable_closed_stream()->set_stream(closed.stream);
-    *out.mutable_closed_stream()->mutable_mark() = ToProto(closed.last);
+    *out.mutable_closed_stream()->mutable_mark() = tensorkeep::ToProto(closed.last);
   }
   void operator()(const RatesOpen& open) {
     out.mutable_open_rates()->mutable_names()->Add(open.tensors.begin(), open.tensors.end());
@@ -54,7 +54,7 @@ absl::StatusOr<LogRecord> ToRecord(const v1::LogRecord& in, std::vector<Operatio
     case v1::LogRecord::kStaged:
       return ValuesStaged{in.staged(), std::move(operations)};
     case v1::LogRecord::kDeclared: {
-      TK_ASSIGN_OR_RETURN(TensorSpec spec, FromProto(in.declared().spec()));
+      TK_ASSIGN_OR_RETURN(TensorSpec spec, tensorkeep::FromProto(in.declared().spec()));
       return TensorDeclared{std::move(spec), in.declared().fingerprint(), in.declared().filled()};
     }
     case v1::LogRecord::kOpenedStream:
@@ -62,7 +62,8 @@ absl::StatusOr<LogRecord> ToRecord(const v1::LogRecord& in, std::vector<Operatio
     case v1::LogRecord::kSealedStream:
       return StreamSealed{in.sealed_stream()};
     case v1::LogRecord::kClosedStream:
-      return StreamClosed{in.closed_stream().stream(), FromProto(in.closed_stream().mark())};
+      return StreamClosed{in.closed_stream().stream(),
+                          tensorkeep::FromProto(in.closed_stream().mark())};
     case v1::LogRecord::kOpenRates:
       return RatesOpen{{in.open_rates().names().begin(), in.open_rates().names().end()}};
     case v1::LogRecord::CHANGE_NOT_SET:
