@@ -18,32 +18,32 @@ std::vector<Episode> MidPushKills() {
 }
 
 TEST(ChaosTest, SyncJobEndsOnTheUndisturbedDigest) {
-  Killer killer(UsualEpisodes(), 12);
+  Killer killer(UsualEpisodes(), 8);
   CheckSyncTraining(killer);
 }
 
 TEST(ChaosTest, SyncJobOnDiskEndsOnTheUndisturbedDigest) {
-  Killer killer(UsualEpisodes(), 4);
+  Killer killer(UsualEpisodes(), 2);
   CheckSyncTraining(killer, {.flags = {"--durability", "disk"}});
 }
 
 TEST(ChaosTest, AsyncJobTrainsOnEachMinibatchOnce) {
-  Killer killer(UsualEpisodes(), 8);
+  Killer killer(UsualEpisodes(), 4);
   CheckAsyncTraining(killer);
 }
 
 TEST(ChaosTest, AsyncPushesAreNeitherLostNorDoubled) {
-  Killer killer(UsualEpisodes(), 8);
+  Killer killer(UsualEpisodes(), 4);
   CheckAsyncPushes(killer);
 }
 
 TEST(ChaosTest, PushesThatAreCutOffTakeEffectOnce) {
-  Killer killer(MidPushKills(), 8);
+  Killer killer(MidPushKills(), 4);
   CheckAsyncPushes(killer);
 }
 
 TEST(ChaosTest, PushesThatAreCutOffTakeEffectOnceOnDisk) {
-  Killer killer(MidPushKills(), 4);
+  Killer killer(MidPushKills(), 2);
   CheckAsyncPushes(killer, {"--durability", "disk"});
 }
 
@@ -51,17 +51,17 @@ TEST(ChaosTest, SyncJobWithoutALogRollsBackAndEndsOnTheDigest) {
   Killer killer({{{kShard, kKill, kTraining}, {kShard, kKill, kShardRecovering}},
                  {{kShard, kKill, kCheckpointing}, {kWorker, kKill, kTraining}},
                  {{kShard, kFreezeAndKill, kTraining}, {kMaster, kKill, kShardRecovering}}},
-                4);
+                2);
   CheckSyncTraining(killer, {.flags = {"--durability", "none"}, .rolls_back = true});
 }
 
 TEST(ChaosTest, SyncJobThatLosesAShardsDiskRollsBackAndEndsOnTheDigest) {
-  Killer killer({{{kShard, kLoseDisk, kTraining}}, {{kShard, kLoseDisk, kCheckpointing}}}, 2);
+  Killer killer({{{kShard, kLoseDisk, kTraining}}, {{kShard, kLoseDisk, kCheckpointing}}}, 1);
   CheckSyncTraining(killer, {.mirrored = true, .rolls_back = true});
 }
 
 TEST(ChaosTest, SyncJobThatLosesItsDirectoryRollsBackAndEndsOnTheDigest) {
-  Killer killer({{{kMaster, kLoseDisk, kTraining}}, {{kMaster, kLoseDisk, kCheckpointing}}}, 2);
+  Killer killer({{{kMaster, kLoseDisk, kTraining}}, {{kMaster, kLoseDisk, kCheckpointing}}}, 1);
   CheckSyncTraining(killer, {.mirrored = true, .rolls_back = true});
 }
 

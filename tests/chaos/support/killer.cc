@@ -185,6 +185,7 @@ void Killer::Torment(WatchedJob& job) {
   while (hits_ < limit && !::testing::Test::HasFailure() && AwaitProgress(job)) {
     for (const Fault& fault : Deal()) Inflict(fault, job);
   }
+  EXPECT_LT(jobs_, hits_ + 20) << "the jobs end before a fault can hit them; make them longer";
 }
 
 Episode Killer::Deal() {

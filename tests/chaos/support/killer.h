@@ -66,7 +66,7 @@ class Killer {
   ~Killer();
 
   bool satisfied() const { return hits_ >= quota_; }
-  int64_t hits() const { return hits_; }
+  void RaiseQuota() { quota_ = hits_ + 1; }
 
   // Returns when the job has ended or has had its share. Resumes each master that it kills.
   void Torment(WatchedJob& job);
@@ -86,7 +86,7 @@ class Killer {
   void Strike(Harm harm, const Victim& victim, WatchedJob& job);
 
   const std::vector<Episode> episodes_;
-  const int64_t quota_;
+  int64_t quota_;
   const uint64_t seed_;
   const std::function<void(bool up)> set_link_;
   std::mt19937_64 random_;

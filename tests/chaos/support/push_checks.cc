@@ -19,7 +19,10 @@ namespace tensorkeep {
 namespace {
 
 constexpr int32_t kPushedShards = 3;
-constexpr int kPushers = 3;
+constexpr int kPushers = 4;
+// So that faults also land in the other calls, and in the opening and closing of streams.
+constexpr int kReconnectingPusher = 0;
+constexpr int kSavingPusher = 1;
 // Enough that a shard spends a while between logging a push and answering it.
 constexpr int64_t kSharedRows = 2000;
 constexpr int64_t kSharedDim = 4;
@@ -61,7 +64,7 @@ std::vector<int64_t> ReceiptIds(int pusher, int64_t push) {
   return ids;
 }
 
-// One client. Counts its acknowledged pushes in `pushes`, and ends at the first error.
+// One client's life. Counts its acknowledged pushes in `pushes`, and ends at the first error.
 absl::Status PushUntil(const std::stop_token& finish, const ClientOptions& options,
                        const std::string& address, int pusher, int64_t& pushes) {
   TK_ASSIGN_OR_RETURN(const std::unique_ptr<Client> client, Client::Connect(address, options));
@@ -71,18 +74,22 @@ absl::Status PushUntil(const std::stop_token& finish, const ClientOptions& optio
   const std::vector<float> minus_ones(kPushedShards, -1);
   while (!finish.stop_requested()) {
     const std::vector<int64_t> receipt_ids = ReceiptIds(pusher, pushes);
-    TK_RETURN_IF_ERROR(client
-                           ->Push(Update()
-                                      .Gradient(model.shared, shared_ids, gradient)
-                                      .Gradient(model.dense, gradient)
-                                      .Gradient(model.receipts, receipt_ids, minus_ones))
-                           .status());
+    Update update;
+    update.Gradient(model.shared, shared_ids, gradient).Gradient(model.dense, gradient);
+    update.Gradient(model.receipts, receipt_ids, minus_ones);
+    TK_RETURN_IF_ERROR(WithContext(client->Push(update).status(), "pushing"));
     if (++pushes % 8 != 0) continue;
+
     std::vector<float> read(kPushedShards);
-    TK_RETURN_IF_ERROR(client->Pull(Reads().Rows(model.receipts, receipt_ids, read)).status());
+    TK_RETURN_IF_ERROR(WithContext(
+        client->Pull(Reads().Rows(model.receipts, receipt_ids, read)).status(), "pulling"));
     EXPECT_THAT(read, ::testing::Each(1)) << "just after push " << pushes;
+    if (pusher == kReconnectingPusher) break;
+    if (pusher == kSavingPusher && pushes % 32 == 0) {
+      TK_RETURN_IF_ERROR(WithContext(client->Checkpoint().status(), "asking for a checkpoint"));
+    }
   }
-  return client->Close();
+  return WithContext(client->Close(), "closing");
 }
 
 // Returns how many pushes each client made.
@@ -93,7 +100,10 @@ std::vector<int64_t> PushUnderFire(Killer& killer, WatchedJob& job, const std::s
   threads.reserve(kPushers);
   for (int pusher = 0; pusher < kPushers; ++pusher) {
     threads.emplace_back([&, pusher](const std::stop_token& finish) {
-      EXPECT_OK(PushUntil(finish, {.stop = give_up.get_token()}, address, pusher, pushes[pusher]));
+      const ClientOptions options = {.stop = give_up.get_token()};
+      while (!finish.stop_requested()) {
+        ASSERT_OK(PushUntil(finish, options, address, pusher, pushes[pusher]));
+      }
     });
   }
   killer.Torment(job);

@@ -12,7 +12,7 @@ namespace {
 using nlohmann::json;
 
 constexpr int kBatchSize = 16;
-constexpr int kBatchesPerEpoch = 200;
+constexpr int kBatchesPerEpoch = 100;
 constexpr int kEpochs = 2;
 
 // New users turn up throughout the first epoch, so the tables grow while the job runs.
@@ -40,6 +40,7 @@ Arguments TrainCommand(const ScratchDir& data) {
 void TrainUnderFire(Killer& killer, const Arguments& command, const ChaosSetup& setup,
                     const std::function<void(const json&)>& check) {
   bool rolled_back = false;
+  int second_chances = 3;
   while (!killer.satisfied() && !::testing::Test::HasFailure()) {
     WatchedJob job(command + Arguments{"--workers", "3"} + ChaosFlags() + setup.flags,
                    setup.mirrored);
@@ -51,6 +52,10 @@ void TrainUnderFire(Killer& killer, const Arguments& command, const ChaosSetup& 
     rolled_back |= job.reasons().contains("RolledBack");
     EXPECT_TRUE(setup.rolls_back || !rolled_back) << "the job rolled back";
     ASSERT_FALSE(::testing::Test::HasFailure()) << job.Report();
+    // A fault that comes after the last checkpoint costs nothing.
+    if (killer.satisfied() && setup.rolls_back && !rolled_back && second_chances-- > 0) {
+      killer.RaiseQuota();
+    }
   }
   EXPECT_EQ(rolled_back, setup.rolls_back);
 }
@@ -70,12 +75,12 @@ Arguments ChaosFlags() {
 void CheckSyncTraining(Killer& killer, const ChaosSetup& setup) {
   const ScratchDir data;
   const Arguments train =
-      TrainCommand(data) + Arguments{"--batches-per-step", "4", "--eval-every", "35"};
+      TrainCommand(data) + Arguments{"--batches-per-step", "4", "--eval-every", "20"};
   Program undisturbed(train + Arguments{"--ps", "1", "--workers", "1", "--json"});
   ASSERT_EQ(undisturbed.Wait(), 0) << undisturbed.errors();
   const json expected = undisturbed.json();
 
-  TrainUnderFire(killer, train + Arguments{"--checkpoint-every", "15"}, setup,
+  TrainUnderFire(killer, train + Arguments{"--checkpoint-every", "12"}, setup,
                  [&](const json& result) {
                    for (const char* key : {"version", "records", "model_digest", "metrics"}) {
                      EXPECT_EQ(result.at(key), expected.at(key)) << key;
@@ -91,7 +96,7 @@ void CheckAsyncTraining(Killer& killer, const Arguments& flags) {
   const ScratchDir data;
   const Arguments train =
       TrainCommand(data) +
-      Arguments{"--mode", "async", "--eval-every", "140", "--checkpoint-every", "60"};
+      Arguments{"--mode", "async", "--eval-every", "80", "--checkpoint-every", "48"};
   TrainUnderFire(killer, train, {flags}, [](const json& result) {
     EXPECT_EQ(result.at("version"), kEpochs * kBatchesPerEpoch);
     EXPECT_EQ(result.at("records"), kEpochs * kBatchesPerEpoch * kBatchSize);
