@@ -55,7 +55,7 @@ absl::StatusOr<std::unique_ptr<UpdateLog>> UpdateLog::Resume(const LogReader& re
 absl::Status UpdateLog::Append(const LogRecord& record, Version version) {
   TK_RETURN_IF_ERROR(broken_);
   const Bytes bytes = MakeRecord(end_, version, EncodeRecord(record));
-  const absl::Status written = WithRoom([&] { return Write(bytes); });
+  absl::Status written = WithRoom([&] { return Write(bytes); });
   if (written.ok() || !broken_.ok()) return written;
   return {written.code(),
           absl::StrCat("shard ", place_.shard, " cannot log an update, and has not applied it: ",

@@ -40,6 +40,7 @@ class History {
   }
 
   void CompareCheckpoints() {
+    if (sealed_) CloseSealed();
     while (twin_[0].version() <= newest_checkpoint_ && !testing::Test::HasFailure()) Push();
     Deliver();
     ASSERT_OK(job_.Start());
