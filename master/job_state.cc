@@ -166,7 +166,9 @@ void JobState::On(const event::CheckpointFailed& failed) {
   // Training that cannot be saved is not worth going on with, unless all that was missing is a
   // moment at which the shards agree. A serving job goes on for its clients' sake.
   const bool may_pass = !tasks_ || absl::IsAborted(failed.error);
-  if (round_is_last_ || !may_pass) return Fail("JobFailed", failed.error);
+  // Tasks can be repeated, so a job that is interrupted can resume without its last checkpoint.
+  const bool needed = round_is_last_ && !(tasks_ && stop_ > Stop::kToSettle);
+  if (needed || !may_pass) return Fail("JobFailed", failed.error);
   checkpoints_.Abandon(version());
   ledger_.Warn("CheckpointFailed", std::string(failed.error.message()));
   nodes_.CheckpointEnded(ledger_);

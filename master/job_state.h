@@ -110,6 +110,7 @@ class JobState {
 
   void ShardLeft(int32_t shard, const Departure& departure);
   void WorkerLeft(int32_t worker, const Departure& departure);
+  void EndIfNoWorkerIsLeft(std::optional<NodeId> last = std::nullopt);
   // Frees the worker's task, and fails the job if that task has failed too often.
   void Strike(int32_t worker, int32_t Strikes::*kind, const absl::Status& cause);
   void ReplaceShardAfterCheckpoint(int32_t shard);

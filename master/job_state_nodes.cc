@@ -124,7 +124,8 @@ void JobState::On(const event::NodeExited& exited) {
                 node);
   }
   if (node.role == Role::kShard) ShardLeft(node.id, departure);
-  if (phase_ != Phase::kEnded) nodes_.Pass(absl::ZeroDuration(), !shape_.plan, ledger_);
+  if (phase_ == Phase::kEnded || !departure.successor) return;
+  nodes_.LaunchIfDue(*departure.successor, ledger_);
 }
 
 void JobState::ShardLeft(int32_t shard, const Departure& departure) {
@@ -151,14 +152,15 @@ void JobState::WorkerLeft(int32_t worker, const Departure& departure) {
   ledger_.Do(action::AnswerWorker{worker});  // Frees the thread of a call that it left waiting.
   if (phase_ >= Phase::kSaving || departure.kind >= Departure::Kind::kReplaced) return;
 
-  const bool none_left = nodes_.Workers().empty();
-  if (!shape_.success) {
-    if (!none_left) return;
-    return Fail("WorkersExited", absl::AbortedError("every worker has exited, with tasks left"),
-                NodeId{Role::kWorker, worker});
-  }
   const bool chief = departure.kind == Departure::Kind::kSucceeded && departure.rank == 0;
-  if (none_left || (chief && shape_.success == SuccessPolicy::kChief)) BeginSaving();
+  if (chief && shape_.success == SuccessPolicy::kChief) return BeginSaving();
+  EndIfNoWorkerIsLeft(NodeId{Role::kWorker, worker});
+}
+
+void JobState::EndIfNoWorkerIsLeft(std::optional<NodeId> last) {
+  if (nodes_.has_workers()) return;
+  if (shape_.success) return BeginSaving();
+  Fail("WorkersExited", absl::AbortedError("every worker has exited, with tasks left"), last);
 }
 
 void JobState::Strike(int32_t worker, int32_t Strikes::*kind, const absl::Status& cause) {
@@ -179,7 +181,9 @@ void JobState::On(const event::ScaleRequested& request) {
   if (!Check(request).ok() || request.workers == workers_) return;
   ledger_.Note("Scaled", absl::StrCat("from ", workers_, " to ", request.workers, " workers"));
   workers_ = request.workers;
-  if (phase_ != Phase::kStarting) Scale();
+  if (phase_ == Phase::kStarting) return;
+  Scale();
+  EndIfNoWorkerIsLeft();  // Those that stay may have exited already.
 }
 
 void JobState::Scale() {
@@ -187,7 +191,6 @@ void JobState::Scale() {
     if (tasks_) tasks_->RemoveIdleWorker(worker);
     ledger_.Do(action::AnswerWorker{worker});
   }
-  if (shape_.success && nodes_.Workers().empty()) BeginSaving();
 }
 
 void JobState::On(const event::RestartRequested& request) {
@@ -219,20 +222,21 @@ void JobState::On(const event::TimePassed& passed) {
 }
 
 void JobState::WatchTasks(absl::Duration elapsed) {
-  const bool unhindered = nodes_.all_shards_serve() && !checkpoints_.writing();
+  // The workers' time stands still rather than starts again, or frequent saves would hide one that
+  // is stuck.
+  const bool hindered = !nodes_.all_shards_serve() || checkpoints_.writing();
   nodes_.PassBusy(
-      elapsed,
-      [&](int32_t worker) {
-        return unhindered && !tasks_->IsIdle(worker) && !tasks_->IsBlocked(worker);
-      },
+      hindered ? absl::ZeroDuration() : elapsed,
+      [&](int32_t worker) { return !tasks_->IsIdle(worker) && !tasks_->IsBlocked(worker); },
       ledger_);
 
   // A worker that leaves for good can free a task that all the others are waiting for.
+  if (!tasks_->oldest_is_free()) return;
   const std::vector<int32_t> workers = nodes_.Workers();
   const auto blocked = [&](int32_t worker) {
     return nodes_.IsWanted({Role::kWorker, worker}) && tasks_->IsBlocked(worker);
   };
-  if (tasks_->oldest_is_free() && !workers.empty() && std::ranges::all_of(workers, blocked)) {
+  if (!workers.empty() && std::ranges::all_of(workers, blocked)) {
     nodes_.Replace({Role::kWorker, workers.back()}, ledger_);
   }
 }

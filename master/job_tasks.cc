@@ -58,11 +58,7 @@ bool JobTasks::IsBlocked(int32_t worker) const {
 }
 
 void JobTasks::AddIdleWorker(int32_t worker) {
-  if (!TaskOf(worker) && idle_.insert(worker).second) idle_workers_.push_back(worker);
-}
-
-void JobTasks::RemoveIdleWorker(int32_t worker) {
-  if (idle_.erase(worker) > 0) std::erase(idle_workers_, worker);
+  if (!TaskOf(worker) && idle_.insert(worker).second) asked_.push_back(worker);
 }
 
 void JobTasks::Return(int32_t worker) {
@@ -72,8 +68,9 @@ void JobTasks::Return(int32_t worker) {
 
 std::vector<int32_t> JobTasks::LeaseToIdleWorkers(Version barrier, int64_t workers) {
   std::vector<int32_t> leased;
-  for (; !idle_workers_.empty(); idle_workers_.pop_front()) {
-    const int32_t worker = idle_workers_.front();
+  for (; !asked_.empty(); asked_.pop_front()) {
+    const int32_t worker = asked_.front();
+    if (!IsIdle(worker)) continue;
     // Evaluation has the first claim on half of the workers, so neither kind of task starves.
     const bool evaluation_first = 2 * evaluations_.lease_count() < workers;
     if (!(evaluation_first && LeaseEvaluation(worker, workers)) &&
@@ -92,6 +89,9 @@ absl::StatusOr<Actions> JobTasks::Finish(const event::TaskFinished& finished) {
 }
 
 bool JobTasks::LeaseTraining(int32_t worker, Version barrier) {
+  // A step that has begun is leased whole. With slots from an earlier master's time one shard can
+  // finish it early, and then no checkpoint is possible until the others have.
+  barrier = std::max(barrier, earliest_barrier());
   return training_.Lease(worker,
                          version() < barrier ? plan_.LeaseLimit(training_.oldest(), barrier) : 0);
 }

@@ -38,7 +38,7 @@ class JobTasks {
   bool oldest_is_free() const { return training_.oldest_is_returned(); }
 
   void AddIdleWorker(int32_t worker);
-  void RemoveIdleWorker(int32_t worker);
+  void RemoveIdleWorker(int32_t worker) { idle_.erase(worker); }  // For good.
   // Frees the task that the worker holds, if any, for the next to ask.
   void Return(int32_t worker);
   void AddEvaluation(Version version) { evaluations_.Add(version); }
@@ -59,8 +59,8 @@ class JobTasks {
   absl::StatusOr<Actions> FinishEvaluation(const event::TaskFinished& finished);
 
   TaskPlan plan_;
-  std::deque<int32_t> idle_workers_;  // In the order that they asked.
-  std::set<int32_t> idle_;            // The same.
+  std::set<int32_t> idle_;
+  std::deque<int32_t> asked_;  // The idle workers in their order, among some that have left.
 
   TaskQueue training_;
   int64_t finished_batches_ = 0;

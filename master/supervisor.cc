@@ -27,7 +27,7 @@ Supervisor::Supervisor(const RestartPolicy& policy, int32_t shards, bool worker_
   for (const NodeStatus& earlier : past.nodes) {
     if (earlier.node.role == Role::kWorker) {
       next_worker_ = std::max(next_worker_, earlier.node.id + 1);
-      past_launches_.push_back(earlier.restarts + 1);
+      past_workers_.push_back({.node = earlier.node, .restarts = earlier.restarts});
     } else if (Place* shard = Find(earlier.node)) {
       shard->launch = earlier.restarts + 1;
     }
@@ -45,6 +45,7 @@ std::vector<int32_t> Supervisor::ScaleWorkers(int32_t count, Ledger& ledger) {
     unwanted.push_back(id);
     Place& worker = workers_.at(id);
     if (!worker.running()) {
+      if (worker.stage != Stage::kWaiting) --ended_ranks_;
       workers_.erase(id);
     } else if (worker_commands_) {
       End(worker, Notice::kUnwanted, /*by_force=*/false, ledger);
@@ -55,15 +56,16 @@ std::vector<int32_t> Supervisor::ScaleWorkers(int32_t count, Ledger& ledger) {
   const auto first_new = static_cast<int32_t>(worker_count());
   for (int32_t rank = first_new; rank < count; ++rank) AddWorker(rank);
   for (int32_t rank = first_new; rank < count; ++rank) Launch(workers_.at(ranks_[rank]), ledger);
-  past_launches_.clear();
+  past_workers_.clear();
   return unwanted;
 }
 
 void Supervisor::AddWorker(int32_t rank) {
   const int32_t id = ranks_[rank] = next_worker_++;
-  workers_[id] = {.node = {Role::kWorker, id},
-                  .rank = rank,
-                  .launch = rank < std::ssize(past_launches_) ? past_launches_[rank] : 0};
+  workers_[id] = {
+      .node = {Role::kWorker, id},
+      .rank = rank,
+      .launch = rank < std::ssize(past_workers_) ? past_workers_[rank].restarts + 1 : 0};
 }
 
 void Supervisor::ReleaseWorkers() {
@@ -149,7 +151,7 @@ void Supervisor::End(Place& place, Notice notice, bool by_force, Ledger& ledger)
 Departure Supervisor::Exited(const NodeExit& exit, Ledger& ledger) {
   Place* const place = Find(exit.node);
   if (place == nullptr || !place->running()) return {};
-  const Departure departure = Judge(*place, exit);
+  Departure departure = Judge(*place, exit);
   RoleCounts& counts = ledger.status.counts[exit.node.role];
   if (departure.kind == Departure::Kind::kSucceeded ||
       (departure.kind == Departure::Kind::kUnneeded && exit.clean())) {
@@ -164,14 +166,17 @@ Departure Supervisor::Exited(const NodeExit& exit, Ledger& ledger) {
   if (exit.node.role == Role::kShard && departure.was_serving) --serving_shards_;
   place->pid.reset();
   if (departure.kind == Departure::Kind::kReplaced) {
-    Vacate(*place, departure.excused ? 0 : place->failures);
+    departure.successor = Vacate(*place, departure.excused ? 0 : place->failures);
     return departure;
   }
   const bool succeeded = departure.kind == Departure::Kind::kSucceeded || exit.clean();
   place->stage = succeeded && exit.node.role == Role::kWorker ? Stage::kSucceeded : Stage::kFailed;
-  const auto holder = ranks_.find(place->rank);
-  const bool scaled_away = holder == ranks_.end() || holder->second != exit.node.id;
-  if (exit.node.role == Role::kWorker && scaled_away) workers_.erase(exit.node.id);
+  if (exit.node.role == Role::kShard) return departure;
+  if (HoldsItsRank(*place)) {
+    ++ended_ranks_;
+  } else {
+    workers_.erase(exit.node.id);
+  }
   return departure;
 }
 
@@ -189,13 +194,15 @@ Departure Supervisor::Judge(Place& place, const NodeExit& exit) const {
         absl::FormatDuration(departure.stuck ? policy_.task_timeout : policy_.heartbeat_timeout),
         ", and was killed");
   }
+  // A node that is told to go may do so before the kill arrives, and its exit code means nothing.
+  const bool dismissed = place.notice >= Notice::kSilent;
   if (place.notice == Notice::kUnwanted) {
     departure.kind = Kind::kUnneeded;
-  } else if (worker && exit.clean()) {
+  } else if (worker && exit.clean() && (worker_commands_ || !dismissed)) {
     departure.kind = Kind::kSucceeded;
   } else if (place.notice == Notice::kReplaced) {
     departure.excused = true;
-  } else if (!exit.retryable()) {
+  } else if (!exit.retryable() && !dismissed) {
     departure.kind = Kind::kFailed;
   } else {
     if (std::exchange(place.progress_at_failure, progress_) != progress_) place.failures = 0;
@@ -207,7 +214,7 @@ Departure Supervisor::Judge(Place& place, const NodeExit& exit) const {
   return departure;
 }
 
-void Supervisor::Vacate(Place& place, int32_t failures) {
+NodeId Supervisor::Vacate(Place& place, int32_t failures) {
   Place next = {.node = place.node,
                 .rank = place.rank,
                 .launch = place.launch + 1,
@@ -217,11 +224,16 @@ void Supervisor::Vacate(Place& place, int32_t failures) {
                 .back_off = BackOffAfter(failures)};
   if (next.node.role == Role::kShard) {
     place = next;
-    return;
+  } else {
+    workers_.erase(next.node.id);
+    next.node.id = ranks_[next.rank] = next_worker_++;
+    workers_[next.node.id] = next;
   }
-  workers_.erase(next.node.id);
-  next.node.id = ranks_[next.rank] = next_worker_++;
-  workers_[next.node.id] = next;
+  return next.node;
+}
+
+void Supervisor::LaunchIfDue(NodeId successor, Ledger& ledger) {
+  Pass(*Find(successor), absl::ZeroDuration(), /*may_idle=*/false, ledger);
 }
 
 void Supervisor::Pass(absl::Duration elapsed, bool may_idle, Ledger& ledger) {
@@ -299,17 +311,24 @@ void Supervisor::Describe(JobStatus& status) const {
     static constexpr NodeState kStates[] = {NodeState::kStarting, NodeState::kStarting,
                                             NodeState::kRunning, NodeState::kSucceeded,
                                             NodeState::kFailed};
-    status.nodes.push_back(
-        {place.node, kStates[static_cast<size_t>(place.stage)], place.pid, place.launch});
+    // A shard that waits has not been restarted yet, and a rollback may mean that it never is.
+    const bool early = place.node.role == Role::kShard && place.stage == Stage::kWaiting;
+    status.nodes.push_back({place.node, kStates[static_cast<size_t>(place.stage)], place.pid,
+                            std::max(place.launch - (early ? 1 : 0), 0)});
     status.counts[place.node.role].active += place.running() ? 1 : 0;
   };
   status.counts[Role::kShard].active = status.counts[Role::kWorker].active = 0;
   for (const Place& shard : shards_) add(shard);
+  status.nodes.insert(status.nodes.end(), past_workers_.begin(), past_workers_.end());
   for (const auto& [rank, id] : ranks_) add(workers_.at(id));
   for (const auto& [id, worker] : workers_) {
-    const auto holder = ranks_.find(worker.rank);
-    if (holder == ranks_.end() || holder->second != id) add(worker);  // Finishing its last task.
+    if (!HoldsItsRank(worker)) add(worker);  // Finishing its last task.
   }
+}
+
+bool Supervisor::HoldsItsRank(const Place& worker) const {
+  const auto holder = ranks_.find(worker.rank);
+  return holder != ranks_.end() && holder->second == worker.node.id;
 }
 
 Supervisor::Place* Supervisor::Find(NodeId node) {

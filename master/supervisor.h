@@ -43,6 +43,7 @@ struct Departure {
   bool stuck = false;
   bool was_serving = false;
   std::string cause;
+  std::optional<NodeId> successor;  // If it is replaced.
 };
 
 // Keeps a process in each of a job's places: a shard's under its id, and a worker's under a new one
@@ -77,13 +78,14 @@ class Supervisor {
   void CheckpointBegan();
   void CheckpointEnded(Ledger& ledger);
 
-  // A replacement is launched by the next Pass.
   Departure Exited(const NodeExit& exit, Ledger& ledger);
+  // One that has to back off is launched by a later Pass.
+  void LaunchIfDue(NodeId successor, Ledger& ledger);
 
   // Launches the nodes whose back-off is over, and kills those that have gone silent. A node that
   // has served for a while counts as progress in a job that `may_idle`.
   void Pass(absl::Duration elapsed, bool may_idle, Ledger& ledger);
-  // Kills the workers that have been busy for too long on end.
+  // Kills the workers that have been busy for too long since they last were not.
   void PassBusy(absl::Duration elapsed, absl::FunctionRef<bool(int32_t)> is_busy, Ledger& ledger);
 
   bool IsCurrent(const event::ShardLaunch& from) const;
@@ -100,6 +102,7 @@ class Supervisor {
   bool AwaitsCheckpoint(int32_t shard) const;
   // Those of the ranks that run or are about to.
   std::vector<int32_t> Workers() const;
+  bool has_workers() const { return ended_ranks_ < worker_count(); }
   int64_t worker_count() const { return std::ssize(ranks_); }
 
   // Adds the shards and the workers to a status's nodes, and sets their active counts.
@@ -142,20 +145,23 @@ class Supervisor {
 
   Place* Find(NodeId node);
   const Place* Find(NodeId node) const;
+  bool HoldsItsRank(const Place& worker) const;
   void AddWorker(int32_t rank);
   void Launch(Place& place, Ledger& ledger);
   void End(Place& place, Notice notice, bool by_force, Ledger& ledger);
   Departure Judge(Place& place, const NodeExit& exit) const;
-  void Vacate(Place& place, int32_t failures);
+  NodeId Vacate(Place& place, int32_t failures);
   void Pass(Place& place, absl::Duration elapsed, bool may_idle, Ledger& ledger);
 
   RestartPolicy policy_;
   bool worker_commands_;
   std::vector<Place> shards_;
   int64_t serving_shards_ = 0;
-  std::map<int32_t, Place> workers_;    // By id.
-  std::map<int32_t, int32_t> ranks_;    // The id of each rank's latest worker.
-  std::vector<int32_t> past_launches_;  // By rank.
+  std::map<int32_t, Place> workers_;  // By id.
+  std::map<int32_t, int32_t> ranks_;  // The id of each rank's latest worker.
+  int64_t ended_ranks_ = 0;           // Whose worker has gone for good.
+  // By rank, until this master starts its own. Another may have to take over before that.
+  std::vector<NodeStatus> past_workers_;
   int32_t next_worker_ = 0;
   int64_t progress_ = 0;
 };
