@@ -1,4 +1,5 @@
 #include <random>
+#include <set>
 
 #include "master/job_state.h"
 #include "tests/master/job_state_fixture.h"
@@ -18,10 +19,11 @@ using ::testing::SizeIs;
 constexpr TakeCheckpoint kPermanent = {};
 constexpr TakeCheckpoint kForEvaluation = {.temporary = true, .hold = true};
 
-JobState StartedWith(JobShape shape, const CheckpointPolicy& policy, StartingPoint start = {}) {
+JobState StartedWith(JobShape shape, const CheckpointPolicy& policy,
+                     const event::Surveyed& start = {}) {
   shape.checkpoints = policy;
-  shape.start = std::move(start);
-  return Started(shape);
+  shape.start.version = start.version;
+  return Started(shape, start);
 }
 
 // Worker 0 runs a whole sync step.
@@ -60,15 +62,14 @@ TEST(CheckpointStateTest, JobSucceedsOnlyOnceItsLastCheckpointIsCommitted) {
   JobState job = StartedWith(Shape(Mode::kSync, 2, 1), {.every = 1, .at_end = true});
   EXPECT_THAT(RunStep(job), ElementsAre(kPermanent));
   EXPECT_THAT(Only<action::ComputeDigest>(RunOneTask(job, 0)), IsEmpty());
-  EXPECT_FALSE(job.tasks_remain());
-  const Actions last = job.Handle(event::CheckpointCommitted{1});
-  EXPECT_THAT(last, ElementsAre(::testing::VariantWith<action::ComputeDigest>(_)));
+  EXPECT_EQ(job.phase(), Phase::kSaving);
+  EXPECT_THAT(Only<action::ComputeDigest>(job.Handle(event::CheckpointCommitted{1})), SizeIs(1));
 }
 
 TEST(CheckpointStateTest, SlowCheckpointIsNoStallButAFailedOneEndsTraining) {
   JobState job = StartedWith(Shape(Mode::kSync, 20, 0), {.every = 1});
   RunStep(job);
-  job.Handle(event::TimePassed{10 * kDefaultStallTimeout});
+  Pass(job, 10 * RestartPolicy().stall_timeout);
   EXPECT_EQ(job.phase(), Phase::kTraining);
   job.Handle(event::CheckpointFailed{absl::ResourceExhaustedError("a.sst: disk full")});
   EXPECT_THAT(job.outcome().status, StatusIs(absl::StatusCode::kResourceExhausted, "a.sst"));
@@ -76,19 +77,18 @@ TEST(CheckpointStateTest, SlowCheckpointIsNoStallButAFailedOneEndsTraining) {
 
 TEST(CheckpointStateTest, WorkersStartAfterALongLoadWhichIsNoStall) {
   JobShape shape = Shape(Mode::kSync, 20, 0, 3);
-  shape.start = {.version = 2, .finished = {{0, 4}}, .load_time = absl::Hours(1)};
-  JobState job(shape);
-  EXPECT_THAT(Only<action::StartNode>(job.Handle(event::Created{})), SizeIs(2));
-  job.Handle(event::ShardRegistered{0});
-  job.Handle(event::TimePassed{absl::Hours(1)});
-  EXPECT_THAT(Only<action::StartNode>(job.Handle(event::ShardRegistered{1})), SizeIs(3));
+  shape.start = {.version = 2, .load_time = absl::Hours(1)};
+  JobState job = Loading(shape);
+  job.Handle(event::ShardRegistered{{0}, 2});
+  Pass(job, absl::Hours(1));
+  job.Handle(event::ShardRegistered{{1}, 2});
+  EXPECT_THAT(Starts(job.Handle(event::Surveyed{2, {.finished = {{0, 4}}}})), SizeIs(3));
   EXPECT_EQ(Ask(job, 0), Training(4));
   EXPECT_EQ(job.progress().training.done, 4);
 }
 
 TEST(CheckpointStateTest, ResumedAsyncJobLeasesOnlyUnfinishedTasks) {
-  JobState job =
-      StartedWith(Shape(Mode::kAsync, 6, 0), {}, {.version = 4, .finished = {{0, 2}, {3, 5}}});
+  JobState job = StartedWith(Shape(Mode::kAsync, 6, 0), {}, {4, {.finished = {{0, 2}, {3, 5}}}});
   EXPECT_EQ(Ask(job, 0), Training(2));
   EXPECT_EQ(Ask(job, 1), Training(5));
   RunOneTask(job, 0);
@@ -98,17 +98,36 @@ TEST(CheckpointStateTest, ResumedAsyncJobLeasesOnlyUnfinishedTasks) {
 }
 
 TEST(CheckpointStateTest, ServingOutlivesAFailedCheckpointUnlessItIsTheLast) {
-  JobState job = StartedWith({.shards = 1}, {.every = 10, .at_end = true});
+  JobState job = StartedWith(Serving(), {.every = 10, .at_end = true, .resumable = true});
   const event::CheckpointFailed failed = {absl::ResourceExhaustedError("disk full")};
-  EXPECT_THAT(job.Handle(event::VersionSeen{9}), IsEmpty());
-  EXPECT_THAT(Only<TakeCheckpoint>(job.Handle(event::VersionSeen{25})), SizeIs(1));
-  EXPECT_THAT(job.Handle(failed), ElementsAre(::testing::VariantWith<action::Warn>(_)));
-  EXPECT_THAT(Only<TakeCheckpoint>(job.Handle(event::VersionSeen{30})), SizeIs(1));
+  EXPECT_THAT(job.Handle(event::ShardHeard{{0}, 9}), IsEmpty());
+  EXPECT_THAT(Only<TakeCheckpoint>(job.Handle(event::ShardHeard{{0}, 25})), SizeIs(1));
+  EXPECT_THAT(job.Handle(failed), ElementsAre(::testing::VariantWith<action::Announce>(_)));
+  EXPECT_THAT(Only<TakeCheckpoint>(job.Handle(event::ShardHeard{{0}, 30})), SizeIs(1));
 
   EXPECT_THAT(job.Handle(event::Interrupted{}), IsEmpty());
   EXPECT_THAT(Only<TakeCheckpoint>(job.Handle(event::CheckpointCommitted{30})), SizeIs(1));
   job.Handle(failed);
   EXPECT_EQ(job.outcome().status, failed.error);
+}
+
+TEST(CheckpointStateTest, LongLogBringsOneCheckpoint) {
+  JobState job = Started(Shape(Mode::kAsync, 9, 0));
+  const event::ShardHeard long_log = {.from = {0}, .version = 1, .wants_checkpoint = true};
+  EXPECT_THAT(Only<TakeCheckpoint>(job.Handle(long_log)), ElementsAre(kPermanent));
+  job.Handle(long_log);
+  EXPECT_THAT(Only<TakeCheckpoint>(job.Handle(event::CheckpointCommitted{1})), IsEmpty());
+  EXPECT_THAT(job.Handle(event::ShardHeard{{0}, 2, /*wants_checkpoint=*/true}), IsEmpty());
+}
+
+TEST(CheckpointStateTest, SettlingEndsOnceTheLogsAreInACheckpoint) {
+  JobShape shape = Shape(Mode::kSync, 20, 0);
+  shape.checkpoints.resumable = shape.only_settle = true;
+  JobState job = Started(shape, {2, {.finished = {{0, 4}}, .started = 6}});
+  EXPECT_EQ(Ask(job, 0), Training(4));  // One shard has finished that step.
+  job.Handle(event::CheckpointCommitted{3});
+  EXPECT_EQ(job.outcome().kind, JobOutcome::Kind::kSettled);
+  EXPECT_TRUE(job.outcome().settled);
 }
 
 TEST(EvaluationStateTest, RunsBesideTrainingOnACommittedCheckpointAndReleasesIt) {
@@ -142,10 +161,8 @@ TEST(EvaluationStateTest, TrainingWaitsWhileTheBacklogIsFull) {
 }
 
 TEST(EvaluationStateTest, OneThatWasCutShortIsRepeatedOnResuming) {
-  JobShape shape = Shape(Mode::kSync, 20, 1);
-  shape.checkpoints.eval_every = 2;
-  shape.start = {.version = 2, .finished = {{0, 4}}, .evaluate = true};
-  JobState job = Started(shape);
+  JobState job =
+      StartedWith(Shape(Mode::kSync, 20, 1), {.eval_every = 2}, {2, {.finished = {{0, 4}}}});
   EXPECT_EQ(Ask(job, 0), std::nullopt);
   job.Handle(event::CheckpointCommitted{2});
   EXPECT_EQ(job.TaskOf(0), Scoring(2, 0));
@@ -165,10 +182,10 @@ TEST(EvaluationStateTest, PredictionWaitsForASlowReader) {
 }
 
 // Plays workers and shards that take their turns at random, and repeat old reports.
-class Simulation {
+class RandomTurns {
  public:
-  Simulation(const JobShape& shape, uint32_t seed)
-      : job(Started(shape)), plan_(*shape.plan), workers_(shape.workers), random_(seed) {}
+  RandomTurns(const JobShape& shape, uint32_t seed)
+      : job(Started(shape)), plan_(*shape.plan), workers_(shape.past.workers), random_(seed) {}
 
   void Turn() {
     const auto worker = static_cast<int32_t>(random_() % (workers_ + 1));
@@ -229,23 +246,23 @@ TEST(EvaluationStateTest, AlwaysEndsWithEachTaskCountedOnce) {
     const Mode mode = seed % 2 == 0 ? Mode::kSync : Mode::kAsync;
     JobShape shape = Shape(mode, 25, kEvaluationTasks, static_cast<int32_t>(1 + seed % 9));
     shape.checkpoints = {.every = 4, .at_end = true, .eval_every = 3};
-    Simulation simulation(shape, seed);
-    for (int turn = 0; simulation.job.phase() != Phase::kDigesting; ++turn) {
+    RandomTurns turns(shape, seed);
+    for (int turn = 0; turns.job.phase() != Phase::kDigesting; ++turn) {
       ASSERT_LT(turn, 100'000);
-      simulation.Turn();
+      turns.Turn();
     }
     std::vector<Version> evaluated;
-    for (const Evaluation& evaluation : simulation.job.outcome().evaluations) {
+    for (const Evaluation& evaluation : turns.job.outcome().evaluations) {
       EXPECT_EQ(evaluation.metrics.records, kEvaluationTasks);
       EXPECT_THAT(evaluated, Each(::testing::Lt(evaluation.version)));
       evaluated.push_back(evaluation.version);
     }
-    EXPECT_THAT(simulation.held, IsEmpty());
+    EXPECT_THAT(turns.held, IsEmpty());
     EXPECT_EQ(evaluated.back(), shape.plan->last_version());
-    EXPECT_EQ(simulation.saved.back(), shape.plan->last_version());
+    EXPECT_EQ(turns.saved.back(), shape.plan->last_version());
     if (mode == Mode::kAsync) continue;
     EXPECT_THAT(evaluated, ElementsAre(3, 6, 9, 12, 13));
-    EXPECT_THAT(simulation.saved, ElementsAre(4, 8, 12, 13));
+    EXPECT_THAT(turns.saved, ElementsAre(4, 8, 12, 13));
   }
 }
 

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <csignal>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "master/job_state.h"
@@ -8,20 +10,81 @@
 // For playing a job's nodes against its JobState.
 namespace tensorkeep {
 
+inline NodeId ShardNode(int32_t id) { return {Role::kShard, id}; }
+inline NodeId WorkerNode(int32_t id) { return {Role::kWorker, id}; }
+
+template <class Kind>
+std::vector<Kind> Only(const Actions& actions) {
+  std::vector<Kind> found;
+  for (const Action& action : actions) {
+    if (const auto* wanted = std::get_if<Kind>(&action)) found.push_back(*wanted);
+  }
+  return found;
+}
+
+template <class Kind>
+std::vector<NodeId> NodesOf(const Actions& actions) {
+  std::vector<NodeId> nodes;
+  for (const Kind& action : Only<Kind>(actions)) nodes.push_back(action.node);
+  return nodes;
+}
+
+inline std::vector<NodeId> Starts(const Actions& actions) {
+  return NodesOf<action::StartNode>(actions);
+}
+inline std::vector<NodeId> Ends(const Actions& actions) {
+  return NodesOf<action::EndNode>(actions);
+}
+
+// Two shards and no tasks. Nodes need send no heartbeats.
+inline JobShape Serving() {
+  return {.shards = 2, .restarts = {.heartbeat_timeout = absl::InfiniteDuration()}};
+}
+
 // Each training task and each evaluation task counts as one record. A step has two minibatches.
 inline JobShape Shape(Mode mode, int64_t minibatches, int64_t evaluation_tasks,
                       int32_t workers = 2) {
   const Schedule schedule = {.batch_size = 1, .batches_per_step = 2, .epochs = 1};
-  return {.shards = 2,
-          .workers = workers,
-          .plan = TaskPlan(mode, schedule, minibatches, evaluation_tasks * kEvaluationBatchSize)};
+  JobShape shape = Serving();
+  shape.plan = TaskPlan(mode, schedule, minibatches, evaluation_tasks * kEvaluationBatchSize);
+  shape.past.workers = workers;
+  return shape;
 }
 
-inline JobState Started(const JobShape& shape) {
+// Also plays the launcher's answer to each StartNode.
+inline Actions Play(JobState& job, const Event& event) {
+  Actions actions = job.Handle(event);
+  for (const action::StartNode& start : Only<action::StartNode>(actions)) {
+    job.Handle(event::NodeStarted{{start.node}, start.launch});
+  }
+  return actions;
+}
+
+inline JobState Loading(const JobShape& shape) {
   JobState job(shape);
-  job.Handle(event::Created{});
-  for (int32_t shard = 0; shard < shape.shards; ++shard) job.Handle(event::ShardRegistered{shard});
+  Play(job, event::Created{});
   return job;
+}
+
+inline JobState Started(const JobShape& shape, const event::Surveyed& surveyed = {}) {
+  JobState job(shape);
+  for (const action::StartNode& start : Only<action::StartNode>(Play(job, event::Created{}))) {
+    job.Handle(event::ShardRegistered{{start.node.id, start.launch}, surveyed.version});
+  }
+  Play(job, surveyed);
+  return job;
+}
+
+inline Actions Pass(JobState& job, absl::Duration elapsed) {
+  return Play(job, event::TimePassed{elapsed});
+}
+
+inline Actions Kill(JobState& job, NodeId node) {
+  return Play(job, event::NodeExited{{.node = node, .signal = SIGKILL}});
+}
+
+inline Actions Exit(JobState& job, NodeId node, int code = 0) {
+  return Play(job, event::NodeExited{{node, code}});
 }
 
 inline std::optional<TaskId> Ask(JobState& job, int32_t worker) {
@@ -45,13 +108,7 @@ inline TaskId Scoring(Version version, int64_t index) {
   return {TaskKind::kEvaluation, index, version};
 }
 
-template <class Kind>
-std::vector<Kind> Only(const Actions& actions) {
-  std::vector<Kind> found;
-  for (const Action& action : actions) {
-    if (const auto* wanted = std::get_if<Kind>(&action)) found.push_back(*wanted);
-  }
-  return found;
-}
+// Of the last condition.
+inline std::string Reason(const JobState& job) { return job.status().conditions.back().reason; }
 
 }  // namespace tensorkeep

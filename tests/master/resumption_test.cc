@@ -2,6 +2,7 @@
 
 #include <absl/strings/str_replace.h>
 
+#include "master/succession.h"
 #include "tests/support/status_matchers.h"
 
 namespace tensorkeep {
@@ -141,6 +142,118 @@ TEST_F(ResumptionTest, WarmStartKeepsTheSourcesColumnsButNotItsModel) {
   EXPECT_EQ(settings.model.kind, ModelKind::kLr);
   EXPECT_THAT(WarmSettings({.objective = Objective::kRegression}, stored_),
               StatusIs(StatusCode::kFailedPrecondition, "--objective: was binary"));
+}
+
+// The directory has the checkpoint of version 50, and the logs of a run that goes on to 100.
+class SuccessionTest : public ::testing::Test {
+ protected:
+  SuccessionTest() {
+    record_.served = false;
+    wanted_.job = stored_.job = EncodeJobRecord(record_).value();
+    newest_.manifest = {.version = 50};
+    newest_.manifest.incarnation = stored_.id;
+    newest_.manifest.job_id = stored_.job_id;
+  }
+
+  absl::StatusOr<Succession> Decide(bool failed = false) const {
+    return DecideSuccession(wanted_, stored_, newest_, failed);
+  }
+
+  void WantOtherEpochs() {
+    ++record_.settings.epochs;
+    wanted_.job = EncodeJobRecord(record_).value();
+  }
+
+  void ExpectNewIncarnation(const absl::StatusOr<Succession>& next, const std::string& rollback) {
+    ASSERT_OK(next);
+    EXPECT_EQ(next->incarnation.id, 0);
+    EXPECT_EQ(next->incarnation.job_id, 9);
+    EXPECT_FALSE(next->unsettled);
+    EXPECT_EQ(next->rollback.empty(), rollback.empty()) << next->rollback;
+    EXPECT_THAT(next->rollback, HasSubstr(rollback));
+  }
+
+  JobRecord record_ = DecodeJobRecord(kGoldenRecord).value();
+  Incarnation wanted_ = {.origin = RestoreOptions{.version = 50}};
+  Incarnation stored_ = {
+      .id = 7, .job_id = 9, .state = Incarnation::State::kOpen, .address = "a:1"};
+  StoredJob newest_;
+};
+
+TEST_F(SuccessionTest, StartsAfreshIfNoClientWasEverLetIn) {
+  ExpectNewIncarnation(DecideSuccession(wanted_, std::nullopt, newest_, false), "");
+  stored_.state = Incarnation::State::kNew;
+  ExpectNewIncarnation(Decide(), "");
+  EXPECT_EQ(Decide().value().incarnation.address, "a:1");
+}
+
+TEST_F(SuccessionTest, SameCommandGoesOnFromTheLogsAndMayChangeWhatTheyDoNotDependOn) {
+  wanted_.durability = Durability::kDisk;
+  wanted_.keep = 3;
+  ASSERT_OK_AND_ASSIGN(const Succession next, Decide());
+  EXPECT_EQ(next.incarnation.id, 7);
+  EXPECT_EQ(next.incarnation.durability, Durability::kDisk);
+  EXPECT_EQ(next.incarnation.keep, 3);
+  EXPECT_FALSE(next.unsettled);
+  EXPECT_EQ(next.rollback, "");
+}
+
+TEST_F(SuccessionTest, OtherShardsOrNoLogFirstSettleWhatTheLogsHold) {
+  const Incarnation same = wanted_;
+  for (const bool reshards : {true, false}) {
+    wanted_ = same;
+    wanted_.settings.shard_count = reshards ? 3 : 1;
+    wanted_.durability = reshards ? Durability::kProcess : Durability::kNone;
+    stored_.state = Incarnation::State::kOpen;
+    ASSERT_OK_AND_ASSIGN(const Succession next, Decide());
+    EXPECT_EQ(next.incarnation.id, 0);
+    EXPECT_EQ(next.unsettled.value().id, 7);
+    EXPECT_EQ(next.unsettled.value().settings.shard_count, 1);
+    EXPECT_EQ(next.unsettled.value().durability, Durability::kProcess);
+    stored_.state = Incarnation::State::kSettled;
+    ExpectNewIncarnation(Decide(), "");
+  }
+}
+
+TEST_F(SuccessionTest, JobThatKeptNoLogRollsBackUnlessItWasSaved) {
+  stored_.durability = Durability::kNone;
+  ExpectNewIncarnation(Decide(), "--durability none");
+  stored_.state = Incarnation::State::kSettled;
+  ExpectNewIncarnation(Decide(), "");
+}
+
+TEST_F(SuccessionTest, AnotherCommandMayDropTheLogsOnlyOfARunThatFailedOrFinished) {
+  WantOtherEpochs();
+  EXPECT_THAT(Decide(), StatusIs(StatusCode::kFailedPrecondition, "--epochs: was 3, now 4"));
+  ExpectNewIncarnation(Decide(/*failed=*/true), "the last run failed");
+  newest_.manifest.version = 100;
+  ExpectNewIncarnation(Decide(), "");
+}
+
+TEST_F(SuccessionTest, WhatClientsPushedIsNeverDroppedForAnotherCommand) {
+  stored_.job.clear();
+  EXPECT_THAT(Decide(/*failed=*/true), StatusIs(StatusCode::kFailedPrecondition, "stop it"));
+  wanted_.job.clear();
+  EXPECT_EQ(Decide().value().incarnation.id, 7);
+  wanted_.settings.mode = Mode::kAsync;
+  EXPECT_THAT(Decide(), StatusIs(StatusCode::kFailedPrecondition, "--mode"));
+}
+
+TEST_F(SuccessionTest, LogsGoOnOnlyFromTheirOwnCheckpointsOrTheirOrigin) {
+  newest_.manifest.incarnation = 8;
+  ExpectNewIncarnation(Decide(), "do not go on from the newest checkpoint");
+  stored_.origin = RestoreOptions{.version = 50};
+  EXPECT_EQ(Decide().value().incarnation.id, 7);
+}
+
+TEST_F(SuccessionTest, RollbackStartsFromTheNewestCheckpointOrElseFromTheWarmStart) {
+  stored_.origin = RestoreOptions{.job_dir = "/base", .version = 3};
+  const Incarnation next = StartingFrom(newest_, stored_);
+  EXPECT_EQ(next.id, 0);
+  EXPECT_EQ(next.state, Incarnation::State::kNew);
+  EXPECT_EQ(next.first_version(), 50);
+  EXPECT_EQ(StartingFrom(std::nullopt, stored_).origin.value().job_dir, "/base");
+  EXPECT_FALSE(StartingFrom(std::nullopt, next).origin);
 }
 
 TEST(WarmStartTest, MatchesByNameKindAndShape) {

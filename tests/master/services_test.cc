@@ -1,15 +1,19 @@
 #include <absl/time/clock.h>
 
 #include <cmath>
+#include <csignal>
 #include <future>
 
+#include "client/client.h"
 #include "client/shard_admin.h"
 #include "master/cluster_service.h"
-#include "master/job_driver.h"
+#include "master/job.h"
 #include "master/job_service.h"
+#include "master/survey.h"
 #include "proto/cluster.pb.h"
 #include "proto/job_convert.h"
 #include "proto/methods.h"
+#include "proto/shard.pb.h"
 #include "ps/shard_server.h"
 #include "rpc/unary.h"
 #include "tests/support/scratch_dir.h"
@@ -20,6 +24,8 @@ namespace {
 
 using absl::StatusCode;
 using ::testing::ElementsAre;
+using ::testing::IsEmpty;
+using ::testing::Pair;
 
 constexpr ClusterSettings kAsync = {.mode = Mode::kAsync, .shard_count = 2};
 
@@ -31,7 +37,6 @@ Workload SmallTraining(const ScratchDir& dir) {
   const Dataset data = Dataset::ScanTraining({file}, {}, 2).value();
   return {DefaultModelConfig(ModelKind::kLr),
           {.batch_size = 2, .epochs = 1},
-          /*workers=*/2,
           data,
           Dataset::ScanWith({file}, data.encoding(), kEvaluationBatchSize).value()};
 }
@@ -45,6 +50,7 @@ class ServicesTest : public ::testing::Test {
                       std::back_inserter(methods));
     server_ = rpc::Server::Start("127.0.0.1:0", methods).value();
     master_ = std::make_shared<rpc::Channel>(server_->address());
+    job_.Post(event::Created{});
   }
 
   ~ServicesTest() override {
@@ -52,13 +58,18 @@ class ServicesTest : public ::testing::Test {
     cluster_.Shutdown();
   }
 
+  std::unique_ptr<ShardServer> StartShard(int32_t shard) const {
+    return ShardServer::Start(
+               {.shard = shard, .settings = kAsync, .master_address = server_->address()})
+        .value();
+  }
+
   void StartShards() {
     for (int32_t shard = 0; shard < kAsync.shard_count; ++shard) {
-      const ShardServerOptions options = {
-          .shard = shard, .settings = kAsync, .master_address = server_->address()};
-      shards_.push_back(ShardServer::Start(options).value());
-      job_.Post(event::ShardRegistered{shard});
+      shards_.push_back(StartShard(shard));
+      job_.Post(event::ShardRegistered{{shard}});
     }
+    job_.Post(event::Surveyed{});
   }
 
   template <class Reply, class Request = v1::Empty>
@@ -88,8 +99,27 @@ class ServicesTest : public ::testing::Test {
     return report;
   }
 
-  absl::Status Reopen(StreamId stream) {
-    return OpenStream(*cluster_.AwaitShards(Deadline()).value(), stream, Deadline());
+  absl::Status Reopen(StreamId stream) { return cluster_.OpenStream(stream, Deadline()); }
+
+  template <class Reply, class Request>
+  absl::StatusOr<Reply> CallShard(int32_t shard, const char* method, const Request& request) {
+    const auto channel = std::make_shared<rpc::Channel>(shards_[shard]->address());
+    return rpc::CallUnary<Reply>(channel, method, request, Deadline());
+  }
+
+  absl::Status PushOn(StreamId stream, int64_t count) {
+    TK_ASSIGN_OR_RETURN(const auto client, Client::Connect(server_->address()));
+    for (int64_t sequence = 1; sequence <= count; ++sequence) {
+      TK_RETURN_IF_ERROR(client->Push(Update(), StreamPosition{stream, sequence}).status());
+    }
+    return absl::OkStatus();
+  }
+
+  // The shard comes back empty, as it has no log.
+  void Wipe(int32_t shard) {
+    shards_[shard] = nullptr;
+    cluster_.ForgetShard(shard);
+    shards_[shard] = StartShard(shard);
   }
 
   int64_t records_trained() const { return job_.Read(&JobState::progress).training.done; }
@@ -97,7 +127,7 @@ class ServicesTest : public ::testing::Test {
   ScratchDir dir_;
   const Workload training_ = SmallTraining(dir_);
   const TaskPlan plan_ = training_.Plan(Mode::kAsync);
-  SharedJobState job_{{.shards = kAsync.shard_count, .workers = 2, .plan = plan_}};
+  SharedJobState job_{{.shards = kAsync.shard_count, .plan = plan_, .past = {.workers = 2}}};
   ClusterService cluster_{kAsync, {.max_leased_streams = 2}};
   std::unique_ptr<rpc::Server> server_;
   std::shared_ptr<rpc::Channel> master_;
@@ -200,54 +230,155 @@ TEST_F(ServicesTest, DamagedMetricsAreRefusedAndSoundOnesEndTheTasks) {
   EXPECT_TRUE(waiting.get().value().has_stop());
 }
 
-TEST_F(ServicesTest, ErrorThatClaimsToBeOkStillFailsTheJob) {
+TEST_F(ServicesTest, ErrorThatClaimsToBeOkStillCountsAgainstItsTask) {
   StartShards();
   v1::TaskReport report = Trained(Next(0).value().task());
   report.mutable_error()->set_message("out of luck");
-  EXPECT_TRUE(Next(0, &report).value().has_stop());
+  for (int error = 1; error <= kMaxTaskErrors; ++error) {
+    EXPECT_EQ(Next(0, &report).value().has_stop(), error == kMaxTaskErrors);
+  }
   EXPECT_THAT(job_.Read(&JobState::outcome).status, StatusIs(StatusCode::kUnknown, "out of luck"));
+}
+
+TEST_F(ServicesTest, ReissuedTaskWhoseStreamIsClosedCountsWithoutRunningAgain) {
+  StartShards();
+  const StreamId stream = Next(0).value().task().train_stream().stream();
+  ASSERT_OK(PushOn(stream, 1));
+  ASSERT_OK(cluster_.CloseStream(stream, Deadline()));
+  job_.Post(event::NodeExited{{.node = {Role::kWorker, 0}, .signal = SIGKILL}});
+
+  EXPECT_TRUE(Next(1).value().has_wait());
+  EXPECT_EQ(records_trained(), 2);
+  EXPECT_EQ(Next(1).value().task().id().index(), 1);
+}
+
+using SurveyTest = ServicesTest;
+
+TEST_F(SurveyTest, FinishesClosingStreamsThatWereSealedOrClosedOnOneShard) {
+  StartShards();
+  for (const StreamId stream : {5, 6, 7}) {
+    ASSERT_OK(Reopen(stream));
+    ASSERT_OK(PushOn(stream, 2));
+  }
+  v1::StreamRequest seal;
+  seal.set_stream(5);
+  ASSERT_OK(CallShard<v1::StreamMark>(0, methods::kSealStream, seal));
+  seal.set_stream(6);
+  v1::CloseStreamRequest close;
+  close.set_stream(6);
+  ASSERT_OK(CallShard<v1::StreamMark>(0, methods::kSealStream, seal));
+  ASSERT_OK_AND_ASSIGN(*close.mutable_mark(),
+                       CallShard<v1::StreamMark>(1, methods::kSealStream, seal));
+  ASSERT_OK(CallShard<v1::Empty>(1, methods::kCloseStream, close));
+
+  ASSERT_OK_AND_ASSIGN(const Survey survey, SurveyShards(cluster_));
+  EXPECT_THAT(survey, ::testing::FieldsAre(6, 6, ElementsAre(7), ElementsAre(Pair(5, 6))));
+}
+
+TEST_F(SurveyTest, AdoptsAnEarlierMastersLeasesButNotItsTasksStreams) {
+  StartShards();
+  v1::StreamLease lease;
+  lease.set_stream(LeasedStream(3));
+  v1::StreamLease task;
+  task.set_stream(TaskStream(1, 0));
+  ASSERT_OK(Reopen(lease.stream()));
+  ASSERT_OK(Reopen(task.stream()));
+  EXPECT_FALSE(Call<v1::Empty>(methods::kRenewStream, lease).ok());
+
+  ASSERT_OK(SurveyShards(cluster_));
+  EXPECT_FALSE(Call<v1::Empty>(methods::kRenewStream, task).ok());
+  EXPECT_OK(Call<v1::Empty>(methods::kRenewStream, lease));
+  EXPECT_OK(Call<v1::Empty>(methods::kReleaseStream, lease));
+  EXPECT_THAT(SurveyShards(cluster_).value().open, ElementsAre(task.stream()));
+}
+
+TEST_F(SurveyTest, TakesAPushInFlightButNotTwo) {
+  StartShards();
+  for (const StreamId stream : {1, 2}) {
+    Wipe(0);
+    ASSERT_OK(Reopen(stream));
+    ASSERT_OK(PushOn(stream, static_cast<int64_t>(stream)));
+    Wipe(1);
+    const absl::StatusOr<Survey> survey = SurveyShards(cluster_);
+    if (stream == 1) {
+      EXPECT_THAT(survey.value(), ::testing::FieldsAre(0, 1, ElementsAre(1), IsEmpty()));
+    } else {
+      EXPECT_THAT(survey, StatusIs(StatusCode::kDataLoss, "0 to 2 pushes of stream 2"));
+    }
+  }
+}
+
+TEST_F(SurveyTest, RefusesAShardThatLacksAClosedStreamsPushes) {
+  StartShards();
+  ASSERT_OK(Reopen(5));
+  ASSERT_OK(PushOn(5, 1));
+  ASSERT_OK(cluster_.CloseStream(5, Deadline()));
+  Wipe(1);
+  EXPECT_THAT(SurveyShards(cluster_), StatusIs(StatusCode::kDataLoss, "do not fit together"));
 }
 
 // Its nodes never do anything, and the one named `refused` cannot start.
 class IdleLauncher : public Launcher {
  public:
-  absl::StatusOr<NodeInfo> Start(NodeId node, const std::vector<std::string>&,
-                                 ExitHandler) override {
+  absl::StatusOr<NodeInfo> Start(NodeId node, const NodeCommand&, ExitHandler on_exit) override {
     if (node == refused) return absl::ResourceExhaustedError("no room");
-    started.push_back(NodeName(node));
+    calls.push_back("start " + NodeName(node));
+    handlers_[node] = std::move(on_exit);
     return NodeInfo{node};
   }
+  void Terminate(NodeId node) override { Kill(node); }
+  void Kill(NodeId node) override {
+    calls.push_back("kill " + NodeName(node));
+    handlers_.at(node)({.node = node, .signal = SIGKILL});
+  }
   void End(std::span<const NodeId> nodes, absl::Duration) override {
-    for (const NodeId node : nodes) ended.push_back(NodeName(node));
+    for (const NodeId node : nodes) calls.push_back("end " + NodeName(node));
   }
   std::string LogTail(NodeId node) const override { return "log of " + NodeName(node); }
 
   std::optional<NodeId> refused;
-  std::vector<std::string> started;
-  std::vector<std::string> ended;
+  std::vector<std::string> calls;
+
+ private:
+  std::map<NodeId, ExitHandler> handlers_;
 };
 
-std::vector<std::string> NoArguments(NodeId, const std::string&) { return {}; }
+NodeCommand NoCommand(const action::StartNode&, const Incarnation&) { return {}; }
 
 TEST(JobDriverTest, FailedStartEndsWhatWasStartedWorkersFirst) {
   const ScratchDir dir;
   IdleLauncher launcher;
   launcher.refused = NodeId{Role::kWorker, 1};
-  const JobResult result = RunJob({.workload = SmallTraining(dir)}, {launcher, NoArguments});
+  std::future<absl::StatusOr<std::unique_ptr<ShardServer>>> shard;
+  const auto command = [&](const action::StartNode& start, const Incarnation& incarnation) {
+    if (start.node.role == Role::kShard) {
+      shard = std::async(std::launch::async, ShardServer::Start,
+                         ShardServerOptions{.settings = incarnation.settings,
+                                            .master_address = incarnation.address,
+                                            .incarnation = incarnation.id});
+    }
+    return NodeCommand();
+  };
+  const JobResult result =
+      RunJob({.workload = SmallTraining(dir), .workers = 2}, {launcher, command});
+  EXPECT_OK(shard.get());
   EXPECT_THAT(result.outcome.status, StatusIs(StatusCode::kResourceExhausted, "no room"));
-  EXPECT_THAT(launcher.started, ElementsAre("ps-0", "worker-0"));
-  EXPECT_THAT(launcher.ended, ElementsAre("worker-0", "ps-0"));
+  EXPECT_THAT(launcher.calls,
+              ElementsAre("start ps-0", "start worker-0", "end worker-0", "end ps-0"));
 }
 
-TEST(JobDriverTest, StallComesWithTheLogAndDiscountsTheMastersPauses) {
+TEST(JobDriverTest, SilenceIsCountedWithoutTheMastersPausesAndComesWithTheLog) {
   IdleLauncher launcher;
-  int readings = 0;
-  const auto clock = [&readings] { return absl::UnixEpoch() + absl::Hours(readings++); };
-  const JobResult result = RunJob({.stall_timeout = absl::Seconds(3)},
-                                  {.launcher = launcher, .arguments = NoArguments, .clock = clock});
-  EXPECT_THAT(result.outcome.status, StatusIs(StatusCode::kDeadlineExceeded, "ps-0"));
+  int ticks = 0;  // The master is paused for an hour in each.
+  const JobResult result = RunJob(
+      {.restarts = {.heartbeat_timeout = absl::Milliseconds(400), .max_restarts = 0}},
+      {.launcher = launcher, .command = NoCommand, .clock = [&] {
+         return absl::UnixEpoch() + absl::Hours(launcher.calls.size() == 1 ? ++ticks : ticks);
+       }});
+  EXPECT_THAT(result.outcome.status, StatusIs(StatusCode::kAborted, "ps-0 sent no heartbeat"));
   EXPECT_EQ(result.log_tail, "log of ps-0");
-  EXPECT_EQ(readings, 4);
+  // A pause counts as a quarter of the timeout, and the first heartbeat gets two timeouts.
+  EXPECT_EQ(ticks, 8);
 }
 
 }  // namespace
