@@ -93,7 +93,10 @@ class Job {
 
   absl::StatusOr<std::optional<StoredJob>> FindNewest(const JobStorage& storage) const {
     if (storage.mirror != nullptr) {
-      TK_RETURN_IF_ERROR(storage.mirror->Repair(storage.store, next_.incarnation.job_id).status());
+      // A disk that has lost a log may have harmed a checkpoint too.
+      TK_RETURN_IF_ERROR(
+          storage.mirror->Repair(storage.store, next_.incarnation.job_id, /*thorough=*/true)
+              .status());
     }
     return RecoverJob(storage.store);
   }

@@ -24,7 +24,6 @@ absl::StatusOr<VersionGate::Hold> VersionGate::AwaitAndHold(Version version,
 }
 
 VersionGate::Hold VersionGate::HoldCurrent() const {
-  const std::lock_guard queue(turnstile_);
   return Hold{std::shared_lock(weights_), current()};
 }
 

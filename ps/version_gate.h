@@ -5,6 +5,7 @@
 #include <shared_mutex>
 
 #include "core/deadline.h"
+#include "core/fair_shared_mutex.h"
 #include "core/status.h"
 #include "core/version.h"
 
@@ -16,7 +17,7 @@ class VersionGate {
  public:
   // While one exists, the version and the weights stay as they are.
   struct Hold {
-    std::shared_lock<std::shared_mutex> lock;
+    std::shared_lock<FairSharedMutex> lock;
     Version version;
   };
 
@@ -32,7 +33,6 @@ class VersionGate {
   template <class Write>
   void Advance(const Write& write, Version versions = 1) {
     {
-      const std::lock_guard queue(turnstile_);
       const std::lock_guard exclusive(weights_);
       write();
       const std::lock_guard lock(mutex_);
@@ -45,9 +45,7 @@ class VersionGate {
   void Stop();
 
  private:
-  // Readers pass through this, so that a steady flow of them cannot starve an update.
-  mutable std::mutex turnstile_;
-  mutable std::shared_mutex weights_;
+  mutable FairSharedMutex weights_;
 
   mutable std::mutex mutex_;
   mutable std::condition_variable changed_;

@@ -163,26 +163,13 @@ TEST_F(TrainTest, DivergenceFailsTheJobWithAdvice) {
   EXPECT_TRUE(std::filesystem::is_empty(program.temporary_dir()));
 }
 
-TEST_F(TrainTest, FileThatChangesFailsTheJobByName) {
+TEST_F(TrainTest, JobWithoutADirectoryOutlivesItsNodesToo) {
   const auto program = StartLongJob("sync");
-  std::filesystem::resize_file(file_, 10);
-  EXPECT_THAT(ErrorOf(*program, 1), AllOf(HasSubstr("clicks.csv"), HasSubstr("minibatch")));
-}
-
-TEST_F(TrainTest, DeadShardFailsTheJobAndShowsItsLog) {
-  const auto program = StartLongJob("async");
   kill(pids_[1], SIGKILL);
-  EXPECT_EQ(ErrorOf(*program, 1), "ps-1 was killed by SIGKILL");
-  EXPECT_THAT(program->errors(), HasSubstr("ps-1 started with pid"));
-  EXPECT_THAT(FileContent(program->json().at("log").get<std::string>()), HasSubstr("ps-1 started"));
-  EXPECT_TRUE(AllGone(pids_));
-}
-
-TEST_F(TrainTest, DeadWorkerFailsASyncJobWhoseOtherWorkerWaitsForIt) {
-  const auto program = StartLongJob("sync");
   kill(pids_[2], SIGKILL);
-  EXPECT_EQ(ErrorOf(*program, 1), "worker-0 was killed by SIGKILL");
-  EXPECT_TRUE(AllGone(pids_));
+  EXPECT_TRUE(Eventually([&] { return absl::StrContains(program->errors(), "ps-1 is back"); }));
+  program->Signal(SIGINT);
+  EXPECT_EQ(ErrorOf(*program, 1), "interrupted");
 }
 
 TEST_F(TrainTest, CtrlCLeavesNoProcessAndNoFile) {

@@ -202,7 +202,8 @@ TEST_F(SavedJobTest, CheckpointThatCannotBeWrittenNamesItsFileAndTheGoodVersions
   ASSERT_EQ(getrlimit(RLIMIT_FSIZE, &usual), 0);
   const rlimit small = {.rlim_cur = 64 << 10, .rlim_max = usual.rlim_max};
   ASSERT_EQ(setrlimit(RLIMIT_FSIZE, &small), 0);
-  Program program(InJobDir(Train({"--continue", "--model", "fm", "--dim", "1024"})));
+  Program program(
+      InJobDir(Train({"--continue", "--model", "fm", "--dim", "1024", "--durability", "none"})));
   ASSERT_EQ(setrlimit(RLIMIT_FSIZE, &usual), 0);
 
   EXPECT_EQ(program.Wait(), 1);

@@ -93,13 +93,22 @@ TEST(FlagsTest, HelpHasExamplesAndHidesTheNodesCommands) {
 
 TEST(FlagsTest, ShardGetsAllOfTheClustersSettings) {
   constexpr auto kKind = RestoreOptions::Kind::kNewRun;
-  const NodeFlags sent = {{Role::kShard, 4},
-                          "127.0.0.1:1",
-                          {Mode::kAsync, 5, UINT64_MAX, true},
-                          {"a b", RestoreOptions{kKind, "-c", 7}}};
-  EXPECT_THAT(std::get<NodeFlags>(ParseCommandLine(NodeArguments(sent))),
-              FieldsAre(sent.node, "127.0.0.1:1", FieldsAre(Mode::kAsync, 5, UINT64_MAX, true),
-                        FieldsAre("a b", ::testing::Optional(FieldsAre(kKind, "-c", 7)))));
+  const ShardServerOptions sent = {4,
+                                   {Mode::kAsync, 5, UINT64_MAX, true},
+                                   "localhost:0",
+                                   "127.0.0.1:1",
+                                   "a b",
+                                   RestoreOptions{kKind, "-c", 7},
+                                   UINT64_MAX,
+                                   3,
+                                   Durability::kDisk,
+                                   false,
+                                   1001,
+                                   "mirror"};
+  EXPECT_THAT(std::get<ShardFlags>(ParseCommandLine(NodeArguments(ShardFlags{sent}))).options,
+              FieldsAre(4, FieldsAre(Mode::kAsync, 5, UINT64_MAX, true), "localhost:0",
+                        "127.0.0.1:1", "a b", ::testing::Optional(FieldsAre(kKind, "-c", 7)),
+                        UINT64_MAX, 3, Durability::kDisk, false, 1001, "mirror"));
 }
 
 TEST(WordingTest, NumbersAreShort) {

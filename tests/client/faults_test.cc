@@ -57,7 +57,8 @@ class FlakyLink {
           methods::kBeginRound, methods::kFreeze, methods::kSave, methods::kEndRound}) {
       forwarded.push_back({method, std::bind_front(&FlakyLink::Forward, this, method)});
     }
-    server_ = rpc::Server::Start("127.0.0.1:0", std::move(forwarded)).value();
+    server_ =
+        rpc::Server::Start("127.0.0.1:0", std::move(forwarded), ShardServerName(0, 1)).value();
     v1::RegisterShardRequest request;
     request.set_shard(1);
     request.set_address(server_->address());
@@ -78,7 +79,7 @@ class FlakyLink {
       freeze_requested = true;
       freeze_requested.notify_all();
     }
-    if (is_push && pushes_to_block-- > 0) return absl::AbortedError("blocked");
+    if (is_push && pushes_to_block-- > 0) return absl::InternalError("blocked");
     TK_ASSIGN_OR_RETURN(const auto replies,
                         RawCall(shard_, std::string(method).c_str(), std::move(requests)));
     if (is_push && replies_to_lose-- > 0) return absl::UnavailableError("lost");
@@ -128,7 +129,7 @@ TEST_F(FaultsTest, APushWhoseRepliesAreLostTakesEffectOnce) {
 
 TEST_F(FaultsTest, ResendingCompletesAnUndecidedPush) {
   link_.pushes_to_block = 1;
-  EXPECT_THAT(client_->Push(Ones()), StatusIs(StatusCode::kAborted, "undecided"));
+  EXPECT_THAT(client_->Push(Ones()), StatusIs(StatusCode::kInternal, "undecided"));
   EXPECT_THAT(Rows(), ElementsAre(-1, 0));
   EXPECT_THAT(client_->Push(Ones()), StatusIs(StatusCode::kFailedPrecondition, "call Resend"));
   EXPECT_EQ(*client_->Resend(), 1);
@@ -167,7 +168,7 @@ TEST_F(FaultsTest, NoPushGoesOutBehindAnUndecidedOne) {
   link_.pushes_to_block = 1;
   auto first = client_->PushAsync(Ones(), StreamPosition{stream, 1});
   auto second = client_->PushAsync(Ones(), StreamPosition{stream, 2});
-  EXPECT_THAT(first.get(), StatusIs(StatusCode::kAborted, "undecided"));
+  EXPECT_THAT(first.get(), StatusIs(StatusCode::kInternal, "undecided"));
   EXPECT_THAT(second.get(), StatusIs(StatusCode::kFailedPrecondition, "not sent"));
   EXPECT_EQ(*cluster_.service().CloseStream(stream, Later()), 1);
 }

@@ -95,6 +95,17 @@ TEST_F(RpcTest, AServerThatHasGoneIsUnavailable) {
   EXPECT_THAT(Run(MakeCall()), StatusIs(StatusCode::kUnavailable, ""));
 }
 
+TEST_F(RpcTest, AnotherServerAtTheAddressCountsAsNone) {
+  server_ = Server::Start("127.0.0.1:0", {{kPath, Echo}}, "ours").value();
+  Call call = MakeCall();
+  for (const auto& [name, code] :
+       {std::pair("ours", StatusCode::kOk), std::pair("", StatusCode::kOk),
+        std::pair("theirs", StatusCode::kUnavailable)}) {
+    call.channel = std::make_shared<Channel>(server_->address(), name);
+    EXPECT_EQ(Run(call).code(), code) << name;
+  }
+}
+
 TEST_F(RpcTest, APortInUseIsRefused) {
   Serve(Echo);
   EXPECT_THAT(Server::Start(server_->address(), {{kPath, Echo}}),

@@ -1,0 +1,1 @@
+tk_test(failures tk_chaos_support)
