@@ -252,9 +252,11 @@ void Supervisor::Pass(Place& place, absl::Duration elapsed, bool may_idle, Ledge
   if (may_idle && place.stage == Stage::kServing && place.in_stage >= kHealthyUptime) {
     place.failures = 0;
   }
-  if (place.grace && (*place.grace -= elapsed) <= absl::ZeroDuration()) {
+  if (place.grace) *place.grace -= elapsed;
+  if (place.silent) *place.silent += elapsed;
+  if (place.grace && *place.grace <= absl::ZeroDuration()) {
     End(place, place.notice, /*by_force=*/true, ledger);
-  } else if (place.silent && (*place.silent += elapsed) >= policy_.heartbeat_timeout) {
+  } else if (place.silent && *place.silent >= policy_.heartbeat_timeout) {
     ledger.Warn("HeartbeatLost", absl::StrCat(NodeName(place.node), " is frozen or cut off"));
     End(place, Notice::kSilent, /*by_force=*/true, ledger);
   }
@@ -263,9 +265,9 @@ void Supervisor::Pass(Place& place, absl::Duration elapsed, bool may_idle, Ledge
 void Supervisor::PassBusy(absl::Duration elapsed, absl::FunctionRef<bool(int32_t)> is_busy,
                           Ledger& ledger) {
   for (auto& [id, worker] : workers_) {
-    if (worker.stage != Stage::kServing || !is_busy(id)) {
-      worker.busy = absl::ZeroDuration();
-    } else if ((worker.busy += elapsed) >= policy_.task_timeout) {
+    const bool busy = worker.stage == Stage::kServing && is_busy(id);
+    worker.busy = busy ? worker.busy + elapsed : absl::ZeroDuration();
+    if (busy && worker.busy >= policy_.task_timeout) {
       worker.busy = absl::ZeroDuration();
       ledger.Warn("TaskTimedOut", absl::StrCat(NodeName(worker.node), " is stuck"));
       End(worker, Notice::kStuck, /*by_force=*/true, ledger);

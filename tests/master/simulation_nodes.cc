@@ -25,7 +25,8 @@ void Simulation::TakeTurn(Process& process) {
     --master_->active[exit.node.role];
     return Post(event::NodeExited{exit});
   }
-  if (process.frozen > 0 && --process.frozen > 0) return;
+  if (process.frozen > 0) --process.frozen;
+  if (process.frozen > 0) return;
   if (process.node.role == Role::kShard) return RunShard(process);
   if (tick_ - process.last_beat >= 2) {
     process.last_beat = tick_;

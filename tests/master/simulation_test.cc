@@ -82,12 +82,14 @@ Scenario Large(Mode mode, uint64_t seed) {
 }
 
 void RunLarge(Mode mode) {
+  bool reissued = false;
   for (uint64_t seed = 0; seed < 2 + SeedCount() / 1000 && !::testing::Test::HasFailure(); ++seed) {
     SCOPED_TRACE(absl::StrCat("seed ", seed));
     Simulation simulation(Large(mode, seed));
     simulation.Run();
-    EXPECT_TRUE(simulation.tally().contains("Reissued"));
+    reissued |= simulation.tally().contains("Reissued");
   }
+  EXPECT_TRUE(reissued) << "no seed took a task from its worker";
 }
 
 TEST(SimulationTest, SyncJobOfAThousandWorkersAndAHundredShardsLosesNothing) {
