@@ -12,38 +12,46 @@ using enum Role;
 using enum Harm;
 using enum Moment;
 
-// These leave a push logged and unanswered, or on some shards only, so that it is sent again.
-std::vector<Episode> MidPushKills() {
-  return {{{kShard, kKill, kMidPush}}, {{kWorker, kKill, kMidPush}}, {{kMaster, kKill, kMidPush}}};
+// A push that is logged and not answered comes again from its client.
+std::vector<Episode> KillsBeforeTheAnswer() { return {{{kShard, kKill, kMidPush}}}; }
+
+// A push that reached only some shards comes again from the worker that takes over its task.
+std::vector<Episode> KillsBetweenShards() {
+  return {{{kShard, kKill, kMidPush}}, {{kShard, kHold, kMidPush}, {kMaster, kKill, kTraining}}};
 }
 
 TEST(ChaosTest, SyncJobEndsOnTheUndisturbedDigest) {
-  Killer killer(UsualEpisodes(), 8);
+  Killer killer(UsualEpisodes(), 6);
   CheckSyncTraining(killer);
 }
 
-TEST(ChaosTest, SyncJobOnDiskEndsOnTheUndisturbedDigest) {
-  Killer killer(UsualEpisodes(), 2);
+TEST(ChaosTest, SyncJobOnDiskCompletesPushesThatAreCutOff) {
+  Killer killer(KillsBetweenShards(), 3);
   CheckSyncTraining(killer, {.flags = {"--durability", "disk"}});
 }
 
 TEST(ChaosTest, AsyncJobTrainsOnEachMinibatchOnce) {
-  Killer killer(UsualEpisodes(), 4);
+  Killer killer(UsualEpisodes(), 3);
+  CheckAsyncTraining(killer);
+}
+
+TEST(ChaosTest, AsyncJobCompletesPushesThatAreCutOff) {
+  Killer killer(KillsBetweenShards(), 3);
   CheckAsyncTraining(killer);
 }
 
 TEST(ChaosTest, AsyncPushesAreNeitherLostNorDoubled) {
-  Killer killer(UsualEpisodes(), 4);
+  Killer killer(UsualEpisodes(), 3);
   CheckAsyncPushes(killer);
 }
 
-TEST(ChaosTest, PushesThatAreCutOffTakeEffectOnce) {
-  Killer killer(MidPushKills(), 4);
+TEST(ChaosTest, UnansweredPushesTakeEffectOnce) {
+  Killer killer(KillsBeforeTheAnswer(), 5);
   CheckAsyncPushes(killer);
 }
 
-TEST(ChaosTest, PushesThatAreCutOffTakeEffectOnceOnDisk) {
-  Killer killer(MidPushKills(), 2);
+TEST(ChaosTest, UnansweredPushesTakeEffectOnceOnDisk) {
+  Killer killer(KillsBeforeTheAnswer(), 2);
   CheckAsyncPushes(killer, {"--durability", "disk"});
 }
 

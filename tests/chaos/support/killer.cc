@@ -6,6 +6,7 @@
 #include <gtest/gtest.h>
 #include <poll.h>
 #include <sys/inotify.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -18,6 +19,29 @@
 #include "tests/support/process.h"
 
 namespace tensorkeep {
+
+// A hold on one process, so that no signal reaches another that has taken over its pid.
+class Victim {
+ public:
+  Victim(NodeId node, int pid)
+      : node_(node), fd_(static_cast<int>(syscall(SYS_pidfd_open, pid, 0))) {}
+  Victim(const Victim&) = delete;
+  Victim& operator=(const Victim&) = delete;
+  ~Victim() { close(fd_); }
+
+  NodeId node() const { return node_; }
+  void Signal(int signal) const { syscall(SYS_pidfd_send_signal, fd_, signal, nullptr, 0); }
+
+  bool ended() const {
+    pollfd request = {.fd = fd_, .events = POLLIN};
+    return fd_ < 0 || poll(&request, 1, 0) > 0;
+  }
+
+ private:
+  const NodeId node_;
+  const int fd_;
+};
+
 namespace {
 
 namespace fs = std::filesystem;
@@ -105,15 +129,10 @@ void RemoveShardFiles(const CheckpointStore& store, int32_t shard) {
   }
 }
 
-// Does nothing to a process that is not the job's, or has ended.
-void SignalOwned(const WatchedJob& job, int pid, int signal) {
-  if (job.Owns(pid)) kill(pid, signal);
-}
-
-void KillAndResume(WatchedJob& job, int pid, bool lose_directory) {
-  SignalOwned(job, pid, SIGKILL);
-  if (pid != job.master().pid()) {
-    job.Await([&](const JobStatus&) { return !job.Owns(pid); });
+void KillAndResume(WatchedJob& job, const Victim& victim, bool lose_directory) {
+  victim.Signal(SIGKILL);
+  if (victim.node().role != Role::kMaster) {
+    job.Await([&](const JobStatus&) { return victim.ended(); });
     return;
   }
   if (job.master().Wait() != -SIGKILL) return;  // It had just ended by itself.
@@ -142,6 +161,8 @@ std::vector<Episode> UsualEpisodes() {
       {{kShard, kFreeze, kMidPush}},
       {{kShard, kFreeze, kCheckpointing}},
       {{kShard, kPause, kTraining}, {kShard, kFreezeAndKill, kMidPush}},
+      {{kShard, kHold, kMidPush}, {kWorker, kKill, kTraining}},
+      {{kShard, kHold, kMidPush}, {kMaster, kKill, kTraining}},
       {{kWorker, kKill, kMidPush}},
       {{kWorker, kKill, kMidPush}, {kWorker, kKill, kCheckpointing}},
       {{kWorker, kPause, kMidPush}, {kWorker, kFreeze, kTraining}},
@@ -165,10 +186,9 @@ Killer::Killer(std::vector<Episode> episodes, int64_t quota, std::function<void(
 }
 
 Killer::~Killer() {
-  constexpr std::array kHarms = {"SIGKILL",          "SIGSTOP, past the timeout",
-                                 "SIGSTOP, SIGCONT", "SIGSTOP, SIGKILL",
-                                 "SIGKILL, no disk", "short link cut",
-                                 "long link cut"};
+  constexpr std::array kHarms = {
+      "SIGKILL",       "SIGSTOP, past the timeout", "SIGSTOP, SIGCONT", "SIGSTOP, SIGKILL",
+      "SIGSTOP, held", "SIGKILL, no disk",          "short link cut",   "long link cut"};
   constexpr std::array kMoments = {"training", "mid-push", "checkpointing", "shard recovering",
                                    "master recovering"};
   absl::PrintF("TENSORKEEP_CHAOS_SEED=%d: %d faults hit %d jobs\n", seed_, hits_, jobs_);
@@ -217,12 +237,12 @@ void Killer::Inflict(const Fault& fault, WatchedJob& job) {
     };
     if (!job.Await(is_mirrored)) return;
   }
-  const std::optional<Victim> victim = Choose(fault, job);
+  const std::unique_ptr<Victim> victim = Choose(fault, job);
   if (!victim) return;
 
   const FolderWatch watch;
   const fs::path log =
-      job.store().WorkDir(victim->node.role == Role::kShard ? victim->node.id : 0) / "log";
+      job.store().WorkDir(victim->node().role == Role::kShard ? victim->node().id : 0) / "log";
   bool mid_push = false;
   if (fault.moment == Moment::kMidPush) {
     mid_push = watch.Await(log, IN_MODIFY, absl::Milliseconds(500));
@@ -235,50 +255,53 @@ void Killer::Inflict(const Fault& fault, WatchedJob& job) {
   }
   // A push would be over by the time the status had been read.
   const Moment moment = mid_push ? Moment::kMidPush : MomentOf(job);
-  if (!job.Owns(victim->pid)) return;
+  if (victim->ended()) return;
+  Strike(fault.harm, *victim, job);
   ++tally_[{fault.role, fault.harm, moment}];
   ++hits_;
-  Strike(fault.harm, *victim, job);
 }
 
-std::optional<Killer::Victim> Killer::Choose(const Fault& fault, WatchedJob& job) {
+std::unique_ptr<Victim> Killer::Choose(const Fault& fault, WatchedJob& job) {
   const bool starting = fault.moment >= Moment::kShardRecovering && AwaitStartingShard(job);
   const uint64_t choice = random_();
-  std::vector<Victim> victims;
+  std::vector<std::unique_ptr<Victim>> victims;
   for (const NodeStatus& node : job.status().nodes) {
-    if (node.node.role != fault.role || !node.pid || !job.Owns(*node.pid)) continue;
+    if (node.node.role != fault.role || !node.pid) continue;
     if (starting && fault.role == Role::kShard && node.state != NodeState::kStarting) continue;
     if (fault.harm >= Harm::kShortCut && node.node.id != 0) continue;
-    victims.push_back({node.node, *node.pid});
+    // Taken hold of first, so that it is the process whose owner is checked.
+    auto victim = std::make_unique<Victim>(node.node, *node.pid);
+    if (job.Owns(*node.pid)) victims.push_back(std::move(victim));
   }
-  if (victims.empty()) return std::nullopt;
-  return victims[choice % victims.size()];
+  return victims.empty() ? nullptr : std::move(victims[choice % victims.size()]);
 }
 
 void Killer::Strike(Harm harm, const Victim& victim, WatchedJob& job) {
-  const bool is_master = victim.node.role == Role::kMaster;
+  const bool is_master = victim.node().role == Role::kMaster;
   const auto brief = [this] { return UpTo(kChaosHeartbeatTimeout / 3); };
   const auto lasting = [&] { return 1.2 * kChaosHeartbeatTimeout + brief(); };
   const auto await_replacement = [&] {
-    job.Await([&](const JobStatus&) { return !job.Owns(victim.pid); });
+    job.Await([&](const JobStatus&) { return victim.ended(); });
   };
   switch (harm) {
     case Harm::kKill:
-      return KillAndResume(job, victim.pid, /*lose_directory=*/false);
+      return KillAndResume(job, victim, /*lose_directory=*/false);
     case Harm::kFreeze:
     case Harm::kPause:
-      SignalOwned(job, victim.pid, SIGSTOP);
+      victim.Signal(SIGSTOP);
       if (harm == Harm::kFreeze && !is_master) return await_replacement();
       absl::SleepFor(harm == Harm::kFreeze ? lasting() : brief());
-      return SignalOwned(job, victim.pid, SIGCONT);
+      return victim.Signal(SIGCONT);
     case Harm::kFreezeAndKill:
-      SignalOwned(job, victim.pid, SIGSTOP);
-      absl::SleepFor(brief());
-      return KillAndResume(job, victim.pid, /*lose_directory=*/false);
+    case Harm::kHold:
+      victim.Signal(SIGSTOP);
+      absl::SleepFor(absl::Milliseconds(20) + brief());
+      if (harm == Harm::kHold) return;
+      return KillAndResume(job, victim, /*lose_directory=*/false);
     case Harm::kLoseDisk:
-      SignalOwned(job, victim.pid, SIGSTOP);
-      if (!is_master) RemoveShardFiles(job.store(), victim.node.id);
-      return KillAndResume(job, victim.pid, /*lose_directory=*/true);
+      victim.Signal(SIGSTOP);
+      if (!is_master) RemoveShardFiles(job.store(), victim.node().id);
+      return KillAndResume(job, victim, /*lose_directory=*/true);
     case Harm::kShortCut:
     case Harm::kLongCut:
       set_link_(/*up=*/false);

@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <functional>
 #include <map>
-#include <optional>
+#include <memory>
 #include <random>
 #include <string>
 #include <tuple>
@@ -26,6 +26,7 @@ enum class Harm : uint8_t {
   kFreeze,
   kPause,          // SIGSTOP, then soon SIGCONT.
   kFreezeAndKill,  // SIGSTOP, so that calls pile up, then SIGKILL.
+  kHold,           // SIGSTOP, so that the next fault finds pushes on the other shards only.
   // SIGKILL, with a shard's files removed, or a master's whole directory. Needs a mirrored job.
   kLoseDisk,
   // Shard 0's link goes down for less than the heartbeat timeout, or for more.
@@ -54,6 +55,8 @@ using Episode = std::vector<Fault>;
 // Every role, signal and moment. A job without workers passes over theirs.
 std::vector<Episode> UsualEpisodes();
 
+class Victim;
+
 // Harms the processes of jobs, and counts the faults that hit a live one. The seed fixes the
 // choices; where exactly they land is up to the machine.
 class Killer {
@@ -72,17 +75,12 @@ class Killer {
   void Torment(WatchedJob& job);
 
  private:
-  struct Victim {
-    NodeId node;
-    int pid;
-  };
-
   Episode Deal();
   absl::Duration UpTo(absl::Duration limit);
   // False if the job has ended.
   bool AwaitProgress(WatchedJob& job);
   void Inflict(const Fault& fault, WatchedJob& job);
-  std::optional<Victim> Choose(const Fault& fault, WatchedJob& job);
+  std::unique_ptr<Victim> Choose(const Fault& fault, WatchedJob& job);
   void Strike(Harm harm, const Victim& victim, WatchedJob& job);
 
   const std::vector<Episode> episodes_;

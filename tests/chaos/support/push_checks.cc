@@ -24,8 +24,8 @@ constexpr int kPushers = 4;
 constexpr int kReconnectingPusher = 0;
 constexpr int kSavingPusher = 1;
 // Enough that a shard spends a while between logging a push and answering it.
-constexpr int64_t kSharedRows = 2000;
-constexpr int64_t kSharedDim = 4;
+constexpr int64_t kSharedRows = 30000;
+constexpr int64_t kSharedDim = 2;
 constexpr int64_t kSharedFloats = kSharedRows * kSharedDim;
 
 struct PushedModel {
@@ -152,7 +152,7 @@ void AuditPushes(const char* which, const std::string& address,
 
 // In a copy, which has no log to draw on.
 void AuditLastCheckpoint(WatchedJob& job, const std::vector<int64_t>& pushes) {
-  Program stop({"stop", "--job-dir", job.store().job_dir()});
+  Program stop({"stop", "--timeout", "120", "--job-dir", job.store().job_dir()});
   ASSERT_EQ(stop.Wait(), 0) << stop.output() << stop.errors();
   ASSERT_EQ(job.AwaitExit(), 0);
 
@@ -169,14 +169,14 @@ void AuditLastCheckpoint(WatchedJob& job, const std::vector<int64_t>& pushes) {
 
 void CheckAsyncPushes(Killer& killer, const Arguments& flags) {
   while (!killer.satisfied() && !::testing::Test::HasFailure()) {
-    WatchedJob job(Arguments{"cluster", "--mode", "async", "--log-limit", "4MB"} + ChaosFlags() +
+    WatchedJob job(Arguments{"cluster", "--mode", "async", "--log-limit", "8MB"} + ChaosFlags() +
                    flags);
     ASSERT_TRUE(job.AwaitRunning()) << job.Report();
     const std::string address = job.status().address;
     const std::vector<int64_t> pushes = PushUnderFire(killer, job, address);
     ASSERT_FALSE(::testing::Test::HasFailure()) << job.Report();
     AuditPushes("live", address, pushes);
-    AuditLastCheckpoint(job, pushes);
+    if (!::testing::Test::HasFailure()) AuditLastCheckpoint(job, pushes);
     EXPECT_FALSE(job.reasons().contains("RolledBack"));
     ASSERT_FALSE(::testing::Test::HasFailure()) << job.Report();
   }

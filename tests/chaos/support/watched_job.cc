@@ -41,7 +41,7 @@ bool WatchedJob::Await(const std::function<bool(const JobStatus&)>& condition) {
   const bool in_time = Eventually([&] {
     const bool ended = master_->ended();
     holds = condition(status());
-    return holds || ended;
+    return holds || ended || ::testing::Test::HasFailure();
   });
   EXPECT_TRUE(in_time) << "the job is stuck\n" << Report();
   return holds;
@@ -52,11 +52,7 @@ bool WatchedJob::AwaitRunning() {
 }
 
 int WatchedJob::AwaitExit() {
-  // Only a job that stands still hangs.
-  for (Version seen = -1; seen != status().version;) {
-    seen = status_.version;
-    if (!Await([seen](const JobStatus& status) { return status.version != seen; })) break;
-  }
+  Await([this](const JobStatus&) { return master_->ended(); });
   master_->Signal(SIGKILL);
   const int code = master_->Wait();
   status();

@@ -34,7 +34,7 @@ class WatchedJob {
   // Of all the conditions and events that status() has come across.
   const std::set<std::string>& reasons() const { return reasons_; }
 
-  // Polls until `condition` holds. False if the master ends first, and also, as a test failure,
+  // Polls until `condition` holds. False if the master ends or the test fails first, as it does
   // after two minutes.
   bool Await(const std::function<bool(const JobStatus&)>& condition);
   bool AwaitRunning();
