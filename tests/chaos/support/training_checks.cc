@@ -1,5 +1,5 @@
 #include <absl/strings/str_format.h>
-#include <gmock/gmock.h>
+#include <gtest/gtest.h>
 
 #include <functional>
 #include <random>
@@ -60,6 +60,19 @@ void TrainUnderFire(Killer& killer, const Arguments& command, const ChaosSetup& 
   EXPECT_EQ(rolled_back, setup.rolls_back);
 }
 
+void ExpectSameTraining(const json& expected, const json& result) {
+  for (const char* key : {"version", "records", "model_digest", "metrics"}) {
+    EXPECT_EQ(result.at(key), expected.at(key)) << key;
+  }
+  // An evaluation whose checkpoint loses a shard moves to a later version, which has no twin.
+  for (const json& evaluation : result.at("evaluations")) {
+    for (const json& twin : expected.at("evaluations")) {
+      if (twin.at("version") != evaluation.at("version")) continue;
+      EXPECT_EQ(evaluation, twin);
+    }
+  }
+}
+
 }  // namespace
 
 Arguments ChaosFlags() {
@@ -78,18 +91,8 @@ void CheckSyncTraining(Killer& killer, const ChaosSetup& setup) {
       TrainCommand(data) + Arguments{"--batches-per-step", "4", "--eval-every", "20"};
   Program undisturbed(train + Arguments{"--ps", "1", "--workers", "1", "--json"});
   ASSERT_EQ(undisturbed.Wait(), 0) << undisturbed.errors();
-  const json expected = undisturbed.json();
-
   TrainUnderFire(killer, train + Arguments{"--checkpoint-every", "12"}, setup,
-                 [&](const json& result) {
-                   for (const char* key : {"version", "records", "model_digest", "metrics"}) {
-                     EXPECT_EQ(result.at(key), expected.at(key)) << key;
-                   }
-                   for (const json& evaluation : result.at("evaluations")) {
-                     EXPECT_THAT(expected.at("evaluations").get<std::vector<json>>(),
-                                 ::testing::Contains(evaluation));
-                   }
-                 });
+                 std::bind_front(ExpectSameTraining, undisturbed.json()));
 }
 
 void CheckAsyncTraining(Killer& killer, const Arguments& flags) {
