@@ -1,0 +1,142 @@
+"""Keeps a model's dense parameters and buffers in step with the job."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import torch
+from torch import nn
+
+from tensorkeep._client import Client
+from tensorkeep._errors import InvalidArgumentError
+from tensorkeep._optimizers import SGD
+from tensorkeep._tensors import DenseTensor
+from tensorkeep.torch._arrays import Encoding, Floats, to_floats
+from tensorkeep.torch._parameter_groups import Group
+from tensorkeep.torch._update import Update
+
+
+class DenseState(Protocol):
+    """Wherever one model's dense state is kept."""
+
+    def load(self, version: int | None) -> int:
+        """Puts that version, or the latest, into the model. Returns which it was."""
+
+    def load_for_step(self, version: int | None) -> int:
+        """The same before a training step, which may make do with what the model has."""
+
+    def contribute(self, update: Update) -> None:
+        """Adds the model's dense gradients and buffers to a step."""
+
+    def assignments(self) -> Iterator[Update]:
+        """The pushes that make the model's present values the job's."""
+
+
+@dataclass(frozen=True)
+class Buffer:
+    """Found through its module each time, as a module may replace the tensor."""
+
+    name: str
+    module: nn.Module
+    attribute: str
+    encoding: Encoding
+
+    @property
+    def values(self) -> torch.Tensor:
+        return self.module.get_buffer(self.attribute)
+
+    def encode(self) -> Floats:
+        return self.encoding.encode(self.values)
+
+    def restore(self, stored: Floats) -> None:
+        self.values.data.copy_(self.encoding.decode(stored))
+
+
+def persistent_buffers(model: nn.Module, prefix: str) -> list[Buffer]:
+    buffers = []
+    for name, values in model.named_buffers():
+        path, _, attribute = name.rpartition(".")
+        module = model.get_submodule(path)
+        if attribute not in module._non_persistent_buffers_set and values.numel() > 0:
+            buffers.append(Buffer(prefix + name, module, attribute, Encoding(values)))
+    return buffers
+
+
+class DenseOnShards:
+    """The shards step the parameters, and the model holds a copy."""
+
+    def __init__(
+        self, client: Client, groups: Sequence[Group], buffers: Sequence[Buffer], local_steps: int
+    ) -> None:
+        self._client = client
+        self._local_steps = local_steps
+        self._local = [
+            (group, _local_optimizer(group)) for group in groups if group.dense and local_steps > 1
+        ]
+        self._parameters = {
+            client.dense_tensor(name, to_floats(parameter), group.rule): (parameter, group)
+            for group in groups
+            for name, parameter in group.dense.items()
+            if parameter.numel() > 0
+        }
+        self._buffers = {client.dense_tensor(b.name, b.encode(), SGD()): b for b in buffers}
+        self._pulled_version = 0
+        self._steps_until_pull = 0
+
+    def load(self, version: int | None) -> int:
+        self._steps_until_pull = 0
+        self._pulled_version = self._pull(version)
+        return self._pulled_version
+
+    def load_for_step(self, version: int | None) -> int:
+        if version is not None or self._steps_until_pull <= 0:
+            self._pulled_version = self._pull(version)
+            self._steps_until_pull = self._local_steps
+        return self._pulled_version
+
+    def contribute(self, update: Update) -> None:
+        for tensor, (parameter, group) in self._parameters.items():
+            if parameter.grad is not None:
+                update.gradients[tensor] = to_floats(parameter.grad)
+                update.learning_rates[tensor] = group.rate
+        update.assign.update({tensor: b.encode() for tensor, b in self._buffers.items()})
+        if self._local:
+            update.computed_at = self._pulled_version
+        self._steps_until_pull -= 1
+        # A gradient that the push will refuse must not reach the local state either.
+        if self._local and self._gradients_are_finite():
+            for group, optimizer in self._local:
+                optimizer.param_groups[0]["lr"] = group.rate
+                optimizer.step()
+
+    def assignments(self) -> Iterator[Update]:
+        values = {tensor: to_floats(p) for tensor, (p, _) in self._parameters.items()}
+        values.update({tensor: buffer.encode() for tensor, buffer in self._buffers.items()})
+        if values:
+            yield Update(assign=values)
+
+    def _pull(self, version: int | None) -> int:
+        wanted: dict[DenseTensor, None] = dict.fromkeys([*self._parameters, *self._buffers])
+        pulled = self._client.pull(wanted, version=version)
+        for tensor, (parameter, _) in self._parameters.items():
+            parameter.data.copy_(torch.from_numpy(pulled[tensor]))
+        for tensor, buffer in self._buffers.items():
+            buffer.restore(pulled[tensor])
+        return pulled.version
+
+    def _gradients_are_finite(self) -> bool:
+        gradients = (parameter.grad for parameter, _ in self._parameters.values())
+        return all(g is None or bool(g.isfinite().all()) for g in gradients)
+
+
+def _local_optimizer(group: Group) -> torch.optim.Optimizer:
+    """Torch's twin of the group's rule, which moves the copy between pulls."""
+    name = type(group.rule).__name__
+    twin: Any = getattr(torch.optim, name, None)
+    if twin is None:
+        raise InvalidArgumentError(f"local steps need a dense rule that torch has too, not {name}")
+    optimizer: torch.optim.Optimizer = twin(group.dense.values(), **dataclasses.asdict(group.rule))
+    return optimizer

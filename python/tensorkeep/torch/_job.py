@@ -1,0 +1,338 @@
+"""A training script's face of the job."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, Literal, Self, SupportsFloat, TypeVar
+
+import numpy as np
+import torch
+from torch import nn
+
+from tensorkeep._client import Client
+from tensorkeep._errors import InvalidArgumentError, StateError
+from tensorkeep._optimizers import Optimizer as Rule
+from tensorkeep._order import Indices, Shuffle, derive_seed
+from tensorkeep._stages import Minibatch, Stage, Worker
+from tensorkeep.torch._cursor import Cursor, Turn
+from tensorkeep.torch._dense import DenseOnShards, persistent_buffers
+from tensorkeep.torch._embedding import Binding, lookups_of
+from tensorkeep.torch._files import Files
+from tensorkeep.torch._loader import Collate, Data, Source
+from tensorkeep.torch._loops import Inputs, read_batches, training_batches
+from tensorkeep.torch._metrics import Metrics, Scorer
+from tensorkeep.torch._optimizer import Optimizer
+from tensorkeep.torch._parameter_groups import make_groups
+from tensorkeep.torch._plain import Twins
+from tensorkeep.torch._schedule import Schedule
+from tensorkeep.torch._seeding import seed_all
+
+Built = TypeVar("Built")
+
+
+class Job:
+    """Joins the job that launched this process, or the one at `address`.
+
+    `batches`, `evaluate`, `predict` and `once` are stages. Every worker must call the same ones in
+    the same order, and a replacement passes through those that have finished. To run a script
+    again on one job, give it another `run`. `threads` becomes torch's thread count, which changes
+    how sums round; None leaves it to the environment.
+    """
+
+    def __init__(self, address: str | None = None, run: str = "", *, threads: int | None = 1):
+        if threads is not None:
+            torch.set_num_threads(threads)
+        self._worker = Worker(address, run)
+        self._cursor = Cursor(self._worker.client)
+        self._run = run
+        self._models: list[nn.Module] = []
+        self._builds = 0
+        self._stages = 0
+        self._stage: Stage | None = None
+        self._broken_off = False
+
+    @property
+    def client(self) -> Client:
+        return self._worker.client
+
+    @property
+    def step(self) -> int:
+        """How many training steps the job, with all of its workers, had taken before this one."""
+        return self._cursor.step
+
+    @property
+    def minibatch(self) -> Minibatch:
+        """The identity of the batch that `batches` has just yielded."""
+        return self._turn("job.minibatch").minibatch
+
+    def build(self, factory: Callable[..., Built], /, *args: Any, **kwargs: Any) -> Built:
+        """Calls `factory` with all generators seeded, so that every worker gets the same model."""
+        seed_all(derive_seed(self.client.seed, "build", self._builds))
+        self._builds += 1
+        return factory(*args, **kwargs)
+
+    def optimizer(
+        self,
+        model: nn.Module,
+        *,
+        dense: Rule | None = None,
+        sparse: Rule | None = None,
+        groups: Iterable[Mapping[str, Any]] = (),
+        local_steps: int = 1,
+        follow_schedulers: bool = True,
+        prefix: str = "",
+    ) -> Optimizer:
+        """Declares the model's tables, parameters and buffers, and loads the job's values into it.
+
+        A group is a dict of "params" and either an "optimizer" or settings that replace those of
+        `dense` and `sparse`. `prefix` goes before the names of parameters and buffers.
+        """
+        self._between_stages("job.optimizer")
+        cursor = self._cursor
+        if local_steps < 1 or (local_steps > 1 and cursor.sync):
+            raise InvalidArgumentError("local_steps is at least 1, and more only in async mode")
+        made = make_groups(model, dense, sparse, groups, prefix)
+        state = DenseOnShards(self.client, made, persistent_buffers(model, prefix), local_steps)
+        for group in made:
+            for module in group.tables:
+                table = self.client.embedding_table(
+                    module.name, module.embedding_dim, group.rule, module.initializer
+                )
+                module.binding = Binding(table, cursor.read)
+        schedule = None
+        if follow_schedulers:
+            schedule = Schedule(cursor.scheduled_step, lambda: cursor.after_loop)
+            cursor.schedules.append(schedule)
+        self._models.append(model)
+        cursor.adopt(state)
+        return Optimizer(cursor, made, state, schedule, self._leave_broken_loop)
+
+    def batches(
+        self,
+        data: Data,
+        batch_size: int,
+        *,
+        epochs: int = 1,
+        shuffle: bool | Literal["records", "tasks"] = False,
+        batches_per_step: int = 4,
+        batches_per_task: int | None = None,
+        prefetch: Inputs | None = None,
+        collate_fn: Collate | None = None,
+        num_workers: int = 0,
+        **loader_options: Any,
+    ) -> Generator[Any, None, None]:
+        """This worker's share of the training batches. Each takes at most one optimizer step.
+
+        `shuffle=True` shuffles the records of a data set, and the tasks of `Files`.
+        `prefetch(batch)` maps embedding modules to the inputs that they will be called with.
+        """
+        self._between_stages("job.batches")
+        source = Source(data, collate_fn, num_workers, loader_options)
+        stage = self._worker.train(
+            len(data),
+            batch_size,
+            epochs=epochs,
+            shuffle=_shuffle(shuffle, data),
+            batches_per_step=batches_per_step,
+            batches_per_task=batches_per_task,
+        )
+        self._stage = stage
+        try:
+            yield from training_batches(self._cursor, stage, source, prefetch)
+        except GeneratorExit:
+            # A break and a crash look alike from here, and a crash must not end the training.
+            self._broken_off = True
+            raise
+        self._end_stage(stage)
+        self._cursor.after_loop = True
+
+    def report_loss(self, loss: torch.Tensor | SupportsFloat) -> None:
+        """The batch's mean loss, for the job's status and its metrics."""
+        value = loss.detach() if isinstance(loss, torch.Tensor) else loss
+        self._turn("job.report_loss").loss = float(value)
+
+    def stop(self) -> None:
+        """Ends this loop of batches early on all workers, with success. A few more may come."""
+        self._turn("job.stop").stage.stop()
+
+    def prefetch(self, inputs: Mapping[nn.Module, Any]) -> None:
+        """In a loop of the script's own: fetches the rows for the step after the coming `step()`."""
+        self._between_stages("job.prefetch", or_alone=True)
+        self._cursor.prefetch(lookups_of(inputs))
+
+    def evaluate(
+        self,
+        model: nn.Module,
+        data: Data,
+        function: Callable[[Any], tuple[Any, Any]],
+        metrics: Metrics,
+        *,
+        batch_size: int,
+        batches_per_task: int | None = None,
+        collate_fn: Collate | None = None,
+        num_workers: int = 0,
+        **loader_options: Any,
+    ) -> dict[str, Any]:
+        """Scores the model; `function(batch)` gives (output, label). All workers get the result."""
+        self._between_stages("job.evaluate")
+        scorer = Scorer(metrics)
+        source = Source(data, collate_fn, num_workers, loader_options)
+        with self._reading(model, len(data), batch_size, batches_per_task) as stage:
+            for minibatch, result in read_batches(self._cursor, stage, source, function):
+                stage.finish(minibatch, sums=scorer.measure(result))
+        scores = scorer.finish(stage.sums)
+        stage.publish({name: float(x) for name, x in scores.items() if isinstance(x, numbers.Real)})
+        return scores
+
+    def predict(
+        self,
+        model: nn.Module,
+        data: Data,
+        function: Callable[[Any], Any],
+        sink: Callable[[str, Indices, list[Any]], object],
+        *,
+        batch_size: int,
+        batches_per_task: int | None = None,
+        collate_fn: Collate | None = None,
+        num_workers: int = 0,
+        **loader_options: Any,
+    ) -> None:
+        """Calls `sink(key, indices, outputs)` at least once for each task, always with its key.
+
+        `outputs` has `function(batch)` for each of the task's batches.
+        """
+        self._between_stages("job.predict")
+        source = Source(data, collate_fn, num_workers, loader_options)
+        indices, outputs = [], []
+        with self._reading(model, len(data), batch_size, batches_per_task) as stage:
+            for minibatch, output in read_batches(self._cursor, stage, source, function):
+                indices.append(minibatch.indices)
+                outputs.append(output)
+                if minibatch.ends_task:
+                    sink(minibatch.task_key, np.concatenate(indices), outputs)
+                    indices, outputs = [], []
+                stage.finish(minibatch)
+
+    def once(self, function: Callable[[], object]) -> None:
+        """One worker calls `function` while the others wait. If that one dies, another calls it."""
+        self._between_stages("job.once")
+        stage = self._stage = self._worker.once()
+        while (minibatch := stage.take()) is not None:
+            self._cursor.refresh()
+            self._cursor.alone = True
+            seed_all(minibatch.seed)
+            try:
+                function()
+            finally:
+                self._cursor.alone = False
+            stage.finish(minibatch)
+        self._end_stage(stage)
+
+    @contextmanager
+    def at(self, version: int) -> Iterator[None]:
+        """Inside, the models are exactly that version, and no gradients are taken."""
+        self._leave_broken_loop()
+        tensors = [t for model in self._models for t in (*model.parameters(), *model.buffers())]
+        before = [tensor.detach().clone() for tensor in tensors]
+        try:
+            with self._cursor.pin(), torch.no_grad():
+                self._cursor.show(version)
+                yield
+        finally:
+            for tensor, values in zip(tensors, before, strict=True):
+                tensor.data.copy_(values)
+
+    def load_from(
+        self,
+        model: nn.Module,
+        plain: nn.Module | Mapping[str, Any],
+        *,
+        ids: Mapping[str, torch.Tensor] | None = None,
+    ) -> None:
+        """Gives the job the values of a plain twin of `model`, or of that twin's state dict.
+
+        Row i has the id i, or `ids[table name][i]`. With several workers, call it inside `once`.
+        """
+        self._between_stages("job.load_from", or_alone=True)
+        twins = Twins(model, plain, ids or {})
+        self._cursor.check_may_push()
+        self._cursor.refresh()
+        self._cursor.overwrite(twins.load(self._cursor))
+
+    def save_to(
+        self, model: nn.Module, plain: nn.Module, *, ids: Mapping[str, torch.Tensor] | None = None
+    ) -> None:
+        """Fills a plain twin of `model`, at the version of an enclosing `at` or the present one."""
+        twins = Twins(model, plain, ids or {})
+        if self._cursor.pinned:
+            twins.save(plain, self._cursor)
+            return
+        self._between_stages("job.save_to", or_alone=True)
+        self._cursor.refresh()
+        with self._cursor.pin():
+            self._cursor.show(self._cursor.version if self._cursor.sync else None)
+            twins.save(plain, self._cursor)
+
+    def close(self) -> None:
+        """Leaves the job. A `break` that no other call has followed ends the training here."""
+        try:
+            self._leave_broken_loop()
+        finally:
+            self._worker.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
+        if error_type is not None:
+            self._broken_off = False
+        self.close()
+
+    @contextmanager
+    def _reading(
+        self, model: nn.Module, size: int, batch_size: int, batches_per_task: int | None
+    ) -> Iterator[Stage]:
+        stage = self._stage = self._worker.read(size, batch_size, batches_per_task=batches_per_task)
+        modes = [(module, module.training) for module in model.modules()]
+        model.eval()
+        try:
+            with self._cursor.pin(), torch.no_grad():
+                yield stage
+        finally:
+            for module, training in modes:
+                module.training = training
+        self._end_stage(stage)
+
+    def _turn(self, caller: str) -> Turn:
+        if self._cursor.turn is None:
+            raise StateError(f"{caller} belongs inside a loop over job.batches")
+        return self._cursor.turn
+
+    def _between_stages(self, caller: str, *, or_alone: bool = False) -> None:
+        self._leave_broken_loop()
+        if self._stage is not None and not (or_alone and self._cursor.alone):
+            raise StateError(
+                f"{caller} was called while a stage is under way, or after one has failed. "
+                "Call it after the loop over job.batches, where every worker comes by."
+            )
+
+    def _leave_broken_loop(self) -> None:
+        if self._broken_off and self._stage is not None:
+            self._broken_off = False
+            self._stage.leave()
+            self._end_stage(self._stage)
+
+    def _end_stage(self, stage: Stage) -> None:
+        self._stage = None
+        self._stages += 1
+        self._cursor.settle(stage)
+        # Workers have drawn different numbers in the stage, and go on to run the same code.
+        seed_all(derive_seed(self.client.seed, self._run, "after", self._stages))
+
+
+def _shuffle(shuffle: bool | Literal["records", "tasks"], data: Data) -> Shuffle:
+    if shuffle is True:
+        return "tasks" if isinstance(data, Files) else "records"
+    return shuffle or "none"

@@ -1,0 +1,105 @@
+"""Loads a stage's minibatches through a DataLoader, so that each batch keeps its identity."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+import torch
+from torch.utils.data import DataLoader, Dataset, IterableDataset, default_collate
+
+from tensorkeep._errors import InvalidArgumentError
+from tensorkeep._order import derive_seed
+from tensorkeep._stages import Minibatch, Stage
+from tensorkeep.torch._seeding import one_thread, seed_all
+
+Collate = Callable[[Any], Any]
+
+# What a script may pass on to the DataLoader. The rest would change which batch is which.
+_OPTIONS = (
+    "multiprocessing_context",
+    "pin_memory",
+    "prefetch_factor",
+    "timeout",
+    "worker_init_fn",
+)
+
+
+class Data(Protocol):
+    """A map-style data set. Its `__getitems__` is used if it has one."""
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, index: int, /) -> Any: ...
+
+
+class Loaded(NamedTuple):
+    minibatch: Minibatch
+    batch: Any
+
+
+@dataclass(frozen=True)
+class Source:
+    """A data set and how to load it."""
+
+    data: Data
+    collate: Collate | None
+    num_workers: int
+    options: Mapping[str, Any]
+
+    def __post_init__(self) -> None:
+        if isinstance(self.data, IterableDataset | DataLoader) or not hasattr(self.data, "__len__"):
+            raise InvalidArgumentError(
+                f"give a map-style data set or tk.torch.Files, not a {type(self.data).__name__}"
+            )
+        if len(self.data) == 0:
+            raise InvalidArgumentError("the data set is empty")
+        if unknown := self.options.keys() - _OPTIONS:
+            raise InvalidArgumentError(f"{min(unknown)!r} is not one of the options {_OPTIONS}")
+
+    def load(self, stage: Stage) -> Iterator[Loaded | None]:
+        """The minibatches in the order taken, and None wherever no further one was free."""
+        if stage.done:
+            return iter(())
+        loader = DataLoader(
+            _Batches(self.data, self.collate or default_collate),
+            batch_size=None,
+            sampler=_Sampler(stage),
+            num_workers=self.num_workers,
+            collate_fn=_unchanged,
+            generator=torch.Generator(),
+            **self.options,
+        )
+        return iter(loader)
+
+
+class _Sampler:
+    """Runs in the main thread. `Stage.take` waits only when this worker has nothing to finish."""
+
+    def __init__(self, stage: Stage) -> None:
+        self._stage = stage
+
+    def __iter__(self) -> Iterator[Minibatch | None]:
+        while (minibatch := self._stage.take()) is not None or not self._stage.done:
+            yield minibatch
+
+
+class _Batches(Dataset[Loaded | None]):
+    def __init__(self, data: Data, collate: Collate) -> None:
+        self._data = data
+        self._collate = collate
+
+    def __getitem__(self, minibatch: Minibatch | None) -> Loaded | None:
+        if minibatch is None:
+            return None
+        seed_all(derive_seed(minibatch.seed, "load"))
+        indices = minibatch.indices.tolist()
+        with one_thread():
+            fetch = getattr(self._data, "__getitems__", None)
+            records = fetch(indices) if fetch else [self._data[index] for index in indices]
+            return Loaded(minibatch, self._collate(records))
+
+
+def _unchanged(loaded: Any) -> Any:
+    return loaded

@@ -1,0 +1,67 @@
+"""Walks through a stage's batches, with the models readied for each."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from torch import nn
+
+from tensorkeep._errors import NotFoundError
+from tensorkeep._stages import Minibatch, Stage
+from tensorkeep.torch._cursor import Cursor
+from tensorkeep.torch._embedding import lookups_of
+from tensorkeep.torch._loader import Loaded, Source
+from tensorkeep.torch._rows import Prefetch
+from tensorkeep.torch._seeding import seed_all
+
+Inputs = Callable[[Any], Mapping[nn.Module, Any]]
+"""From a batch to what each embedding module will be called with."""
+
+
+def training_batches(
+    cursor: Cursor, stage: Stage, source: Source, inputs: Inputs | None
+) -> Iterator[Any]:
+    """Each batch is the cursor's turn until the next is asked for."""
+
+    def start_prefetch(loaded: Loaded) -> Prefetch | None:
+        if inputs is None:
+            return None
+        return Prefetch(cursor.client, lookups_of(inputs(loaded.batch)), loaded.minibatch.version)
+
+    loader = source.load(stage)
+    ahead: Loaded | None = None
+    fetching: Prefetch | None = None
+    while current := ahead or next(filter(None, loader), None):
+        minibatch = current.minibatch
+        is_needed = cursor.begin(stage, minibatch, fetching or start_prefetch(current))
+        ahead = next(loader, None) if inputs else None
+        # A later step's rows exist only after this push, and pulls queue up behind one that waits.
+        same_version = ahead is not None and ahead.minibatch.version == minibatch.version
+        fetching = start_prefetch(ahead) if ahead and same_version else None
+        if is_needed:
+            seed_all(minibatch.seed)
+            yield current.batch
+        cursor.end()
+
+
+def read_batches(
+    cursor: Cursor, stage: Stage, source: Source, function: Callable[[Any], Any]
+) -> Iterator[tuple[Minibatch, Any]]:
+    """What `function` makes of each batch. The caller finishes the minibatch."""
+    shown: int | None = None
+    for minibatch, batch in filter(None, source.load(stage)):
+        try:
+            if shown is None or shown != minibatch.version:
+                cursor.show(minibatch.version)
+                shown = minibatch.version
+            seed_all(minibatch.seed)
+            result = function(batch)
+        except NotFoundError:
+            # A slow worker's tasks go to others, and the version is let go once they are through.
+            while stage.take(wait=False) is not None:
+                pass
+            if stage.done:
+                return
+            raise
+        yield minibatch, result

@@ -1,0 +1,91 @@
+"""The optimizer that torch sees. It turns a step into one push."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from tensorkeep._errors import InvalidArgumentError, StateError
+from tensorkeep.torch._cursor import Cursor
+from tensorkeep.torch._dense import DenseState
+from tensorkeep.torch._gradients import RowGradient
+from tensorkeep.torch._parameter_groups import Group
+from tensorkeep.torch._schedule import Schedule
+from tensorkeep.torch._update import Update
+
+
+class Optimizer(torch.optim.Optimizer):
+    """Made by `Job.optimizer`. Its state is on the shards, and in the job's checkpoints."""
+
+    # So that a GradScaler hands over its scale, instead of unscaling all but the rows.
+    _step_supports_amp_scaling = True
+
+    def __init__(
+        self,
+        cursor: Cursor,
+        groups: Sequence[Group],
+        dense: DenseState,
+        schedule: Schedule | None,
+        before_step: Callable[[], None],
+    ) -> None:
+        self._cursor = cursor
+        self._groups = groups
+        self._dense = dense
+        self._schedule = schedule
+        self._before_step = before_step
+        # A scheduler that catches up would otherwise warn that it runs ahead of `step`.
+        self._opt_called = True
+        super().__init__([group.options for group in groups], defaults={})
+
+    @property
+    def param_groups(self) -> list[dict[str, Any]]:
+        if self._schedule is not None:
+            self._schedule.notice(sys._getframe(1))
+        groups: list[dict[str, Any]] = self.__dict__["param_groups"]
+        return groups
+
+    @param_groups.setter
+    def param_groups(self, groups: list[dict[str, Any]]) -> None:
+        self.__dict__["param_groups"] = groups
+
+    def add_param_group(self, param_group: dict[str, Any]) -> None:
+        if not any(param_group is group.options for group in self._groups):
+            raise StateError("groups are fixed once declared: give them all to job.optimizer")
+        super().add_param_group(param_group)
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        raise StateError("the optimizer's state is on the shards: resume the job to restore it")
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        """Pushes all gradients, buffers and learning rates as one update.
+
+        A NaN or an infinity among them is an `InvalidArgumentError`, and changes nothing.
+        """
+        if hasattr(self, "found_inf"):
+            raise InvalidArgumentError("a GradScaler's scale is each worker's own: use bfloat16")
+        self._before_step()
+        self._cursor.check_may_push()
+        loss = None
+        if closure is not None:
+            with torch.enable_grad():
+                loss = closure()
+        self._cursor.catch_up()
+        update = Update()
+        for group in self._groups:
+            group.check_unchanged()
+            _add_rows(group, update)
+        self._dense.contribute(update)
+        self._cursor.push(update)
+        return loss
+
+
+def _add_rows(group: Group, update: Update) -> None:
+    for module in group.tables:
+        gradient = module.handle.grad
+        if isinstance(gradient, RowGradient) and gradient.parts:
+            parts = update.gradients.setdefault(module.table, [])
+            parts.extend((ids, values.numpy()) for ids, values in gradient.parts)
+            update.learning_rates[module.table] = group.rate
