@@ -3,6 +3,7 @@
 #include <absl/strings/numbers.h>
 #include <absl/time/clock.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cstdlib>
 
@@ -141,6 +142,16 @@ absl::StatusOr<Version> Client::Pull(const Reads& reads, ReadAt at) {
   if (result.asked_every_shard) state_->pusher.NoteReachedByAll(result.lowest_version);
   state_->last_pulled = result.lowest_version;
   return result.lowest_version;
+}
+
+absl::StatusOr<Version> Client::LowestVersion() {
+  v1::PullRequest nothing;
+  *nothing.mutable_at() = ToProto(ReadAt::Latest());
+  TK_ASSIGN_OR_RETURN(const auto replies, state_->shards->AskAll<v1::PullReply>(
+                                              methods::kPull, nothing, state_->Deadline()));
+  const Version lowest = std::ranges::min_element(replies, {}, &v1::PullReply::version)->version();
+  state_->pusher.NoteReachedByAll(lowest);
+  return lowest;
 }
 
 absl::StatusOr<Version> Client::Push(const Update& update, const PushId& id) {

@@ -59,6 +59,9 @@ class Client {
   // Returns the lowest version that was read. A pull creates no rows.
   absl::StatusOr<Version> Pull(const Reads& reads, ReadAt at = ReadAt::Latest());
 
+  // The lowest version that any shard is at. It does not count as a pull.
+  absl::StatusOr<Version> LowestVersion();
+
   // Pushes under an identity that the caller chose; sync mode has only this form. Returns the
   // lowest version that a shard had afterwards. To complete an undecided push, repeat the call.
   absl::StatusOr<Version> Push(const Update& update, const PushId& id);

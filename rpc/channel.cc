@@ -8,6 +8,7 @@
 
 #include "core/sanitizer.h"
 #include "rpc/grpc_glue.h"
+#include "rpc/interruption.h"
 
 namespace tensorkeep::rpc {
 
@@ -124,13 +125,20 @@ void RunCalls(std::span<Call> calls, absl::Time deadline, const std::stop_token&
   size_t in_flight = 0;
   std::deque<CallRunner> runners;
   for (Call& call : calls) runners.emplace_back(call, queue, deadline, in_flight);
-  const std::stop_callback on_stop(stop, [&] {
+  const auto cancel = [&] {
     for (CallRunner& runner : runners) runner.Cancel();
-  });
-  for (; in_flight > 0; --in_flight) {
+  };
+  const std::stop_callback on_stop(stop, cancel);
+  while (in_flight > 0) {
+    if (Interruption::Requested()) cancel();
+    const auto until = absl::ToChronoTime(Interruption::NextPoll());
     void* tag = nullptr;
     bool ok = false;
-    InsideLibrary([&] { queue.Next(&tag, &ok); });  // Fails only on a queue that is shut down.
+    bool arrived = false;
+    InsideLibrary(
+        [&] { arrived = queue.AsyncNext(&tag, &ok, until) == grpc::CompletionQueue::GOT_EVENT; });
+    if (!arrived) continue;
+    --in_flight;
     const auto& event = *static_cast<CallRunner::Event*>(tag);
     (event.runner.*event.handle)(ok);
   }

@@ -7,6 +7,7 @@
 #include <stop_token>
 
 #include "core/status.h"
+#include "rpc/interruption.h"
 #include "rpc/unary.h"
 
 namespace tensorkeep::rpc {
@@ -24,7 +25,8 @@ class Backoff {
 
   // False, at once, after a request to stop, or if no time would be left for another attempt.
   bool Pause() {
-    if (stop_.stop_requested() || absl::Now() + (2 * pause_) >= deadline_) return false;
+    if (stop_.stop_requested() || Interruption::Requested()) return false;
+    if (absl::Now() + (2 * pause_) >= deadline_) return false;
     absl::SleepFor(pause_);
     pause_ = std::min(2 * pause_, absl::Milliseconds(200));
     return true;
