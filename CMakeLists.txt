@@ -14,6 +14,10 @@ foreach(folder core proto rpc optimizer checkpoint ps client data metrics launch
   add_subdirectory(${folder})
 endforeach()
 
+if(NOT TENSORKEEP_SANITIZE)
+  add_subdirectory(python)
+endif()
+
 if(TENSORKEEP_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests)

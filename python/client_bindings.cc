@@ -1,0 +1,233 @@
+#include <absl/time/clock.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/variant.h>
+#include <nanobind/stl/vector.h>
+
+#include <algorithm>
+#include <atomic>
+
+#include "client/client.h"
+#include "python/arrays.h"
+#include "python/bindings.h"
+#include "python/bridge.h"
+#include "python/model_stream.h"
+#include "rpc/allocator.h"
+#include "rpc/interruption.h"
+
+namespace tensorkeep::python {
+namespace {
+
+using Ids = Array<const int64_t>;
+using Values = Array<const float>;
+using RowRead = std::tuple<Tensor, Ids, Array<float>>;
+using DenseRead = std::pair<DenseCopy*, Array<float>>;
+// Without values it deletes rows, and without ids it is for a dense tensor.
+using Change = std::tuple<Tensor, std::optional<Ids>, std::optional<Values>>;
+using Rate = std::pair<Tensor, double>;
+using Part = std::pair<std::string, Ids>;
+
+// A lease that is not given back runs out by itself, so a job that has gone is not worth a wait.
+std::function<bool()> ClosingDeadline() {
+  return [deadline = absl::Now() + absl::Seconds(2)] { return absl::Now() > deadline; };
+}
+
+struct Connection {
+  std::unique_ptr<Client> client;
+  std::atomic<bool> closed = false;  // Ends the calls of other threads.
+};
+
+Update MakeUpdate(const std::vector<Change>& gradients, const std::vector<Change>& edits,
+                  const std::vector<Rate>& rates, std::optional<Version> computed_at) {
+  Update update;
+  for (const auto& [tensor, ids, values] : gradients) {
+    if (ids) {
+      update.Gradient(tensor, SpanOf(*ids), SpanOf(values.value()));
+    } else {
+      update.Gradient(tensor, SpanOf(values.value()));
+    }
+  }
+  for (const auto& [tensor, ids, values] : edits) {
+    if (!values) {
+      update.Delete(tensor, SpanOf(ids.value()));
+    } else if (ids) {
+      update.Assign(tensor, SpanOf(*ids), SpanOf(*values));
+    } else {
+      update.Assign(tensor, SpanOf(*values));
+    }
+  }
+  for (const auto& [tensor, rate] : rates) update.LearningRate(tensor, rate);
+  if (computed_at) update.ComputedAt(*computed_at);
+  return update;
+}
+
+class BoundStream {
+ public:
+  explicit BoundStream(std::shared_ptr<ModelStream> stream) : stream_(std::move(stream), "scan") {}
+
+  nb::object Next() const {
+    const std::shared_ptr<ModelStream> stream = stream_.Get();
+    std::optional<ModelStream::Chunk> chunk = Blocking([&] { return stream->Next(); });
+    if (!chunk) throw nb::stop_iteration();
+    return nb::make_tuple(std::move(chunk->spec), chunk->version, ToNumpy(std::move(chunk->ids)),
+                          chunk->offset, ToNumpy(std::move(chunk->values)));
+  }
+
+ private:
+  ProcessLocal<ModelStream> stream_;
+};
+
+class BoundClient {
+  // Runs call(client) as a blocking call.
+  template <class Call>
+  auto Run(Call call) const {
+    const std::shared_ptr<Connection> connection = connection_.Get();
+    return Blocking(
+        [&] {
+          auto result = call(*connection->client);
+          if (connection->closed && absl::IsCancelled(result.status())) {
+            result = absl::CancelledError("the client was closed during the call");
+          }
+          return result;
+        },
+        [&] { return connection->closed.load(); });
+  }
+
+ public:
+  BoundClient(const std::string& address, double timeout, double connect_timeout)
+      : connection_(Connect(address, {absl::Seconds(timeout), absl::Seconds(connect_timeout)}),
+                    "client") {}
+
+  BoundClient(const BoundClient&) = delete;
+  BoundClient& operator=(const BoundClient&) = delete;
+
+  // It cannot raise, so it keeps the GIL and leaves signals for later.
+  ~BoundClient() {
+    const rpc::Interruption give_up(ClosingDeadline());
+    if (const auto connection = connection_.Take()) connection->client->Close().IgnoreError();
+  }
+
+  void Close() {
+    std::shared_ptr<Connection> connection = connection_.Take();
+    if (!connection) return;
+    connection->closed = true;
+    RunWithoutGil(
+        [&] {
+          connection->client->Close().IgnoreError();
+          connection.reset();
+        },
+        ClosingDeadline());
+  }
+
+  bool inherited() const { return connection_.inherited(); }
+  void CheckUsable() const { connection_.Get(); }
+
+  std::tuple<std::string, uint64_t, int32_t> Settings() const {
+    const ClusterSettings settings = connection_.Get()->client->settings();
+    return {ModeName(settings.mode), settings.seed, settings.shard_count};
+  }
+
+  Tensor Declare(const TensorSpec& spec, const std::optional<Values>& values) const {
+    const auto initial = values ? SpanOf(*values) : std::span<const float>();
+    return Run([&](Client& client) { return client.Declare(spec, initial); });
+  }
+
+  Version Pull(const std::vector<RowRead>& rows, const std::vector<DenseRead>& dense,
+               ReadAt at) const {
+    Reads reads;
+    for (const auto& [table, ids, out] : rows) reads.Rows(table, SpanOf(ids), SpanOf(out));
+    for (const auto& [copy, out] : dense) {
+      if (copy == nullptr || copy->values().size() != out.size()) {
+        Raise(absl::InvalidArgumentError("the output does not have the dense tensor's size"));
+      }
+      reads.Dense(*copy);
+    }
+    return Run([&](Client& client) -> absl::StatusOr<Version> {
+      TK_ASSIGN_OR_RETURN(const Version version, client.Pull(reads, at));
+      for (const auto& [copy, out] : dense) std::ranges::copy(copy->values(), out.data());
+      return version;
+    });
+  }
+
+  Version Push(const std::vector<Change>& gradients, const std::vector<Change>& edits,
+               const std::vector<Rate>& rates, std::optional<Version> computed_at,
+               const std::optional<PushId>& id) const {
+    const Update update = MakeUpdate(gradients, edits, rates, computed_at);
+    return Run([&](Client& client) { return id ? client.Push(update, *id) : client.Push(update); });
+  }
+
+  Version Resend() const { return Run(std::mem_fn(&Client::Resend)); }
+  Version LowestVersion() const { return Run(std::mem_fn(&Client::LowestVersion)); }
+
+  Version Checkpoint(const std::string& tag) const {
+    return Run([&](Client& client) { return client.Checkpoint(tag); });
+  }
+
+  int64_t CountRows(const Tensor& table, ReadAt at) const {
+    return Run([&](Client& client) { return client.CountRows(table, at); });
+  }
+
+  std::string ModelDigest(ReadAt at) const {
+    return Run([&](Client& client) { return client.ModelDigest(at); });
+  }
+
+  BoundStream StreamModel(ReadAt at, const std::vector<Part>& chosen) const {
+    const std::shared_ptr<Connection> connection = connection_.Get();
+    std::vector<ModelPart> parts;
+    parts.reserve(chosen.size());
+    for (const auto& [name, ids] : chosen) {
+      parts.push_back({name, {ids.data(), ids.data() + ids.size()}});
+    }
+    auto visit = [connection, at, parts = std::move(parts)](const ModelVisitor& visitor) {
+      const absl::Status status = connection->client->GetModel(at, visitor, parts);
+      if (status.ok() || !connection->closed) return status;
+      return absl::CancelledError("the client was closed during the call");
+    };
+    return BoundStream(std::make_shared<ModelStream>(
+        std::move(visit), [connection] { return connection->closed.load(); }));
+  }
+
+ private:
+  static std::shared_ptr<Connection> Connect(const std::string& address,
+                                             const ClientOptions& options) {
+    ClaimNetwork();
+    rpc::KeepLargeAllocations();
+    auto connection = std::make_shared<Connection>();
+    connection->client = Blocking([&] { return Client::Connect(address, options); });
+    return connection;
+  }
+
+  ProcessLocal<Connection> connection_;
+};
+
+}  // namespace
+
+void BindClient(nb::module_& module) {
+  const nb::class_<Tensor> tensor(module, "Tensor");
+  nb::class_<DenseCopy>(module, "DenseCopy").def(nb::init<Tensor>());
+  nb::class_<BoundStream>(module, "ModelStream")
+      .def("__iter__", [](nb::handle self) { return self; })
+      .def("__next__", &BoundStream::Next);
+  // An output that had been converted would be filled, and then dropped.
+  const auto as_is = nb::arg().noconvert();
+  const auto or_none = nb::arg().none();
+  nb::class_<BoundClient>(module, "Client", nb::is_weak_referenceable())
+      .def(nb::init<const std::string&, double, double>())
+      .def("close", &BoundClient::Close)
+      .def_prop_ro("inherited", &BoundClient::inherited)
+      .def("check_usable", &BoundClient::CheckUsable)
+      .def("settings", &BoundClient::Settings)
+      .def("declare", &BoundClient::Declare, nb::arg(), or_none)
+      .def("pull", &BoundClient::Pull, as_is, as_is, nb::arg())
+      .def("push", &BoundClient::Push, nb::arg(), nb::arg(), nb::arg(), or_none, or_none)
+      .def("resend", &BoundClient::Resend)
+      .def("lowest_version", &BoundClient::LowestVersion)
+      .def("checkpoint", &BoundClient::Checkpoint)
+      .def("count_rows", &BoundClient::CountRows)
+      .def("model_digest", &BoundClient::ModelDigest)
+      .def("stream_model", &BoundClient::StreamModel);
+}
+
+}  // namespace tensorkeep::python

@@ -1,0 +1,57 @@
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "core/push_id.h"
+#include "core/tensor_spec.h"
+#include "python/bindings.h"
+#include "python/bridge.h"
+
+namespace tensorkeep::python {
+namespace {
+
+void BindOptimizer(nb::module_& module) {
+  nb::class_<OptimizerSpec>(module, "OptimizerSpec")
+      .def("__init__",
+           [](OptimizerSpec* self, const std::string& kind) {
+             std::construct_at(self, OptimizerSpec{.kind = ValueOrRaise(ParseOptimizerKind(kind))});
+           })
+      .def_rw("learning_rate", &OptimizerSpec::learning_rate)
+      .def_rw("weight_decay", &OptimizerSpec::weight_decay)
+      .def_rw("momentum", &OptimizerSpec::momentum)
+      .def_rw("dampening", &OptimizerSpec::dampening)
+      .def_rw("learning_rate_decay", &OptimizerSpec::learning_rate_decay)
+      .def_rw("initial_accumulator", &OptimizerSpec::initial_accumulator)
+      .def_rw("epsilon", &OptimizerSpec::epsilon)
+      .def_rw("alpha", &OptimizerSpec::alpha)
+      .def_rw("beta1", &OptimizerSpec::beta1)
+      .def_rw("beta2", &OptimizerSpec::beta2)
+      .def_rw("beta", &OptimizerSpec::beta)
+      .def_rw("l1", &OptimizerSpec::l1)
+      .def_rw("l2", &OptimizerSpec::l2)
+      .def_rw("centered", &OptimizerSpec::centered)
+      .def("validate", [](const OptimizerSpec& self) { ValueOrRaise(Validate(self)); });
+}
+
+}  // namespace
+
+void BindSpecs(nb::module_& module) {
+  BindOptimizer(module);
+  nb::class_<InitializerSpec>(module, "InitializerSpec")
+      .def_static("zeros", &InitializerSpec::Zeros)
+      .def_static("constant", &InitializerSpec::Constant)
+      .def_static("uniform", &InitializerSpec::Uniform)
+      .def_static("normal", &InitializerSpec::Normal);
+  nb::class_<TensorSpec>(module, "TensorSpec")
+      .def_static("table", &TensorSpec::Table)
+      .def_static("dense", &TensorSpec::Dense)
+      .def_ro("name", &TensorSpec::name)
+      .def_ro("shape", &TensorSpec::shape)
+      .def_prop_ro("is_table", &TensorSpec::is_table);
+  nb::class_<ReadAt>(module, "ReadAt")
+      .def_static("minimum", &ReadAt::Minimum)
+      .def_static("fixed", &ReadAt::Fixed);
+  nb::class_<StepSlot>(module, "StepSlot").def(nb::init<Version, int32_t, int32_t, int64_t>());
+  nb::class_<StreamPosition>(module, "StreamPosition").def(nb::init<StreamId, int64_t>());
+}
+
+}  // namespace tensorkeep::python

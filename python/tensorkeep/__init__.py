@@ -1,0 +1,94 @@
+"""A parameter server for models with large embedding tables.
+
+`tensorkeep.torch` has the PyTorch layer. It is imported on first use.
+"""
+
+import importlib
+from typing import TYPE_CHECKING
+
+try:
+    from tensorkeep import _core
+except ImportError as error:
+    if "cannot open shared object file" not in str(error):
+        raise
+    raise ImportError(
+        f"Tensorkeep lacks a system library ({error}). On Debian 12, run: apt-get install "
+        "libgrpc++1.51 libprotobuf32 librocksdb7.8 libtbb12 libhwy1 libspdlog1.10 libxxhash0"
+    ) from error
+
+from tensorkeep._checkpoint import CheckpointReader, open_checkpoint
+from tensorkeep._client import Checkpoint, Client, PendingPull, Pulled, connect
+from tensorkeep._cluster import LocalCluster
+from tensorkeep._errors import (
+    DataLossError,
+    Error,
+    InvalidArgumentError,
+    NotFoundError,
+    ResourceExhaustedError,
+    RolledBackError,
+    StateError,
+    UnavailableError,
+)
+from tensorkeep._ids import Slot, StreamPosition
+from tensorkeep._initializers import Constant, Initializer, Normal, Uniform, Zeros
+from tensorkeep._model import Model, Rows
+from tensorkeep._optimizers import (
+    SGD,
+    Adagrad,
+    Adam,
+    AdamW,
+    Ftrl,
+    Optimizer,
+    RMSprop,
+    RowwiseAdagrad,
+)
+from tensorkeep._tensors import DenseTensor, EmbeddingTable
+
+__version__: str = _core.VERSION
+
+__all__ = [
+    "SGD",
+    "Adagrad",
+    "Adam",
+    "AdamW",
+    "Checkpoint",
+    "CheckpointReader",
+    "Client",
+    "Constant",
+    "DataLossError",
+    "DenseTensor",
+    "EmbeddingTable",
+    "Error",
+    "Ftrl",
+    "Initializer",
+    "InvalidArgumentError",
+    "LocalCluster",
+    "Model",
+    "Normal",
+    "NotFoundError",
+    "Optimizer",
+    "PendingPull",
+    "Pulled",
+    "RMSprop",
+    "ResourceExhaustedError",
+    "RolledBackError",
+    "Rows",
+    "RowwiseAdagrad",
+    "Slot",
+    "StateError",
+    "StreamPosition",
+    "UnavailableError",
+    "Uniform",
+    "Zeros",
+    "connect",
+    "open_checkpoint",
+]
+
+if TYPE_CHECKING:
+    from tensorkeep import torch as torch
+else:
+
+    def __getattr__(name):
+        if name == "torch":
+            return importlib.import_module("tensorkeep.torch")
+        raise AttributeError(f"module 'tensorkeep' has no attribute {name!r}")

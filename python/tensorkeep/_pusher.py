@@ -1,0 +1,83 @@
+"""Sends pushes, and gives an identity to those that come without one."""
+
+import contextlib
+import threading
+from collections.abc import Callable, Iterator
+
+from tensorkeep import _core
+from tensorkeep._errors import Error, InvalidArgumentError, RolledBackError, StateError
+from tensorkeep._ids import Slot, StreamPosition
+from tensorkeep._update import Update, native_id
+
+# Sending a push again cannot change these outcomes.
+_FINAL = (InvalidArgumentError, StateError, RolledBackError)
+
+
+def _deliver(send: Callable[[], int]) -> int:
+    try:
+        return send()
+    except Error as error:
+        error.undecided = not isinstance(error, _FINAL)
+        raise
+
+
+class Pusher:
+    """Thread-safe. Pushes without an identity take turns, as each follows from the one before."""
+
+    def __init__(self, client: _core.Client, *, sync: bool) -> None:
+        self._client = client
+        self._sync = sync
+        self._turn = threading.RLock()
+        self._pushing = False
+        # Sync mode only. In async mode the native client keeps it.
+        self._undecided: tuple[Update, Slot] | None = None
+
+    def send(self, update: Update, id: Slot | StreamPosition) -> int:
+        return _deliver(lambda: self._client.push(*update, native_id(id)))
+
+    def send_next(self, update: Update) -> int:
+        with self._take_turn():
+            if not self._sync:
+                return _deliver(lambda: self._client.push(*update, None))
+            if self._undecided is not None:
+                raise StateError(
+                    "this push was not sent, because an earlier one is undecided; call resend first"
+                )
+            return self._send_step(update, Slot(self._client.lowest_version()))
+
+    def resend(self) -> int:
+        with self._take_turn():
+            if self._undecided is None:
+                return _deliver(self._client.resend)
+            return self._send_step(*self._undecided)
+
+    def check_not_pushing(self) -> None:
+        """Refuses a signal handler that would wait for the very push that it interrupted."""
+        if self._turn.acquire(blocking=False):
+            interrupted = self._pushing
+            self._turn.release()
+            if interrupted:
+                raise StateError(
+                    "a signal handler cannot push or close while the push that it interrupted "
+                    "is under way; set a flag or raise instead"
+                )
+
+    def _send_step(self, update: Update, slot: Slot) -> int:
+        self._undecided = None
+        try:
+            return self.send(update, slot)
+        except BaseException as error:
+            if not isinstance(error, _FINAL):
+                self._undecided = update.detached(), slot
+            raise
+
+    @contextlib.contextmanager
+    def _take_turn(self) -> Iterator[None]:
+        self._client.check_usable()  # After a fork the lock may be held for good.
+        with self._turn:
+            self.check_not_pushing()
+            try:
+                self._pushing = True
+                yield
+            finally:
+                self._pushing = False

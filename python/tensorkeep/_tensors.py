@@ -1,0 +1,150 @@
+"""Handles to the tensors that a client has declared. They hash and compare by identity."""
+
+from collections.abc import Iterator
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from tensorkeep import _core
+from tensorkeep._arrays import ArrayLike, Floats, as_ids, as_output, read_at
+from tensorkeep._errors import InvalidArgumentError
+from tensorkeep._initializers import Initializer
+from tensorkeep._model import Rows
+from tensorkeep._optimizers import Optimizer
+
+
+class _Declared:
+    def __init__(
+        self, client: _core.Client, native: _core.Tensor, name: str, optimizer: Optimizer
+    ) -> None:
+        self._client = client
+        self._native = native
+        self._name = name
+        self._optimizer = optimizer
+
+    @property
+    def name(self) -> str:
+        return self._name
+
+    @property
+    def optimizer(self) -> Optimizer:
+        return self._optimizer
+
+
+class EmbeddingTable(_Declared):
+    """A row of `dim` floats for every int64. Made by `Client.embedding_table`."""
+
+    def __init__(
+        self,
+        client: _core.Client,
+        name: str,
+        dim: int,
+        optimizer: Optimizer,
+        initializer: Initializer,
+    ) -> None:
+        spec = _core.TensorSpec.table(name, dim, optimizer._spec(), initializer._spec())
+        super().__init__(client, client.declare(spec, None), name, optimizer)
+        self._dim = dim
+        self._initializer = initializer
+
+    @property
+    def dim(self) -> int:
+        return self._dim
+
+    @property
+    def initializer(self) -> Initializer:
+        return self._initializer
+
+    def pull(
+        self,
+        ids: ArrayLike,
+        *,
+        version: int | None = None,
+        min_version: int | None = None,
+        out: ArrayLike | None = None,
+    ) -> Floats:
+        """The rows of `ids`, in an array of shape `ids.shape + (dim,)`. Creates no rows."""
+        ids = as_ids(ids, self._name)
+        rows = as_output(out, (*ids.shape, self._dim))
+        self._client.pull([(self._native, ids, rows)], [], read_at(version, min_version))
+        return rows
+
+    def count_rows(self, version: int | None = None) -> int:
+        """How many rows have been written."""
+        return self._client.count_rows(self._native, read_at(version, None))
+
+    def scan(self, version: int | None = None) -> Iterator[Rows]:
+        """Every written row once, a few MiB at a time, in no set order."""
+        every_row = [(self._name, np.empty(0, np.int64))]
+        chunks = self._client.stream_model(read_at(version, None), every_row)
+        return (
+            Rows(ids, values.reshape(-1, self._dim)) for _, _, ids, _, values in chunks if len(ids)
+        )
+
+    def __repr__(self) -> str:
+        return f"EmbeddingTable({self._name!r}, dim={self._dim})"
+
+
+class DenseTensor(_Declared):
+    """A float32 array that is read and updated whole. Made by `Client.dense_tensor`."""
+
+    def __init__(
+        self, client: _core.Client, name: str, values: Floats, optimizer: Optimizer
+    ) -> None:
+        zeros = _core.InitializerSpec.zeros()
+        spec = _core.TensorSpec.dense(name, values.shape, optimizer._spec(), zeros)
+        super().__init__(client, client.declare(spec, values), name, optimizer)
+        self._shape: tuple[int, ...] = values.shape
+        # Holds at most one. A pull takes it out, so pulls that overlap need no lock.
+        self._spare_copy: list[_core.DenseCopy] = []
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._shape
+
+    def pull(
+        self,
+        *,
+        version: int | None = None,
+        min_version: int | None = None,
+        out: ArrayLike | None = None,
+    ) -> Floats:
+        """The tensor's values. Only the slices that changed since its last pull travel."""
+        values = as_output(out, self._shape)
+        pull_into(self._client, [], [(self, values)], read_at(version, min_version))
+        return values
+
+    def _take_copy(self) -> _core.DenseCopy:
+        try:
+            return self._spare_copy.pop()
+        except IndexError:
+            return _core.DenseCopy(self._native)
+
+    def __repr__(self) -> str:
+        return f"DenseTensor({self._name!r}, shape={self._shape})"
+
+
+Tensor: TypeAlias = EmbeddingTable | DenseTensor
+
+
+def check_own(client: _core.Client, tensor: Any) -> Tensor:
+    if not isinstance(tensor, EmbeddingTable | DenseTensor):
+        raise InvalidArgumentError(
+            f"a key must be a result of embedding_table or dense_tensor, not {tensor!r}"
+        )
+    if tensor._client is not client:
+        raise InvalidArgumentError(f"{tensor} is another client's; declare it on this one")
+    return tensor
+
+
+def pull_into(
+    client: _core.Client,
+    rows: "list[_core.RowRead]",
+    dense: list[tuple[DenseTensor, Floats]],
+    at: _core.ReadAt,
+) -> int:
+    copies = [(tensor._take_copy(), out) for tensor, out in dense]
+    version = client.pull(rows, copies, at)
+    for (tensor, _), (copy, _) in zip(dense, copies, strict=True):
+        tensor._spare_copy[:] = [copy]
+    return version
