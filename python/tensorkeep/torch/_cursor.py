@@ -44,8 +44,9 @@ class Cursor:
         self.scheduled_step = 0
         """Where the schedules are. Unlike `step` it starts at 0, in a latecomer too."""
         self.version = self.step = client.version()
+        self.pinned = False
         self._versions_without_step = 0
-        self._pinned = False
+        self._own_steps = 0  # Taken outside stages, so the master does not count them.
         self._upcoming: Sequence[Lookup] = ()
         self._prefetch: Prefetch | None = None
         self._view = self._loose_view()
@@ -66,7 +67,7 @@ class Cursor:
                 raise
             self.turn.pushed = True
             return False
-        self._reach(stage.step_at(self.version))
+        self._reach(self._own_steps + stage.step_at(self.version))
         return True
 
     def end(self) -> None:
@@ -86,7 +87,7 @@ class Cursor:
     def settle(self, stage: Stage) -> None:
         """After a stage, whether this worker took part in it or found it done."""
         self.turn, self._upcoming, self._prefetch = None, (), None
-        self._reach(stage.step_at(stage.version))
+        self._reach(self._own_steps + stage.step_at(stage.version))
         self._versions_without_step = stage.version - self.step
         self.refresh()
 
@@ -97,19 +98,21 @@ class Cursor:
     def adopt(self, dense: DenseState) -> None:
         """Takes up a model that has just been declared."""
         self.dense.append(dense)
-        self._follow(self.version)
+        self._follow(self.version, for_step=True)
 
     def check_may_push(self) -> None:
-        if self._pinned:
+        if self.pinned:
             raise StateError("a fixed version cannot be changed: leave job.at or the evaluation")
         if self.turn is not None and self.turn.pushed:
             raise StateError("a minibatch takes one optimizer step, and this one has had it")
 
     def catch_up(self) -> None:
         """Before a step: brings the schedules to it."""
-        if self.turn is None:
+        if self.turn is None and not self.alone:
+            step = self.version - self._versions_without_step
             self.after_loop = False
-            self._reach(self.version - self._versions_without_step)
+            self._own_steps += max(0, step - self.scheduled_step)
+            self._reach(step)
 
     def push(self, update: Update) -> None:
         """One training step."""
@@ -150,19 +153,15 @@ class Cursor:
         self._versions_without_step += version - first
         self.refresh()
 
-    @property
-    def pinned(self) -> bool:
-        return self._pinned
-
     @contextmanager
     def pin(self) -> Iterator[None]:
         """For a while the models may `show` other versions, and nothing may be pushed."""
-        before = self._view, self.version, self._pinned
-        self._pinned = True
+        before = self._view, self.version, self.pinned
+        self.pinned = True
         try:
             yield
         finally:
-            self._view, self.version, self._pinned = before
+            self._view, self.version, self.pinned = before
 
     def _push_turn(self, turn: Turn, update: Update | None) -> None:
         push_id = turn.minibatch.push_id
@@ -199,7 +198,9 @@ class Cursor:
         self._view, self._prefetch = self._loose_view(), None
 
     def _loose_view(self) -> View:
-        return View(self.client, self.version if self.sync else None, lambda _: True, self._prefetch)
+        return View(
+            self.client, self.version if self.sync else None, lambda _: True, self._prefetch
+        )
 
     def _load(self, version: int | None, *, for_step: bool = False) -> None:
         if not self.dense:

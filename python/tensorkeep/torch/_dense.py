@@ -74,7 +74,7 @@ class DenseOnShards:
         self._client = client
         self._local_steps = local_steps
         self._local = [
-            (group, _local_optimizer(group)) for group in groups if group.dense and local_steps > 1
+            (group, local_optimizer(group)) for group in groups if group.dense and local_steps > 1
         ]
         self._parameters = {
             client.dense_tensor(name, to_floats(parameter), group.rule): (parameter, group)
@@ -132,11 +132,11 @@ class DenseOnShards:
         return all(g is None or bool(g.isfinite().all()) for g in gradients)
 
 
-def _local_optimizer(group: Group) -> torch.optim.Optimizer:
+def local_optimizer(group: Group) -> torch.optim.Optimizer:
     """Torch's twin of the group's rule, which moves the copy between pulls."""
     name = type(group.rule).__name__
     twin: Any = getattr(torch.optim, name, None)
     if twin is None:
-        raise InvalidArgumentError(f"local steps need a dense rule that torch has too, not {name}")
+        raise InvalidArgumentError(f"a worker can only step by a rule that torch has, not {name}")
     optimizer: torch.optim.Optimizer = twin(group.dense.values(), **dataclasses.asdict(group.rule))
     return optimizer

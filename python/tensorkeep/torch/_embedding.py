@@ -11,8 +11,10 @@ import torch
 from torch import nn
 from torch.nn import functional
 
+from tensorkeep._client import Client
 from tensorkeep._errors import InvalidArgumentError, StateError
 from tensorkeep._initializers import Initializer, Normal
+from tensorkeep._optimizers import Optimizer as Rule
 from tensorkeep._tensors import EmbeddingTable
 from tensorkeep.torch._arrays import Floats, Ids, to_ids
 from tensorkeep.torch._gradients import track_rows
@@ -20,6 +22,7 @@ from tensorkeep.torch._rows import Lookup
 
 Feature = torch.Tensor | Sequence[torch.Tensor | None]
 """A module's input, or all of its arguments."""
+Read = Callable[[Sequence[Lookup]], list[Floats]]
 
 
 @dataclass(frozen=True)
@@ -27,7 +30,7 @@ class Binding:
     """What declaring a table gives its modules."""
 
     table: EmbeddingTable
-    read: Callable[[Sequence[Lookup]], list[Floats]]
+    read: Read
 
 
 @dataclass(frozen=True)
@@ -107,6 +110,14 @@ class TableModule(nn.Module):
         raise NotImplementedError
 
 
+def bind_tables(modules: Sequence[TableModule], rule: Rule, client: Client, read: Read) -> None:
+    """Each module declares its table, so that the shards refuse two of one name that differ."""
+    bindings: dict[str, Binding] = {}
+    for module in modules:
+        table = client.embedding_table(module.name, module.embedding_dim, rule, module.initializer)
+        module.binding = bindings.setdefault(module.name, Binding(table, read))
+
+
 def _look_up(features: Sequence[tuple[TableModule, Sequence[Any]]]) -> list[torch.Tensor]:
     """Each module's output for its arguments, in one round trip."""
     if not features:
@@ -144,7 +155,7 @@ class Embedding(TableModule):
     ) -> None:
         super().__init__(name, dim, padding_idx, initializer, device, dtype)
 
-    def forward(self, input: torch.Tensor) -> torch.Tensor:  # noqa: A002
+    def forward(self, input: torch.Tensor) -> torch.Tensor:
         return _look_up([(self, (input,))])[0]
 
     def _output(self, parsed: _Input, rows: torch.Tensor, *arguments: Any) -> torch.Tensor:
@@ -178,7 +189,7 @@ class EmbeddingBag(TableModule):
 
     def forward(
         self,
-        input: torch.Tensor,  # noqa: A002
+        input: torch.Tensor,
         offsets: torch.Tensor | None = None,
         per_sample_weights: torch.Tensor | None = None,
     ) -> torch.Tensor:

@@ -55,7 +55,7 @@ class _Rows(torch.autograd.Function):
 
 def track_rows(handle: torch.Tensor, table: str, ids: Ids, rows: Floats) -> torch.Tensor:
     """The rows on the handle's device and in its dtype. Their gradients go to `handle.grad`."""
-    tracked: torch.Tensor = _Rows.apply(handle, table, ids, rows)  # type: ignore[no-untyped-call]
+    tracked: torch.Tensor = _Rows.apply(handle, table, ids, rows)
     return tracked
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numbers
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, Literal, Self, SupportsFloat, TypeVar
 
 import numpy as np
@@ -16,16 +17,19 @@ from tensorkeep._errors import InvalidArgumentError, StateError
 from tensorkeep._optimizers import Optimizer as Rule
 from tensorkeep._order import Indices, Shuffle, derive_seed
 from tensorkeep._stages import Minibatch, Stage, Worker
+from tensorkeep.torch._collectives import Backend, check_backend
 from tensorkeep.torch._cursor import Cursor, Turn
-from tensorkeep.torch._dense import DenseOnShards, persistent_buffers
-from tensorkeep.torch._embedding import Binding, lookups_of
+from tensorkeep.torch._dense import DenseOnShards, DenseState, persistent_buffers
+from tensorkeep.torch._embedding import bind_tables, lookups_of
 from tensorkeep.torch._files import Files
+from tensorkeep.torch._group import AllReduce, GroupStage
 from tensorkeep.torch._loader import Collate, Data, Source
 from tensorkeep.torch._loops import Inputs, read_batches, training_batches
 from tensorkeep.torch._metrics import Metrics, Scorer
 from tensorkeep.torch._optimizer import Optimizer
 from tensorkeep.torch._parameter_groups import make_groups
 from tensorkeep.torch._plain import Twins
+from tensorkeep.torch._replica import DenseOnWorkers
 from tensorkeep.torch._schedule import Schedule
 from tensorkeep.torch._seeding import seed_all
 
@@ -48,6 +52,7 @@ class Job:
         self._cursor = Cursor(self._worker.client)
         self._run = run
         self._models: list[nn.Module] = []
+        self._all_reduce: AllReduce | None = None
         self._builds = 0
         self._stages = 0
         self._stage: Stage | None = None
@@ -83,24 +88,32 @@ class Job:
         local_steps: int = 1,
         follow_schedulers: bool = True,
         prefix: str = "",
+        all_reduce: Backend | None = None,
+        all_reduce_timeout: float = 30.0,
     ) -> Optimizer:
         """Declares the model's tables, parameters and buffers, and loads the job's values into it.
 
         A group is a dict of "params" and either an "optimizer" or settings that replace those of
-        `dense` and `sparse`. `prefix` goes before the names of parameters and buffers.
+        `dense` and `sparse`. `prefix` goes before the names of parameters and buffers. With
+        `all_reduce`, a backend such as "gloo", the workers keep and step the dense parameters.
         """
         self._between_stages("job.optimizer")
         cursor = self._cursor
         if local_steps < 1 or (local_steps > 1 and cursor.sync):
             raise InvalidArgumentError("local_steps is at least 1, and more only in async mode")
         made = make_groups(model, dense, sparse, groups, prefix)
-        state = DenseOnShards(self.client, made, persistent_buffers(model, prefix), local_steps)
+        buffers = persistent_buffers(model, prefix)
+        state: DenseState
+        if all_reduce is None:
+            state = DenseOnShards(self.client, made, buffers, local_steps)
+        elif not cursor.sync or self._all_reduce is not None:
+            raise InvalidArgumentError("all_reduce is for one optimizer of a job in sync mode")
+        else:
+            check_backend(all_reduce)
+            state = DenseOnWorkers(self.client, made, buffers)
+            self._all_reduce = AllReduce(state, all_reduce, all_reduce_timeout)
         for group in made:
-            for module in group.tables:
-                table = self.client.embedding_table(
-                    module.name, module.embedding_dim, group.rule, module.initializer
-                )
-                module.binding = Binding(table, cursor.read)
+            bind_tables(group.tables, group.rule, self.client, cursor.read)
         schedule = None
         if follow_schedulers:
             schedule = Schedule(cursor.scheduled_step, lambda: cursor.after_loop)
@@ -137,6 +150,7 @@ class Job:
             shuffle=_shuffle(shuffle, data),
             batches_per_step=batches_per_step,
             batches_per_task=batches_per_task,
+            group=partial(GroupStage, self._all_reduce) if self._all_reduce else None,
         )
         self._stage = stage
         try:
@@ -256,7 +270,7 @@ class Job:
         Row i has the id i, or `ids[table name][i]`. With several workers, call it inside `once`.
         """
         self._between_stages("job.load_from", or_alone=True)
-        twins = Twins(model, plain, ids or {})
+        twins = self._twins(model, plain, ids)
         self._cursor.check_may_push()
         self._cursor.refresh()
         self._cursor.overwrite(twins.load(self._cursor))
@@ -265,7 +279,7 @@ class Job:
         self, model: nn.Module, plain: nn.Module, *, ids: Mapping[str, torch.Tensor] | None = None
     ) -> None:
         """Fills a plain twin of `model`, at the version of an enclosing `at` or the present one."""
-        twins = Twins(model, plain, ids or {})
+        twins = self._twins(model, plain, ids)
         if self._cursor.pinned:
             twins.save(plain, self._cursor)
             return
@@ -304,6 +318,18 @@ class Job:
             for module, training in modes:
                 module.training = training
         self._end_stage(stage)
+
+    def _twins(
+        self,
+        model: nn.Module,
+        plain: nn.Module | Mapping[str, Any],
+        ids: Mapping[str, torch.Tensor] | None,
+    ) -> Twins:
+        if not any(model is module for declared in self._models for module in declared.modules()):
+            raise StateError(
+                "the model has not been declared: call job.optimizer(model, ...) first"
+            )
+        return Twins(model, plain, ids or {})
 
     def _turn(self, caller: str) -> Turn:
         if self._cursor.turn is None:

@@ -36,7 +36,7 @@ def training_batches(
         minibatch = current.minibatch
         is_needed = cursor.begin(stage, minibatch, fetching or start_prefetch(current))
         ahead = next(loader, None) if inputs else None
-        # A later step's rows exist only after this push, and pulls queue up behind one that waits.
+        # A later step's rows exist only after this push, so those are fetched when its turn comes.
         same_version = ahead is not None and ahead.minibatch.version == minibatch.version
         fetching = start_prefetch(ahead) if ahead and same_version else None
         if is_needed:

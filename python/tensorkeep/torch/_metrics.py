@@ -52,7 +52,7 @@ class Scorer:
                 raise InvalidArgumentError(f"the metric {name!r} must be a tk.torch.Metric")
 
     def measure(self, result: Any) -> dict[str, Totals]:
-        if not isinstance(result, tuple) or len(result) != 2:  # noqa: PLR2004
+        if not isinstance(result, tuple) or len(result) != 2:
             raise InvalidArgumentError("an evaluation's function returns a tuple (output, label)")
         outputs, labels = result
         sums = {}

@@ -48,12 +48,9 @@ def make_groups(
     """The given groups in order, then the rest. Where one has both, dense ones precede tables."""
     tables = {id(m.handle): m for m in model.modules() if isinstance(m, TableModule)}
     unclaimed = {id(p): (prefix + name, p) for name, p in model.named_parameters()}
+    claims = [(options, [_claim(unclaimed, p) for p in _parameters(options)]) for options in given]
     groups = []
-    for options in [*given, None]:
-        if options is None:
-            options, members = {}, list(unclaimed.values())  # noqa: PLW2901
-        else:
-            members = [_claim(unclaimed, parameter) for parameter in _parameters(options)]
+    for options, members in [*claims, ({}, list(unclaimed.values()))]:
         its_dense = {name: p for name, p in members if id(p) not in tables}
         its_tables = [tables[id(p)] for _, p in members if id(p) in tables]
         if its_dense:

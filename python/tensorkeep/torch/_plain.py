@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -41,10 +41,23 @@ class Twins:
 
     def load(self, cursor: Cursor) -> Iterator[Update]:
         """The pushes that give the job the twin's values."""
+        tables: dict[str, tuple[TableModule, torch.Tensor]] = {}
+        for module, weight in self._tables:
+            _, first = tables.setdefault(module.name, (module, weight))
+            if first is not weight and not torch.equal(first, weight):
+                raise InvalidArgumentError(
+                    f"the modules that share the table {module.name!r} have different weights in "
+                    "the plain model"
+                )
         self._model.load_state_dict(self._dense)
-        for dense in cursor.dense:
+        return self._assignments(cursor, tables.values())
+
+    def _assignments(
+        self, cursor: Cursor, tables: Iterable[tuple[TableModule, torch.Tensor]]
+    ) -> Iterator[Update]:
+        for dense in cursor.dense if self._dense else ():
             yield from dense.assignments()
-        for module, weight in {m.name: (m, weight) for m, weight in self._tables}.values():
+        for module, weight in tables:
             for ids, rows in self._chunks(module, weight):
                 yield Update(assign={module.table: (ids, to_floats(rows))})
 
@@ -68,7 +81,7 @@ class Twins:
     def _take_weight(self, path: str, module: TableModule) -> torch.Tensor:
         key = f"{path}.weight" if path else "weight"
         weight = self._dense.pop(key, None)
-        if not isinstance(weight, torch.Tensor) or weight.shape[1:] != (module.table.dim,):
+        if not isinstance(weight, torch.Tensor) or weight.shape[1:] != (module.embedding_dim,):
             raise InvalidArgumentError(
                 f"for the table {module.name!r}, the plain model needs {key!r} "
                 f"with {module.embedding_dim} columns"

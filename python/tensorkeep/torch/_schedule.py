@@ -51,9 +51,9 @@ class Schedule:
         self._step = max(self._step, step)
 
     def _add(self, candidate: object) -> None:
-        follows = isinstance(candidate, LRScheduler) and not isinstance(candidate, ReduceLROnPlateau)
-        if follows and candidate not in self._new:
-            assert isinstance(candidate, LRScheduler)
+        if not isinstance(candidate, LRScheduler) or isinstance(candidate, ReduceLROnPlateau):
+            return
+        if candidate not in self._new:
             self._new.append(candidate)
 
     def _take_over(self, scheduler: LRScheduler) -> None:

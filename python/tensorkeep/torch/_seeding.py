@@ -12,7 +12,7 @@ import torch
 
 def seed_all(seed: int) -> None:
     random.seed(seed)
-    np.random.seed(divmod(seed, 2**32))  # noqa: NPY002
+    np.random.seed(divmod(seed, 2**32))
     # For a device that is not in use, torch.manual_seed records a stack trace on each call.
     if torch.accelerator.is_available():
         torch.manual_seed(seed)
