@@ -4,7 +4,9 @@
 #include <absl/strings/str_format.h>
 #include <absl/strings/str_split.h>
 #include <fcntl.h>
+#include <sched.h>
 #include <sys/prctl.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -33,10 +35,37 @@ struct ExecPlan {
   std::array<int, 3> standard_streams = {-1, -1, -1};
   int descriptor_limit = 0;
   int failure_pipe = -1;  // Takes errno. A successful exec closes it.
+  int lifeline = -1;      // What the guard reads, if there is to be one.
   std::string program;
   std::vector<char*> argv;
   std::vector<char*> envp;
 };
+
+// Async-signal-safe.
+void SetAllSignals(sighandler_t handler) {
+  struct sigaction action = {};
+  action.sa_handler = handler;
+  for (int signal = 1; signal < NSIG; ++signal) sigaction(signal, &action, nullptr);
+}
+
+// Async-signal-safe. Adds a process to the caller's group that kills the group when `lifeline`
+// ends. It is the caller's sibling, so the program never waits for it, and it is there before the
+// program can start a child. It execs so as not to keep a copy of this process's memory and
+// descriptors.
+bool StartGuard(int lifeline) {
+  sigset_t all;
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, nullptr);  // Until the guard ignores them.
+  const auto guard = syscall(SYS_clone, CLONE_PARENT | SIGCHLD, nullptr, nullptr, nullptr, nullptr);
+  if (guard != 0) return guard > 0;
+  SetAllSignals(SIG_IGN);
+  const std::array<char*, 1> no_environment = {nullptr};
+  if (dup2(lifeline, STDIN_FILENO) >= 0) {
+    execle("/bin/sh", "sh", "-c", "read line; kill -s KILL 0", "tensorkeep-guard", nullptr,
+           no_environment.data());
+  }
+  _exit(1);  // Where there is no shell, the program runs unguarded.
+}
 
 // Async-signal-safe. Leaves the cause of a failure in errno.
 bool Isolate(const ExecPlan& plan) {
@@ -52,10 +81,9 @@ bool Isolate(const ExecPlan& plan) {
       fcntl(fd, F_SETFD, FD_CLOEXEC);
     }
   }
+  if (plan.lifeline >= 0 && !StartGuard(plan.lifeline)) return false;
 
-  struct sigaction standard = {};
-  standard.sa_handler = SIG_DFL;
-  for (int signal = 1; signal < NSIG; ++signal) sigaction(signal, &standard, nullptr);
+  SetAllSignals(SIG_DFL);
   sigset_t none;
   sigemptyset(&none);
   return pthread_sigmask(SIG_SETMASK, &none, nullptr) == 0;
@@ -78,6 +106,42 @@ absl::StatusOr<int> OpenPrivate(const std::filesystem::path& path, int flags) {
   return moved;
 }
 
+// A pipe that nobody writes to. Its reader sees the end when this process dies.
+class Lifeline {
+ public:
+  Lifeline() = default;
+  Lifeline(const Lifeline&) = delete;
+  Lifeline& operator=(const Lifeline&) = delete;
+  ~Lifeline() {
+    for (const int end : ends_) {
+      if (end >= 0) close(end);
+    }
+  }
+
+  // Neither end is a standard descriptor. Leaves the cause of a failure in errno.
+  bool Open() {
+    std::array<int, 2> opened = {};
+    if (pipe2(opened.data(), O_CLOEXEC) != 0) return false;
+    for (size_t end = 0; end < opened.size(); ++end) {
+      ends_[end] = fcntl(opened[end], F_DUPFD_CLOEXEC, kFirstPrivateDescriptor);
+      close(opened[end]);
+    }
+    return ends_[0] >= 0 && ends_[1] >= 0;
+  }
+
+  int read_end() const { return ends_[0]; }
+
+ private:
+  std::array<int, 2> ends_ = {-1, -1};
+};
+
+// For a child that is ending. Kills whatever it left in its group, and reaps it and its guard.
+void Reap(pid_t pid, bool guarded) {
+  kill(-pid, SIGKILL);
+  TEMP_FAILURE_RETRY(waitpid(pid, nullptr, 0));
+  if (guarded) TEMP_FAILURE_RETRY(waitpid(-pid, nullptr, 0));
+}
+
 // Returns once the child has become the program.
 absl::StatusOr<pid_t> ForkAndExec(ExecPlan& plan) {
   std::array<int, 2> pipe_ends = {};
@@ -92,7 +156,7 @@ absl::StatusOr<pid_t> ForkAndExec(ExecPlan& plan) {
   if (pid < 0) return SystemError("run", plan.argv[0], error);
 
   if (TEMP_FAILURE_RETRY(read(pipe_ends[0], &error, sizeof error)) <= 0) return pid;
-  TEMP_FAILURE_RETRY(waitpid(pid, nullptr, 0));
+  Reap(pid, /*guarded=*/plan.lifeline >= 0);
   return SystemError("run", plan.argv[0], error);
 }
 
@@ -138,8 +202,10 @@ std::vector<char*> NullTerminated(std::vector<std::string>& words) {
   return pointers;
 }
 
-absl::StatusOr<pid_t> Spawn(ChildProcess::Command command) {
-  ExecPlan plan = {.parent = getpid(), .descriptor_limit = getdtablesize()};
+absl::StatusOr<pid_t> Spawn(ChildProcess::Command command, Lifeline& lifeline) {
+  if (command.guarded && !lifeline.Open()) return SystemError("run", command.program, errno);
+  ExecPlan plan = {
+      .parent = getpid(), .descriptor_limit = getdtablesize(), .lifeline = lifeline.read_end()};
   const absl::Cleanup close_streams = [&plan] {
     for (const int fd : plan.standard_streams) {
       if (fd >= 0) close(fd);
@@ -200,7 +266,8 @@ bool ChildProcess::AwaitExit(absl::Time deadline) {
 
 void ChildProcess::Run(const Command& command, std::promise<absl::Status> started,
                        const ExitHandler& on_exit) {
-  const absl::StatusOr<pid_t> pid = Spawn(command);
+  Lifeline lifeline;
+  const absl::StatusOr<pid_t> pid = Spawn(command, lifeline);
   pid_ = pid.value_or(0);
   running_ = pid.ok();
   started.set_value(pid.status());
@@ -210,8 +277,7 @@ void ChildProcess::Run(const Command& command, std::promise<absl::Status> starte
   TEMP_FAILURE_RETRY(waitid(P_PID, pid_, &end, WEXITED | WNOWAIT));
   {
     const std::lock_guard lock(mutex_);
-    kill(-pid_, SIGKILL);  // Whatever the process left in its group.
-    TEMP_FAILURE_RETRY(waitpid(pid_, nullptr, 0));
+    Reap(pid_, command.guarded);
     running_ = false;
     ended_.notify_all();
   }

@@ -30,6 +30,9 @@ class ChildProcess {
     std::filesystem::path output;  // Standard output is appended to this file,
     std::filesystem::path errors;  // and standard error to this one, which may be the same.
     std::map<std::string, std::string> environment;  // On top of this process's.
+    // Whether the processes that it starts in its group must die with this one too, even by
+    // SIGKILL. That takes a guard in the group: a /bin/sh, which is a child of this process.
+    bool guarded = false;
   };
 
   // Gets the exit code, or else the signal that killed the process. The other is 0.

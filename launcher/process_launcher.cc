@@ -92,7 +92,8 @@ ChildProcess::Command ProcessLauncher::Expand(NodeId node, const NodeCommand& co
       .arguments = command.arguments,
       .output = log,
       .errors = log,
-      .environment = command.environment};
+      .environment = command.environment,
+      .guarded = !command.program.empty() || !wrapper_.empty()};
   if (!wrapper_.empty()) {
     expanded.arguments.insert(expanded.arguments.begin(),
                               std::exchange(expanded.program, wrapper_));

@@ -10,7 +10,8 @@
 
 namespace tensorkeep {
 
-// Runs nodes as child processes, which die with the launcher and with this process.
+// Runs nodes as child processes, which die with the launcher and with this process. So do the
+// children of a wrapper, and of any program but the launcher's own, which has none.
 class ProcessLauncher final : public Launcher {
  public:
   // Each node's output is appended to its log in `log_dir`, which must exist. With a `wrapper`,

@@ -2,6 +2,7 @@
 
 #include <absl/cleanup/cleanup.h>
 #include <fcntl.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -166,6 +167,38 @@ TEST_F(ProcessLauncherTest, DestructionKillsNodesAndTheirChildren) {
   launcher_.reset();
   EXPECT_TRUE(ProcessIsGone(shell.pid));
   EXPECT_TRUE(Eventually([&] { return ProcessIsGone(grandchild); }));
+}
+
+TEST_F(ProcessLauncherTest, ChildrenOfAUsersCommandDieWithAKilledLauncherEvenAfterSigterm) {
+  const std::string script = "trap '' TERM; sleep 600 & echo $!; wait";
+  for (const bool wrapped : {false, true}) {
+    const ScratchDir logs;
+    const auto run_and_die = [&] {
+      launcher_ = std::make_unique<ProcessLauncher>("/bin/sh", logs.path(), wrapped ? "env" : "");
+      Start({wrapped ? "" : "sh", {"-c", script}});
+      if (!AwaitOutput()) return;
+      launcher_->Terminate(kNode);
+      kill(getpid(), SIGKILL);
+    };
+    ASSERT_EXIT(run_and_die(), ::testing::KilledBySignal(SIGKILL), "");
+    const int grandchild = std::stoi(FileContent(ProcessLauncher::LogPath(logs.path(), kNode)));
+    EXPECT_TRUE(Eventually([&] { return ProcessIsGone(grandchild); })) << wrapped;
+  }
+}
+
+TEST_F(ProcessLauncherTest, GuardIsTheLaunchersChildAndIsReaped) {
+  const auto has_child = [](idtype_t kind, int id) {
+    siginfo_t ignored = {};
+    return waitid(kind, id, &ignored, WEXITED | WNOHANG | WNOWAIT) == 0;
+  };
+  Shell shell = Start({"sleep", {"600"}});
+  EXPECT_EQ(FileContent(absl::StrCat("/proc/", shell.pid, "/task/", shell.pid, "/children")), "");
+  launcher_->Terminate(kNode);
+  EXPECT_EQ(shell.exit.get().signal, SIGTERM);
+  EXPECT_FALSE(has_child(P_PGID, shell.pid));
+
+  EXPECT_FALSE(launcher_->Start(kNode, {.program = logs_.path() / "absent"}, nullptr).ok());
+  EXPECT_FALSE(has_child(P_ALL, 0));
 }
 
 TEST_F(ProcessLauncherTest, NodeOutlivesTheThreadThatStartedIt) {
