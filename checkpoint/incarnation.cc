@@ -1,6 +1,8 @@
 #include "checkpoint/incarnation.h"
 
+#include "checkpoint/log_format.h"
 #include "checkpoint/sealed_json.h"
+#include "core/placement.h"
 #include "proto/convert.h"
 #include "proto/incarnation.pb.h"
 
@@ -41,6 +43,9 @@ IncarnationFile ToFile(const Incarnation& incarnation) {
   file.set_job(incarnation.job);
   file.set_keep(incarnation.keep);
   file.set_address(incarnation.address);
+  if (incarnation.state == Incarnation::State::kSettled) {
+    file.set_settled_version(incarnation.settled_version);
+  }
   return file;
 }
 
@@ -49,13 +54,14 @@ absl::StatusOr<Incarnation> FromFile(const IncarnationFile& file) {
                   .job_id = file.job_id(),
                   .job = file.job(),
                   .keep = file.keep(),
-                  .address = file.address()};
+                  .address = file.address(),
+                  .settled_version = file.settled_version()};
   TK_ASSIGN_OR_RETURN(out.state,
                       FromStoredEnum(file.state(), Incarnation::State::kSettled, "state"));
   TK_ASSIGN_OR_RETURN(out.settings, tensorkeep::FromProto(file.settings()));
   TK_ASSIGN_OR_RETURN(out.durability,
                       FromStoredEnum(file.durability(), Durability::kDisk, "durability"));
-  if (file.keep() < 0 || file.origin().version() < 0) {
+  if (file.keep() < 0 || file.origin().version() < 0 || file.settled_version() < 0) {
     return absl::InvalidArgumentError("it has a negative version or number of checkpoints to keep");
   }
   if (file.has_origin()) {
@@ -95,6 +101,14 @@ absl::Status WriteIncarnation(const CheckpointStore& store, const Incarnation& i
   TK_RETURN_IF_ERROR(WithContext(FromFile(file).status(), "cannot write " + path.string()));
   TK_ASSIGN_OR_RETURN(const std::string text, EncodeSealed(file, kIncarnationFormat));
   return WriteFileAtomically(store.fs(), path, text);
+}
+
+absl::StatusOr<bool> HasShardLogs(const CheckpointStore& store) {
+  for (int32_t shard = 0; shard < kPartitionCount; ++shard) {
+    TK_ASSIGN_OR_RETURN(const bool found, Exists(store.fs(), LogPlace{store, shard}.Folder()));
+    if (found) return true;
+  }
+  return false;
 }
 
 }  // namespace tensorkeep

@@ -74,7 +74,8 @@ bool HasCheckpoint(const CheckpointStore& store, std::string_view tag_or_number)
 absl::Status CheckpointMirror::CheckPlace(const Path& dir, const Path& job_dir) {
   const CheckpointStore job(job_dir);
   const Path own_folders[] = {job.CheckpointsDir(), job.WorkDir(0).parent_path(),
-                              job.RemovedTagsDir(), StagingDir(job), job_dir / "logs"};
+                              job.RemovedTagsDir(), StagingDir(job),
+                              DamagedDir(job),      job_dir / "logs"};
   const auto overlaps = [&](const Path& own) { return IsWithin(dir, own) || IsWithin(own, dir); };
   if (!IsWithin(job_dir, dir) && std::ranges::none_of(own_folders, overlaps)) {
     return absl::OkStatus();
@@ -109,14 +110,16 @@ absl::Status CheckpointMirror::Claim() {
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::optional<Version>> CheckpointMirror::Repair(const CheckpointStore& store,
-                                                                uint64_t job_id, bool thorough) {
+absl::StatusOr<std::optional<Version>> CheckpointMirror::Repair(
+    const CheckpointStore& store, uint64_t job_id, bool thorough,
+    const SetAsideHandler& on_set_aside) {
   const std::lock_guard lock(mutex_);
   TK_RETURN_IF_ERROR(CheckPlace(view_.job_dir(), store.job_dir()));
   TK_RETURN_IF_ERROR(Claim());
   TK_ASSIGN_OR_RETURN(CatalogPair catalogs, ReadOneJob(store, view_, job_id));
-  return RepairFromMirror(store, std::move(catalogs.own), view_, std::move(catalogs.mirrored),
-                          thorough);
+  return RepairFromMirror(
+      store, std::move(catalogs.own), view_, std::move(catalogs.mirrored),
+      {.thorough = thorough, .refill = job_id == 0, .on_set_aside = on_set_aside});
 }
 
 absl::Status CheckpointMirror::Add(const CheckpointStore& store, Version version,
@@ -128,6 +131,17 @@ absl::Status CheckpointMirror::Add(const CheckpointStore& store, Version version
   TK_ASSIGN_OR_RETURN(CatalogPair catalogs, ReadOneJob(store, view_, /*job_id=*/0));
   if (!catalogs.own.contains(version)) return absl::OkStatus();  // It is temporary.
   return UploadToMirror(store, catalogs.own, view_, std::move(catalogs.mirrored), version, stop);
+}
+
+absl::StatusOr<std::optional<std::string>> ReadRefillNote(const CheckpointStore& store) {
+  absl::StatusOr<std::string> mirror = ReadFile(store.fs(), RefillNotePath(store));
+  if (absl::IsNotFound(mirror.status())) return std::optional<std::string>();
+  TK_RETURN_IF_ERROR(mirror.status());
+  return std::optional(*std::move(mirror));
+}
+
+absl::Status RemoveRefillNote(const CheckpointStore& store) {
+  return RemoveAll(store.fs(), RefillNotePath(store));
 }
 
 CheckpointStore OpenCheckpoints(const Path& dir, FileSystem& fs) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -17,6 +18,9 @@ namespace tensorkeep {
 // A file that several versions share is kept once. Thread-safe: calls take turns.
 class CheckpointMirror {
  public:
+  // Gets a sentence for the user about each version that a repair has set aside.
+  using SetAsideHandler = std::function<void(const std::string&)>;
+
   // INVALID_ARGUMENT if `dir` is the job directory, contains it, or lies in one of its own folders.
   // Repair() and Add() check this too, but by then Open() has written to `dir`.
   static absl::Status CheckPlace(const std::filesystem::path& dir,
@@ -29,14 +33,16 @@ class CheckpointMirror {
 
   // Before a job starts or rolls back, under its job lock. Refuses a mirror of another job than
   // `job_id`, which is 0 if the directory holds none yet. Then, if `store` has lost its newest
-  // version, or any part of it, puts back the newest that the mirror has, and mends or removes
+  // version, or any part of it, puts back the newest that the mirror has, and mends or sets aside
   // every other damaged one. Returns the newest version if it did so: the one put back, or a later
   // one that was whole. The mirror is left with nothing after the job's newest.
   //
+  // Refuses a mirror that has gone on without the job's newest version, if that is whole.
   // Changes nothing if the mirror is empty, or if no version can be made whole; the latter is
   // DATA_LOSS if `store` has none of its own to show the damage. Only `thorough` reads every block.
   absl::StatusOr<std::optional<Version>> Repair(const CheckpointStore& store, uint64_t job_id,
-                                                bool thorough = false);
+                                                bool thorough = false,
+                                                const SetAsideHandler& on_set_aside = {});
 
   // Copies the files of a committed version that the mirror lacks, commits it there, and prunes as
   // its manifest says. Brings tags up to date, with any tagged version that the mirror lacks. Does
@@ -53,6 +59,12 @@ class CheckpointMirror {
   std::mutex mutex_;
   std::unique_ptr<FileLock> lock_;
 };
+
+// A repair of a directory that held no job brings back no logs, so later updates are gone. It notes
+// that in the directory before it changes any version. The note is the mirror's path.
+absl::StatusOr<std::optional<std::string>> ReadRefillNote(const CheckpointStore& store);
+// For when the user has been told. OK if there is none.
+absl::Status RemoveRefillNote(const CheckpointStore& store);
 
 // For reading and tagging. `dir` is a job directory or a mirror.
 CheckpointStore OpenCheckpoints(const std::filesystem::path& dir,

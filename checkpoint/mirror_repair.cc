@@ -1,5 +1,7 @@
 #include "checkpoint/mirror_repair.h"
 
+#include <absl/strings/str_format.h>
+
 #include <algorithm>
 #include <map>
 #include <set>
@@ -31,11 +33,11 @@ struct RepairPlan {
 class JobRepair {
  public:
   JobRepair(const CheckpointStore& job, Catalog own, const CheckpointStore& mirror,
-            Catalog mirrored, bool thorough)
+            Catalog mirrored, RepairOptions options)
       : job_(job),
         fs_(job.fs()),
         mirror_(mirror),
-        thorough_(thorough),
+        options_(std::move(options)),
         own_(std::move(own)),
         mirrored_(std::move(mirrored)) {}
 
@@ -44,6 +46,7 @@ class JobRepair {
     TK_ASSIGN_OR_RETURN(const std::optional<Version> whole, NewestWhole());
     const bool damaged = !own_.empty() && whole != own_.rbegin()->first;
     if (mirrored_.empty()) return kUnchanged;
+    if (whole && !damaged) TK_RETURN_IF_ERROR(CheckNoFork(*whole));
     TK_ASSIGN_OR_RETURN(const std::optional<RepairPlan> plan, StageNewestAfter(whole));
     const std::optional<Version> newest = plan ? plan->manifest.version : whole;
     if (!newest) {
@@ -60,17 +63,40 @@ class JobRepair {
       return version > newest || IsStale(own_, mirrored_, version);
     }));
     if (!plan && !damaged) return kUnchanged;
+    if (options_.refill) {
+      TK_RETURN_IF_ERROR(MakeDirectories(fs_, job_.job_dir()));
+      TK_RETURN_IF_ERROR(
+          WriteFileAtomically(fs_, RefillNotePath(job_), mirror_.job_dir().native()));
+    }
     TK_RETURN_IF_ERROR(MendBefore(*newest));
-    TK_RETURN_IF_ERROR(DiscardIf(job_, own_, [&](Version version) { return version > newest; }));
+    for (auto later = own_.upper_bound(*newest); later != own_.end(); later = own_.erase(later)) {
+      TK_RETURN_IF_ERROR(SetAside(later->first));
+    }
     if (plan) TK_RETURN_IF_ERROR(Install(*plan));
     return newest;
   }
 
  private:
+  // The mirror's later versions are this job's own only if it also has the one that they follow.
+  absl::Status CheckNoFork(Version newest) const {
+    if (Holds(mirrored_, *own_.at(newest).manifest)) return absl::OkStatus();
+    const auto later = std::find_if(mirrored_.rbegin(), mirrored_.rend(), [&](const auto& entry) {
+      return entry.first > newest && entry.second.manifest &&
+             !IsStale(own_, mirrored_, entry.first);
+    });
+    if (later == mirrored_.rend()) return absl::OkStatus();
+    return absl::FailedPreconditionError(absl::StrFormat(
+        "%s has version %d but not the newest checkpoint in %s, of version %d, so it may belong to "
+        "a copy of the job that took another way. To go on from version %d, give a new "
+        "--checkpoint-dir; to go on from version %d, give a new --job-dir",
+        mirror_.job_dir().string(), later->first, job_.job_dir().string(), newest, newest,
+        later->first));
+  }
+
   absl::StatusOr<bool> IsGood(const NeededFile& needed) {
     const auto& [path, file] = needed;
     TK_ASSIGN_OR_RETURN(const bool intact, IsIntact(fs_, path, file));
-    if (!intact || !thorough_ || !IsSst(file.name)) return intact;
+    if (!intact || !options_.thorough || !IsSst(file.name)) return intact;
     TK_ASSIGN_OR_RETURN(const FileInfo info, fs_.Stat(path));
     const auto [verdict, is_new] = verdicts_.try_emplace({info.identity, file.checksum});
     if (is_new) verdict->second = VerifySst(fs_, path);
@@ -166,14 +192,35 @@ class JobRepair {
       TK_ASSIGN_OR_RETURN(const bool whole, IsWhole(entry));
       if (whole) continue;
       TK_ASSIGN_OR_RETURN(const std::optional<RepairPlan> plan, TryToStage(version));
-      TK_RETURN_IF_ERROR(plan ? Install(*plan) : job_.Discard(version));
+      TK_RETURN_IF_ERROR(plan ? Install(*plan) : SetAside(version));
     }
     return absl::OkStatus();
   }
 
+  absl::Status SetAside(Version version) {
+    const Path folder = DamagedDir(job_);
+    TK_RETURN_IF_ERROR(MakeDirectories(fs_, folder));
+    TK_ASSIGN_OR_RETURN(const std::vector<std::string> taken, fs_.List(folder));
+    std::string name = absl::StrCat(version);
+    for (int copy = 2; std::ranges::binary_search(taken, name); ++copy) {
+      name = absl::StrCat(version, "-", copy);
+    }
+    TK_RETURN_IF_ERROR(fs_.Rename(job_.VersionDir(version), folder / name));
+    if (options_.on_set_aside) {
+      options_.on_set_aside(absl::StrFormat(
+          "version %d is damaged and could not be mended from %s, so it has been moved to %s; "
+          "remove it once it is of no more use",
+          version, mirror_.job_dir().string(), (folder / name).string()));
+    }
+    TK_RETURN_IF_ERROR(fs_.Sync(folder));
+    return fs_.Sync(job_.CheckpointsDir());
+  }
+
   absl::Status Install(const RepairPlan& plan) {
     const Version version = plan.manifest.version;
-    if (!plan.in_place) TK_RETURN_IF_ERROR(job_.Discard(version));
+    if (!plan.in_place) {
+      TK_RETURN_IF_ERROR(own_.contains(version) ? SetAside(version) : job_.Discard(version));
+    }
     std::set<Path> folders;
     for (const NeededFile& needed : plan.files) {
       const Path folder = needed.path.parent_path();
@@ -215,7 +262,7 @@ class JobRepair {
   const CheckpointStore& job_;
   FileSystem& fs_;
   const CheckpointStore& mirror_;
-  const bool thorough_;
+  const RepairOptions options_;
   Catalog own_;
   Catalog mirrored_;
   // Of the SST files that have been read whole, by identity and checksum.
@@ -228,11 +275,15 @@ class JobRepair {
 
 Path StagingDir(const CheckpointStore& job) { return job.job_dir() / "restoring"; }
 
+Path DamagedDir(const CheckpointStore& job) { return job.job_dir() / "damaged"; }
+
+Path RefillNotePath(const CheckpointStore& job) { return job.job_dir() / "refilled"; }
+
 absl::StatusOr<std::optional<Version>> RepairFromMirror(const CheckpointStore& job, Catalog own,
                                                         const CheckpointStore& mirror,
-                                                        Catalog mirrored, bool thorough) {
+                                                        Catalog mirrored, RepairOptions options) {
   absl::StatusOr<std::optional<Version>> newest =
-      JobRepair(job, std::move(own), mirror, std::move(mirrored), thorough).Run();
+      JobRepair(job, std::move(own), mirror, std::move(mirrored), std::move(options)).Run();
   // The versions are as good without this, and the next repair tries again.
   RemoveAll(job.fs(), StagingDir(job)).IgnoreError();
   return newest;

@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <optional>
 
+#include "checkpoint/mirror.h"
 #include "checkpoint/mirror_catalog.h"
 #include "checkpoint/store.h"
 #include "core/status.h"
@@ -11,10 +12,19 @@ namespace tensorkeep {
 
 // Where a repair gathers files in the job directory, before it changes any version.
 std::filesystem::path StagingDir(const CheckpointStore& job);
+// Where it keeps the damaged versions that it cannot mend, which may be the only copies.
+std::filesystem::path DamagedDir(const CheckpointStore& job);
+std::filesystem::path RefillNotePath(const CheckpointStore& job);
+
+struct RepairOptions {
+  bool thorough = false;
+  bool refill = false;                             // The directory holds no job yet.
+  CheckpointMirror::SetAsideHandler on_set_aside;  // May be empty.
+};
 
 // CheckpointMirror::Repair(), once the two directories are known to be of one job.
 absl::StatusOr<std::optional<Version>> RepairFromMirror(const CheckpointStore& job, Catalog own,
                                                         const CheckpointStore& mirror,
-                                                        Catalog mirrored, bool thorough);
+                                                        Catalog mirrored, RepairOptions options);
 
 }  // namespace tensorkeep

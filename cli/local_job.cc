@@ -45,15 +45,22 @@ absl::Status LocalJob::Open() {
   TK_ASSIGN_OR_RETURN(dir_, JobDir::Open(flags_.job_dir));
   TK_ASSIGN_OR_RETURN(lock_, store().LockJob());
   TK_ASSIGN_OR_RETURN(stored_, ReadIncarnation(store()));
-  if (mirror_dir.empty()) return absl::OkStatus();
+  if (!mirror_dir.empty()) TK_RETURN_IF_ERROR(RepairFrom(mirror_dir));
+  // Once clients have been let in the rollback is past, even if its note could not be removed.
+  if (stored_ && stored_->state != Incarnation::State::kNew) return absl::OkStatus();
+  TK_ASSIGN_OR_RETURN(refilled_from_, ReadRefillNote(store()));
+  return absl::OkStatus();
+}
+
+absl::Status LocalJob::RepairFrom(const std::string& mirror_dir) {
+  const auto warn = [this](const std::string& message) { console_.Say("warning: " + message); };
   TK_ASSIGN_OR_RETURN(mirror_, CheckpointMirror::Open(mirror_dir));
-  TK_ASSIGN_OR_RETURN(const std::optional<Version> repaired,
-                      mirror_->Repair(store(), stored_ ? stored_->job_id : 0));
-  from_mirror_alone_ = repaired && !stored_;
+  TK_ASSIGN_OR_RETURN(
+      const std::optional<Version> repaired,
+      mirror_->Repair(store(), stored_ ? stored_->job_id : 0, /*thorough=*/false, warn));
   if (repaired) {
-    console_.Say(absl::StrCat("warning: ", flags_.job_dir,
-                              " lacked checkpoint files, and has version ", *repaired,
-                              " again from ", mirror_dir));
+    warn(absl::StrCat(flags_.job_dir, " lacked checkpoint files, and has version ", *repaired,
+                      " again from ", mirror_dir));
   }
   return absl::OkStatus();
 }
@@ -70,8 +77,15 @@ absl::StatusOr<JobOptions> LocalJob::Plan(Incarnation wanted, const SavingFlags&
   TK_ASSIGN_OR_RETURN(options.succession, DecideSuccession(wanted, stored_, newest, failed));
   const bool finished = newest && newest->record && !newest->record->served &&
                         newest->version() >= newest->record->last_version;
-  if (from_mirror_alone_ && !finished) {
+  if (refilled_from_ && !finished) {
     options.succession.rollback = "the job directory has lost its logs, with any updates in them";
+  }
+  if (!stored_) {
+    TK_ASSIGN_OR_RETURN(const bool has_logs, HasShardLogs(store()));
+    if (has_logs) {
+      options.succession.rollback =
+          "the job directory has lost its incarnation file, without which its logs cannot be used";
+    }
   }
   // The last master may have died before it had copied this one.
   if (mirror_ && newest) {
@@ -107,6 +121,11 @@ std::optional<JobOutcome> LocalJob::Run(JobOptions options, const StoredJob* ori
   options.restarts = flags_.restarts;
   options.host = flags_.listen_host;
   outlets.observer.on_event = std::bind_front(&LocalJob::Log, this);
+  outlets.observer.on_ready = [this, then = outlets.observer.on_ready](const JobStatus& status) {
+    // By now the stored status has the rollback. Open() passes over a note that stays.
+    RemoveRefillNote(store()).IgnoreError();
+    if (then) then(status);
+  };
   const auto command = [&](const action::StartNode& start, const Incarnation& incarnation) {
     return start.node.role == Role::kShard
                ? ShardCommand(start, incarnation, options.storage.has_value())
@@ -133,7 +152,15 @@ std::optional<JobOutcome> LocalJob::Run(JobOptions options, const StoredJob* ori
 
 ExitCode LocalJob::Refuse(const absl::Status& error) {
   if (absl::IsCancelled(error)) return Fail(error);
-  return console_.Fail(ExitCode::kBadInput, std::string(error.message()));
+  std::string message(error.message());
+  if (refilled_from_) {
+    absl::StrAppendFormat(
+        &message,
+        "\nThe checkpoints in %s came from --checkpoint-dir %s. If this is meant to be a new job, "
+        "give both a new --checkpoint-dir and a new --job-dir.",
+        flags_.job_dir, *refilled_from_);
+  }
+  return console_.Fail(ExitCode::kBadInput, message);
 }
 
 ExitCode LocalJob::Fail(const absl::Status& error) {

@@ -59,6 +59,7 @@ class LocalJob {
   ExitCode Succeed(const std::string& result);
 
  private:
+  absl::Status RepairFrom(const std::string& mirror_dir);
   NodeCommand ShardCommand(const action::StartNode& start, const Incarnation& incarnation,
                            bool saves) const;
   void Log(const StatusEvent& event);
@@ -71,7 +72,8 @@ class LocalJob {
   std::unique_ptr<FileLock> lock_;
   std::optional<Incarnation> stored_;
   std::unique_ptr<CheckpointMirror> mirror_;  // May be null.
-  bool from_mirror_alone_ = false;  // The job directory had been lost, logs and all.
+  // The mirror that filled a directory with no job in it, if no job has run there since.
+  std::optional<std::string> refilled_from_;
   uint64_t log_limit_ = 0;
 };
 

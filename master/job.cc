@@ -85,17 +85,20 @@ class Job {
     next_.incarnation = StartingFrom(*newest, next_.incarnation);
     next_.start.version = next_.incarnation.first_version();
     if (*newest) next_.start.load_time = LoadTime((*newest)->manifest);
-    if (rolls_back && ended.state != Incarnation::State::kSettled) {
-      SayRolledBack(std::string(outcome.status.message()));
-    }
+    const bool all_saved =
+        ended.state == Incarnation::State::kSettled && next_.start.version >= ended.settled_version;
+    if (rolls_back && !all_saved) SayRolledBack(std::string(outcome.status.message()));
     return absl::OkStatus();
   }
 
-  absl::StatusOr<std::optional<StoredJob>> FindNewest(const JobStorage& storage) const {
+  absl::StatusOr<std::optional<StoredJob>> FindNewest(const JobStorage& storage) {
     if (storage.mirror != nullptr) {
+      const auto warn = [this](const std::string& message) {
+        Say(/*warning=*/true, "CheckpointSetAside", message);
+      };
       // A disk that has lost a log may have harmed a checkpoint too.
       TK_RETURN_IF_ERROR(
-          storage.mirror->Repair(storage.store, next_.incarnation.job_id, /*thorough=*/true)
+          storage.mirror->Repair(storage.store, next_.incarnation.job_id, /*thorough=*/true, warn)
               .status());
     }
     return RecoverJob(storage.store);

@@ -17,13 +17,25 @@ absl::StatusOr<std::optional<JobRecord>> RunOf(const Incarnation& incarnation) {
   return record.served ? std::nullopt : std::optional(std::move(record));
 }
 
-absl::Status Unsaved(const std::optional<JobRecord>& run, const std::vector<Difference>& found) {
-  return absl::FailedPreconditionError(absl::StrCat(
-      "the job in this directory was cut off, and its logs hold updates that no checkpoint has. ",
-      run ? "Repeat its `train` command to finish it"
-          : "Repeat its command, and stop it so that it saves them",
-      ", or give another --job-dir.",
-      found.empty() ? "" : " This command differs:", ListDifferences(found)));
+// Empty unless the checkpoint that `stored` settled at, or has yet to go on from, is gone.
+std::string LostCheckpoint(const Incarnation& stored, const std::optional<StoredJob>& newest) {
+  if (stored.state == Incarnation::State::kOpen) return "";
+  const Version saved =
+      stored.state == Incarnation::State::kNew ? stored.first_version() : stored.settled_version;
+  if ((newest ? newest->version() : 0) >= saved) return "";
+  return absl::StrCat("has lost its checkpoint of version ", saved);
+}
+
+// `what` has happened to the job.
+absl::Status Unsaved(const std::string& what, const std::optional<JobRecord>& run,
+                     const std::vector<Difference>& found) {
+  return absl::FailedPreconditionError(
+      absl::StrCat("the job in this directory ", what,
+                   ", and its logs may hold updates that no checkpoint has. ",
+                   run ? "Repeat its `train` command to finish it"
+                       : "Repeat its command, and stop it so that it saves them",
+                   ", or give another --job-dir.",
+                   found.empty() ? "" : " This command differs:", ListDifferences(found)));
 }
 
 }  // namespace
@@ -36,14 +48,20 @@ absl::StatusOr<Succession> DecideSuccession(const Incarnation& wanted,
   if (!stored) return next;
   next.incarnation.job_id = stored->job_id;
   next.incarnation.address = stored->address;
-  if (stored->state == Incarnation::State::kNew) return next;
+  const std::string lost = LostCheckpoint(*stored, newest);
+  if (stored->state == Incarnation::State::kNew) {
+    if (!lost.empty()) next.rollback = "the job " + lost;
+    return next;
+  }
+  const bool open = stored->state == Incarnation::State::kOpen || !lost.empty();
+  const std::string what = lost.empty() ? "did not end with a checkpoint" : lost;
   TK_ASSIGN_OR_RETURN(const std::optional<JobRecord> old_run, RunOf(*stored));
   TK_ASSIGN_OR_RETURN(const std::optional<JobRecord> new_run, RunOf(wanted));
   const bool finished = old_run && newest && newest->version() >= old_run->last_version;
-  const bool unsaved = stored->state == Incarnation::State::kOpen && !finished;
+  const bool unsaved = open && !finished;
 
   if (stored->durability == Durability::kNone) {
-    if (unsaved) next.rollback = "the job was cut off, and --durability none kept no log";
+    if (unsaved) next.rollback = "the job " + what + ", and --durability none kept no log";
     return next;
   }
   const std::vector<Difference> differences = old_run && new_run
@@ -52,7 +70,7 @@ absl::StatusOr<Succession> DecideSuccession(const Incarnation& wanted,
   const auto number = [](const std::optional<JobRecord>& run) { return run ? run->run : 0; };
   if (!differences.empty() || number(old_run) != number(new_run)) {
     if (!unsaved) return next;
-    if (!old_run || !failed) return Unsaved(old_run, differences);
+    if (!old_run || !failed) return Unsaved(what, old_run, differences);
     next.rollback = "the last run failed, and this command is another";
     return next;
   }
@@ -64,6 +82,7 @@ absl::StatusOr<Succession> DecideSuccession(const Incarnation& wanted,
   }
 
   Incarnation going_on = *stored;
+  if (open) going_on.state = Incarnation::State::kOpen;
   going_on.job = wanted.job;
   going_on.keep = wanted.keep;
   if (stored->settings.shard_count == wanted.settings.shard_count &&

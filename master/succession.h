@@ -21,6 +21,7 @@ struct Succession {
 
 // `wanted` is the incarnation that the command would start from `newest`, the directory's newest
 // checkpoint. Refuses to drop logs that another command could still save, unless its run `failed`.
+// A settled incarnation counts as open again if the checkpoint that settled it is gone.
 absl::StatusOr<Succession> DecideSuccession(const Incarnation& wanted,
                                             const std::optional<Incarnation>& stored,
                                             const std::optional<StoredJob>& newest, bool failed);

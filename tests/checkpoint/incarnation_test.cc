@@ -50,6 +50,12 @@ TEST_F(IncarnationTest, IsAbsentUntilWrittenAndThenSurvivesAPowerCut) {
   ExpectTheSample(store_);
 }
 
+TEST_F(IncarnationTest, ASettledOneKeepsItsVersion) {
+  ASSERT_OK(
+      WriteIncarnation(store_, {.state = Incarnation::State::kSettled, .settled_version = 984}));
+  EXPECT_EQ(ReadIncarnation(store_).value().value_or(Incarnation()).settled_version, 984);
+}
+
 TEST_F(IncarnationTest, DamageAndANewerFormatAreRefused) {
   ASSERT_OK(WriteIncarnation(store_, SampleIncarnation()));
   const std::string text = ReadFile(fs_, "/job/incarnation").value();

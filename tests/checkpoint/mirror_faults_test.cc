@@ -118,6 +118,16 @@ TEST_P(MirrorFaultTest, ARepairOfALostDirectoryThatIsCutShortIsFinishedByTheNext
   ExpectTheNextRepairToLeave({10});
 }
 
+TEST_P(MirrorFaultTest, NoVersionReachesALostDirectoryBeforeTheNoteOfItsRefill) {
+  start_.CommitAndAdd(10);
+  ASSERT_OK(RemoveAll(start_.fs, "/job"));
+  AtEachOperation(
+      [](MirroredJob& job) { return job.mirror->Repair(job.store, 0); },
+      [](MirroredJob& job, bool) {
+        EXPECT_TRUE(job.store.Folders().value().empty() || ReadRefillNote(job.store).value());
+      });
+}
+
 INSTANTIATE_TEST_SUITE_P(Faults, MirrorFaultTest, testing::Values(Fault::kOneError, Fault::kCrash));
 
 }  // namespace

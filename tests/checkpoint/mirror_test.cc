@@ -18,6 +18,7 @@ namespace {
 using Path = std::filesystem::path;
 using absl::StatusCode;
 using testing::ElementsAre;
+using testing::HasSubstr;
 using testing::IsEmpty;
 
 // Storage with no hard link, rename, lock or directory sync, which notes the files written to it.
@@ -246,7 +247,7 @@ TEST_F(MirrorTest, RepairLeavesAWholeJobAloneAndIgnoresTemporaries) {
   EXPECT_THAT(InMirror(), ElementsAre(10));
 }
 
-TEST_F(MirrorTest, RepairMendsOrRemovesEveryVersionThatLostAShard) {
+TEST_F(MirrorTest, RepairMendsOrSetsAsideEveryVersionThatLostAShard) {
   Commit(5);
   CommitAndAdd(10);
   CommitAndAdd(20, SaveKind::kIncremental);
@@ -259,6 +260,50 @@ TEST_F(MirrorTest, RepairMendsOrRemovesEveryVersionThatLostAShard) {
   EXPECT_EQ(fs.Stat(store.ShardDir(10, 1) / LastSst(10).name)->identity,
             fs.Stat(store.ShardDir(20, 1) / LastSst(10).name)->identity);
   EXPECT_EQ(Repair(), std::nullopt);
+}
+
+TEST_F(MirrorTest, RepairKeepsTheOnlyCopyOfADamagedVersionAndSaysWhere) {
+  Commit(5);
+  CommitAndAdd(10);
+  std::vector<std::string> said;
+  const auto note = [&](const std::string& message) { said.push_back(message); };
+  ASSERT_OK(RemoveAll(fs, store.ShardDir(5, 1)));
+  for (const Path aside : {"/job/damaged/20", "/job/damaged/20-2"}) {
+    Restart();
+    Commit(20);
+    const std::string sst = LastSst(20).name;
+    const std::string bytes = ReadFile(fs, store.ShardDir(20, 0) / sst).value();
+    ASSERT_OK(fs.Remove(store.ShardDir(20, 1) / "CURRENT"));
+    EXPECT_EQ(mirror->Repair(store, kJobId, /*thorough=*/false, note).value(), 10);
+    EXPECT_THAT(store.Folders().value(), ElementsAre(10));
+    EXPECT_EQ(ReadFile(fs, aside / "shard-0" / sst).value_or(""), bytes);
+  }
+  EXPECT_THAT(said, ElementsAre(HasSubstr("/job/damaged/5;"), HasSubstr("/job/damaged/20;"),
+                                HasSubstr("/job/damaged/20-2;")));
+}
+
+TEST_F(MirrorTest, OnlyFillingADirectoryWithNoJobLeavesANote) {
+  CommitAndAdd(10);
+  LoseShardOne();
+  EXPECT_EQ(Repair(), 10);
+  EXPECT_EQ(ReadRefillNote(store).value(), std::nullopt);
+  ASSERT_OK(RemoveAll(fs, "/job"));
+  EXPECT_EQ(mirror->Repair(store, 0).value(), 10);
+  EXPECT_EQ(ReadRefillNote(store).value(), kMirrorDir);
+  ASSERT_OK(RemoveRefillNote(store));
+  EXPECT_EQ(ReadRefillNote(store).value(), std::nullopt);
+}
+
+TEST_F(MirrorTest, RepairRefusesTheMirrorOfACopyThatWentFurther) {
+  CommitAndAdd(10);
+  CommitAndAdd(30);
+  ASSERT_OK(store.Remove(30));
+  job.emplace(store, shard_count);  // Other shards, in the same incarnation.
+  Commit(20);
+  EXPECT_THAT(mirror->Repair(store, kJobId),
+              StatusIs(StatusCode::kFailedPrecondition, "version 20, give a new --checkpoint-dir"));
+  EXPECT_THAT(InJob(), ElementsAre(10, 20));
+  EXPECT_THAT(InMirror(), ElementsAre(10, 30));
 }
 
 TEST_F(MirrorTest, RepairPutsBackALostManifestOrFolder) {

@@ -87,6 +87,30 @@ class ServingTest : public ::testing::Test {
     job_->AwaitExit();
   }
 
+  void StopMaster() {
+    job_->master().Signal(SIGTERM);
+    ASSERT_EQ(job_->AwaitExit(), 0) << job_->Report();
+  }
+
+  // Stops at version 5, and loses that checkpoint. The one of version 2 stays.
+  void StopAndLoseTheLastCheckpoint() {
+    counter_->PushTimes(2);
+    ASSERT_OK(counter_->client().Checkpoint());
+    counter_->PushTimes(3);
+    StopMaster();
+    ASSERT_GT(fs::remove_all(job_->store().VersionDir(5)), 0);
+  }
+
+  void ExpectResumingToRollBack(int version, const std::string& cause) {
+    job_->Resume();
+    ASSERT_TRUE(job_->AwaitRunning()) << job_->Report();
+    EXPECT_THAT(job_->reasons(), Contains("RolledBack"));
+    EXPECT_THAT(
+        job_->master().errors(),
+        AllOf(HasSubstr(absl::StrCat("rolled back to version ", version)), HasSubstr(cause)));
+    Counter(job_->status().address).ExpectCount(static_cast<float>(version));
+  }
+
   // Another command on the same directory.
   std::unique_ptr<Program> Run(const Arguments& command) const {
     return std::make_unique<Program>(command +
@@ -188,6 +212,56 @@ TEST_F(ServingTest, LogsAreSavedBeforeTheShardCountChanges) {
   const auto wider = Run({"cluster", "--mode", "async", "--ps", "3"});
   Counter(AddressOf(*wider)).ExpectCount(4);
   EXPECT_THAT(wider->errors(), Not(HasSubstr("rolled back")));
+}
+
+TEST_F(ServingTest, OneOldShardIsSpokenOfInTheSingular) {
+  job_.emplace(Arguments{"cluster", "--mode", "async", "--ps", "1"});
+  Counter(AddressOf(job_->master())).PushTimes(1);
+  KillMaster();
+  const auto wider = Run({"cluster", "--mode", "async", "--ps", "2"});
+  Counter(AddressOf(*wider)).ExpectCount(1);
+  EXPECT_THAT(wider->errors(), HasSubstr("its 1 old shard will first save what its log holds"));
+}
+
+TEST_F(ServingTest, LosingTheCheckpointOfAStopIsARollbackIfTheLogsAreTrimmed) {
+  Start();
+  StopAndLoseTheLastCheckpoint();
+  ExpectResumingToRollBack(2, "log");
+}
+
+TEST_F(ServingTest, LosingTheCheckpointOfAStopIsARollbackWithoutLogs) {
+  Start({"--durability", "none"});
+  StopAndLoseTheLastCheckpoint();
+  ExpectResumingToRollBack(2, "has lost its checkpoint of version 5");
+}
+
+TEST_F(ServingTest, LogsWithoutTheirIncarnationFileAreARollback) {
+  Start();
+  counter_->PushTimes(2);
+  ASSERT_OK(counter_->client().Checkpoint());
+  counter_->PushTimes(3);
+  KillMaster();
+  ASSERT_TRUE(fs::remove(job_->store().job_dir() / "incarnation"));
+  ExpectResumingToRollBack(2, "incarnation file");
+}
+
+TEST_F(ServingTest, RefillFromTheMirrorIsAnnouncedOnceEvenIfTheFirstCommandIsRefused) {
+  job_.emplace(Arguments{"cluster", "--mode", "async", "--ps", "2"}, /*mirrored=*/true);
+  Counter(AddressOf(job_->master())).PushTimes(2);
+  StopMaster();
+  fs::remove_all(job_->store().job_dir());
+  const std::string mirror = job_->mirror_dir();
+  const auto other = Run({"cluster", "--mode", "sync", "--checkpoint-dir", mirror});
+  EXPECT_EQ(other->Wait(), 2);
+  EXPECT_THAT(other->errors(), AllOf(HasSubstr("came from --checkpoint-dir " + mirror),
+                                     HasSubstr("give both a new --checkpoint-dir")));
+
+  ExpectResumingToRollBack(2, "has lost its logs");
+  StopMaster();
+  EXPECT_FALSE(fs::exists(job_->store().job_dir() / "refilled"));
+  job_->Resume();
+  Counter(AddressOf(job_->master())).ExpectCount(2);
+  EXPECT_THAT(job_->master().errors(), Not(HasSubstr("rolled back")));
 }
 
 TEST_F(ServingTest, NoOtherCommandDropsUnsavedUpdates) {

@@ -30,7 +30,10 @@ constexpr const char* kGoldenRecord =
 
 TEST(JobRecordTest, FormatOneReadsAndWritesAsItAlwaysHas) {
   ASSERT_OK_AND_ASSIGN(const JobRecord record, DecodeJobRecord(kGoldenRecord));
-  EXPECT_THAT(record.schedule(), FieldsAre(16, 4, 3, UINT64_MAX, 2, 40));
+  const Schedule schedule = record.schedule();
+  EXPECT_THAT(std::tuple(schedule.batch_size, schedule.batches_per_step, schedule.epochs,
+                         schedule.seed, schedule.run, schedule.first_version),
+              FieldsAre(16, 4, 3, UINT64_MAX, 2, 40));
   EXPECT_THAT(record.training_data, FieldsAre(ElementsAre("/data/a\xff.svm"), false, 320, 77));
   EXPECT_THAT(record.settings.model, FieldsAre(ModelKind::kDeepFm, Objective::kBinary, 4,
                                                ElementsAre(8, 2), OptimizerKind::kAdam, 0.1, 1e-5));
@@ -222,9 +225,34 @@ TEST_F(SuccessionTest, JobThatKeptNoLogRollsBackUnlessItWasSaved) {
   ExpectNewIncarnation(Decide(), "");
 }
 
+TEST_F(SuccessionTest, SettledJobThatHasLostItsLastCheckpointIsOpenAgain) {
+  stored_.state = Incarnation::State::kSettled;
+  stored_.settled_version = 50;
+  EXPECT_EQ(Decide().value().incarnation.state, Incarnation::State::kSettled);
+  stored_.settled_version = 80;
+  EXPECT_EQ(Decide().value().incarnation.state, Incarnation::State::kOpen);
+  wanted_.settings.shard_count = 3;
+  EXPECT_EQ(Decide().value().unsettled.value().state, Incarnation::State::kOpen);
+
+  const std::string lost = "has lost its checkpoint of version 80";
+  WantOtherEpochs();
+  EXPECT_THAT(Decide(), StatusIs(StatusCode::kFailedPrecondition, lost));
+  ExpectNewIncarnation(Decide(/*failed=*/true), "this command is another");
+  stored_.durability = Durability::kNone;
+  ExpectNewIncarnation(Decide(), lost);
+}
+
+TEST_F(SuccessionTest, NewIncarnationThatHasLostItsOriginRollsBack) {
+  stored_.state = Incarnation::State::kNew;
+  stored_.origin = RestoreOptions{.version = 80};
+  ExpectNewIncarnation(Decide(), "has lost its checkpoint of version 80");
+}
+
 TEST_F(SuccessionTest, AnotherCommandMayDropTheLogsOnlyOfARunThatFailedOrFinished) {
   WantOtherEpochs();
   EXPECT_THAT(Decide(), StatusIs(StatusCode::kFailedPrecondition, "--epochs: was 3, now 4"));
+  EXPECT_THAT(Decide(), StatusIs(StatusCode::kFailedPrecondition,
+                                 "did not end with a checkpoint, and its logs may hold updates"));
   ExpectNewIncarnation(Decide(/*failed=*/true), "the last run failed");
   newest_.manifest.version = 100;
   ExpectNewIncarnation(Decide(), "");
