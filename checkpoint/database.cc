@@ -114,6 +114,7 @@ absl::StatusOr<std::unique_ptr<Database>> Database::OpenReadOnly(FileSystem& fs,
                                                                  int max_open_files) {
   std::unique_ptr<Database> database(new Database(fs, directory));
   rocksdb::Options options = MakeOptions(database->env_);
+  options.env = database->env_.without_threads();
   options.max_open_files = max_open_files;
   rocksdb::DB* db = nullptr;
   const rocksdb::Status status = rocksdb::DB::OpenForReadOnly(options, directory, &db);

@@ -226,10 +226,21 @@ class Adapter final : public rocksdb::FileSystem {
   rocksdb::FileLock no_lock_;
 };
 
+class EnvWithoutThreads final : public rocksdb::EnvWrapper {
+ public:
+  explicit EnvWithoutThreads(rocksdb::Env& env) : EnvWrapper(&env) {
+    file_system_ = env.GetFileSystem();
+    system_clock_ = env.GetSystemClock();
+  }
+
+  void IncBackgroundThreadsIfNeeded(int /*count*/, Priority /*pool*/) override {}
+};
+
 }  // namespace
 
 RocksEnv::RocksEnv(FileSystem& fs)
-    : env_(rocksdb::NewCompositeEnv(std::make_shared<Adapter>(*this, fs))) {}
+    : env_(rocksdb::NewCompositeEnv(std::make_shared<Adapter>(*this, fs))),
+      without_threads_(std::make_unique<EnvWithoutThreads>(*env_)) {}
 
 RocksEnv::~RocksEnv() = default;
 

@@ -22,6 +22,10 @@ class RocksEnv {
 
   rocksdb::Env* get() const { return env_.get(); }
 
+  // For a read-only database, which has no background work. RocksDB would start its pools anyway,
+  // and a forked child of the process would wait for their threads at exit.
+  rocksdb::Env* without_threads() const { return without_threads_.get(); }
+
   // The first I/O error so far, apart from those that RocksDB probes for. It does not pass them all
   // on: version 7.8 ingests a file whose first block it could not read, and loses the keys.
   absl::Status first_error() const;
@@ -31,6 +35,7 @@ class RocksEnv {
   mutable std::mutex mutex_;
   absl::Status first_error_;
   const std::unique_ptr<rocksdb::Env> env_;
+  const std::unique_ptr<rocksdb::Env> without_threads_;
 };
 
 }  // namespace tensorkeep
