@@ -18,6 +18,10 @@ if(NOT TENSORKEEP_SANITIZE)
   add_subdirectory(python)
 endif()
 
+if(NOT SKBUILD)
+  include(cmake/install.cmake)
+endif()
+
 if(TENSORKEEP_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests)

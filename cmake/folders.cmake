@@ -5,7 +5,7 @@ function(tk_library name)
   list(FILTER sources EXCLUDE REGEX "/main\\.cc$")
   add_library(tk_${name} STATIC ${sources})
   set_target_properties(tk_${name} PROPERTIES LINKER_LANGUAGE CXX)
-  target_include_directories(tk_${name} PUBLIC ${PROJECT_SOURCE_DIR})
+  target_include_directories(tk_${name} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>)
   target_link_libraries(tk_${name} PUBLIC ${ARG_PUBLIC} PRIVATE ${ARG_PRIVATE})
   # Compiling a folder as one file is several times quicker, which keeps CI short. It needs the
   # folder's file-local names to differ.

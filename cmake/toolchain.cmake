@@ -27,6 +27,10 @@ endif()
 find_program(CCACHE ccache)
 if(CCACHE)
   set(CMAKE_CXX_COMPILER_LAUNCHER ${CCACHE})
+  if(SKBUILD) # As scripts/build.sh does, so that every checkout shares one cache.
+    list(PREPEND CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR}
+         CCACHE_NOHASHDIR=1)
+  endif()
 endif()
 find_program(MOLD mold)
 if(MOLD)

@@ -14,4 +14,4 @@ foreach(contract ${contracts})
   # Tensors bypass the generated code, so it is never hot.
   set_source_files_properties(${outputs} PROPERTIES COMPILE_OPTIONS "-O1;-w")
 endforeach()
-target_include_directories(tk_proto SYSTEM PUBLIC ${generated})
+target_include_directories(tk_proto SYSTEM PUBLIC $<BUILD_INTERFACE:${generated}>)

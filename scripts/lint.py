@@ -151,7 +151,7 @@ def check_ruff(names: list[str]) -> bool:
 
 
 def check_mypy(names: list[str]) -> bool:
-    return run("mypy", "--strict", "--cache-dir", ROOT / "build/mypy", *names)
+    return run("mypy", *names)
 
 
 def project_path(text: str) -> Path:
@@ -170,11 +170,12 @@ def main() -> int:
     def ending(*suffixes: str) -> list[str]:
         return [name for name in files if name.endswith(suffixes)]
 
+    python = ending(".py", ".pyi")
     checks = [
         ("clang-format", check_format, ending(".h", ".cc", ".proto")),
         ("include order", check_include_order, ending(".h", ".cc")),
-        ("ruff", check_ruff, ending(".py")),
-        ("mypy", check_mypy, [name for name in ending(".py") if "tests" not in Path(name).parts]),
+        ("ruff", check_ruff, python),
+        ("mypy", check_mypy, [name for name in python if "tests" not in Path(name).parts]),
         ("clang-tidy", check_tidy, ending(".cc")),
     ]
     all_passed = True

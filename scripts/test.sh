@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Builds a preset (release, asan or tsan) and runs its tests. Those that need real data sets look in
-# $TENSORKEEP_TEST_DATA, and are skipped without it.
+# Builds a preset (release, asan or tsan) and runs its tests; release has Python's too. Those that
+# need real data sets look in $TENSORKEEP_TEST_DATA, and are skipped without it.
 # Usage: scripts/test.sh [PRESET [FLAG OF ctest...]]
 set -euo pipefail
 
@@ -10,6 +10,14 @@ fi
 cd -P "$(dirname "${BASH_SOURCE[0]}")/.."
 
 preset=${1:-release}
+if [[ $preset == release ]]; then
+  # The venv is a large download, so the compiler works meanwhile.
+  scripts/setup.sh git python3-dev python3-venv
+  scripts/venv.sh &
+  venv=$!
+  scripts/build.sh release tensorkeep
+  wait $venv
+fi
 scripts/build.sh "$preset"
 
 ctest=(ctest --preset "$preset" --parallel "${CTEST_PARALLEL_LEVEL:-$(nproc)}" "${@:2}")

@@ -1,0 +1,15 @@
+# Defines tensorkeep::client. The libraries are static, so what they link to is found here too.
+include(CMakeFindDependencyMacro)
+find_dependency(Threads)
+find_dependency(PkgConfig)
+find_dependency(absl)
+find_dependency(Protobuf)
+find_dependency(gRPC CONFIG)
+pkg_check_modules(xxhash QUIET IMPORTED_TARGET libxxhash)
+if(NOT xxhash_FOUND)
+  set(tensorkeep_FOUND FALSE)
+  set(tensorkeep_NOT_FOUND_MESSAGE "xxHash is missing. On Debian 12 it is in libxxhash-dev.")
+  return()
+endif()
+
+include(${CMAKE_CURRENT_LIST_DIR}/tensorkeep-targets.cmake)
