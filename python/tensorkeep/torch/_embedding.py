@@ -96,7 +96,7 @@ class TableModule(nn.Module):
     def _bound(self) -> Binding:
         if self.binding is None:
             raise StateError(
-                f"the table {self.name!r} has not been declared: call job.optimizer(model, ...) first"
+                f"the table {self.name!r} is not declared: call job.optimizer(model, ...) first"
             )
         return self.binding
 

@@ -23,7 +23,7 @@ from tensorkeep.torch._dense import DenseOnShards, DenseState, persistent_buffer
 from tensorkeep.torch._embedding import bind_tables, lookups_of
 from tensorkeep.torch._files import Files
 from tensorkeep.torch._group import AllReduce, GroupStage
-from tensorkeep.torch._loader import Collate, Data, Source
+from tensorkeep.torch._loader import Collate, Data, Loaded, Source
 from tensorkeep.torch._loops import Inputs, read_batches, training_batches
 from tensorkeep.torch._metrics import Metrics, Scorer
 from tensorkeep.torch._optimizer import Optimizer
@@ -154,7 +154,8 @@ class Job:
         )
         self._stage = stage
         try:
-            yield from training_batches(self._cursor, stage, source, prefetch)
+            with source.load(stage) as loader:
+                yield from training_batches(self._cursor, stage, loader, prefetch)
         except GeneratorExit:
             # A break and a crash look alike from here, and a crash must not end the training.
             self._broken_off = True
@@ -172,7 +173,7 @@ class Job:
         self._turn("job.stop").stage.stop()
 
     def prefetch(self, inputs: Mapping[nn.Module, Any]) -> None:
-        """In a loop of the script's own: fetches the rows for the step after the coming `step()`."""
+        """In the script's own loop: fetches the rows for the step after the coming `step()`."""
         self._between_stages("job.prefetch", or_alone=True)
         self._cursor.prefetch(lookups_of(inputs))
 
@@ -193,8 +194,8 @@ class Job:
         self._between_stages("job.evaluate")
         scorer = Scorer(metrics)
         source = Source(data, collate_fn, num_workers, loader_options)
-        with self._reading(model, len(data), batch_size, batches_per_task) as stage:
-            for minibatch, result in read_batches(self._cursor, stage, source, function):
+        with self._reading(model, source, batch_size, batches_per_task) as (stage, loader):
+            for minibatch, result in read_batches(self._cursor, stage, loader, function):
                 stage.finish(minibatch, sums=scorer.measure(result))
         scores = scorer.finish(stage.sums)
         stage.publish({name: float(x) for name, x in scores.items() if isinstance(x, numbers.Real)})
@@ -220,8 +221,8 @@ class Job:
         self._between_stages("job.predict")
         source = Source(data, collate_fn, num_workers, loader_options)
         indices, outputs = [], []
-        with self._reading(model, len(data), batch_size, batches_per_task) as stage:
-            for minibatch, output in read_batches(self._cursor, stage, source, function):
+        with self._reading(model, source, batch_size, batches_per_task) as (stage, loader):
+            for minibatch, output in read_batches(self._cursor, stage, loader, function):
                 indices.append(minibatch.indices)
                 outputs.append(output)
                 if minibatch.ends_task:
@@ -306,14 +307,15 @@ class Job:
 
     @contextmanager
     def _reading(
-        self, model: nn.Module, size: int, batch_size: int, batches_per_task: int | None
-    ) -> Iterator[Stage]:
+        self, model: nn.Module, source: Source, batch_size: int, batches_per_task: int | None
+    ) -> Iterator[tuple[Stage, Iterator[Loaded | None]]]:
+        size = len(source.data)
         stage = self._stage = self._worker.read(size, batch_size, batches_per_task=batches_per_task)
         modes = [(module, module.training) for module in model.modules()]
         model.eval()
         try:
-            with self._cursor.pin(), torch.no_grad():
-                yield stage
+            with self._cursor.pin(), torch.no_grad(), source.load(stage) as loader:
+                yield stage, loader
         finally:
             for module, training in modes:
                 module.training = training

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
@@ -58,10 +59,12 @@ class Source:
         if unknown := self.options.keys() - _OPTIONS:
             raise InvalidArgumentError(f"{min(unknown)!r} is not one of the options {_OPTIONS}")
 
-    def load(self, stage: Stage) -> Iterator[Loaded | None]:
+    @contextmanager
+    def load(self, stage: Stage) -> Iterator[Iterator[Loaded | None]]:
         """The minibatches in the order taken, and None wherever no further one was free."""
         if stage.done:
-            return iter(())
+            yield iter(())
+            return
         loader = DataLoader(
             _Batches(self.data, self.collate or default_collate),
             batch_size=None,
@@ -71,7 +74,13 @@ class Source:
             generator=torch.Generator(),
             **self.options,
         )
-        return iter(loader)
+        batches = iter(loader)
+        try:
+            yield batches
+        finally:
+            # After an error a traceback holds the iterator, and collecting it later stalls for 5 s.
+            if shut_down := getattr(batches, "_shutdown_workers", None):
+                shut_down()
 
 
 class _Sampler:

@@ -11,7 +11,7 @@ from tensorkeep._errors import NotFoundError
 from tensorkeep._stages import Minibatch, Stage
 from tensorkeep.torch._cursor import Cursor
 from tensorkeep.torch._embedding import lookups_of
-from tensorkeep.torch._loader import Loaded, Source
+from tensorkeep.torch._loader import Loaded
 from tensorkeep.torch._rows import Prefetch
 from tensorkeep.torch._seeding import seed_all
 
@@ -20,7 +20,7 @@ Inputs = Callable[[Any], Mapping[nn.Module, Any]]
 
 
 def training_batches(
-    cursor: Cursor, stage: Stage, source: Source, inputs: Inputs | None
+    cursor: Cursor, stage: Stage, loader: Iterator[Loaded | None], inputs: Inputs | None
 ) -> Iterator[Any]:
     """Each batch is the cursor's turn until the next is asked for."""
 
@@ -29,7 +29,6 @@ def training_batches(
             return None
         return Prefetch(cursor.client, lookups_of(inputs(loaded.batch)), loaded.minibatch.version)
 
-    loader = source.load(stage)
     ahead: Loaded | None = None
     fetching: Prefetch | None = None
     while current := ahead or next(filter(None, loader), None):
@@ -46,11 +45,11 @@ def training_batches(
 
 
 def read_batches(
-    cursor: Cursor, stage: Stage, source: Source, function: Callable[[Any], Any]
+    cursor: Cursor, stage: Stage, loader: Iterator[Loaded | None], function: Callable[[Any], Any]
 ) -> Iterator[tuple[Minibatch, Any]]:
     """What `function` makes of each batch. The caller finishes the minibatch."""
     shown: int | None = None
-    for minibatch, batch in filter(None, source.load(stage)):
+    for minibatch, batch in filter(None, loader):
         try:
             if shown is None or shown != minibatch.version:
                 cursor.show(minibatch.version)

@@ -17,7 +17,7 @@ Totals = npt.NDArray[np.float64]
 
 @dataclass(frozen=True)
 class Metric:
-    """`measure(output, label)` gives an array for a batch, and `finish` reads the sum of them all."""
+    """`measure(output, label)` gives an array for a batch, and `finish` reads their sum."""
 
     measure: Callable[[Any, Any], Any]
     finish: Callable[[Totals], Any]

@@ -79,7 +79,8 @@ def main() -> None:
     parser.add_argument("--die", action="store_true")
     flags = parser.parse_args()
     job = tk.torch.Job()
-    result = train(job, read_ahead=False, death_mark=flags.output / "died" if flags.die else None)
+    death_mark = flags.output / "died" if flags.die else None
+    result = train(job, read_ahead=os.environ.get("RANK") == "1", death_mark=death_mark)
     job.once(lambda: (flags.output / f"once-{os.getpid()}").touch())
     if "RANK" in os.environ:
         result["by_rank"] = step_by_rank(job)

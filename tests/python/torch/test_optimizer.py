@@ -138,6 +138,7 @@ SCHEDULES: dict[str, Callable[[Any], list[lr.LRScheduler]]] = {
 }
 
 
+@pytest.mark.filterwarnings("ignore:Detected call")  # Of torch's own, on nesting.
 @pytest.mark.parametrize("schedule", SCHEDULES)
 def test_a_latecomer_uses_the_undisturbed_rates(
     sync_cluster: tk.LocalCluster, schedule: str
