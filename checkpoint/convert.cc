@@ -118,6 +118,7 @@ v1::Manifest ToProto(const Manifest& manifest) {
   out.set_keep(manifest.keep);
   out.set_incarnation(manifest.incarnation);
   out.set_job_id(manifest.job_id);
+  out.set_stages(manifest.stages);
   return out;
 }
 
@@ -126,7 +127,8 @@ absl::StatusOr<Manifest> FromProto(const v1::Manifest& manifest) {
                .job = manifest.job(),
                .keep = manifest.keep(),
                .incarnation = manifest.incarnation(),
-               .job_id = manifest.job_id()};
+               .job_id = manifest.job_id(),
+               .stages = manifest.stages()};
   TK_ASSIGN_OR_RETURN(out.settings, FromProto(manifest.settings()));
   if (!absl::ParseTime(absl::RFC3339_full, manifest.created(), &out.created, nullptr)) {
     return absl::InvalidArgumentError(absl::StrCat(Quote(manifest.created()), " is not a time"));

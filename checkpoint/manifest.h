@@ -100,6 +100,7 @@ struct Manifest {
   int64_t keep = 0;          // How many checkpoints the job keeps. 0: all.
   uint64_t incarnation = 0;  // Of the logs that go on from this version. 0: none do.
   uint64_t job_id = 0;       // The same through a job's runs and rollbacks. 0: not yet chosen.
+  std::string stages;        // The master's record of a script's stages, if there is one.
 };
 
 // Joins one report from each shard, in any order. Leaves `job` empty. A tensor is listed only if

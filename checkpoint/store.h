@@ -44,6 +44,8 @@ class CheckpointStore {
   std::filesystem::path CommittedPath(Version version) const;
   std::filesystem::path RemovedTagsDir() const;
   std::filesystem::path ShardDir(Version version, int32_t shard) const;
+  // The record of a script's stages.
+  std::filesystem::path StagesPath() const { return job_dir_ / "stages"; }
   // The shard's private folder, which is in no checkpoint.
   std::filesystem::path WorkDir(int32_t shard) const;
 

@@ -1,7 +1,12 @@
+#include <absl/time/clock.h>
+
+#include <utility>
+
 #include "checkpoint/export.h"
 #include "cli/commands.h"
 #include "cli/json.h"
 #include "cli/local_job.h"
+#include "cli/progress_display.h"
 #include "cli/wording.h"
 #include "master/resumption.h"
 
@@ -44,7 +49,21 @@ class ClusterCommand {
     options_.success = command.success;
     options_.workers = command.workers;
     options_.storage.value().policy.at_end = true;  // It is what makes the last version final.
-    const std::optional<JobOutcome> outcome = job_.Run(options_, origin(), {}, command.words);
+    std::optional<ProgressDisplay> display;
+    size_t stage = 0;
+    const JobObserver observer = {.on_progress =
+                                      [&](const Progress& progress) {
+                                        if (std::exchange(stage, progress.stage) != progress.stage)
+                                          display.emplace(job_.console());
+                                        if (display && progress.training.total > 0)
+                                          display->Update(absl::Now(), progress);
+                                      },
+                                  .on_evaluation =
+                                      [this](const Evaluation& evaluation) {
+                                        job_.console().Say(DescribeEvaluation(evaluation));
+                                      }};
+    const std::optional<JobOutcome> outcome =
+        job_.Run(options_, origin(), {observer}, command.words);
     if (!outcome) return ExitCode::kFailed;
     const absl::Status exported = job_.Export(outcome->version, command.export_file);
     if (!exported.ok()) return job_.Fail(exported);

@@ -286,7 +286,7 @@ absl::StatusOr<ClusterFlags> WithCommand(const CLI::App& train, const TrainFlags
     const std::string& group = option->get_group();
     const std::string name = option->get_name();
     const bool built_in = group == "Data" || group == "Model" || group == "Training" ||
-                          name == "--continue" || name == "--init-from" || name == "--task-timeout";
+                          name == "--continue" || name == "--init-from";
     if (!built_in || option->count() == 0) continue;
     return absl::InvalidArgumentError(
         absl::StrCat(name, " is for the built-in models, and not for a worker command"));
@@ -299,6 +299,17 @@ absl::StatusOr<ClusterFlags> WithCommand(const CLI::App& train, const TrainFlags
                       .cluster = settings.Cluster(flags.job.shards),
                       .checkpoints = flags.checkpoints,
                       .command = std::move(command)};
+}
+
+absl::StatusOr<ScoreFlags> WithCommand(ScoreFlags flags, std::vector<std::string> words) {
+  if (words.empty()) return absl::InvalidArgumentError("name a worker command after --");
+  if (!flags.data.empty() || flags.output != "-") {
+    return absl::InvalidArgumentError(
+        "a worker command reads and writes its own files: leave out --data and --output");
+  }
+  flags.command = std::move(words);
+  flags.predict = false;  // What it does is up to the command.
+  return flags;
 }
 
 absl::StatusOr<TrainFlags> Checked(TrainFlags flags) {
@@ -362,11 +373,15 @@ class Parser {
     }
     if (app_.get_subcommands().empty()) return absl::InvalidArgumentError("name a command");
     if (dashes != arguments.end()) {
-      if (!train_command_->parsed()) {
-        return absl::InvalidArgumentError("only `train` takes a worker command after --");
-      }
       worker_command_.words.assign(dashes + 1, arguments.end());
-      return WithCommand(*train_command_, train_, worker_command_);
+      if (train_command_->parsed()) return WithCommand(*train_command_, train_, worker_command_);
+      if (!evaluate_command_->parsed() && !predict_command_->parsed()) {
+        return absl::InvalidArgumentError("this command takes no worker command after --");
+      }
+      TK_ASSIGN_OR_RETURN(
+          ScoreFlags flags,
+          WithCommand(evaluate_command_->parsed() ? evaluate_ : predict_, worker_command_.words));
+      return Checked(std::move(flags));
     }
     if (train_command_->count("--success-policy") > 0) {
       return absl::InvalidArgumentError("--success-policy needs a worker command, after --");

@@ -60,6 +60,7 @@ struct ScoreFlags {
   std::string version;            // A number or a tag. Empty: the newest.
   std::vector<std::string> data;  // Empty: the job's evaluation data.
   std::string output = "-";
+  std::vector<std::string> command;  // A script that scores as it sees fit. Empty: none.
 };
 
 // A worker of the user's, which pushes as it sees fit.

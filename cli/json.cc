@@ -13,7 +13,7 @@ std::string Dump(const Json& json) {
 }
 
 Json MetricsJson(const Metrics& metrics) {
-  Json json = Json::object();
+  Json json(metrics.named);
   if (metrics.logloss) {
     json["auc"] = metrics.auc ? Json(*metrics.auc) : Json();
     json["logloss"] = *metrics.logloss;
@@ -46,7 +46,7 @@ std::string TrainJson(const JobOutcome& outcome, const std::string& exported) {
 }
 
 std::string EvaluateJson(const JobOutcome& outcome) {
-  return Dump(ResultJson(outcome, outcome.metrics.value().records));
+  return Dump(ResultJson(outcome, outcome.metrics.value_or(Metrics()).records));
 }
 
 std::string PredictJson(const JobOutcome& outcome, int64_t records, const std::string& output) {

@@ -16,6 +16,7 @@ class ScoreCommand {
   explicit ScoreCommand(const ScoreFlags& flags) : flags_(flags), job_(flags.job) {}
 
   ExitCode Run() {
+    if (!flags_.command.empty()) return RunScript();
     if (const absl::Status prepared = Prepare(); !prepared.ok()) return job_.Refuse(prepared);
     job_.console().Say(DescribeSettings(flags_, scoring_));
     if (scoring_.stored_data_changed) {
@@ -33,15 +34,40 @@ class ScoreCommand {
   }
 
  private:
+  CheckpointStore Checkpoints() const {
+    return ChooseCheckpoints(flags_.job.job_dir, flags_.job.checkpoint_dir, flags_.version);
+  }
+
+  ExitCode RunScript() {
+    if (const absl::Status opened = job_.OpenTemporary(); !opened.ok()) return job_.Refuse(opened);
+    const absl::StatusOr<PinnedJob> pinned = PinJob(Checkpoints(), flags_.version);
+    if (!pinned.ok()) return job_.Refuse(pinned.status());
+    const StoredJob& stored = pinned->job;
+    JobOptions options = OptionsFor(stored);
+    options.success = SuccessPolicy::kAllWorkers;
+    std::optional<JobOutcome> outcome = job_.Run(options, &stored, {}, flags_.command);
+    if (!outcome) return ExitCode::kFailed;
+    outcome->version = stored.version();
+    return job_.Succeed(flags_.job.json ? EvaluateJson(*outcome) : DescribeEvaluated(*outcome));
+  }
+
+  JobOptions OptionsFor(const StoredJob& stored) const {
+    // Whatever trained the model, sync shards serve their FIXED version from memory.
+    const Incarnation incarnation = {
+        .settings = {Mode::kSync, flags_.job.shards, stored.manifest.settings.seed},
+        .origin = RestoreOptions{.job_dir = stored.job_dir, .version = stored.version()}};
+    return {.succession = {incarnation},
+            .start = {stored.version(), LoadTime(stored.manifest)},
+            .workers = flags_.workers};
+  }
+
   absl::Status Prepare() {
     TK_RETURN_IF_ERROR(job_.OpenTemporary());
     const DataSources sources = {.evaluation = flags_.data,
                                  .synthetic_dir = job_.dir().synthetic_data(),
                                  .progress = [this] { return job_.ShowBytes("Reading"); }};
-    TK_ASSIGN_OR_RETURN(
-        scoring_, PrepareScoring(ChooseCheckpoints(flags_.job.job_dir, flags_.job.checkpoint_dir,
-                                                   flags_.version),
-                                 flags_.version, flags_.predict, sources));
+    TK_ASSIGN_OR_RETURN(scoring_,
+                        PrepareScoring(Checkpoints(), flags_.version, flags_.predict, sources));
     if (!flags_.predict) return absl::OkStatus();
     TK_RETURN_IF_ERROR(CheckOutputIsNoInput());
     TK_ASSIGN_OR_RETURN(scores_, ScoreWriter::Open(flags_.output, records()));
@@ -68,15 +94,9 @@ class ScoreCommand {
         display.Update(absl::Now(), progress);
       };
     }
-    // Whatever trained the model, sync shards serve their FIXED version from memory.
-    const Incarnation incarnation = {
-        .settings = {Mode::kSync, flags_.job.shards, stored.manifest.settings.seed},
-        .origin = RestoreOptions{.job_dir = stored.job_dir, .version = stored.version()}};
-    return job_.Run({.succession = {incarnation},
-                     .start = scoring_.point,
-                     .workload = scoring_.workload,
-                     .workers = flags_.workers},
-                    &stored, {.observer = observer, .scores = scores_.get()});
+    JobOptions options = OptionsFor(stored);
+    options.workload = scoring_.workload;
+    return job_.Run(options, &stored, {.observer = observer, .scores = scores_.get()});
   }
 
   const Dataset& data() const { return scoring_.workload.evaluation_data.value(); }

@@ -99,6 +99,8 @@ std::string MetricsGroup(const Metrics& metrics) {
     group.Add("AUC", metrics.auc ? fixed(*metrics.auc) : "undefined: all labels are of one class");
     group.Add("log loss", fixed(*metrics.logloss));
   }
+  for (const auto& [name, value] : metrics.named)
+    group.Add(name.c_str(), absl::StrFormat("%.6g", value));
   if (metrics.accuracy) group.Add("accuracy", fixed(*metrics.accuracy));
   if (metrics.rmse) group.Add("RMSE", absl::StrFormat("%.6g", *metrics.rmse));
   return group.text();
@@ -177,11 +179,13 @@ std::optional<std::string> DescribeStart(const PreparedRun& run) {
 
 std::optional<std::string> DescribeLogs(const Succession& succession) {
   if (succession.unsettled) {
-    return absl::StrFormat("The job was cut off, so its %s will first save what their logs hold.",
-                           Counted(succession.unsettled->settings.shard_count, "old shard"));
+    const int32_t shards = succession.unsettled->settings.shard_count;
+    return absl::StrFormat(
+        "The job may have updates that no checkpoint has, so its %s will first save what %s.",
+        Counted(shards, "old shard"), shards == 1 ? "its log holds" : "their logs hold");
   }
   if (succession.incarnation.state != Incarnation::State::kOpen) return std::nullopt;
-  return "The job was cut off. Its shards replay their logs.";
+  return "The job may have updates that no checkpoint has, so its logs are replayed.";
 }
 
 std::string DescribeWarmStart(const WarmStart& start) {
@@ -211,6 +215,8 @@ std::string DescribeEvaluation(const Evaluation& evaluation) {
   if (metrics.logloss) absl::StrAppendFormat(&text, "  log loss %.4f", *metrics.logloss);
   if (metrics.accuracy) absl::StrAppendFormat(&text, "  accuracy %.4f", *metrics.accuracy);
   if (metrics.rmse) absl::StrAppendFormat(&text, "  RMSE %.6g", *metrics.rmse);
+  for (const auto& [name, value] : metrics.named)
+    absl::StrAppendFormat(&text, "  %s %.6g", name, value);
   return text;
 }
 
@@ -229,7 +235,8 @@ std::string DescribeTrained(const JobOutcome& outcome, const JobDir& dir,
 std::string DescribeEvaluated(const JobOutcome& outcome) {
   Group group("Succeeded");
   group.Add("version", outcome.version).Add("model digest", outcome.model_digest);
-  return absl::StrCat(group.text(), "\n", MetricsGroup(outcome.metrics.value()));
+  if (!outcome.metrics) return group.text();
+  return absl::StrCat(group.text(), "\n", MetricsGroup(*outcome.metrics));
 }
 
 std::string DescribePredicted(const JobOutcome& outcome, int64_t records,

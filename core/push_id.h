@@ -27,6 +27,8 @@ using StreamId = uint64_t;
 // The stream of a task, whichever worker runs it. `task` counts through all of the run's epochs.
 constexpr StreamId TaskStream(uint32_t run, uint64_t task) { return (uint64_t{run} << 40) | task; }
 
+constexpr uint32_t RunOfStream(StreamId task_stream) { return task_stream >> 40; }
+
 // The stream of the job's `number`th lease to a free-standing client.
 constexpr StreamId LeasedStream(uint64_t number) { return (uint64_t{1} << 63) | number; }
 

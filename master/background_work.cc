@@ -21,7 +21,7 @@ Event SurveyEvent(ClusterService& cluster, const std::optional<TaskPlan>& plan) 
     return event::LogLost{.cause = std::string(survey.status().message())};
   }
   if (!survey.ok()) return event::ActionFailed{WithContext(survey.status(), "asking the shards")};
-  if (!plan) return event::Surveyed{survey->lowest};
+  if (!plan) return event::Surveyed{.version = survey->lowest, .shards = *survey};
   if (survey->lowest < plan->VersionAfter(0)) {
     return event::ActionFailed{absl::DataLossError(
         absl::StrCat("the run began at version ", plan->VersionAfter(0), ", but only version ",

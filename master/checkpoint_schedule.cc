@@ -45,7 +45,7 @@ void CheckpointSchedule::Pass(absl::Duration elapsed, Version earliest) {
 }
 
 std::optional<Round> CheckpointSchedule::Due(Version version) const {
-  if (round_ || (version < barrier() && !demanded_)) return std::nullopt;
+  if (round_ || !Wants(version)) return std::nullopt;
   return Round{.permanent = demanded_ || version >= next_save_,
                .evaluated = version >= next_evaluation_};
 }

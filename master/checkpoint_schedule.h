@@ -52,6 +52,9 @@ class CheckpointSchedule {
   // What the shards' being at `version` calls for. Empty if nothing, or during a round.
   std::optional<Round> Due(Version version) const;
 
+  // The same, whether or not a round is in progress.
+  bool Wants(Version version) const { return demanded_ || version >= barrier(); }
+
   const std::optional<Round>& round() const { return round_; }
   // Whether the shards are writing a version, which may hold pushes up.
   bool writing() const { return frozen_; }

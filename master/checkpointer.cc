@@ -148,6 +148,8 @@ absl::StatusOr<TakenCheckpoint> Checkpointer::RunRound(ShardSet& shards,
     cluster_.WithStreamsHeld([&] { frozen = FreezeAll(shards, round); });
     TK_RETURN_IF_ERROR(frozen.status());
     const Version version = frozen->version();
+    TK_ASSIGN_OR_RETURN(const std::string stages,
+                        options_.stages ? options_.stages(version) : std::string());
     if (request.on_frozen) request.on_frozen(version);
     TK_ASSIGN_OR_RETURN(const bool saved, IsSaved(shards, version));
     if (!saved) {
@@ -155,6 +157,7 @@ absl::StatusOr<TakenCheckpoint> Checkpointer::RunRound(ShardSet& shards,
       manifest.job = options_.job;
       manifest.keep = options_.keep;
       manifest.incarnation = options_.incarnation;
+      manifest.stages = stages;
       manifest.job_id = options_.job_id;
       TK_RETURN_IF_ERROR(store_.Commit(manifest, request.temporary));
     }

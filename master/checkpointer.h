@@ -26,6 +26,9 @@ struct CheckpointerOptions {
   IncarnationId incarnation = 0;  // Of the shards' logs, if they keep any.
   uint64_t job_id = 0;
   CheckpointMirror* mirror = nullptr;  // Gets each permanent checkpoint. May be null.
+  // Given each frozen version. Returns what the manifest keeps of a script's stages, or why the
+  // version cannot be saved. May be empty.
+  std::function<absl::StatusOr<std::string>(Version)> stages;
   // How long a round keeps trying to find a moment at which all shards agree.
   absl::Duration cut_patience = absl::Seconds(60);
 };

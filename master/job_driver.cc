@@ -15,6 +15,8 @@
 #include "master/job_reporter.h"
 #include "master/job_service.h"
 #include "master/node_service.h"
+#include "master/script_file.h"
+#include "master/script_service.h"
 #include "master/shared_job_state.h"
 #include "rpc/server.h"
 
@@ -36,7 +38,9 @@ JobShape ShapeOf(const JobOptions& options, const IncarnationRun& run) {
                     .recovery = ShardRecovery::kReload,
                     .start = run.start,
                     .only_settle = run.only_settle,
-                    .past = run.past};
+                    .past = run.past,
+                    .mode = incarnation.settings.mode,
+                    .script = run.script};
   if (options.workload) {
     shape.plan = options.workload->Plan(incarnation.settings.mode);
     shape.objective = options.workload->model.objective;
@@ -60,7 +64,12 @@ BackgroundWork MakeBackgroundWork(const std::optional<JobStorage>& storage,
            .job = incarnation.job,
            .incarnation = incarnation.durability == Durability::kNone ? 0 : incarnation.id,
            .job_id = incarnation.job_id,
-           .mirror = storage->mirror}};
+           .mirror = storage->mirror,
+           .stages = [&job](Version version) -> absl::StatusOr<std::string> {
+             TK_RETURN_IF_ERROR(job.Read(
+                 [version](const JobState& state) { return state.CheckMaySave(version); }));
+             return EncodeScriptRecord(job.Read(&JobState::script).record());
+           }}};
 }
 
 // Removes what evaluations were still holding, and any save that the job's end cut short. After a
@@ -119,7 +128,13 @@ class JobDriver {
     };
     add(background_.Methods());
     add(NodeServiceMethods(job_, incarnation_.id, options_.restarts.heartbeat_timeout));
-    if (options_.workload) add(JobServiceMethods(*options_.workload, *plan(), job_, cluster_));
+    if (options_.workload) {
+      add(JobServiceMethods(*options_.workload, *plan(), job_, cluster_));
+    } else {
+      add(ScriptServiceMethods(
+          job_, cluster_,
+          options_.storage ? std::optional(options_.storage->store) : std::nullopt));
+    }
 
     // Clients that outlive a master look for the next one where it was.
     if (options_.port == 0 && incarnation_.address.starts_with(options_.host + ":")) {
@@ -182,6 +197,7 @@ class JobDriver {
   void Conclude(JobResult& result) {
     JobOutcome& outcome = result.outcome;
     if (options_.storage) {
+      incarnation_.settled_version = outcome.version;
       if (outcome.settled) reporter_.Warn(Store(Incarnation::State::kSettled));
       reporter_.Warn(
           WithContext(Tidy(options_.storage->store, incarnation_.keep, outcome.status.ok()),
@@ -189,7 +205,7 @@ class JobDriver {
     }
     reporter_.WriteStatus();
     if (outcome.culprit) result.log_tail = environment_.launcher.LogTail(*outcome.culprit);
-    if (outcome.failed_task) {
+    if (outcome.failed_task && options_.workload) {
       const std::string records =
           options_.workload->DescribeRecords(incarnation_.settings.mode, *outcome.failed_task);
       outcome.status = {outcome.status.code(),
@@ -273,6 +289,11 @@ class JobDriver {
 
 JobResult RunIncarnation(const JobOptions& options, const JobEnvironment& environment,
                          IncarnationRun& run) {
+  if (options.storage && !options.workload) {
+    auto script = ReadScriptRecord(options.storage->store, run.incarnation.settings.mode);
+    if (!script.ok()) return {{.status = script.status()}, run.past};
+    run.script = *std::move(script);
+  }
   return JobDriver(options, environment, run).Run();
 }
 

@@ -11,6 +11,7 @@ struct IncarnationRun {
   StartingPoint start;
   bool only_settle = false;
   JobPast past;
+  ScriptRecord script;  // Read when the incarnation starts.
 };
 
 // Carries out what the job's state decides, and feeds the outside world back to it as events, until

@@ -3,11 +3,14 @@
 #include <absl/time/time.h>
 
 #include <cstdint>
+#include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <variant>
 #include <vector>
 
+#include "core/stage.h"
 #include "core/status.h"
 #include "core/version.h"
 #include "launcher/node.h"
@@ -18,6 +21,15 @@
 
 // What happens to a job, and what the master decides to do about it.
 namespace tensorkeep {
+// What a new master finds on its shards. It keeps no progress of its own, so this is all it knows.
+struct Survey {
+  Version lowest = 0;
+  Version highest = 0;
+  // Async mode.
+  std::set<StreamId> open;              // On any shard.
+  std::map<StreamId, StreamId> closed;  // On every shard, as in SavedStreams.
+};
+
 namespace event {
 
 struct Created {
@@ -66,7 +78,8 @@ struct LogLost {
 // What the shards hold, once all have come up.
 struct Surveyed {
   Version version = 0;  // That every shard has reached.
-  TaskPosition tasks;
+  TaskPosition tasks;   // Of a job with a plan.
+  Survey shards;        // For a job without.
 };
 
 struct TaskWanted {
@@ -114,6 +127,12 @@ struct ActionFailed {
   absl::Status error;
 };
 
+struct MetricsPublished {
+  std::string run;
+  int32_t stage = 0;
+  std::map<std::string, double> metrics;
+};
+
 struct ScaleRequested {
   int32_t workers = 0;
 };
@@ -140,7 +159,8 @@ using Event =
                  event::TaskWanted, event::TaskFinished, event::TaskFailed, event::CheckpointFrozen,
                  event::CheckpointCommitted, event::CheckpointFailed, event::ScoresDelivered,
                  event::DigestComputed, event::ActionFailed, event::ScaleRequested,
-                 event::RestartRequested, event::Interrupted, event::TimePassed>;
+                 event::RestartRequested, event::Interrupted, event::TimePassed, StageRequest,
+                 GroupRequest, event::MetricsPublished>;
 
 namespace action {
 
@@ -173,6 +193,8 @@ struct AdmitClients {
 
 // The worker has a task now, or is to stop.
 struct AnswerWorker {
+  static constexpr int32_t kAll = -1;
+
   int32_t worker = 0;
 };
 

@@ -13,23 +13,31 @@ constexpr absl::Duration kStatusPeriod = absl::Milliseconds(250);
 
 void JobReporter::Ready(Version version) {
   ready_ = true;
-  if (options_.workload && options_.storage && options_.storage->policy.resumable) {
-    auto opened = MetricsLog::Open(options_.storage->store.job_dir(),
-                                   version > 0 ? std::optional(version) : std::nullopt);
-    Warn(opened.status());
-    if (opened.ok()) metrics_ = *std::move(opened);
-  }
+  if (options_.storage && options_.storage->policy.resumable) metrics_to_open_ = version;
+  // A job that only serves gets no metrics files.
+  if (options_.workload || options_.success) OpenMetrics();
   WriteStatus();
   const auto& on_ready = environment_.observer.on_ready;
   if (on_ready) on_ready(job_.Read(&JobState::status));
 }
 
+void JobReporter::OpenMetrics() {
+  const std::optional<Version> version = std::exchange(metrics_to_open_, std::nullopt);
+  if (!version) return;
+  auto opened = MetricsLog::Open(options_.storage.value().store.job_dir(),
+                                 *version > 0 ? version : std::nullopt);
+  Warn(opened.status());
+  if (opened.ok()) metrics_ = *std::move(opened);
+}
+
 void JobReporter::Report(const action::ReportLoss& report) {
+  OpenMetrics();
   if (!metrics_) return;
   WarnOnce(metrics_->AddLoss(report.version, report.records, report.loss), metrics_failing_);
 }
 
 void JobReporter::Report(const action::ReportEvaluation& report) {
+  OpenMetrics();
   const auto& [version, metrics] = report.evaluation;
   if (metrics_ && metrics_->FindEvaluation(version) != metrics) {
     WarnOnce(metrics_->AddEvaluation(version, report.records, metrics), metrics_failing_);

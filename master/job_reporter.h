@@ -32,6 +32,7 @@ class JobReporter {
   void WriteStatus();
 
  private:
+  void OpenMetrics();
   // Once for each spell of failures, as reports come many times a second.
   void WarnOnce(const absl::Status& status, bool& failing) const;
 
@@ -39,6 +40,7 @@ class JobReporter {
   const JobOptions& options_;
   const JobEnvironment& environment_;
   bool ready_ = false;
+  std::optional<Version> metrics_to_open_;
   std::unique_ptr<MetricsLog> metrics_;  // May be null.
   bool metrics_failing_ = false;
   bool status_failing_ = false;

@@ -13,6 +13,7 @@
 #include "master/checkpoint_schedule.h"
 #include "master/evaluation_queue.h"
 #include "master/job_status.h"
+#include "master/script.h"
 #include "master/supervisor.h"
 #include "master/task_plan.h"
 
@@ -50,6 +51,7 @@ struct JobPast {
   int32_t workers = 0;
   Version highest_version = 0;
   int32_t rollbacks = 0;  // Since the job last passed that version.
+  std::vector<Evaluation> evaluations;
 };
 
 struct JobShape {
@@ -65,6 +67,9 @@ struct JobShape {
   StartingPoint start;
   bool only_settle = false;  // The job ends as soon as a checkpoint has what the logs hold.
   JobPast past;
+  // For a job without a plan, whose workers may run a script.
+  Mode mode = Mode::kSync;
+  ScriptRecord script;
 };
 
 struct JobOutcome {
@@ -86,7 +91,7 @@ struct JobOutcome {
   int64_t records = 0;  // Trained on in this run, through all epochs.
   std::string model_digest;
   std::optional<Metrics> metrics;       // Of the last version.
-  std::vector<Evaluation> evaluations;  // All that this master saw finish, by version.
+  std::vector<Evaluation> evaluations;  // All that this command saw finish, by version.
 };
 
 }  // namespace tensorkeep

@@ -5,6 +5,7 @@
 #include <absl/strings/str_cat.h>
 
 #include <algorithm>
+#include <iterator>
 #include <utility>
 
 namespace tensorkeep {
@@ -16,6 +17,7 @@ JobState::JobState(JobShape shape)
       workers_(shape_.past.workers),
       heard_version_(shape_.start.version),
       load_time_(shape_.start.load_time),
+      script_(shape_.script, shape_.mode),
       checkpoints_(shape_.checkpoints, shape_.start.version, shape_.start.version),
       last_checkpoint_owed_(shape_.checkpoints.at_end) {
   std::erase_if(ledger_.status.nodes,
@@ -27,6 +29,12 @@ Actions JobState::Handle(const Event& event) {
   std::visit([this](const auto& happened) { On(happened); }, event);
   if (phase_ != Phase::kEnded) Advance();
   return std::exchange(ledger_.actions, {});
+}
+
+Progress JobState::progress() const {
+  Progress progress = tasks_ ? tasks_->progress() : Progress();
+  progress.stage = script_.record().stages.size();
+  return progress;
 }
 
 JobStatus JobState::status() const {
@@ -52,9 +60,9 @@ JobStatus JobState::status() const {
 JobPast JobState::past() const {
   const JobPast& before = shape_.past;
   const Version reached = std::max(version(), heard_version_);
-  const bool rolls_back = outcome_.kind == JobOutcome::Kind::kRollBack;
   return {status(), workers_, std::max(reached, before.highest_version),
-          (reached > before.highest_version ? 0 : before.rollbacks) + (rolls_back ? 1 : 0)};
+          (reached > before.highest_version ? 0 : before.rollbacks) + (rollback_counts_ ? 1 : 0),
+          outcome_.evaluations};
 }
 
 std::optional<TaskId> JobState::TaskOf(int32_t worker) const {
@@ -77,12 +85,19 @@ void JobState::On(const event::Surveyed& surveyed) {
   phase_ = shape_.plan ? Phase::kTraining : Phase::kServing;
   bool evaluate_it = false;
   if (shape_.plan) {
-    tasks_.emplace(plan(), shape_.objective, surveyed.tasks);
+    tasks_.emplace(*shape_.plan, shape_.objective, surveyed.tasks);
     // An earlier master may have died before it had finished this evaluation.
     const int64_t every = shape_.checkpoints.eval_every;
     evaluate_it =
         every > 0 && surveyed.version % every == 0 && surveyed.version > plan().VersionAfter(0);
     if (tasks_->trained() && !has_unsaved_work()) last_checkpoint_owed_ = false;
+    // Those from this version on are made again.
+    std::ranges::copy_if(
+        shape_.past.evaluations, std::back_inserter(outcome_.evaluations),
+        [&](const Evaluation& earlier) { return earlier.version < surveyed.version; });
+  } else {
+    ResumeScript(surveyed.shards);
+    if (phase_ == Phase::kEnded) return;
   }
   checkpoints_ = {shape_.checkpoints, shape_.start.version, surveyed.version, evaluate_it};
   ledger_.Do(action::AdmitClients{surveyed.version});
@@ -143,7 +158,7 @@ void JobState::On(const event::CheckpointCommitted& committed) {
     outcome_.version = committed.version;
     load_time_ = committed.load_time;
     ledger_.Note("CheckpointCommitted", absl::StrCat("version ", committed.version, " is saved"));
-    nodes_.CheckpointEnded(ledger_);
+    if (stop_ == Stop::kNone) nodes_.CheckpointEnded(ledger_);
   }
   if (round_is_last_) {
     // A relaunched shard takes updates again. Tasks can be repeated, but not what clients pushed.
@@ -165,13 +180,13 @@ void JobState::On(const event::CheckpointFailed& failed) {
   if (!checkpoints_.round()) return;
   // Training that cannot be saved is not worth going on with, unless all that was missing is a
   // moment at which the shards agree. A serving job goes on for its clients' sake.
-  const bool may_pass = !tasks_ || absl::IsAborted(failed.error);
+  const bool may_pass = !shape_.plan || absl::IsAborted(failed.error);
   // Tasks can be repeated, so a job that is interrupted can resume without its last checkpoint.
   const bool needed = round_is_last_ && !(tasks_ && stop_ > Stop::kToSettle);
   if (needed || !may_pass) return Fail("JobFailed", failed.error);
   checkpoints_.Abandon(version());
   ledger_.Warn("CheckpointFailed", std::string(failed.error.message()));
-  nodes_.CheckpointEnded(ledger_);
+  if (stop_ == Stop::kNone) nodes_.CheckpointEnded(ledger_);
 }
 
 void JobState::On(const event::ScoresDelivered&) {
@@ -180,11 +195,11 @@ void JobState::On(const event::ScoresDelivered&) {
 
 void JobState::On(const event::DigestComputed& computed) {
   if (phase_ != Phase::kDigesting) return;
-  if (tasks_) {
+  if (shape_.plan) {
     outcome_.version = plan().last_version();
     outcome_.settled = shape_.checkpoints.at_end;
   }
-  outcome_.records = progress().training.done;
+  outcome_.records = shape_.plan ? progress().training.done : script_.records_trained();
   outcome_.model_digest = computed.digest;
   if (!outcome_.evaluations.empty()) outcome_.metrics = outcome_.evaluations.back().metrics;
   Succeed("JobSucceeded", absl::StrCat("the job has ended at version ", outcome_.version));
@@ -203,7 +218,7 @@ void JobState::On(const event::Interrupted& interrupted) {
 }
 
 bool JobState::has_unsaved_work() const {
-  return !tasks_ || std::max(version(), heard_version_) > checkpoints_.saved();
+  return !shape_.plan || std::max(version(), heard_version_) > checkpoints_.saved();
 }
 
 void JobState::BeginStop(Stop stop) {
@@ -220,7 +235,11 @@ void JobState::BeginSaving() {
 
 // Does whatever the last event has made possible.
 void JobState::Advance() {
-  AdvancePhase();
+  if (phase_ == Phase::kServing) {
+    EndStageIfDone();
+    AdvanceGroup();
+  }
+  if (phase_ != Phase::kEnded) AdvancePhase();
   if (phase_ == Phase::kEnded) return;
   if (const std::optional<Round> round = DueRound()) {
     round_is_last_ = phase_ > Phase::kTraining || stop_ != Stop::kNone;
@@ -230,19 +249,28 @@ void JobState::Advance() {
     if (round->permanent) nodes_.CheckpointBegan();
     ledger_.Do(action::TakeCheckpoint{.temporary = !round->permanent,
                                       .hold = round->evaluated,
-                                      .last = round_is_last_ && !tasks_});
+                                      .last = round_is_last_ && !shape_.plan});
   }
   if (!leasing()) return;
-  const Version barrier = stop_ == Stop::kNone ? checkpoints_.barrier() : 0;
-  for (const int32_t worker : tasks_->LeaseToIdleWorkers(barrier, nodes_.worker_count())) {
+  for (const int32_t worker : tasks_->LeaseToIdleWorkers(Barrier(), worker_count())) {
+    if (all_reduces()) DecideOnSaving();
     ledger_.Do(action::AnswerWorker{worker});
   }
+}
+
+Version JobState::Barrier() const {
+  if (!all_reduces()) return stop_ == Stop::kNone ? checkpoints_.barrier() : 0;
+  // A group can be held only where the shards have its state.
+  const bool unfrozen = checkpoints_.round() && !checkpoints_.writing();
+  const bool holds = stop_ != Stop::kNone || unfrozen || checkpoints_.Wants(version());
+  return GroupIsAtRest() && holds ? 0 : kNever;
 }
 
 void JobState::AdvancePhase() {
   const std::optional<Round>& round = checkpoints_.round();
   if (stop_ != Stop::kNone) {
     if (round) return;
+    if (all_reduces() && group_.empty() && !GroupIsAtRest()) last_checkpoint_owed_ = false;
     if (last_checkpoint_owed_ && !has_unsaved_work()) {
       last_checkpoint_owed_ = false;
       outcome_.settled = true;
@@ -259,13 +287,14 @@ void JobState::AdvancePhase() {
   if (phase_ == Phase::kEvaluating && tasks_->pending_evaluations() == 0) BeginSaving();
   if (phase_ != Phase::kSaving || round || last_checkpoint_owed_) return;
   phase_ = Phase::kDigesting;
-  ledger_.Do(action::ComputeDigest{tasks_ ? plan().final_state() : ReadAt::Latest()});
+  ledger_.Do(action::ComputeDigest{shape_.plan ? plan().final_state() : ReadAt::Latest()});
 }
 
 std::optional<Round> JobState::DueRound() const {
   if (phase_ == Phase::kStarting || phase_ > Phase::kSaving || checkpoints_.round()) {
     return std::nullopt;
   }
+  if (all_reduces() && !GroupIsAtRest()) return std::nullopt;
   if (phase_ > Phase::kTraining || stop_ != Stop::kNone) {
     return last_checkpoint_owed_ ? std::optional(Round{.permanent = true}) : std::nullopt;
   }

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 
 #include "core/status.h"
@@ -14,6 +15,8 @@
 #include "master/job_tasks.h"
 #include "master/ledger.h"
 #include "master/progress.h"
+#include "master/rendezvous.h"
+#include "master/script.h"
 #include "master/supervisor.h"
 
 namespace tensorkeep {
@@ -44,7 +47,7 @@ class JobState {
   Actions Handle(const Event& event);
 
   Phase phase() const { return phase_; }
-  Progress progress() const { return tasks_ ? tasks_->progress() : Progress(); }
+  Progress progress() const;
   const JobOutcome& outcome() const { return outcome_; }  // Final once the job has ended.
   // Once the job has ended, it shows the nodes as they will be when they have gone.
   JobStatus status() const;
@@ -62,12 +65,28 @@ class JobState {
   absl::Status Check(const event::ScaleRequested& request) const;
   absl::Status Check(const event::RestartRequested& request) const;
 
+  // For a script's workers.
+  const Script& script() const { return script_; }
+  absl::Status Check(const StageRequest& request) const;
+  // The task that the request would finish.
+  std::optional<Task> ReportedTask(const StageRequest& request) const;
+  absl::StatusOr<StageReply> ReplyTo(const StageCall& call) const;
+  absl::StatusOr<GroupPlace> ReplyTo(const GroupRequest& request) const;
+  // Whether the shards hold the whole model at a version that they have frozen.
+  absl::Status CheckMaySave(Version version) const;
+
  private:
   enum class Stop : uint8_t { kNone, kToSettle, kPreempted, kByOwner };
 
   struct Strikes {
     int32_t errors = 0;
     int32_t deaths = 0;
+  };
+
+  // A worker that the job did not launch.
+  struct Guest {
+    absl::Duration silent;
+    absl::Duration busy;
   };
 
   // Tasks, checkpoints and the job's end, in job_state.cc.
@@ -84,8 +103,10 @@ class JobState {
   void On(const event::ActionFailed& failed);
   void On(const event::Interrupted& interrupted);
 
-  bool leasing() const { return phase_ == Phase::kTraining || phase_ == Phase::kEvaluating; }
-  const TaskPlan& plan() const { return shape_.plan.value(); }
+  bool leasing() const { return tasks_ && phase_ < Phase::kSaving; }
+  const TaskPlan& plan() const { return tasks_.value().plan(); }
+  int64_t worker_count() const { return nodes_.worker_count() + std::ssize(guests_); }
+  Version Barrier() const;
   Version version() const { return tasks_ ? tasks_->version() : heard_version_; }
   bool has_unsaved_work() const;
   void BeginStop(Stop stop);
@@ -111,12 +132,34 @@ class JobState {
   void ShardLeft(int32_t shard, const Departure& departure);
   void WorkerLeft(int32_t worker, const Departure& departure);
   void EndIfNoWorkerIsLeft(std::optional<NodeId> last = std::nullopt);
+  void EndWorkers(std::optional<NodeId> last);
   // Frees the worker's task, and fails the job if that task has failed too often.
   void Strike(int32_t worker, int32_t Strikes::*kind, const absl::Status& cause);
   void ReplaceShardAfterCheckpoint(int32_t shard);
   void Scale();
   void WatchTasks(absl::Duration elapsed);
-  void RollBack(const std::string& cause);
+  // Takes back what a worker that has gone was holding.
+  void Forget(int32_t worker);
+  // One that is `excused` does not count towards the limit.
+  void RollBack(const std::string& cause, bool excused = false);
+
+  // A script's stages, in job_state_script.cc.
+  void On(const StageRequest& request);
+  void On(const GroupRequest& request);
+  void On(const event::MetricsPublished& published);
+
+  absl::Status Check(const StageCall& call) const;
+  void ResumeScript(const Survey& shards);
+  // Declares the stage if it is new. True if it is unfinished.
+  bool Reach(const StageCall& call);
+  void BeginStage(const TaskPosition& position);
+  void EndStageIfDone(Version at_least = 0);
+  bool all_reduces() const;
+  // Whether the shards have the group's dense state, and no step is under way.
+  bool GroupIsAtRest() const;
+  void AdvanceGroup();
+  void DecideOnSaving();
+  void WatchScript(absl::Duration elapsed);
 
   JobShape shape_;
   Ledger ledger_;
@@ -128,13 +171,22 @@ class JobState {
   Version heard_version_;  // The highest of any shard that served.
   absl::Duration load_time_;
 
-  std::optional<JobTasks> tasks_;  // If there is a plan, once the shards have been surveyed.
+  std::optional<JobTasks> tasks_;  // Of the plan, or of a script's unfinished stage.
   std::map<TaskId, Strikes> strikes_;
+
+  Script script_;
+  std::set<int32_t> published_;  // Stages.
+  std::map<int32_t, Guest> guests_;
+  Rendezvous group_;
+  Version stored_version_ = 0;  // The last whose dense state the group gave the shards.
+  std::optional<Version> decided_step_;
+  std::optional<Version> saving_step_;
 
   CheckpointSchedule checkpoints_;
   bool last_checkpoint_owed_;
   bool round_is_last_ = false;
   bool shard_lost_in_round_ = false;
+  bool rollback_counts_ = false;
 
   JobOutcome outcome_;
 };

@@ -97,7 +97,10 @@ void JobState::ReplaceShardAfterCheckpoint(int32_t shard) {
 }
 
 void JobState::On(const event::WorkerHeard& heard) {
-  nodes_.HeardWorker(heard.worker, heard.leaving);
+  const auto guest = guests_.find(heard.worker);
+  if (guest == guests_.end()) return nodes_.HeardWorker(heard.worker, heard.leaving);
+  guest->second.silent = absl::ZeroDuration();
+  if (heard.leaving) Forget(heard.worker);
 }
 
 void JobState::On(const event::LogLost& lost) {
@@ -133,7 +136,8 @@ void JobState::ShardLeft(int32_t shard, const Departure& departure) {
   shard_lost_in_round_ = true;
   if (phase_ == Phase::kStarting) return;
   if (shape_.recovery == ShardRecovery::kRollBack) {
-    return RollBack(absl::StrCat(departure.cause, ", and --durability none keeps no log"));
+    return RollBack(absl::StrCat(departure.cause, ", and --durability none keeps no log"),
+                    departure.excused);
   }
   ledger_.Enter(ConditionType::kRestarting, "ShardLost", departure.cause);
 }
@@ -145,22 +149,36 @@ void JobState::WorkerLeft(int32_t worker, const Departure& departure) {
   } else if (departure.kind == Departure::Kind::kCrashLoop) {
     outcome_.failed_task = TaskOf(worker);
   }
+  Forget(worker);
+  if (phase_ >= Phase::kSaving || departure.kind >= Departure::Kind::kReplaced) return;
+
+  const bool chief = departure.kind == Departure::Kind::kSucceeded && departure.rank == 0;
+  if (chief && shape_.success == SuccessPolicy::kChief)
+    return EndWorkers(NodeId{Role::kWorker, worker});
+  EndIfNoWorkerIsLeft(NodeId{Role::kWorker, worker});
+}
+
+void JobState::Forget(int32_t worker) {
   if (tasks_) {
     tasks_->Return(worker);
     tasks_->RemoveIdleWorker(worker);
   }
+  guests_.erase(worker);
+  group_.Remove(worker);
   ledger_.Do(action::AnswerWorker{worker});  // Frees the thread of a call that it left waiting.
-  if (phase_ >= Phase::kSaving || departure.kind >= Departure::Kind::kReplaced) return;
-
-  const bool chief = departure.kind == Departure::Kind::kSucceeded && departure.rank == 0;
-  if (chief && shape_.success == SuccessPolicy::kChief) return BeginSaving();
-  EndIfNoWorkerIsLeft(NodeId{Role::kWorker, worker});
 }
 
 void JobState::EndIfNoWorkerIsLeft(std::optional<NodeId> last) {
-  if (nodes_.has_workers()) return;
-  if (shape_.success) return BeginSaving();
-  Fail("WorkersExited", absl::AbortedError("every worker has exited, with tasks left"), last);
+  if (!nodes_.has_workers()) EndWorkers(last);
+}
+
+void JobState::EndWorkers(std::optional<NodeId> last) {
+  if (!tasks_) return BeginSaving();
+  Fail("WorkersExited",
+       absl::AbortedError(shape_.plan ? "every worker has exited, with tasks left"
+                                      : "the script has exited, with tasks left; to end training "
+                                        "early, call job.stop() and let its loop run out"),
+       last);
 }
 
 void JobState::Strike(int32_t worker, int32_t Strikes::*kind, const absl::Status& cause) {
@@ -210,6 +228,7 @@ void JobState::On(const event::TimePassed& passed) {
   }
   nodes_.Pass(passed.elapsed, /*may_idle=*/!shape_.plan, ledger_);
   if (leasing()) WatchTasks(passed.elapsed);
+  WatchScript(passed.elapsed);
 
   const absl::Duration limit = shape_.restarts.stall_timeout + load_time_;
   if (const std::optional<int32_t> stalled = nodes_.StalledShard(limit)) {
@@ -227,7 +246,11 @@ void JobState::WatchTasks(absl::Duration elapsed) {
   const bool hindered = !nodes_.all_shards_serve() || checkpoints_.writing();
   nodes_.PassBusy(
       hindered ? absl::ZeroDuration() : elapsed,
-      [&](int32_t worker) { return !tasks_->IsIdle(worker) && !tasks_->IsBlocked(worker); },
+      [&](int32_t worker) {
+        // Between its tasks a script may do as it likes.
+        const bool expected = shape_.plan ? !tasks_->IsIdle(worker) : TaskOf(worker).has_value();
+        return expected && !tasks_->IsBlocked(worker);
+      },
       ledger_);
 
   // A worker that leaves for good can free a task that all the others are waiting for.
@@ -241,8 +264,9 @@ void JobState::WatchTasks(absl::Duration elapsed) {
   }
 }
 
-void JobState::RollBack(const std::string& cause) {
+void JobState::RollBack(const std::string& cause, bool excused) {
   if (stop_ > Stop::kToSettle) {
+    if (excused) return EndStopped();  // The shard left after a checkpoint of its own.
     return Fail("JobFailed", absl::DataLossError(absl::StrCat(
                                  "the job has stopped, and will roll back to its last checkpoint "
                                  "when it resumes: ",
@@ -250,6 +274,8 @@ void JobState::RollBack(const std::string& cause) {
   }
   outcome_.kind = JobOutcome::Kind::kRollBack;
   outcome_.status = absl::DataLossError(cause);
+  // What a start finds cannot recur, as the next incarnation has new logs.
+  rollback_counts_ = !excused && phase_ != Phase::kStarting;
   phase_ = Phase::kEnded;
   if (past().rollbacks <= shape_.restarts.max_restarts) return;
   outcome_.kind = JobOutcome::Kind::kEnded;

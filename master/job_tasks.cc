@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "master/checkpoint_schedule.h"
+
 namespace tensorkeep {
 namespace {
 
@@ -52,6 +54,14 @@ std::optional<TaskId> JobTasks::TaskOf(int32_t worker) const {
   return index ? TaskId{TaskKind::kTraining, *index} : evaluations_.TaskOf(worker);
 }
 
+std::vector<TaskId> JobTasks::TasksOf(int32_t worker) const {
+  std::vector<TaskId> tasks;
+  for (const int64_t index : training_.TasksOf(worker))
+    tasks.push_back({TaskKind::kTraining, index});
+  if (const std::optional<TaskId> task = evaluations_.TaskOf(worker)) tasks.push_back(*task);
+  return tasks;
+}
+
 bool JobTasks::IsBlocked(int32_t worker) const {
   const std::optional<int64_t> task = training_.TaskOf(worker);
   return task && plan_.WaitsFor(*task, training_.oldest());
@@ -88,12 +98,32 @@ absl::StatusOr<Actions> JobTasks::Finish(const event::TaskFinished& finished) {
   return FinishEvaluation(finished);
 }
 
+void JobTasks::LeaseAhead(int32_t worker, Version barrier, int64_t workers) {
+  const std::vector<int64_t> held = training_.TasksOf(worker);
+  if (IsIdle(worker) || std::ssize(held) >= kTasksAheadPerWorker) return;
+  // More than its share of a step would make the other workers wait for it.
+  const auto in_next_step = [&](int64_t task) { return !plan_.WaitsFor(training_.next(), task); };
+  const int64_t share =
+      plan_.mode() == Mode::kSync ? (plan_.batches_per_step() + workers - 1) / workers : 2;
+  if (training_.all_leased() || std::ranges::count_if(held, in_next_step) >= share) return;
+  training_.LeaseAhead(worker, LeaseLimit(barrier));
+}
+
+int64_t JobTasks::EarlyEnd(int32_t worker) const {
+  if (plan_.mode() == Mode::kAsync) return training_.next();
+  const int64_t task = training_.TaskOf(worker).value_or(training_.oldest());
+  return plan_.LeaseLimit(task, kNever);
+}
+
 bool JobTasks::LeaseTraining(int32_t worker, Version barrier) {
+  return training_.Lease(worker, LeaseLimit(barrier));
+}
+
+int64_t JobTasks::LeaseLimit(Version barrier) const {
   // A step that has begun is leased whole. With slots from an earlier master's time one shard can
   // finish it early, and then no checkpoint is possible until the others have.
   barrier = std::max(barrier, earliest_barrier());
-  return training_.Lease(worker,
-                         version() < barrier ? plan_.LeaseLimit(training_.oldest(), barrier) : 0);
+  return version() < barrier ? plan_.LeaseLimit(training_.oldest(), barrier) : 0;
 }
 
 bool JobTasks::LeaseEvaluation(int32_t worker, int64_t workers) {
@@ -118,7 +148,7 @@ absl::StatusOr<Actions> JobTasks::FinishEvaluation(const event::TaskFinished& fi
   if (finished.task.version == plan_.last_version()) progress_.evaluation.done += finished.records;
 
   Actions actions;
-  if (!finished.metrics) {
+  if (!finished.scores.empty()) {
     ++undelivered_;
     actions.emplace_back(
         action::DeliverScores{plan_.TaskAt(finished.task).first_record, finished.scores});

@@ -29,7 +29,11 @@ class JobTasks {
   int64_t pending_evaluations() const { return evaluations_.size(); }
   Progress progress() const;
 
-  std::optional<TaskId> TaskOf(int32_t worker) const;
+  const TaskPlan& plan() const { return plan_; }
+  bool is_last_leased() const { return training_.all_leased(); }
+
+  std::optional<TaskId> TaskOf(int32_t worker) const;  // The first that it holds.
+  std::vector<TaskId> TasksOf(int32_t worker) const;
   // Whether the worker has asked for a task, and has none yet.
   bool IsIdle(int32_t worker) const { return idle_.contains(worker); }
   // Whether its task cannot go on until another has finished.
@@ -48,11 +52,20 @@ class JobTasks {
   // Returns those who got a task, of the `workers` that the job has.
   std::vector<int32_t> LeaseToIdleWorkers(Version barrier, int64_t workers);
 
+  // Gives a worker one more training task to read ahead, if that takes it from nobody.
+  void LeaseAhead(int32_t worker, Version barrier, int64_t workers);
+
+  // How many training tasks there are if `worker` ends training now. In sync mode that depends only
+  // on its task, and not on how far the others have come.
+  int64_t EarlyEnd(int32_t worker) const;
+  void Truncate(int64_t training_tasks) { training_.Truncate(training_tasks); }
+
   // Takes the report on a task that its worker holds, and says what to publish.
   absl::StatusOr<Actions> Finish(const event::TaskFinished& finished);
   void ScoresDelivered() { --undelivered_; }
 
  private:
+  int64_t LeaseLimit(Version barrier) const;
   bool LeaseTraining(int32_t worker, Version barrier);
   bool LeaseEvaluation(int32_t worker, int64_t workers);
   Actions FinishTraining(const event::TaskFinished& finished);

@@ -196,7 +196,6 @@ absl::StatusOr<PreparedScoring> PrepareScoring(const CheckpointStore& store,
                       .schedule = {.first_version = job.version()},
                       .evaluation_data = *data,
                       .predict = predict};
-  scoring.point = {.version = job.version(), .load_time = LoadTime(job.manifest)};
   return scoring;
 }
 

@@ -42,7 +42,6 @@ absl::StatusOr<PreparedRun> PrepareRun(const CheckpointStore& store, const RunRe
 struct PreparedScoring {
   PinnedJob origin;
   Workload workload;
-  StartingPoint point;
   bool stored_data_changed = false;
 };
 

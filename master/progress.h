@@ -19,6 +19,7 @@ struct Progress {
   int64_t resumed_records = 0;  // Those of `training.done` that the job started with.
   RecordCount evaluation;       // Of the last version.
   int32_t epochs = 0;
+  size_t stage = 0;            // Of a script. The rest is about that stage alone.
   std::optional<double> loss;  // Per record, over the latest training records.
 };
 

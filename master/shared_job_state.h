@@ -1,5 +1,6 @@
 #pragma once
 
+#include <absl/functional/function_ref.h>
 #include <absl/time/time.h>
 
 #include <condition_variable>
@@ -27,6 +28,9 @@ class SharedJobState {
 
   // The worker's task. Empty if it has none at the deadline, or if it is dismissed.
   std::optional<TaskId> AwaitTask(int32_t worker, absl::Time deadline);
+
+  // Waits for `ready`, which is asked again whenever there is news for the worker.
+  void Await(int32_t worker, absl::Time deadline, absl::FunctionRef<bool(const JobState&)> ready);
 
   // Returns a copy of `read(state)`.
   template <class Reader>

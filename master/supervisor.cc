@@ -117,7 +117,9 @@ void Supervisor::HeardWorker(int32_t worker, bool leaving) {
   if (leaving && worker_commands_) place->silent.reset();
 }
 
-void Supervisor::Answered(int32_t worker) { workers_.at(worker).busy = absl::ZeroDuration(); }
+void Supervisor::Answered(int32_t worker) {
+  if (Place* const place = Find({Role::kWorker, worker})) place->busy = absl::ZeroDuration();
+}
 
 void Supervisor::Replace(NodeId node, Ledger& ledger) {
   End(*Find(node), Notice::kReplaced, /*by_force=*/true, ledger);

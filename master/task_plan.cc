@@ -35,11 +35,11 @@ std::string ToString(const Task& task) {
   return absl::StrCat("training on ", batches, " of epoch ", task.epoch + 1);
 }
 
-TaskPlan::Pass::Pass(int64_t record_count, int64_t records_per_batch, bool single_batches)
+TaskPlan::Pass::Pass(int64_t record_count, int64_t records_per_batch, int64_t task_length)
     : records(record_count),
       batch_size(records_per_batch),
       batches(DivideRoundingUp(records, batch_size)),
-      batches_per_task(single_batches ? 1 : RunLength(batches, batch_size)),
+      batches_per_task(task_length > 0 ? task_length : RunLength(batches, batch_size)),
       tasks(DivideRoundingUp(batches, batches_per_task)) {}
 
 int64_t TaskPlan::Pass::BatchesBefore(int64_t task) const {
@@ -54,8 +54,9 @@ TaskPlan::TaskPlan(Mode mode, const Schedule& schedule, int64_t training_records
                    int64_t evaluation_records)
     : mode_(mode),
       schedule_(schedule),
-      training_(training_records, schedule.batch_size, /*single_batches=*/mode == Mode::kSync),
-      evaluation_(evaluation_records, kEvaluationBatchSize, /*single_batches=*/false) {}
+      training_(training_records, schedule.batch_size,
+                mode == Mode::kSync ? 1 : schedule.batches_per_task),
+      evaluation_(evaluation_records, schedule.evaluation_batch_size, schedule.batches_per_task) {}
 
 int64_t TaskPlan::task_count(TaskKind kind) const {
   return kind == TaskKind::kTraining ? training_.tasks * epochs() : evaluation_.tasks;

@@ -25,6 +25,8 @@ struct Schedule {
   uint64_t seed = 0;          // Of the shuffling.
   uint32_t run = 1;           // Keeps the streams of a job's runs apart.
   Version first_version = 0;  // Before the run's first update.
+  int32_t evaluation_batch_size = kEvaluationBatchSize;
+  int32_t batches_per_task = 0;  // Where a task may have several. 0: by the data's size.
 };
 
 enum class TaskKind : uint8_t { kTraining, kEvaluation };
@@ -71,6 +73,7 @@ class TaskPlan {
            int64_t evaluation_records);
 
   Mode mode() const { return mode_; }
+  int32_t batches_per_step() const { return schedule_.batches_per_step; }
   int32_t epochs() const { return schedule_.epochs; }
   int64_t task_count(TaskKind kind) const;
   int64_t record_count(TaskKind kind) const;  // Through all epochs.
@@ -116,7 +119,7 @@ class TaskPlan {
  private:
   // One pass over one dataset.
   struct Pass {
-    Pass(int64_t record_count, int64_t records_per_batch, bool single_batches);
+    Pass(int64_t record_count, int64_t records_per_batch, int64_t task_length);
 
     // Both count through the epochs.
     int64_t BatchesBefore(int64_t task) const;

@@ -12,26 +12,39 @@ TaskQueue::TaskQueue(int64_t task_count, TaskPosition position)
 }
 
 bool TaskQueue::Lease(int32_t worker, int64_t limit) {
-  if (!returned_.empty()) {
-    tasks_[worker] = returned_.extract(returned_.begin()).value();
-    return true;
-  }
-  if (next_ >= std::min(limit, task_count_)) return false;
-  tasks_[worker] = next_;
+  if (returned_.empty()) return LeaseAhead(worker, limit);
+  tasks_[worker] = {returned_.extract(returned_.begin()).value()};
+  return true;
+}
+
+bool TaskQueue::LeaseAhead(int32_t worker, int64_t limit) {
+  if (!returned_.empty() || next_ >= std::min(limit, task_count_)) return false;
+  tasks_[worker].push_back(next_);
   unfinished_.insert(next_++);
   PassFinished();
   return true;
 }
 
 void TaskQueue::Return(int32_t worker) {
-  if (const auto lease = tasks_.extract(worker)) returned_.insert(lease.mapped());
+  if (const auto held = tasks_.extract(worker))
+    returned_.insert(held.mapped().begin(), held.mapped().end());
 }
 
-void TaskQueue::Finish(int32_t worker) { unfinished_.erase(tasks_.extract(worker).mapped()); }
+void TaskQueue::Finish(int32_t worker) {
+  std::vector<int64_t>& held = tasks_.at(worker);
+  unfinished_.erase(held.front());
+  held.erase(held.begin());
+  if (held.empty()) tasks_.erase(worker);
+}
 
 std::optional<int64_t> TaskQueue::TaskOf(int32_t worker) const {
   const auto found = tasks_.find(worker);
-  return found == tasks_.end() ? std::nullopt : std::optional(found->second);
+  return found == tasks_.end() ? std::nullopt : std::optional(found->second.front());
+}
+
+std::vector<int64_t> TaskQueue::TasksOf(int32_t worker) const {
+  const auto found = tasks_.find(worker);
+  return found == tasks_.end() ? std::vector<int64_t>() : found->second;
 }
 
 void TaskQueue::PassFinished() {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -20,6 +21,7 @@ struct Metrics {
   std::optional<double> logloss;
   std::optional<double> accuracy;  // A probability above 0.5 predicts the positive class.
   std::optional<double> rmse;
+  std::map<std::string, double> named;  // A script's own.
 
   bool operator==(const Metrics&) const = default;
 };

@@ -34,6 +34,10 @@ std::optional<MetricsEntry> MetricsEntry::Parse(std::string_view line) try {
   }
   Metrics& metrics = entry.evaluation.emplace(Metrics{.records = json.at("eval_records")});
   const Json& values = json.at("metrics");
+  if (json.value("named", false)) {
+    metrics.named = values.get<std::map<std::string, double>>();
+    return entry;
+  }
   for (const auto& [name, field] : kFields) {
     if (values.contains(name)) metrics.*field = values.at(name).get<double>();
   }
@@ -49,7 +53,8 @@ std::string MetricsEntry::ToLine() const {
                {"time", absl::FormatTime(kTimeFormat, time, absl::UTCTimeZone())}};
   if (evaluation) {
     json["eval_records"] = evaluation->records;
-    Json& values = json["metrics"] = Json::object();
+    if (!evaluation->named.empty()) json["named"] = true;
+    Json& values = json["metrics"] = Json(evaluation->named);
     for (const auto& [name, field] : kFields) {
       if (const std::optional<double> value = (*evaluation).*field) values[name] = *value;
     }
@@ -66,6 +71,9 @@ std::vector<std::pair<std::string, float>> MetricsEntry::Scalars() const {
     if (const std::optional<double> value = (*evaluation).*field) {
       scalars.emplace_back(absl::StrCat("eval/", name), static_cast<float>(*value));
     }
+  }
+  for (const auto& [name, value] : evaluation->named) {
+    scalars.emplace_back("eval/" + name, static_cast<float>(value));
   }
   return scalars;
 }

@@ -152,6 +152,9 @@ class StepRebuilder {
     TK_ASSIGN_OR_RETURN(Manifest manifest, AssembleManifest(settings(), reports, absl::Now()));
     manifest.job = history_.incarnation.job;
     manifest.keep = history_.incarnation.keep;
+    const auto stages = ReadFile(history_.store.fs(), history_.store.StagesPath());
+    if (!absl::IsNotFound(stages.status())) TK_RETURN_IF_ERROR(stages.status());
+    manifest.stages = stages.value_or("");
     return manifest;
   }
 

@@ -8,5 +8,6 @@ namespace tensorkeep::python {
 void BindSpecs(nanobind::module_& module);
 void BindClient(nanobind::module_& module);
 void BindCheckpoint(nanobind::module_& module);
+void BindScript(nanobind::module_& module);
 
 }  // namespace tensorkeep::python

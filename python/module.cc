@@ -8,4 +8,5 @@ NB_MODULE(_core, module) {
   BindSpecs(module);
   BindClient(module);
   BindCheckpoint(module);
+  BindScript(module);
 }

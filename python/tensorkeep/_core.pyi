@@ -136,3 +136,70 @@ class Checkpoint:
     def read_rows(self, table: TensorSpec, ids: _Ids, out: _Floats, /) -> None: ...
     def read_dense(self, dense: TensorSpec, out: _Floats, /) -> None: ...
     def scan(self, table: TensorSpec, position: ScanPosition, /) -> tuple[_Ids, _Floats]: ...
+
+class StageSpec:
+    kind: str
+    records: int
+    batch_size: int
+    epochs: int
+    batches_per_step: int
+    batches_per_task: int
+    shuffle: str
+    all_reduce: bool
+    first_version: int
+
+class StageReport:
+    def __init__(
+        self,
+        task: int,
+        mean_loss: float | None,
+        sums: dict[str, tuple[list[int], bytes]],
+        version: int,
+    ) -> None: ...
+
+class StageTask:
+    index: int
+    epoch: int
+    first_batch: int
+    batch_count: int
+    version: int | None
+    slot: int
+    slot_count: int
+    stream: int | None
+    save: bool
+
+class StageReply:
+    tasks: list[StageTask]
+    first_version: int
+    first_step: int
+    regroup: bool
+    done: bool
+    version: int
+    sums: dict[str, tuple[list[int], bytes]]
+
+class GroupPlace:
+    generation: int
+    rank: int
+    size: int
+    store_address: str
+    source: int | None
+    version: int
+    done: bool
+
+class ScriptSession:
+    def __init__(self, address: str, worker: int | None, run: str) -> None: ...
+    def next(
+        self,
+        stage: int,
+        spec: StageSpec,
+        finished: StageReport | None,
+        held: int,
+        more: bool,
+        wait: bool,
+        stop: bool,
+    ) -> StageReply: ...
+    def join_group(
+        self, stage: int, spec: StageSpec, after: int, store_address: str, state_version: int | None
+    ) -> GroupPlace: ...
+    def publish(self, stage: int, metrics: dict[str, float], /) -> None: ...
+    def close(self) -> None: ...

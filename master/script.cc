@@ -1,0 +1,210 @@
+#include "master/script.h"
+
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_format.h>
+
+#include <algorithm>
+#include <functional>
+#include <span>
+#include <utility>
+
+#include "core/tensor_spec.h"
+#include "core/text.h"
+#include "master/job_shape.h"
+
+namespace tensorkeep {
+namespace {
+
+constexpr int32_t kMaxStages = 100'000;
+constexpr int64_t kMaxBatchesInTask = 1 << 16;
+constexpr Version kMaxFirstVersion = Version{1} << 60;
+
+absl::Status CheckRange(const char* name, int64_t value, int64_t least, int64_t most) {
+  if (value >= least && value <= most) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      absl::StrFormat("%s must be from %d to %d, not %d", name, least, most, value));
+}
+
+StreamId HighestTaskStream(const Survey& shards) {
+  StreamId highest = 0;
+  for (const auto& [first, last] : shards.closed) {
+    if (last < LeasedStream(0)) highest = last;
+  }
+  for (const StreamId stream : shards.open) {
+    if (stream < LeasedStream(0)) highest = std::max(highest, stream);
+  }
+  return highest;
+}
+
+}  // namespace
+
+absl::Status Validate(const StageSpec& spec, Mode mode) {
+  TK_RETURN_IF_ERROR(CheckRange("the number of records", spec.records, 1, kMaxStageRecords));
+  TK_RETURN_IF_ERROR(CheckRange("batch_size", spec.batch_size, 1, kMaxBatchSize));
+  TK_RETURN_IF_ERROR(CheckRange("epochs", spec.epochs, 1, kMaxEpochs));
+  TK_RETURN_IF_ERROR(CheckRange("batches_per_step", spec.batches_per_step, 1,
+                                spec.all_reduce ? kMaxWorkers : kMaxSlotsPerStep));
+  TK_RETURN_IF_ERROR(CheckRange("batches_per_task", spec.batches_per_task, 0, kMaxBatchesInTask));
+  TK_RETURN_IF_ERROR(CheckRange("the first version", spec.first_version, 0, kMaxFirstVersion));
+  TK_RETURN_IF_ERROR(CheckRange("the number of minibatches",
+                                spec.records / spec.batch_size * spec.epochs, 0,
+                                kMaxStageRecords / 2));
+  TK_RETURN_IF_ERROR(
+      CheckRange("the length of shuffle", std::ssize(spec.shuffle), 0, kMaxNameBytes));
+  if (!spec.all_reduce || (mode == Mode::kSync && spec.kind == StageKind::kTrain)) {
+    return absl::OkStatus();
+  }
+  return absl::InvalidArgumentError("all-reduce is for training in sync mode; use --mode sync");
+}
+
+void Script::Resume(const Survey& shards, Version saved) {
+  const Version version = shards.lowest;
+  std::vector<StageRecord>& stages = record_.stages;
+  auto stage = std::ranges::find_if(stages, [version](const StageRecord& candidate) {
+    return !candidate.last_version || *candidate.last_version > version;
+  });
+  // One that has changed nothing is declared anew, so a script that failed at once can be mended.
+  if (stage != stages.end() && stage->spec.first_version < shards.highest &&
+      stage->spec.first_version <= version) {
+    *stage = {stage->spec, stage->stream_run, stage->task_limit};
+    ++stage;
+  }
+  if (!stages.empty()) ++revision_;
+  stages.erase(stage, stages.end());
+  may_abandon_ = shards.highest == saved;
+  next_stream_run_ = RunOfStream(HighestTaskStream(shards)) + 1;
+  if (!stages.empty()) next_stream_run_ = std::max(next_stream_run_, stages.back().stream_run + 1);
+}
+
+absl::Status Script::Check(const StageCall& call) const {
+  TK_RETURN_IF_ERROR(Validate(call.spec, mode_));
+  TK_RETURN_IF_ERROR(
+      CheckRange("the length of a run's name", std::ssize(call.run), 0, kMaxNameBytes));
+  TK_RETURN_IF_ERROR(CheckRange("a stage's number", call.stage, 0, kMaxStages));
+  if (const StageRecord* known = Find(call.run, call.stage)) {
+    if (ToString(known->spec) == ToString(call.spec)) return absl::OkStatus();
+    return absl::FailedPreconditionError(absl::StrFormat(
+        "the script's stage %d was %s, and is now %s. Every worker has to make the same calls. To "
+        "go on from this model with others, name a new run, as in Job(run=\"tuesday\")",
+        call.stage, ToString(known->spec), ToString(call.spec)));
+  }
+  if (active() != nullptr && !(may_abandon_ && call.run != record_.run)) {
+    return absl::FailedPreconditionError(
+        absl::StrFormat("stage %d of the run %s, %s, is unfinished; run its script to the end, or "
+                        "stop the job before you start another run",
+                        record_.stages.size() - 1, Quote(record_.run), ToString(active()->spec)));
+  }
+  if (call.stage == (call.run == record_.run ? std::ssize(record_.stages) : 0)) {
+    return absl::OkStatus();
+  }
+  return absl::FailedPreconditionError(absl::StrFormat(
+      "the job has not reached stage %d of the run %s; start the script again from its top",
+      call.stage, Quote(call.run)));
+}
+
+const StageRecord* Script::Find(const std::string& run, int32_t stage) const {
+  const bool known = run == record_.run && stage >= 0 && stage < std::ssize(record_.stages);
+  return known ? &record_.stages[stage] : nullptr;
+}
+
+void Script::Declare(const StageCall& call) {
+  if (call.run != record_.run) record_ = {call.run};
+  record_.stages.push_back({call.spec, next_stream_run_++});
+  may_abandon_ = false;
+  ++revision_;
+}
+
+const StageRecord* Script::active() const {
+  const bool idle = record_.stages.empty() || record_.stages.back().last_version;
+  return idle ? nullptr : &record_.stages.back();
+}
+
+bool Script::IsActive(const StageCall& call) const {
+  return active() != nullptr && Find(call.run, call.stage) == active();
+}
+
+TaskPlan Script::Plan() const {
+  const StageSpec& spec = active()->spec;
+  const bool trains = spec.kind == StageKind::kTrain;
+  // To the master a group is one worker, whose minibatch is a whole step.
+  const auto batch_size =
+      static_cast<int32_t>(spec.batch_size * (spec.all_reduce ? spec.batches_per_step : 1));
+  const Schedule schedule = {
+      .batch_size = batch_size,
+      .batches_per_step = spec.all_reduce ? 1 : static_cast<int32_t>(spec.batches_per_step),
+      .epochs = static_cast<int32_t>(spec.epochs),
+      .run = active()->stream_run,
+      .first_version = spec.first_version,
+      .evaluation_batch_size = batch_size,
+      .batches_per_task = static_cast<int32_t>(spec.batches_per_task)};
+  return {mode_, schedule, trains ? spec.records : 0, trains ? 0 : spec.records};
+}
+
+void Script::Limit(int64_t tasks) {
+  std::optional<int64_t>& limit = record_.stages.back().task_limit;
+  if (limit && *limit <= tasks) return;
+  limit = tasks;
+  ++revision_;
+}
+
+absl::Status Script::Check(const Sums& sums) const {
+  size_t values = 0;
+  for (const auto& [name, total] : totals_) values += total.values.size() + 1;
+  for (const auto& [name, sum] : sums) {
+    const auto total = totals_.find(name);
+    if (total == totals_.end()) {
+      values += sum.values.size() + 1;
+    } else if (total->second.shape != sum.shape) {
+      return absl::InvalidArgumentError(absl::StrFormat(
+          "the sum %s has shape %s, but had %s in another task; it must not depend on the records",
+          Quote(name), ShapeToString(sum.shape), ShapeToString(total->second.shape)));
+    }
+  }
+  return CheckRange("the size of a stage's sums", static_cast<int64_t>(values), 0, kMaxSumValues);
+}
+
+void Script::Add(int64_t task, Sums sums) {
+  for (const auto& [name, sum] : sums) {
+    totals_.try_emplace(name, Sum{sum.shape, std::vector<double>(sum.values.size())});
+  }
+  waiting_.emplace(task, std::move(sums));
+  for (; const auto next = waiting_.extract(next_to_add_); ++next_to_add_) {
+    for (const auto& [name, sum] : next.mapped()) {
+      std::vector<double>& total = totals_.at(name).values;
+      std::ranges::transform(total, sum.values, total.begin(), std::plus());
+    }
+  }
+}
+
+void Script::Finish(Version version, int64_t records) {
+  StageRecord& stage = record_.stages.back();
+  stage.last_version = version;
+  stage.records = records;
+  stage.sums = std::exchange(totals_, {});
+  next_to_add_ = 0;
+  ++revision_;
+}
+
+int64_t Script::StepsBefore(int32_t stage) const {
+  int64_t steps = 0;
+  for (const StageRecord& earlier : std::span(record_.stages).first(stage)) {
+    if (earlier.spec.kind != StageKind::kTrain) continue;
+    steps += earlier.last_version.value() - earlier.spec.first_version;
+  }
+  return steps;
+}
+
+int64_t Script::records_trained() const {
+  int64_t records = 0;
+  for (const StageRecord& stage : record_.stages) records += stage.records;
+  return records;
+}
+
+bool Script::IsInsideAllReduce(Version version) const {
+  return std::ranges::any_of(record_.stages, [version](const StageRecord& stage) {
+    return stage.spec.all_reduce && version > stage.spec.first_version &&
+           (!stage.last_version || version < *stage.last_version);
+  });
+}
+
+}  // namespace tensorkeep

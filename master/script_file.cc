@@ -1,0 +1,69 @@
+#include "master/script_file.h"
+
+#include "checkpoint/sealed_json.h"
+#include "proto/script_convert.h"
+
+namespace tensorkeep {
+namespace {
+
+absl::StatusOr<StageRecord> ReadStage(const v1::StagesFile::Stage& message, Mode mode) {
+  StageRecord stage = {.stream_run = message.stream_run(), .records = message.records()};
+  TK_ASSIGN_OR_RETURN(stage.spec, FromProto(message.spec()));
+  TK_RETURN_IF_ERROR(Validate(stage.spec, mode));
+  TK_ASSIGN_OR_RETURN(stage.sums, FromProto(message.sums()));
+  if (message.has_task_limit()) stage.task_limit = message.task_limit();
+  if (message.has_last_version()) stage.last_version = message.last_version();
+  return stage;
+}
+
+}  // namespace
+
+absl::StatusOr<std::string> EncodeScriptRecord(const ScriptRecord& record) {
+  if (record.stages.empty()) return std::string();
+  v1::StagesFile file;
+  file.set_run(record.run);
+  for (const StageRecord& stage : record.stages) {
+    v1::StagesFile::Stage& out = *file.add_stages();
+    *out.mutable_spec() = ToProto(stage.spec);
+    out.set_stream_run(stage.stream_run);
+    if (stage.task_limit) out.set_task_limit(*stage.task_limit);
+    if (stage.last_version) out.set_last_version(*stage.last_version);
+    out.set_records(stage.records);
+    ToProto(stage.sums, *out.mutable_sums());
+  }
+  return EncodeSealed(file, kStagesFormat);
+}
+
+absl::StatusOr<ScriptRecord> DecodeScriptRecord(const std::string& text, Mode mode) {
+  if (text.empty()) return ScriptRecord();
+  v1::StagesFile file;
+  TK_RETURN_IF_ERROR(DecodeSealed(text, "stages", kStagesFormat, file));
+  ScriptRecord record = {file.run()};
+  for (const v1::StagesFile::Stage& stage : file.stages()) {
+    TK_ASSIGN_OR_RETURN(record.stages.emplace_back(), ReadStage(stage, mode));
+  }
+  return record;
+}
+
+absl::StatusOr<ScriptRecord> ReadScriptRecord(const CheckpointStore& store, Mode mode) {
+  std::filesystem::path path = store.StagesPath();
+  absl::StatusOr<std::string> text = ReadFile(store.fs(), path);
+  if (absl::IsNotFound(text.status())) {
+    TK_ASSIGN_OR_RETURN(const std::vector<Version> versions, store.Versions());
+    if (versions.empty()) return ScriptRecord();
+    TK_ASSIGN_OR_RETURN(const Manifest newest, store.ReadManifest(versions.back()));
+    path = store.ManifestPath(newest.version);
+    text = newest.stages;
+  }
+  TK_RETURN_IF_ERROR(text.status());
+  absl::StatusOr<ScriptRecord> record = DecodeScriptRecord(*text, mode);
+  TK_RETURN_IF_ERROR(WithContext(record.status(), "cannot use " + path.string()));
+  return record;
+}
+
+absl::Status WriteScriptRecord(const CheckpointStore& store, const ScriptRecord& record) {
+  TK_ASSIGN_OR_RETURN(const std::string text, EncodeScriptRecord(record));
+  return WriteFileAtomically(store.fs(), store.StagesPath(), text);
+}
+
+}  // namespace tensorkeep

@@ -1,0 +1,139 @@
+// The calls of a script's worker to its master.
+
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include <algorithm>
+#include <memory>
+#include <utility>
+
+#include "python/bindings.h"
+#include "python/bridge.h"
+#include "worker/script_session.h"
+
+namespace tensorkeep::python {
+namespace {
+
+using Session = ProcessLocal<ScriptSession>;
+// Each array's shape, and its float64 values.
+using PackedSums = std::map<std::string, std::pair<std::vector<int64_t>, nb::bytes>>;
+
+Sums Unpack(const PackedSums& packed) {
+  Sums sums;
+  for (const auto& [name, array] : packed) {
+    const auto& [shape, bytes] = array;
+    Sum& sum = sums[name] = {shape, std::vector<double>(bytes.size() / sizeof(double))};
+    std::copy_n(bytes.c_str(), sum.values.size() * sizeof(double),
+                reinterpret_cast<char*>(sum.values.data()));
+  }
+  return sums;
+}
+
+PackedSums Pack(const Sums& sums) {
+  PackedSums packed;
+  for (const auto& [name, sum] : sums) {
+    packed.try_emplace(name, sum.shape,
+                       nb::bytes(sum.values.data(), sum.values.size() * sizeof(double)));
+  }
+  return packed;
+}
+
+void BindMessages(nb::module_& module) {
+  nb::class_<StageSpec>(module, "StageSpec")
+      .def(nb::init<>())
+      .def_prop_rw(
+          "kind", [](const StageSpec& spec) { return StageKindName(spec.kind); },
+          [](StageSpec& spec, const std::string& name) {
+            spec.kind = ValueOrRaise(ParseStageKind(name));
+          })
+      .def_rw("records", &StageSpec::records)
+      .def_rw("batch_size", &StageSpec::batch_size)
+      .def_rw("epochs", &StageSpec::epochs)
+      .def_rw("batches_per_step", &StageSpec::batches_per_step)
+      .def_rw("batches_per_task", &StageSpec::batches_per_task)
+      .def_rw("shuffle", &StageSpec::shuffle)
+      .def_rw("all_reduce", &StageSpec::all_reduce)
+      .def_rw("first_version", &StageSpec::first_version);
+  nb::class_<StageReport>(module, "StageReport")
+      .def(
+          "__init__",
+          [](StageReport* report, int64_t task, std::optional<double> mean_loss,
+             const PackedSums& sums, Version version) {
+            std::construct_at(report, StageReport{task, mean_loss, Unpack(sums), version});
+          },
+          nb::arg("task"), nb::arg("mean_loss").none(), nb::arg("sums"), nb::arg("version"));
+  nb::class_<StageTask>(module, "StageTask")
+      .def_ro("index", &StageTask::index)
+      .def_ro("epoch", &StageTask::epoch)
+      .def_ro("first_batch", &StageTask::first_batch)
+      .def_ro("batch_count", &StageTask::batch_count)
+      .def_ro("version", &StageTask::version)
+      .def_ro("slot", &StageTask::slot)
+      .def_ro("slot_count", &StageTask::slot_count)
+      .def_ro("stream", &StageTask::stream)
+      .def_ro("save", &StageTask::save);
+  nb::class_<StageReply>(module, "StageReply")
+      .def_prop_ro("tasks", [](const StageReply& reply) { return reply.tasks; })
+      .def_ro("first_version", &StageReply::first_version)
+      .def_ro("first_step", &StageReply::first_step)
+      .def_ro("regroup", &StageReply::regroup)
+      .def_ro("done", &StageReply::done)
+      .def_ro("version", &StageReply::version)
+      .def_prop_ro("sums", [](const StageReply& reply) { return Pack(reply.sums); });
+  nb::class_<GroupPlace>(module, "GroupPlace")
+      .def_ro("generation", &GroupPlace::generation)
+      .def_ro("rank", &GroupPlace::rank)
+      .def_ro("size", &GroupPlace::size)
+      .def_ro("store_address", &GroupPlace::store_address)
+      .def_ro("source", &GroupPlace::source)
+      .def_ro("version", &GroupPlace::version)
+      .def_ro("done", &GroupPlace::done);
+}
+
+void Open(Session* session, const std::string& address, std::optional<int32_t> worker,
+          const std::string& run) {
+  ClaimNetwork();
+  std::construct_at(session, std::make_shared<ScriptSession>(address, worker, run), "job");
+}
+
+StageReply Next(const Session& session, int32_t stage, const StageSpec& spec,
+                const std::optional<StageReport>& finished, int32_t held, bool more, bool wait,
+                bool stop) {
+  const StageRequest request = {{.stage = stage, .spec = spec}, finished, held, more, wait, stop};
+  return Blocking([&request, live = session.Get()] { return live->Next(request); });
+}
+
+GroupPlace JoinGroup(const Session& session, int32_t stage, const StageSpec& spec, int64_t after,
+                     const std::string& store_address, std::optional<Version> state_version) {
+  const GroupRequest request = {
+      {.stage = stage, .spec = spec}, after, store_address, state_version};
+  return Blocking([&request, live = session.Get()] { return live->JoinGroup(request); });
+}
+
+void Publish(const Session& session, int32_t stage, const std::map<std::string, double>& metrics) {
+  Blocking([&, live = session.Get()] { return live->Publish(stage, metrics); });
+}
+
+void Close(Session& session) {
+  std::shared_ptr<ScriptSession> last = session.Take();
+  RunWithoutGil([&] { last.reset(); });
+}
+
+}  // namespace
+
+void BindScript(nb::module_& module) {
+  BindMessages(module);
+  nb::class_<Session>(module, "ScriptSession")
+      .def("__init__", Open, nb::arg("address"), nb::arg("worker").none(), nb::arg("run"))
+      .def("next", Next, nb::arg("stage"), nb::arg("spec"), nb::arg("finished").none(),
+           nb::arg("held"), nb::arg("more"), nb::arg("wait"), nb::arg("stop"))
+      .def("join_group", JoinGroup, nb::arg("stage"), nb::arg("spec"), nb::arg("after"),
+           nb::arg("store_address"), nb::arg("state_version").none())
+      .def("publish", Publish)
+      .def("close", Close);
+}
+
+}  // namespace tensorkeep::python

@@ -1,0 +1,296 @@
+"""A worker's share of a script's stages. It knows nothing of PyTorch.
+
+Every worker runs the script from its top, so stages are numbered in the order of their calls. The
+first worker to reach one declares it. For one that has finished, a latecomer gets only its result.
+"""
+
+from __future__ import annotations
+
+import atexit
+import math
+import os
+from collections import deque
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import numpy.typing as npt
+
+from tensorkeep import _core
+from tensorkeep._client import Client, connect
+from tensorkeep._errors import Error, InvalidArgumentError, NotFoundError, StateError
+from tensorkeep._ids import Slot, StreamPosition
+from tensorkeep._order import Indices, Order, Shuffle, derive_seed
+
+Sums = dict[str, npt.NDArray[np.float64]]
+
+# How many minibatches are shuffled as one, unless the script says.
+_DEFAULT_RUN = 16
+
+
+@dataclass(frozen=True, eq=False)
+class Minibatch:
+    """Some records and what to do with them. It can be pickled, to pass through a data loader."""
+
+    epoch: int
+    index: int
+    """Its place in the epoch."""
+    indices: Indices
+    """Of its records. Consecutive unless records are shuffled."""
+    seed: int
+    """From the job's seed and the data position alone. 63 bits."""
+    version: int | None
+    """Read exactly this one. None: the latest."""
+    push_id: Slot | StreamPosition | None
+    """In training, exactly one push takes this identity. An empty Slot needs `records=0`."""
+    task_key: str = ""
+    """The same whichever worker runs its task, and however often."""
+    ends_task: bool = True
+
+
+@dataclass
+class _HeldTask:
+    """A task of this worker's, with what its minibatches have come to so far."""
+
+    task: _core.StageTask
+    unfinished: int
+    loss_sum: float = 0.0
+    loss_records: int = 0
+    sums: Sums = field(default_factory=dict)
+
+
+class Stage:
+    """Hands out minibatches until the stage is done. Finish them in the order that they came."""
+
+    def __init__(self, worker: Worker, number: int, spec: _core.StageSpec, order: Order) -> None:
+        self._worker = worker
+        self._number = number
+        self._spec = spec
+        self._order = order
+        self._held: deque[_HeldTask] = deque()
+        self._untaken: deque[Minibatch] = deque()
+        self._report: _core.StageReport | None = None
+        self._first_version = 0
+        self._first_step = 0
+        self.done = False
+        self.version = 0
+        """Once it is done: the version that it ended at."""
+        self.sums: Sums = {}
+        """Once it is done: over all of its tasks, each counted once."""
+        self._ask()
+
+    def take(self, *, wait: bool = True) -> Minibatch | None:
+        """The next minibatch. None if the stage is done or, without `wait`, if none is free now.
+
+        It never waits while this worker has unfinished minibatches, as others may wait for those.
+        """
+        while not self._untaken and not self.done:
+            self._ask(more=True, wait=wait and not self._held)
+            if not wait or self._held:
+                break
+        return self._untaken.popleft() if self._untaken else None
+
+    def finish(
+        self,
+        minibatch: Minibatch,
+        *,
+        loss: float | None = None,
+        sums: Mapping[str, npt.ArrayLike] | None = None,
+    ) -> None:
+        """After its push, if it has one. `loss` is the mean over its records."""
+        held = self._held[0]
+        if loss is not None and math.isfinite(loss):
+            held.loss_sum += loss * len(minibatch.indices)
+            held.loss_records += len(minibatch.indices)
+        _add_sums(held.sums, sums or {})
+        held.unfinished -= 1
+        if held.unfinished > 0:
+            return
+        self._held.popleft()
+        self._report = _core.StageReport(
+            task=held.task.index,
+            mean_loss=held.loss_sum / held.loss_records if held.loss_records else None,
+            sums={name: (list(x.shape), x.tobytes()) for name, x in held.sums.items()},
+            version=self._worker.client.version() if self._spec.kind == "once" else 0,
+        )
+        # With tasks in hand the next call may be far off, and others wait for this report.
+        if self._held:
+            self._ask()
+
+    def is_done_already(self, minibatch: Minibatch, error: Error) -> bool:
+        """Whether a pull or a push failed only because another worker has done this minibatch."""
+        if isinstance(minibatch.push_id, Slot):
+            ended = isinstance(error, NotFoundError)
+            return ended and self._worker.client.version() > minibatch.push_id.step
+        return isinstance(error, StateError) and "has ended" in str(error)
+
+    def step_at(self, version: int) -> int:
+        """How many training steps the job had taken at one of this stage's versions."""
+        trains = self._spec.kind == "train"
+        return self._first_step + (version - self._first_version if trains else 0)
+
+    def stop(self) -> None:
+        """Ends training early, with success. Go on taking minibatches until there are none.
+
+        In sync mode the step after the oldest unfinished minibatch's is the last.
+        """
+        if not self.done:
+            self._ask(stop=True)
+
+    def leave(self) -> None:
+        """Stops training, and skips whatever is left for this worker, taken or not.
+
+        A push that has been made already stays as it is.
+        """
+        self.stop()
+        self._untaken = deque(self._unfinished())
+        while (minibatch := self.take()) is not None:
+            push_id = minibatch.push_id
+            if isinstance(push_id, Slot):
+                push_id = replace(push_id, records=0)
+            try:
+                self._worker.client.push(id=push_id)
+            except Error as error:
+                if not self.is_done_already(minibatch, error):
+                    raise
+            self.finish(minibatch)
+
+    def publish(self, metrics: Mapping[str, float]) -> None:
+        """Gives a done stage's metrics to the job's result, metrics.jsonl and TensorBoard."""
+        finite = {name: float(x) for name, x in metrics.items() if math.isfinite(x)}
+        self._worker.session.publish(self._number, finite)
+
+    def _unfinished(self) -> list[Minibatch]:
+        return [
+            minibatch
+            for held in self._held
+            for minibatch in self._minibatches(held.task)[-held.unfinished :]
+        ]
+
+    def _ask(self, *, more: bool = False, wait: bool = False, stop: bool = False) -> _core.StageReply:
+        reply = self._worker.session.next(self._number, self._spec, self._report, len(self._held), more, wait, stop)
+        self._report = None
+        self._first_version, self._first_step = reply.first_version, reply.first_step
+        known = {held.task.index for held in self._held}
+        for task in reply.tasks:
+            if task.index not in known:
+                self._hold(task)
+        if reply.done:
+            self.done, self.version = True, reply.version
+            self.sums = {
+                name: np.frombuffer(values).reshape(shape).copy()
+                for name, (shape, values) in reply.sums.items()
+            }
+        return reply
+
+    def _hold(self, task: _core.StageTask) -> None:
+        self._held.append(_HeldTask(task, task.batch_count))
+        self._untaken.extend(self._minibatches(task))
+
+    def _minibatches(self, task: _core.StageTask) -> list[Minibatch]:
+        minibatches = []
+        for position in range(task.batch_count):
+            push_id: Slot | StreamPosition | None = None
+            if task.stream is not None:
+                push_id = StreamPosition(task.stream, position + 1)
+            elif self._spec.kind == "train" and task.version is not None:
+                push_id = Slot(task.version, task.slot, task.slot_count)
+            made = self._minibatch(task.epoch, task.first_batch + position, task.version, push_id)
+            key, last = f"{self._number:03}-{task.index:06}", position == task.batch_count - 1
+            minibatches.append(replace(made, task_key=key, ends_task=last))
+        return minibatches
+
+    def _minibatch(
+        self, epoch: int, index: int, version: int | None, push_id: Slot | StreamPosition | None
+    ) -> Minibatch:
+        indices = self._order.indices(epoch, index)
+        if isinstance(push_id, Slot):
+            push_id = replace(push_id, records=len(indices))
+        seed = derive_seed(self._order.seed, epoch, index)
+        return Minibatch(epoch, index, indices, seed, version, push_id)
+
+
+def _add_sums(totals: Sums, more: Mapping[str, npt.ArrayLike]) -> None:
+    for name, value in more.items():
+        array = np.array(value, dtype=np.float64)
+        if name not in totals:
+            totals[name] = array
+        elif totals[name].shape == array.shape:
+            totals[name] += array
+        else:
+            raise InvalidArgumentError(
+                f"the sum {name!r} has shape {array.shape}, but had {totals[name].shape} before"
+            )
+
+
+class Worker:
+    """This process's place in a job: the one that launched it, or else the one at `address`.
+
+    `run` names the script's run. A job that has finished one starts the stages again under another.
+    """
+
+    def __init__(self, address: str | None = None, run: str = "") -> None:
+        self.client: Client = connect(address)
+        launched = self.client.address == os.environ.get("TENSORKEEP_ADDRESS")
+        worker_id = os.environ.get("TENSORKEEP_WORKER_ID") if launched else None
+        self.session = _core.ScriptSession(
+            self.client.address, None if worker_id is None else int(worker_id), run
+        )
+        atexit.register(self.session.close)
+        self._run = run
+        self._stages = 0
+
+    def train(
+        self,
+        size: int,
+        batch_size: int,
+        *,
+        epochs: int = 1,
+        shuffle: Shuffle = "none",
+        batches_per_step: int = 4,
+        batches_per_task: int | None = None,
+        group: MakeStage | None = None,
+    ) -> Stage:
+        """With a `group`, that makes the stage, and the workers train by all-reduce."""
+        spec = _spec("train", size, batch_size, shuffle, batches_per_task)
+        spec.epochs, spec.batches_per_step = epochs, batches_per_step
+        spec.all_reduce = group is not None
+        return self._begin(spec, shuffle, group or Stage)
+
+    def read(self, size: int, batch_size: int, *, batches_per_task: int | None = None) -> Stage:
+        """One pass in order that pushes nothing: an evaluation, or a prediction."""
+        return self._begin(_spec("read", size, batch_size, "none", batches_per_task), "none", Stage)
+
+    def once(self) -> Stage:
+        """One minibatch for one worker, which may push as it likes."""
+        return self._begin(_spec("once", 1, 1, "none", None), "none", Stage)
+
+    def _begin(self, spec: _core.StageSpec, shuffle: Shuffle, make: MakeStage) -> Stage:
+        spec.first_version = self.client.version()
+        seed = derive_seed(self.client.seed, self._run, self._stages)
+        order = Order(spec.records, spec.batch_size, shuffle, spec.batches_per_task, seed)
+        stage = make(self, self._stages, spec, order)
+        self._stages += 1
+        return stage
+
+    def close(self) -> None:
+        self.session.close()
+        self.client.close()
+
+
+MakeStage = Callable[[Worker, int, _core.StageSpec, Order], Stage]
+
+
+def _spec(
+    kind: str, size: int, batch_size: int, shuffle: Shuffle, batches_per_task: int | None
+) -> _core.StageSpec:
+    if shuffle not in ("none", "records", "tasks"):
+        raise InvalidArgumentError(f"shuffle 'records' or 'tasks', not {shuffle!r}")
+    if batches_per_task is None:
+        batches_per_task = _DEFAULT_RUN if shuffle == "tasks" else 0
+    elif batches_per_task < 1:
+        raise InvalidArgumentError(f"a task has at least 1 minibatch, not {batches_per_task}")
+    spec = _core.StageSpec()
+    spec.kind, spec.records, spec.batch_size = kind, size, batch_size
+    spec.shuffle, spec.batches_per_task = shuffle, batches_per_task
+    return spec
