@@ -1,0 +1,69 @@
+#include "worker/script_session.h"
+
+#include <absl/time/clock.h>
+
+#include <utility>
+
+#include "core/random_id.h"
+#include "proto/script_convert.h"
+#include "rpc/heartbeat.h"
+#include "rpc/retry.h"
+
+namespace tensorkeep {
+
+struct ScriptSession::State {
+  static constexpr absl::Duration kPatience = absl::Minutes(5);
+
+  State(const std::string& address, std::optional<int32_t> id, std::string run_name)
+      : master(std::make_shared<rpc::Channel>(address)),
+        worker(id.value_or(kFirstGuestId + static_cast<int32_t>(RandomId() % kFirstGuestId))),
+        run(std::move(run_name)),
+        // A launched worker's client sends them.
+        heartbeat(id ? nullptr : rpc::Heartbeat::OfWorker(address, worker)) {}
+
+  template <class Reply, class Request>
+  absl::StatusOr<Reply> Call(const char* method, const Request& request) const {
+    absl::StatusOr<Reply> reply =
+        rpc::CallPatiently<Reply>(master, method, request, absl::Now() + kPatience, {});
+    if (!rpc::IsTransient(reply.status())) return reply;
+    return WithContext(reply.status(), "the master at " + master->address());
+  }
+
+  const std::shared_ptr<rpc::Channel> master;
+  const int32_t worker;
+  const std::string run;
+  const std::unique_ptr<rpc::Heartbeat> heartbeat;
+};
+
+ScriptSession::ScriptSession(const std::string& master_address, std::optional<int32_t> worker,
+                             std::string run)
+    : state_(std::make_unique<State>(master_address, worker, std::move(run))) {}
+
+ScriptSession::~ScriptSession() = default;
+
+absl::StatusOr<StageReply> ScriptSession::Next(StageRequest request) const {
+  request.call.worker = state_->worker;
+  request.call.run = state_->run;
+  TK_ASSIGN_OR_RETURN(const auto reply,
+                      state_->Call<v1::NextReply>(methods::kNextInStage, ToProto(request)));
+  return FromProto(reply);
+}
+
+absl::StatusOr<GroupPlace> ScriptSession::JoinGroup(GroupRequest request) const {
+  request.call.worker = state_->worker;
+  request.call.run = state_->run;
+  TK_ASSIGN_OR_RETURN(const auto place,
+                      state_->Call<v1::GroupPlace>(methods::kJoinGroup, ToProto(request)));
+  return FromProto(place);
+}
+
+absl::Status ScriptSession::Publish(int32_t stage,
+                                    const std::map<std::string, double>& metrics) const {
+  v1::PublishRequest request;
+  request.set_run(state_->run);
+  request.set_stage(stage);
+  request.mutable_metrics()->insert(metrics.begin(), metrics.end());
+  return state_->Call<v1::Empty>(methods::kPublish, request).status();
+}
+
+}  // namespace tensorkeep

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "core/stage.h"
+#include "core/status.h"
+
+namespace tensorkeep {
+
+// A script's line to its master: the calls of proto/script.proto, repeated while the master is
+// away. Thread-safe.
+class ScriptSession {
+ public:
+  // Without a `worker` id it joins as a guest, and sends heartbeats for as long as it lives.
+  ScriptSession(const std::string& master_address, std::optional<int32_t> worker, std::string run);
+  ~ScriptSession();
+
+  // Each fills in the call's worker and run.
+  absl::StatusOr<StageReply> Next(StageRequest request) const;
+  absl::StatusOr<GroupPlace> JoinGroup(GroupRequest request) const;
+
+  absl::Status Publish(int32_t stage, const std::map<std::string, double>& metrics) const;
+
+ private:
+  struct State;
+
+  const std::unique_ptr<const State> state_;
+};
+
+}  // namespace tensorkeep
