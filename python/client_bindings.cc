@@ -113,9 +113,11 @@ class BoundClient {
     std::shared_ptr<Connection> connection = connection_.Take();
     if (!connection) return;
     connection->closed = true;
+    // A signal handler must not wait for the call that it interrupted, which closes as it ends.
+    const bool within_call = rpc::Interruption::NextPoll() != absl::InfiniteFuture();
     RunWithoutGil(
         [&] {
-          connection->client->Close().IgnoreError();
+          if (!within_call) connection->client->Close().IgnoreError();
           connection.reset();
         },
         ClosingDeadline());
@@ -181,7 +183,7 @@ class BoundClient {
       parts.push_back({name, {ids.data(), ids.data() + ids.size()}});
     }
     auto visit = [connection, at, parts = std::move(parts)](const ModelVisitor& visitor) {
-      const absl::Status status = connection->client->GetModel(at, visitor, parts);
+      absl::Status status = connection->client->GetModel(at, visitor, parts);
       if (status.ok() || !connection->closed) return status;
       return absl::CancelledError("the client was closed during the call");
     };

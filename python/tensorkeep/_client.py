@@ -211,9 +211,7 @@ class Client:
 
     def close(self) -> None:
         """Ends the calls of other threads, and gives back the client's stream."""
-        if not self._native.inherited:
-            self._pusher.check_not_pushing()
-            self._native.close()
+        self._native.close()
 
     def __enter__(self) -> Self:
         return self

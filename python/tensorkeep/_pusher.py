@@ -51,17 +51,6 @@ class Pusher:
                 return _deliver(self._client.resend)
             return self._send_step(*self._undecided)
 
-    def check_not_pushing(self) -> None:
-        """Refuses a signal handler that would wait for the very push that it interrupted."""
-        if self._turn.acquire(blocking=False):
-            interrupted = self._pushing
-            self._turn.release()
-            if interrupted:
-                raise StateError(
-                    "a signal handler cannot push or close while the push that it interrupted "
-                    "is under way; set a flag or raise instead"
-                )
-
     def _send_step(self, update: Update, slot: Slot) -> int:
         self._undecided = None
         try:
@@ -75,7 +64,11 @@ class Pusher:
     def _take_turn(self) -> Iterator[None]:
         self._client.check_usable()  # After a fork the lock may be held for good.
         with self._turn:
-            self.check_not_pushing()
+            if self._pushing:
+                raise StateError(
+                    "a signal handler cannot push while the push that it interrupted is under way; "
+                    "set a flag or raise instead"
+                )
             try:
                 self._pushing = True
                 yield

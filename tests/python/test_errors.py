@@ -182,10 +182,20 @@ def test_a_signal_handler_cannot_deadlock_on_the_push_it_interrupted(program, tm
     with (
         frozen(shard_pid(program, tmp_path / "job")),
         pytest.raises(tk.StateError, match="signal handler"),
-        signal_soon(lambda *_: client.close()),
+        signal_soon(lambda *_: client.push()),
     ):
         client.push()
     assert client.resend() == 2
+
+
+def test_a_signal_handler_may_close_the_client_during_a_push(cluster, client):
+    def close(*_):
+        client.close()
+        os.kill(cluster.pid, signal.SIGCONT)
+
+    # The first push needs a lease from the master.
+    with frozen(cluster.pid), pytest.raises(tk.Error, match="closed"), signal_soon(close):
+        client.push()
 
 
 def test_closing_ends_the_calls_of_other_threads(client):

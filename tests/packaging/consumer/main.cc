@@ -5,10 +5,10 @@
 #include "client/client.h"
 #include "rpc/allocator.h"
 
+namespace tensorkeep {
 namespace {
 
 absl::Status Run(const std::string& address) {
-  using namespace tensorkeep;
   TK_ASSIGN_OR_RETURN(const auto client, Client::Connect(address));
   const OptimizerSpec sgd = DefaultOptimizer(OptimizerKind::kSgd, 1);
   TK_ASSIGN_OR_RETURN(const Tensor users, client->Declare(TensorSpec::Table("users", 2, sgd)));
@@ -21,10 +21,11 @@ absl::Status Run(const std::string& address) {
 }
 
 }  // namespace
+}  // namespace tensorkeep
 
 int main(int argc, char** argv) {
   tensorkeep::rpc::KeepLargeAllocations();
-  const absl::Status status = Run(argc > 1 ? argv[1] : "");
+  const absl::Status status = tensorkeep::Run(argc > 1 ? argv[1] : "");
   if (!status.ok()) std::cerr << status << "\n";
   return status.ok() ? 0 : 1;
 }
