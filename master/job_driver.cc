@@ -40,7 +40,8 @@ JobShape ShapeOf(const JobOptions& options, const IncarnationRun& run) {
                     .only_settle = run.only_settle,
                     .past = run.past,
                     .mode = incarnation.settings.mode,
-                    .script = run.script};
+                    .script = run.script,
+                    .new_logs = incarnation.state == Incarnation::State::kNew};
   if (options.workload) {
     shape.plan = options.workload->Plan(incarnation.settings.mode);
     shape.objective = options.workload->model.objective;

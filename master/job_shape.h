@@ -70,6 +70,7 @@ struct JobShape {
   // For a job without a plan, whose workers may run a script.
   Mode mode = Mode::kSync;
   ScriptRecord script;
+  bool new_logs = true;  // The shards start with nothing beyond their checkpoint.
 };
 
 struct JobOutcome {

@@ -33,7 +33,7 @@ Actions JobState::Handle(const Event& event) {
 
 Progress JobState::progress() const {
   Progress progress = tasks_ ? tasks_->progress() : Progress();
-  progress.stage = script_.record().stages.size();
+  progress.stage = script_.record().size();
   return progress;
 }
 
@@ -259,7 +259,12 @@ void JobState::Advance() {
 }
 
 Version JobState::Barrier() const {
-  if (!all_reduces()) return stop_ == Stop::kNone ? checkpoints_.barrier() : 0;
+  if (!all_reduces()) {
+    if (stop_ != Stop::kNone) return 0;
+    // Guests are not replaced, so none may be left waiting in a later step for one that has died.
+    const bool step_by_step = !guests_.empty() && shape_.mode == Mode::kSync;
+    return std::min(checkpoints_.barrier(), step_by_step ? version() + 1 : kNever);
+  }
   // A group can be held only where the shards have its state.
   const bool unfrozen = checkpoints_.round() && !checkpoints_.writing();
   const bool holds = stop_ != Stop::kNone || unfrozen || checkpoints_.Wants(version());

@@ -7,6 +7,7 @@
 #include <optional>
 #include <set>
 #include <string>
+#include <utility>
 
 #include "core/status.h"
 #include "master/checkpoint_schedule.h"
@@ -137,6 +138,8 @@ class JobState {
   void Strike(int32_t worker, int32_t Strikes::*kind, const absl::Status& cause);
   void ReplaceShardAfterCheckpoint(int32_t shard);
   void Scale();
+  // Whether the worker's time for a task is running.
+  bool IsBusy(int32_t worker) const;
   void WatchTasks(absl::Duration elapsed);
   // Takes back what a worker that has gone was holding.
   void Forget(int32_t worker);
@@ -153,7 +156,8 @@ class JobState {
   // Declares the stage if it is new. True if it is unfinished.
   bool Reach(const StageCall& call);
   void BeginStage(const TaskPosition& position);
-  void EndStageIfDone(Version at_least = 0);
+  void EndStageIfDone();
+  void DropSlots();
   bool all_reduces() const;
   // Whether the shards have the group's dense state, and no step is under way.
   bool GroupIsAtRest() const;
@@ -175,7 +179,8 @@ class JobState {
   std::map<TaskId, Strikes> strikes_;
 
   Script script_;
-  std::set<int32_t> published_;  // Stages.
+  Version reported_version_ = 0;                         // The highest in the stage's reports.
+  std::set<std::pair<std::string, int32_t>> published_;  // Runs and stages.
   std::map<int32_t, Guest> guests_;
   Rendezvous group_;
   Version stored_version_ = 0;  // The last whose dense state the group gave the shards.

@@ -240,17 +240,19 @@ void JobState::On(const event::TimePassed& passed) {
   }
 }
 
+bool JobState::IsBusy(int32_t worker) const {
+  if (tasks_->IsBlocked(worker)) return false;
+  if (shape_.plan) return !tasks_->IsIdle(worker);
+  // Between its tasks a script may do as it likes, and so it may in a task for one worker.
+  return TaskOf(worker) && script_.active()->spec.kind != StageKind::kOnce;
+}
+
 void JobState::WatchTasks(absl::Duration elapsed) {
   // The workers' time stands still rather than starts again, or frequent saves would hide one that
   // is stuck.
   const bool hindered = !nodes_.all_shards_serve() || checkpoints_.writing();
   nodes_.PassBusy(
-      hindered ? absl::ZeroDuration() : elapsed,
-      [&](int32_t worker) {
-        // Between its tasks a script may do as it likes.
-        const bool expected = shape_.plan ? !tasks_->IsIdle(worker) : TaskOf(worker).has_value();
-        return expected && !tasks_->IsBlocked(worker);
-      },
+      hindered ? absl::ZeroDuration() : elapsed, [this](int32_t worker) { return IsBusy(worker); },
       ledger_);
 
   // A worker that leaves for good can free a task that all the others are waiting for.

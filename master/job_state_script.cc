@@ -51,7 +51,7 @@ absl::StatusOr<StageReply> JobState::ReplyTo(const StageCall& call) const {
   const StageRecord* const stage = script_.Find(call.run, call.stage);
   if (stage == nullptr) return absl::UnavailableError("another run has begun");
   StageReply reply = {.first_version = stage->spec.first_version,
-                      .first_step = script_.StepsBefore(call.stage),
+                      .first_step = script_.StepsBefore(call),
                       .done = stage->last_version.has_value(),
                       .version = stage->last_version.value_or(0),
                       .sums = stage->sums};
@@ -89,7 +89,7 @@ absl::Status JobState::CheckMaySave(Version version) const {
 }
 
 void JobState::ResumeScript(const Survey& shards) {
-  script_.Resume(shards, shape_.start.version);
+  if (script_.Resume(shards, shape_.start.version) && !shape_.new_logs) return DropSlots();
   const StageRecord* const stage = script_.active();
   if (stage == nullptr) return;
   if (stage->spec.all_reduce &&
@@ -103,22 +103,27 @@ void JobState::ResumeScript(const Survey& shards) {
                     : TaskPosition());
 }
 
+void JobState::DropSlots() {
+  RollBack("a stage was given up with only part of a step pushed", /*excused=*/true);
+}
+
 void JobState::BeginStage(const TaskPosition& position) {
   const StageRecord& stage = *script_.active();
   tasks_.emplace(script_.Plan(), Objective::kBinary, position);
   if (stage.task_limit) tasks_->Truncate(*stage.task_limit);
   if (stage.spec.kind != StageKind::kTrain) tasks_->AddEvaluation(stage.spec.first_version);
   stored_version_ = version();
+  reported_version_ = 0;
   saving_step_.reset();
   decided_step_.reset();
 }
 
-void JobState::EndStageIfDone(Version at_least) {
+void JobState::EndStageIfDone() {
   if (shape_.plan || !tasks_ || !tasks_->trained() || tasks_->pending_evaluations() > 0) return;
-  const Version last = std::max(version(), at_least);
+  const Version last = std::max(version(), reported_version_);
   script_.Finish(last, tasks_->progress().training.done);
   heard_version_ = std::max(heard_version_, last);
-  ledger_.Note("StageFinished", absl::StrCat(ToString(script_.record().stages.back().spec),
+  ledger_.Note("StageFinished", absl::StrCat(ToString(script_.record().back().spec),
                                              " has ended at version ", last));
   tasks_.reset();
   strikes_.clear();
@@ -133,7 +138,10 @@ bool JobState::Reach(const StageCall& call) {
     if (script_.IsActive(call)) script_.Continue();
     return script_.IsActive(call);
   }
-  if (call.stage == 0) published_.clear();
+  if (tasks_ && shape_.mode == Mode::kSync && !shape_.new_logs) {
+    DropSlots();
+    return false;
+  }
   script_.Declare(call);
   // `evaluate` and `predict` run a whole script, and leave out what would change the model.
   if (shape_.recovery == ShardRecovery::kReload && call.spec.kind != StageKind::kRead) {
@@ -151,18 +159,17 @@ void JobState::On(const StageRequest& request) {
     script_.Limit(tasks_->EarlyEnd(worker));
     tasks_->Truncate(script_.active()->task_limit.value());
   }
-  Version reported = 0;
   if (const std::optional<Task> task = ReportedTask(request)) {
     const StageReport& report = *request.finished;
     if (request.call.spec.kind != StageKind::kTrain) script_.Add(report.task, report.sums);
-    if (request.call.spec.kind == StageKind::kOnce) reported = report.version;
+    reported_version_ = std::clamp(report.version, reported_version_, kMaxScriptVersion);
     if (saving_step_ == version()) stored_version_ = version() + 1;
     event::TaskFinished finished = {worker, TaskOf(worker).value(), task->records};
     if (report.mean_loss)
       finished.loss_sum = *report.mean_loss * static_cast<double>(task->records);
     On(finished);
   }
-  EndStageIfDone(reported);
+  EndStageIfDone();
   if (!tasks_ || !request.more || request.held != std::ssize(tasks_->TasksOf(worker))) return;
   if (request.held == 0 && request.wait) {
     tasks_->AddIdleWorker(worker);
@@ -181,7 +188,8 @@ void JobState::On(const GroupRequest& request) {
 
 void JobState::On(const event::MetricsPublished& published) {
   const StageRecord* const stage = script_.Find(published.run, published.stage);
-  if (stage == nullptr || !stage->last_version || !published_.insert(published.stage).second)
+  if (stage == nullptr || !stage->last_version ||
+      !published_.emplace(published.run, published.stage).second)
     return;
   const Evaluation evaluation = {*stage->last_version,
                                  {.records = stage->spec.records, .named = published.metrics}};
@@ -218,7 +226,7 @@ void JobState::DecideOnSaving() {
 void JobState::WatchScript(absl::Duration elapsed) {
   std::vector<int32_t> gone;
   for (auto& [id, guest] : guests_) {
-    const bool busy = TaskOf(id) && !tasks_->IsBlocked(id) && nodes_.all_shards_serve();
+    const bool busy = tasks_ && IsBusy(id) && nodes_.all_shards_serve();
     guest.busy = busy ? guest.busy + elapsed : absl::ZeroDuration();
     guest.silent += elapsed;
     if (guest.silent >= shape_.restarts.heartbeat_timeout ||

@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <functional>
-#include <span>
 #include <utility>
 
 #include "core/tensor_spec.h"
@@ -17,7 +16,6 @@ namespace {
 
 constexpr int32_t kMaxStages = 100'000;
 constexpr int64_t kMaxBatchesInTask = 1 << 16;
-constexpr Version kMaxFirstVersion = Version{1} << 60;
 
 absl::Status CheckRange(const char* name, int64_t value, int64_t least, int64_t most) {
   if (value >= least && value <= most) return absl::OkStatus();
@@ -45,7 +43,7 @@ absl::Status Validate(const StageSpec& spec, Mode mode) {
   TK_RETURN_IF_ERROR(CheckRange("batches_per_step", spec.batches_per_step, 1,
                                 spec.all_reduce ? kMaxWorkers : kMaxSlotsPerStep));
   TK_RETURN_IF_ERROR(CheckRange("batches_per_task", spec.batches_per_task, 0, kMaxBatchesInTask));
-  TK_RETURN_IF_ERROR(CheckRange("the first version", spec.first_version, 0, kMaxFirstVersion));
+  TK_RETURN_IF_ERROR(CheckRange("the first version", spec.first_version, 0, kMaxScriptVersion));
   TK_RETURN_IF_ERROR(CheckRange("the number of minibatches",
                                 spec.records / spec.batch_size * spec.epochs, 0,
                                 kMaxStageRecords / 2));
@@ -57,30 +55,39 @@ absl::Status Validate(const StageSpec& spec, Mode mode) {
   return absl::InvalidArgumentError("all-reduce is for training in sync mode; use --mode sync");
 }
 
-void Script::Resume(const Survey& shards, Version saved) {
-  const Version version = shards.lowest;
-  std::vector<StageRecord>& stages = record_.stages;
-  auto stage = std::ranges::find_if(stages, [version](const StageRecord& candidate) {
-    return !candidate.last_version || *candidate.last_version > version;
+bool Script::Resume(const Survey& shards, Version saved) {
+  auto stage = std::ranges::find_if(stages_, [&](const StageRecord& candidate) {
+    return !candidate.last_version || *candidate.last_version > shards.lowest;
   });
-  // One that has changed nothing is declared anew, so a script that failed at once can be mended.
-  if (stage != stages.end() && stage->spec.first_version < shards.highest &&
-      stage->spec.first_version <= version) {
-    *stage = {stage->spec, stage->stream_run, stage->task_limit};
-    ++stage;
+  bool slots_left = false;
+  if (stage != stages_.end() && stage->spec.first_version <= shards.lowest) {
+    // One that has changed nothing is declared anew, so that a script that failed at once can be
+    // mended. Being rid of its slots takes a rollback, which must not cost any training.
+    const bool has_slots = mode_ == Mode::kSync && stage->spec.kind == StageKind::kTrain;
+    const bool unsaved_training =
+        std::any_of(stages_.begin(), stage, [saved](const StageRecord& done) {
+          return done.spec.kind == StageKind::kTrain && done.last_version > saved;
+        });
+    if (stage->spec.first_version == shards.highest && !(has_slots && unsaved_training)) {
+      slots_left = has_slots;
+    } else {
+      *stage = {stage->spec, stage->stream_run, stage->task_limit, {}, 0, {}, stage->run};
+      ++stage;
+    }
   }
-  if (!stages.empty()) ++revision_;
-  stages.erase(stage, stages.end());
+  if (!stages_.empty()) ++revision_;
+  stages_.erase(stage, stages_.end());
   may_abandon_ = shards.highest == saved;
   next_stream_run_ = RunOfStream(HighestTaskStream(shards)) + 1;
-  if (!stages.empty()) next_stream_run_ = std::max(next_stream_run_, stages.back().stream_run + 1);
+  if (!stages_.empty())
+    next_stream_run_ = std::max(next_stream_run_, stages_.back().stream_run + 1);
+  return slots_left;
 }
 
 absl::Status Script::Check(const StageCall& call) const {
   TK_RETURN_IF_ERROR(Validate(call.spec, mode_));
   TK_RETURN_IF_ERROR(
       CheckRange("the length of a run's name", std::ssize(call.run), 0, kMaxNameBytes));
-  TK_RETURN_IF_ERROR(CheckRange("a stage's number", call.stage, 0, kMaxStages));
   if (const StageRecord* known = Find(call.run, call.stage)) {
     if (ToString(known->spec) == ToString(call.spec)) return absl::OkStatus();
     return absl::FailedPreconditionError(absl::StrFormat(
@@ -88,35 +95,47 @@ absl::Status Script::Check(const StageCall& call) const {
         "go on from this model with others, name a new run, as in Job(run=\"tuesday\")",
         call.stage, ToString(known->spec), ToString(call.spec)));
   }
-  if (active() != nullptr && !(may_abandon_ && call.run != record_.run)) {
+  const std::span<const StageRecord> earlier = StagesOf(call.run);
+  if (active() != nullptr && !(may_abandon_ && earlier.empty())) {
     return absl::FailedPreconditionError(
-        absl::StrFormat("stage %d of the run %s, %s, is unfinished; run its script to the end, or "
-                        "stop the job before you start another run",
-                        record_.stages.size() - 1, Quote(record_.run), ToString(active()->spec)));
+        absl::StrFormat("the run %s is unfinished, in its %s; run its script to the end, or stop "
+                        "the job before you "
+                        "start another run",
+                        Quote(active()->run), ToString(active()->spec)));
   }
-  if (call.stage == (call.run == record_.run ? std::ssize(record_.stages) : 0)) {
-    return absl::OkStatus();
+  if (!earlier.empty() && call.run != stages_.back().run) {
+    return absl::FailedPreconditionError(absl::StrFormat(
+        "the run %s has been followed by %s, so it can have no more stages; name a new run",
+        Quote(call.run), Quote(stages_.back().run)));
   }
+  TK_RETURN_IF_ERROR(CheckRange("a job's number of stages", std::ssize(stages_), 0, kMaxStages));
+  if (call.stage == std::ssize(earlier)) return absl::OkStatus();
   return absl::FailedPreconditionError(absl::StrFormat(
       "the job has not reached stage %d of the run %s; start the script again from its top",
       call.stage, Quote(call.run)));
 }
 
+std::span<const StageRecord> Script::StagesOf(const std::string& run) const {
+  const auto in_run = [&](const StageRecord& stage) { return stage.run == run; };
+  const auto last = std::find_if(stages_.rbegin(), stages_.rend(), in_run);
+  return {std::find_if_not(last, stages_.rend(), in_run).base(), last.base()};
+}
+
 const StageRecord* Script::Find(const std::string& run, int32_t stage) const {
-  const bool known = run == record_.run && stage >= 0 && stage < std::ssize(record_.stages);
-  return known ? &record_.stages[stage] : nullptr;
+  const std::span<const StageRecord> stages = StagesOf(run);
+  return stage >= 0 && stage < std::ssize(stages) ? &stages[stage] : nullptr;
 }
 
 void Script::Declare(const StageCall& call) {
-  if (call.run != record_.run) record_ = {call.run};
-  record_.stages.push_back({call.spec, next_stream_run_++});
+  if (active() != nullptr) Finish(call.spec.first_version, 0);
+  stages_.push_back({.spec = call.spec, .stream_run = next_stream_run_++, .run = call.run});
   may_abandon_ = false;
   ++revision_;
 }
 
 const StageRecord* Script::active() const {
-  const bool idle = record_.stages.empty() || record_.stages.back().last_version;
-  return idle ? nullptr : &record_.stages.back();
+  const bool idle = stages_.empty() || stages_.back().last_version;
+  return idle ? nullptr : &stages_.back();
 }
 
 bool Script::IsActive(const StageCall& call) const {
@@ -141,7 +160,7 @@ TaskPlan Script::Plan() const {
 }
 
 void Script::Limit(int64_t tasks) {
-  std::optional<int64_t>& limit = record_.stages.back().task_limit;
+  std::optional<int64_t>& limit = stages_.back().task_limit;
   if (limit && *limit <= tasks) return;
   limit = tasks;
   ++revision_;
@@ -177,7 +196,7 @@ void Script::Add(int64_t task, Sums sums) {
 }
 
 void Script::Finish(Version version, int64_t records) {
-  StageRecord& stage = record_.stages.back();
+  StageRecord& stage = stages_.back();
   stage.last_version = version;
   stage.records = records;
   stage.sums = std::exchange(totals_, {});
@@ -185,9 +204,9 @@ void Script::Finish(Version version, int64_t records) {
   ++revision_;
 }
 
-int64_t Script::StepsBefore(int32_t stage) const {
+int64_t Script::StepsBefore(const StageCall& call) const {
   int64_t steps = 0;
-  for (const StageRecord& earlier : std::span(record_.stages).first(stage)) {
+  for (const StageRecord& earlier : StagesOf(call.run).first(call.stage)) {
     if (earlier.spec.kind != StageKind::kTrain) continue;
     steps += earlier.last_version.value() - earlier.spec.first_version;
   }
@@ -196,12 +215,13 @@ int64_t Script::StepsBefore(int32_t stage) const {
 
 int64_t Script::records_trained() const {
   int64_t records = 0;
-  for (const StageRecord& stage : record_.stages) records += stage.records;
+  if (stages_.empty()) return records;
+  for (const StageRecord& stage : StagesOf(stages_.back().run)) records += stage.records;
   return records;
 }
 
 bool Script::IsInsideAllReduce(Version version) const {
-  return std::ranges::any_of(record_.stages, [version](const StageRecord& stage) {
+  return std::ranges::any_of(stages_, [version](const StageRecord& stage) {
     return stage.spec.all_reduce && version > stage.spec.first_version &&
            (!stage.last_version || version < *stage.last_version);
   });

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <map>
 #include <optional>
+#include <span>
 #include <string>
 #include <utility>
 #include <vector>
@@ -14,6 +15,9 @@
 
 namespace tensorkeep {
 
+// Leaves room to count on from whatever version a worker reports.
+inline constexpr Version kMaxScriptVersion = Version{1} << 60;
+
 // proto/script.proto describes the fields, in StagesFile.
 struct StageRecord {
   StageSpec spec;
@@ -22,14 +26,12 @@ struct StageRecord {
   std::optional<Version> last_version;
   int64_t records = 0;
   Sums sums;
+  std::string run;
 };
 
 // All that has to outlive a master for a script to be run again from its top. Only the last stage
 // may be unfinished.
-struct ScriptRecord {
-  std::string run;
-  std::vector<StageRecord> stages;
-};
+using ScriptRecord = std::vector<StageRecord>;
 
 absl::Status Validate(const StageSpec& spec, Mode mode);
 
@@ -37,14 +39,16 @@ absl::Status Validate(const StageSpec& spec, Mode mode);
 // pure state.
 class Script {
  public:
-  Script(ScriptRecord record, Mode mode) : record_(std::move(record)), mode_(mode) {}
+  Script(ScriptRecord record, Mode mode) : stages_(std::move(record)), mode_(mode) {}
 
   // Forgets what the shards have not done. Their checkpoint is of the version `saved`.
-  void Resume(const Survey& shards, Version saved);
+  // True if it forgot a stage whose first step may have some of its slots on the shards.
+  bool Resume(const Survey& shards, Version saved);
 
   absl::Status Check(const StageCall& call) const;
   // The stage of a checked call. Null if it has yet to be declared.
   const StageRecord* Find(const std::string& run, int32_t stage) const;
+  // An unfinished stage ends where it is.
   void Declare(const StageCall& call);
   // A worker has reached the unfinished stage, so no other run may take its place now.
   void Continue() { may_abandon_ = false; }
@@ -59,17 +63,20 @@ class Script {
   void Add(int64_t task, Sums sums);
   void Finish(Version version, int64_t records);
 
-  int64_t StepsBefore(int32_t stage) const;
+  // Both count within a run: the call's, or the latest.
+  int64_t StepsBefore(const StageCall& call) const;
   int64_t records_trained() const;
   // Whether the shards lack the dense state of a version, unless its step assigned it.
   bool IsInsideAllReduce(Version version) const;
 
-  const ScriptRecord& record() const { return record_; }
+  const ScriptRecord& record() const { return stages_; }
   // Rises with each change of the record.
   int64_t revision() const { return revision_; }
 
  private:
-  ScriptRecord record_;
+  std::span<const StageRecord> StagesOf(const std::string& run) const;
+
+  ScriptRecord stages_;
   Mode mode_;
   int64_t revision_ = 0;
   uint32_t next_stream_run_ = 1;

@@ -7,7 +7,8 @@ namespace tensorkeep {
 namespace {
 
 absl::StatusOr<StageRecord> ReadStage(const v1::StagesFile::Stage& message, Mode mode) {
-  StageRecord stage = {.stream_run = message.stream_run(), .records = message.records()};
+  StageRecord stage = {
+      .stream_run = message.stream_run(), .records = message.records(), .run = message.run()};
   TK_ASSIGN_OR_RETURN(stage.spec, FromProto(message.spec()));
   TK_RETURN_IF_ERROR(Validate(stage.spec, mode));
   TK_ASSIGN_OR_RETURN(stage.sums, FromProto(message.sums()));
@@ -19,15 +20,15 @@ absl::StatusOr<StageRecord> ReadStage(const v1::StagesFile::Stage& message, Mode
 }  // namespace
 
 absl::StatusOr<std::string> EncodeScriptRecord(const ScriptRecord& record) {
-  if (record.stages.empty()) return std::string();
+  if (record.empty()) return std::string();
   v1::StagesFile file;
-  file.set_run(record.run);
-  for (const StageRecord& stage : record.stages) {
+  for (const StageRecord& stage : record) {
     v1::StagesFile::Stage& out = *file.add_stages();
     *out.mutable_spec() = ToProto(stage.spec);
     out.set_stream_run(stage.stream_run);
     if (stage.task_limit) out.set_task_limit(*stage.task_limit);
     if (stage.last_version) out.set_last_version(*stage.last_version);
+    out.set_run(stage.run);
     out.set_records(stage.records);
     ToProto(stage.sums, *out.mutable_sums());
   }
@@ -38,9 +39,9 @@ absl::StatusOr<ScriptRecord> DecodeScriptRecord(const std::string& text, Mode mo
   if (text.empty()) return ScriptRecord();
   v1::StagesFile file;
   TK_RETURN_IF_ERROR(DecodeSealed(text, "stages", kStagesFormat, file));
-  ScriptRecord record = {file.run()};
+  ScriptRecord record;
   for (const v1::StagesFile::Stage& stage : file.stages()) {
-    TK_ASSIGN_OR_RETURN(record.stages.emplace_back(), ReadStage(stage, mode));
+    TK_ASSIGN_OR_RETURN(record.emplace_back(), ReadStage(stage, mode));
   }
   return record;
 }

@@ -38,12 +38,12 @@ v1::StageCall WriteCall(const StageCall& call) {
   out.set_worker(call.worker);
   out.set_run(call.run);
   out.set_stage(call.stage);
-  *out.mutable_spec() = ToProto(call.spec);
+  *out.mutable_spec() = tensorkeep::ToProto(call.spec);
   return out;
 }
 
 absl::StatusOr<StageCall> ReadCall(const v1::StageCall& call) {
-  TK_ASSIGN_OR_RETURN(const StageSpec spec, FromProto(call.spec()));
+  TK_ASSIGN_OR_RETURN(const StageSpec spec, tensorkeep::FromProto(call.spec()));
   return StageCall{call.worker(), call.run(), call.stage(), spec};
 }
 

@@ -55,6 +55,8 @@ class Order:
     shuffle: Shuffle
     batches_per_task: int
     seed: int
+    left_out: int = 0
+    """Records beyond `size`. With records shuffled, each epoch leaves others out."""
 
     @property
     def batches(self) -> int:
@@ -68,7 +70,13 @@ class Order:
             runs = self.size // (self.batches_per_task * self.batch_size)
             run, offset = divmod(batch, self.batches_per_task)
             if run < runs:
-                batch = int(permute(np.array([run]), runs, seed)[0]) * self.batches_per_task + offset
+                batch = (
+                    int(permute(np.array([run]), runs, seed)[0]) * self.batches_per_task + offset
+                )
         first = batch * self.batch_size
         positions = np.arange(first, min(first + self.batch_size, self.size), dtype=np.int64)
-        return permute(positions, self.size, seed) if self.shuffle == "records" else positions
+        return (
+            permute(positions, self.size + self.left_out, seed)
+            if self.shuffle == "records"
+            else positions
+        )

@@ -107,11 +107,12 @@ class Stage:
         if held.unfinished > 0:
             return
         self._held.popleft()
+        open_ended = self._spec.kind == "once" or held.task.stream is not None
         self._report = _core.StageReport(
             task=held.task.index,
             mean_loss=held.loss_sum / held.loss_records if held.loss_records else None,
             sums={name: (list(x.shape), x.tobytes()) for name, x in held.sums.items()},
-            version=self._worker.client.version() if self._spec.kind == "once" else 0,
+            version=self._worker.client.version() if open_ended else 0,
         )
         # With tasks in hand the next call may be far off, and others wait for this report.
         if self._held:
@@ -167,8 +168,12 @@ class Stage:
             for minibatch in self._minibatches(held.task)[-held.unfinished :]
         ]
 
-    def _ask(self, *, more: bool = False, wait: bool = False, stop: bool = False) -> _core.StageReply:
-        reply = self._worker.session.next(self._number, self._spec, self._report, len(self._held), more, wait, stop)
+    def _ask(
+        self, *, more: bool = False, wait: bool = False, stop: bool = False
+    ) -> _core.StageReply:
+        reply = self._worker.session.next(
+            self._number, self._spec, self._report, len(self._held), more, wait, stop
+        )
         self._report = None
         self._first_version, self._first_step = reply.first_version, reply.first_step
         known = {held.task.index for held in self._held}
@@ -249,13 +254,15 @@ class Worker:
         shuffle: Shuffle = "none",
         batches_per_step: int = 4,
         batches_per_task: int | None = None,
+        drop_last: bool = False,
         group: MakeStage | None = None,
     ) -> Stage:
         """With a `group`, that makes the stage, and the workers train by all-reduce."""
-        spec = _spec("train", size, batch_size, shuffle, batches_per_task)
+        kept = size - size % batch_size if drop_last and batch_size > 0 else size
+        spec = _spec("train", kept, batch_size, shuffle, batches_per_task)
         spec.epochs, spec.batches_per_step = epochs, batches_per_step
         spec.all_reduce = group is not None
-        return self._begin(spec, shuffle, group or Stage)
+        return self._begin(spec, shuffle, group or Stage, left_out=size - kept)
 
     def read(self, size: int, batch_size: int, *, batches_per_task: int | None = None) -> Stage:
         """One pass in order that pushes nothing: an evaluation, or a prediction."""
@@ -265,10 +272,12 @@ class Worker:
         """One minibatch for one worker, which may push as it likes."""
         return self._begin(_spec("once", 1, 1, "none", None), "none", Stage)
 
-    def _begin(self, spec: _core.StageSpec, shuffle: Shuffle, make: MakeStage) -> Stage:
+    def _begin(
+        self, spec: _core.StageSpec, shuffle: Shuffle, make: MakeStage, left_out: int = 0
+    ) -> Stage:
         spec.first_version = self.client.version()
         seed = derive_seed(self.client.seed, self._run, self._stages)
-        order = Order(spec.records, spec.batch_size, shuffle, spec.batches_per_task, seed)
+        order = Order(spec.records, spec.batch_size, shuffle, spec.batches_per_task, seed, left_out)
         stage = make(self, self._stages, spec, order)
         self._stages += 1
         return stage

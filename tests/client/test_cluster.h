@@ -9,10 +9,9 @@
 #include "client/client.h"
 #include "master/checkpointer.h"
 #include "ps/shard_server.h"
+#include "tests/support/later.h"
 
 namespace tensorkeep {
-
-inline absl::Time Later() { return absl::Now() + absl::Minutes(2); }
 
 // A master's Cluster service and its shards in this process, over real gRPC.
 class TestCluster {

@@ -20,7 +20,7 @@ using ::testing::ElementsAre;
 using Floats = std::vector<float>;
 using Ids = std::vector<int64_t>;
 
-constexpr OptimizerSpec kSubtract = {.learning_rate = 1};
+constexpr OptimizerSpec kSubtracting = {.learning_rate = 1};
 constexpr int64_t kDenseSize = (2 * kMaxSliceElements) + 7;
 constexpr int32_t kSenders = 4;
 
@@ -73,8 +73,8 @@ absl::StatusOr<Weights> GetWeights(Client& client, Version version) {
 class Load {
  public:
   explicit Load(TestCluster& cluster) : client_(cluster.Connect({.stop = stop_.get_token()})) {
-    const Tensor table = *client_->Declare(TensorSpec::Table("t", 2, kSubtract));
-    const Tensor dense = *client_->Declare(TensorSpec::Dense("d", {kDenseSize}, kSubtract));
+    const Tensor table = *client_->Declare(TensorSpec::Table("t", 2, kSubtracting));
+    const Tensor dense = *client_->Declare(TensorSpec::Dense("d", {kDenseSize}, kSubtracting));
     const bool sync = client_->settings().mode == Mode::kSync;
     for (int32_t sender = 0; sender < kSenders; ++sender) {
       EXPECT_EQ(cluster.service().OpenStream(TaskStream(0, sender), Later()).ok(), !sync);
@@ -153,7 +153,7 @@ TEST(Versions, AFixedPullOfALiveStepIsExactOrNotFound) {
   TestCluster cluster(Mode::kSync, 3);
   const Load load(cluster);
   const auto client = cluster.Connect();
-  const Tensor table = *client->Declare(TensorSpec::Table("t", 2, kSubtract));
+  const Tensor table = *client->Declare(TensorSpec::Table("t", 2, kSubtracting));
   Ids ids(50);
   std::iota(ids.begin(), ids.end(), -10);
   Floats rows(100);
@@ -232,15 +232,15 @@ TEST_F(VersionsTest, TrainingGoesOnAsIfNeverStoppedUnderEveryOptimizer) {
 
 TEST_F(VersionsTest, ANewRunMayChangeRatesOnceAndAddTables) {
   Start(2);
-  PushAndSave(*client_->Declare(TensorSpec::Table("t", 1, kSubtract)), 1);
+  PushAndSave(*client_->Declare(TensorSpec::Table("t", 1, kSubtracting)), 1);
   const TensorSpec faster = TensorSpec::Table("t", 1, {.learning_rate = 10});
   Restart(2, 1);
   EXPECT_THAT(client_->Declare(faster), StatusIs(StatusCode::kAlreadyExists, "learning_rate=10"));
   Restart(2, 1, RestoreOptions::Kind::kNewRun);
-  EXPECT_FALSE(client_->Declare(TensorSpec::Table("t", 2, kSubtract)).ok());
+  EXPECT_FALSE(client_->Declare(TensorSpec::Table("t", 2, kSubtracting)).ok());
   ASSERT_OK_AND_ASSIGN(const Tensor table, client_->Declare(faster));
-  EXPECT_FALSE(client_->Declare(TensorSpec::Table("t", 1, kSubtract)).ok());
-  ASSERT_OK(client_->Declare(TensorSpec::Table("added", 1, kSubtract)));
+  EXPECT_FALSE(client_->Declare(TensorSpec::Table("t", 1, kSubtracting)).ok());
+  ASSERT_OK(client_->Declare(TensorSpec::Table("added", 1, kSubtracting)));
   EXPECT_EQ(PushAndSave(table, 1), 2);
   EXPECT_THAT(Rows(table, {1}), ElementsAre(-11));
 }
@@ -251,13 +251,13 @@ TEST_F(VersionsTest, WeightsAloneAreCopiedByNameAndShape) {
   std::iota(values.begin(), values.end(), 0.0F);
   const OptimizerSpec rowwise = DefaultOptimizer(OptimizerKind::kRowwiseAdagrad);
   ASSERT_OK(client_->Declare(TensorSpec::Dense("d", {3000, 70}, rowwise), values));
-  PushAndSave(*client_->Declare(TensorSpec::Table("other", 1, kSubtract)), 5);
-  PushAndSave(*client_->Declare(TensorSpec::Table("t", 1, kSubtract)), 5);
+  PushAndSave(*client_->Declare(TensorSpec::Table("other", 1, kSubtracting)), 5);
+  PushAndSave(*client_->Declare(TensorSpec::Table("t", 1, kSubtracting)), 5);
 
   const ScratchDir fresh;
   Start(3, {.job_dir = fresh.path(),
             .restore = {{RestoreOptions::Kind::kWeightsOnly, dir_.path(), 2}}});
-  DenseCopy copy(*client_->Declare(TensorSpec::Dense("d", {3000, 70}, kSubtract)));
+  DenseCopy copy(*client_->Declare(TensorSpec::Dense("d", {3000, 70}, kSubtracting)));
   EXPECT_EQ(*client_->Pull(Reads().Dense(copy)), 0);
   EXPECT_TRUE(std::ranges::equal(copy.values(), values));
   EXPECT_THAT(Rows(*client_->Declare(TensorSpec::Table("t", 1, rowwise)), {1}), ElementsAre(-5));
@@ -266,7 +266,7 @@ TEST_F(VersionsTest, WeightsAloneAreCopiedByNameAndShape) {
 
 TEST_F(VersionsTest, PruningSparesTaggedVersionsAndThoseBeingRead) {
   Start(2, {.checkpoints = {.keep = 1}});
-  const Tensor table = *client_->Declare(TensorSpec::Table("t", 1, kSubtract));
+  const Tensor table = *client_->Declare(TensorSpec::Table("t", 1, kSubtracting));
   ASSERT_EQ(*client_->Checkpoint("start"), 0);
   PushAndSave(table, 1);
   {
@@ -282,10 +282,10 @@ TEST_F(VersionsTest, PruningSparesTaggedVersionsAndThoseBeingRead) {
 
 TEST_F(VersionsTest, AModelStreamKeepsItsCheckpointToTheEnd) {
   Start(1, {.checkpoints = {.keep = 1}});
-  const Tensor table = *client_->Declare(TensorSpec::Table("t", 1, kSubtract));
+  const Tensor table = *client_->Declare(TensorSpec::Table("t", 1, kSubtracting));
   // More than gRPC and the socket will buffer, so that the shard is still reading.
   constexpr size_t kSize = 16 << 20;
-  ASSERT_OK(client_->Declare(TensorSpec::Dense("d", {kSize}, kSubtract)));
+  ASSERT_OK(client_->Declare(TensorSpec::Dense("d", {kSize}, kSubtracting)));
   PushAndSave(table, 1);
   size_t values = 0;
   ASSERT_OK(client_->GetModel(ReadAt::Fixed(1), [&](const ModelChunk& chunk) {
@@ -298,7 +298,7 @@ TEST_F(VersionsTest, AModelStreamKeepsItsCheckpointToTheEnd) {
 
 TEST_F(VersionsTest, ATemporaryCheckpointGoesUnlessItWasMadePermanent) {
   Start(2);
-  const Tensor table = *client_->Declare(TensorSpec::Table("t", 1, kSubtract));
+  const Tensor table = *client_->Declare(TensorSpec::Table("t", 1, kSubtracting));
   ASSERT_OK(cluster_->checkpointer().Take({.temporary = true}));
   ASSERT_OK(client_->Push(Update().Gradient(table, Ids{7}, Floats{1})));
   ASSERT_OK(cluster_->checkpointer().Take({.temporary = true}));
@@ -310,7 +310,7 @@ TEST_F(VersionsTest, ATemporaryCheckpointGoesUnlessItWasMadePermanent) {
 
 TEST_F(VersionsTest, NoCheckpointBuildsOnADamagedFileOrVouchesForOne) {
   Start(1);
-  const Tensor table = *client_->Declare(TensorSpec::Table("t", 1, kSubtract));
+  const Tensor table = *client_->Declare(TensorSpec::Table("t", 1, kSubtracting));
   ASSERT_OK(client_->Push(Update().Gradient(table, IdsOfPush(0, 9), Floats(40, 1))));
   ASSERT_EQ(*client_->Checkpoint(), 1);
   for (const auto& file : std::filesystem::directory_iterator(store_.ShardDir(1, 0))) {
@@ -324,10 +324,10 @@ TEST_F(VersionsTest, NoCheckpointBuildsOnADamagedFileOrVouchesForOne) {
 TEST_F(VersionsTest, ATensorDeclaredAfterACheckpointIsNeverSilentlyLeftOut) {
   Start(2);
   ASSERT_EQ(*client_->Checkpoint(), 0);
-  ASSERT_OK(client_->Declare(TensorSpec::Dense("first", {1}, kSubtract), Floats{5}));
+  ASSERT_OK(client_->Declare(TensorSpec::Dense("first", {1}, kSubtracting), Floats{5}));
   ASSERT_EQ(*client_->Checkpoint(), 0);
   EXPECT_EQ(store_.ReadManifest(0)->tensors.size(), 1);
-  ASSERT_OK(client_->Declare(TensorSpec::Dense("second", {1}, kSubtract), Floats{6}));
+  ASSERT_OK(client_->Declare(TensorSpec::Dense("second", {1}, kSubtracting), Floats{6}));
   EXPECT_THAT(client_->Checkpoint(), StatusIs(StatusCode::kFailedPrecondition, "'second'"));
   ASSERT_OK(client_->Push(Update()));
   EXPECT_EQ(store_.ReadManifest(*client_->Checkpoint())->tensors.size(), 2);
@@ -336,7 +336,7 @@ TEST_F(VersionsTest, ATensorDeclaredAfterACheckpointIsNeverSilentlyLeftOut) {
 TEST_F(VersionsTest, ChosenRowsComeFromTheClientOrTheMaster) {
   Start(3);
   const Tensor table =
-      *client_->Declare(TensorSpec::Table("t", 1, kSubtract, InitializerSpec::Constant(9)));
+      *client_->Declare(TensorSpec::Table("t", 1, kSubtracting, InitializerSpec::Constant(9)));
   PushAndSave(table, 1);
   PushAndSave(table, 1);
   std::map<int64_t, float> rows;

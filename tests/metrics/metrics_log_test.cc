@@ -15,7 +15,8 @@ namespace tensorkeep {
 namespace {
 
 constexpr absl::Time kNow = absl::FromUnixSeconds(1'700'000'000);
-constexpr Metrics kBinary = {.records = 50, .auc = 0.75, .logloss = 0.1 + 0.2, .accuracy = 0.5};
+const Metrics kBinaryMetrics = {
+    .records = 50, .auc = 0.75, .logloss = 0.1 + 0.2, .accuracy = 0.5};
 
 class MetricsLogTest : public testing::Test {
  protected:
@@ -59,19 +60,19 @@ TEST(TensorBoardTest, AnEventHasTensorBoardsBytes) {
 TEST_F(MetricsLogTest, ResumingDropsLaterVersionsFromBothFiles) {
   Open(std::nullopt);
   ASSERT_OK(log_->AddLoss(5, 500, std::nan(""), kNow));
-  ASSERT_OK(log_->AddEvaluation(10, 1000, kBinary, kNow));
+  ASSERT_OK(log_->AddEvaluation(10, 1000, kBinaryMetrics, kNow));
   const std::string lines = Lines();
   const std::filesystem::path first_file = EventFile();
   const std::string events = FileContent(first_file);
   ASSERT_OK(log_->AddLoss(11, 1100, 0.4, kNow));
-  ASSERT_OK(log_->AddEvaluation(20, 2000, kBinary, kNow));
-  EXPECT_EQ(log_->FindEvaluation(20), kBinary);
+  ASSERT_OK(log_->AddEvaluation(20, 2000, kBinaryMetrics, kNow));
+  EXPECT_EQ(log_->FindEvaluation(20), kBinaryMetrics);
 
   Open(10);
   EXPECT_EQ(Lines(), lines);
   EXPECT_EQ(FileContent(EventFile()), events);
   EXPECT_GT(EventFile(), first_file);
-  EXPECT_EQ(log_->FindEvaluation(10), kBinary);
+  EXPECT_EQ(log_->FindEvaluation(10), kBinaryMetrics);
   EXPECT_EQ(log_->FindEvaluation(5), std::nullopt);
   EXPECT_EQ(log_->FindEvaluation(20), std::nullopt);
 
@@ -81,16 +82,16 @@ TEST_F(MetricsLogTest, ResumingDropsLaterVersionsFromBothFiles) {
 
 TEST_F(MetricsLogTest, ResumingDropsATornLine) {
   Open(std::nullopt);
-  ASSERT_OK(log_->AddEvaluation(1, 100, kBinary, kNow));
+  ASSERT_OK(log_->AddEvaluation(1, 100, kBinaryMetrics, kNow));
   const std::string first = Lines();
-  ASSERT_OK(log_->AddEvaluation(2, 200, kBinary, kNow));
+  ASSERT_OK(log_->AddEvaluation(2, 200, kBinaryMetrics, kNow));
   const std::string both = Lines();
   dir_.Write("metrics.jsonl", both.substr(0, both.size() - 9));
 
   Open(2);
   EXPECT_EQ(Lines(), first);
   EXPECT_EQ(log_->FindEvaluation(2), std::nullopt);
-  ASSERT_OK(log_->AddEvaluation(2, 200, kBinary, kNow));
+  ASSERT_OK(log_->AddEvaluation(2, 200, kBinaryMetrics, kNow));
   EXPECT_EQ(Lines(), both);
 }
 

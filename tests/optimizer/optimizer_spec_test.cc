@@ -8,14 +8,13 @@ namespace tensorkeep {
 namespace {
 
 using enum OptimizerKind;
-using Spec = OptimizerSpec;
 
 auto IsRefused(const std::string& text) {
   return StatusIs(absl::StatusCode::kInvalidArgument, text);
 }
 
-absl::Status ValidateWith(OptimizerKind kind, double Spec::*field, double value) {
-  Spec spec = DefaultOptimizer(kind);
+absl::Status ValidateWith(OptimizerKind kind, double OptimizerSpec::*field, double value) {
+  OptimizerSpec spec = DefaultOptimizer(kind);
   spec.*field = value;
   return Validate(spec);
 }
@@ -50,7 +49,7 @@ TEST(OptimizerSpec, NamesReadBack) {
 
 TEST(OptimizerSpec, AnUnknownRuleIsRefusedWithTheChoices) {
   EXPECT_THAT(ParseOptimizerKind("lion"), IsRefused("'lion'; choose from sgd, momentum,"));
-  Spec spec;
+  OptimizerSpec spec;
   spec.kind = static_cast<OptimizerKind>(200);
   EXPECT_THAT(Validate(spec), IsRefused("no optimizer number 200"));
 }
@@ -66,32 +65,32 @@ TEST(OptimizerSpec, ARateMustBeAFiniteFloatAndMayBeZero) {
 }
 
 TEST(OptimizerSpec, AValueOutOfRangeIsRefusedByName) {
-  EXPECT_THAT(ValidateWith(kAdam, &Spec::beta2, 1),
+  EXPECT_THAT(ValidateWith(kAdam, &OptimizerSpec::beta2, 1),
               IsRefused("adam's beta2 must be at least 0 and below 1, not 1"));
-  EXPECT_THAT(ValidateWith(kSgd, &Spec::weight_decay, -1), IsRefused("weight_decay"));
-  EXPECT_THAT(ValidateWith(kMomentum, &Spec::dampening, 1.5), IsRefused("dampening"));
-  EXPECT_THAT(ValidateWith(kNesterov, &Spec::momentum, 0), IsRefused("use sgd"));
+  EXPECT_THAT(ValidateWith(kSgd, &OptimizerSpec::weight_decay, -1), IsRefused("weight_decay"));
+  EXPECT_THAT(ValidateWith(kMomentum, &OptimizerSpec::dampening, 1.5), IsRefused("dampening"));
+  EXPECT_THAT(ValidateWith(kNesterov, &OptimizerSpec::momentum, 0), IsRefused("use sgd"));
 }
 
 TEST(OptimizerSpec, ASettingThatTheRuleIgnoresIsRefused) {
-  EXPECT_THAT(ValidateWith(kAdam, &Spec::l1, 0.1),
+  EXPECT_THAT(ValidateWith(kAdam, &OptimizerSpec::l1, 0.1),
               IsRefused("adam does not use l1; leave it unset, or use ftrl"));
-  EXPECT_THAT(ValidateWith(kNesterov, &Spec::dampening, 0.1), IsRefused("dampening"));
-  EXPECT_THAT(Validate(Spec{.centered = true}), IsRefused("centered"));
+  EXPECT_THAT(ValidateWith(kNesterov, &OptimizerSpec::dampening, 0.1), IsRefused("dampening"));
+  EXPECT_THAT(Validate(OptimizerSpec{.centered = true}), IsRefused("centered"));
 }
 
 TEST(OptimizerSpec, SettingsThatWouldDivideByZeroAreRefused) {
   for (const OptimizerKind kind : {kAdagrad, kRowwiseAdagrad, kRmsprop, kAdam, kAdamW, kAmsgrad}) {
-    EXPECT_THAT(ValidateWith(kind, &Spec::epsilon, 0), IsRefused("epsilon"));
-    EXPECT_THAT(ValidateWith(kind, &Spec::epsilon, 1e-50), IsRefused("epsilon"));
+    EXPECT_THAT(ValidateWith(kind, &OptimizerSpec::epsilon, 0), IsRefused("epsilon"));
+    EXPECT_THAT(ValidateWith(kind, &OptimizerSpec::epsilon, 1e-50), IsRefused("epsilon"));
   }
-  EXPECT_THAT(ValidateWith(kFtrl, &Spec::beta, 0), IsRefused("divide by zero"));
-  EXPECT_OK(Validate(Spec{.kind = kFtrl, .initial_accumulator = 0.1}));
+  EXPECT_THAT(ValidateWith(kFtrl, &OptimizerSpec::beta, 0), IsRefused("divide by zero"));
+  EXPECT_OK(Validate(OptimizerSpec{.kind = kFtrl, .initial_accumulator = 0.1}));
 }
 
 TEST(OptimizerSpec, DifferentSpecsReadDifferently) {
   EXPECT_NE(ToString(DefaultOptimizer(kSgd, 0.1)), ToString(DefaultOptimizer(kSgd, 0.1 + 1e-16)));
-  Spec centered = DefaultOptimizer(kRmsprop);
+  OptimizerSpec centered = DefaultOptimizer(kRmsprop);
   centered.centered = true;
   EXPECT_NE(ToString(centered), ToString(DefaultOptimizer(kRmsprop)));
 }

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import sysconfig
@@ -92,10 +93,11 @@ def test_the_command_is_the_program_itself(venv: Venv) -> None:
     assert (venv.bin / "tensorkeep").read_bytes().startswith(b"\x7fELF")
 
 
-def test_the_torch_layer_imports_once_torch_is_there(venv: Venv) -> None:
+def test_the_quick_start_runs_once_torch_is_there(venv: Venv) -> None:
     venv.borrow_torch()
-    where = venv.run("python", "-c", "import tensorkeep as tk; print(tk.torch.__file__)")
-    assert Path(where.strip()).is_relative_to(venv.folder)
+    script = shutil.copy(ROOT / "examples/quick_start.py", venv.folder)
+    train = ["train", "--json", "--ps", "2", "--workers", "1", "--", venv.bin / "python", script]
+    assert json.loads(venv.run("tensorkeep", *train))["metrics"]["accuracy"] > 0.9
 
 
 def test_a_missing_library_is_named_with_its_debian_package(tmp_path: Path) -> None:

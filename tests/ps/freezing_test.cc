@@ -6,6 +6,7 @@
 
 #include "ps/shard.h"
 #include "tests/checkpoint/support/fault_file_system.h"
+#include "tests/support/later.h"
 #include "tests/support/status_matchers.h"
 
 namespace tensorkeep {
@@ -15,8 +16,6 @@ using absl::StatusCode;
 
 constexpr ClusterSettings kSettings = {.mode = Mode::kSync};
 constexpr int64_t kSlices = 3;
-
-absl::Time Later() { return absl::Now() + absl::Minutes(2); }
 
 // A shard with momentum in a table and a dense tensor, under random pushes.
 class Trainee {

@@ -9,10 +9,9 @@
 
 #include "ps/recovery.h"
 #include "tests/checkpoint/support/fault_file_system.h"
+#include "tests/support/later.h"
 
 namespace tensorkeep {
-
-inline absl::Time Later() { return absl::Now() + absl::Minutes(2); }
 
 // A job's shards on a file system in memory, with the part of the master played by the test.
 class LoggedJob {

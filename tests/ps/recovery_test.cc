@@ -11,7 +11,8 @@ using ::testing::HasSubstr;
 using Kind = RestoreOptions::Kind;
 using Outcome = LoggedJob::Outcome;
 
-const TensorSpec kTable = TensorSpec::Table("t", 3, DefaultOptimizer(OptimizerKind::kAdagrad, 1));
+const TensorSpec kLoggedTable =
+    TensorSpec::Table("t", 3, DefaultOptimizer(OptimizerKind::kAdagrad, 1));
 const TensorSpec kLateTable = TensorSpec::Table("late", 1, {.learning_rate = 1});
 
 MATCHER_P(IsLossOf, text, "") {
@@ -26,18 +27,18 @@ class RecoveryTest : public testing::Test {
 
   void Start() {
     ASSERT_OK(job_.Start());
-    ASSERT_OK(job_.Declare(kTable));
+    ASSERT_OK(job_.Declare(kLoggedTable));
     if (job_.options.settings.mode == Mode::kSync) return;
     ASSERT_OK(job_[0].OpenStream(1));
   }
 
-  std::vector<Push> NextPush(const TensorSpec& tensor = kTable) {
+  std::vector<Push> NextPush(const TensorSpec& tensor = kLoggedTable) {
     const Version version = job_[0].version();
     const bool sync = job_.options.settings.mode == Mode::kSync;
     return job_.RandomPush(sync ? PushId(StepSlot{version}) : StreamPosition{1, version + 1},
                            {tensor}, random_);
   }
-  absl::Status Step(const TensorSpec& tensor = kTable) { return job_.Send(NextPush(tensor)); }
+  absl::Status Step(const TensorSpec& tensor = kLoggedTable) { return job_.Send(NextPush(tensor)); }
 
   void StepAndSave(int times, Outcome outcome = Outcome::kCommitted) {
     for (int i = 0; i < times; ++i) {
@@ -104,7 +105,7 @@ TEST_F(AsyncRecoveryTest, RepeatsAndRefusalsAreNotLogged) {
   ASSERT_OK(job_[0].CloseStream(2, {}));
   const uint64_t bytes = job_.fs.used_bytes();
   EXPECT_OK(job_.Send(push));
-  EXPECT_OK(job_.Declare(kTable));
+  EXPECT_OK(job_.Declare(kLoggedTable));
   EXPECT_OK(job_[0].OpenStream(1));
   EXPECT_OK(job_[0].SealStream(2));
   EXPECT_OK(job_[0].CloseStream(2, {}));
@@ -134,11 +135,11 @@ TEST_F(AsyncRecoveryTest, AFullDiskStopsEveryChangeAndLosesNothingAcknowledged) 
 
 TEST_F(RecoveryTest, AFreezeCountsThePendingSlotsAndTheLogKeepsThem) {
   Start();
-  ASSERT_OK(job_.Send(job_.RandomPush(StepSlot{0, 1, 2}, {kTable}, random_)));
+  ASSERT_OK(job_.Send(job_.RandomPush(StepSlot{0, 1, 2}, {kLoggedTable}, random_)));
   EXPECT_EQ(job_[0].Freeze(9, job_[0].BeginRound(9).value()).value().pending_slots, 1);
   ASSERT_OK(job_.Checkpoint());
   ExpectRecovery("loaded version 0");
-  ASSERT_OK(job_.Send(job_.RandomPush(StepSlot{0, 0, 2}, {kTable}, random_)));
+  ASSERT_OK(job_.Send(job_.RandomPush(StepSlot{0, 0, 2}, {kLoggedTable}, random_)));
   EXPECT_EQ(job_[0].version(), 1);
 }
 

@@ -7,6 +7,7 @@
 #include <numeric>
 
 #include "tests/support/fragments.h"
+#include "tests/support/later.h"
 #include "tests/support/status_matchers.h"
 
 namespace tensorkeep {
@@ -19,8 +20,6 @@ using Ids = std::vector<int64_t>;
 
 constexpr OptimizerSpec kSubtract = {.learning_rate = 1};
 constexpr StreamId kStream = 7;
-
-absl::Time Later() { return absl::Now() + absl::Minutes(2); }
 
 Operation Op(OperationKind kind, std::string tensor, Ids ids, Floats values = {}) {
   return {kind, std::move(tensor), Bytes::Own(std::move(ids)), Bytes::Own(std::move(values))};

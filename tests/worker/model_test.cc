@@ -17,7 +17,7 @@ using ::testing::ElementsAre;
 using enum ModelKind;
 using Tensors = std::vector<std::vector<float>>;
 
-constexpr uint32_t kFields = 3;
+constexpr uint32_t kModelFields = 3;
 constexpr uint32_t kRows = 7;
 
 // Records of 0 to 5 features, with repeated ids and fields. An id is also its row.
@@ -32,7 +32,7 @@ Minibatch RandomRecords(size_t count, Objective objective, uint64_t seed) {
     for (size_t i = 0; i < (r + 3) % 6; ++i) {
       records.ids.push_back(static_cast<int64_t>(random() % kRows));
       records.values.push_back(real(random));
-      records.fields.push_back(static_cast<uint32_t>(random() % kFields));
+      records.fields.push_back(static_cast<uint32_t>(random() % kModelFields));
     }
     records.offsets.push_back(static_cast<uint32_t>(records.ids.size()));
   }
@@ -42,7 +42,7 @@ Minibatch RandomRecords(size_t count, Objective objective, uint64_t seed) {
 Tensors RandomParameters(const ModelConfig& config, uint64_t seed) {
   std::mt19937_64 random(seed);
   std::uniform_real_distribution<float> real(-0.7F, 0.7F);
-  const std::vector<TensorSpec> specs = ModelTensors(config, kFields).value();
+  const std::vector<TensorSpec> specs = ModelTensors(config, kModelFields).value();
   Tensors parameters;
   for (const TensorSpec& spec : specs) {
     parameters.emplace_back(spec.elements() * (spec.is_table() ? kRows : 1));
@@ -96,7 +96,7 @@ TEST_P(EveryModel, GradientsMatchFiniteDifferences) {
   const ModelConfig config = Config(3, {5, 4});
   const Minibatch records = RandomRecords(kRecords, config.objective, 1);
   const Tensors parameters = RandomParameters(config, 2);
-  Model model(config, kFields);
+  Model model(config, kModelFields);
   const auto mean_loss = [&](size_t t, size_t i, float change) {
     Tensors moved = parameters;
     moved[t][i] += change;
@@ -117,10 +117,10 @@ TEST_P(EveryModel, GradientsMatchFiniteDifferences) {
 TEST_P(EveryModel, BitsDependOnNeitherAlignmentNorEarlierBatches) {
   for (const ModelConfig& config : {Config(1, {1, 2}), Config(3, {5, 1}), Config(11, {67, 18})}) {
     const Tensors parameters = RandomParameters(config, 3);
-    Model reused(config, kFields);
+    Model reused(config, kModelFields);
     for (const size_t count : {131, 1, 2, 5}) {
       const Minibatch records = RandomRecords(count, config.objective, count);
-      Model fresh(config, kFields);
+      Model fresh(config, kModelFields);
       const Outcome expected = Compute(fresh, records, parameters);
       for (const int offset : {1, 2, 3}) {
         EXPECT_TRUE(Compute(reused, records, parameters, offset) == expected)
@@ -132,7 +132,7 @@ TEST_P(EveryModel, BitsDependOnNeitherAlignmentNorEarlierBatches) {
 
 TEST_P(EveryModel, EmptyBatchHasNoLossAndZeroGradients) {
   const ModelConfig config = Config(3, {5, 4});
-  Model model(config, kFields);
+  Model model(config, kModelFields);
   const Outcome outcome = Compute(model, Minibatch(), RandomParameters(config, 4));
   EXPECT_EQ(outcome.loss, 0);
   EXPECT_THAT(outcome.gradients, Each(Each(0)));
@@ -181,7 +181,7 @@ TEST(ModelTensors, DefaultsAreValidForEveryModelAndOptimizer) {
     EXPECT_EQ(ParseModelKind(ModelName(kind)).value(), kind);
     for (const OptimizerKind optimizer : AllOptimizerKinds()) {
       const ModelConfig config = DefaultModelConfig(kind, Objective::kBinary, optimizer);
-      ASSERT_OK_AND_ASSIGN(const std::vector<TensorSpec> specs, ModelTensors(config, kFields));
+      ASSERT_OK_AND_ASSIGN(const std::vector<TensorSpec> specs, ModelTensors(config, kModelFields));
       for (const TensorSpec& spec : specs) EXPECT_OK(Validate(spec));
     }
   }

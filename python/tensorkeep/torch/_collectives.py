@@ -11,10 +11,11 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
+from torch._C._distributed_c10d import Store, TCPStore
 
 from tensorkeep._errors import InvalidArgumentError
 
-Backend = str | Callable[[dist.Store, int, int, timedelta], Any]
+Backend = str | Callable[[Store, int, int, timedelta], Any]
 """The name of one of torch's, or what makes a process group from (store, rank, size, timeout)."""
 
 _LOOPBACK = "127.0.0.1"
@@ -48,7 +49,7 @@ class Collectives:
     def connect(self, store_address: str, rank: int, size: int) -> None:
         host, _, port = store_address.rpartition(":")
         with _failures():
-            store = dist.TCPStore(
+            store = TCPStore(
                 host,
                 int(port),
                 is_master=rank == 0,
@@ -73,7 +74,7 @@ class Collectives:
         if group is not None:
             group.abort()
 
-    def _make_group(self, store: dist.Store, rank: int, size: int) -> Any:
+    def _make_group(self, store: Store, rank: int, size: int) -> Any:
         if callable(self._backend):
             return self._backend(store, rank, size, self._timeout)
         if self._backend == "gloo":

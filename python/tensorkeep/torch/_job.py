@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numbers
+import sys
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
@@ -131,6 +132,7 @@ class Job:
         shuffle: bool | Literal["records", "tasks"] = False,
         batches_per_step: int = 4,
         batches_per_task: int | None = None,
+        drop_last: bool = False,
         prefetch: Inputs | None = None,
         collate_fn: Collate | None = None,
         num_workers: int = 0,
@@ -150,6 +152,7 @@ class Job:
             shuffle=_shuffle(shuffle, data),
             batches_per_step=batches_per_step,
             batches_per_task=batches_per_task,
+            drop_last=drop_last,
             group=partial(GroupStage, self._all_reduce) if self._all_reduce else None,
         )
         self._stage = stage
@@ -268,13 +271,21 @@ class Job:
     ) -> None:
         """Gives the job the values of a plain twin of `model`, or of that twin's state dict.
 
-        Row i has the id i, or `ids[table name][i]`. With several workers, call it inside `once`.
+        Row i has the id i, or `ids[table name][i]`. It is a stage, unless inside `once`.
         """
         self._between_stages("job.load_from", or_alone=True)
         twins = self._twins(model, plain, ids)
         self._cursor.check_may_push()
-        self._cursor.refresh()
-        self._cursor.overwrite(twins.load(self._cursor))
+
+        def load() -> None:
+            self._cursor.refresh()
+            self._cursor.overwrite(twins.load(self._cursor))
+
+        # Otherwise a replacement would load again, over what has been trained since.
+        if self._cursor.alone:
+            load()
+        else:
+            self.once(load)
 
     def save_to(
         self, model: nn.Module, plain: nn.Module, *, ids: Mapping[str, torch.Tensor] | None = None
@@ -343,10 +354,14 @@ class Job:
         if self._stage is not None and not (or_alone and self._cursor.alone):
             raise StateError(
                 f"{caller} was called while a stage is under way, or after one has failed. "
-                "Call it after the loop over job.batches, where every worker comes by."
+                "Call it after the loop over job.batches, where every worker comes by. "
+                "If you break out of a loop whose iterator you keep, close() that first."
             )
 
     def _leave_broken_loop(self) -> None:
+        # An exception has ended the loop too, if this call comes from its handler or a `finally`.
+        if sys.exception() is not None:
+            self._broken_off = False
         if self._broken_off and self._stage is not None:
             self._broken_off = False
             self._stage.leave()

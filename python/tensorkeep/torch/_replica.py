@@ -46,6 +46,8 @@ class DenseOnWorkers:
         """Of the minibatch that `contribute` is about to be called for."""
 
     def load(self, version: int | None) -> int:
+        if self.in_group:
+            raise StateError("under all-reduce, other versions can be read only between stages")
         return self._copy.load(version)
 
     def load_for_step(self, version: int | None) -> int:
@@ -56,7 +58,7 @@ class DenseOnWorkers:
             raise StateError("under all-reduce, the optimizer steps only inside job.batches")
         if not all(p.grad is None or bool(p.grad.isfinite().all()) for p in self._parameters):
             raise InvalidArgumentError("a dense gradient has a NaN or an infinity")
-        *gradients, records, rates, used, _ = self._sums.split(self._sizes)
+        *gradients, records, rates, used, _ = self._sums.split_with_sizes(self._sizes)
         for i, parameter in enumerate(self._parameters):
             if parameter.grad is not None:
                 gradients[i].add_(parameter.grad.to_dense().flatten(), alpha=self.records)
@@ -73,12 +75,12 @@ class DenseOnWorkers:
     def step_sums(self, *, with_buffers: bool) -> torch.Tensor:
         """This worker's part of the step. The member with the last slot gives the buffers."""
         if with_buffers:
-            self._sums.split(self._sizes)[-1].copy_(self._encode_buffers())
+            self._sums.split_with_sizes(self._sizes)[-1].copy_(self._encode_buffers())
         return self._sums
 
     def step(self, sums: torch.Tensor) -> None:
         """Takes the step that the whole group's sums describe."""
-        *gradients, records, rates, used, buffers = sums.split(self._sizes)
+        *gradients, records, rates, used, buffers = sums.split_with_sizes(self._sizes)
         self._restore_buffers(buffers)
         if records == 0:
             return
@@ -99,7 +101,7 @@ class DenseOnWorkers:
 
     def restore(self, flat: torch.Tensor) -> None:
         tensors = self._tensors()
-        *parts, buffers = flat.split([t.numel() for t in tensors] + [self._sizes[-1]])
+        *parts, buffers = flat.split_with_sizes([t.numel() for t in tensors] + [self._sizes[-1]])
         for tensor, part in zip(tensors, parts, strict=True):
             tensor.copy_(part.view_as(tensor))
         self._restore_buffers(buffers)
@@ -123,7 +125,11 @@ class DenseOnWorkers:
         return torch.cat([torch.empty(0), *encoded])
 
     def _restore_buffers(self, flat: torch.Tensor) -> None:
-        parts = flat.to("cpu", torch.float32).split(self._buffer_sizes) if self._buffers else ()
+        parts = (
+            flat.to("cpu", torch.float32).split_with_sizes(self._buffer_sizes)
+            if self._buffers
+            else ()
+        )
         for buffer, part in zip(self._buffers, parts, strict=True):
             buffer.restore(part.numpy().reshape(buffer.encode().shape))
 

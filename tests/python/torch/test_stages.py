@@ -131,6 +131,37 @@ def test_the_script_goes_on_after_a_break(either_job: Job) -> None:
     assert model.counts(5) == [2, 2, 1, 0, 0]
 
 
+def test_closing_after_an_error_does_not_end_the_training(sync_cluster: tk.LocalCluster) -> None:
+    def train(fails: bool) -> int:
+        job = Job(sync_cluster.address)
+        try:
+            taken = 0
+            for _ in job.batches(range(40), 1):
+                taken += 1 // (not fails)
+            return taken
+        finally:
+            job.close()
+
+    with pytest.raises(ZeroDivisionError):
+        train(fails=True)
+    assert train(fails=False) == 40
+
+
+def test_drop_last_leaves_other_records_out_each_epoch(job: Job) -> None:
+    batches = list(job.batches(range(10), 3, epochs=5, shuffle=True, drop_last=True))
+    assert [len(batch) for batch in batches] == [3] * 15
+    assert len(torch.cat(batches).unique()) == 10
+
+
+def test_a_replacement_does_not_load_again(sync_cluster: tk.LocalCluster) -> None:
+    for value in (1.0, 2.0):
+        with Job(sync_cluster.address) as job:
+            rows = tk.torch.Embedding("rows", 1)
+            job.optimizer(rows, sparse=tk.SGD())
+            job.load_from(rows, nn.Embedding.from_pretrained(torch.tensor([[value]])))
+            assert rows(torch.tensor(0)).item() == 1
+
+
 def test_a_minibatch_that_others_have_done_is_dropped(job: Job) -> None:
     model, steps = Tally(job), []
     for batch in job.batches(range(6), 1, batches_per_step=1):

@@ -67,7 +67,15 @@ def test_the_order_never_changes_as_resumed_jobs_depend_on_it():
 @pytest.mark.parametrize("mode", ["sync", "async"])
 def test_each_record_counts_once_through_a_killed_worker_and_master(program, tmp_path: Path, mode):
     command = [program, "train", "--json", "--mode", mode, "--ps", "2"]
-    command += ["--job-dir", tmp_path / "job", "--", sys.executable, "-c", COUNTING_SCRIPT, tmp_path]
+    command += [
+        "--job-dir",
+        tmp_path / "job",
+        "--",
+        sys.executable,
+        "-c",
+        COUNTING_SCRIPT,
+        tmp_path,
+    ]
     assert subprocess.run(command, capture_output=True, check=False).returncode == -9
     for _ in range(2):  # Once it has finished, it only gives the results again.
         done = subprocess.run(command, capture_output=True, text=True, check=False)
