@@ -55,7 +55,8 @@ void JobState::On(const event::ShardRegistered& registered) {
                                  ", but its log ends at version ", registered.version));
   }
   nodes_.Registered(shard);
-  nodes_.HeardShard(shard, registered.version);
+  // Its predecessor may have taken updates and died between two heartbeats.
+  if (nodes_.HeardShard(shard, registered.version)) nodes_.Progressed();
   if (phase_ == Phase::kStarting) {
     if (nodes_.all_shards_serve() && !std::exchange(surveying_, true)) {
       ledger_.Do(action::SurveyShards{});

@@ -143,6 +143,14 @@ TEST(RestartPolicyTest, LimitCountsOnlyFailuresWithNoProgressBetweenThem) {
   EXPECT_EQ(job.phase(), Phase::kTraining);
 }
 
+TEST(RestartPolicyTest, UpdatesThatNoHeartbeatToldOfAreProgressToo) {
+  JobState job = Started(Allowing(1, Serving()));
+  for (int32_t launch = 1; launch <= 3; ++launch) {
+    ASSERT_THAT(Starts(Kill(job, ShardNode(0))), SizeIs(1));
+    job.Handle(event::ShardRegistered{{0, launch}, /*version=*/launch});
+  }
+}
+
 TEST(RestartPolicyTest, LongUptimeIsProgressInAJobThatMayIdle) {
   JobState job = Started(Allowing(1, Serving()));
   for (int32_t launch = 1; launch <= 3; ++launch) {
