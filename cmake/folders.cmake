@@ -1,10 +1,8 @@
 # Compiling a folder as one file is several times quicker, which keeps CI short. It needs the
 # folder's file-local names to differ.
 function(tk_unite target)
-  if(TENSORKEEP_SANITIZE)
-    set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
-    target_compile_options(${target} PRIVATE -Wno-subobject-linkage)
-  endif()
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+  target_compile_options(${target} PRIVATE -Wno-subobject-linkage)
 endfunction()
 
 # Makes the library tk_NAME from the current folder's sources. main.cc is left for a program.

@@ -8,8 +8,8 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 add_compile_options(-ffp-contract=off -fno-math-errno -fno-semantic-interposition)
 add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers)
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
-  # GCC 12 reports these falsely inside std::string and std::optional.
-  add_compile_options(-Wno-restrict -Wno-maybe-uninitialized)
+  # GCC 12 reports these falsely inside std::string, std::optional and Abseil's maps.
+  add_compile_options(-Wno-restrict -Wno-maybe-uninitialized -Wno-free-nonheap-object)
 endif()
 
 # NDEBUG stays on because Debian's Abseil, gRPC and protobuf are built with it.
@@ -24,6 +24,8 @@ if(TENSORKEEP_SANITIZE STREQUAL "thread")
   add_link_options(LINKER:--version-script=${CMAKE_CURRENT_LIST_DIR}/tsan_exports.map)
 endif()
 
+# Keeps the checkout's path out of __FILE__, so that every checkout shares one cache.
+add_compile_options(-fmacro-prefix-map=${PROJECT_SOURCE_DIR}/=)
 find_program(CCACHE ccache)
 if(CCACHE)
   set(CMAKE_CXX_COMPILER_LAUNCHER ${CCACHE})

@@ -28,6 +28,7 @@ find_package(nanobind CONFIG REQUIRED PATHS ${CMAKE_CURRENT_BINARY_DIR}/vendored
 file(GLOB sources CONFIGURE_DEPENDS *.cc *.h)
 nanobind_add_module(_core NB_DOMAIN tensorkeep NB_SUPPRESS_WARNINGS PROTECT_STACK ${sources})
 target_compile_options(nanobind-static-ps PRIVATE -w) # Its own sources, which are not ours to fix.
+tk_unite(_core)
 target_link_libraries(_core PRIVATE tk_worker tk_checkpoint)
 target_compile_definitions(_core PRIVATE TENSORKEEP_VERSION="${PROJECT_VERSION}")
 target_link_options(_core PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)

@@ -1,7 +1,8 @@
 """Checks formatting, the folders' include order, clang-tidy, ruff and mypy.
 
-Start it with lint.sh, which installs the tools. clang-tidy sees a header through the sources that
-include it. $CLANG_TIDY picks another version, and $TENSORKEEP_BUILD_DIR another build folder.
+Start it with lint.sh, which installs the tools. clang-tidy reads a folder's sources together, as
+they are compiled, and sees a header through those that include it.
+$CLANG_TIDY picks another version, and $TENSORKEEP_BUILD_DIR another build folder.
 """
 
 import argparse
@@ -115,10 +116,17 @@ def prepare_build() -> bool:
     return generated and run("cmake", "--preset", "release", "-B", BUILD)
 
 
-def tidy_stamp(name: str, settings: str) -> Path:
+def members(unit: Path) -> list[str]:
+    """The project's sources in a translation unit: a whole folder's, if CMake has united them."""
+    united = re.findall(r'#include "(.+)"', unit.read_text()) if "Unity" in unit.parts else [unit]
+    return [str(Path(source).relative_to(ROOT)) for source in united]
+
+
+def tidy_stamp(names: list[str], settings: str) -> Path:
     """The file that records a clean result. Its name hashes all that the result depends on, except
     system headers and the checkout's own path."""
-    sources = [(source, read_source(source)) for source in sorted(reachable(name, includes))]
+    seen = set().union(*(reachable(name, includes) for name in names))
+    sources = [(source, read_source(source)) for source in sorted(seen)]
     portable = settings.replace(str(BUILD), "BUILD").replace(str(ROOT), "ROOT")
     return TIDY_CACHE / hashlib.sha256(repr((portable, sources)).encode()).hexdigest()
 
@@ -127,21 +135,22 @@ def check_tidy(names: list[str]) -> bool:
     if not prepare_build():
         return False
     database = json.loads((BUILD / "compile_commands.json").read_text())
-    commands = {entry["file"]: entry["command"] for entry in database}
+    commands = {Path(entry["file"]): entry["command"] for entry in database}
+    unit_of = {name: unit for unit in commands if "Unity" in unit.parts for name in members(unit)}
     version = subprocess.check_output([CLANG_TIDY, "--version"], text=True).strip().splitlines()[0]
     config = version + read_source(".clang-tidy")
-    tidy = [CLANG_TIDY, "--quiet", f"-p={BUILD}", f"--extra-arg-before=-isystem{GENERATED}"]
+    tidy = [CLANG_TIDY, "--quiet", f"-p={BUILD}", f"--config-file={ROOT / '.clang-tidy'}"]
     TIDY_CACHE.mkdir(parents=True, exist_ok=True)
 
-    def check(name: str) -> bool:
-        stamp = tidy_stamp(name, config + commands.get(str(ROOT / name), ""))
-        if not stamp.exists() and not run(*tidy, name):
+    def check(unit: Path) -> bool:
+        stamp = tidy_stamp(members(unit), config + commands.get(unit, ""))
+        if not stamp.exists() and not run(*tidy, f"--extra-arg-before=-isystem{GENERATED}", unit):
             return False
         stamp.touch()
         return True
 
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        results = list(pool.map(check, names))
+        results = list(pool.map(check, sorted({unit_of.get(name, ROOT / name) for name in names})))
     return all(results)
 
 

@@ -5,6 +5,9 @@ include(GoogleTest)
 add_compile_options(-O0)
 
 file(GLOB folders CONFIGURE_DEPENDS */CMakeLists.txt)
+if(TENSORKEEP_SANITIZE STREQUAL "thread") # These start no thread.
+  list(FILTER folders EXCLUDE REGEX "/(core|data|metrics|optimizer|proto)/CMakeLists.txt$")
+endif()
 foreach(folder ${folders})
   cmake_path(GET folder PARENT_PATH folder)
   add_subdirectory(${folder})
