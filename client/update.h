@@ -44,6 +44,16 @@ class DenseCopy {
   std::vector<uint64_t> stamps_;  // By slice: the shard's name for the state that is held. 0: none.
 };
 
+// A batch of a table's ids, cut into bags as for torch.nn.EmbeddingBag. Ids may repeat.
+struct Bags {
+  enum class Pooling : uint8_t { kSum, kMean };
+
+  std::span<const int64_t> ids;
+  // Where each bag starts in `ids`: from 0, and never falling. The last ends with them.
+  std::span<const int64_t> offsets;
+  Pooling pooling = Pooling::kSum;
+};
+
 // What one pull reads. It refers to the caller's memory until the pull ends.
 class Reads {
  public:
@@ -53,8 +63,21 @@ class Reads {
     return *this;
   }
 
+  // Fills `out` with one row for each bag; an empty bag's is zeros. In async mode the shards pool,
+  // if that moves fewer bytes. In sync mode a sum must not depend on the sharding, so they do not.
+  Reads& Pooled(Tensor table, Bags bags, std::span<float> out) {
+    pooled_.push_back({std::move(table), bags, out});
+    return *this;
+  }
+
   Reads& Dense(DenseCopy& copy) {
     dense_.push_back(&copy);
+    return *this;
+  }
+
+  // Tables' rows travel rounded to this. Dense tensors are always exact.
+  Reads& Transfer(Precision precision) {
+    transfer_ = precision;
     return *this;
   }
 
@@ -66,8 +89,16 @@ class Reads {
     std::span<float> out;
   };
 
+  struct PooledRead {
+    Tensor table;
+    Bags bags;
+    std::span<float> out;
+  };
+
   std::vector<RowRead> rows_;
+  std::vector<PooledRead> pooled_;
   std::vector<DenseCopy*> dense_;
+  Precision transfer_ = Precision::kFloat32;
 };
 
 // What one push changes. It refers to the caller's memory until Push or PushAsync returns.
@@ -82,6 +113,12 @@ class Update {
   }
   Update& Gradient(Tensor dense, std::span<const float> gradient) {
     return Add({Kind::kGradient, std::move(dense), std::nullopt, gradient});
+  }
+
+  // The backward pass of Reads::Pooled: one row of `gradients` for each bag. The shards spread them
+  // over the ids, if that moves fewer bytes.
+  Update& PooledGradient(Tensor table, Bags bags, std::span<const float> gradients) {
+    return Add({Kind::kGradient, std::move(table), bags.ids, gradients, bags});
   }
 
   // Sets weights, and leaves optimizer state as it is. Of repeated ids the last wins.
@@ -110,6 +147,12 @@ class Update {
     return *this;
   }
 
+  // Gradients travel rounded to this, once they have been summed. Assignments are always exact.
+  Update& Transfer(Precision precision) {
+    transfer_ = precision;
+    return *this;
+  }
+
  private:
   friend class PushEncoder;
   using Kind = OperationKind;
@@ -118,6 +161,7 @@ class Update {
     Tensor tensor;
     std::optional<std::span<const int64_t>> ids;  // Empty for a whole dense tensor.
     std::span<const float> values;
+    std::optional<Bags> bags;
   };
   struct Rate {
     Tensor tensor;
@@ -132,6 +176,7 @@ class Update {
   std::vector<Entry> entries_;
   std::vector<Rate> rates_;
   std::optional<Version> computed_at_;
+  Precision transfer_ = Precision::kFloat32;
 };
 
 }  // namespace tensorkeep

@@ -6,8 +6,8 @@ install(TARGETS tensorkeep)
 
 set(headers ${CMAKE_INSTALL_INCLUDEDIR}/tensorkeep)
 foreach(header client/client client/model_chunk client/update core/bytes core/cluster core/operation
-               core/optimizer_spec core/push_id core/status core/tensor_spec core/version
-               rpc/allocator)
+               core/optimizer_spec core/precision core/push_id core/status core/tensor_spec
+               core/version rpc/allocator)
   cmake_path(GET header PARENT_PATH folder)
   install(FILES ${header}.h DESTINATION ${headers}/${folder})
 endforeach()

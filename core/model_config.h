@@ -7,6 +7,7 @@
 
 #include "core/objective.h"
 #include "core/optimizer_spec.h"
+#include "core/precision.h"
 #include "core/status.h"
 
 namespace tensorkeep {
@@ -36,7 +37,9 @@ struct ModelConfig {
   std::vector<int32_t> hidden;  // DeepFM: the units of each hidden layer.
   OptimizerKind optimizer = OptimizerKind::kAdagrad;
   double learning_rate = 0;
-  double weight_decay = 0;  // Of all but the biases.
+  double weight_decay = 0;                   // Of all but the biases.
+  Precision storage = Precision::kFloat32;   // Of the embeddings. See TensorSpec.
+  Precision transfer = Precision::kFloat32;  // In training. See Reads and Update.
 
   bool operator==(const ModelConfig&) const = default;
 };

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "core/bytes.h"
+#include "core/precision.h"
 #include "core/push_id.h"
 
 namespace tensorkeep {
@@ -23,8 +24,12 @@ struct Operation {
   OperationKind kind = OperationKind::kGradient;
   std::string tensor;
   Bytes ids;     // int64.
-  Bytes values;  // float32: the row or slice of each id in turn. Empty for a deletion.
+  Bytes values;  // The row or slice of each id in turn, or of each bag. Empty for a deletion.
   std::optional<double> learning_rate;
+  Precision precision = Precision::kFloat32;
+  float scale = 1;  // See Widen.
+  // Unless empty, cuts the ids into bags, each of which has one row of gradient for all its ids.
+  std::vector<uint32_t> bag_sizes;
 };
 
 // One shard's part of a push.

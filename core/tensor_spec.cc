@@ -115,6 +115,7 @@ absl::Status CheckSameSpec(const TensorSpec& declared, const TensorSpec& request
   compare("shape", ShapeToString(declared.shape), ShapeToString(requested.shape));
   compare("optimizer", ToString(declared.optimizer), ToString(requested.optimizer));
   compare("initializer", ToString(declared.initializer), ToString(requested.initializer));
+  compare("storage", PrecisionName(declared.storage), PrecisionName(requested.storage));
   return absl::AlreadyExistsError(absl::StrCat(
       Quote(declared.name), " is already declared, and its ", absl::StrJoin(differences, "; its "),
       ". Declare it the same way, or use another name"));

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "core/optimizer_spec.h"
+#include "core/precision.h"
 #include "core/status.h"
 
 namespace tensorkeep {
@@ -51,6 +52,9 @@ struct TensorSpec {
   std::vector<int64_t> shape;  // A table's is {dim}.
   OptimizerSpec optimizer;
   InitializerSpec initializer;
+  // Tables only: how weights are kept in memory. Each step rounds 16-bit ones stochastically, as a
+  // function of the seed, the table, the id and the step. Optimizer state is always float32.
+  Precision storage = Precision::kFloat32;
 
   bool operator==(const TensorSpec&) const = default;
 };

@@ -80,6 +80,7 @@ v1::TensorSpec ToProto(const TensorSpec& spec) {
   initializer.set_kind(static_cast<v1::InitializerSpec::Kind>(spec.initializer.kind));
   initializer.set_first(spec.initializer.first);
   initializer.set_second(spec.initializer.second);
+  out.set_storage(ToProto(spec.storage));
   return out;
 }
 
@@ -97,8 +98,16 @@ absl::StatusOr<TensorSpec> FromProto(const v1::TensorSpec& spec) {
                  .optimizer = *optimizer,
                  .initializer = {static_cast<InitializerSpec::Kind>(initializer.kind()),
                                  initializer.first(), initializer.second()}};
+  TK_ASSIGN_OR_RETURN(out.storage, FromProto(spec.storage()));
   TK_RETURN_IF_ERROR(Validate(out));
   return out;
+}
+
+v1::Precision ToProto(Precision precision) { return static_cast<v1::Precision>(precision); }
+
+absl::StatusOr<Precision> FromProto(v1::Precision precision) {
+  if (v1::Precision_IsValid(precision)) return static_cast<Precision>(precision);
+  return absl::InvalidArgumentError(absl::StrCat("unknown precision ", precision));
 }
 
 v1::ReadAt ToProto(ReadAt at) {

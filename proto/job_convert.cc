@@ -3,6 +3,7 @@
 #include <string>
 
 #include "core/text.h"
+#include "proto/convert.h"
 
 namespace tensorkeep {
 namespace {
@@ -27,6 +28,8 @@ v1::ModelConfig ToProto(const ModelConfig& config) {
   message.set_optimizer(OptimizerName(config.optimizer));
   message.set_learning_rate(config.learning_rate);
   message.set_weight_decay(config.weight_decay);
+  message.set_storage(ToProto(config.storage));
+  message.set_transfer(ToProto(config.transfer));
   return message;
 }
 
@@ -38,6 +41,8 @@ absl::StatusOr<ModelConfig> FromProto(const v1::ModelConfig& config) {
   TK_ASSIGN_OR_RETURN(result.kind, ParseModelKind(config.kind()));
   TK_ASSIGN_OR_RETURN(result.objective, ParseObjective(config.objective()));
   TK_ASSIGN_OR_RETURN(result.optimizer, ParseOptimizerKind(config.optimizer()));
+  TK_ASSIGN_OR_RETURN(result.storage, FromProto(config.storage()));
+  TK_ASSIGN_OR_RETURN(result.transfer, FromProto(config.transfer()));
   TK_RETURN_IF_ERROR(Validate(result));
   return result;
 }
