@@ -31,9 +31,9 @@ uint16_t WithSignOf(float value, int32_t magnitude) {
 }
 
 uint16_t ToBfloat16(float value) {
-  constexpr int32_t kLargest = 0x7f7f0000;
+  constexpr int32_t kLargestBits = 0x7f7f0000;
   const int32_t bits = BitsOf(value) & kMagnitudeBits;
-  const int32_t finite = RoundOff<16>(Select(bits < kLargest, bits, kLargest));
+  const int32_t finite = RoundOff<16>(Select(bits < kLargestBits, bits, kLargestBits));
   const int32_t special = Select(bits > kInfinityBits, 0x7fc0, 0x7f80);
   return WithSignOf(value, Select(bits < kInfinityBits, finite, special));
 }
@@ -41,10 +41,11 @@ uint16_t ToBfloat16(float value) {
 float FromBfloat16(uint16_t bits) { return std::bit_cast<float>(uint32_t{bits} << 16); }
 
 uint16_t ToFloat16(float value) {
-  constexpr int32_t kLargest = 0x477fe000;
+  constexpr int32_t kLargestBits = 0x477fe000;
   constexpr int32_t kLeastNormal = kHalfRebias + (1 << 23);
   const int32_t bits = BitsOf(value) & kMagnitudeBits;
-  const int32_t normal = RoundOff<13>(Select(bits < kLargest, bits, kLargest) - kHalfRebias);
+  const int32_t normal =
+      RoundOff<13>(Select(bits < kLargestBits, bits, kLargestBits) - kHalfRebias);
   // Floats from 0.5 to 1 are as far apart as float16's subnormals, so the addition rounds.
   const int32_t subnormal = BitsOf(std::bit_cast<float>(bits) + 0.5F) - BitsOf(0.5F);
   const int32_t finite = Select(bits < kLeastNormal, subnormal, normal);
