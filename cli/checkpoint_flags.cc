@@ -66,9 +66,9 @@ Examples:
   tensorkeep checkpoint export --job-dir run --since shipped \
       --max-file-size 2GB --output update.safetensors)";
 
-class Parser {
+class ToolParser {
  public:
-  Parser() {
+  ToolParser() {
     app_.set_help_flag("-h,--help", "Print this help");
     app_.get_formatter()->column_width(26);
     app_.require_subcommand(0, 1)->group("Commands");
@@ -188,7 +188,7 @@ class Parser {
 }  // namespace
 
 CheckpointCommand ParseCheckpointFlags(std::span<const std::string> arguments) {
-  Parser parser;
+  ToolParser parser;
   absl::StatusOr<CheckpointCommand> command = parser.Parse(arguments);
   if (command.ok()) return *std::move(command);
   return UsageError{absl::StrCat(command.status().message(), " (see `", parser.HelpCommand(), "`)"),

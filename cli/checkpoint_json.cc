@@ -2,16 +2,12 @@
 
 #include "checkpoint/diff_walk.h"
 #include "cli/checkpoint_results.h"
+#include "cli/json_line.h"
 
 namespace tensorkeep {
 namespace {
 
 using Json = nlohmann::ordered_json;
-
-// Paths need not be UTF-8.
-std::string Dump(const Json& json) {
-  return json.dump(/*indent=*/-1, ' ', /*ensure_ascii=*/false, Json::error_handler_t::replace);
-}
 
 template <class T>
 Json OrNull(const std::optional<T>& value) {

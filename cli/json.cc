@@ -2,15 +2,12 @@
 
 #include <nlohmann/json.hpp>
 
+#include "cli/json_line.h"
+
 namespace tensorkeep {
 namespace {
 
 using Json = nlohmann::ordered_json;
-
-// Messages quote paths and cells, which need not be UTF-8.
-std::string Dump(const Json& json) {
-  return json.dump(/*indent=*/-1, ' ', /*ensure_ascii=*/false, Json::error_handler_t::replace);
-}
 
 Json MetricsJson(const Metrics& metrics) {
   Json json(metrics.named);

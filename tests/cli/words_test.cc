@@ -41,7 +41,8 @@ TEST(FlagsTest, GivenValuesWin) {
   EXPECT_THAT(flags.data, ElementsAre("a", "b", "c"));
   const RunSettings settings = SettingsOf(flags);
   EXPECT_THAT(settings.model, FieldsAre(ModelKind::kDeepFm, Objective::kRegression, 4,
-                                        ElementsAre(8, 4, 2), kDefaultOptimizerKind, 0.5, 1e-3));
+                                        ElementsAre(8, 4, 2), kDefaultOptimizerKind, 0.5, 1e-3,
+                                        Precision::kFloat32, Precision::kFloat32));
   EXPECT_EQ(settings.epochs, 10);
   EXPECT_EQ(settings.seed, UINT64_MAX);
 }
