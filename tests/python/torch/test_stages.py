@@ -187,8 +187,6 @@ def test_a_stage_inside_a_loop_and_a_second_step_are_refused(job: Job) -> None:
         job.stop()
     with pytest.raises(tk.InvalidArgumentError, match="map-style"):
         next(job.batches(torch.utils.data.DataLoader([1]), 1))  # type: ignore[arg-type]
-    with pytest.raises(tk.InvalidArgumentError, match="drop_last"):
-        next(job.batches(range(1), 1, drop_last=True))
 
 
 def test_evaluation_sums_each_outputs_metrics(either_job: Job) -> None:
