@@ -63,7 +63,8 @@ struct Client::State {
   absl::Time Deadline() const { return absl::Now() + options.timeout; }
 
   absl::StatusOr<EncodedPush> Encode(const Update& update) const {
-    TK_ASSIGN_OR_RETURN(EncodedPush push, PushEncoder::Encode(update, id, routes));
+    TK_ASSIGN_OR_RETURN(EncodedPush push,
+                        PushEncoder::Encode(update, id, routes, shards->settings().mode));
     if (const Version pulled = last_pulled; !push.computed_at && pulled >= 0) {
       push.computed_at = pulled;
     }

@@ -20,18 +20,22 @@ class Outbox {
   // make_block(first, count) returns. With no ids it adds one empty block.
   template <class MakeBlock>
   void Add(size_t count, size_t bytes_per_id, const MakeBlock& make_block) {
-    constexpr size_t kHeaderBytes = 512;
     size_t done = 0;
     do {
-      if (used_ + bytes_per_id > kChunkBytes) {
-        messages_.emplace_back();
-        used_ = 0;
-      }
+      MakeRoomFor(bytes_per_id);
       const size_t taken = std::min(count - done, (kChunkBytes - used_) / bytes_per_id);
-      messages_.back().push_back(make_block(done, taken));
-      used_ += kHeaderBytes + (taken * bytes_per_id);
+      AddWhole(taken * bytes_per_id, [&] { return make_block(done, taken); });
       done += taken;
     } while (done < count);
+  }
+
+  // Adds the block that make_block() returns, which costs at most kChunkBytes.
+  template <class MakeBlock>
+  void AddWhole(size_t bytes, const MakeBlock& make_block) {
+    constexpr size_t kHeaderBytes = 512;
+    MakeRoomFor(bytes);
+    messages_.back().push_back(make_block());
+    used_ += kHeaderBytes + bytes;
   }
 
   // At least one message. `head` has the fields that go with the blocks.
@@ -46,6 +50,12 @@ class Outbox {
   }
 
  private:
+  void MakeRoomFor(size_t bytes) {
+    if (used_ + bytes <= kChunkBytes) return;
+    messages_.emplace_back();
+    used_ = 0;
+  }
+
   std::vector<std::vector<WireBlock>> messages_ = std::vector<std::vector<WireBlock>>(1);
   size_t used_ = 0;  // Of the last message.
 };

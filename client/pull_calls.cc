@@ -19,12 +19,25 @@ void FillRepeats(const Route& route, size_t width, std::span<float> out) {
   }
 }
 
+absl::Status CheckRowRead(const TensorSpec& spec, size_t rows, std::span<float> out) {
+  if (!spec.is_table()) {
+    return absl::InvalidArgumentError(
+        absl::StrCat(Quote(spec.name), " is dense and has no rows; pull it into a DenseCopy"));
+  }
+  TK_RETURN_IF_ERROR(CheckIdCount(spec.name, rows));
+  if (out.size() == rows * spec.elements()) return absl::OkStatus();
+  return absl::InvalidArgumentError(absl::StrCat("the buffer for ", Quote(spec.name),
+                                                 " has shape [", out.size(), "], but needs [", rows,
+                                                 ", ", spec.elements(), "]"));
+}
+
 }  // namespace
 
 absl::StatusOr<PullCalls::Result> PullCalls::Run(const Reads& reads, ReadAt at, ShardSet& shards,
                                                  RouteCache& routes, absl::Time deadline) {
-  PullCalls pull(shards.size());
+  PullCalls pull(shards.settings(), reads.transfer_);
   for (const Reads::RowRead& read : reads.rows_) TK_RETURN_IF_ERROR(pull.Plan(read, routes));
+  for (const Reads::PooledRead& read : reads.pooled_) TK_RETURN_IF_ERROR(pull.Plan(read, routes));
   for (DenseCopy* copy : reads.dense_) TK_RETURN_IF_ERROR(pull.Plan(*copy));
 
   // Asking for a version asks about the whole model, so even a shard with nothing to read answers.
@@ -50,6 +63,7 @@ absl::StatusOr<PullCalls::Result> PullCalls::Run(const Reads& reads, ReadAt at, 
   for (size_t i = 0; i < reads.rows_.size(); ++i) {
     FillRepeats(*pull.routes_[i], reads.rows_[i].table.spec().elements(), reads.rows_[i].out);
   }
+  for (PooledPull& pooled : pull.pooled_) pooled.Finish();
   return Result{pull.lowest_version_, std::ssize(calls) == shards.size()};
 }
 
@@ -60,31 +74,60 @@ void PullCalls::ShardPlan::Expect(Target target) {
 
 absl::Status PullCalls::Plan(const Reads::RowRead& read, RouteCache& routes) {
   const TensorSpec& spec = read.table.spec();
-  if (!spec.is_table()) {
-    return absl::InvalidArgumentError(
-        absl::StrCat(Quote(spec.name), " is dense and has no rows; pull it into a DenseCopy"));
-  }
-  TK_RETURN_IF_ERROR(CheckIdCount(spec.name, read.ids.size()));
-  if (read.out.size() != read.ids.size() * spec.elements()) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("the buffer for ", Quote(spec.name), " has shape [", read.out.size(),
-                     "], but needs [", read.ids.size(), ", ", spec.elements(), "]"));
-  }
-  const auto shard_count = static_cast<int32_t>(plans_.size());
+  TK_RETURN_IF_ERROR(CheckRowRead(spec, read.ids.size(), read.out));
   const Route& route = *routes_.emplace_back(routes.Remember(spec.name, read.ids));
-  const size_t bytes_per_id = sizeof(int64_t) + (spec.elements() * sizeof(float));
-  for (int32_t shard = 0; shard < shard_count; ++shard) {
-    const size_t begin = route.begin(shard);
-    if (begin == route.end(shard)) continue;
+  PlanRows(spec, route, {read.out, spec.elements(), &route});
+  return absl::OkStatus();
+}
+
+absl::Status PullCalls::Plan(const Reads::PooledRead& read, RouteCache& routes) {
+  const TensorSpec& spec = read.table.spec();
+  const size_t width = spec.elements();
+  TK_RETURN_IF_ERROR(CheckRowRead(spec, read.bags.offsets.size(), read.out));
+  PooledPull& pooled = pooled_.emplace_back(PooledPull{read.bags.pooling, width, read.out});
+  TK_ASSIGN_OR_RETURN(pooled.sizes, BagSizes(read.bags, spec));
+  pooled.route = routes.Remember(spec.name, read.bags.ids);
+  if (mode_ == Mode::kAsync) {
+    BagRoute parts(read.bags.ids, pooled.sizes, routes.shard_count(), width);
+    if (parts.Pays(pooled.route->size(), transfer_)) pooled.parts = std::move(parts);
+  }
+  pooled.received =
+      FloatBuffer(width * (pooled.parts ? pooled.parts->bags().size() : pooled.route->size()));
+  if (!pooled.parts) {
+    PlanRows(spec, *pooled.route, {pooled.received.span(), width});
+    return absl::OkStatus();
+  }
+  for (int32_t shard = 0; shard < routes.shard_count(); ++shard) {
+    if (pooled.route->begin(shard) == pooled.route->end(shard)) continue;
     ShardPlan& plan = plans_[shard];
-    plan.outbox.Add(route.end(shard) - begin, bytes_per_id, [&](size_t first, size_t count) {
-      plan.Expect({.rows = &read, .route = &route, .first = begin + first, .count = count});
-      WireBlock block{.ids = route.Ids(begin + first, count)};
-      block.header.set_tensor(spec.name);
+    pooled.parts->AddBlocks(shard, plan.outbox, [&](size_t first, auto sizes, Bytes ids) {
+      plan.Expect({pooled.received.span(), width, nullptr, first, sizes.size()});
+      WireBlock block = RowRequest(spec, std::move(ids));
+      block.header.mutable_bag_sizes()->Add(sizes.begin(), sizes.end());
       return block;
     });
   }
   return absl::OkStatus();
+}
+
+void PullCalls::PlanRows(const TensorSpec& table, const Route& route, Target where) {
+  const size_t bytes_per_id = sizeof(int64_t) + (where.width * sizeof(float));
+  for (int32_t shard = 0; shard < route.shard_count(); ++shard) {
+    const size_t begin = route.begin(shard);
+    if (begin == route.end(shard)) continue;
+    ShardPlan& plan = plans_[shard];
+    plan.outbox.Add(route.end(shard) - begin, bytes_per_id, [&](size_t first, size_t count) {
+      plan.Expect({where.out, where.width, where.route, begin + first, count});
+      return RowRequest(table, route.Ids(begin + first, count));
+    });
+  }
+}
+
+WireBlock PullCalls::RowRequest(const TensorSpec& table, Bytes ids) const {
+  WireBlock block{.ids = std::move(ids)};
+  block.header.set_tensor(table.name);
+  block.header.set_precision(ToProto(transfer_));
+  return block;
 }
 
 absl::Status PullCalls::Plan(DenseCopy& copy) {
@@ -132,17 +175,24 @@ absl::Status PullCalls::Receive(ShardPlan& plan, const Bytes& message) {
   return absl::OkStatus();
 }
 
-bool PullCalls::StoreRows(const Target& target, const Bytes& values) {
-  const size_t width = target.rows->table.spec().elements();
-  if (values.size() != target.count * width * sizeof(float)) return false;
-  const std::span<float> out = target.rows->out;
+bool PullCalls::StoreRows(const Target& target, const Bytes& values) const {
+  const size_t width = target.width;
+  if (values.size() != target.count * width * BytesPerValue(transfer_)) return false;
   BytesReader reader(values);
   std::vector<std::byte> scratch;
-  target.route->ForEachRun(
-      target.first, target.first + target.count, [&](size_t /*routed*/, size_t at, size_t count) {
-        const size_t floats = count * width;
-        CopyFloats(&out[at * width], reader.View(floats * sizeof(float), scratch), floats);
-      });
+  const auto store = [&](size_t /*routed*/, size_t at, size_t count) {
+    const std::span<float> rows = target.out.subspan(at * width, count * width);
+    if (transfer_ == Precision::kFloat32 && count == 1) {
+      CopyFloats(rows.data(), reader.View(rows.size_bytes(), scratch), width);
+    } else {
+      ReadFloats(reader, transfer_, rows);
+    }
+  };
+  if (target.route == nullptr) {
+    store(0, target.first, target.count);
+  } else {
+    target.route->ForEachRun(target.first, target.first + target.count, store);
+  }
   return true;
 }
 

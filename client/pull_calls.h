@@ -1,11 +1,13 @@
 #pragma once
 
 #include <cstdint>
+#include <deque>
 #include <limits>
 #include <memory>
 #include <vector>
 
 #include "client/outbox.h"
+#include "client/pooled_pull.h"
 #include "client/route.h"
 #include "client/shard_set.h"
 #include "client/update.h"
@@ -25,9 +27,11 @@ class PullCalls {
                                     RouteCache& routes, absl::Time deadline);
 
  private:
-  // Where one block of a reply goes: routed rows [first, first + count), or a dense copy.
+  // Where one block of a reply goes: to a dense copy, or else to `out`. It holds the rows
+  // [first, first + count): of `out`, or with a route, of its routed ids.
   struct Target {
-    const Reads::RowRead* rows = nullptr;
+    std::span<float> out;
+    size_t width = 0;
     const Route* route = nullptr;
     size_t first = 0;
     size_t count = 0;
@@ -42,15 +46,23 @@ class PullCalls {
     size_t answered = 0;
   };
 
-  explicit PullCalls(int32_t shard_count) : plans_(shard_count) {}
+  PullCalls(const ClusterSettings& settings, Precision transfer)
+      : mode_(settings.mode), transfer_(transfer), plans_(settings.shard_count) {}
 
   absl::Status Plan(const Reads::RowRead& read, RouteCache& routes);
+  absl::Status Plan(const Reads::PooledRead& read, RouteCache& routes);
   absl::Status Plan(DenseCopy& copy);
+  // Asks for each of the route's ids. `where` lacks only `first` and `count`.
+  void PlanRows(const TensorSpec& table, const Route& route, Target where);
+  WireBlock RowRequest(const TensorSpec& table, Bytes ids) const;
   absl::Status Receive(ShardPlan& plan, const Bytes& message);
-  static bool StoreRows(const Target& target, const Bytes& values);
+  bool StoreRows(const Target& target, const Bytes& values) const;
   static bool StoreSlices(DenseCopy& copy, const WireBlock& block);
 
+  const Mode mode_;
+  const Precision transfer_;
   std::vector<ShardPlan> plans_;
+  std::deque<PooledPull> pooled_;
   std::vector<std::shared_ptr<const Route>> routes_;  // One for each row read.
   Version lowest_version_ = std::numeric_limits<Version>::max();
 };

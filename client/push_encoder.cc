@@ -1,9 +1,12 @@
 #include "client/push_encoder.h"
 
 #include <algorithm>
+#include <cmath>
+#include <limits>
 #include <map>
 #include <string_view>
 
+#include "client/bag_route.h"
 #include "core/floats.h"
 #include "core/placement.h"
 #include "core/text.h"
@@ -44,28 +47,48 @@ bool GatherRows(const Route& route, OperationKind kind, size_t width, std::span<
     }
   }
   for (const Repeat& repeat : route.repeats()) {
-    const std::span<float> merged = out.subspan(route.RoutedAt(repeat.first) * width, width);
-    const auto row = std::as_bytes(rows.subspan(repeat.at * width, width));
+    float* merged = &out[route.RoutedAt(repeat.first) * width];
+    const std::span<const float> row = rows.subspan(repeat.at * width, width);
     if (kind == OperationKind::kGradient) {
-      AddScaled(merged, 1, row.data());
+      AddFloats(merged, row.data(), width);
     } else {
-      CopyFloats(merged.data(), row.data(), width);
+      if (!AllFinite(std::as_bytes(row))) return false;
+      CopyFloats(merged, row.data(), width);
     }
-    if (!AllFinite(std::as_bytes(merged))) return false;
   }
-  return true;
+  // A sum with a term that is not finite is not finite either.
+  const auto sum_is_finite = [&](const Repeat& repeat) {
+    return AllFinite(std::as_bytes(out.subspan(route.RoutedAt(repeat.first) * width, width)));
+  };
+  return 4 * route.repeats().size() > route.size()
+             ? AllFinite(std::as_bytes(out))
+             : std::ranges::all_of(route.repeats(), sum_is_finite);
+}
+
+// Sets the operation's scale to suit.
+Bytes ForTransfer(FloatBuffer values, Operation& operation) {
+  operation.scale = ScaleFor(operation.precision, values.span());
+  return ToPrecision(std::move(values).Share(), operation.precision, operation.scale);
+}
+
+// Whether that many terms like these add up to a finite sum, however they are rounded.
+bool SumsStayFinite(std::span<const float> terms, size_t count) {
+  const float limit = std::numeric_limits<float>::max() / 4 / static_cast<float>(count + 1);
+  return std::ranges::count_if(terms, [&](float term) { return !(std::abs(term) <= limit); }) == 0;
 }
 
 }  // namespace
 
-PushEncoder::PushEncoder(const RouteCache& routes)
+PushEncoder::PushEncoder(const RouteCache& routes, Mode mode, Precision transfer)
     : routes_(routes),
       shard_count_(routes.shard_count()),
+      mode_(mode),
+      transfer_(transfer),
       push_{.shards = std::vector<Outbox>(shard_count_)},
       held_bytes_(shard_count_) {}
 
 absl::StatusOr<EncodedPush> PushEncoder::Encode(const Update& update, uint64_t client,
-                                                const RouteCache& routes) {
+                                                const RouteCache& routes, Mode mode) {
   std::map<std::string_view, std::optional<double>> rates;
   for (const Update::Rate& rate : update.rates_) {
     TK_RETURN_IF_ERROR(CheckLearningRate(rate.tensor.spec().name, rate.rate));
@@ -73,7 +96,7 @@ absl::StatusOr<EncodedPush> PushEncoder::Encode(const Update& update, uint64_t c
   }
   // Gradients are summed here, so that a sum that overflows is refused before any shard sees it.
   std::map<std::string_view, std::vector<const Entry*>> gradients;
-  PushEncoder encoder(routes);
+  PushEncoder encoder(routes, mode, update.transfer_);
   for (const Entry& entry : update.entries_) {
     TK_RETURN_IF_ERROR(Check(entry, client));
     if (entry.kind == OperationKind::kGradient) {
@@ -104,8 +127,9 @@ absl::Status PushEncoder::Check(const Entry& entry, uint64_t client) {
   std::vector<int64_t> shape = spec.shape;
   size_t expected = spec.elements();
   if (entry.ids) {
-    shape.insert(shape.begin(), std::ssize(*entry.ids));
-    expected *= entry.ids->size();
+    const size_t rows = entry.bags ? entry.bags->offsets.size() : entry.ids->size();
+    shape.insert(shape.begin(), static_cast<int64_t>(rows));
+    expected *= rows;
   }
   if (entry.kind == OperationKind::kDelete || entry.values.size() == expected) {
     return absl::OkStatus();
@@ -119,22 +143,69 @@ absl::Status PushEncoder::Add(std::span<const Entry* const> entries,
                               std::optional<double> learning_rate) {
   const Entry& first = *entries.front();
   const TensorSpec& spec = first.tensor.spec();
-  const Operation blank{.kind = first.kind, .tensor = spec.name, .learning_rate = learning_rate};
+  Operation blank{.kind = first.kind, .tensor = spec.name, .learning_rate = learning_rate};
+  if (first.kind == OperationKind::kGradient) blank.precision = transfer_;
   if (!spec.is_table()) return AddDense(blank, entries);
 
   const size_t width = first.kind == OperationKind::kDelete ? 0 : spec.elements();
-  if (entries.size() == 1) return AddRows(blank, width, *first.ids, first.values);
-  std::vector<int64_t> ids;
-  std::vector<float> values;
+  if (entries.size() == 1 && !first.bags) return AddRows(blank, width, *first.ids, first.values);
+  RowsById all;
+  const auto append = [&](std::span<const int64_t> ids, std::span<const float> values) {
+    all.ids.insert(all.ids.end(), ids.begin(), ids.end());
+    all.values.insert(all.values.end(), values.begin(), values.end());
+  };
   for (const Entry* entry : entries) {
-    ids.insert(ids.end(), entry->ids->begin(), entry->ids->end());
-    values.insert(values.end(), entry->values.begin(), entry->values.end());
+    if (!entry->bags) {
+      append(*entry->ids, entry->values);
+      continue;
+    }
+    TK_ASSIGN_OR_RETURN(const auto spread, AddBags(blank, *entry, entries.size() == 1));
+    if (!spread) return absl::OkStatus();
+    append(spread->ids, spread->values);
   }
-  return AddRows(blank, width, ids, values);
+  return AddRows(blank, width, all.ids, all.values);
 }
 
-absl::Status PushEncoder::AddRows(const Operation& blank, size_t width,
-                                  std::span<const int64_t> ids, std::span<const float> values) {
+absl::StatusOr<std::optional<RowsById>> PushEncoder::AddBags(const Operation& blank,
+                                                             const Entry& entry, bool alone) {
+  const Bags& bags = *entry.bags;
+  const size_t width = entry.tensor.spec().elements();
+  TK_ASSIGN_OR_RETURN(const std::vector<uint32_t> sizes, BagSizes(bags, entry.tensor.spec()));
+  if (!AllFinite(std::as_bytes(entry.values))) return NotFiniteError(blank.tensor, blank.kind);
+  std::vector<float> scaled(entry.values.begin(), entry.values.end());
+  for (size_t bag = 0; bag < sizes.size(); ++bag) {
+    const float factor = PoolingFactor(bags.pooling, sizes[bag]);
+    for (float& value : std::span(scaled).subspan(bag * width, width)) value *= factor;
+  }
+
+  // Both sides spread to the same bits, unless the transfer rounds what is between them.
+  const bool may_send_bags = alone && (mode_ == Mode::kAsync || transfer_ == Precision::kFloat32) &&
+                             SumsStayFinite(scaled, bags.ids.size());
+  if (!may_send_bags) return SpreadOverIds(bags.ids, sizes, scaled);
+  const BagRoute parts(bags.ids, sizes, shard_count_, width);
+  if (!parts.Pays(routes_.Find(bags.ids)->size(), transfer_)) {
+    return SpreadOverIds(bags.ids, sizes, scaled);
+  }
+
+  FloatBuffer buffer(parts.bags().size() * width);
+  for (size_t part = 0; part < parts.bags().size(); ++part) {
+    CopyFloats(buffer.data() + (part * width), &scaled[parts.bags()[part] * width], width);
+  }
+  Operation operation = blank;
+  const Bytes rows = ForTransfer(std::move(buffer), operation);
+  const size_t row_bytes = width * BytesPerValue(transfer_);
+  for (int32_t shard = 0; shard < shard_count_; ++shard) {
+    parts.AddBlocks(shard, push_.shards[shard], [&](size_t first, auto part_sizes, Bytes ids) {
+      operation.bag_sizes.assign(part_sizes.begin(), part_sizes.end());
+      return MakeBlock(shard, operation, std::move(ids),
+                       rows.Slice(first * row_bytes, part_sizes.size() * row_bytes));
+    });
+  }
+  return std::nullopt;
+}
+
+absl::Status PushEncoder::AddRows(Operation blank, size_t width, std::span<const int64_t> ids,
+                                  std::span<const float> values) {
   TK_RETURN_IF_ERROR(CheckIdCount(blank.tensor, ids.size()));
   const std::shared_ptr<const Route> found = routes_.Find(ids);
   const Route& route = *found;
@@ -142,8 +213,8 @@ absl::Status PushEncoder::AddRows(const Operation& blank, size_t width,
   if (width > 0 && !GatherRows(route, blank.kind, width, values, buffer.span())) {
     return NotFiniteError(blank.tensor, blank.kind);
   }
-  const Bytes rows = std::move(buffer).Share();
-  const size_t row_bytes = width * sizeof(float);
+  const Bytes rows = ForTransfer(std::move(buffer), blank);
+  const size_t row_bytes = width * BytesPerValue(blank.precision);
   for (int32_t shard = 0; shard < shard_count_; ++shard) {
     const size_t begin = route.begin(shard);
     push_.shards[shard].Add(
@@ -155,7 +226,7 @@ absl::Status PushEncoder::AddRows(const Operation& blank, size_t width,
   return absl::OkStatus();
 }
 
-absl::Status PushEncoder::AddDense(const Operation& blank, std::span<const Entry* const> entries) {
+absl::Status PushEncoder::AddDense(Operation blank, std::span<const Entry* const> entries) {
   const BlockLayout layout(entries.front()->tensor.spec());
   FloatBuffer buffer(entries.front()->values.size());
   bool finite = CopyIfFinite(entries.front()->values, buffer.data());
@@ -166,15 +237,16 @@ absl::Status PushEncoder::AddDense(const Operation& blank, std::span<const Entry
   }
   if (!finite) return NotFiniteError(blank.tensor, blank.kind);
 
-  const Bytes all = std::move(buffer).Share();
-  const size_t slice_bytes = layout.width() * sizeof(float);
+  const Bytes all = ForTransfer(std::move(buffer), blank);
+  const size_t value_bytes = BytesPerValue(blank.precision);
+  const size_t slice_bytes = layout.width() * value_bytes;
   for (int32_t shard = 0; shard < shard_count_; ++shard) {
     const std::vector<int64_t> slices = layout.SlicesOf(shard, shard_count_);
     push_.shards[shard].Add(slices.size(), slice_bytes, [&](size_t first, size_t count) {
       const auto ids = std::span(slices).subspan(first, count);
       Bytes values;
       for (const int64_t id : ids) {
-        values.Append(all.Slice(id * slice_bytes, layout.WidthOf(id) * sizeof(float)));
+        values.Append(all.Slice(id * slice_bytes, layout.WidthOf(id) * value_bytes));
       }
       return MakeBlock(shard, blank, Bytes::Own(std::vector(ids.begin(), ids.end())), values);
     });

@@ -8,6 +8,8 @@
 #include "client/outbox.h"
 #include "client/route.h"
 #include "client/update.h"
+#include "core/bags.h"
+#include "core/push_id.h"
 #include "core/status.h"
 
 namespace tensorkeep {
@@ -25,24 +27,29 @@ class PushEncoder {
  public:
   // Every error is INVALID_ARGUMENT. `client` is the one whose tensors may appear.
   static absl::StatusOr<EncodedPush> Encode(const Update& update, uint64_t client,
-                                            const RouteCache& routes);
+                                            const RouteCache& routes, Mode mode);
 
  private:
   using Entry = Update::Entry;
 
-  explicit PushEncoder(const RouteCache& routes);
+  PushEncoder(const RouteCache& routes, Mode mode, Precision transfer);
 
   static absl::Status Check(const Entry& entry, uint64_t client);
 
   // The entries are of one kind, for one tensor.
   absl::Status Add(std::span<const Entry* const> entries, std::optional<double> learning_rate);
-  absl::Status AddRows(const Operation& blank, size_t width, std::span<const int64_t> ids,
+  // Adds the gradient if the shards are to spread it. If not, returns it spread.
+  absl::StatusOr<std::optional<RowsById>> AddBags(const Operation& blank, const Entry& entry,
+                                                  bool alone);
+  absl::Status AddRows(Operation blank, size_t width, std::span<const int64_t> ids,
                        std::span<const float> values);
-  absl::Status AddDense(const Operation& blank, std::span<const Entry* const> entries);
+  absl::Status AddDense(Operation blank, std::span<const Entry* const> entries);
   WireBlock MakeBlock(int32_t shard, Operation operation, Bytes ids, Bytes values);
 
   const RouteCache& routes_;
   const int32_t shard_count_;
+  const Mode mode_;
+  const Precision transfer_;
   EncodedPush push_;
   std::vector<size_t> held_bytes_;  // By shard.
 };

@@ -1,6 +1,7 @@
 #include "core/floats.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cstdint>
 
@@ -38,6 +39,44 @@ bool AllFinite(const Bytes& values) {
     if (!AllFinite({reader.View(size, scratch), size})) return false;
   }
   return true;
+}
+
+Bytes ToPrecision(Bytes values, Precision precision, float scale) {
+  if (precision == Precision::kFloat32 && scale == 1) return values;
+  const size_t size = values.size() / sizeof(float) * BytesPerValue(precision);
+  const std::shared_ptr<std::byte[]> narrow = std::make_unique_for_overwrite<std::byte[]>(size);
+  std::array<float, 1024> aligned;
+  std::byte* next = narrow.get();
+  for (BytesReader reader(values); reader.remaining() > 0;) {
+    const auto run =
+        std::span(aligned).first(std::min(aligned.size(), reader.remaining() / sizeof(float)));
+    reader.Read(run.data(), run.size_bytes());
+    Narrow(precision, run, next, scale);
+    next += run.size() * BytesPerValue(precision);
+  }
+  return {std::span(narrow.get(), size), narrow};
+}
+
+Bytes ToFloat32(Bytes values, Precision precision, float scale) {
+  if (precision == Precision::kFloat32 && scale == 1) return values;
+  FloatBuffer wide(values.size() / BytesPerValue(precision));
+  BytesReader reader(values);
+  ReadFloats(reader, precision, wide.span(), scale);
+  return std::move(wide).Share();
+}
+
+void ReadFloats(BytesReader& reader, Precision precision, std::span<float> out, float scale) {
+  if (precision == Precision::kFloat32 && scale == 1) {
+    reader.Read(out.data(), out.size_bytes());
+    return;
+  }
+  const size_t each = BytesPerValue(precision);
+  std::vector<std::byte> scratch;
+  while (!out.empty()) {
+    const size_t count = std::clamp<size_t>(reader.Contiguous().size() / each, 1, out.size());
+    Widen(precision, reader.View(count * each, scratch), out.first(count), scale);
+    out = out.subspan(count);
+  }
 }
 
 }  // namespace tensorkeep

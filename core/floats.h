@@ -7,6 +7,7 @@
 #include <span>
 
 #include "core/bytes.h"
+#include "core/precision.h"
 
 // Runs of float32 on their way to or from the wire.
 namespace tensorkeep {
@@ -51,11 +52,23 @@ inline void CopyFloats(void* to, const void* from, size_t count) {
   }
 }
 
+// sums[i] += values[i]. They do not overlap.
+inline void AddFloats(float* __restrict sums, const float* __restrict values, size_t count) {
+  for (size_t i = 0; i < count; ++i) sums[i] += values[i];
+}
+
 // sums[i] += weight * values[i], rounding the product first. `values` need not be aligned.
 void AddScaled(std::span<float> sums, float weight, const std::byte* values);
 
 // False if any value is a NaN or an infinity. The size is a multiple of 4 bytes.
 bool AllFinite(std::span<const std::byte> values);
 bool AllFinite(const Bytes& values);
+
+// Narrow and Widen, for values on the wire. Float32 ones at scale 1 are passed on, not copied.
+Bytes ToPrecision(Bytes values, Precision precision, float scale = 1);
+Bytes ToFloat32(Bytes values, Precision precision, float scale = 1);
+
+// Widens the reader's next values.
+void ReadFloats(BytesReader& reader, Precision precision, std::span<float> out, float scale = 1);
 
 }  // namespace tensorkeep

@@ -10,7 +10,12 @@ size_t HeldBytes(std::span<const Operation> operations) {
   constexpr size_t kAllowance = 4096;
   size_t bytes = 0;
   for (const Operation& operation : operations) {
-    bytes += kAllowance + operation.tensor.size() + operation.ids.size() + operation.values.size();
+    size_t values = operation.values.size() * sizeof(float) / BytesPerValue(operation.precision);
+    if (!operation.bag_sizes.empty()) {
+      values += values / operation.bag_sizes.size() * (operation.ids.size() / sizeof(int64_t));
+    }
+    bytes += kAllowance + operation.tensor.size() + operation.ids.size() + values +
+             (operation.bag_sizes.size() * sizeof(uint32_t));
   }
   return bytes;
 }

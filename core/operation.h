@@ -39,7 +39,8 @@ struct Push {
   std::vector<Operation> operations;
 };
 
-// What counts towards kMaxPushBytes. Includes an allowance for each operation, even an empty one.
+// What counts towards kMaxPushBytes: the ids, a float32 row for each, and an allowance for each
+// operation, even an empty one.
 size_t HeldBytes(std::span<const Operation> operations);
 
 // The rules that the client applies before sending a push, and each shard again on receiving it.

@@ -1,6 +1,7 @@
 #include "proto/shard_convert.h"
 
 #include "core/text.h"
+#include "proto/convert.h"
 
 namespace tensorkeep {
 
@@ -9,6 +10,9 @@ WireBlock ToWire(Operation operation) {
   block.header.set_tensor(std::move(operation.tensor));
   block.header.set_operation(static_cast<v1::Block::Operation>(operation.kind));
   if (operation.learning_rate) block.header.set_learning_rate(*operation.learning_rate);
+  block.header.set_precision(ToProto(operation.precision));
+  if (operation.scale != 1) block.header.set_scale(operation.scale);
+  block.header.mutable_bag_sizes()->Add(operation.bag_sizes.begin(), operation.bag_sizes.end());
   return block;
 }
 
@@ -23,6 +27,9 @@ absl::StatusOr<Operation> FromWire(WireBlock block) {
                       .ids = std::move(block.ids),
                       .values = std::move(block.values)};
   if (header.has_learning_rate()) operation.learning_rate = header.learning_rate();
+  TK_ASSIGN_OR_RETURN(operation.precision, FromProto(header.precision()));
+  if (header.has_scale()) operation.scale = header.scale();
+  operation.bag_sizes.assign(header.bag_sizes().begin(), header.bag_sizes().end());
   return operation;
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 
+#include "core/bags.h"
 #include "core/floats.h"
 #include "core/id_set.h"
 #include "core/text.h"
@@ -92,13 +93,22 @@ absl::Status CheckShape(const TensorStore& store, const Operation& operation,
     return absl::InvalidArgumentError(
         absl::StrCat(Quote(spec.name), " is a dense tensor, so it has no rows to delete"));
   }
-  const size_t floats =
-      operation.kind == OperationKind::kDelete ? 0 : store.layout().TotalWidth(ids);
-  if (operation.values.size() != floats * sizeof(float)) {
-    return absl::InvalidArgumentError(absl::StrCat(
-        "the ", OperationName(operation.kind), " for ", Quote(spec.name), " of shape ",
-        ShapeToString(spec.shape), " has ", operation.values.size(), " bytes of values, but its ",
-        ids.size(), " ids need ", floats * sizeof(float)));
+  size_t floats = operation.kind == OperationKind::kDelete ? 0 : store.layout().TotalWidth(ids);
+  if (!operation.bag_sizes.empty()) {
+    if (operation.kind != OperationKind::kGradient) {
+      return absl::InvalidArgumentError(absl::StrCat("the ", OperationName(operation.kind), " for ",
+                                                     Quote(spec.name),
+                                                     " has bags, as only a gradient may"));
+    }
+    TK_RETURN_IF_ERROR(CheckBags(spec, ids.size(), operation.bag_sizes));
+    floats = operation.bag_sizes.size() * spec.elements();
+  }
+  const size_t needed = floats * BytesPerValue(operation.precision);
+  if (operation.values.size() != needed) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("the ", OperationName(operation.kind), " for ", Quote(spec.name), " of shape ",
+                     ShapeToString(spec.shape), " has ", operation.values.size(),
+                     " bytes of values, but its ", ids.size(), " ids need ", needed));
   }
   return absl::OkStatus();
 }
@@ -112,10 +122,11 @@ BlockBatch& BatchFor(OperationKind kind, TensorUpdate& update) {
   return update.edits.back().batch;
 }
 
+// Adds an operation to its tensor's update. Once a gradient has bags, `bag_sizes` covers all of it:
+// an id outside them counts as a bag of its own.
 absl::Status CheckOperation(const Catalog& catalog, const Operation& operation,
-                            TensorUpdate& update) {
-  TK_ASSIGN_OR_RETURN(const std::vector<int64_t> ids,
-                      catalog.CheckIds(*update.store, operation.ids));
+                            TensorUpdate& update, std::vector<uint32_t>& bag_sizes) {
+  TK_ASSIGN_OR_RETURN(std::vector<int64_t> ids, catalog.CheckIds(*update.store, operation.ids));
   TK_RETURN_IF_ERROR(CheckShape(*update.store, operation, ids));
   if (operation.learning_rate) {
     TK_RETURN_IF_ERROR(CheckLearningRate(operation.tensor, *operation.learning_rate));
@@ -127,8 +138,45 @@ absl::Status CheckOperation(const Catalog& catalog, const Operation& operation,
     update.learning_rate = operation.learning_rate;
   }
   BlockBatch& batch = BatchFor(operation.kind, update);
-  batch.ids.insert(batch.ids.end(), ids.begin(), ids.end());
-  batch.values.Append(operation.values);
+  if (!operation.bag_sizes.empty()) {
+    if (bag_sizes.empty()) bag_sizes.assign(batch.ids.size(), 1);
+    bag_sizes.insert(bag_sizes.end(), operation.bag_sizes.begin(), operation.bag_sizes.end());
+  } else if (!bag_sizes.empty() && operation.kind == OperationKind::kGradient) {
+    bag_sizes.insert(bag_sizes.end(), ids.size(), 1);
+  }
+  if (batch.ids.empty()) {
+    batch.ids = std::move(ids);
+  } else {
+    batch.ids.insert(batch.ids.end(), ids.begin(), ids.end());
+  }
+  batch.values.Append(ToFloat32(operation.values, operation.precision, operation.scale));
+  return absl::OkStatus();
+}
+
+absl::Status SpreadBags(const TensorStore& store, std::span<const uint32_t> bag_sizes,
+                        BlockBatch& gradient) {
+  TK_RETURN_IF_ERROR(CheckIdCount(store.spec().name, gradient.ids.size()));
+  const bool terms_finite = AllFinite(gradient.values);
+  RowsById spread = SpreadOverIds(gradient.ids, bag_sizes, gradient.values.ToVector<float>());
+  gradient = {std::move(spread.ids), Bytes::Own(std::move(spread.values))};
+  if (terms_finite && AllFinite(gradient.values)) return absl::OkStatus();
+  return NotFiniteError(store.spec().name, OperationKind::kGradient);
+}
+
+absl::Status CheckTensor(const Catalog& catalog, std::span<const Operation* const> operations,
+                         TensorUpdate& update) {
+  std::vector<uint32_t> bag_sizes;
+  for (const Operation* operation : operations) {
+    TK_RETURN_IF_ERROR(CheckOperation(catalog, *operation, update, bag_sizes));
+  }
+  if (!bag_sizes.empty()) {
+    TK_RETURN_IF_ERROR(SpreadBags(*update.store, bag_sizes, *update.gradient));
+  } else if (update.gradient) {
+    TK_RETURN_IF_ERROR(Normalize(*update.store, OperationKind::kGradient, *update.gradient));
+  }
+  for (TensorUpdate::Edit& edit : update.edits) {
+    TK_RETURN_IF_ERROR(Normalize(*update.store, edit.kind, edit.batch));
+  }
   return absl::OkStatus();
 }
 
@@ -137,8 +185,9 @@ absl::Status CheckOperation(const Catalog& catalog, const Operation& operation,
 absl::StatusOr<BlockBatch> CheckInitialValues(const Catalog& catalog, TensorStore& store,
                                               std::span<const Operation> operations) {
   TensorUpdate update{.store = &store};
+  std::vector<uint32_t> no_bags;
   for (const Operation& operation : operations) {
-    TK_RETURN_IF_ERROR(CheckOperation(catalog, operation, update));
+    TK_RETURN_IF_ERROR(CheckOperation(catalog, operation, update, no_bags));
   }
   BlockBatch values = std::move(BatchFor(OperationKind::kAssign, update));
   TK_RETURN_IF_ERROR(Normalize(store, OperationKind::kAssign, values));
@@ -153,19 +202,21 @@ absl::StatusOr<BlockBatch> CheckInitialValues(const Catalog& catalog, TensorStor
 absl::StatusOr<ModelUpdate> CheckOperations(const Catalog& catalog,
                                             std::span<const Operation> operations) {
   ModelUpdate update;
+  std::map<TensorUpdate*, std::vector<const Operation*>> by_tensor;
+  size_t bytes = 0;
   for (const Operation& operation : operations) {
     TensorUpdate& part = update[operation.tensor];
     TK_ASSIGN_OR_RETURN(part.store, catalog.Find(operation.tensor));
-    TK_RETURN_IF_ERROR(CheckOperation(catalog, operation, part));
+    by_tensor[&part].push_back(&operation);
+    bytes += operation.ids.size() + operation.values.size();
   }
-  for (auto& [name, part] : update) {
-    if (part.gradient) {
-      TK_RETURN_IF_ERROR(Normalize(*part.store, OperationKind::kGradient, *part.gradient));
-    }
-    for (TensorUpdate::Edit& edit : part.edits) {
-      TK_RETURN_IF_ERROR(Normalize(*part.store, edit.kind, edit.batch));
-    }
-  }
+  std::vector<TensorUpdate*> parts;
+  for (auto& [name, part] : update) parts.push_back(&part);
+  std::vector<absl::Status> results(parts.size());
+  ForEachTensor(parts.size(), bytes, [&](size_t i) {
+    results[i] = CheckTensor(catalog, by_tensor.at(parts[i]), *parts[i]);
+  });
+  for (const absl::Status& result : results) TK_RETURN_IF_ERROR(result);
   return update;
 }
 
@@ -174,7 +225,7 @@ BlockBatch SumById(const BlockLayout& layout, std::span<const WeightedBatch> ter
 }
 
 void ApplyUpdate(const ModelUpdate& update, int64_t staleness) {
-  for (const auto& [name, part] : update) {
+  ForEachPart(update, [&](const TensorUpdate& part) {
     if (part.gradient) {
       const double rate = part.learning_rate.value_or(part.store->spec().optimizer.learning_rate);
       part.store->Step(*part.gradient, rate / static_cast<double>(staleness));
@@ -186,7 +237,13 @@ void ApplyUpdate(const ModelUpdate& update, int64_t staleness) {
         dynamic_cast<Table&>(*part.store).Delete(edit.batch.ids);
       }
     }
-  }
+  });
+}
+
+void ForEachPart(const ModelUpdate& update, absl::FunctionRef<void(const TensorUpdate&)> visit) {
+  std::vector<const TensorUpdate*> parts;
+  for (const auto& [name, part] : update) parts.push_back(&part);
+  ForEachTensor(parts.size(), SizeOf(update), [&](size_t i) { visit(*parts[i]); });
 }
 
 std::vector<std::string> SteppedTensors(const ModelUpdate& update) {

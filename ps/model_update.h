@@ -1,5 +1,7 @@
 #pragma once
 
+#include <absl/functional/function_ref.h>
+
 #include <map>
 #include <optional>
 #include <span>
@@ -55,6 +57,9 @@ BlockBatch SumById(const BlockLayout& layout, std::span<const WeightedBatch> ter
 
 // Each learning rate is divided by `staleness`.
 void ApplyUpdate(const ModelUpdate& update, int64_t staleness = 1);
+
+// In parallel, and in no order.
+void ForEachPart(const ModelUpdate& update, absl::FunctionRef<void(const TensorUpdate&)> visit);
 
 std::vector<std::string> SteppedTensors(const ModelUpdate& update);
 

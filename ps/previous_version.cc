@@ -24,13 +24,14 @@ std::vector<int64_t> IdsChangedBy(const TensorUpdate& update) {
 }  // namespace
 
 PreviousVersion::PreviousVersion(const ModelUpdate& update) {
-  for (const auto& [name, part] : update) {
+  for (const auto& [name, part] : update) saved_.emplace(part.store, nullptr);
+  ForEachPart(update, [&](const TensorUpdate& part) {
     std::vector<int64_t> ids = IdsChangedBy(part);
     auto saved = std::make_unique<Saved>(FloatBuffer(part.store->layout().TotalWidth(ids)));
     part.store->Read(ids, saved->weights.span());
     saved->ids = std::move(ids);
-    saved_.emplace(part.store, std::move(saved));
-  }
+    saved_.at(part.store) = std::move(saved);
+  });
 }
 
 void PreviousVersion::Rewind(const TensorStore& store, std::span<const int64_t> ids,

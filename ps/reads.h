@@ -17,7 +17,9 @@ struct ReadBlocks {
   std::string tensor;
   Bytes ids;                     // int64. Left out of a pull's result for a table.
   std::vector<uint64_t> stamps;  // Dense only. A slice whose stamp is current is not returned.
-  Bytes values;                  // float32, in a result.
+  Bytes values;                  // In a result.
+  Precision precision = Precision::kFloat32;
+  std::vector<uint32_t> bag_sizes;  // Unless empty, the result has the sum of each bag of ids.
 };
 
 struct PullResult {

@@ -1,9 +1,11 @@
 // The part of Shard that reads it.
 #include <algorithm>
 
+#include "core/bags.h"
 #include "core/floats.h"
 #include "core/text.h"
 #include "ps/dense_tensor.h"
+#include "ps/parallel.h"
 #include "ps/shard.h"
 #include "ps/table.h"
 
@@ -17,6 +19,9 @@ struct CheckedRead {
   const TensorStore* store;
   std::vector<int64_t> ids;
   std::span<const uint64_t> stamps;
+  Precision precision;
+  std::span<const uint32_t> bag_sizes;
+  size_t bytes;
 };
 
 absl::StatusOr<std::vector<CheckedRead>> CheckReads(const Catalog& catalog,
@@ -31,12 +36,19 @@ absl::StatusOr<std::vector<CheckedRead>> CheckReads(const Catalog& catalog,
       return absl::InvalidArgumentError(absl::StrCat(
           "a pull of ", Quote(blocks.tensor), " may have a stamp for each dense slice, or none"));
     }
-    bytes += store->layout().TotalWidth(ids) * sizeof(float);
+    if (!blocks.bag_sizes.empty()) {
+      TK_RETURN_IF_ERROR(CheckBags(store->spec(), ids.size(), blocks.bag_sizes));
+    }
+    const size_t own_bytes =
+        sizeof(float) * std::max(store->layout().TotalWidth(ids),
+                                 store->layout().width() * blocks.bag_sizes.size());
+    bytes += own_bytes;
     if (bytes > kMaxResultBytes) {
       return absl::InvalidArgumentError(absl::StrCat(
           "a pull request may ask for ", kMaxResultBytes >> 20, " MiB; split it into several"));
     }
-    reads.push_back({store, std::move(ids), blocks.stamps});
+    reads.push_back(
+        {store, std::move(ids), blocks.stamps, blocks.precision, blocks.bag_sizes, own_bytes});
   }
   return reads;
 }
@@ -79,6 +91,15 @@ absl::StatusOr<ReadBlocks> ReadSaved(const CheckedRead& read, const SavedVersion
   result.ids = Bytes::Own(read.ids);
   result.stamps.assign(read.ids.size(), DenseTensor::kOldStamp);
   return result;
+}
+
+// Pools and rounds the float32 values of a result, as its read asks.
+void PrepareForTransfer(const CheckedRead& read, ReadBlocks& result) {
+  result.precision = read.precision;
+  if (!read.bag_sizes.empty()) {
+    result.values = SumBags(result.values, read.store->layout().width(), read.bag_sizes).Share();
+  }
+  result.values = ToPrecision(std::move(result.values), read.precision);
 }
 
 }  // namespace
@@ -125,13 +146,20 @@ absl::StatusOr<PullResult> Shard::Pull(std::span<const ReadBlocks> wanted, ReadA
   if (const auto* saved = std::get_if<SavedVersion>(&source)) {
     for (const CheckedRead& read : reads) {
       TK_ASSIGN_OR_RETURN(result.blocks.emplace_back(), ReadSaved(read, *saved));
+      PrepareForTransfer(read, result.blocks.back());
     }
     return result;
   }
   const Version live = std::get<VersionGate::Hold>(source).version;
   if (at.kind == ReadAt::Kind::kMinimum) result.version = live;
   const PreviousVersion* rewind = result.version < live ? &*previous_ : nullptr;
-  for (const CheckedRead& read : reads) result.blocks.push_back(ReadLive(read, rewind));
+  result.blocks.resize(reads.size());
+  size_t bytes = 0;
+  for (const CheckedRead& read : reads) bytes += read.bytes;
+  ForEachTensor(reads.size(), bytes, [&](size_t i) {
+    result.blocks[i] = ReadLive(reads[i], rewind);
+    PrepareForTransfer(reads[i], result.blocks[i]);
+  });
   return result;
 }
 

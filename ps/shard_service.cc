@@ -40,16 +40,21 @@ absl::StatusOr<std::vector<Operation>> ReadOperations(rpc::ServerCall& call, Req
   }
 }
 
-ReadBlocks ToRead(WireBlock block) {
-  return {.tensor = block.header.tensor(),
-          .ids = std::move(block.ids),
-          .stamps = {block.header.stamps().begin(), block.header.stamps().end()}};
+absl::StatusOr<ReadBlocks> ToRead(WireBlock block) {
+  const v1::Block& header = block.header;
+  ReadBlocks read{.tensor = header.tensor(),
+                  .ids = std::move(block.ids),
+                  .stamps = {header.stamps().begin(), header.stamps().end()},
+                  .bag_sizes = {header.bag_sizes().begin(), header.bag_sizes().end()}};
+  TK_ASSIGN_OR_RETURN(read.precision, tensorkeep::FromProto(header.precision()));
+  return read;
 }
 
 WireBlock ToWire(ReadBlocks read) {
   WireBlock block{.ids = std::move(read.ids), .values = std::move(read.values)};
   block.header.set_tensor(std::move(read.tensor));
   block.header.mutable_stamps()->Add(read.stamps.begin(), read.stamps.end());
+  block.header.set_precision(tensorkeep::ToProto(read.precision));
   return block;
 }
 
@@ -88,7 +93,9 @@ absl::StatusOr<Bytes> AnswerPull(const Shard& shard, ReadAt at, std::vector<Wire
                                  int64_t number, const Deadline& deadline) {
   std::vector<ReadBlocks> wanted;
   wanted.reserve(blocks.size());
-  for (WireBlock& block : blocks) wanted.push_back(ToRead(std::move(block)));
+  for (WireBlock& block : blocks) {
+    TK_ASSIGN_OR_RETURN(wanted.emplace_back(), ToRead(std::move(block)));
+  }
   TK_ASSIGN_OR_RETURN(PullResult result, shard.Pull(wanted, at, deadline));
   for (size_t i = 0; i < blocks.size(); ++i) blocks[i] = ToWire(std::move(result.blocks[i]));
   v1::PullReply reply;

@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "ps/parallel.h"
+
 namespace tensorkeep {
 
 namespace {
@@ -43,7 +45,7 @@ void StepCollector::Carry(std::vector<LogRecord>& records) const {
 ModelUpdate StepCollector::TakeAverage() {
   std::map<int32_t, Slot> slots = std::exchange(slots_, {});
   last_slot_count_ = std::exchange(slot_count_, 0);
-  bytes_ = 0;
+  const size_t bytes = std::exchange(bytes_, 0);
   if (slots.size() == 1) return std::move(slots.begin()->second.update);
 
   int64_t records = 0;
@@ -62,9 +64,12 @@ ModelUpdate StepCollector::TakeAverage() {
       gradients[name].push_back({&*part.gradient, static_cast<float>(share)});
     }
   }
-  for (const auto& [name, terms] : gradients) {
-    average[name].gradient = SumById(average[name].store->layout(), terms);
-  }
+  std::vector<const std::string*> names;
+  for (const auto& [name, terms] : gradients) names.push_back(&name);
+  ForEachTensor(names.size(), bytes, [&](size_t i) {
+    TensorUpdate& merged = average.at(*names[i]);
+    merged.gradient = SumById(merged.store->layout(), gradients.at(*names[i]));
+  });
   return average;
 }
 

@@ -6,6 +6,7 @@
 #include <future>
 #include <numeric>
 
+#include "core/floats.h"
 #include "tests/support/fragments.h"
 #include "tests/support/later.h"
 #include "tests/support/status_matchers.h"
@@ -31,6 +32,16 @@ Operation Assign(Ids ids, Floats values, std::string tensor = "t") {
   return Op(OperationKind::kAssign, std::move(tensor), std::move(ids), std::move(values));
 }
 Operation Delete(Ids ids) { return Op(OperationKind::kDelete, "t", std::move(ids)); }
+Operation InBags(Operation operation, std::vector<uint32_t> sizes) {
+  operation.bag_sizes = std::move(sizes);
+  return operation;
+}
+Operation InBfloat16(Operation operation, float scale) {
+  operation.precision = Precision::kBfloat16;
+  operation.scale = scale;
+  operation.values = ToPrecision(operation.values, operation.precision);
+  return operation;
+}
 
 // A shard with a table "t" of width 1 and a dense "d" of 2, both under SGD at rate 1.
 class ShardTest : public testing::Test {
@@ -130,6 +141,15 @@ TEST_F(AsyncShardTest, ABadPushIsRefusedWhole) {
       {Gradient({1}, {1}, "nameless"), "no tensor is named 'nameless'"},
       {ragged, "not a multiple of 8"},
       {bad_rate, "learning rate"},
+      {InBags(Gradient({1, 2}, {1}), {3}), "add up to its 2 ids"},
+      {InBags(Gradient({1}, {1, 1}), {~0U, 2}), "add up to its 1 ids"},
+      {InBags(Gradient({1, 2}, {1, 1}), {2}), "has 8 bytes of values"},
+      {InBags(Gradient({1}, {1, NAN}), {1, 0}), "'t' has a NaN"},
+      {InBags(Gradient({1, 1}, {3e38F}), {2}), "'t' has a NaN or an infinity"},
+      {InBags(Gradient({0}, {1, 2}, "d"), {1}), "must be a table's"},
+      {InBags(Assign({1}, {1}), {1}), "only a gradient"},
+      {InBfloat16(Gradient({1, 2}, {1}), 1), "has 2 bytes of values, but its 2 ids need 4"},
+      {InBfloat16(Gradient({1}, {4}), 1e38F), "'t' has a NaN or an infinity"},
   };
   for (const auto& [bad, message] : cases) {
     const auto result = Send(1, {Gradient({9}, {1}), bad});
@@ -147,6 +167,17 @@ TEST_F(AsyncShardTest, RepeatedIdsAreSummedAndSteppedOnce) {
   ASSERT_OK(Send(1, {Gradient({4, 4, 8}, {3, -1, 1}, "ada"), Gradient({8}, {-5}, "ada")}));
   EXPECT_THAT(Read({4, 8}, {}, "ada"), ElementsAre(-1, 1));  // Adagrad's first step is a sign.
   EXPECT_EQ(Describe("ada").tensors[0].steps, 1);
+}
+
+TEST_F(AsyncShardTest, BagsAndPrecisionsMixInOneGradient) {
+  ASSERT_OK(Send(1, {Gradient({1}, {1}), InBags(Gradient({1, 2, 2, 3}, {10, 7, 100}), {3, 0, 1}),
+                     InBfloat16(Gradient({3, 4}, {1, 2}), 1000)}));
+  EXPECT_THAT(Read({1, 2, 3, 4}), ElementsAre(-11, -20, -1100, -2000));
+  ReadBlocks pooled{.tensor = "t", .ids = Bytes::Own(Ids{1, 2, 1, 4}), .bag_sizes = {3, 0, 1}};
+  EXPECT_THAT(Pull(pooled, {}).value().blocks[0].values.ToVector<float>(),
+              ElementsAre(-42, 0, -2000));
+  pooled.bag_sizes = {5};
+  EXPECT_THAT(Pull(pooled, {}), StatusIs(StatusCode::kInvalidArgument, "add up to its 4 ids"));
 }
 
 TEST_F(AsyncShardTest, ADeletedRowLosesItsStateAndAnAssignedOneKeepsIt) {

@@ -1,0 +1,80 @@
+#include "client/bag_route.h"
+
+#include <algorithm>
+
+#include "core/placement.h"
+#include "core/text.h"
+
+namespace tensorkeep {
+
+absl::StatusOr<std::vector<uint32_t>> BagSizes(const Bags& bags, const TensorSpec& table) {
+  TK_RETURN_IF_ERROR(CheckIdCount(table.name, std::max(bags.ids.size(), bags.offsets.size())));
+  std::vector<uint32_t> sizes(bags.offsets.size());
+  int64_t end = std::ssize(bags.ids);
+  size_t bag = sizes.size();
+  for (; bag > 0 && bags.offsets[bag - 1] >= 0 && bags.offsets[bag - 1] <= end; --bag) {
+    sizes[bag - 1] = static_cast<uint32_t>(end - bags.offsets[bag - 1]);
+    end = bags.offsets[bag - 1];
+  }
+  if (bag == 0 && end == 0) return sizes;
+  return absl::InvalidArgumentError(
+      absl::StrCat("the offsets of the bags for ", Quote(table.name),
+                   " must start at 0, never fall, and not pass their ", bags.ids.size(), " ids"));
+}
+
+BagRoute::BagRoute(std::span<const int64_t> ids, std::span<const uint32_t> bag_sizes,
+                   int32_t shard_count, size_t width)
+    : width_(width) {
+  struct Share {
+    std::vector<int64_t> ids;
+    std::vector<uint32_t> bags;
+    std::vector<uint32_t> sizes;
+  };
+  std::vector<Share> shares(shard_count);
+  const size_t id_count = ids.size();
+  for (uint32_t bag = 0; bag < bag_sizes.size(); ++bag) {
+    for (const int64_t id : ids.first(bag_sizes[bag])) {
+      Share& share = shares[ShardOfId(id, shard_count)];
+      if (share.bags.empty() || share.bags.back() != bag) {
+        share.bags.push_back(bag);
+        share.sizes.push_back(0);
+      }
+      ++share.sizes.back();
+      share.ids.push_back(id);
+    }
+    ids = ids.subspan(bag_sizes[bag]);
+  }
+  for (Share& share : shares) {
+    starts_.push_back({bags_.size(), ids_.size() / sizeof(int64_t)});
+    bags_.insert(bags_.end(), share.bags.begin(), share.bags.end());
+    sizes_.insert(sizes_.end(), share.sizes.begin(), share.sizes.end());
+    ids_.Append(Bytes::Own(std::move(share.ids)));
+  }
+  starts_.push_back({bags_.size(), id_count});
+}
+
+bool BagRoute::Pays(size_t distinct_ids, Precision precision) const {
+  const size_t row_bytes = width_ * BytesPerValue(precision);
+  const size_t pooled = ids_.size() + (bags_.size() * (1 + row_bytes));
+  return pooled < distinct_ids * (sizeof(int64_t) + row_bytes) &&
+         std::ranges::max(sizes_) * bytes_per_id() <= kChunkBytes;
+}
+
+void BagRoute::AddBlocks(int32_t shard, Outbox& outbox, MakeBlock make_block) const {
+  const size_t end = starts_[shard + 1].part;
+  Start next = starts_[shard];
+  do {
+    const Start first = next;
+    while (next.part < end &&
+           (next.id + sizes_[next.part] - first.id) * bytes_per_id() <= kChunkBytes) {
+      next.id += sizes_[next.part++];
+    }
+    const size_t id_count = next.id - first.id;
+    outbox.AddWhole(id_count * bytes_per_id(), [&] {
+      return make_block(first.part, std::span(sizes_).subspan(first.part, next.part - first.part),
+                        ids_.Slice(first.id * sizeof(int64_t), id_count * sizeof(int64_t)));
+    });
+  } while (next.part < end);
+}
+
+}  // namespace tensorkeep

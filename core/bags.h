@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "core/floats.h"
+#include "core/status.h"
+#include "core/tensor_spec.h"
+
+// Pooling, as the client and the shards both do it. A bag is a run of ids, which may repeat.
+namespace tensorkeep {
+
+// Whether a block of `table` with `id_count` ids may be cut into these bags.
+absl::Status CheckBags(const TensorSpec& table, size_t id_count, std::span<const uint32_t> sizes);
+
+// The sum of each bag, given the row of each of their ids in turn.
+FloatBuffer SumBags(const Bytes& rows, size_t width, std::span<const uint32_t> bag_sizes);
+
+struct RowsById {
+  std::vector<int64_t> ids;  // Distinct.
+  std::vector<float> values;
+};
+
+// The backward pass of a sum: gives each id the sum of its bags' rows. Its terms are added in the
+// order given, so its bits do not depend on which other ids are present.
+RowsById SpreadOverIds(std::span<const int64_t> ids, std::span<const uint32_t> bag_sizes,
+                       std::span<const float> bag_rows);
+
+}  // namespace tensorkeep
