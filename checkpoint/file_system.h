@@ -49,6 +49,9 @@ class AppendableFile {
 
   // After an error, any first part of `data` may be in the file.
   virtual absl::Status Append(const Bytes& data) = 0;
+  // Sets aside space for the next `bytes`, so that only a failing device can refuse them. False if
+  // that cannot be done.
+  virtual bool Reserve(uint64_t bytes) = 0;
   virtual absl::Status Truncate(uint64_t size) = 0;
   virtual absl::Status Sync() = 0;
 };

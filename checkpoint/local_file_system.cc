@@ -1,5 +1,6 @@
 #include <fcntl.h>
 #include <sys/file.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/uio.h>
 #include <unistd.h>
@@ -131,6 +132,12 @@ class LocalAppendableFile final : public AppendableFile {
  public:
   explicit LocalAppendableFile(Descriptor file) : file_(std::move(file)) {}
 
+  // Gives back what was set aside. If that fails, the space is only held until the file goes.
+  ~LocalAppendableFile() override {
+    if (reserved_end_ == 0) return;
+    if (const off_t size = lseek(file_.fd(), 0, SEEK_END); size >= 0) Truncate(size).IgnoreError();
+  }
+
   absl::Status Append(const Bytes& data) override {
     std::vector<iovec> pieces;
     pieces.reserve(data.pieces().size());
@@ -146,7 +153,22 @@ class LocalAppendableFile final : public AppendableFile {
     return absl::OkStatus();
   }
 
+  bool Reserve(uint64_t bytes) override {
+    constexpr off_t kAhead = 32 << 20;
+    const off_t size = lseek(file_.fd(), 0, SEEK_END);
+    const off_t end = size + static_cast<off_t>(bytes);
+    rlimit limit = {};
+    if (size < 0 || getrlimit(RLIMIT_FSIZE, &limit) != 0 || std::cmp_greater(end, limit.rlim_cur)) {
+      return false;
+    }
+    if (end <= reserved_end_) return true;
+    if (fallocate(file_.fd(), FALLOC_FL_KEEP_SIZE, size, end + kAhead - size) != 0) return false;
+    reserved_end_ = end + kAhead;
+    return true;
+  }
+
   absl::Status Truncate(uint64_t size) override {
+    reserved_end_ = 0;
     return Check(TEMP_FAILURE_RETRY(ftruncate(file_.fd(), static_cast<off_t>(size))), "truncate",
                  file_.path());
   }
@@ -168,6 +190,7 @@ class LocalAppendableFile final : public AppendableFile {
   }
 
   const Descriptor file_;
+  off_t reserved_end_ = 0;
 };
 
 class LocalLock final : public FileLock {

@@ -62,6 +62,10 @@ absl::Status UpdateLog::Append(const LogRecord& record, Version version) {
                        written.message(), "; then send it again")};
 }
 
+bool UpdateLog::Reserve(const Push& push) {
+  return broken_.ok() && !syncs() && file_->Reserve(kRecordHeaderBytes + EncodeRecord(push).size());
+}
+
 absl::Status UpdateLog::Write(const Bytes& record) {
   if (absl::Status appended = file_->Append(record); !appended.ok()) {
     return file_->Truncate(end_.offset).ok() ? appended : Break(appended);

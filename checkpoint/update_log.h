@@ -18,8 +18,8 @@ namespace tensorkeep {
 class LogReader;
 
 // Writes a shard's log. A record that Append has taken survives the process, and at
-// Durability::kDisk the machine too. Destruction is like a crash. Append, Roll and Close need their
-// owner's lock; the rest is thread-safe, and does not hold them up.
+// Durability::kDisk the machine too. Destruction is like a crash. Append, Reserve, Roll and Close
+// need their owner's lock; the rest is thread-safe, and does not hold them up.
 class UpdateLog {
  public:
   // Removes any older log, and starts one with `segment`, for a shard at `version`.
@@ -38,6 +38,9 @@ class UpdateLog {
   // was; if that cannot be made sure of, every later call fails. On a full disk the history goes
   // first.
   absl::Status Append(const LogRecord& record, Version version);
+
+  // Whether appending `push` next will neither wait for the disk nor fail, unless the device does.
+  bool Reserve(const Push& push);
 
   // Starts the next segment with `carried`, whole or not at all, and returns its number. Makes the
   // folder again if it has been removed.

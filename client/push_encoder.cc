@@ -228,25 +228,32 @@ absl::Status PushEncoder::AddRows(Operation blank, size_t width, std::span<const
 
 absl::Status PushEncoder::AddDense(Operation blank, std::span<const Entry* const> entries) {
   const BlockLayout layout(entries.front()->tensor.spec());
-  FloatBuffer buffer(entries.front()->values.size());
-  bool finite = CopyIfFinite(entries.front()->values, buffer.data());
-  for (const Entry* entry : entries.subspan(1)) {
-    if (!finite) break;
-    AddScaled(buffer.span(), 1, std::as_bytes(entry->values).data());
-    finite = AllFinite(std::as_bytes(buffer.span()));
+  // A buffer for each slice, as the allocator would map and fault in one large one every time.
+  std::vector<FloatBuffer> sums;
+  blank.scale = 0;
+  for (int64_t id = 0; id < layout.slice_count(); ++id) {
+    const auto slice_of = [&](const Entry* entry) {
+      return entry->values.subspan(id * layout.width(), layout.WidthOf(id));
+    };
+    const std::span<float> sum = sums.emplace_back(layout.WidthOf(id)).span();
+    bool finite = CopyIfFinite(slice_of(entries.front()), sum.data());
+    for (const Entry* entry : entries.subspan(1)) {
+      if (!finite) break;
+      AddFloats(sum.data(), slice_of(entry).data(), sum.size());
+      finite = AllFinite(std::as_bytes(sum));
+    }
+    if (!finite) return NotFiniteError(blank.tensor, blank.kind);
+    blank.scale = std::max(blank.scale, ScaleFor(blank.precision, sum));
   }
-  if (!finite) return NotFiniteError(blank.tensor, blank.kind);
 
-  const Bytes all = ForTransfer(std::move(buffer), blank);
-  const size_t value_bytes = BytesPerValue(blank.precision);
-  const size_t slice_bytes = layout.width() * value_bytes;
+  const size_t slice_bytes = layout.width() * BytesPerValue(blank.precision);
   for (int32_t shard = 0; shard < shard_count_; ++shard) {
     const std::vector<int64_t> slices = layout.SlicesOf(shard, shard_count_);
     push_.shards[shard].Add(slices.size(), slice_bytes, [&](size_t first, size_t count) {
       const auto ids = std::span(slices).subspan(first, count);
       Bytes values;
       for (const int64_t id : ids) {
-        values.Append(all.Slice(id * slice_bytes, layout.WidthOf(id) * value_bytes));
+        values.Append(ToPrecision(std::move(sums[id]).Share(), blank.precision, blank.scale));
       }
       return MakeBlock(shard, blank, Bytes::Own(std::vector(ids.begin(), ids.end())), values);
     });

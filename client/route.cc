@@ -1,44 +1,54 @@
 #include "client/route.h"
 
 #include <numeric>
+#include <utility>
 
 #include "core/placement.h"
 
 namespace tensorkeep {
+namespace {
+
+// The places in a batch that are no repeats. Has no branch on which they are.
+std::unique_ptr<uint32_t[]> FirstAppearances(size_t size, std::span<const Repeat> repeats) {
+  std::vector<uint8_t> is_first(size, 1);
+  for (const Repeat& repeat : repeats) is_first[repeat.at] = 0;
+  auto places = std::make_unique_for_overwrite<uint32_t[]>(size - repeats.size() + 1);
+  size_t count = 0;
+  for (uint32_t i = 0; i < size; ++i) {
+    places[count] = i;
+    count += is_first[i];
+  }
+  return places;
+}
+
+}  // namespace
 
 Route::Route(std::span<const int64_t> batch, int32_t shard_count)
     : repeats_(FindRepeats(batch)),
       shard_starts_(shard_count + 1),
       ids_(std::make_unique_for_overwrite<int64_t[]>(batch.size() - repeats_.size())),
-      first_seen_(std::make_unique_for_overwrite<uint32_t[]>(batch.size() - repeats_.size())),
+      first_seen_(FirstAppearances(batch.size(), repeats_)),
       routed_at_(std::make_unique_for_overwrite<uint32_t[]>(batch.size())) {
-  const auto for_each_first = [&](const auto& visit) {
-    uint32_t i = 0;
-    for (const Repeat& repeat : repeats_) {
-      for (; i < repeat.at; ++i) visit(i);
-      ++i;
-    }
-    for (; i < batch.size(); ++i) visit(i);
-  };
-  const auto place = [&](uint32_t i, size_t routed) {
-    ids_[routed] = batch[i];
-    first_seen_[routed] = i;
-    routed_at_[i] = static_cast<uint32_t>(routed);
-  };
-
+  const size_t count = batch.size() - repeats_.size();
   if (shard_count == 1) {
-    size_t next = 0;
-    for_each_first([&](uint32_t i) { place(i, next++); });
-    shard_starts_[1] = next;
+    shard_starts_[1] = count;
   } else {
     // A counting sort. Between its passes, `routed_at_` holds shard numbers.
-    for_each_first([&](uint32_t i) {
+    const auto unsorted =
+        std::exchange(first_seen_, std::make_unique_for_overwrite<uint32_t[]>(count));
+    for (const uint32_t i : std::span(unsorted.get(), count)) {
       routed_at_[i] = ShardOfId(batch[i], shard_count);
       ++shard_starts_[routed_at_[i] + 1];
-    });
+    }
     std::partial_sum(shard_starts_.begin(), shard_starts_.end(), shard_starts_.begin());
     std::vector<size_t> next = shard_starts_;
-    for_each_first([&](uint32_t i) { place(i, next[routed_at_[i]]++); });
+    for (const uint32_t i : std::span(unsorted.get(), count))
+      first_seen_[next[routed_at_[i]]++] = i;
+  }
+  for (uint32_t routed = 0; routed < count; ++routed) {
+    const uint32_t i = first_seen_[routed];
+    ids_[routed] = batch[i];
+    routed_at_[i] = routed;
   }
   for (const Repeat& repeat : repeats_) routed_at_[repeat.at] = routed_at_[repeat.first];
 }

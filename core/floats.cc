@@ -9,14 +9,6 @@ namespace tensorkeep {
 
 static_assert(std::endian::native == std::endian::little, "tensors travel as they lie in memory");
 
-void AddScaled(std::span<float> sums, float weight, const std::byte* values) {
-  for (size_t i = 0; i < sums.size(); ++i) {
-    float value = 0;
-    std::memcpy(&value, values + (i * sizeof value), sizeof value);
-    sums[i] += weight * value;
-  }
-}
-
 bool AllFinite(std::span<const std::byte> values) {
   // Adding 1 to an exponent of all ones carries into the sign bit. The loop vectorizes.
   constexpr uint32_t kExponent = 0x7f800000;

@@ -58,7 +58,13 @@ inline void AddFloats(float* __restrict sums, const float* __restrict values, si
 }
 
 // sums[i] += weight * values[i], rounding the product first. `values` need not be aligned.
-void AddScaled(std::span<float> sums, float weight, const std::byte* values);
+inline void AddScaled(std::span<float> sums, float weight, const std::byte* __restrict values) {
+  for (size_t i = 0; i < sums.size(); ++i) {
+    float value = 0;
+    std::memcpy(&value, values + (i * sizeof value), sizeof value);
+    sums[i] += weight * value;
+  }
+}
 
 // False if any value is a NaN or an infinity. The size is a multiple of 4 bytes.
 bool AllFinite(std::span<const std::byte> values);

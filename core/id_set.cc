@@ -11,22 +11,45 @@ namespace tensorkeep {
 void DistinctIds::Find(std::span<const int64_t> batch) {
   // At most a quarter full: the time goes to mispredicted collisions, not to clearing slots.
   const size_t mask = std::bit_ceil(4 * batch.size()) - 1;
-  slots_.assign(mask + 1, 0);
+  slots_.assign(mask + 1, ~uint32_t{0});
   ids_.resize(batch.size());
   positions_.resize(batch.size());
   uint32_t count = 0;
   for (size_t i = 0; i < batch.size(); ++i) {
+    // A free slot reads as the next place, which has this id. So only a collision is a branch.
     const int64_t id = batch[i];
+    ids_[count] = id;
+    const auto position_at = [&](size_t at) { return std::min(slots_[at], count); };
     size_t at = HashId(id) & mask;
-    while (slots_[at] != 0 && ids_[slots_[at] - 1] != id) at = (at + 1) & mask;
-    if (slots_[at] == 0) {
-      ids_[count] = id;
-      slots_[at] = ++count;
-    }
-    positions_[i] = slots_[at] - 1;
+    while (ids_[position_at(at)] != id) at = (at + 1) & mask;
+    const uint32_t position = position_at(at);
+    slots_[at] = position;
+    positions_[i] = position;
+    count += static_cast<uint32_t>(position == count);
   }
   ids_.resize(count);
 }
+
+namespace {
+
+// The ids' own places are place_of(0), place_of(1) and so on.
+template <class PlaceOf>
+std::vector<Repeat> RepeatsAmong(std::span<const int64_t> ids, const PlaceOf& place_of) {
+  const DistinctIds distinct(ids);
+  std::vector<uint32_t> firsts(distinct.ids().size() + 1);
+  std::vector<Repeat> repeats(ids.size() - distinct.ids().size() + 1);
+  uint32_t seen = 0;
+  for (uint32_t i = 0; i < ids.size(); ++i) {
+    const uint32_t position = distinct.positions()[i];
+    firsts[seen] = place_of(i);
+    repeats[i - seen] = {place_of(i), firsts[position]};
+    seen += static_cast<uint32_t>(position == seen);
+  }
+  repeats.pop_back();
+  return repeats;
+}
+
+}  // namespace
 
 std::vector<Repeat> FindRepeats(std::span<const int64_t> batch) {
   // Each id marks one bit of a filter that fits in the cache. Only the few ids whose bit is marked
@@ -48,6 +71,11 @@ std::vector<Repeat> FindRepeats(std::span<const int64_t> batch) {
     suspects[count] = i;
     count += is_marked(bit);
     mark(bit);
+    // Where repeats are many, the filter would spare little.
+    constexpr uint32_t kSample = 256;
+    if (i == kSample && count > kSample / 16) {
+      return RepeatsAmong(batch, [](uint32_t at) { return at; });
+    }
   }
   if (count == 0) return {};
 
@@ -62,17 +90,7 @@ std::vector<Repeat> FindRepeats(std::span<const int64_t> batch) {
 
   std::vector<int64_t> ids(count);
   for (size_t i = 0; i < count; ++i) ids[i] = batch[suspects[i]];
-  const DistinctIds distinct(ids);
-  std::vector<uint32_t> firsts;
-  std::vector<Repeat> repeats;
-  for (size_t i = 0; i < count; ++i) {
-    if (const uint32_t position = distinct.positions()[i]; position < firsts.size()) {
-      repeats.push_back({suspects[i], firsts[position]});
-    } else {
-      firsts.push_back(suspects[i]);
-    }
-  }
-  return repeats;
+  return RepeatsAmong(ids, [&](uint32_t i) { return suspects[i]; });
 }
 
 }  // namespace tensorkeep

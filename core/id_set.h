@@ -25,7 +25,7 @@ class DistinctIds {
  private:
   std::vector<int64_t> ids_;
   std::vector<uint32_t> positions_;
-  std::vector<uint32_t> slots_;  // Open addressing: an index in ids_ plus 1, or 0 if free.
+  std::vector<uint32_t> slots_;  // Open addressing: an index in ids_, or all ones if free.
 };
 
 // A later appearance of an id in a batch.
@@ -34,7 +34,7 @@ struct Repeat {
   uint32_t first;  // Where the id first appears.
 };
 
-// In the order of the batch. Faster than DistinctIds where repeats are few.
+// In the order of the batch. Much faster than DistinctIds where repeats are few.
 std::vector<Repeat> FindRepeats(std::span<const int64_t> batch);
 
 }  // namespace tensorkeep

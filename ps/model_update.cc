@@ -221,7 +221,9 @@ absl::StatusOr<ModelUpdate> CheckOperations(const Catalog& catalog,
 }
 
 BlockBatch SumById(const BlockLayout& layout, std::span<const WeightedBatch> terms) {
-  return MergeById(layout, terms, AddScaled);
+  return MergeById(layout, terms, [](std::span<float> sum, float weight, const std::byte* values) {
+    AddScaled(sum, weight, values);
+  });
 }
 
 void ApplyUpdate(const ModelUpdate& update, int64_t staleness) {

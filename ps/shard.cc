@@ -75,18 +75,25 @@ absl::Status Shard::AcceptSlot(const Push& push, ModelUpdate update) {
     return slot.step == version - 1 ? step_.CheckWasInLastStep(slot) : absl::OkStatus();
   }
   TK_RETURN_IF_ERROR(CheckRoom(update));
-  TK_RETURN_IF_ERROR(step_.Add(push, std::move(update), Committer()));
-  if (step_.complete()) ApplyStep();
+  const size_t bytes = SizeOf(update);
+  const Push* unlogged = nullptr;
+  const auto commit = [&](const LogRecord& change, Version versions) -> absl::Status {
+    if (versions == 0) return Commit(change, versions);
+    TK_ASSIGN_OR_RETURN(unlogged, CommitOrReserve(push, bytes));
+    return absl::OkStatus();
+  };
+  TK_RETURN_IF_ERROR(step_.Add(push, std::move(update), commit));
+  if (step_.complete()) ApplyStep(unlogged);
   return absl::OkStatus();
 }
 
-void Shard::ApplyStep() noexcept {
+void Shard::ApplyStep(const Push* unlogged) noexcept {
   const ModelUpdate average = step_.TakeAverage();
   AwaitRoomFor(average);
   // Only the holder of `order_` writes weights, so it may read them while readers carry on.
   PreviousVersion previous(average);
   gate_.Advance([&] {
-    ApplyUpdate(average);
+    ApplyAndLog(average, /*staleness=*/1, unlogged);
     previous_ = std::move(previous);
   });
 }
@@ -96,20 +103,20 @@ absl::Status Shard::AcceptNext(const Push& push, const ModelUpdate& update) {
   TK_ASSIGN_OR_RETURN(const bool is_next, streams_.IsNext(position));
   if (!is_next) return absl::OkStatus();
   TK_RETURN_IF_ERROR(CheckRoom(update));
-  TK_RETURN_IF_ERROR(Commit(push, 1));
+  TK_ASSIGN_OR_RETURN(const Push* unlogged, CommitOrReserve(push, SizeOf(update)));
 
   int64_t staleness = 1;
   if (settings_.staleness_modulation && push.read_version) {
     staleness = std::max<int64_t>(1, gate_.current() - std::max<Version>(0, *push.read_version));
   }
-  ApplyNext(position, update, staleness);
+  ApplyNext(position, update, staleness, unlogged);
   return absl::OkStatus();
 }
 
-void Shard::ApplyNext(const StreamPosition& position, const ModelUpdate& update,
-                      int64_t staleness) noexcept {
+void Shard::ApplyNext(const StreamPosition& position, const ModelUpdate& update, int64_t staleness,
+                      const Push* unlogged) noexcept {
   AwaitRoomFor(update);
-  gate_.Advance([&] { ApplyUpdate(update, staleness); });
+  gate_.Advance([&] { ApplyAndLog(update, staleness, unlogged); });
   streams_.Advance(position.stream, {position.sequence, SteppedTensors(update)});
 }
 

@@ -40,7 +40,7 @@ struct ShardProgress {
   std::vector<StreamId> sealed;  // Of the open streams, ascending.
 };
 
-// One shard of the model. All that changes it is checked, then logged, then applied, in a single
+// One shard of the model. All that changes it is checked, then logged and applied, in a single
 // order. It trusts no argument, a call that fails changes nothing, and any call may be repeated.
 // Thread-safe.
 class Shard {
@@ -127,6 +127,13 @@ class Shard {
 
   // Needs `order_`. See CommitChange.
   absl::Status Commit(const LogRecord& change, Version versions);
+  // The same for a push that is about to be applied. Returns it if it is still to be logged, by
+  // ApplyAndLog; otherwise null.
+  absl::StatusOr<const Push*> CommitOrReserve(const Push& push, size_t bytes);
+  absl::Status CheckTakesChanges() const;
+  absl::Status Log(const LogRecord& change, Version versions);
+  // Needs the gate too, so that nobody sees the update before both have ended.
+  void ApplyAndLog(const ModelUpdate& update, int64_t staleness, const Push* unlogged);
   auto Committer() { return std::bind_front(&Shard::Commit, this); }
   // Needs `order_`. Returns the new segment, or 0 if there is no log.
   absl::StatusOr<uint64_t> RollLog();
@@ -137,9 +144,9 @@ class Shard {
   absl::Status AcceptNext(const Push& push, const ModelUpdate& update);
   // Half an update must never be seen, or be applied again. So if memory runs out in one of these,
   // the process ends.
-  void ApplyStep() noexcept;
-  void ApplyNext(const StreamPosition& position, const ModelUpdate& update,
-                 int64_t staleness) noexcept;
+  void ApplyStep(const Push* unlogged) noexcept;
+  void ApplyNext(const StreamPosition& position, const ModelUpdate& update, int64_t staleness,
+                 const Push* unlogged) noexcept;
   void AwaitRoomFor(const ModelUpdate& update);
 
   // A live version one past `at` serves too, if `can_rewind`.

@@ -1,8 +1,11 @@
 // The part of Shard that logs its changes, and brings it back from a checkpoint and a log.
 #include <algorithm>
+#include <cstdlib>
+#include <iostream>
 
 #include "checkpoint/log_bases.h"
 #include "ps/loading.h"
+#include "ps/parallel.h"
 #include "ps/shard.h"
 
 namespace tensorkeep {
@@ -94,10 +97,38 @@ void Shard::StartLogging(std::unique_ptr<UpdateLog> log, uint64_t limit) {
 }
 
 absl::Status Shard::Commit(const LogRecord& change, Version versions) {
+  TK_RETURN_IF_ERROR(CheckTakesChanges());
+  return Log(change, versions);
+}
+
+absl::StatusOr<const Push*> Shard::CommitOrReserve(const Push& push, size_t bytes) {
+  constexpr size_t kWorthOverlapping = 256 << 10;
+  TK_RETURN_IF_ERROR(CheckTakesChanges());
+  if (log_ && bytes >= kWorthOverlapping && log_->Reserve(push)) return &push;
+  TK_RETURN_IF_ERROR(Log(push, 1));
+  return nullptr;
+}
+
+void Shard::ApplyAndLog(const ModelUpdate& update, int64_t staleness, const Push* unlogged) {
+  if (unlogged == nullptr) return ApplyUpdate(update, staleness);
+  ParallelFor(2, 1, [&](size_t task, size_t /*end*/) {
+    if (task == 1) return ApplyUpdate(update, staleness);
+    if (const absl::Status logged = Log(*unlogged, 1); !logged.ok()) {
+      // The weights are ahead of the log and cannot go back, but a successor's will match it.
+      std::cerr << "shard " << id_ << " ends, as a write to reserved space failed: " << logged
+                << "\n";
+      std::abort();
+    }
+  });
+}
+
+absl::Status Shard::CheckTakesChanges() const {
   if (stopped_) return absl::UnavailableError("the shard is stopping");
-  if (ending_ != Ending::kNo) {
-    return absl::UnavailableError("the job is ending, and its last checkpoint has been taken");
-  }
+  if (ending_ == Ending::kNo) return absl::OkStatus();
+  return absl::UnavailableError("the job is ending, and its last checkpoint has been taken");
+}
+
+absl::Status Shard::Log(const LogRecord& change, Version versions) {
   if (log_) TK_RETURN_IF_ERROR(log_->Append(change, gate_.current() + versions));
   if (const auto* push = std::get_if<Push>(&change)) {
     // A client pushes to a tensor only once it has declared it everywhere.

@@ -6,7 +6,7 @@ namespace tensorkeep::rpc {
 
 void KeepLargeAllocations() {
   mallopt(M_MMAP_THRESHOLD, 32 << 20);
-  mallopt(M_TRIM_THRESHOLD, 64 << 20);
+  mallopt(M_TRIM_THRESHOLD, 128 << 20);
 }
 
 }  // namespace tensorkeep::rpc

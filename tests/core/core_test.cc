@@ -148,7 +148,7 @@ TEST(DistinctIds, AgreesWithASet) {
   for (uint64_t seed = 0; seed < 200; ++seed) {
     std::mt19937_64 random(seed);
     std::vector<int64_t> batch(random() % (seed % 10 == 0 ? 5000 : 20));
-    const uint64_t range = 1 + (batch.size() * batch.size());
+    const uint64_t range = 1 + (batch.size() * (seed % 20 == 0 ? 1 : batch.size()));
     for (int64_t& id : batch) id = kMin + static_cast<int64_t>(random() % range);
 
     const std::set<int64_t> expected(batch.begin(), batch.end());

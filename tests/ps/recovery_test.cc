@@ -133,6 +133,33 @@ TEST_F(AsyncRecoveryTest, AFullDiskStopsEveryChangeAndLosesNothingAcknowledged) 
   ExpectRecovery("up to version 2");
 }
 
+// Its pushes are large enough to be logged while they are applied.
+class LargePushDeathTest : public RecoveryTest, public testing::WithParamInterface<Mode> {
+ protected:
+  LargePushDeathTest() : RecoveryTest(GetParam()) {
+    Start();
+    EXPECT_OK(job_.Declare(wide_));
+  }
+
+  const TensorSpec wide_ = TensorSpec::Table("wide", 1 << 15, {.learning_rate = 1});
+};
+INSTANTIATE_TEST_SUITE_P(Modes, LargePushDeathTest, testing::Values(Mode::kSync, Mode::kAsync));
+
+TEST_P(LargePushDeathTest, IsRecoveredAndAFullDiskLeavesItUnapplied) {
+  for (int i = 0; i < 3; ++i) ASSERT_OK(Step(wide_));
+  const std::string state = job_.State();
+  job_.fs.SetCapacity(job_.fs.used_bytes() + 100'000);
+  EXPECT_THAT(Step(wide_), StatusIs(StatusCode::kResourceExhausted, "has not applied it"));
+  EXPECT_EQ(job_.State(), state);
+  ExpectRecovery("up to version 3");
+}
+
+TEST_P(LargePushDeathTest, AShardThatIsAheadOfItsLogEnds) {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  job_.fs.FailAfter(1, FaultFileSystem::Fault::kOneError);  // The write, after the reservation.
+  EXPECT_DEATH(Step(wide_).IgnoreError(), "a write to reserved space failed");
+}
+
 TEST_F(RecoveryTest, AFreezeCountsThePendingSlotsAndTheLogKeepsThem) {
   Start();
   ASSERT_OK(job_.Send(job_.RandomPush(StepSlot{0, 1, 2}, {kLoggedTable}, random_)));

@@ -84,6 +84,11 @@ class FaultFileSystem::File final : public ReadableFile,
     return Append(std::as_bytes(std::span(joined)));
   }
 
+  bool Reserve(uint64_t bytes) override {
+    const std::lock_guard lock(fs_.mutex_);
+    return fs_.Count(path_, Needs::kSpace).ok() && bytes <= fs_.FreeBytes();
+  }
+
   absl::Status Truncate(uint64_t size) override {
     const std::lock_guard lock(fs_.mutex_);
     TK_RETURN_IF_ERROR(fs_.Count(path_, Needs::kNothing));
