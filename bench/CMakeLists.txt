@@ -20,8 +20,7 @@ add_executable(standard_step standard_step.cc)
 target_link_libraries(standard_step PRIVATE tk_bench_support absl::flags absl::flags_parse)
 add_dependencies(standard_step floor tensorkeep)
 
-add_executable(step_client step_client.cc)
-target_link_libraries(step_client PRIVATE tk_bench_support)
+add_subdirectory(drivers)
 
 add_executable(checkpoint_bench checkpoint_bench.cc)
 target_link_libraries(checkpoint_bench PRIVATE tk_bench_support tk_checkpoint absl::flags

@@ -1,0 +1,1 @@
+"""Benchmarks Tensorkeep beside its peers. Start it with bench/compare.sh."""
