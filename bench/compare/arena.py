@@ -47,7 +47,7 @@ class Timing:
         return float(np.percentile([ms for turn in self.turns for ms in turn["ms"]], percent))
 
     def steps_per_second(self) -> float:
-        return median(1000 * len(turn["ms"]) / turn["wall_ms"] for turn in self.turns)
+        return median(1000 * len(turn["ms"]) / float(turn["wall_ms"]) for turn in self.turns)
 
 
 class Arena:

@@ -32,10 +32,14 @@ def _program(name: str, *arguments: str) -> tuple[str, ...]:
 
 
 def _peer(
-    title: str, module: str, venv: str | None = None, debian_package: str | None = None
+    title: str,
+    module: str,
+    venv: str | None = None,
+    debian_package: str | None = None,
+    **settings: str,
 ) -> Contender:
     command = (str(python_of(venv)), "-m", f"compare.peers.{module}")
-    environment = {"PYTHONPATH": PYTHON_PATH, **_PEER_ENVIRONMENT}
+    environment = {"PYTHONPATH": PYTHON_PATH, **_PEER_ENVIRONMENT, **settings}
     return Contender(title, command, environment, venv, debian_package)
 
 
@@ -60,7 +64,8 @@ def all_contenders(log_limit: int | None = None) -> dict[str, Contender]:
         ),
         "tensorflow": _peer("TensorFlow parameter server", "tensorflow_ps"),
         "tfra": _peer("TensorFlow Recommenders Addons", "tfra_ps", venv="tfra"),
-        "torch-rpc": _peer("PyTorch RPC parameter server", "torch_rpc"),
+        # Idle OpenMP threads would spin on the cores that the other process needs.
+        "torch-rpc": _peer("PyTorch RPC parameter server", "torch_rpc", OMP_WAIT_POLICY="PASSIVE"),
         "redis": _peer("Redis", "redis_rows", debian_package="redis-server"),
         "empty-grpc": Contender("Two empty gRPC calls", _program("grpc_driver"), has_rows=False),
         "tensorkeep-kernels": Contender("Tensorkeep's kernels", _program("kernel_driver")),

@@ -50,7 +50,7 @@ class Batches:
             ranks = (1 + random.random(shape) * ((rows + 1) ** power - 1)) ** (1 / power)
             # A prime factor scatters the popular rows, which would otherwise share cache lines.
             return (ranks.astype(np.int64) - 1) * 2_147_483_647 % rows
-        drawn = random.integers(rows // self.lanes, size=shape)
+        drawn: Ints = random.integers(rows // self.lanes, size=shape)
         drawn *= self.lanes
         drawn += np.arange(self.count)[:, None] % self.lanes
         return drawn

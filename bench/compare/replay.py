@@ -56,6 +56,11 @@ class Replay:
         if len(rows) == 0 or len(values) != expected.size:
             raise WrongRowsError(f"{len(values)} values came back for {len(rows)} rows")
         found = np.array(values, np.float64).reshape(expected.shape)
+        if (
+            self._model.storage == "bfloat16"
+            and (found.astype(np.float32).view(np.uint32) & 0xFFFF).any()
+        ):
+            raise WrongRowsError("the rows have more bits than bfloat16 can store")
         wrong = np.argwhere(~np.isclose(found, expected, rtol=tolerance, atol=0))
         if len(wrong) > 0:
             at, column = wrong[0]

@@ -95,7 +95,9 @@ def _join(name: str, rank: int, rendezvous: str) -> None:
     options = rpc.TensorPipeRpcBackendOptions(
         init_method=f"file://{rendezvous}", _transports=["uv"], _channels=["basic"]
     )
-    rpc.init_rpc(name, rank=rank, world_size=2, rpc_backend_options=options)
+    rpc.init_rpc(  # type: ignore[no-untyped-call]
+        name, rank=rank, world_size=2, rpc_backend_options=options
+    )
 
 
 def main() -> None:
