@@ -40,7 +40,6 @@ def main() -> None:
     labels = {}
     for name, title in _PANELS.items():
         rows = results["workloads"].get(name, {}).get("rows", [])
-        rows = [row for row in rows if "sync" not in row["key"]]
         for row in sorted(
             rows, key=lambda row: (row["key"] != "floor", row["figures"]["Median ms"])
         ):

@@ -8,7 +8,7 @@ from .driver import Json
 def _number(value: float | None) -> str:
     if value is None:
         return ""
-    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:#.3g}"
+    return f"{value:,.0f}" if abs(value) >= 99.95 else f"{value:#.3g}"
 
 
 def _table(header: list[str], rows: Iterable[list[str]]) -> list[str]:

@@ -37,7 +37,7 @@ def adam(arena: Arena, scale: Scale) -> Section:
 
 
 def sparse(arena: Arena, scale: Scale) -> Section:
-    # The row-wise rule is the one that FBGEMM has generated kernels for. PyTorch lacks it.
+    # FBGEMM has a separate path for the row-wise rule, which PyTorch lacks.
     rules = ("adagrad", "rowwise-adagrad")
     batches = dataclasses.replace(standard.batches(scale), count=scale.steps // 2)
     settings = {f"{r}, {_THREADS[n]}": (r, n) for r, n in product(rules, _THREADS)}

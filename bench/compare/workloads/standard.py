@@ -27,8 +27,11 @@ def fastest_peer(ms: dict[str, float]) -> float | None:
 
 
 def run(arena: Arena, scale: Scale) -> Section:
-    timings = arena.compete([Case(name, name, table(scale), batches(scale)) for name in CONTENDERS])
+    names = ("floor", *_SYNC_TWINS, *NETWORKED_PEERS)
+    timings = arena.compete([Case(name, name, table(scale), batches(scale)) for name in names])
     ms = medians(timings)
+    arena.keep_only(_SYNC_TWINS)
+    sync = _sync_mode(arena, scale)
     arena.keep_only(_SYNC_TWINS)
     cycles = _checkpoint_cycles(arena, scale)
 
@@ -36,9 +39,8 @@ def run(arena: Arena, scale: Scale) -> Section:
     floor, peer = ms.get("floor"), fastest_peer(ms)
     for name, timing in timings.items():
         figures = {"Median ms": ms[name], "÷ floor": ratio(ms[name], floor)}
-        if name in _SYNC_TWINS:
-            figures["Sync mode, median ms"] = ms.get(_SYNC_TWINS[name])
-            figures |= cycles.get(name, {})
+        figures |= sync.get(name, {})
+        figures |= cycles.get(name, {})
         section.add(name, arena.contenders[name].title, timing, figures)
     for name, label, most, least in (
         ("tensorkeep-no-log", "no log", 1.1, 2.5),
@@ -48,6 +50,20 @@ def run(arena: Arena, scale: Scale) -> Section:
         what = f"Standard step: fastest networked peer ÷ Tensorkeep, {label}"
         section.at_least(least, what, ratio(peer, ms.get(name)))
     return section
+
+
+def _sync_mode(arena: Arena, scale: Scale) -> dict[str, dict[str, float | None]]:
+    """In turns with async mode, once the peers have gone: memory would be short for all at once."""
+    drawn = Batches((scale.rows,), scale.batch, scale.steps // 2)
+    names = [name for pair in _SYNC_TWINS.items() if pair[1] in arena.contenders for name in pair]
+    ms = medians(arena.compete([Case(name, name, table(scale), drawn) for name in names]))
+    return {
+        name: {
+            "Sync mode, median ms": ms.get(twin),
+            "Sync ÷ async": ratio(ms.get(twin), ms.get(name)),
+        }
+        for name, twin in _SYNC_TWINS.items()
+    }
 
 
 def _checkpoint_cycles(arena: Arena, scale: Scale) -> dict[str, dict[str, float]]:

@@ -1,4 +1,4 @@
-"""DeepFM from end to end, which bench/deepfm.py measures."""
+"""DeepFM from end to end, which bench/deepfm.py measures. It fails if the two AUCs differ."""
 
 import json
 import os
@@ -7,13 +7,13 @@ import subprocess
 from ..arena import Arena
 from ..contenders import PYTHON_PATH
 from ..paths import ROOT, python_of
-from ..scale import Scale
+from ..scale import QUICK, Scale
 from ..section import Row, Section
 
 
 def deepfm(arena: Arena, scale: Scale) -> Section:
     section = Section("DeepFM, from end to end")
-    command = [python_of(None), ROOT / "bench/deepfm.py"]
+    command = [python_of(None), ROOT / "bench/deepfm.py", *(["--quick"] if scale is QUICK else [])]
     environment = os.environ | {"PYTHONPATH": PYTHON_PATH}
     done = subprocess.run(command, capture_output=True, text=True, env=environment)
     if done.returncode != 0:
@@ -24,7 +24,5 @@ def deepfm(arena: Arena, scale: Scale) -> Section:
         figures = {"Records/s": result[f"{key}_records_per_s"], "AUC": result[f"{key}_auc"]}
         section.rows.append(Row(key, label, figures))
     speedup = result["tensorkeep_records_per_s"] / result["pytorch_records_per_s"]
-    section.at_least(2, "DeepFM's records/s ÷ PyTorch's", speedup)
-    shortfall = result["pytorch_auc"] - result["tensorkeep_auc"]
-    section.at_most(0.002, "DeepFM: PyTorch's AUC less Tensorkeep's", shortfall)
+    section.at_least(2, "DeepFM's records/s ÷ PyTorch's, to the same AUC", speedup)
     return section
