@@ -49,7 +49,8 @@ class Batches:
             power = 1 - _ZIPF_EXPONENT
             ranks = (1 + random.random(shape) * ((rows + 1) ** power - 1)) ** (1 / power)
             # A prime factor scatters the popular rows, which would otherwise share cache lines.
-            return (ranks.astype(np.int64) - 1) * 2_147_483_647 % rows
+            scattered: Ints = (ranks.astype(np.int64) - 1) * 2_147_483_647 % rows
+            return scattered
         drawn: Ints = random.integers(rows // self.lanes, size=shape)
         drawn *= self.lanes
         drawn += np.arange(self.count)[:, None] % self.lanes

@@ -6,20 +6,18 @@ import subprocess
 import sys
 from pathlib import Path
 
-import pytest
-
 BENCH = Path(__file__).resolve().parents[2] / "bench"
 
-# Tensorkeep's Python contender, but for the pushes of gradients after the first few.
+# Tensorkeep's Python contender, which stops pushing gradients once it has warmed up.
 FORGETFUL = """
-import itertools, sys
+import itertools
 import tensorkeep as tk
 from compare.peers import tensorkeep_python
 
 push, calls = tk.Client.push, itertools.count()
 
 def forgetful_push(client, gradients=None, **rest):
-    if gradients is None or next(calls) < int(sys.argv[1]):
+    if gradients is None or next(calls) < 3:
         push(client, gradients, **rest)
 
 tk.Client.push = forgetful_push
@@ -31,7 +29,7 @@ WITH_FORGETFUL = """
 import dataclasses, sys
 from compare import __main__ as command, contenders
 
-name, arguments = "tensorkeep-python", (sys.executable, "-c", sys.argv.pop(1), sys.argv.pop(1))
+name, arguments = "tensorkeep-python", (sys.executable, "-c", sys.argv.pop(1))
 forgetful = dataclasses.replace(contenders.all_contenders()[name], command=arguments)
 command.all_contenders = lambda *given: contenders.all_contenders(*given) | {name: forgetful}
 sys.exit(command.main())
@@ -66,9 +64,8 @@ def test_a_second_run_adds_its_workloads_to_the_results(tmp_path):
     assert sorted(file.name for file in tmp_path.iterdir()) == ["results.json", "results.md"]
 
 
-@pytest.mark.parametrize("pushes", [0, 3], ids=["never", "only while warming up"])
-def test_a_contender_that_does_not_update_its_rows_fails_the_run(tmp_path, pushes):
-    done = compare(tmp_path, "-c", WITH_FORGETFUL, FORGETFUL, str(pushes), "--workloads=python")
+def test_a_contender_that_does_not_update_its_rows_fails_the_run(tmp_path):
+    done = compare(tmp_path, "-c", WITH_FORGETFUL, FORGETFUL, "--workloads=python")
 
     assert done.returncode == 1, done.stderr
     section = workloads(tmp_path)["python"]

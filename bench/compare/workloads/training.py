@@ -13,7 +13,9 @@ from ..section import Row, Section
 
 def deepfm(arena: Arena, scale: Scale) -> Section:
     section = Section("DeepFM, from end to end")
-    command = [python_of(None), ROOT / "bench/deepfm.py", *(["--quick"] if scale is QUICK else [])]
+    command = [str(python_of(None)), str(ROOT / "bench/deepfm.py"), f"--rounds={arena.rounds}"]
+    if scale is QUICK:
+        command.append("--quick")
     environment = os.environ | {"PYTHONPATH": PYTHON_PATH}
     done = subprocess.run(command, capture_output=True, text=True, env=environment)
     if done.returncode != 0:
