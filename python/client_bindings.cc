@@ -9,7 +9,9 @@
 #include <algorithm>
 #include <atomic>
 
+#include "client/bag_route.h"
 #include "client/client.h"
+#include "core/floats.h"
 #include "python/arrays.h"
 #include "python/bindings.h"
 #include "python/bridge.h"
@@ -22,10 +24,12 @@ namespace {
 
 using Ids = Array<const int64_t>;
 using Values = Array<const float>;
-using RowRead = std::tuple<Tensor, Ids, Array<float>>;
+// What makes bags of ids: their offsets, and whether each stands for its mean and not its sum.
+using Cuts = std::pair<Ids, bool>;
+using RowRead = std::tuple<Tensor, Ids, std::optional<Cuts>, Array<float>>;
 using DenseRead = std::pair<DenseCopy*, Array<float>>;
 // Without values it deletes rows, and without ids it is for a dense tensor.
-using Change = std::tuple<Tensor, std::optional<Ids>, std::optional<Values>>;
+using Change = std::tuple<Tensor, std::optional<Ids>, std::optional<Cuts>, std::optional<Values>>;
 using Rate = std::pair<Tensor, double>;
 using Part = std::pair<std::string, Ids>;
 
@@ -39,17 +43,52 @@ struct Connection {
   std::atomic<bool> closed = false;  // Ends the calls of other threads.
 };
 
+Bags MakeBags(const Ids& ids, const Cuts& cuts) {
+  return {SpanOf(ids), SpanOf(cuts.first),
+          cuts.second ? Bags::Pooling::kMean : Bags::Pooling::kSum};
+}
+
+// Pools rows that are at hand, to the bits of a pull in sync mode. The ids are places in `rows`.
+absl::Status PoolHeldRows(const TensorSpec& table, const Bags& bags, std::span<const float> rows,
+                          std::span<float> out) {
+  TK_ASSIGN_OR_RETURN(const std::vector<uint32_t> sizes, BagSizes(bags, table));
+  const size_t width = table.elements();
+  const auto is_held = [count = rows.size() / width](int64_t place) {
+    return static_cast<size_t>(place) < count;
+  };
+  if (out.size() != sizes.size() * width || !std::ranges::all_of(bags.ids, is_held)) {
+    return absl::InvalidArgumentError("the rows or the output do not fit the bags");
+  }
+  std::ranges::fill(out, 0.0F);
+  const int64_t* place = bags.ids.data();
+  for (size_t bag = 0; bag < sizes.size(); ++bag) {
+    const std::span<float> sum = out.subspan(bag * width, width);
+    for (uint32_t i = 0; i < sizes[bag]; ++i) AddFloats(sum.data(), &rows[*place++ * width], width);
+    const float factor = PoolingFactor(bags.pooling, sizes[bag]);
+    for (float& value : sum) value *= factor;
+  }
+  return absl::OkStatus();
+}
+
+void Pool(const RowRead& read, const Values& rows) {
+  const auto& [table, places, cuts, out] = read;
+  ValueOrRaise(
+      PoolHeldRows(table.spec(), MakeBags(places, cuts.value()), SpanOf(rows), SpanOf(out)));
+}
+
 Update MakeUpdate(const std::vector<Change>& gradients, const std::vector<Change>& edits,
                   const std::vector<Rate>& rates, std::optional<Version> computed_at) {
   Update update;
-  for (const auto& [tensor, ids, values] : gradients) {
-    if (ids) {
+  for (const auto& [tensor, ids, cuts, values] : gradients) {
+    if (cuts) {
+      update.PooledGradient(tensor, MakeBags(ids.value(), *cuts), SpanOf(values.value()));
+    } else if (ids) {
       update.Gradient(tensor, SpanOf(*ids), SpanOf(values.value()));
     } else {
       update.Gradient(tensor, SpanOf(values.value()));
     }
   }
-  for (const auto& [tensor, ids, values] : edits) {
+  for (const auto& [tensor, ids, cuts, values] : edits) {
     if (!values) {
       update.Delete(tensor, SpanOf(ids.value()));
     } else if (ids) {
@@ -96,8 +135,10 @@ class BoundClient {
   }
 
  public:
-  BoundClient(const std::string& address, double timeout, double connect_timeout)
-      : connection_(Connect(address, {absl::Seconds(timeout), absl::Seconds(connect_timeout)}),
+  BoundClient(const std::string& address, double timeout, double connect_timeout,
+              const std::string& transfer)
+      : transfer_(ValueOrRaise(ParsePrecision(transfer))),
+        connection_(Connect(address, {absl::Seconds(timeout), absl::Seconds(connect_timeout)}),
                     "client") {}
 
   BoundClient(const BoundClient&) = delete;
@@ -136,10 +177,17 @@ class BoundClient {
     return Run([&](Client& client) { return client.Declare(spec, initial); });
   }
 
-  Version Pull(const std::vector<RowRead>& rows, const std::vector<DenseRead>& dense,
-               ReadAt at) const {
+  Version Pull(const std::vector<RowRead>& rows, const std::vector<DenseRead>& dense, ReadAt at,
+               bool exact) const {
     Reads reads;
-    for (const auto& [table, ids, out] : rows) reads.Rows(table, SpanOf(ids), SpanOf(out));
+    if (!exact) reads.Transfer(transfer_);
+    for (const auto& [table, ids, cuts, out] : rows) {
+      if (cuts) {
+        reads.Pooled(table, MakeBags(ids, *cuts), SpanOf(out));
+      } else {
+        reads.Rows(table, SpanOf(ids), SpanOf(out));
+      }
+    }
     for (const auto& [copy, out] : dense) {
       if (copy == nullptr || copy->values().size() != out.size()) {
         Raise(absl::InvalidArgumentError("the output does not have the dense tensor's size"));
@@ -156,7 +204,8 @@ class BoundClient {
   Version Push(const std::vector<Change>& gradients, const std::vector<Change>& edits,
                const std::vector<Rate>& rates, std::optional<Version> computed_at,
                const std::optional<PushId>& id) const {
-    const Update update = MakeUpdate(gradients, edits, rates, computed_at);
+    Update update = MakeUpdate(gradients, edits, rates, computed_at);
+    update.Transfer(transfer_);
     return Run([&](Client& client) { return id ? client.Push(update, *id) : client.Push(update); });
   }
 
@@ -201,6 +250,7 @@ class BoundClient {
     return connection;
   }
 
+  Precision transfer_;
   ProcessLocal<Connection> connection_;
 };
 
@@ -215,14 +265,15 @@ void BindClient(nb::module_& module) {
   // An output that had been converted would be filled, and then dropped.
   const auto as_is = nb::arg().noconvert();
   const auto or_none = nb::arg().none();
+  module.def("pool", &Pool, as_is, as_is);
   nb::class_<BoundClient>(module, "Client", nb::is_weak_referenceable())
-      .def(nb::init<const std::string&, double, double>())
+      .def(nb::init<const std::string&, double, double, const std::string&>())
       .def("close", &BoundClient::Close)
       .def_prop_ro("inherited", &BoundClient::inherited)
       .def("check_usable", &BoundClient::CheckUsable)
       .def("settings", &BoundClient::Settings)
       .def("declare", &BoundClient::Declare, nb::arg(), or_none)
-      .def("pull", &BoundClient::Pull, as_is, as_is, nb::arg())
+      .def("pull", &BoundClient::Pull, as_is, as_is, nb::arg(), nb::arg())
       .def("push", &BoundClient::Push, nb::arg(), nb::arg(), nb::arg(), or_none, or_none)
       .def("resend", &BoundClient::Resend)
       .def("lowest_version", &BoundClient::LowestVersion)

@@ -32,6 +32,13 @@ void BindOptimizer(nb::module_& module) {
       .def("validate", [](const OptimizerSpec& self) { ValueOrRaise(Validate(self)); });
 }
 
+TensorSpec TableKeptAs(std::string name, int64_t dim, const OptimizerSpec& optimizer,
+                       const InitializerSpec& initializer, const std::string& storage) {
+  TensorSpec spec = TensorSpec::Table(std::move(name), dim, optimizer, initializer);
+  spec.storage = ValueOrRaise(ParsePrecision(storage));
+  return spec;
+}
+
 }  // namespace
 
 void BindSpecs(nb::module_& module) {
@@ -42,7 +49,7 @@ void BindSpecs(nb::module_& module) {
       .def_static("uniform", &InitializerSpec::Uniform)
       .def_static("normal", &InitializerSpec::Normal);
   nb::class_<TensorSpec>(module, "TensorSpec")
-      .def_static("table", &TensorSpec::Table)
+      .def_static("table", &TableKeptAs)
       .def_static("dense", &TensorSpec::Dense)
       .def_ro("name", &TensorSpec::name)
       .def_ro("shape", &TensorSpec::shape)

@@ -16,6 +16,7 @@ except ImportError as error:
         "libgrpc++1.51 libprotobuf32 librocksdb7.8 libtbb12 libhwy1 libspdlog1.10 libxxhash0"
     ) from error
 
+from tensorkeep._bags import Bags
 from tensorkeep._checkpoint import CheckpointReader, open_checkpoint
 from tensorkeep._client import Checkpoint, Client, PendingPull, Pulled, connect
 from tensorkeep._cluster import LocalCluster
@@ -51,6 +52,7 @@ __all__ = [
     "Adagrad",
     "Adam",
     "AdamW",
+    "Bags",
     "Checkpoint",
     "CheckpointReader",
     "Client",

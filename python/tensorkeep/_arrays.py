@@ -2,7 +2,7 @@
 
 import operator
 import sys
-from typing import Any, Protocol, SupportsIndex, TypeAlias
+from typing import Any, Literal, Protocol, SupportsIndex, TypeAlias, get_args
 
 import numpy as np
 import numpy.typing as npt
@@ -18,6 +18,7 @@ class _SupportsDLPack(Protocol):
 ArrayLike: TypeAlias = npt.ArrayLike | _SupportsDLPack
 Floats: TypeAlias = npt.NDArray[np.float32]
 Ids: TypeAlias = npt.NDArray[np.int64]
+Precision: TypeAlias = Literal["float32", "bfloat16", "float16"]
 
 
 def _is_torch(value: object) -> bool:
@@ -45,7 +46,10 @@ def _packed(array: npt.NDArray[Any], dtype: type[np.generic]) -> npt.NDArray[Any
 
 
 def as_ids(value: ArrayLike, name: str) -> Ids:
-    what = f"the ids for {name!r}"
+    return as_integers(value, f"the ids for {name!r}")
+
+
+def as_integers(value: ArrayLike, what: str) -> Ids:
     array = _to_numpy(value, what)
     # An empty list comes as floats.
     if array.size > 0 and array.dtype.kind not in "iu":
@@ -98,6 +102,14 @@ def as_count(value: SupportsIndex, what: str, bits: int = 63) -> int:
             f"{what} must be an integer from 0 to 2**{bits} - 1, not {value!r}"
         )
     return count
+
+
+def as_precision(value: Precision, what: str) -> Precision:
+    if not isinstance(value, str) or value not in get_args(Precision):
+        raise InvalidArgumentError(
+            f"{what} must be the string 'float32', 'bfloat16' or 'float16', not {value!r}"
+        )
+    return value
 
 
 def read_at(version: int | None, min_version: int | None) -> _core.ReadAt:

@@ -1,6 +1,7 @@
 """The connection to a job."""
 
 import atexit
+import copy
 import os
 import threading
 import weakref
@@ -12,7 +13,17 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from tensorkeep import _core
-from tensorkeep._arrays import ArrayLike, Floats, as_count, as_floats, as_ids, read_at
+from tensorkeep._arrays import (
+    ArrayLike,
+    Floats,
+    Precision,
+    as_count,
+    as_floats,
+    as_ids,
+    as_precision,
+    read_at,
+)
+from tensorkeep._bags import Bags, as_keys
 from tensorkeep._errors import InvalidArgumentError
 from tensorkeep._ids import Slot, StreamPosition
 from tensorkeep._initializers import Initializer, Zeros
@@ -78,8 +89,11 @@ class Client:
     Calls wait, within their timeout, for a shard or a master that is being relaunched.
     """
 
-    def __init__(self, address: str, timeout: float, connect_timeout: float) -> None:
-        self._native = _core.Client(address, timeout, connect_timeout)
+    def __init__(
+        self, address: str, timeout: float, connect_timeout: float, transfer: Precision
+    ) -> None:
+        self._native = _core.Client(address, timeout, connect_timeout, transfer)
+        self._transfer = transfer
         self._address = address
         self._mode, self._seed, self._shard_count = self._native.settings()
         self._pusher = Pusher(self._native, sync=self._mode == "sync")
@@ -102,20 +116,34 @@ class Client:
     def shard_count(self) -> int:
         return self._shard_count
 
+    @property
+    def transfer(self) -> Precision:
+        return self._transfer
+
     def version(self) -> int:
         """The lowest version that any shard is at."""
         return self._native.lowest_version()
 
     def embedding_table(
-        self, name: str, dim: int, optimizer: Optimizer, initializer: Initializer = _ZEROS
+        self,
+        name: str,
+        dim: int,
+        optimizer: Optimizer,
+        initializer: Initializer = _ZEROS,
+        *,
+        storage: Precision = "float32",
     ) -> EmbeddingTable:
-        """Creates a table, or finds it if it exists with the same settings."""
+        """Creates a table, or finds it if it exists with the same settings.
+
+        `storage` is how the shards keep its weights. Optimizer state is always float32.
+        """
         _check_declaration(name, optimizer)
         if not isinstance(initializer, Initializer):
             raise InvalidArgumentError(
                 f"the initializer must be Tensorkeep's, such as Normal(0, 1), not {initializer!r}"
             )
-        return EmbeddingTable(self._native, name, as_count(dim, "dim"), optimizer, initializer)
+        dim, storage = as_count(dim, "dim"), as_precision(storage, "storage")
+        return EmbeddingTable(self._native, name, dim, optimizer, initializer, storage)
 
     def dense_tensor(self, name: str, values: ArrayLike, optimizer: Optimizer) -> DenseTensor:
         """Creates a dense tensor, or finds it. The first declaration's values win."""
@@ -124,12 +152,12 @@ class Client:
 
     def pull(
         self,
-        reads: Mapping[Any, ArrayLike | None],
+        reads: Mapping[Any, ArrayLike | Bags | None],
         *,
         version: int | None = None,
         min_version: int | None = None,
     ) -> Pulled:
-        """Reads `{table: ids, dense: None}` in one round trip.
+        """Reads `{table: ids, dense: None}` in one round trip. `Bags` may stand for the ids.
 
         With `version` it reads exactly that one. With `min_version` it waits for that or a later.
         """
@@ -137,7 +165,7 @@ class Client:
 
     def pull_async(
         self,
-        reads: Mapping[Any, ArrayLike | None],
+        reads: Mapping[Any, ArrayLike | Bags | None],
         *,
         version: int | None = None,
         min_version: int | None = None,
@@ -173,9 +201,11 @@ class Client:
         """Sends one update, and returns the lowest version that a shard had afterwards.
 
         `gradients` and `assign` are `{table: (ids, values), dense: values}`; a table may have a
-        list of pairs. A tensor's gradients are summed and stepped once, then come assignments, then
-        deletions. Without an `id`, the push is the next of the client's own stream in async mode,
-        and the whole of the present step in sync mode.
+        list of pairs. A gradient may have `Bags` for its ids, and then has a row for each bag.
+
+        A tensor's gradients are summed and stepped once, then come assignments, then deletions.
+        Without an `id`, the push is the next of the client's own stream in async mode, and the
+        whole of the present step in sync mode.
 
         After Ctrl-C, or an error whose `undecided` is set, complete the push: repeat the call if it
         had an `id`, and call `resend` if not.
@@ -223,7 +253,7 @@ class Client:
         return f"Client({self._address!r}, mode={self._mode!r})"
 
     def _plan_pull(
-        self, reads: Mapping[Any, ArrayLike | None], at: _core.ReadAt, *, copy_ids: bool
+        self, reads: Mapping[Any, ArrayLike | Bags | None], at: _core.ReadAt, *, copy_ids: bool
     ) -> Callable[[], Pulled]:
         arrays: dict[Tensor, Floats] = {}
         rows: list[_core.RowRead] = []
@@ -236,9 +266,9 @@ class Client:
                 arrays[tensor] = np.empty(tensor.shape, np.float32)
                 dense.append((tensor, arrays[tensor]))
             elif given is not None:
-                ids = as_ids(given, tensor.name)
-                arrays[tensor] = np.empty((*ids.shape, tensor.dim), np.float32)
-                rows.append((tensor._native, ids.copy() if copy_ids else ids, arrays[tensor]))
+                keys = as_keys(given, tensor.name)
+                rows.append(tensor._plan_read(copy.deepcopy(keys) if copy_ids else keys))
+                arrays[tensor] = rows[-1][-1]
         return lambda: Pulled(arrays, pull_into(self._native, rows, dense, at))
 
 
@@ -273,11 +303,16 @@ def close_clients(address: str | None = None) -> None:
 
 
 def connect(
-    address: str | None = None, *, timeout: float = 300.0, connect_timeout: float = 60.0
+    address: str | None = None,
+    *,
+    timeout: float = 300.0,
+    connect_timeout: float = 60.0,
+    transfer: Precision = "float32",
 ) -> Client:
     """Connects to the master at `address`, by default $TENSORKEEP_ADDRESS.
 
     It waits `connect_timeout` seconds for the job to come up. `timeout` is for each later call.
+    Pulled rows and all gradients travel rounded to `transfer`.
     """
     address = address or os.environ.get("TENSORKEEP_ADDRESS")
     if not address:
@@ -287,4 +322,4 @@ def connect(
         )
     if not (timeout > 0 and connect_timeout > 0):
         raise InvalidArgumentError("timeout and connect_timeout must be above 0 seconds")
-    return Client(address, timeout, connect_timeout)
+    return Client(address, timeout, connect_timeout, as_precision(transfer, "transfer"))

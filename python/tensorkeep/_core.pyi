@@ -8,9 +8,10 @@ import numpy.typing as npt
 _Floats: TypeAlias = npt.NDArray[np.float32]
 _Ids: TypeAlias = npt.NDArray[np.int64]
 
-# These three exist only for type checkers.
-RowRead: TypeAlias = tuple[Tensor, _Ids, _Floats]
-Change: TypeAlias = tuple[Tensor, _Ids | None, _Floats | None]
+# These four exist only for type checkers.
+Cuts: TypeAlias = tuple[_Ids, bool]  # The offsets of bags, and whether they stand for means.
+RowRead: TypeAlias = tuple[Tensor, _Ids, Cuts | None, _Floats]
+Change: TypeAlias = tuple[Tensor, _Ids | None, Cuts | None, _Floats | None]
 Part: TypeAlias = tuple[str, _Ids]
 
 VERSION: str
@@ -49,7 +50,7 @@ class InitializerSpec:
 class TensorSpec:
     @staticmethod
     def table(
-        name: str, dim: int, optimizer: OptimizerSpec, initializer: InitializerSpec, /
+        name: str, dim: int, optimizer: OptimizerSpec, initializer: InitializerSpec, storage: str, /
     ) -> TensorSpec: ...
     @staticmethod
     def dense(
@@ -90,9 +91,13 @@ class ModelStream:
     # The tensor, the version, a table's ids, a dense tensor's offset, and the flattened values.
     def __next__(self) -> tuple[TensorSpec, int, _Ids, int, _Floats]: ...
 
+# Does a read of bags without the shards. Its ids are places in `rows`.
+def pool(read: RowRead, rows: _Floats, /) -> None: ...
 @final
 class Client:
-    def __init__(self, address: str, timeout: float, connect_timeout: float, /) -> None: ...
+    def __init__(
+        self, address: str, timeout: float, connect_timeout: float, transfer: str, /
+    ) -> None: ...
     def close(self) -> None: ...
     @property
     def inherited(self) -> bool: ...
@@ -101,7 +106,12 @@ class Client:
     def settings(self) -> tuple[Literal["sync", "async"], int, int]: ...
     def declare(self, spec: TensorSpec, values: _Floats | None, /) -> Tensor: ...
     def pull(
-        self, rows: Sequence[RowRead], dense: Sequence[tuple[DenseCopy, _Floats]], at: ReadAt, /
+        self,
+        rows: Sequence[RowRead],
+        dense: Sequence[tuple[DenseCopy, _Floats]],
+        at: ReadAt,
+        exact: bool,
+        /,
     ) -> int: ...
     def push(
         self,

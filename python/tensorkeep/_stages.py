@@ -17,6 +17,7 @@ import numpy as np
 import numpy.typing as npt
 
 from tensorkeep import _core
+from tensorkeep._arrays import Precision
 from tensorkeep._client import Client, connect
 from tensorkeep._errors import Error, InvalidArgumentError, NotFoundError, StateError
 from tensorkeep._ids import Slot, StreamPosition
@@ -234,8 +235,10 @@ class Worker:
     `run` names the script's run. A job that has finished one starts the stages again under another.
     """
 
-    def __init__(self, address: str | None = None, run: str = "") -> None:
-        self.client: Client = connect(address)
+    def __init__(
+        self, address: str | None = None, run: str = "", transfer: Precision = "float32"
+    ) -> None:
+        self.client: Client = connect(address, transfer=transfer)
         launched = self.client.address == os.environ.get("TENSORKEEP_ADDRESS")
         worker_id = os.environ.get("TENSORKEEP_WORKER_ID") if launched else None
         self.session = _core.ScriptSession(

@@ -1,12 +1,13 @@
 """Handles to the tensors that a client has declared. They hash and compare by identity."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from tensorkeep import _core
-from tensorkeep._arrays import ArrayLike, Floats, as_ids, as_output, read_at
+from tensorkeep._arrays import ArrayLike, Floats, Precision, as_output, read_at
+from tensorkeep._bags import Bags, Keys, as_keys, native_keys, shape_of_rows
 from tensorkeep._errors import InvalidArgumentError
 from tensorkeep._initializers import Initializer
 from tensorkeep._model import Rows
@@ -41,11 +42,13 @@ class EmbeddingTable(_Declared):
         dim: int,
         optimizer: Optimizer,
         initializer: Initializer,
+        storage: Precision,
     ) -> None:
-        spec = _core.TensorSpec.table(name, dim, optimizer._spec(), initializer._spec())
+        spec = _core.TensorSpec.table(name, dim, optimizer._spec(), initializer._spec(), storage)
         super().__init__(client, client.declare(spec, None), name, optimizer)
         self._dim = dim
         self._initializer = initializer
+        self._storage = storage
 
     @property
     def dim(self) -> int:
@@ -55,19 +58,25 @@ class EmbeddingTable(_Declared):
     def initializer(self) -> Initializer:
         return self._initializer
 
+    @property
+    def storage(self) -> Precision:
+        return self._storage
+
     def pull(
         self,
-        ids: ArrayLike,
+        ids: ArrayLike | Bags,
         *,
         version: int | None = None,
         min_version: int | None = None,
         out: ArrayLike | None = None,
     ) -> Floats:
-        """The rows of `ids`, in an array of shape `ids.shape + (dim,)`. Creates no rows."""
-        ids = as_ids(ids, self._name)
-        rows = as_output(out, (*ids.shape, self._dim))
-        self._client.pull([(self._native, ids, rows)], [], read_at(version, min_version))
-        return rows
+        """The rows of `ids`, in an array of shape `ids.shape + (dim,)`. Creates no rows.
+
+        `Bags` give one row for each bag.
+        """
+        read = self._plan_read(as_keys(ids, self._name), out)
+        pull_into(self._client, [read], [], read_at(version, min_version))
+        return read[-1]
 
     def count_rows(self, version: int | None = None) -> int:
         """How many rows have been written."""
@@ -80,6 +89,9 @@ class EmbeddingTable(_Declared):
         return (
             Rows(ids, values.reshape(-1, self._dim)) for _, _, ids, _, values in chunks if len(ids)
         )
+
+    def _plan_read(self, keys: Keys, out: ArrayLike | None = None) -> "_core.RowRead":
+        return self._native, *native_keys(keys), as_output(out, shape_of_rows(keys, self._dim))
 
     def __repr__(self) -> str:
         return f"EmbeddingTable({self._name!r}, dim={self._dim})"
@@ -142,9 +154,27 @@ def pull_into(
     rows: "list[_core.RowRead]",
     dense: list[tuple[DenseTensor, Floats]],
     at: _core.ReadAt,
+    *,
+    exact: bool = False,
 ) -> int:
     copies = [(tensor._take_copy(), out) for tensor, out in dense]
-    version = client.pull(rows, copies, at)
+    version = client.pull(rows, copies, at, exact)
     for (tensor, _), (copy, _) in zip(dense, copies, strict=True):
         tensor._spare_copy[:] = [copy]
     return version
+
+
+def pull_rows(
+    lookups: Sequence[tuple[EmbeddingTable, Keys]], version: int | None, *, exact: bool
+) -> list[Floats]:
+    """One round trip, in which a table may come more than once. `exact` sets the transfer aside."""
+    reads = [table._plan_read(keys) for table, keys in lookups]
+    pull_into(lookups[0][0]._client, reads, [], read_at(version, None), exact=exact)
+    return [read[-1] for read in reads]
+
+
+def pool_rows(table: EmbeddingTable, places: Bags, rows: Floats) -> Floats:
+    """Pools bags of places in `rows`, to the bits that a pull gives in sync mode."""
+    read = table._plan_read(places)
+    _core.pool(read, rows)
+    return read[-1]

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import copy
+import math
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
 from tensorkeep import _core
 from tensorkeep._arrays import ArrayLike, as_count, as_floats, as_ids
+from tensorkeep._bags import Bags, as_keys, native_keys, shape_of_rows
 from tensorkeep._errors import InvalidArgumentError
 from tensorkeep._ids import Slot, StreamPosition
 from tensorkeep._tensors import DenseTensor, EmbeddingTable, check_own
@@ -27,7 +29,7 @@ class Update(NamedTuple):
         """The same update, sharing no memory with the caller's arrays."""
 
         def copied(changes: list[_core.Change]) -> list[_core.Change]:
-            return [(tensor, copy.copy(ids), copy.copy(values)) for tensor, ids, values in changes]
+            return [(change[0], *copy.deepcopy(change[1:])) for change in changes]
 
         return self._replace(gradients=copied(self.gradients), edits=copied(self.edits))
 
@@ -38,31 +40,36 @@ def _dense_change(tensor: DenseTensor, given: ArrayLike) -> _core.Change:
         raise InvalidArgumentError(
             f"the values for {tensor.name!r} must have shape {tensor.shape}, not {values.shape}"
         )
-    return tensor._native, None, values
+    return tensor._native, None, None, values
 
 
-def _row_change(table: EmbeddingTable, pair: Any) -> _core.Change:
+def _row_change(table: EmbeddingTable, pair: Any, *, is_gradient: bool) -> _core.Change:
     if not isinstance(pair, tuple) or len(pair) != 2:
         raise InvalidArgumentError(
             f"the table {table.name!r} takes a tuple (ids, values), or a list of them"
         )
-    ids, values = as_ids(pair[0], table.name), as_floats(pair[1], table.name)
-    shape = (*ids.shape, table.dim)
-    if values.shape not in (shape, (ids.size, table.dim)) and (ids.size or values.size):
+    keys, values = as_keys(pair[0], table.name), as_floats(pair[1], table.name)
+    if isinstance(keys, Bags) and not is_gradient:
+        raise InvalidArgumentError(f"an assignment to {table.name!r} takes ids, not bags")
+    shape = shape_of_rows(keys, table.dim)
+    count = math.prod(shape[:-1])
+    if values.shape not in (shape, (count, table.dim)) and (count or values.size):
         raise InvalidArgumentError(
             f"the values for {table.name!r} must have shape {shape}, not {values.shape}"
         )
-    return table._native, ids, values
+    return table._native, *native_keys(keys), values
 
 
-def _changes(client: _core.Client, changes: Changes | None) -> Iterator[_core.Change]:
+def _changes(
+    client: _core.Client, changes: Changes | None, *, are_gradients: bool
+) -> Iterator[_core.Change]:
     for key, given in (changes or {}).items():
         tensor = check_own(client, key)
         if isinstance(tensor, DenseTensor):
             yield _dense_change(tensor, given)
         else:
             for pair in given if isinstance(given, list) else [given]:
-                yield _row_change(tensor, pair)
+                yield _row_change(tensor, pair, is_gradient=are_gradients)
 
 
 def make_update(
@@ -73,11 +80,11 @@ def make_update(
     learning_rates: Mapping[Any, float] | None,
     computed_at: int | None,
 ) -> Update:
-    edits = list(_changes(client, assign))
+    edits = list(_changes(client, assign, are_gradients=False))
     for table, ids in (delete or {}).items():
-        edits.append((check_own(client, table)._native, as_ids(ids, table.name), None))
+        edits.append((check_own(client, table)._native, as_ids(ids, table.name), None, None))
     return Update(
-        list(_changes(client, gradients)),
+        list(_changes(client, gradients, are_gradients=True)),
         edits,
         [(check_own(client, key)._native, float(lr)) for key, lr in (learning_rates or {}).items()],
         None if computed_at is None else as_count(computed_at, "computed_at"),

@@ -58,7 +58,7 @@ class Cursor:
         """Readies the models for a training minibatch. False if another worker has done it."""
         self.turn, self.after_loop = Turn(stage, minibatch), False
         self._view = View(
-            self.client, minibatch.version, lambda e: stage.is_done_already(minibatch, e), prefetch
+            minibatch.version, lambda e: stage.is_done_already(minibatch, e), prefetch
         )
         try:
             self._load(minibatch.version, for_step=True)
@@ -80,8 +80,8 @@ class Cursor:
         turn.stage.finish(turn.minibatch, loss=turn.loss)
 
     def show(self, version: int | None) -> None:
-        """Has the models show exactly that version, or the latest."""
-        self._view = View(self.client, version)
+        """Has the models show exactly that version, or the latest, with rows unrounded."""
+        self._view = View(version, exact=True)
         self._load(version)
 
     def settle(self, stage: Stage) -> None:
@@ -198,9 +198,7 @@ class Cursor:
         self._view, self._prefetch = self._loose_view(), None
 
     def _loose_view(self) -> View:
-        return View(
-            self.client, self.version if self.sync else None, lambda _: True, self._prefetch
-        )
+        return View(self.version if self.sync else None, lambda _: True, self._prefetch)
 
     def _load(self, version: int | None, *, for_step: bool = False) -> None:
         if not self.dense:

@@ -11,6 +11,8 @@ import torch
 from torch import nn
 from torch.nn import functional
 
+from tensorkeep._arrays import Precision, as_integers, as_precision
+from tensorkeep._bags import Bags, Keys
 from tensorkeep._client import Client
 from tensorkeep._errors import InvalidArgumentError, StateError
 from tensorkeep._initializers import Initializer, Normal
@@ -35,7 +37,8 @@ class Binding:
 
 @dataclass(frozen=True)
 class _Input:
-    shape: torch.Size
+    given: Ids
+    """In the shape of the input."""
     ids: Ids
     """Flat, and without the padding."""
     is_real: np.ndarray[Any, np.dtype[np.bool_]] | None
@@ -51,6 +54,7 @@ class TableModule(nn.Module):
         dim: int,
         padding_idx: int | None,
         initializer: Initializer | None,
+        storage: Precision,
         device: torch.device | str | None,
         dtype: torch.dtype | None,
     ) -> None:
@@ -63,6 +67,7 @@ class TableModule(nn.Module):
         self.embedding_dim = dim
         self.padding_idx = padding_idx
         self.initializer = Normal(0.0, 1.0) if initializer is None else initializer
+        self.storage = as_precision(storage, "storage")
         self.handle = nn.Parameter(torch.empty(0, dim, device=device, dtype=dtype))
         """Stands for the table among the parameters: in groups, in freezing and in `to`."""
         self.binding: Binding | None = None
@@ -73,7 +78,8 @@ class TableModule(nn.Module):
 
     def extra_repr(self) -> str:
         padding = "" if self.padding_idx is None else f", padding_idx={self.padding_idx}"
-        return f"{self.name!r}, {self.embedding_dim}{padding}"
+        storage = "" if self.storage == "float32" else f", storage={self.storage!r}"
+        return f"{self.name!r}, {self.embedding_dim}{padding}{storage}"
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "binding": None}
@@ -103,8 +109,12 @@ class TableModule(nn.Module):
     def _parse(self, ids: torch.Tensor) -> _Input:
         flat = to_ids(ids)
         if self.padding_idx is None or (is_real := flat != self.padding_idx).all():
-            return _Input(ids.shape, flat, None)
-        return _Input(ids.shape, flat[is_real], is_real)
+            return _Input(flat.reshape(ids.shape), flat, None)
+        return _Input(flat.reshape(ids.shape), flat[is_real], is_real)
+
+    def _keys(self, parsed: _Input, *arguments: Any) -> Keys:
+        """What to read. The rows of bags are the output, and those of ids go to `_output`."""
+        return parsed.ids
 
     def _output(self, parsed: _Input, rows: torch.Tensor, *arguments: Any) -> torch.Tensor:
         raise NotImplementedError
@@ -114,7 +124,9 @@ def bind_tables(modules: Sequence[TableModule], rule: Rule, client: Client, read
     """Each module declares its table, so that the shards refuse two of one name that differ."""
     bindings: dict[str, Binding] = {}
     for module in modules:
-        table = client.embedding_table(module.name, module.embedding_dim, rule, module.initializer)
+        table = client.embedding_table(
+            module.name, module.embedding_dim, rule, module.initializer, storage=module.storage
+        )
         module.binding = bindings.setdefault(module.name, Binding(table, read))
 
 
@@ -123,21 +135,27 @@ def _look_up(features: Sequence[tuple[TableModule, Sequence[Any]]]) -> list[torc
     if not features:
         return []
     inputs = [module._parse(arguments[0]) for module, arguments in features]
-    lookups = [(module.table, x.ids) for (module, _), x in zip(features, inputs, strict=True)]
-    pulled = features[0][0]._bound().read(lookups)
-    return [
-        module._output(x, track_rows(module.handle, module.name, x.ids, rows), *arguments[1:])
-        for (module, arguments), x, rows in zip(features, inputs, pulled, strict=True)
+    lookups = [
+        (module.table, module._keys(x, *arguments[1:]))
+        for (module, arguments), x in zip(features, inputs, strict=True)
     ]
+    pulled = features[0][0]._bound().read(lookups)
+    outputs = []
+    for (module, arguments), x, (_, keys), values in zip(
+        features, inputs, lookups, pulled, strict=True
+    ):
+        rows = track_rows(module.handle, module.name, keys, values)
+        outputs.append(rows if isinstance(keys, Bags) else module._output(x, rows, *arguments[1:]))
+    return outputs
 
 
 def _as_weight(parsed: _Input, rows: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, int | None]:
     """The input, weight and padding index with which torch's functions give the same output."""
     if parsed.is_real is None:
-        return torch.arange(len(rows), device=rows.device).view(parsed.shape), rows, None
+        return torch.arange(len(rows), device=rows.device).view(parsed.given.shape), rows, None
     places = torch.from_numpy(np.where(parsed.is_real, parsed.is_real.cumsum() - 1, len(rows)))
     weight = functional.pad(rows, (0, 0, 0, 1))
-    return places.to(rows.device).view(parsed.shape), weight, len(rows)
+    return places.to(rows.device).view(parsed.given.shape), weight, len(rows)
 
 
 class Embedding(TableModule):
@@ -150,10 +168,11 @@ class Embedding(TableModule):
         *,
         padding_idx: int | None = None,
         initializer: Initializer | None = None,
+        storage: Precision = "float32",
         device: torch.device | str | None = None,
         dtype: torch.dtype | None = None,
     ) -> None:
-        super().__init__(name, dim, padding_idx, initializer, device, dtype)
+        super().__init__(name, dim, padding_idx, initializer, storage, device, dtype)
 
     def forward(self, input: torch.Tensor) -> torch.Tensor:
         return _look_up([(self, (input,))])[0]
@@ -162,7 +181,7 @@ class Embedding(TableModule):
         if arguments:
             raise InvalidArgumentError(f"the Embedding of {self.name!r} takes only ids")
         if parsed.is_real is None:
-            return rows.view(*parsed.shape, self.embedding_dim)
+            return rows.view(*parsed.given.shape, self.embedding_dim)
         return functional.embedding(*_as_weight(parsed, rows))
 
 
@@ -178,10 +197,11 @@ class EmbeddingBag(TableModule):
         include_last_offset: bool = False,
         padding_idx: int | None = None,
         initializer: Initializer | None = None,
+        storage: Precision = "float32",
         device: torch.device | str | None = None,
         dtype: torch.dtype | None = None,
     ) -> None:
-        super().__init__(name, dim, padding_idx, initializer, device, dtype)
+        super().__init__(name, dim, padding_idx, initializer, storage, device, dtype)
         if mode not in ("sum", "mean", "max"):
             raise InvalidArgumentError(f"a bag's mode is 'sum', 'mean' or 'max', not {mode!r}")
         self.mode = mode
@@ -198,8 +218,35 @@ class EmbeddingBag(TableModule):
     def extra_repr(self) -> str:
         return f"{super().extra_repr()}, mode={self.mode!r}"
 
+    def _keys(self, parsed: _Input, *arguments: Any) -> Keys:
+        return self._bags(parsed, *arguments) or parsed.ids
+
     def _output(self, parsed: _Input, rows: torch.Tensor, *arguments: Any) -> torch.Tensor:
         return self._reduce(parsed, rows, *arguments)
+
+    def _bags(
+        self,
+        parsed: _Input,
+        offsets: torch.Tensor | None = None,
+        weights: torch.Tensor | None = None,
+    ) -> Bags | None:
+        """None if the pooling takes more than a sum or a mean, and so is torch's to do."""
+        if self.mode == "max" or weights is not None:
+            return None
+        ids = parsed.given
+        starts = None if offsets is None else as_integers(offsets, "the offsets of bags").copy()
+        if self.include_last_offset and starts is not None and starts.ndim == ids.ndim == 1:
+            if len(starts) == 0 or not 0 <= starts[-1] <= len(ids):
+                raise InvalidArgumentError(
+                    "with include_last_offset, the offsets must end where the last bag does, "
+                    f"within the {len(ids)} ids for {self.name!r}"
+                )
+            ids, starts = ids[: starts[-1]], starts[:-1]
+        bags = Bags(ids, starts, self.mode)
+        if parsed.is_real is None:
+            return bags
+        real_before = np.append(0, parsed.is_real.cumsum())
+        return Bags(parsed.ids[: real_before[ids.size]], real_before[bags.offsets], self.mode)
 
     def _reduce(
         self,
@@ -245,7 +292,7 @@ def _arguments(feature: Feature) -> Sequence[Any]:
 
 
 def lookups_of(inputs: Mapping[nn.Module, Any]) -> list[Lookup]:
-    """What each module would read if it were called with its input."""
+    """The ids that each module would read if it were called with its input."""
     features: list[tuple[TableModule, Sequence[Any]]] = []
     for module, given in inputs.items():
         if isinstance(module, EmbeddingCollection):

@@ -9,9 +9,10 @@ from typing import Any, Self
 import numpy as np
 import torch
 
-from tensorkeep.torch._arrays import Floats, Ids
+from tensorkeep._bags import Bags, Keys, ids_of
+from tensorkeep.torch._arrays import Floats
 
-Part = tuple[Ids, torch.Tensor]
+Part = tuple[Keys, torch.Tensor]
 
 
 class RowGradient(torch.Tensor):
@@ -41,29 +42,45 @@ class RowGradient(torch.Tensor):
 
 class _Rows(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, handle: torch.Tensor, table: str, ids: Ids, rows: Floats) -> torch.Tensor:
-        ctx.lookup = handle, table, ids
+    def forward(
+        ctx: Any, handle: torch.Tensor, table: str, keys: Keys, rows: Floats
+    ) -> torch.Tensor:
+        ctx.lookup = handle, table, keys
         return torch.from_numpy(rows).to(handle.device, handle.dtype)
 
     @staticmethod
     def backward(ctx: Any, *gradients: torch.Tensor) -> tuple[None, ...]:
-        handle, table, ids = ctx.lookup
+        handle, table, keys = ctx.lookup
         values = gradients[0].detach().to("cpu", torch.float32, copy=True).contiguous()
-        RowGradient.of(handle, table).parts.append((ids, values))
+        if isinstance(keys, Bags):
+            # An empty bag's gradient reaches no row. It may be a NaN, as that of a length is at 0.
+            values.numpy()[keys.sizes() == 0] = 0
+        RowGradient.of(handle, table).parts.append((keys, values))
         return None, None, None, None
 
 
-def track_rows(handle: torch.Tensor, table: str, ids: Ids, rows: Floats) -> torch.Tensor:
+def track_rows(handle: torch.Tensor, table: str, keys: Keys, rows: Floats) -> torch.Tensor:
     """The rows on the handle's device and in its dtype. Their gradients go to `handle.grad`."""
-    tracked: torch.Tensor = _Rows.apply(handle, table, ids, rows)
+    tracked: torch.Tensor = _Rows.apply(handle, table, keys, rows)
     return tracked
+
+
+def _row_for_each_id(keys: Keys, values: torch.Tensor) -> torch.Tensor:
+    if not isinstance(keys, Bags):
+        return values
+    sizes = torch.from_numpy(keys.sizes())
+    if keys.mode == "mean":
+        values = values / sizes[:, None]
+    return values.repeat_interleave(sizes, dim=0)
 
 
 def _sum_duplicates(gradients: list[RowGradient]) -> torch.Tensor:
     """Leaves one table's gradients as a single part with distinct ids, and returns its values."""
     parts = [part for gradient in gradients for part in gradient.parts]
-    ids, places = np.unique(np.concatenate([ids for ids, _ in parts]), return_inverse=True)
-    values = torch.cat([values for _, values in parts])
+    ids, places = np.unique(
+        np.concatenate([ids_of(keys) for keys, _ in parts]), return_inverse=True
+    )
+    values = torch.cat([_row_for_each_id(*part) for part in parts])
     sums = values.new_zeros(len(ids), values.shape[1])
     sums.index_add_(0, torch.from_numpy(places), values)
     for gradient in gradients:

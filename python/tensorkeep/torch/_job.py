@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from tensorkeep._arrays import Precision
 from tensorkeep._client import Client
 from tensorkeep._errors import InvalidArgumentError, StateError
 from tensorkeep._optimizers import Optimizer as Rule
@@ -43,13 +44,21 @@ class Job:
     `batches`, `evaluate`, `predict` and `once` are stages. Every worker must call the same ones in
     the same order, and a replacement passes through those that have finished. To run a script
     again on one job, give it another `run`. `threads` becomes torch's thread count, which changes
-    how sums round; None leaves it to the environment.
+    how sums round; None leaves it to the environment. Training rounds rows and gradients to
+    `transfer` on their way; `evaluate`, `predict`, `at` and `save_to` read exact rows.
     """
 
-    def __init__(self, address: str | None = None, run: str = "", *, threads: int | None = 1):
+    def __init__(
+        self,
+        address: str | None = None,
+        run: str = "",
+        *,
+        threads: int | None = 1,
+        transfer: Precision = "float32",
+    ):
         if threads is not None:
             torch.set_num_threads(threads)
-        self._worker = Worker(address, run)
+        self._worker = Worker(address, run, transfer)
         self._cursor = Cursor(self._worker.client)
         self._run = run
         self._models: list[nn.Module] = []

@@ -87,5 +87,5 @@ def _add_rows(group: Group, update: Update) -> None:
         gradient = module.handle.grad
         if isinstance(gradient, RowGradient) and gradient.parts:
             parts = update.gradients.setdefault(module.table, [])
-            parts.extend((ids, values.numpy()) for ids, values in gradient.parts)
+            parts.extend((keys, values.numpy()) for keys, values in gradient.parts)
             update.learning_rates[module.table] = group.rate

@@ -7,19 +7,32 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from tensorkeep._bags import Bags, Keys, ids_of, shape_of_rows
 from tensorkeep._client import Client
 from tensorkeep._errors import Error, NotFoundError
-from tensorkeep._tensors import EmbeddingTable
+from tensorkeep._tensors import EmbeddingTable, pool_rows, pull_rows
 from tensorkeep.torch._arrays import Floats, Ids
 
-Lookup = tuple[EmbeddingTable, Ids]
+Lookup = tuple[EmbeddingTable, Keys]
+"""Its ids are flat."""
 
 
 def _by_table(lookups: Sequence[Lookup]) -> dict[EmbeddingTable, Ids]:
     parts: dict[EmbeddingTable, list[Ids]] = defaultdict(list)
-    for table, ids in lookups:
-        parts[table].append(ids)
+    for table, keys in lookups:
+        parts[table].append(ids_of(keys))
     return {table: ids[0] if len(ids) == 1 else np.concatenate(ids) for table, ids in parts.items()}
+
+
+def _join(parts: Sequence[Keys]) -> Keys:
+    """The parts are all ids, or all bags of one mode."""
+    if len(parts) == 1:
+        return parts[0]
+    ids = np.concatenate([ids_of(part) for part in parts])
+    if not isinstance(parts[0], Bags):
+        return ids
+    sizes = np.concatenate([part.sizes() for part in parts if isinstance(part, Bags)])
+    return Bags(ids, sizes.cumsum() - sizes, parts[0].mode)
 
 
 class Prefetch:
@@ -30,33 +43,38 @@ class Prefetch:
         self._ids = {table: np.unique(ids) for table, ids in _by_table(lookups).items()}
         self._future = client.pull_async(self._ids, version=version)
 
-    def find(self, table: EmbeddingTable, ids: Ids) -> Floats | None:
+    def find(self, table: EmbeddingTable, keys: Keys) -> Floats | None:
         """None unless it has them all."""
-        known = self._ids.get(table)
+        ids, known = ids_of(keys), self._ids.get(table)
         if known is None or len(known) == 0:
             return None
         places = np.searchsorted(known, ids).clip(max=len(known) - 1)
         if not np.array_equal(known[places], ids):
             return None
-        return self._future.result()[table].take(places, axis=0)
+        rows = self._future.result()[table]
+        if isinstance(keys, Bags):
+            return pool_rows(table, Bags(places, keys.offsets, keys.mode), rows)
+        return rows.take(places, axis=0)
 
 
 class View:
     """The rows at `version`, or the latest for None.
 
-    If the version has gone and `may_move_on` agrees, it reads the latest from then on.
+    If the version has gone and `may_move_on` agrees, it reads the latest from then on. `exact`
+    rows are not rounded to the client's transfer precision.
     """
 
     def __init__(
         self,
-        client: Client,
         version: int | None,
         may_move_on: Callable[[Error], bool] = lambda _: False,
         prefetch: Prefetch | None = None,
+        *,
+        exact: bool = False,
     ) -> None:
         self.version = version
         self.moved_on = False
-        self._client = client
+        self._exact = exact
         self._may_move_on = may_move_on
         self._prefetch = prefetch if prefetch and prefetch.version == version else None
 
@@ -77,10 +95,16 @@ class View:
         return [next(pulled) if rows is None else rows for rows in found]
 
     def _pull(self, lookups: Sequence[Lookup]) -> list[Floats]:
-        pulled = self._client.pull(_by_table(lookups), version=self.version)
-        used: dict[EmbeddingTable, int] = defaultdict(int)
+        """Lookups of one kind make one read, so that an id that they share travels once."""
+        kinds = [(table, keys.mode if isinstance(keys, Bags) else None) for table, keys in lookups]
+        parts = defaultdict(list)
+        for kind, (_, keys) in zip(kinds, lookups, strict=True):
+            parts[kind].append(keys)
+        joined = [(table, _join(keys)) for (table, _), keys in parts.items()]
+        left = dict(zip(parts, pull_rows(joined, self.version, exact=self._exact), strict=True))
         rows = []
-        for table, ids in lookups:
-            rows.append(pulled[table][used[table] : used[table] + len(ids)])
-            used[table] += len(ids)
+        for kind, (table, keys) in zip(kinds, lookups, strict=True):
+            count, _ = shape_of_rows(keys, table.dim)
+            rows.append(left[kind][:count])
+            left[kind] = left[kind][count:]
         return rows

@@ -1,8 +1,10 @@
 from collections.abc import Iterator
+from typing import Any
 
 import pytest
 
 import tensorkeep as tk
+from tensorkeep.torch import _rows
 
 
 @pytest.fixture
@@ -22,3 +24,17 @@ def async_job(cluster: tk.LocalCluster) -> Iterator[tk.torch.Job]:
 def either_job(request: pytest.FixtureRequest) -> tk.torch.Job:
     joined: tk.torch.Job = request.getfixturevalue(request.param)
     return joined
+
+
+@pytest.fixture
+def row_pulls(monkeypatch: pytest.MonkeyPatch) -> list[Any]:
+    """For each round trip that the modules make, the table and the kind of each of its reads."""
+    pulls, pull = [], _rows.pull_rows
+
+    def counted(lookups: Any, *arguments: Any, **options: Any) -> Any:
+        kinds = [(table.name, getattr(keys, "mode", "rows")) for table, keys in lookups]
+        pulls.append(sorted(kinds))
+        return pull(lookups, *arguments, **options)
+
+    monkeypatch.setattr(_rows, "pull_rows", counted)
+    return pulls

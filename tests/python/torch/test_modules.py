@@ -41,17 +41,6 @@ def call(arguments: tuple[torch.Tensor | None, ...], module: nn.Module) -> Any:
     return square(module(*arguments).mul_(2))
 
 
-def count_pulls(job: Job, monkeypatch: pytest.MonkeyPatch) -> list[Any]:
-    pulls, pull = [], job.client.pull
-
-    def counted(reads: Any, **options: Any) -> Any:
-        pulls.append(reads)
-        return pull(reads, **options)
-
-    monkeypatch.setattr(job.client, "pull", counted)
-    return pulls
-
-
 def test_embeddings_equal_torchs(job: Job) -> None:
     for padding in (None, 3):
         for ids in (IDS, IDS.view(2, 3).T, IDS.int(), IDS[0], IDS[:0]):
@@ -71,6 +60,7 @@ def test_bags_equal_torchs(job: Job, mode: Any) -> None:
         (False, (IDS.int(), OFFSETS.int())),
         (False, (IDS[:0], OFFSETS[:1])),
         (True, (IDS, torch.tensor([0, 2, 2, 6]))),
+        (True, (IDS.view(3, 2),)),
     ]
     if mode == "sum":
         cases += [(False, (IDS, OFFSETS, WEIGHTS))]
@@ -119,12 +109,11 @@ def test_features_that_share_a_table_equal_torchs(either_job: Job) -> None:
     check_same_step(either_job, *features(), lambda model: square(look_up(model)))
 
 
-def test_a_collection_makes_one_round_trip(job: Job, monkeypatch: pytest.MonkeyPatch) -> None:
+def test_a_collection_makes_one_round_trip(job: Job, row_pulls: list[Any]) -> None:
     model, _ = features()
     job.optimizer(model, sparse=tk.SGD())
-    pulls = count_pulls(job, monkeypatch)
     look_up(model)
-    assert [sorted(table.name for table in reads) for reads in pulls] == [["i", "u"]]
+    assert row_pulls == [[("i", "mean"), ("i", "rows"), ("u", "rows")]]
 
 
 @pytest.mark.parametrize("set_to_none", [True, False])
@@ -182,13 +171,12 @@ def test_outputs_follow_the_modules_device_and_dtype(job: Job) -> None:
     assert model.to("meta")(IDS, OFFSETS).device.type == "meta"
 
 
-def test_state_dict_holds_no_table(job: Job, monkeypatch: pytest.MonkeyPatch) -> None:
+def test_state_dict_holds_no_table(job: Job, row_pulls: list[Any]) -> None:
     model = nn.Sequential(Embedding("t", 4), nn.Linear(4, 1))
     job.optimizer(model, dense=tk.SGD(), sparse=tk.SGD())
-    pulls = count_pulls(job, monkeypatch)
     state = model.state_dict()
     assert list(state) == ["1.weight", "1.bias"]
-    assert not pulls
+    assert not row_pulls
     copy.deepcopy(model).load_state_dict(state)
     with pytest.raises(RuntimeError, match=r"Unexpected key.*0\.weight"):
         model.load_state_dict({**state, "0.weight": torch.zeros(8, 4)})

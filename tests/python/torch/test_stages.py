@@ -86,15 +86,8 @@ def test_the_last_slots_buffer_wins(job: Job) -> None:
     assert [*seen, int(model.last)] == [-1, -1, -1, 2, 2, 2, 5]
 
 
-def test_prefetched_rows_are_those_of_the_batchs_step(job: Job, monkeypatch: Any) -> None:
-    model, pull = Tally(job), job.client.pull
-    row_pulls: list[tk.EmbeddingTable] = []
-
-    def counted(reads: Any, **options: Any) -> Any:
-        row_pulls.extend(tensor for tensor in reads if tensor is model.rows.table)
-        return pull(reads, **options)
-
-    monkeypatch.setattr(job.client, "pull", counted)
+def test_prefetched_rows_are_those_of_the_batchs_step(job: Job, row_pulls: list[Any]) -> None:
+    model = Tally(job)
     for batch in job.batches([7] * 10, 1, batches_per_step=2, prefetch=lambda x: {model.rows: x}):
         assert model.rows(batch).item() == job.step
         model.step(batch)
