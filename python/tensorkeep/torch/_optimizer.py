@@ -51,10 +51,20 @@ class Optimizer(torch.optim.Optimizer):
     def param_groups(self, groups: list[dict[str, Any]]) -> None:
         self.__dict__["param_groups"] = groups
 
+    # Torch's own add_param_group and zero_grad import its compiler, which would take about as long
+    # as importing torch does, in every worker and every replacement.
     def add_param_group(self, param_group: dict[str, Any]) -> None:
-        if not any(param_group is group.options for group in self._groups):
+        if len(self.param_groups) >= len(self._groups):
             raise StateError("groups are fixed once declared: give them all to job.optimizer")
-        super().add_param_group(param_group)
+        self.param_groups.append(param_group)
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        if not set_to_none:
+            super().zero_grad(set_to_none)
+            return
+        for group in self._groups:
+            for parameter in group.options["params"]:
+                parameter.grad = None
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         raise StateError("the optimizer's state is on the shards: resume the job to restore it")
