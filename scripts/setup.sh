@@ -7,7 +7,7 @@ packages=(
   g++ cmake ninja-build ccache mold pkg-config
   libgrpc++-dev protobuf-compiler-grpc libprotobuf-dev protobuf-compiler
   libc-ares-dev libre2-dev libssl-dev zlib1g-dev # gRPC's CMake package looks for these.
-  libtbb-dev libeigen3-dev libhwy-dev libabsl-dev libcli11-dev libspdlog-dev libfmt-dev
+  libtbb-dev libhwy-dev libabsl-dev libcli11-dev libspdlog-dev libfmt-dev
   nlohmann-json3-dev libfast-float-dev libxxhash-dev librocksdb-dev
   libgtest-dev libgmock-dev libbenchmark-dev
   "$@"

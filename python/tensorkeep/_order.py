@@ -30,7 +30,7 @@ def _mix(x: npt.NDArray[np.uint64]) -> npt.NDArray[np.uint64]:
 def permute(positions: Indices, size: int, seed: int) -> Indices:
     """Looks positions up in a permutation of range(size) that is never held in memory.
 
-    A Feistel network permutes the next power of four, and is applied again to whatever falls outside.
+    A Feistel network permutes the next power of four, and is applied again to what falls outside.
     """
     half = np.uint64(max(1, ((size - 1).bit_length() + 1) // 2))
     mask = (np.uint64(1) << half) - np.uint64(1)

@@ -1,4 +1,4 @@
-"""A smooth model, so that runs which round differently still agree. Imported, and run as a script."""
+"""A smooth model, so that runs which round differently still agree. Imported, and also run."""
 
 import os
 import signal
