@@ -139,6 +139,13 @@ void AddDataFlags(FlagGroup group, TrainFlags& flags) {
       ->needs(data);
 }
 
+void AddPrecision(FlagGroup group, const char* name, std::optional<Precision>& precision,
+                  const char* help) {
+  group.Choice(name, "PRECISION", precision,
+               {Precision::kFloat32, Precision::kBfloat16, Precision::kFloat16}, PrecisionName,
+               WithDefault(help, PrecisionName(Precision::kFloat32)));
+}
+
 void AddModelFlags(FlagGroup group, GivenSettings& given) {
   const ModelConfig usual;
   const ModelConfig deep = DefaultModelConfig(ModelKind::kDeepFm);
@@ -158,6 +165,7 @@ void AddModelFlags(FlagGroup group, GivenSettings& given) {
       ->expected(1, -1)
       ->allow_extra_args()
       ->delimiter(',');
+  AddPrecision(group, "--row-storage", given.storage, "How embeddings are kept");
 }
 
 void AddTrainingFlags(FlagGroup group, GivenSettings& given) {
@@ -172,6 +180,7 @@ void AddTrainingFlags(FlagGroup group, GivenSettings& given) {
               WithDefault("Sync mode: minibatches in a step", kDefaultBatchesPerStep));
   group.Whole("--epochs", "E", 1, kMaxEpochs, Into(given.epochs),
               WithDefault("Passes over the data", kDefaultEpochs));
+  AddPrecision(group, "--transfer", given.transfer, "How rows and gradients travel");
 }
 
 CLI::App* AddTrain(CLI::App& app, TrainFlags& flags, SuccessPolicy& success) {

@@ -52,6 +52,7 @@ std::string ModelGroup(const ModelConfig& model) {
   group.Add("model", ModelName(model.kind)).Add("objective", ObjectiveName(model.objective));
   if (model.dim > 0) group.Add("dim", model.dim);
   if (!model.hidden.empty()) group.Add("hidden", absl::StrJoin(model.hidden, " "));
+  if (model.storage != Precision::kFloat32) group.Add("row storage", PrecisionName(model.storage));
   return group.text();
 }
 
@@ -62,7 +63,10 @@ std::string TrainingGroup(const RunSettings& settings) {
       .Add("weight decay", Shortest(settings.model.weight_decay))
       .Add("batch size", settings.batch_size);
   if (settings.mode == Mode::kSync) group.Add("batches per step", settings.batches_per_step);
-  return group.Add("epochs", settings.epochs).text();
+  group.Add("epochs", settings.epochs);
+  const Precision transfer = settings.model.transfer;
+  if (transfer != Precision::kFloat32) group.Add("transfer", PrecisionName(transfer));
+  return group.text();
 }
 
 std::string ClusterGroup(const ClusterSettings& cluster, int32_t workers) {

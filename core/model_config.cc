@@ -106,6 +106,10 @@ double DefaultLearningRate(ModelKind kind, Objective objective, OptimizerKind op
 absl::Status Validate(const ModelConfig& config) {
   TK_RETURN_IF_ERROR(ValidateDim(config));
   TK_RETURN_IF_ERROR(ValidateHidden(config));
+  if (config.kind == ModelKind::kLr && config.storage != Precision::kFloat32) {
+    return absl::InvalidArgumentError(
+        "the model lr has no embeddings: leave out --row-storage, or use --model fm or deepfm");
+  }
   constexpr double kLargest = 1e30;  // That an optimizer takes.
   if (config.learning_rate > kLargest || config.weight_decay > kLargest) {
     return absl::InvalidArgumentError("--lr and --weight-decay must not be over 1e30");

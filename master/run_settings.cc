@@ -34,6 +34,8 @@ absl::StatusOr<RunSettings> Overlay(RunSettings settings, const GivenSettings& g
   model.optimizer = given.optimizer.value_or(model.optimizer);
   model.learning_rate = given.learning_rate.value_or(model.learning_rate);
   model.weight_decay = given.weight_decay.value_or(model.weight_decay);
+  model.storage = given.storage.value_or(model.storage);
+  model.transfer = given.transfer.value_or(model.transfer);
 
   DataOptions& data = settings.data;
   data = {OrElse(given.label, data.label), OrElse(given.ignore, data.ignore),
@@ -94,6 +96,9 @@ class Comparison {
     Fixed("--optimizer", OptimizerName(stored.optimizer), OptimizerName(wanted.optimizer));
     PerRun("--lr", Shortest(stored.learning_rate), Shortest(wanted.learning_rate));
     Fixed("--weight-decay", Shortest(stored.weight_decay), Shortest(wanted.weight_decay));
+    PerRun("--row-storage", PrecisionName(stored.storage), PrecisionName(wanted.storage),
+           stored.dim == 0);
+    PerRun("--transfer", PrecisionName(stored.transfer), PrecisionName(wanted.transfer));
   }
 
   std::vector<Difference> Take() { return std::move(found_); }
@@ -117,6 +122,7 @@ absl::StatusOr<RunSettings> Inheriting(const RunSettings& stored, const GivenSet
   model.kind = given.model.value_or(model.kind);
   const ModelConfig usual = DefaultModelConfig(model.kind);
   if (model.dim == 0 || usual.dim == 0) model.dim = usual.dim;
+  if (usual.dim == 0) model.storage = usual.storage;
   if (model.hidden.empty() || usual.hidden.empty()) model.hidden = usual.hidden;
   return Overlay(base, given);
 }

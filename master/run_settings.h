@@ -45,6 +45,8 @@ struct GivenSettings {
   std::optional<OptimizerKind> optimizer;
   std::optional<double> learning_rate;
   std::optional<double> weight_decay;
+  std::optional<Precision> storage;
+  std::optional<Precision> transfer;
 
   std::optional<int32_t> batch_size;
   std::optional<int32_t> batches_per_step;

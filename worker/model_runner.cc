@@ -27,9 +27,11 @@ class WorkingSet {
   }
 
   // The result lasts until the next pull.
-  absl::StatusOr<ModelBatch> Pull(Client& client, const Minibatch& batch, ReadAt at) {
+  absl::StatusOr<ModelBatch> Pull(Client& client, const Minibatch& batch, ReadAt at,
+                                  Precision transfer) {
     ids_.Find(batch.ids);
     Reads reads;
+    reads.Transfer(transfer);
     for (Entry& entry : entries_) {
       if (entry.dense) {
         reads.Dense(*entry.dense);
@@ -54,8 +56,9 @@ class WorkingSet {
     return gradients_;
   }
 
-  absl::Status PushGradients(Client& client, const PushId& id) const {
+  absl::Status PushGradients(Client& client, const PushId& id, Precision transfer) const {
     Update update;
+    update.Transfer(transfer);
     for (const Entry& entry : entries_) {
       if (entry.dense) {
         update.Gradient(entry.tensor, entry.gradient);
@@ -91,7 +94,7 @@ absl::Status Diverged(const ModelConfig& config) {
 }  // namespace
 
 struct ModelRunner::State {
-  absl::StatusOr<ModelBatch> Pull(const Minibatch& batch, ReadAt at) {
+  absl::StatusOr<ModelBatch> Pull(const Minibatch& batch, ReadAt at, Precision transfer) {
     uint32_t highest_field = 0;
     for (const uint32_t field : batch.fields) highest_field = std::max(highest_field, field);
     if (highest_field >= input.field_count) {
@@ -99,7 +102,7 @@ struct ModelRunner::State {
           absl::StrCat("a record has field ", highest_field, ", but the model has only ",
                        input.field_count, " fields: read the data with the model's encoding"));
     }
-    return working_set.Pull(client, batch, at);
+    return working_set.Pull(client, batch, at, transfer);
   }
 
   double InLabelUnit(double value) const {
@@ -133,7 +136,8 @@ ModelRunner::~ModelRunner() = default;
 
 absl::StatusOr<double> ModelRunner::Train(const Minibatch& batch, ReadAt at, PushId id) {
   if (auto* slot = std::get_if<StepSlot>(&id)) slot->records = static_cast<int64_t>(batch.size());
-  TK_ASSIGN_OR_RETURN(const ModelBatch pulled, state_->Pull(batch, at));
+  const Precision transfer = state_->config.transfer;
+  TK_ASSIGN_OR_RETURN(const ModelBatch pulled, state_->Pull(batch, at, transfer));
   if (batch.size() == 0) {
     TK_RETURN_IF_ERROR(state_->client.Push(Update(), id).status());
     return 0.0;
@@ -147,13 +151,13 @@ absl::StatusOr<double> ModelRunner::Train(const Minibatch& batch, ReadAt at, Pus
   if (!std::isfinite(loss) || !std::ranges::all_of(gradients, finite)) {
     return Diverged(state_->config);
   }
-  TK_RETURN_IF_ERROR(state_->working_set.PushGradients(state_->client, id));
+  TK_RETURN_IF_ERROR(state_->working_set.PushGradients(state_->client, id, transfer));
   if (state_->config.objective == Objective::kBinary) return loss;
   return 2 * loss * state_->input.label_scale * state_->input.label_scale;
 }
 
 absl::StatusOr<std::vector<double>> ModelRunner::Predict(const Minibatch& batch, ReadAt at) {
-  TK_ASSIGN_OR_RETURN(const ModelBatch pulled, state_->Pull(batch, at));
+  TK_ASSIGN_OR_RETURN(const ModelBatch pulled, state_->Pull(batch, at, Precision::kFloat32));
   const std::span<const float> outputs = state_->model.Forward(pulled);
   if (!AllFinite(std::as_bytes(outputs))) return Diverged(state_->config);
   std::vector<double> scores;

@@ -39,7 +39,8 @@ class ModelRunner {
   // the records' losses: log losses, or squared errors in the label's own unit.
   absl::StatusOr<double> Train(const Minibatch& batch, ReadAt at, PushId id);
 
-  // A score for each record: a probability, or a value in the label's own unit.
+  // A score for each record: a probability, or a value in the label's own unit. Unlike training,
+  // scoring always pulls exact rows.
   absl::StatusOr<std::vector<double>> Predict(const Minibatch& batch, ReadAt at);
 
   // Adds each record's score and label to `metrics`, both in the label's own unit.

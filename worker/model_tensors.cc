@@ -81,6 +81,7 @@ absl::StatusOr<std::vector<TensorSpec>> ModelTensors(const ModelConfig& config,
 
   tensors.push_back(
       TensorSpec::Table("embeddings", config.dim, optimizer, Within(kEmbeddingBound)));
+  tensors.back().storage = config.storage;
   if (config.kind == ModelKind::kFm) return tensors;
 
   const int64_t inputs = int64_t{field_count} * config.dim;

@@ -37,12 +37,13 @@ TEST(FlagsTest, DefaultsFollowTheModelAndTheOptimizerButNotTheWorkers) {
 TEST(FlagsTest, GivenValuesWin) {
   const auto flags = Parse<TrainFlags>(
       "train --data a b --ignore x --data c --model deepfm --dim 4 --hidden 8,4 2 --lr=0.5 "
+      "--row-storage bfloat16 --transfer float16 "
       "--weight-decay 1e-3 --objective regression --epochs 010 --seed 18446744073709551615");
   EXPECT_THAT(flags.data, ElementsAre("a", "b", "c"));
   const RunSettings settings = SettingsOf(flags);
   EXPECT_THAT(settings.model, FieldsAre(ModelKind::kDeepFm, Objective::kRegression, 4,
                                         ElementsAre(8, 4, 2), kDefaultOptimizerKind, 0.5, 1e-3,
-                                        Precision::kFloat32, Precision::kFloat32));
+                                        Precision::kBfloat16, Precision::kFloat16));
   EXPECT_EQ(settings.epochs, 10);
   EXPECT_EQ(settings.seed, UINT64_MAX);
 }
@@ -67,6 +68,9 @@ TEST(FlagsTest, BadUsageNamesItsCause) {
       {"train --lr nan", "--lr"},
       {"train --model svm", "one of lr, fm, deepfm"},
       {"train --dim 4", "--dim"},
+      {"train --row-storage float16", "leave out --row-storage"},
+      {"train --transfer int8", "one of float32, bfloat16, float16"},
+      {"train --transfer float16 -- ./worker", "--transfer is for the built-in models"},
       {"train --eval-data a", "--data"},
       {"train --staleness-modulation", "--mode async"},
       {"train --mode async --batches-per-step 2", "--mode sync"},

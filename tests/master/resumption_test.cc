@@ -41,6 +41,14 @@ TEST(JobRecordTest, FormatOneReadsAndWritesAsItAlwaysHas) {
   EXPECT_EQ(EncodeJobRecord(record).value(), kGoldenRecord);
 }
 
+TEST(JobRecordTest, KeepsThePrecisions) {
+  ASSERT_OK_AND_ASSIGN(JobRecord record, DecodeJobRecord(kGoldenRecord));
+  record.settings.model.storage = Precision::kBfloat16;
+  record.settings.model.transfer = Precision::kFloat16;
+  EXPECT_EQ(DecodeJobRecord(EncodeJobRecord(record).value()).value().settings.model,
+            record.settings.model);
+}
+
 TEST(JobRecordTest, NewerFormatAndDamageAreRefused) {
   const auto with = [](const char* old_text, const char* new_text) {
     return DecodeJobRecord(absl::StrReplaceAll(kGoldenRecord, {{old_text, new_text}}));
@@ -101,6 +109,21 @@ TEST_F(ResumptionTest, ConflictShowsEachDifference) {
       Refusal({.init_from = "/base", .given = other}, monday_),
       AllOf(HasSubstr("--dim: was 4, now 8"), HasSubstr("--seed: was 0, now 5"),
             HasSubstr("--init-from"), Not(HasSubstr("--data")), Not(HasSubstr("--continue"))));
+}
+
+TEST_F(ResumptionTest, NewRunMayChangeTheTransferButNotTheStorageOfRowsThatExist) {
+  GivenSettings other = given_;
+  other.transfer = Precision::kFloat16;
+  EXPECT_THAT(
+      Refusal({.given = other}, monday_),
+      AllOf(HasSubstr("--transfer: was float32, now float16"), HasSubstr("Add --continue")));
+  EXPECT_EQ(Decide({.next_run = true, .given = other}, tuesday_).value(), Start::kNewRun);
+
+  other.storage = Precision::kBfloat16;
+  EXPECT_THAT(Refusal({.next_run = true, .given = other}, tuesday_),
+              HasSubstr("--row-storage: was float32, now bfloat16"));
+  stored_.record.value().settings.model = DefaultModelConfig(ModelKind::kLr);
+  EXPECT_EQ(Decide({.next_run = true, .given = other}, tuesday_).value(), Start::kNewRun);
 }
 
 TEST_F(ResumptionTest, NewRunInheritsSettingsAndMayChangeRatesAndAddTensors) {

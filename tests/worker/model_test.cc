@@ -187,6 +187,15 @@ TEST(ModelTensors, DefaultsAreValidForEveryModelAndOptimizer) {
   }
 }
 
+TEST(ModelTensors, OnlyTheEmbeddingsTakeTheRowStorage) {
+  ModelConfig config = DefaultModelConfig(kDeepFm);
+  config.storage = Precision::kBfloat16;
+  ASSERT_OK_AND_ASSIGN(const std::vector<TensorSpec> specs, ModelTensors(config, kModelFields));
+  for (const TensorSpec& spec : specs) {
+    EXPECT_EQ(spec.storage, spec.name == "embeddings" ? config.storage : Precision::kFloat32);
+  }
+}
+
 TEST(ModelTensors, BadSettingsAreRefusedByName) {
   const auto expect_refused = [](ModelKind kind, auto member, auto value, const char* text) {
     ModelConfig config = DefaultModelConfig(kind);
@@ -194,6 +203,7 @@ TEST(ModelTensors, BadSettingsAreRefusedByName) {
     EXPECT_THAT(ModelTensors(config, 100), StatusIs(absl::StatusCode::kInvalidArgument, text));
   };
   expect_refused(kLr, &ModelConfig::dim, 4, "leave out --dim");
+  expect_refused(kLr, &ModelConfig::storage, Precision::kFloat16, "leave out --row-storage");
   expect_refused(kFm, &ModelConfig::dim, 0, "--dim must be");
   expect_refused(kDeepFm, &ModelConfig::dim, 1000, "100 fields at --dim 1000");
   expect_refused(kFm, &ModelConfig::hidden, std::vector{4}, "leave out --hidden");
