@@ -2,29 +2,10 @@
 
 #include <utility>
 
-// A product must add in the same order on every worker. Eigen would otherwise cut it into blocks by
-// the cache sizes that it finds, and pick a small product's loop by the memory's alignment.
-#define EIGEN_NO_CPUID
-#define EIGEN_GEMM_TO_COEFFBASED_THRESHOLD 0
-// Keeps a product's packed blocks off the heap at the usual sizes.
-#define EIGEN_STACK_ALLOCATION_LIMIT (512 << 10)
-#include <Eigen/Core>
+#include "worker/matrix.h"
 
 namespace tensorkeep {
 namespace {
-
-using Matrix = Eigen::Matrix<float, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
-
-// `values` as a matrix with rows of `width`.
-Eigen::Map<const Matrix> View(std::span<const float> values, size_t width) {
-  return {values.data(), static_cast<Eigen::Index>(values.size() / width),
-          static_cast<Eigen::Index>(width)};
-}
-
-Eigen::Map<Matrix> MutableView(std::span<float> values, size_t width) {
-  return {values.data(), static_cast<Eigen::Index>(values.size() / width),
-          static_cast<Eigen::Index>(width)};
-}
 
 void AddBiasAndRectify(std::span<const float> bias, std::span<float> rows) {
   for (size_t start = 0; start < rows.size(); start += bias.size()) {
@@ -35,7 +16,7 @@ void AddBiasAndRectify(std::span<const float> bias, std::span<float> rows) {
   }
 }
 
-// The reverse of AddBiasAndRectify. Eigen's reductions add in an order that follows alignment.
+// The reverse of AddBiasAndRectify.
 void BackThroughRectifier(std::span<const float> activations, std::span<float> deltas,
                           std::span<float> bias_gradient) {
   for (size_t start = 0; start < deltas.size(); start += bias_gradient.size()) {
@@ -54,20 +35,21 @@ Mlp::Mlp(std::vector<size_t> widths)
 
 std::span<float> Mlp::StartBatch(size_t records) {
   for (size_t layer = 0; layer < widths_.size(); ++layer) {
-    activations_[layer].assign(records * widths_[layer], 0);
+    activations_[layer].resize(records * widths_[layer]);
   }
   return activations_.front();
 }
 
 void Mlp::Forward(std::span<const std::span<const float>> parameters, std::span<float> outputs) {
   for (size_t layer = 0; layer < widths_.size(); ++layer) {
-    const size_t width = widths_[layer];
-    const bool hidden = layer + 1 < widths_.size();
-    const std::span<float> next = hidden ? activations_[layer + 1] : outputs;
-    const auto weight = View(parameters[2 * layer], width);
-    MutableView(next, weight.rows()).noalias() +=
-        View(activations_[layer], width) * weight.transpose();
-    if (hidden) AddBiasAndRectify(parameters[(2 * layer) + 1], next);
+    const auto inputs = MatrixView::Of(activations_[layer], widths_[layer]);
+    const auto weight = MatrixView::Of(parameters[2 * layer], widths_[layer]);
+    if (layer + 1 == widths_.size()) {
+      AddProduct(inputs, weight.Transposed(), outputs);
+    } else {
+      SetToProduct(inputs, weight.Transposed(), activations_[layer + 1]);
+      AddBiasAndRectify(parameters[(2 * layer) + 1], activations_[layer + 1]);
+    }
   }
 }
 
@@ -77,16 +59,17 @@ std::span<const float> Mlp::Backward(std::span<const std::span<const float>> par
   std::span<const float> next_deltas = output_gradients;
   for (size_t layer = widths_.size(); layer-- > 0;) {
     const size_t width = widths_[layer];
-    const auto weight = View(parameters[2 * layer], width);
-    const auto next = View(next_deltas, weight.rows());
-    MutableView(gradients[2 * layer], width).noalias() +=
-        next.transpose() * View(activations_[layer], width);
-    deltas_[layer].resize(activations_[layer].size());
-    MutableView(deltas_[layer], width).noalias() = next * weight;
+    const auto weight = MatrixView::Of(parameters[2 * layer], width);
+    const auto next = MatrixView::Of(next_deltas, weight.rows);
+    AddProduct(next.Transposed(), MatrixView::Of(activations_[layer], width), gradients[2 * layer]);
+    // Nothing needs the input any more, so its gradient takes its place in the cache.
+    std::vector<float>& deltas = layer == 0 ? activations_.front() : deltas_[layer];
+    deltas.resize(activations_[layer].size());
+    SetToProduct(next, weight, deltas);
     if (layer > 0) {
-      BackThroughRectifier(activations_[layer], deltas_[layer], gradients[(2 * layer) - 1]);
+      BackThroughRectifier(activations_[layer], deltas, gradients[(2 * layer) - 1]);
     }
-    next_deltas = deltas_[layer];
+    next_deltas = deltas;
   }
   return next_deltas;
 }

@@ -18,14 +18,14 @@ class Mlp {
 
   size_t input_width() const { return widths_.front(); }
 
-  // Starts a batch. Returns its input for the caller to fill: a row of zeros for each record.
+  // Starts a batch. Returns its input for the caller to fill: a row for each record.
   std::span<float> StartBatch(size_t records);
 
   // Adds each record's output to `outputs`.
   void Forward(std::span<const std::span<const float>> parameters, std::span<float> outputs);
 
-  // Follows Forward. Adds to `gradients`, which are shaped like the parameters, and returns the
-  // gradient of the input.
+  // Follows Forward, once. Adds to `gradients`, which are shaped like the parameters, and returns
+  // the gradient of the input.
   std::span<const float> Backward(std::span<const std::span<const float>> parameters,
                                   std::span<const float> output_gradients,
                                   std::span<const std::span<float>> gradients);
@@ -33,7 +33,7 @@ class Mlp {
  private:
   std::vector<size_t> widths_;
   std::vector<std::vector<float>> activations_;  // By width: [records, width].
-  std::vector<std::vector<float>> deltas_;       // The gradients of the activations.
+  std::vector<std::vector<float>> deltas_;       // The gradients of the hidden activations.
 };
 
 }  // namespace tensorkeep

@@ -8,13 +8,6 @@
 #include "worker/model_tensors.h"
 
 namespace tensorkeep {
-namespace {
-
-void AddScaled(float scale, const float* from, size_t size, float* to) {
-  for (size_t k = 0; k < size; ++k) to[k] += scale * from[k];
-}
-
-}  // namespace
 
 Model::Model(const ModelConfig& config, uint32_t field_count)
     : objective_(config.objective), dim_(static_cast<size_t>(config.dim)) {
@@ -26,8 +19,7 @@ Model::Model(const ModelConfig& config, uint32_t field_count)
 
 std::span<const float> Model::Forward(const ModelBatch& batch) {
   ForwardLinear(batch);
-  if (dim_ > 0) ForwardPairs(batch);
-  if (mlp_) ForwardDeep(batch);
+  if (dim_ > 0) ForwardEmbeddings(batch);
   return outputs_;
 }
 
@@ -45,8 +37,7 @@ double Model::LossAndGradients(const ModelBatch& batch,
 
   for (const std::span<float> gradient : gradients) std::ranges::fill(gradient, 0.0F);
   BackwardLinear(batch, gradients);
-  if (dim_ > 0) BackwardPairs(batch, gradients);
-  if (mlp_) BackwardDeep(batch, gradients);
+  if (dim_ > 0) BackwardEmbeddings(batch, gradients);
   return loss;
 }
 
@@ -76,70 +67,32 @@ void Model::BackwardLinear(const ModelBatch& batch,
   }
 }
 
-// Pairs each feature with the sum of those before it. That takes linear time like the usual
-// "square of the sum minus the sum of squares", without its cancellation.
-void Model::ForwardPairs(const ModelBatch& batch) {
-  const Minibatch& records = batch.records;
-  const std::span<const float> embeddings = batch.parameters[kEmbeddingsTensor];
-  sums_.assign(records.size() * dim_, 0);
-  for (size_t r = 0; r < records.size(); ++r) {
-    float* sum = &sums_[r * dim_];
-    pairs_.assign(dim_, 0);
-    for (size_t i = records.offsets[r]; i < records.offsets[r + 1]; ++i) {
-      const float x = records.values[i];
-      const float* embedding = &embeddings[batch.rows[i] * dim_];
-      for (size_t k = 0; k < dim_; ++k) {
-        const float term = x * embedding[k];
-        pairs_[k] += term * sum[k];
-        sum[k] += term;
-      }
-    }
-    outputs_[r] += std::accumulate(pairs_.begin(), pairs_.end(), 0.0F);
-  }
+EmbeddedBatch Model::Embedded(const ModelBatch& batch) const {
+  return {batch.records, batch.rows, batch.parameters[kEmbeddingsTensor], dim_,
+          mlp_ ? mlp_->input_width() : 0};
 }
 
-void Model::BackwardPairs(const ModelBatch& batch,
-                          std::span<const std::span<float>> gradients) const {
-  const Minibatch& records = batch.records;
-  const std::span<const float> embeddings = batch.parameters[kEmbeddingsTensor];
-  for (size_t r = 0; r < records.size(); ++r) {
-    const float* sum = &sums_[r * dim_];
-    for (size_t i = records.offsets[r]; i < records.offsets[r + 1]; ++i) {
-      const float x = records.values[i];
-      const float scale = output_gradients_[r] * x;
-      const float* embedding = &embeddings[batch.rows[i] * dim_];
-      float* gradient = &gradients[kEmbeddingsTensor][batch.rows[i] * dim_];
-      for (size_t k = 0; k < dim_; ++k) gradient[k] += scale * (sum[k] - (x * embedding[k]));
-    }
+void Model::ForwardEmbeddings(const ModelBatch& batch) {
+  const size_t records = batch.records.size();
+  sums_.resize(records * dim_);
+  pairs_.resize(records * dim_);
+  ComputeInteractions(Embedded(batch),
+                      {sums_, pairs_, mlp_ ? mlp_->StartBatch(records) : std::span<float>()});
+  for (size_t r = 0; r < records; ++r) {
+    const auto pairs = std::span(pairs_).subspan(r * dim_, dim_);
+    outputs_[r] += std::accumulate(pairs.begin(), pairs.end(), 0.0F);
   }
+  if (mlp_) mlp_->Forward(batch.parameters.subspan(kFirstMlpTensor), outputs_);
 }
 
-void Model::ForwardDeep(const ModelBatch& batch) {
-  const Minibatch& records = batch.records;
-  const std::span<const float> embeddings = batch.parameters[kEmbeddingsTensor];
-  const std::span<float> inputs = mlp_->StartBatch(records.size());
-  for (size_t r = 0; r < records.size(); ++r) {
-    const std::span<float> input = inputs.subspan(r * mlp_->input_width());
-    for (size_t i = records.offsets[r]; i < records.offsets[r + 1]; ++i) {
-      AddScaled(records.values[i], &embeddings[batch.rows[i] * dim_], dim_,
-                &input[records.fields[i] * dim_]);
-    }
+void Model::BackwardEmbeddings(const ModelBatch& batch,
+                               std::span<const std::span<float>> gradients) {
+  InteractionGradients from = {.pairs = output_gradients_};
+  if (mlp_) {
+    from.inputs = mlp_->Backward(batch.parameters.subspan(kFirstMlpTensor), output_gradients_,
+                                 gradients.subspan(kFirstMlpTensor));
   }
-  mlp_->Forward(batch.parameters.subspan(kFirstMlpTensor), outputs_);
-}
-
-void Model::BackwardDeep(const ModelBatch& batch, std::span<const std::span<float>> gradients) {
-  const Minibatch& records = batch.records;
-  const std::span<const float> inputs =
-      mlp_->Backward(batch.parameters.subspan(kFirstMlpTensor), output_gradients_,
-                     gradients.subspan(kFirstMlpTensor));
-  for (size_t r = 0; r < records.size(); ++r) {
-    const std::span<const float> input = inputs.subspan(r * mlp_->input_width());
-    for (size_t i = records.offsets[r]; i < records.offsets[r + 1]; ++i) {
-      AddScaled(records.values[i], &input[records.fields[i] * dim_], dim_,
-                &gradients[kEmbeddingsTensor][batch.rows[i] * dim_]);
-    }
-  }
+  AddEmbeddingGradients(Embedded(batch), sums_, from, gradients[kEmbeddingsTensor]);
 }
 
 }  // namespace tensorkeep

@@ -8,6 +8,7 @@
 
 #include "core/model_config.h"
 #include "data/minibatch.h"
+#include "worker/interactions.h"
 #include "worker/mlp.h"
 
 namespace tensorkeep {
@@ -42,14 +43,14 @@ class Model {
   double LossAndGradients(const ModelBatch& batch, std::span<const std::span<float>> gradients);
 
  private:
+  EmbeddedBatch Embedded(const ModelBatch& batch) const;
+
   void ForwardLinear(const ModelBatch& batch);
-  void ForwardPairs(const ModelBatch& batch);
-  void ForwardDeep(const ModelBatch& batch);
+  void ForwardEmbeddings(const ModelBatch& batch);
 
   // These add to their gradients.
   void BackwardLinear(const ModelBatch& batch, std::span<const std::span<float>> gradients) const;
-  void BackwardPairs(const ModelBatch& batch, std::span<const std::span<float>> gradients) const;
-  void BackwardDeep(const ModelBatch& batch, std::span<const std::span<float>> gradients);
+  void BackwardEmbeddings(const ModelBatch& batch, std::span<const std::span<float>> gradients);
 
   Objective objective_;
   size_t dim_;  // 0 for lr.
@@ -57,8 +58,8 @@ class Model {
 
   std::vector<float> outputs_;
   std::vector<float> output_gradients_;
-  std::vector<float> sums_;   // [records, dim]: the sum of x[i] * embeddings[i].
-  std::vector<float> pairs_;  // [dim]: one record's pair term, before the sum over dim.
+  std::vector<float> sums_;  // As in Interactions.
+  std::vector<float> pairs_;
 };
 
 }  // namespace tensorkeep

@@ -137,6 +137,20 @@ TEST(ModelRunner, UnevenAndEmptySlotsStepLikeOneBatch) {
               Pointwise(DoubleNear(1e-6), whole.runner().Predict(all, ReadAt::Fixed(1)).value()));
 }
 
+TEST(ModelRunner, TrainingUsesTheTransferPrecisionAndScoringDoesNot) {
+  ModelConfig config = DefaultModelConfig(kFm);
+  Trainer exact(config);
+  config.transfer = Precision::kBfloat16;
+  Trainer rounded(config);
+  const Minibatch batch = Parity(2);
+  const auto scores = [&](Trainer& trainer) {
+    return trainer.runner().Predict(batch, ReadAt::Latest()).value();
+  };
+  EXPECT_EQ(scores(rounded), scores(exact));
+  EXPECT_NE(rounded.Step(batch).value(), exact.Step(batch).value());
+  EXPECT_THAT(scores(rounded), Pointwise(DoubleNear(1e-3), scores(exact)));
+}
+
 TEST(ModelRunner, RecordsWithoutFeaturesLearnTheBaseRate) {
   Trainer trainer(DefaultModelConfig(kDeepFm));
   const Minibatch batch{.labels = {1, 0, 0, 0}, .offsets = {0, 0, 0, 0, 0}};
