@@ -6,9 +6,12 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cstdint>
+#include <cstring>
 
 #include "core/text.h"
+#include "data/format.h"
 #include "data/input_file.h"
 
 namespace tensorkeep {
@@ -39,6 +42,41 @@ std::string_view Trim(std::string_view text) {
     while (text.ends_with(invisible)) text.remove_suffix(invisible.size());
   }
   return TrimBlanks(text);
+}
+
+// Has no early exit, so that the compiler takes many bytes at a time.
+bool IsPlain(std::string_view record, char separator) {
+  if (separator == kNoSeparator || !IsAscii(separator)) return false;
+  uint8_t others = 0;
+  for (const char c : record) {
+    const auto blank_or_not_ascii = static_cast<uint8_t>(static_cast<int8_t>(c) <= ' ');
+    others |= (blank_or_not_ascii & static_cast<uint8_t>(c != separator)) |
+              static_cast<uint8_t>(c == '"');
+  }
+  return others == 0;
+}
+
+constexpr size_t kBlockBytes = 64;
+
+// A bit for each of the first kBlockBytes of ASCII text, set where that byte is `wanted`.
+uint64_t FindAll(std::string_view text, char wanted) {
+  static_assert(std::endian::native == std::endian::little);
+  constexpr uint64_t kOnes = 0x0101010101010101;
+  constexpr uint64_t kGathersHighBits = 0x0002040810204081;
+  std::array<uint64_t, kBlockBytes / 8> words{};
+  if (text.size() >= kBlockBytes) {
+    std::memcpy(words.data(), text.data(), kBlockBytes);
+  } else {
+    std::memcpy(words.data(), text.data(), text.size());
+  }
+  uint64_t found = 0;
+  for (size_t i = 0; i < words.size(); ++i) {
+    // Adding 0x7f sets the high bit of every byte but a zero.
+    const uint64_t differences = words[i] ^ (kOnes * static_cast<uint8_t>(wanted));
+    const uint64_t matches = ~(differences + (kOnes * 0x7f)) & (kOnes * 0x80);
+    found |= (matches * kGathersHighBits) >> 56 << (8 * i);
+  }
+  return found;
 }
 
 void SkipBlanks(std::string_view& rest, char separator) {
@@ -97,6 +135,11 @@ std::string_view WithoutZeroDecimals(std::string_view cell) {
 }  // namespace
 
 absl::Status CellSplitter::Split(std::string_view record, char separator) {
+  plain_ = record.size() < kMaxColumns && IsPlain(record, separator);
+  if (plain_) {
+    SplitPlain(record, separator);
+    return absl::OkStatus();
+  }
   cells_.clear();
   unquoted_.clear();
   unquoted_.reserve(record.size());  // So that views into it stay valid.
@@ -130,6 +173,20 @@ absl::Status CellSplitter::Split(std::string_view record, char separator, size_t
                                         : "put quotes around a cell that holds the separator");
 }
 
+// No branch depends on a cell's length, which the CPU could not predict.
+void CellSplitter::SplitPlain(std::string_view record, char separator) {
+  cells_.clear();
+  const char* begin = record.data();
+  for (size_t block = 0; block < record.size(); block += kBlockBytes) {
+    for (uint64_t ends = FindAll(record.substr(block), separator); ends != 0; ends &= ends - 1) {
+      const char* const end = record.data() + block + std::countr_zero(ends);
+      cells_.emplace_back(begin, end);
+      begin = end + 1;
+    }
+  }
+  cells_.emplace_back(begin, record.data() + record.size());
+}
+
 std::string_view CellSplitter::TakeQuoted(std::string_view& rest) {
   const size_t start = unquoted_.size();
   while (rest.starts_with('"')) {
@@ -141,18 +198,17 @@ std::string_view CellSplitter::TakeQuoted(std::string_view& rest) {
   return std::string_view(unquoted_).substr(start);
 }
 
-bool IsMissing(std::string_view cell) {
+bool IsMissingWord(std::string_view cell) {
   static constexpr std::array kSpellings = {"?"sv,    "-"sv,    "na"sv,   "n/a"sv,
                                             "nan"sv,  "-nan"sv, "null"sv, "none"sv,
                                             "#n/a"sv, "<na>"sv, "\\n"sv};
-  if (cell.empty()) return true;
-  if (cell.size() > 4 || IsDigit(cell.front())) return false;
   return std::ranges::any_of(kSpellings, [cell](auto word) { return EqualsLowercase(cell, word); });
 }
 
 std::optional<double> ParseNumber(std::string_view text) { return ParseWithMark(text, '.'); }
 
 std::optional<double> ParseCellNumber(std::string_view cell) {
+  if (const std::optional<double> value = ParseDigits(cell)) return value;
   if (const std::optional<double> value = ParseWithMark(cell, '.')) return value;
   if (constexpr std::string_view kMinusSign = "\u2212"; cell.starts_with(kMinusSign)) {
     cell.remove_prefix(kMinusSign.size());
@@ -192,10 +248,15 @@ bool IsFormattedNumber(std::string_view cell) {
          std::ranges::any_of(",.' _"sv, [digits](char mark) { return IsGrouped(digits, mark); });
 }
 
-std::string_view CanonicalCategory(std::string_view cell, std::string& scratch) {
+std::string_view CanonicalPlainCategory(std::string_view cell) {
   if (cell.ends_with('0')) cell = WithoutZeroDecimals(cell);
   if (EqualsLowercase(cell, "true")) return "true";
   if (EqualsLowercase(cell, "false")) return "false";
+  return cell;
+}
+
+std::string_view CanonicalCategory(std::string_view cell, std::string& scratch) {
+  cell = CanonicalPlainCategory(cell);
   if (std::ranges::all_of(cell, [](char c) { return IsAscii(c) && c != '\r'; })) return cell;
   if (IsUtf8(cell)) {
     scratch = cell;

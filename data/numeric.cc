@@ -47,8 +47,13 @@ float Scaling::Apply(double value) const {
 }
 
 size_t NumericCoding::Bucket(double value) const {
-  // For so few bounds, counting beats a binary search's mispredicted branches.
-  return static_cast<size_t>(std::ranges::count_if(bounds, [=](double b) { return b <= value; }));
+  // std::upper_bound, without its mispredicted branches.
+  if (bounds.empty()) return 0;
+  size_t first = 0;
+  for (size_t size = bounds.size(); size > 1; size -= size / 2) {
+    first += static_cast<size_t>(bounds[first + (size / 2)] <= value) * (size / 2);
+  }
+  return first + static_cast<size_t>(bounds[first] <= value);
 }
 
 void NumericSurvey::Add(double value) {

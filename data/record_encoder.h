@@ -1,14 +1,18 @@
 #pragma once
 
+#include <cstddef>
+#include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
-#include <utility>
+#include <vector>
 
 #include "core/status.h"
 #include "data/cells.h"
 #include "data/encoding.h"
 #include "data/format.h"
 #include "data/minibatch.h"
+#include "data/numeric.h"
 #include "data/sparse_record.h"
 
 namespace tensorkeep {
@@ -17,12 +21,22 @@ namespace tensorkeep {
 // stored format. Golden tests pin them.
 class RecordEncoder {
  public:
-  explicit RecordEncoder(Encoding encoding) : encoding_(std::move(encoding)) {}
+  explicit RecordEncoder(Encoding encoding);
 
   // After an error, `batch` is unusable.
   absl::Status Append(std::string_view record, const Dialect& dialect, Minibatch& batch);
 
  private:
+  // A table's feature column, with the ids that do not depend on its text.
+  struct Field {
+    size_t column = 0;
+    const NumericCoding* numeric = nullptr;  // In `encoding_`. Null for categories.
+    uint64_t category_seed = 0;
+    uint64_t missing_id = 0;
+    uint64_t scaled_value_id = 0;
+    std::vector<uint64_t> bucket_ids;
+  };
+
   // These append the features and return the label's text.
   absl::StatusOr<std::string_view> AppendRow(std::string_view record, const Dialect& dialect,
                                              Minibatch& batch);
@@ -30,6 +44,8 @@ class RecordEncoder {
                                                 Minibatch& batch);
 
   Encoding encoding_;
+  std::vector<Field> fields_;
+  std::optional<size_t> label_column_;
   CellSplitter splitter_;
   SparseRecord sparse_;
   std::string scratch_;
