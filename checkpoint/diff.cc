@@ -17,7 +17,8 @@ std::vector<SpecDifference> CompareSpecs(const TensorSpec& before, const TensorS
       {"kind", kind(before), kind(after)},
       {"shape", ShapeToString(before.shape), ShapeToString(after.shape)},
       {"optimizer", ToString(before.optimizer), ToString(after.optimizer)},
-      {"initializer", ToString(before.initializer), ToString(after.initializer)}};
+      {"initializer", ToString(before.initializer), ToString(after.initializer)},
+      {"storage", PrecisionName(before.storage), PrecisionName(after.storage)}};
   std::erase_if(fields, [](const SpecDifference& field) { return field.before == field.after; });
   return fields;
 }

@@ -1,6 +1,7 @@
 #include "core/initializer.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <numbers>
 
@@ -24,12 +25,27 @@ void FillPairs(uint64_t state, std::span<float> out, MakePair make_pair) {
   }
 }
 
+void RoundToNearest(Precision precision, std::span<float> values) {
+  constexpr size_t kRun = 256;
+  std::array<std::byte, kRun * sizeof(float)> stored;
+  for (size_t begin = 0; begin < values.size(); begin += kRun) {
+    const std::span<float> run = values.subspan(begin, std::min(kRun, values.size() - begin));
+    Narrow(precision, run, stored.data());
+    Widen(precision, stored.data(), run);
+  }
+}
+
 }  // namespace
 
 Initializer::Initializer(const TensorSpec& spec, uint64_t seed)
-    : spec_(spec.initializer), key_(HashText(spec.name, seed)) {}
+    : spec_(spec.initializer), storage_(spec.storage), key_(HashText(spec.name, seed)) {}
 
 void Initializer::Fill(int64_t id, std::span<float> out) const {
+  Draw(id, out);
+  if (storage_ != Precision::kFloat32) RoundToNearest(storage_, out);
+}
+
+void Initializer::Draw(int64_t id, std::span<float> out) const {
   const uint64_t state = HashCombine(key_, static_cast<uint64_t>(id));
   switch (spec_.kind) {
     case InitializerSpec::Kind::kZeros:

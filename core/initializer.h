@@ -12,11 +12,15 @@ class Initializer {
  public:
   Initializer(const TensorSpec& spec, uint64_t seed);
 
-  // `id` is a row's id, or a dense tensor's slice number.
+  // `id` is a row's id, or a dense tensor's slice number. The values are rounded to the nearest
+  // that the tensor's storage holds.
   void Fill(int64_t id, std::span<float> out) const;
 
  private:
+  void Draw(int64_t id, std::span<float> out) const;
+
   InitializerSpec spec_;
+  Precision storage_;
   uint64_t key_;
 };
 

@@ -77,6 +77,13 @@ absl::Status ValidateInitializer(const InitializerSpec& spec) {
                    " needs finite values, low <= high, and a standard deviation >= 0"));
 }
 
+absl::Status ValidateStorage(const TensorSpec& spec) {
+  if (spec.is_table() || spec.storage == Precision::kFloat32) return absl::OkStatus();
+  return absl::InvalidArgumentError(absl::StrCat("only a table can be stored as ",
+                                                 PrecisionName(spec.storage),
+                                                 "; keep a dense tensor in float32"));
+}
+
 std::string KindName(const TensorSpec& spec) { return spec.is_table() ? "table" : "dense"; }
 
 }  // namespace
@@ -102,6 +109,7 @@ absl::Status Validate(const TensorSpec& spec) {
   absl::Status status = ValidateShape(spec);
   status.Update(Validate(spec.optimizer));
   status.Update(ValidateInitializer(spec.initializer));
+  status.Update(ValidateStorage(spec));
   return WithContext(status, Quote(spec.name));
 }
 

@@ -8,25 +8,29 @@
 #include <cmath>
 #include <cstdint>
 #include <cstring>
+#include <vector>
 
 #include "core/floats.h"
+#include "core/hash.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "optimizer/kernels.cc"
 #include <hwy/foreach_target.h>  // Must come before highway.h.
 #include <hwy/highway.h>
 
+#include "optimizer/rounding-inl.h"
+
 HWY_BEFORE_NAMESPACE();
 namespace tensorkeep::kernels::HWY_NAMESPACE {
 namespace {
 
-namespace hn = hwy::HWY_NAMESPACE;
 using hn::Add, hn::Div, hn::Max, hn::Min, hn::Mul, hn::Sqrt, hn::Sub;
 
 constexpr size_t kMaxLanes = 16;
 
 struct Block {
   float* weights;
+  float* state;
   const std::byte* gradient;
   size_t width;
   float weight_decay;
@@ -46,10 +50,10 @@ class Lanes {
   static Vector Load(const float* from) { return hn::LoadU(Tag(), from); }
   static void Store(float* to, Vector value) { hn::StoreU(value, Tag(), to); }
 
-  Vector Weight() const { return Load(Plane(0)); }
-  void SetWeight(Vector value) const { Store(Plane(0), value); }
-  Vector State(size_t index) const { return Load(Plane(1 + index)); }
-  void SetState(size_t index, Vector value) const { Store(Plane(1 + index), value); }
+  Vector Weight() const { return Load(block_.weights + offset_); }
+  void SetWeight(Vector value) const { Store(block_.weights + offset_, value); }
+  Vector State(size_t index) const { return Load(Plane(index)); }
+  void SetState(size_t index, Vector value) const { Store(Plane(index), value); }
 
   Vector Gradient() const {
     return Add(LoadFromBytes(block_.gradient + offset_ * sizeof(float)),
@@ -71,8 +75,15 @@ class Lanes {
     return Accumulate(index, average.old_share, Mul(Splat(average.new_share), sample));
   }
 
+  void WidenFrom(Precision storage, const uint16_t* stored) const {
+    SetWeight(Rounder<Tag>::Widen(storage, stored + offset_));
+  }
+  void RoundTo(Precision storage, uint64_t row_key, uint16_t* stored) const {
+    Rounder<Tag>::Round(storage, Weight(), row_key, offset_, stored + offset_);
+  }
+
  private:
-  float* Plane(size_t plane) const { return block_.weights + plane * block_.width + offset_; }
+  float* Plane(size_t plane) const { return block_.state + plane * block_.width + offset_; }
 
   // A float* may not be misaligned, even for an unaligned load.
   static Vector LoadFromBytes(const std::byte* from) {
@@ -145,9 +156,9 @@ float MeanSquareOfGradient(const Block& row) {
 }
 
 void Step(const RowwiseAdagrad& rule, const Block& block) {
-  float* sum = block.weights + block.width;
+  float* sum = block.state;
   for (size_t first = 0; first < block.width; first += rule.row_length, ++sum) {
-    const Block row = {block.weights + first, block.gradient + first * sizeof(float),
+    const Block row = {block.weights + first, sum, block.gradient + first * sizeof(float),
                        rule.row_length, block.weight_decay};
     *sum += MeanSquareOfGradient(row);
     const float divisor = std::sqrt(*sum) + rule.epsilon;
@@ -200,9 +211,9 @@ void Step(const Ftrl& rule, const Block& block) {
   });
 }
 
-// The arguments are copies, so the compiler knows that no store to a block changes them.
-template <class Formula>
-HWY_FLATTEN void StepEachBlock(const Formula rule, const Batch batch) {
+// Calls step(i) for each block, having prefetched it.
+template <class StepBlock>
+void ForEachBlock(const Batch& batch, const StepBlock& step) {
   // Enough misses in flight to hide the memory's latency. The CPU's own prefetcher takes over in a
   // block longer than the window.
   constexpr size_t kWindowBytes = 4096;
@@ -217,15 +228,41 @@ HWY_FLATTEN void StepEachBlock(const Formula rule, const Batch batch) {
       PrefetchLines(batch.blocks[i], block_bytes);
       PrefetchLines(batch.gradients[i], gradient_bytes);
     }
-    if (i >= ahead) {
-      Step(rule,
-           {batch.blocks[i - ahead], batch.gradients[i - ahead], batch.width, batch.weight_decay});
-    }
+    if (i >= ahead) step(i - ahead);
   }
 }
 
+// The arguments are copies, so the compiler knows that no store to a block changes them.
+template <class Formula>
+HWY_FLATTEN void StepInPlace(const Formula rule, const Batch batch) {
+  ForEachBlock(batch, [&](size_t i) {
+    float* const weights = batch.blocks[i];
+    Step(rule,
+         {weights, weights + batch.width, batch.gradients[i], batch.width, batch.weight_decay});
+  });
+}
+
+template <class Formula>
+HWY_FLATTEN void StepAndRound(const Formula rule, const Batch batch, float* widened) {
+  const Precision storage = batch.rounding.storage;
+  ForEachBlock(batch, [&](size_t i) {
+    auto* const stored = reinterpret_cast<uint16_t*>(batch.blocks[i]);
+    const Block block = {widened, batch.blocks[i] + WeightFloats(storage, batch.width),
+                         batch.gradients[i], batch.width, batch.weight_decay};
+    const uint64_t row_key = Mix(batch.rounding.key ^ HashId(batch.rounding.ids[i]));
+    ForEachVector(block, [&](auto at) { at.WidenFrom(storage, stored); });
+    Step(rule, block);
+    ForEachVector(block, [&](auto at) { at.RoundTo(storage, row_key, stored); });
+  });
+}
+
 void ApplyOnTarget(const Rule& rule, const Batch& batch) {
-  std::visit([&](const auto& formula) { StepEachBlock(formula, batch); }, rule);
+  if (batch.rounding.storage == Precision::kFloat32) {
+    std::visit([&](const auto& formula) { StepInPlace(formula, batch); }, rule);
+    return;
+  }
+  std::vector<float> widened(batch.width);
+  std::visit([&](const auto& formula) { StepAndRound(formula, batch, widened.data()); }, rule);
 }
 
 }  // namespace

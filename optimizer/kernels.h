@@ -4,6 +4,8 @@
 #include <span>
 #include <variant>
 
+#include "optimizer/rounding.h"
+
 // The SIMD half of Optimizer; private to this folder.
 namespace tensorkeep::kernels {
 
@@ -79,6 +81,7 @@ struct Batch {
   float weight_decay;   // This much of each weight is added to its gradient.
   std::span<float* const> blocks;
   std::span<const std::byte* const> gradients;
+  Rounding rounding;  // Its key is this step's own.
 };
 
 // Runs the rule's kernel for the best instruction set that this CPU has.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "core/hash.h"
 #include "optimizer/kernels.h"
 
 namespace tensorkeep {
@@ -129,15 +130,16 @@ void Optimizer::InitializeState(float* block, size_t width) const {
 }
 
 void Optimizer::Apply(Step step, size_t width, std::span<float* const> blocks,
-                      std::span<const std::byte* const> gradients) const {
+                      std::span<const std::byte* const> gradients, const Rounding& rounding) const {
   // FTRL computes each weight afresh from its state, which would move it even at a rate of zero.
   if (spec_.kind == kFtrl && step.learning_rate == 0) return;
   const kernels::Batch batch = {
       .width = width,
-      .block_floats = width + StateFloats(width),
+      .block_floats = WeightFloats(rounding.storage, width) + StateFloats(width),
       .weight_decay = spec_.kind == kAdamW ? 0 : Round(spec_.weight_decay),
       .blocks = blocks,
       .gradients = gradients,
+      .rounding = {rounding.storage, HashCombine(rounding.key, step.count), rounding.ids},
   };
   kernels::Apply(RuleFor(spec_, step, is_table_, RowLength(width)), batch);
 }

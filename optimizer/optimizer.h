@@ -5,6 +5,7 @@
 #include <span>
 
 #include "core/optimizer_spec.h"
+#include "optimizer/rounding.h"
 
 namespace tensorkeep {
 
@@ -34,7 +35,7 @@ class Optimizer {
   // Steps blocks[i] by gradients[i], which points at `width` float32 values of any alignment. The
   // blocks must be distinct. They may lie anywhere in memory: each is prefetched ahead of its turn.
   void Apply(Step step, size_t width, std::span<float* const> blocks,
-             std::span<const std::byte* const> gradients) const;
+             std::span<const std::byte* const> gradients, const Rounding& rounding = {}) const;
 
  private:
   Optimizer(const OptimizerSpec& spec, bool is_table, size_t row_length)

@@ -40,6 +40,7 @@ FrozenVersion::FrozenVersion(std::vector<TensorStore*> stores, ShardReport repor
     size_t all = 0, dense = 0;
   } total, changed;
   bool changes_known = true;
+  size_t memory = 0;
   for (const TensorStore* store : stores_) {
     const auto add = [&](Sizes& sizes, size_t blocks) {
       const size_t bytes = blocks * store->block_floats() * sizeof(float);
@@ -50,6 +51,7 @@ FrozenVersion::FrozenVersion(std::vector<TensorStore*> stores, ShardReport repor
     changes_known &= changes.has_value();
     add(changed, changes.value_or(0));
     add(total, store->block_count());
+    memory += store->block_count() * store->block_memory();
     report_.tensors.push_back({store->spec(), store->step_count(),
                                store->block_floats() - store->layout().width(),
                                static_cast<int64_t>(store->block_count())});
@@ -57,7 +59,7 @@ FrozenVersion::FrozenVersion(std::vector<TensorStore*> stores, ShardReport repor
   kind_ = changes_known ? writer.NextKind(changed.all, total.all) : SaveKind::kFull;
   const Sizes& written = kind_ == SaveKind::kFull ? total : changed;
   bytes_ = written.all;
-  budget.Impose(std::max(kLeastBudget, total.all / 10 * 3), written.dense);
+  budget.Impose(std::max(kLeastBudget, memory / 10 * 3), written.dense);
   for (TensorStore* store : stores_) store->Freeze(kind_ == SaveKind::kFull, budget);
 }
 

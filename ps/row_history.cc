@@ -17,10 +17,12 @@ struct Copy {
   float* to;
 };
 
-void CopyRows(std::span<const Copy> copies, size_t floats) {
+// Calls copy(from, to) for each.
+template <class CopyRow>
+void CopyRows(std::span<const Copy> copies, size_t row_floats, const CopyRow& copy) {
   VisitPrefetched(
-      copies.size(), floats, [&](size_t i) { return copies[i].from; },
-      [&](size_t i) { CopyFloats(copies[i].to, copies[i].from, floats); });
+      copies.size(), row_floats, [&](size_t i) { return copies[i].from; },
+      [&](size_t i) { copy(copies[i].from, copies[i].to); });
 }
 
 }  // namespace
@@ -51,8 +53,8 @@ struct RowHistory::Frozen {
   std::mutex mutex;  // For changes to `copies` and `copied`.
 };
 
-RowHistory::RowHistory(const RowIndex& index, const RowSlabs& slabs)
-    : index_(index), slabs_(slabs) {}
+RowHistory::RowHistory(const RowIndex& index, const RowSlabs& slabs, RowFormat format)
+    : index_(index), slabs_(slabs), format_(format) {}
 
 RowHistory::~RowHistory() = default;
 
@@ -79,7 +81,8 @@ void RowHistory::BeforeWrite(std::span<const int64_t> ids, std::span<const RowNu
         copy.to = frozen_->copies[place];
       }
     }
-    CopyRows(copies, slabs_.row_floats());
+    const size_t floats = slabs_.row_floats();
+    CopyRows(copies, floats, [&](const float* from, float* to) { CopyFloats(to, from, floats); });
     frozen_->budget.Copied(frozen_->BytesOf(copies.size()));
   }
   for (const RowNumber row : rows) changes_.written.Add(row);
@@ -122,14 +125,15 @@ void RowHistory::TakeFrozen(int32_t partition, FrozenBlocks& out) {
   }
   for (const auto& [id, place] : copied) sources.push_back({id, frozen_->copies[place]});
 
-  const size_t floats = slabs_.row_floats();
+  const size_t floats = format_.block_floats();
   out.values.resize(std::max(out.values.size(), sources.size() * floats));
   out.entries.clear();
   for (Copy& source : sources) {
     out.entries.push_back({source.id, out.entries.size() * floats, floats});
     source.to = &out.values[out.entries.back().offset];
   }
-  CopyRows(sources, floats);
+  CopyRows(sources, slabs_.row_floats(),
+           [&](const float* row, float* block) { format_.GetBlock(row, block); });
   if (!frozen_->full && !frozen_->changes.deleted.empty()) {
     for (const int64_t id : frozen_->changes.deleted[partition]) out.entries.push_back({id, 0, 0});
   }

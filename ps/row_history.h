@@ -9,6 +9,7 @@
 #include "ps/freeze_budget.h"
 #include "ps/frozen_blocks.h"
 #include "ps/row_bits.h"
+#include "ps/row_format.h"
 #include "ps/row_index.h"
 
 namespace tensorkeep {
@@ -18,7 +19,7 @@ namespace tensorkeep {
 // may each run in parallel with themselves.
 class RowHistory {
  public:
-  RowHistory(const RowIndex& index, const RowSlabs& slabs);
+  RowHistory(const RowIndex& index, const RowSlabs& slabs, RowFormat format);
   ~RowHistory();
 
   void Created(RowNumber row);
@@ -45,6 +46,7 @@ class RowHistory {
 
   const RowIndex& index_;
   const RowSlabs& slabs_;
+  const RowFormat format_;
   Changes changes_;
   bool ever_frozen_ = false;  // Until then no checkpoint has a row to delete.
   bool lost_deletions_ = false;

@@ -14,14 +14,19 @@ namespace {
 constexpr size_t kMaxGrain = 1024;
 constexpr size_t kFloatsPerTask = 1 << 16;
 
+// Keeps the rounding's random bits apart from the initializer's.
+constexpr uint64_t kRoundingSalt = 0x726f756e64;
+
 }  // namespace
 
 Table::Table(TensorSpec spec, uint64_t seed, BlockPool& pool)
     : TensorStore(std::move(spec), seed),
       width_(layout().width()),
       grain_(std::clamp<size_t>(kFloatsPerTask / width_, 1, kMaxGrain)),
+      format_(this->spec().storage, width_, block_floats() - width_),
+      rounding_key_(HashText(this->spec().name, seed ^ kRoundingSalt)),
       index_(pool),
-      slabs_(block_floats()) {}
+      slabs_(format_.row_floats()) {}
 
 void Table::Read(std::span<const int64_t> ids, std::span<float> out) const {
   std::vector<RowNumber> found(ids.size());
@@ -32,16 +37,23 @@ void Table::Read(std::span<const int64_t> ids, std::span<float> out) const {
     const auto row_of = [&](size_t i) {
       return rows[i] == RowIndex::kAbsent ? nullptr : slabs_[rows[i]];
     };
-    VisitPrefetched(count, width_, row_of, [&](size_t i) {
+    VisitPrefetched(count, format_.weight_floats(), row_of, [&](size_t i) {
       float* to = out.data() + ((begin + i) * width_);
       if (const float* row = row_of(i)) {
-        CopyFloats(to, row, width_);
+        format_.GetWeights(row, to);
       } else {
         initializer().Fill(ids[begin + i], {to, width_});
       }
     });
   });
   recent_.Add(ids, std::move(found));
+}
+
+void Table::InitializeRow(int64_t id, float* row, std::vector<float>& scratch) const {
+  if (format_.is_plain()) return Initialize(id, row);
+  scratch.resize(format_.block_floats());
+  Initialize(id, scratch.data());
+  format_.SetBlock(row, scratch.data());
 }
 
 template <class Write>
@@ -55,7 +67,7 @@ void Table::WriteRows(const BlockBatch& batch, const Write& write) {
     std::array<float*, kMaxGrain> blocks;
     for (size_t i = begin; i < end; ++i) blocks[i - begin] = slabs_[rows[i]];
     RowPointers values;
-    write(std::span(blocks).first(end - begin),
+    write(ids.subspan(begin, end - begin), std::span(blocks).first(end - begin),
           values.Find(batch.values, width_ * sizeof(float), begin, end - begin));
   };
 
@@ -85,24 +97,29 @@ void Table::WriteRows(const BlockBatch& batch, const Write& write) {
   index_.Insert(created);
   ParallelFor(ids.size(), grain_, [&](size_t begin, size_t end) {
     if (run_waits[begin / grain_] == 0) return;
+    std::vector<float> scratch;
     for (size_t i = begin; i < end; ++i) {
-      if (is_new[i] != 0) Initialize(ids[i], slabs_[rows[i]]);
+      if (is_new[i] != 0) InitializeRow(ids[i], slabs_[rows[i]], scratch);
     }
     write_run(begin, end);
   });
 }
 
 void Table::Apply(Optimizer::Step step, const BlockBatch& gradients) {
-  WriteRows(gradients, [&](std::span<float* const> rows, std::span<const std::byte* const> values) {
-    optimizer().Apply(step, width_, rows, values);
+  WriteRows(gradients, [&](auto ids, auto rows, auto values) {
+    optimizer().Apply(step, width_, rows, values, {spec().storage, rounding_key_, ids});
   });
 }
 
 void Table::Assign(const BlockBatch& weights) {
-  WriteRows(weights, [&](std::span<float* const> rows, std::span<const std::byte* const> values) {
-    VisitPrefetched(
-        rows.size(), width_, [&](size_t i) { return rows[i]; },
-        [&](size_t i) { CopyFloats(rows[i], values[i], width_); });
+  WriteRows(weights, [&](auto /*ids*/, auto rows, auto values) {
+    std::vector<float> aligned(format_.is_plain() ? 0 : width_);
+    const auto row_of = [&](size_t i) { return rows[i]; };
+    VisitPrefetched(rows.size(), format_.weight_floats(), row_of, [&](size_t i) {
+      if (format_.is_plain()) return CopyFloats(rows[i], values[i], width_);
+      CopyFloats(aligned.data(), values[i], width_);
+      format_.SetWeights(rows[i], aligned.data());
+    });
   });
 }
 
@@ -121,7 +138,7 @@ void Table::Load(std::span<const int64_t> ids, std::span<const float> blocks) {
   }
   // Most of the time goes to faulting these pages in, so it is spent outside the lock.
   const size_t floats = block_floats();
-  for (size_t i = 0; i < rows.size(); ++i) CopyFloats(rows[i], &blocks[i * floats], floats);
+  for (size_t i = 0; i < rows.size(); ++i) format_.SetBlock(rows[i], &blocks[i * floats]);
 }
 
 std::vector<int64_t> Table::Existing(std::span<const int64_t> ids) const {
@@ -153,11 +170,14 @@ uint64_t Table::Digest() const {
   std::atomic<uint64_t> digest = 0;
   ParallelFor(kPartitionCount, 64, [&](size_t begin, size_t end) {
     uint64_t sum = 0;
+    std::vector<float> weights(width_);
     for (size_t partition = begin; partition < end; ++partition) {
       const auto entries = index_.EntriesOf(static_cast<int32_t>(partition));
       const auto row_of = [&](size_t i) { return slabs_[entries[i].row]; };
-      VisitPrefetched(entries.size(), width_, row_of,
-                      [&](size_t i) { sum += DigestOf(entries[i].id, row_of(i)); });
+      VisitPrefetched(entries.size(), format_.weight_floats(), row_of, [&](size_t i) {
+        format_.GetWeights(row_of(i), weights.data());
+        sum += DigestOf(entries[i].id, weights.data());
+      });
     }
     digest += sum;
   });

@@ -5,6 +5,7 @@
 
 #include "ps/reads.h"
 #include "ps/recent_lookups.h"
+#include "ps/row_format.h"
 #include "ps/row_history.h"
 #include "ps/row_index.h"
 #include "ps/row_slabs.h"
@@ -45,15 +46,20 @@ class Table final : public TensorStore {
  private:
   void Apply(Optimizer::Step step, const BlockBatch& gradients) override;
 
-  // Calls write(rows, their values) for the whole batch, in parallel runs, creating missing rows.
+  // Calls write(ids, rows, values) for the whole batch, in parallel runs, creating missing rows.
   template <class Write>
   void WriteRows(const BlockBatch& batch, const Write& write);
 
+  // Gives a row its first weights and optimizer state.
+  void InitializeRow(int64_t id, float* row, std::vector<float>& scratch) const;
+
   const size_t width_;
   const size_t grain_;  // Rows per parallel task.
+  const RowFormat format_;
+  const uint64_t rounding_key_;
   RowIndex index_;
   RowSlabs slabs_;
-  RowHistory history_{index_, slabs_};
+  RowHistory history_{index_, slabs_, format_};
   mutable RecentLookups recent_;
   std::mutex loading_;
 };

@@ -53,6 +53,12 @@ class TensorStore {
   // The floats of a block of full width: its weights, then its optimizer state.
   size_t block_floats() const { return BlockFloats(layout_.width()); }
 
+  // The memory that such a block takes here, where its weights may have 16 bits.
+  size_t block_memory() const {
+    const size_t width = layout_.width();
+    return (WeightFloats(spec_.storage, width) + optimizer_.StateFloats(width)) * sizeof(float);
+  }
+
   // How many blocks have changed since the last saved freeze. Empty if that is not known.
   virtual std::optional<size_t> CountChanges() const = 0;
 

@@ -181,11 +181,13 @@ TEST_F(ToolsTest, DiffCountsRowsAndDenseElements) {
 TEST_F(ToolsTest, ChangedSpecsAndDroppedTensorsAreReported) {
   CommitEdited([](Manifest& manifest) {
     manifest.tensors[1].spec.optimizer.learning_rate = 0.5;
+    manifest.tensors[1].spec.storage = Precision::kBfloat16;
     manifest.tensors.pop_back();
   });
   ASSERT_OK_AND_ASSIGN(const auto diffs, DiffCheckpoints(store_, 1, 2));
   EXPECT_THAT(diffs[1].spec,
-              ElementsAre(FieldsAre("optimizer", testing::_, testing::HasSubstr("0.5"))));
+              ElementsAre(FieldsAre("optimizer", testing::_, testing::HasSubstr("0.5")),
+                          FieldsAre("storage", "float32", "bfloat16")));
   EXPECT_EQ(diffs[2].steps_after, std::nullopt);
   EXPECT_EQ(diffs[2].removed, 203);
 

@@ -131,6 +131,7 @@ TEST(TensorSpec, RefusesBadSpecsNamingTheCause) {
   EXPECT_THAT(Validate(TensorSpec::Table("t", 0, {})), refused("width"));
   EXPECT_THAT(Validate(TensorSpec::Dense("d", {3, -1}, {})), refused("[3, -1]"));
   EXPECT_THAT(Validate(TensorSpec::Dense("d", {kMax, kMax}, {})), refused("at most"));
+  EXPECT_THAT(Validate({.name = "d", .storage = Precision::kFloat16}), refused("only a table"));
   EXPECT_THAT(Validate(TableWith(InitializerSpec::Uniform(1, 0))), refused("uniform(1, 0)"));
   EXPECT_THAT(Validate(TableWith(InitializerSpec::Constant(NAN))), refused("finite"));
   EXPECT_THAT(Validate(TensorSpec::Table("t", 1, {.learning_rate = -1})), refused("'t'"));
