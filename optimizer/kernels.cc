@@ -8,17 +8,16 @@
 #include <cmath>
 #include <cstdint>
 #include <cstring>
-#include <vector>
 
 #include "core/floats.h"
-#include "core/hash.h"
+#include "optimizer/widths.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "optimizer/kernels.cc"
 #include <hwy/foreach_target.h>  // Must come before highway.h.
 #include <hwy/highway.h>
 
-#include "optimizer/rounding-inl.h"
+#include "optimizer/vectors-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace tensorkeep::kernels::HWY_NAMESPACE {
@@ -26,13 +25,12 @@ namespace {
 
 using hn::Add, hn::Div, hn::Max, hn::Min, hn::Mul, hn::Sqrt, hn::Sub;
 
-constexpr size_t kMaxLanes = 16;
-
 struct Block {
   float* weights;
   float* state;
   const std::byte* gradient;
   size_t width;
+  size_t plane_floats;
   float weight_decay;
 };
 
@@ -75,15 +73,8 @@ class Lanes {
     return Accumulate(index, average.old_share, Mul(Splat(average.new_share), sample));
   }
 
-  void WidenFrom(Precision storage, const uint16_t* stored) const {
-    SetWeight(Rounder<Tag>::Widen(storage, stored + offset_));
-  }
-  void RoundTo(Precision storage, uint64_t row_key, uint16_t* stored) const {
-    Rounder<Tag>::Round(storage, Weight(), row_key, offset_, stored + offset_);
-  }
-
  private:
-  float* Plane(size_t plane) const { return block_.state + plane * block_.width + offset_; }
+  float* Plane(size_t plane) const { return block_.state + plane * block_.plane_floats + offset_; }
 
   // A float* may not be misaligned, even for an unaligned load.
   static Vector LoadFromBytes(const std::byte* from) {
@@ -101,22 +92,10 @@ class Lanes {
   size_t offset_;
 };
 
-// Visits the vectors of at most kCap lanes that fit from `offset` on. Returns where they end.
-template <size_t kCap, class Visit>
-size_t VisitWhileFits(const Block& block, size_t offset, const Visit& visit) {
-  using Tag = hn::CappedTag<float, kCap>;
-  const size_t lanes = hn::Lanes(Tag());
-  for (; offset + lanes <= block.width; offset += lanes) visit(Lanes<Tag>(block, offset));
-  return offset;
-}
-
-// Visits each weight once, in order. The tail takes narrower vectors, so nothing outside the block
-// is touched.
 template <class Visit>
 void ForEachVector(const Block& block, const Visit& visit) {
-  size_t done = VisitWhileFits<kMaxLanes>(block, 0, visit);
-  if constexpr (HWY_LANES(float) > 4) done = VisitWhileFits<4>(block, done, visit);
-  if constexpr (HWY_LANES(float) > 1) VisitWhileFits<1>(block, done, visit);
+  CoverWithVectors(block.width,
+                   [&](auto tag, size_t offset) { visit(Lanes<decltype(tag)>(block, offset)); });
 }
 
 void Step(const Sgd& rule, const Block& block) {
@@ -149,21 +128,29 @@ float MeanSquareOfGradient(const Block& row) {
     at.Store(sum, Add(at.Load(sum), Mul(g, g)));
   });
   static_assert(kMaxLanes == 16);
-  const auto column = [&](size_t i) {
-    return (sums[i] + sums[i + 8]) + (sums[i + 4] + sums[i + 12]);
-  };
-  return ((column(0) + column(2)) + (column(1) + column(3))) / static_cast<float>(row.width);
+  const hn::CappedTag<float, 4> tag;
+  for (size_t i = 0; i < 4; i += hn::Lanes(tag)) {
+    const auto from = [&](size_t offset) { return hn::LoadU(tag, &sums[i + offset]); };
+    hn::StoreU(Add(Add(from(0), from(8)), Add(from(4), from(12))), tag, &sums[i]);
+  }
+  return ((sums[0] + sums[2]) + (sums[1] + sums[3])) / static_cast<float>(row.width);
+}
+
+void StepRow(const RowwiseAdagrad& rule, const Block& row) {
+  *row.state += MeanSquareOfGradient(row);
+  const float divisor = std::sqrt(*row.state) + rule.epsilon;
+  ForEachVector(row,
+                [&](auto at) { at.Descend(rule.rate, Div(at.Gradient(), at.Splat(divisor))); });
 }
 
 void Step(const RowwiseAdagrad& rule, const Block& block) {
-  float* sum = block.state;
-  for (size_t first = 0; first < block.width; first += rule.row_length, ++sum) {
-    const Block row = {block.weights + first, sum, block.gradient + first * sizeof(float),
-                       rule.row_length, block.weight_decay};
-    *sum += MeanSquareOfGradient(row);
-    const float divisor = std::sqrt(*sum) + rule.epsilon;
-    ForEachVector(row,
-                  [&](auto at) { at.Descend(rule.rate, Div(at.Gradient(), at.Splat(divisor))); });
+  if (block.width == rule.row_length) return StepRow(rule, block);  // The width may be a constant.
+  Block row = block;
+  row.width = rule.row_length;
+  for (size_t first = 0; first < block.width; first += rule.row_length, ++row.state) {
+    row.weights = block.weights + first;
+    row.gradient = block.gradient + first * sizeof(float);
+    StepRow(rule, row);
   }
 }
 
@@ -211,58 +198,30 @@ void Step(const Ftrl& rule, const Block& block) {
   });
 }
 
-// Calls step(i) for each block, having prefetched it.
-template <class StepBlock>
-void ForEachBlock(const Batch& batch, const StepBlock& step) {
+// The arguments are copies, so the compiler knows that no store to a block changes them.
+template <class Formula, class Width>
+HWY_FLATTEN void StepEachBlock(const Formula rule, const Batch batch, const Width width) {
   // Enough misses in flight to hide the memory's latency. The CPU's own prefetcher takes over in a
-  // block longer than the window.
+  // block longer than the window, and follows the gradients, which lie in order.
   constexpr size_t kWindowBytes = 4096;
   constexpr size_t kMostBlocksAhead = 32;
   const size_t block_bytes = std::min(batch.block_floats * sizeof(float), kWindowBytes);
-  const size_t gradient_bytes = std::min(batch.width * sizeof(float), kWindowBytes);
   const size_t ahead = std::min(kWindowBytes / block_bytes, kMostBlocksAhead);
 
   const size_t count = batch.blocks.size();
   for (size_t i = 0; i < count + ahead; ++i) {
-    if (i < count) {
-      PrefetchLines(batch.blocks[i], block_bytes);
-      PrefetchLines(batch.gradients[i], gradient_bytes);
-    }
-    if (i >= ahead) step(i - ahead);
+    if (i < count) PrefetchLines(batch.blocks[i], block_bytes);
+    if (i < ahead) continue;
+    const size_t at = i - ahead;
+    Step(rule, {batch.blocks[at], batch.states[at] + batch.state_offset, batch.gradients[at], width,
+                batch.plane_floats, batch.weight_decay});
   }
-}
-
-// The arguments are copies, so the compiler knows that no store to a block changes them.
-template <class Formula>
-HWY_FLATTEN void StepInPlace(const Formula rule, const Batch batch) {
-  ForEachBlock(batch, [&](size_t i) {
-    float* const weights = batch.blocks[i];
-    Step(rule,
-         {weights, weights + batch.width, batch.gradients[i], batch.width, batch.weight_decay});
-  });
-}
-
-template <class Formula>
-HWY_FLATTEN void StepAndRound(const Formula rule, const Batch batch, float* widened) {
-  const Precision storage = batch.rounding.storage;
-  ForEachBlock(batch, [&](size_t i) {
-    auto* const stored = reinterpret_cast<uint16_t*>(batch.blocks[i]);
-    const Block block = {widened, batch.blocks[i] + WeightFloats(storage, batch.width),
-                         batch.gradients[i], batch.width, batch.weight_decay};
-    const uint64_t row_key = Mix(batch.rounding.key ^ HashId(batch.rounding.ids[i]));
-    ForEachVector(block, [&](auto at) { at.WidenFrom(storage, stored); });
-    Step(rule, block);
-    ForEachVector(block, [&](auto at) { at.RoundTo(storage, row_key, stored); });
-  });
 }
 
 void ApplyOnTarget(const Rule& rule, const Batch& batch) {
-  if (batch.rounding.storage == Precision::kFloat32) {
-    std::visit([&](const auto& formula) { StepInPlace(formula, batch); }, rule);
-    return;
-  }
-  std::vector<float> widened(batch.width);
-  std::visit([&](const auto& formula) { StepAndRound(formula, batch, widened.data()); }, rule);
+  WithConstantWidth(batch.width, [&](auto width) {
+    std::visit([&](const auto& formula) { StepEachBlock(formula, batch, width); }, rule);
+  });
 }
 
 }  // namespace

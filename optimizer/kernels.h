@@ -4,8 +4,6 @@
 #include <span>
 #include <variant>
 
-#include "optimizer/rounding.h"
-
 // The SIMD half of Optimizer; private to this folder.
 namespace tensorkeep::kernels {
 
@@ -76,12 +74,14 @@ struct Ftrl {
 using Rule = std::variant<Sgd, Momentum, Adagrad, RowwiseAdagrad, Rmsprop, Adam, Ftrl>;
 
 struct Batch {
-  size_t width;
-  size_t block_floats;  // Weights and state.
+  size_t width;         // How many weights to step, from each block's pointer on.
+  size_t state_offset;  // From each of `states` to their state, in floats.
+  size_t plane_floats;  // More than `width` if these are parts of blocks.
+  size_t block_floats;  // What to prefetch.
   float weight_decay;   // This much of each weight is added to its gradient.
   std::span<float* const> blocks;
+  std::span<float* const> states;  // The same, unless the weights are a widened copy.
   std::span<const std::byte* const> gradients;
-  Rounding rounding;  // Its key is this step's own.
 };
 
 // Runs the rule's kernel for the best instruction set that this CPU has.

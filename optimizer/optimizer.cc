@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <cmath>
+#include <vector>
 
+#include "core/floats.h"
 #include "core/hash.h"
 #include "optimizer/kernels.h"
 
@@ -91,6 +93,39 @@ kernels::Rule RuleFor(const OptimizerSpec& spec, Optimizer::Step step, bool is_t
   return kernels::Sgd{Round(step.learning_rate)};
 }
 
+// FTRL computes each weight afresh from its state, which would move it even at a rate of zero.
+bool ChangesNothing(const OptimizerSpec& spec, Optimizer::Step step) {
+  return spec.kind == kFtrl && step.learning_rate == 0;
+}
+
+float DecayInGradient(const OptimizerSpec& spec) {
+  return spec.kind == kAdamW ? 0 : Round(spec.weight_decay);
+}
+
+// Three tight passes, over runs that stay in the cache, are faster than one long chain for each
+// row.
+void ApplyAndRound(const kernels::Rule& rule, const kernels::Batch& all, const Rounding& rounding) {
+  constexpr size_t kRunFloats = 4096;
+  constexpr size_t kMostRows = 256;
+  const size_t run = std::min({1 + (kRunFloats / all.width), kMostRows, all.blocks.size()});
+  FloatBuffer widened(run * all.width);
+  std::vector<float*> copies(run);
+  for (size_t i = 0; i < run; ++i) copies[i] = widened.data() + (i * all.width);
+  kernels::Batch batch = all;
+  batch.block_floats = 1;
+  for (size_t first = 0; first < all.blocks.size(); first += run) {
+    const size_t count = std::min(run, all.blocks.size() - first);
+    const std::span<float* const> rows = all.blocks.subspan(first, count);
+    batch.blocks = std::span(copies).first(count);
+    batch.states = rows;
+    batch.gradients = all.gradients.subspan(first, count);
+    kernels::WidenRows(rounding.storage, all.width, all.block_floats, rows, widened.data());
+    kernels::Apply(rule, batch);
+    kernels::RoundRows({rounding.storage, rounding.key, rounding.ids.subspan(first, count)},
+                       all.width, widened.data(), rows);
+  }
+}
+
 }  // namespace
 
 Optimizer Optimizer::ForTable(const OptimizerSpec& spec) { return {spec, /*is_table=*/true, 0}; }
@@ -131,17 +166,45 @@ void Optimizer::InitializeState(float* block, size_t width) const {
 
 void Optimizer::Apply(Step step, size_t width, std::span<float* const> blocks,
                       std::span<const std::byte* const> gradients, const Rounding& rounding) const {
-  // FTRL computes each weight afresh from its state, which would move it even at a rate of zero.
-  if (spec_.kind == kFtrl && step.learning_rate == 0) return;
+  if (ChangesNothing(spec_, step)) return;
+  const size_t weight_floats = WeightFloats(rounding.storage, width);
+  const kernels::Rule rule = RuleFor(spec_, step, is_table_, RowLength(width));
   const kernels::Batch batch = {
       .width = width,
-      .block_floats = WeightFloats(rounding.storage, width) + StateFloats(width),
-      .weight_decay = spec_.kind == kAdamW ? 0 : Round(spec_.weight_decay),
+      .state_offset = weight_floats,
+      .plane_floats = width,
+      .block_floats = weight_floats + StateFloats(width),
+      .weight_decay = DecayInGradient(spec_),
       .blocks = blocks,
+      .states = blocks,
       .gradients = gradients,
-      .rounding = {rounding.storage, HashCombine(rounding.key, step.count), rounding.ids},
   };
-  kernels::Apply(RuleFor(spec_, step, is_table_, RowLength(width)), batch);
+  if (rounding.storage == Precision::kFloat32) return kernels::Apply(rule, batch);
+  ApplyAndRound(rule, batch,
+                {rounding.storage, HashCombine(rounding.key, step.count), rounding.ids});
+}
+
+void Optimizer::ApplyInPieces(Step step, size_t width, float* block, const Bytes& gradient) const {
+  if (ChangesNothing(spec_, step)) return;
+  const kernels::Rule rule = RuleFor(spec_, step, is_table_, RowLength(width));
+  const size_t sharing_state = spec_.kind == kRowwiseAdagrad ? RowLength(width) : 1;
+  BytesReader reader(gradient);
+  std::vector<std::byte> scratch;
+  for (size_t first = 0; first < width;) {
+    const size_t whole = reader.Contiguous().size() / sizeof(float) / sharing_state;
+    const size_t count = std::max<size_t>(whole, 1) * sharing_state;
+    float* const weights = block + first;
+    const std::byte* const values = reader.View(count * sizeof(float), scratch);
+    kernels::Apply(rule, {.width = count,
+                          .state_offset = width - first + (first / sharing_state),
+                          .plane_floats = width,
+                          .block_floats = 1,
+                          .weight_decay = DecayInGradient(spec_),
+                          .blocks = {&weights, 1},
+                          .states = {&weights, 1},
+                          .gradients = {&values, 1}});
+    first += count;
+  }
 }
 
 }  // namespace tensorkeep

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <span>
 
+#include "core/bytes.h"
 #include "core/optimizer_spec.h"
 #include "optimizer/rounding.h"
 
@@ -36,6 +37,10 @@ class Optimizer {
   // blocks must be distinct. They may lie anywhere in memory: each is prefetched ahead of its turn.
   void Apply(Step step, size_t width, std::span<float* const> blocks,
              std::span<const std::byte* const> gradients, const Rounding& rounding = {}) const;
+
+  // Steps one block of a dense tensor, by a gradient that may lie in pieces. It copies only the
+  // values, or the rows of row-wise Adagrad, that straddle two of them.
+  void ApplyInPieces(Step step, size_t width, float* block, const Bytes& gradient) const;
 
  private:
   Optimizer(const OptimizerSpec& spec, bool is_table, size_t row_length)

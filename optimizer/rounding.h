@@ -22,4 +22,18 @@ struct Rounding {
   std::span<const int64_t> ids;  // One for each block.
 };
 
+// For 16-bit storage only. Every instruction set gives the same bits.
+namespace kernels {
+
+// Puts the weights of each row in turn in `out`, leaving a gap for a null one. Prefetches
+// `row_floats` of each.
+void WidenRows(Precision storage, size_t width, size_t row_floats,
+               std::span<const float* const> rows, float* out);
+
+// The reverse, with a key that is one step's own. A finite value past the type's range becomes its
+// largest.
+void RoundRows(const Rounding& rounding, size_t width, const float* weights,
+               std::span<float* const> rows);
+
+}  // namespace kernels
 }  // namespace tensorkeep

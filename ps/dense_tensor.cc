@@ -66,10 +66,7 @@ void DenseTensor::WriteSlices(const BlockBatch& batch, const Write& write) {
 
 void DenseTensor::Apply(Optimizer::Step step, const BlockBatch& gradients) {
   WriteSlices(gradients, [&](int64_t id, const Bytes& values) {
-    std::vector<std::byte> scratch;
-    const std::byte* const gradient = BytesReader(values).View(values.size(), scratch);
-    float* const slice = SliceAt(id);
-    optimizer().Apply(step, layout().WidthOf(id), {&slice, 1}, {&gradient, 1});
+    optimizer().ApplyInPieces(step, layout().WidthOf(id), SliceAt(id), values);
   });
 }
 

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <atomic>
 #include <bit>
 #include <cstdint>
 #include <vector>
@@ -9,17 +8,15 @@
 
 namespace tensorkeep {
 
-// A set of row numbers, small enough to stay in the cache. Has and Add may run in parallel.
+// A set of row numbers, small enough to stay in the cache.
 class RowBits {
  public:
   bool Has(RowNumber row) const {
-    return row / 64 < words_.size() && (Word(row).load(std::memory_order_relaxed) & Bit(row)) != 0;
+    return row / 64 < words_.size() && (words_[row / 64] & Bit(row)) != 0;
   }
 
   // Room for it must have been made.
-  void Add(RowNumber row) {
-    if (!Has(row)) Word(row).fetch_or(Bit(row), std::memory_order_relaxed);
-  }
+  void Add(RowNumber row) { words_[row / 64] |= Bit(row); }
 
   void Remove(RowNumber row) { words_[row / 64] &= ~Bit(row); }
 
@@ -48,9 +45,8 @@ class RowBits {
 
  private:
   static uint64_t Bit(RowNumber row) { return uint64_t{1} << (row % 64); }
-  std::atomic_ref<uint64_t> Word(RowNumber row) const { return std::atomic_ref(words_[row / 64]); }
 
-  mutable std::vector<uint64_t> words_;  // Mutable only for atomic_ref.
+  std::vector<uint64_t> words_;
 };
 
 }  // namespace tensorkeep

@@ -14,6 +14,8 @@ class RowFormat {
   RowFormat(Precision storage, size_t width, size_t state_floats)
       : storage_(storage), width_(width), state_floats_(state_floats) {}
 
+  Precision storage() const { return storage_; }
+
   // Whether a row is the same as its block.
   bool is_plain() const { return storage_ == Precision::kFloat32; }
 

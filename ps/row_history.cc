@@ -64,27 +64,29 @@ void RowHistory::Created(RowNumber row) {
 }
 
 void RowHistory::BeforeWrite(std::span<const int64_t> ids, std::span<const RowNumber> rows) {
-  if (!ever_frozen_) return;  // Every row has counted as changed since it was created.
-  if (frozen_) {
-    std::vector<Copy> copies;
-    for (size_t i = 0; i < ids.size(); ++i) {
-      if (!changes_.written.Has(rows[i]) && frozen_->Needs(rows[i]) &&
-          frozen_->taken[PartitionOfRow(ids[i])] == 0) {
-        copies.push_back({ids[i], slabs_[rows[i]]});
-      }
+  if (!frozen_) return;
+  std::vector<Copy> copies;
+  for (size_t i = 0; i < ids.size(); ++i) {
+    if (!changes_.written.Has(rows[i]) && frozen_->Needs(rows[i]) &&
+        frozen_->taken[PartitionOfRow(ids[i])] == 0) {
+      copies.push_back({ids[i], slabs_[rows[i]]});
     }
-    {
-      const std::lock_guard lock(frozen_->mutex);
-      for (Copy& copy : copies) {
-        const RowNumber place = frozen_->copies.Allocate();
-        frozen_->copied[PartitionOfRow(copy.id)].push_back({copy.id, place});
-        copy.to = frozen_->copies[place];
-      }
-    }
-    const size_t floats = slabs_.row_floats();
-    CopyRows(copies, floats, [&](const float* from, float* to) { CopyFloats(to, from, floats); });
-    frozen_->budget.Copied(frozen_->BytesOf(copies.size()));
   }
+  {
+    const std::lock_guard lock(frozen_->mutex);
+    for (Copy& copy : copies) {
+      const RowNumber place = frozen_->copies.Allocate();
+      frozen_->copied[PartitionOfRow(copy.id)].push_back({copy.id, place});
+      copy.to = frozen_->copies[place];
+    }
+  }
+  const size_t floats = slabs_.row_floats();
+  CopyRows(copies, floats, [&](const float* from, float* to) { CopyFloats(to, from, floats); });
+  frozen_->budget.Copied(frozen_->BytesOf(copies.size()));
+}
+
+void RowHistory::AfterWrite(std::span<const RowNumber> rows) {
+  if (!ever_frozen_) return;  // Every row has counted as changed since it was created.
   for (const RowNumber row : rows) changes_.written.Add(row);
 }
 

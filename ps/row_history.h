@@ -24,6 +24,8 @@ class RowHistory {
 
   void Created(RowNumber row);
   void BeforeWrite(std::span<const int64_t> ids, std::span<const RowNumber> rows);
+  // Once for a whole batch, on one thread, which is several times faster than atomic bits on many.
+  void AfterWrite(std::span<const RowNumber> rows);
   void BeforeDelete(int64_t id, RowNumber row);
 
   // How many rows and deletions an incremental save would have. Empty if they are not known.

@@ -2,9 +2,10 @@
 
 #include <algorithm>
 #include <array>
-#include <bit>
+#include <numeric>
 
 #include "core/placement.h"
+#include "ps/parallel.h"
 
 namespace tensorkeep {
 namespace {
@@ -22,19 +23,28 @@ double MaxLoad(int32_t partition) {
 
 }  // namespace
 
-// All zeros is an empty bucket.
+// All zeros is an empty bucket, and the places from `count` on are always zero.
 struct alignas(64) RowIndex::Bucket {
-  // The position of `id`, or kBucketEntries. Has no branches, which would be unpredictable.
-  uint32_t PositionOf(int64_t id) const {
-    uint32_t matches = 0;
-    for (uint32_t i = 0; i < kBucketEntries; ++i) {
-      matches |= static_cast<uint32_t>(ids[i] == id) << i;
+  // Or kAbsent. It has no branches, which would be unpredictable, and few instructions, so that
+  // many lookups' misses are in flight at once. An empty place matches id 0, but loses to a full
+  // one.
+  RowNumber RowOf(int64_t id) const {
+    RowNumber found = 0;
+    for (uint32_t i = kBucketEntries; i-- > 0;) {
+      const RowNumber row = rows_plus_one[i];
+      found = __builtin_expect_with_probability(ids[i] == id, 1, 0.5) ? row : found;
     }
-    return std::countr_zero((matches & ((1U << count) - 1)) | (1U << kBucketEntries));
+    return found - 1;
+  }
+
+  Entry At(uint32_t position) const { return {ids[position], rows_plus_one[position] - 1}; }
+  void Set(uint32_t position, Entry entry) {
+    ids[position] = entry.id;
+    rows_plus_one[position] = entry.row + 1;
   }
 
   std::array<int64_t, kBucketEntries> ids;
-  std::array<RowNumber, kBucketEntries> rows;
+  std::array<RowNumber, kBucketEntries> rows_plus_one;
   uint32_t count : 3;
   // How many entries found this bucket full and lie further on. A search stops where none do, so
   // erasing needs no tombstones.
@@ -73,11 +83,8 @@ void RowIndex::FindGroup(std::span<const int64_t> ids, std::span<RowNumber> rows
     if (i < kAhead) continue;
     const size_t at = i - kAhead;
     const Bucket& home = *homes[at];
-    if (const uint32_t position = home.PositionOf(ids[at]); position < kBucketEntries) {
-      rows[at] = home.rows[position];
-    } else if (home.passed == 0) {
-      rows[at] = kAbsent;
-    } else {
+    rows[at] = home.RowOf(ids[at]);
+    if (rows[at] == kAbsent && home.passed != 0) {
       // Following it now would wait for memory.
       __builtin_prefetch(&home + 1);
       displaced[displaced_count++] = static_cast<uint16_t>(at);
@@ -93,15 +100,38 @@ RowNumber RowIndex::FindPastHome(int64_t id) const {
   const View view = views_[PartitionOfHash(hash)];
   for (size_t distance = 1; distance <= view.mask; ++distance) {
     const Bucket& bucket = view.buckets[(hash + distance) & view.mask];
-    if (const uint32_t position = bucket.PositionOf(id); position < kBucketEntries) {
-      return bucket.rows[position];
-    }
+    if (const RowNumber row = bucket.RowOf(id); row != kAbsent) return row;
     if (bucket.passed == 0) break;
   }
   return kAbsent;
 }
 
+void RowIndex::InsertInParallel(std::span<const Entry> entries) {
+  constexpr size_t kWorthThreads = 2048;
+  constexpr size_t kTasks = 32;
+  if (entries.size() < kWorthThreads) return Insert(entries);
+
+  // A counting sort gives each task partitions of its own.
+  const auto task_of = [](const Entry& entry) {
+    return PartitionOfHash(HashId(entry.id)) % kTasks;
+  };
+  std::array<size_t, kTasks + 1> starts{};
+  for (const Entry& entry : entries) ++starts[task_of(entry)];
+  std::partial_sum(starts.begin(), starts.end(), starts.begin());
+  std::vector<Entry> sorted(entries.size());
+  for (const Entry& entry : entries) sorted[--starts[task_of(entry)]] = entry;
+  ParallelFor(kTasks, 1, [&](size_t task, size_t next) {
+    PlaceAll(std::span(sorted).subspan(starts[task], starts[next] - starts[task]));
+  });
+  size_ += entries.size();
+}
+
 void RowIndex::Insert(std::span<const Entry> entries) {
+  PlaceAll(entries);
+  size_ += entries.size();
+}
+
+void RowIndex::PlaceAll(std::span<const Entry> entries) {
   for (size_t i = 0; i < entries.size(); ++i) {
     if (i + kAhead < entries.size()) __builtin_prefetch(&HomeOf(HashId(entries[i + kAhead].id)), 1);
     const uint64_t hash = HashId(entries[i].id);
@@ -111,7 +141,6 @@ void RowIndex::Insert(std::span<const Entry> entries) {
     Place(views_[number], hash, entries[i]);
     ++partition.size;
   }
-  size_ += entries.size();
 }
 
 void RowIndex::Place(View view, uint64_t hash, Entry entry) {
@@ -120,9 +149,7 @@ void RowIndex::Place(View view, uint64_t hash, Entry entry) {
     ++view.buckets[at].passed;
   }
   Bucket& bucket = view.buckets[at];
-  bucket.ids[bucket.count] = entry.id;
-  bucket.rows[bucket.count] = entry.row;
-  ++bucket.count;
+  bucket.Set(bucket.count++, entry);
 }
 
 void RowIndex::Grow(int32_t number) {
@@ -132,9 +159,7 @@ void RowIndex::Grow(int32_t number) {
   BlockPool::Block memory = pool_.Allocate(bucket_count * sizeof(Bucket));
   const View view{static_cast<Bucket*>(memory.get()), bucket_count - 1};
   for (const Bucket& bucket : std::span(old.buckets, old.mask + 1)) {
-    for (uint32_t i = 0; i < bucket.count; ++i) {
-      Place(view, HashId(bucket.ids[i]), {bucket.ids[i], bucket.rows[i]});
-    }
+    for (uint32_t i = 0; i < bucket.count; ++i) Place(view, HashId(bucket.ids[i]), bucket.At(i));
   }
   views_[number] = view;
   partition.memory = std::move(memory);
@@ -147,15 +172,14 @@ RowNumber RowIndex::Erase(int64_t id) {
   const View view = views_[PartitionOfHash(hash)];
   for (size_t distance = 0; distance <= view.mask; ++distance) {
     Bucket& bucket = view.buckets[(hash + distance) & view.mask];
-    const uint32_t position = bucket.PositionOf(id);
-    if (position == kBucketEntries) {
+    const RowNumber row = bucket.RowOf(id);
+    if (row == kAbsent) {
       if (bucket.passed == 0) break;
       continue;
     }
-    const RowNumber row = bucket.rows[position];
     --bucket.count;
-    bucket.ids[position] = bucket.ids[bucket.count];
-    bucket.rows[position] = bucket.rows[bucket.count];
+    bucket.Set(std::ranges::find(bucket.ids, id) - bucket.ids.begin(), bucket.At(bucket.count));
+    bucket.Set(bucket.count, {0, kAbsent});
     for (size_t i = 0; i < distance; ++i) --view.buckets[(hash + i) & view.mask].passed;
     --partitions_[PartitionOfHash(hash)].size;
     --size_;
@@ -168,7 +192,7 @@ std::vector<RowIndex::Entry> RowIndex::EntriesOf(int32_t partition) const {
   std::vector<Entry> entries;
   entries.reserve(partitions_[partition].size);
   for (const Bucket& bucket : std::span(views_[partition].buckets, views_[partition].mask + 1)) {
-    for (uint32_t i = 0; i < bucket.count; ++i) entries.push_back({bucket.ids[i], bucket.rows[i]});
+    for (uint32_t i = 0; i < bucket.count; ++i) entries.push_back(bucket.At(i));
   }
   return entries;
 }

@@ -32,6 +32,8 @@ class RowIndex {
 
   // The ids must be distinct and absent.
   void Insert(std::span<const Entry> entries);
+  // The same, for ids from all over the partitions.
+  void InsertInParallel(std::span<const Entry> entries);
 
   // Returns the row that the id had, or kAbsent.
   RowNumber Erase(int64_t id);
@@ -57,6 +59,7 @@ class RowIndex {
   Bucket& HomeOf(uint64_t hash) const;
   void FindGroup(std::span<const int64_t> ids, std::span<RowNumber> rows) const;
   RowNumber FindPastHome(int64_t id) const;
+  void PlaceAll(std::span<const Entry> entries);
   void Grow(int32_t number);
   static void Place(View view, uint64_t hash, Entry entry);
 

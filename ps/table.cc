@@ -5,6 +5,7 @@
 #include <atomic>
 
 #include "core/floats.h"
+#include "optimizer/widths.h"
 #include "ps/parallel.h"
 #include "ps/prefetch.h"
 
@@ -31,22 +32,31 @@ Table::Table(TensorSpec spec, uint64_t seed, BlockPool& pool)
 void Table::Read(std::span<const int64_t> ids, std::span<float> out) const {
   std::vector<RowNumber> found(ids.size());
   ParallelFor(ids.size(), grain_, [&](size_t begin, size_t end) {
-    const size_t count = end - begin;
-    const std::span<RowNumber> rows = std::span(found).subspan(begin, count);
-    index_.Find(ids.subspan(begin, count), rows);
-    const auto row_of = [&](size_t i) {
-      return rows[i] == RowIndex::kAbsent ? nullptr : slabs_[rows[i]];
-    };
-    VisitPrefetched(count, format_.weight_floats(), row_of, [&](size_t i) {
-      float* to = out.data() + ((begin + i) * width_);
-      if (const float* row = row_of(i)) {
-        format_.GetWeights(row, to);
-      } else {
-        initializer().Fill(ids[begin + i], {to, width_});
-      }
-    });
+    const std::span<RowNumber> rows = std::span(found).subspan(begin, end - begin);
+    index_.Find(ids.subspan(begin, rows.size()), rows);
+    ReadRun(ids.subspan(begin, rows.size()), rows, &out[begin * width_]);
   });
   recent_.Add(ids, std::move(found));
+}
+
+void Table::ReadRun(std::span<const int64_t> ids, std::span<const RowNumber> rows,
+                    float* out) const {
+  std::array<const float*, kMaxGrain> sources;
+  for (size_t i = 0; i < rows.size(); ++i) {
+    const bool exists = rows[i] != RowIndex::kAbsent;
+    sources[i] = exists ? slabs_[rows[i]] : nullptr;
+    if (!exists) initializer().Fill(ids[i], {out + (i * width_), width_});
+  }
+  if (!format_.is_plain()) {
+    return kernels::WidenRows(format_.storage(), width_, format_.weight_floats(),
+                              std::span(sources).first(rows.size()), out);
+  }
+  WithConstantWidth(width_, [&sources, out, count = rows.size()](auto width) {
+    const auto row_of = [&](size_t i) { return sources[i]; };
+    VisitPrefetched(count, width, row_of, [&](size_t i) {
+      if (sources[i] != nullptr) CopyFloats(out + (i * width), sources[i], width);
+    });
+  });
 }
 
 void Table::InitializeRow(int64_t id, float* row, std::vector<float>& scratch) const {
@@ -83,9 +93,10 @@ void Table::WriteRows(const BlockBatch& batch, const Write& write) {
       run_waits[begin / grain_] = 1;
     }
   });
-  if (std::ranges::count(run_waits, 1) == 0) return;
+  if (std::ranges::count(run_waits, 1) == 0) return history_.AfterWrite(rows);
 
   std::vector<RowIndex::Entry> created;
+  created.reserve(ids.size());
   std::vector<uint8_t> is_new(ids.size());
   for (size_t i = 0; i < ids.size(); ++i) {
     if (rows[i] != RowIndex::kAbsent) continue;
@@ -94,7 +105,7 @@ void Table::WriteRows(const BlockBatch& batch, const Write& write) {
     is_new[i] = 1;
     created.push_back({ids[i], rows[i]});
   }
-  index_.Insert(created);
+  index_.InsertInParallel(created);
   ParallelFor(ids.size(), grain_, [&](size_t begin, size_t end) {
     if (run_waits[begin / grain_] == 0) return;
     std::vector<float> scratch;
@@ -103,6 +114,7 @@ void Table::WriteRows(const BlockBatch& batch, const Write& write) {
     }
     write_run(begin, end);
   });
+  history_.AfterWrite(rows);
 }
 
 void Table::Apply(Optimizer::Step step, const BlockBatch& gradients) {

@@ -46,6 +46,8 @@ class Table final : public TensorStore {
  private:
   void Apply(Optimizer::Step step, const BlockBatch& gradients) override;
 
+  void ReadRun(std::span<const int64_t> ids, std::span<const RowNumber> rows, float* out) const;
+
   // Calls write(ids, rows, values) for the whole batch, in parallel runs, creating missing rows.
   template <class Write>
   void WriteRows(const BlockBatch& batch, const Write& write);

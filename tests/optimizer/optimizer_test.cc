@@ -248,6 +248,27 @@ TEST_P(EveryRule, HowATensorIsSlicedChangesNoBit) {
   }
 }
 
+TEST_P(EveryRule, HowAGradientIsCutIntoPiecesChangesNoBit) {
+  constexpr size_t kWidth = 240;
+  std::mt19937 random(kSeed);
+  const Floats gradient = RandomValues(kWidth, random);
+  const std::span<const std::byte> bytes = std::as_bytes(std::span(gradient));
+  const Optimizer optimizer = Optimizer::ForDense(WithEveryOption(GetParam()), 8);
+  for (const size_t piece : {1, 4, 7, 32, 64, 333, 960}) {
+    Bytes pieces;
+    for (size_t at = 0; at < bytes.size(); at += piece) {
+      pieces.Append(Bytes::Piece{bytes.subspan(at, std::min(piece, bytes.size() - at)),
+                                 std::make_shared<int>()});
+    }
+    Floats whole = RandomValues(kWidth, random);
+    whole.resize(kWidth + optimizer.StateFloats(kWidth), 0.5F);
+    Floats in_pieces = whole;
+    optimizer.Apply({2, 0.1}, kWidth, std::vector{whole.data()}, std::vector{bytes.data()});
+    optimizer.ApplyInPieces({2, 0.1}, kWidth, in_pieces.data(), pieces);
+    EXPECT_TRUE(SameBits(in_pieces, whole)) << "pieces of " << piece << ", seed " << kSeed;
+  }
+}
+
 TEST_P(EveryRule, InitialStateOwesNothingToTheWeights) {
   const Optimizer optimizer = Optimizer::ForTable(DefaultOptimizer(GetParam()));
   Floats block(5 + optimizer.StateFloats(5), 3);

@@ -57,7 +57,12 @@ TEST(RowIndex, GrowthLeavesLittleBehindAndDestructionNothing) {
     RowIndex index(pool);
     std::vector<RowIndex::Entry> entries(kRows);
     for (RowNumber row = 0; row < kRows; ++row) entries[row] = {row, row};
-    index.Insert(entries);
+    index.InsertInParallel(entries);
+    EXPECT_EQ(index.size(), kRows);
+    const std::vector<int64_t> ids = {0, 12345, kRows - 1, kRows};
+    std::vector<RowNumber> rows(ids.size());
+    index.Find(ids, rows);
+    EXPECT_EQ(rows, (std::vector<RowNumber>{0, 12345, kRows - 1, RowIndex::kAbsent}));
     EXPECT_LE(pool.mapped_bytes(), size_t{44} * kRows);
   }
   EXPECT_EQ(pool.mapped_bytes(), 0);
