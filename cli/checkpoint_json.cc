@@ -41,6 +41,7 @@ Json TensorJson(const SavedTensor& tensor) {
   json["bytes"] = BlockBytesOf(tensor);
   json["optimizer"] = ToString(spec.optimizer);
   json["initializer"] = ToString(spec.initializer);
+  json["storage"] = PrecisionName(spec.storage);
   json["blocks_per_shard"] = tensor.blocks_per_shard;
   return json;
 }

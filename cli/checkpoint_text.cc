@@ -76,7 +76,9 @@ std::string DescribeTensors(const Manifest& manifest) {
       {"TENSOR", "KIND", "SHAPE", "ROWS", "STEPS", "SIZE", "INITIALIZER", "OPTIMIZER"}};
   for (const SavedTensor& tensor : manifest.tensors) {
     const TensorSpec& spec = tensor.spec;
-    rows.push_back({spec.name, spec.is_table() ? "table" : "dense", ShapeToString(spec.shape),
+    std::string kind = spec.is_table() ? "table" : "dense";
+    if (spec.storage != Precision::kFloat32) kind = PrecisionName(spec.storage) + " " + kind;
+    rows.push_back({spec.name, kind, ShapeToString(spec.shape),
                     spec.is_table() ? Grouped(tensor.blocks()) : "-", Grouped(tensor.step_count),
                     Size(BlockBytesOf(tensor)), ToString(spec.initializer),
                     ToString(spec.optimizer)});

@@ -8,14 +8,23 @@
 
 namespace tensorkeep {
 
+DistinctIds::DistinctIds(std::span<const int64_t> batch) : room_(std::bit_ceil(batch.size())) {
+  Find(batch);
+}
+
 void DistinctIds::Find(std::span<const int64_t> batch) {
-  // At most a quarter full: the time goes to mispredicted collisions, not to clearing slots.
-  const size_t mask = std::bit_ceil(4 * batch.size()) - 1;
-  slots_.assign(mask + 1, ~uint32_t{0});
-  ids_.resize(batch.size());
   positions_.resize(batch.size());
+  while (!FindIfRoom(batch)) room_ *= 2;
+}
+
+bool DistinctIds::FindIfRoom(std::span<const int64_t> batch) {
+  // At most a quarter full: the time goes to mispredicted collisions, not to clearing slots.
+  const size_t mask = (4 * room_) - 1;
+  slots_.assign(mask + 1, ~uint32_t{0});
+  ids_.resize(std::min(room_, batch.size()));
   uint32_t count = 0;
   for (size_t i = 0; i < batch.size(); ++i) {
+    if (count == ids_.size()) return false;
     // A free slot reads as the next place, which has this id. So only a collision is a branch.
     const int64_t id = batch[i];
     ids_[count] = id;
@@ -27,7 +36,8 @@ void DistinctIds::Find(std::span<const int64_t> batch) {
     positions_[i] = position;
     count += static_cast<uint32_t>(position == count);
   }
-  ids_.resize(count);
+  count_ = count;
+  return true;
 }
 
 namespace {

@@ -64,7 +64,9 @@ void DenseTensor::WriteSlices(const BlockBatch& batch, const Write& write) {
   });
 }
 
-void DenseTensor::Apply(Optimizer::Step step, const BlockBatch& gradients) {
+void DenseTensor::Apply(Optimizer::Step step, const BlockBatch& gradients,
+                        std::span<float> before) {
+  if (!before.empty()) Read(gradients.ids, before);
   WriteSlices(gradients, [&](int64_t id, const Bytes& values) {
     optimizer().ApplyInPieces(step, layout().WidthOf(id), SliceAt(id), values);
   });

@@ -33,7 +33,7 @@ class DenseTensor final : public TensorStore {
   uint64_t StampOf(int64_t id) const { return stamps_[IndexOf(id)]; }
 
  private:
-  void Apply(Optimizer::Step step, const BlockBatch& gradients) override;
+  void Apply(Optimizer::Step step, const BlockBatch& gradients, std::span<float> before) override;
 
   // Calls write(id, its values) for each slice of the batch, in parallel.
   template <class Write>

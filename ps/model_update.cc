@@ -211,6 +211,7 @@ absl::StatusOr<ModelUpdate> CheckOperations(const Catalog& catalog,
     bytes += operation.ids.size() + operation.values.size();
   }
   std::vector<TensorUpdate*> parts;
+  parts.reserve(update.size());
   for (auto& [name, part] : update) parts.push_back(&part);
   std::vector<absl::Status> results(parts.size());
   ForEachTensor(parts.size(), bytes, [&](size_t i) {
@@ -227,10 +228,14 @@ BlockBatch SumById(const BlockLayout& layout, std::span<const WeightedBatch> ter
 }
 
 void ApplyUpdate(const ModelUpdate& update, int64_t staleness) {
-  ForEachPart(update, [&](const TensorUpdate& part) {
+  std::vector<const TensorUpdate*> parts;
+  parts.reserve(update.size());
+  for (const auto& [name, part] : update) parts.push_back(&part);
+  ForEachTensor(parts.size(), SizeOf(update), [&](size_t i) {
+    const TensorUpdate& part = *parts[i];
     if (part.gradient) {
       const double rate = part.learning_rate.value_or(part.store->spec().optimizer.learning_rate);
-      part.store->Step(*part.gradient, rate / static_cast<double>(staleness));
+      part.store->Step(*part.gradient, rate / static_cast<double>(staleness), part.before_step);
     }
     for (const TensorUpdate::Edit& edit : part.edits) {
       if (edit.kind == OperationKind::kAssign) {
@@ -240,12 +245,6 @@ void ApplyUpdate(const ModelUpdate& update, int64_t staleness) {
       }
     }
   });
-}
-
-void ForEachPart(const ModelUpdate& update, absl::FunctionRef<void(const TensorUpdate&)> visit) {
-  std::vector<const TensorUpdate*> parts;
-  for (const auto& [name, part] : update) parts.push_back(&part);
-  ForEachTensor(parts.size(), SizeOf(update), [&](size_t i) { visit(*parts[i]); });
 }
 
 std::vector<std::string> SteppedTensors(const ModelUpdate& update) {

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <absl/functional/function_ref.h>
-
 #include <map>
 #include <optional>
 #include <span>
@@ -32,6 +30,7 @@ struct TensorUpdate {
   std::optional<BlockBatch> gradient;
   std::optional<double> learning_rate;
   std::vector<Edit> edits;
+  std::span<float> before_step;  // See TensorStore::Step.
 };
 
 // A checked change to one shard's part of the model, by tensor name. Applying it cannot fail.
@@ -57,9 +56,6 @@ BlockBatch SumById(const BlockLayout& layout, std::span<const WeightedBatch> ter
 
 // Each learning rate is divided by `staleness`.
 void ApplyUpdate(const ModelUpdate& update, int64_t staleness = 1);
-
-// In parallel, and in no order.
-void ForEachPart(const ModelUpdate& update, absl::FunctionRef<void(const TensorUpdate&)> visit);
 
 std::vector<std::string> SteppedTensors(const ModelUpdate& update);
 

@@ -23,15 +23,18 @@ std::vector<int64_t> IdsChangedBy(const TensorUpdate& update) {
 
 }  // namespace
 
-PreviousVersion::PreviousVersion(const ModelUpdate& update) {
-  for (const auto& [name, part] : update) saved_.emplace(part.store, nullptr);
-  ForEachPart(update, [&](const TensorUpdate& part) {
+PreviousVersion::PreviousVersion(ModelUpdate& update) {
+  for (auto& [name, part] : update) {
     std::vector<int64_t> ids = IdsChangedBy(part);
     auto saved = std::make_unique<Saved>(FloatBuffer(part.store->layout().TotalWidth(ids)));
-    part.store->Read(ids, saved->weights.span());
+    if (part.edits.empty()) {
+      part.before_step = saved->weights.span();
+    } else {
+      part.store->Read(ids, saved->weights.span());
+    }
     saved->ids = std::move(ids);
-    saved_.at(part.store) = std::move(saved);
-  });
+    saved_.emplace(part.store, std::move(saved));
+  }
 }
 
 void PreviousVersion::Rewind(const TensorStore& store, std::span<const int64_t> ids,

@@ -17,8 +17,9 @@ namespace tensorkeep {
 // Thread-safe.
 class PreviousVersion {
  public:
-  // Saves what `update` is about to change.
-  explicit PreviousVersion(const ModelUpdate& update);
+  // Saves what `update` is about to change, or has it do that as it is applied. So it is complete
+  // only afterwards.
+  explicit PreviousVersion(ModelUpdate& update);
 
   // Turns the result of store.Read(ids, weights) into what it was before the update.
   void Rewind(const TensorStore& store, std::span<const int64_t> ids,

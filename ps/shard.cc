@@ -88,7 +88,7 @@ absl::Status Shard::AcceptSlot(const Push& push, ModelUpdate update) {
 }
 
 void Shard::ApplyStep(const Push* unlogged) noexcept {
-  const ModelUpdate average = step_.TakeAverage();
+  ModelUpdate average = step_.TakeAverage();
   AwaitRoomFor(average);
   // Only the holder of `order_` writes weights, so it may read them while readers carry on.
   PreviousVersion previous(average);
@@ -128,7 +128,7 @@ void Shard::AwaitRoomFor(const ModelUpdate& update) {
     const TensorStore& store = *part.store;
     part.ForEachBatch([&](const BlockBatch& batch) {
       (store.spec().is_table() ? row_bytes : slice_bytes) +=
-          batch.ids.size() * store.block_floats() * sizeof(float);
+          batch.ids.size() * store.block_memory();
     });
   }
   budget_.AwaitRoom(row_bytes, slice_bytes);

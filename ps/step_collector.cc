@@ -65,6 +65,7 @@ ModelUpdate StepCollector::TakeAverage() {
     }
   }
   std::vector<const std::string*> names;
+  names.reserve(gradients.size());
   for (const auto& [name, terms] : gradients) names.push_back(&name);
   ForEachTensor(names.size(), bytes, [&](size_t i) {
     TensorUpdate& merged = average.at(*names[i]);

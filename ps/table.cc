@@ -47,16 +47,34 @@ void Table::ReadRun(std::span<const int64_t> ids, std::span<const RowNumber> row
     sources[i] = exists ? slabs_[rows[i]] : nullptr;
     if (!exists) initializer().Fill(ids[i], {out + (i * width_), width_});
   }
+  CopyWeights(std::span(sources).first(rows.size()), out);
+}
+
+void Table::CopyWeights(std::span<const float* const> sources, float* out) const {
   if (!format_.is_plain()) {
-    return kernels::WidenRows(format_.storage(), width_, format_.weight_floats(),
-                              std::span(sources).first(rows.size()), out);
+    return kernels::WidenRows(format_.storage(), width_, format_.weight_floats(), sources, out);
   }
-  WithConstantWidth(width_, [&sources, out, count = rows.size()](auto width) {
+  WithConstantWidth(width_, [sources, out](auto width) {
     const auto row_of = [&](size_t i) { return sources[i]; };
-    VisitPrefetched(count, width, row_of, [&](size_t i) {
+    VisitPrefetched(sources.size(), width, row_of, [&](size_t i) {
       if (sources[i] != nullptr) CopyFloats(out + (i * width), sources[i], width);
     });
   });
+}
+
+bool Table::FindAbsent(std::span<const int64_t> ids, std::span<RowNumber> rows) const {
+  std::array<int64_t, kMaxGrain> absent;
+  std::array<uint16_t, kMaxGrain> places;
+  size_t count = 0;
+  for (size_t i = 0; i < ids.size(); ++i) {
+    absent[count] = ids[i];
+    places[count] = static_cast<uint16_t>(i);
+    count += static_cast<size_t>(rows[i] == RowIndex::kAbsent);
+  }
+  std::array<RowNumber, kMaxGrain> found;
+  index_.Find(std::span(absent).first(count), std::span(found).first(count));
+  for (size_t i = 0; i < count; ++i) rows[places[i]] = found[i];
+  return std::ranges::count(std::span(found).first(count), RowIndex::kAbsent) == 0;
 }
 
 void Table::InitializeRow(int64_t id, float* row, std::vector<float>& scratch) const {
@@ -85,9 +103,7 @@ void Table::WriteRows(const BlockBatch& batch, const Write& write) {
   std::vector<uint8_t> run_waits((ids.size() + grain_ - 1) / grain_);
   ParallelFor(ids.size(), grain_, [&](size_t begin, size_t end) {
     const std::span<RowNumber> found = std::span(rows).subspan(begin, end - begin);
-    const auto complete = [&] { return std::ranges::count(found, RowIndex::kAbsent) == 0; };
-    if (!complete()) index_.Find(ids.subspan(begin, end - begin), found);
-    if (complete()) {
+    if (FindAbsent(ids.subspan(begin, end - begin), found)) {
       write_run(begin, end);
     } else {
       run_waits[begin / grain_] = 1;
@@ -117,8 +133,9 @@ void Table::WriteRows(const BlockBatch& batch, const Write& write) {
   history_.AfterWrite(rows);
 }
 
-void Table::Apply(Optimizer::Step step, const BlockBatch& gradients) {
+void Table::Apply(Optimizer::Step step, const BlockBatch& gradients, std::span<float> before) {
   WriteRows(gradients, [&](auto ids, auto rows, auto values) {
+    if (!before.empty()) CopyWeights(rows, &before[(ids.data() - gradients.ids.data()) * width_]);
     optimizer().Apply(step, width_, rows, values, {spec().storage, rounding_key_, ids});
   });
 }

@@ -44,9 +44,15 @@ class Table final : public TensorStore {
   std::vector<int64_t> NextIds(std::optional<ScanCursor>& cursor, size_t limit) const;
 
  private:
-  void Apply(Optimizer::Step step, const BlockBatch& gradients) override;
+  void Apply(Optimizer::Step step, const BlockBatch& gradients, std::span<float> before) override;
 
   void ReadRun(std::span<const int64_t> ids, std::span<const RowNumber> rows, float* out) const;
+
+  // Skips null rows.
+  void CopyWeights(std::span<const float* const> sources, float* out) const;
+
+  // Looks up those of a run's rows that are kAbsent. True if all of them exist.
+  bool FindAbsent(std::span<const int64_t> ids, std::span<RowNumber> rows) const;
 
   // Calls write(ids, rows, values) for the whole batch, in parallel runs, creating missing rows.
   template <class Write>

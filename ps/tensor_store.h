@@ -43,9 +43,10 @@ class TensorStore {
   // The sum of BlockDigest over all blocks.
   virtual uint64_t Digest() const = 0;
 
-  // Counts as a step even with no ids.
-  void Step(const BlockBatch& gradients, double learning_rate) {
-    Apply({.count = ++step_count_, .learning_rate = learning_rate}, gradients);
+  // Counts as a step even with no ids. Unless `before` is empty, it gets what Read would have given
+  // for those ids, at a fraction of the cost.
+  void Step(const BlockBatch& gradients, double learning_rate, std::span<float> before = {}) {
+    Apply({.count = ++step_count_, .learning_rate = learning_rate}, gradients, before);
   }
 
   virtual void Assign(const BlockBatch& weights) = 0;
@@ -90,7 +91,8 @@ class TensorStore {
                                     : Optimizer::ForDense(spec_.optimizer, layout_.row_length())),
         name_hash_(HashText(spec_.name)) {}
 
-  virtual void Apply(Optimizer::Step step, const BlockBatch& gradients) = 0;
+  virtual void Apply(Optimizer::Step step, const BlockBatch& gradients,
+                     std::span<float> before) = 0;
 
   const Initializer& initializer() const { return initializer_; }
   const Optimizer& optimizer() const { return optimizer_; }

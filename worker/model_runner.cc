@@ -7,8 +7,8 @@
 #include <utility>
 
 #include "core/floats.h"
+#include "core/id_set.h"
 #include "core/text.h"
-#include "worker/batch_rows.h"
 #include "worker/loss.h"
 #include "worker/model.h"
 #include "worker/model_tensors.h"
@@ -29,7 +29,7 @@ class WorkingSet {
   // The result lasts until the next pull.
   absl::StatusOr<ModelBatch> Pull(Client& client, const Minibatch& batch, ReadAt at,
                                   Precision transfer) {
-    ids_.Assign(batch.ids);
+    ids_.Find(batch.ids);
     Reads reads;
     reads.Transfer(transfer);
     for (Entry& entry : entries_) {
@@ -43,7 +43,7 @@ class WorkingSet {
     TK_RETURN_IF_ERROR(client.Pull(reads, at).status());
     parameters_.clear();
     for (const Entry& entry : entries_) parameters_.push_back(entry.values());
-    return ModelBatch{batch, ids_.rows(), parameters_};
+    return ModelBatch{batch, ids_.positions(), parameters_};
   }
 
   // Room for the gradients of what was last pulled.
@@ -79,7 +79,7 @@ class WorkingSet {
     std::vector<float> gradient;
   };
 
-  BatchRows ids_;
+  DistinctIds ids_;
   std::vector<Entry> entries_;
   std::vector<std::span<const float>> parameters_;
   std::vector<std::span<float>> gradients_;

@@ -167,6 +167,19 @@ TEST(DistinctIds, AgreesWithASet) {
   }
 }
 
+TEST(DistinctIds, EarlierBatchesChangeNothing) {
+  std::mt19937_64 random(5);
+  DistinctIds reused;
+  for (const size_t size : {0, 1, 1500, 30'000, 7}) {
+    std::vector<int64_t> batch(size);
+    for (int64_t& id : batch) id = static_cast<int64_t>(random() % size) - 3;
+    reused.Find(batch);
+    const DistinctIds fresh(batch);
+    EXPECT_TRUE(std::ranges::equal(reused.ids(), fresh.ids())) << size;
+    EXPECT_TRUE(std::ranges::equal(reused.positions(), fresh.positions())) << size;
+  }
+}
+
 TEST(Bytes, RowsAreFoundHoweverThePiecesFall) {
   std::vector<float> values(300);
   std::iota(values.begin(), values.end(), 0.0F);

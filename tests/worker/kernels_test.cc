@@ -8,8 +8,6 @@
 #include <random>
 #include <vector>
 
-#include "core/id_set.h"
-#include "worker/batch_rows.h"
 #include "worker/interactions.h"
 #include "worker/matrix.h"
 
@@ -95,19 +93,6 @@ TEST(Interactions, EveryInstructionSetGivesTheSameBits) {
   for (size_t dim = 1; dim <= 47; ++dim) {
     const std::vector<Floats> expected = InteractionsAndGradients(dim);
     OnEveryTarget([&] { EXPECT_EQ(InteractionsAndGradients(dim), expected) << "dim " << dim; });
-  }
-}
-
-TEST(BatchRows, AgreesWithDistinctIdsAsItsTableGrows) {
-  std::mt19937_64 random(5);
-  BatchRows rows;
-  for (const size_t size : {0, 1, 1500, 30'000, 7}) {
-    std::vector<int64_t> batch(size);
-    for (int64_t& id : batch) id = static_cast<int64_t>(random() % size) - 3;
-    rows.Assign(batch);
-    const DistinctIds expected(batch);
-    EXPECT_TRUE(std::ranges::equal(rows.ids(), expected.ids())) << size;
-    EXPECT_TRUE(std::ranges::equal(rows.rows(), expected.positions())) << size;
   }
 }
 
