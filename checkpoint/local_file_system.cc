@@ -162,7 +162,10 @@ class LocalAppendableFile final : public AppendableFile {
       return false;
     }
     if (end <= reserved_end_) return true;
-    if (fallocate(file_.fd(), FALLOC_FL_KEEP_SIZE, size, end + kAhead - size) != 0) return false;
+    if (fallocate(file_.fd(), FALLOC_FL_KEEP_SIZE, size, end + kAhead - size) != 0) {
+      Truncate(size).IgnoreError();  // Gives back what it did get, which may be all that is left.
+      return false;
+    }
     reserved_end_ = end + kAhead;
     return true;
   }

@@ -53,10 +53,9 @@ BagRoute::BagRoute(std::span<const int64_t> ids, std::span<const uint32_t> bag_s
   starts_.push_back({bags_.size(), id_count});
 }
 
-bool BagRoute::Pays(size_t distinct_ids, Precision precision) const {
-  const size_t row_bytes = width_ * BytesPerValue(precision);
-  const size_t pooled = ids_.size() + (bags_.size() * (1 + row_bytes));
-  return pooled < distinct_ids * (sizeof(int64_t) + row_bytes) &&
+bool BagRoute::Pays(size_t distinct_ids, Precision of_rows, Precision of_parts) const {
+  const size_t pooled = ids_.size() + (bags_.size() * (1 + (width_ * BytesPerValue(of_parts))));
+  return pooled < distinct_ids * (sizeof(int64_t) + (width_ * BytesPerValue(of_rows))) &&
          std::ranges::max(sizes_) * bytes_per_id() <= kChunkBytes;
 }
 

@@ -19,6 +19,13 @@ void FillRepeats(const Route& route, size_t width, std::span<float> out) {
   }
 }
 
+WireBlock RowRequest(const TensorSpec& table, Bytes ids, Precision precision) {
+  WireBlock block{.ids = std::move(ids)};
+  block.header.set_tensor(table.name);
+  block.header.set_precision(ToProto(precision));
+  return block;
+}
+
 absl::Status CheckRowRead(const TensorSpec& spec, size_t rows, std::span<float> out) {
   if (!spec.is_table()) {
     return absl::InvalidArgumentError(
@@ -53,7 +60,8 @@ absl::StatusOr<PullCalls::Result> PullCalls::Run(const Reads& reads, ReadAt at, 
     calls.push_back({shard,
                      {.method = methods::kPull,
                       .requests = plan.outbox.ToMessages(head),
-                      .on_reply = [&](const Bytes& reply) { return pull.Receive(plan, reply); }}});
+                      .on_reply = [&](const Bytes& reply) { return pull.Receive(plan, reply); },
+                      .one_reply = plan.targets.size() == 1}});
   }
   TK_RETURN_IF_ERROR(shards.Run(calls, deadline));
   for (const ShardCall& call : calls) {
@@ -76,7 +84,7 @@ absl::Status PullCalls::Plan(const Reads::RowRead& read, RouteCache& routes) {
   const TensorSpec& spec = read.table.spec();
   TK_RETURN_IF_ERROR(CheckRowRead(spec, read.ids.size(), read.out));
   const Route& route = *routes_.emplace_back(routes.Remember(spec.name, read.ids));
-  PlanRows(spec, route, {read.out, spec.elements(), &route});
+  PlanRows(spec, route, {read.out, spec.elements(), transfer_, &route});
   return absl::OkStatus();
 }
 
@@ -87,22 +95,24 @@ absl::Status PullCalls::Plan(const Reads::PooledRead& read, RouteCache& routes) 
   PooledPull& pooled = pooled_.emplace_back(PooledPull{read.bags.pooling, width, read.out});
   TK_ASSIGN_OR_RETURN(pooled.sizes, BagSizes(read.bags, spec));
   pooled.route = routes.Remember(spec.name, read.bags.ids);
+  // A sum of rows that float16 holds may be past its range.
+  const Precision of_sums = transfer_ == Precision::kFloat16 ? Precision::kFloat32 : transfer_;
   if (mode_ == Mode::kAsync) {
     BagRoute parts(read.bags.ids, pooled.sizes, routes.shard_count(), width);
-    if (parts.Pays(pooled.route->size(), transfer_)) pooled.parts = std::move(parts);
+    if (parts.Pays(pooled.route->size(), transfer_, of_sums)) pooled.parts = std::move(parts);
   }
   pooled.received =
       FloatBuffer(width * (pooled.parts ? pooled.parts->bags().size() : pooled.route->size()));
   if (!pooled.parts) {
-    PlanRows(spec, *pooled.route, {pooled.received.span(), width});
+    PlanRows(spec, *pooled.route, {pooled.received.span(), width, transfer_});
     return absl::OkStatus();
   }
   for (int32_t shard = 0; shard < routes.shard_count(); ++shard) {
     if (pooled.route->begin(shard) == pooled.route->end(shard)) continue;
     ShardPlan& plan = plans_[shard];
     pooled.parts->AddBlocks(shard, plan.outbox, [&](size_t first, auto sizes, Bytes ids) {
-      plan.Expect({pooled.received.span(), width, nullptr, first, sizes.size()});
-      WireBlock block = RowRequest(spec, std::move(ids));
+      plan.Expect({pooled.received.span(), width, of_sums, nullptr, first, sizes.size()});
+      WireBlock block = RowRequest(spec, std::move(ids), of_sums);
       block.header.mutable_bag_sizes()->Add(sizes.begin(), sizes.end());
       return block;
     });
@@ -117,17 +127,10 @@ void PullCalls::PlanRows(const TensorSpec& table, const Route& route, Target whe
     if (begin == route.end(shard)) continue;
     ShardPlan& plan = plans_[shard];
     plan.outbox.Add(route.end(shard) - begin, bytes_per_id, [&](size_t first, size_t count) {
-      plan.Expect({where.out, where.width, where.route, begin + first, count});
-      return RowRequest(table, route.Ids(begin + first, count));
+      plan.Expect({where.out, where.width, where.precision, where.route, begin + first, count});
+      return RowRequest(table, route.Ids(begin + first, count), where.precision);
     });
   }
-}
-
-WireBlock PullCalls::RowRequest(const TensorSpec& table, Bytes ids) const {
-  WireBlock block{.ids = std::move(ids)};
-  block.header.set_tensor(table.name);
-  block.header.set_precision(ToProto(transfer_));
-  return block;
 }
 
 absl::Status PullCalls::Plan(DenseCopy& copy) {
@@ -175,17 +178,17 @@ absl::Status PullCalls::Receive(ShardPlan& plan, const Bytes& message) {
   return absl::OkStatus();
 }
 
-bool PullCalls::StoreRows(const Target& target, const Bytes& values) const {
+bool PullCalls::StoreRows(const Target& target, const Bytes& values) {
   const size_t width = target.width;
-  if (values.size() != target.count * width * BytesPerValue(transfer_)) return false;
+  if (values.size() != target.count * width * BytesPerValue(target.precision)) return false;
   BytesReader reader(values);
   std::vector<std::byte> scratch;
   const auto store = [&](size_t /*routed*/, size_t at, size_t count) {
     const std::span<float> rows = target.out.subspan(at * width, count * width);
-    if (transfer_ == Precision::kFloat32 && count == 1) {
+    if (target.precision == Precision::kFloat32 && count == 1) {
       CopyFloats(rows.data(), reader.View(rows.size_bytes(), scratch), width);
     } else {
-      ReadFloats(reader, transfer_, rows);
+      ReadFloats(reader, target.precision, rows);
     }
   };
   if (target.route == nullptr) {

@@ -32,6 +32,7 @@ class PullCalls {
   struct Target {
     std::span<float> out;
     size_t width = 0;
+    Precision precision = Precision::kFloat32;
     const Route* route = nullptr;
     size_t first = 0;
     size_t count = 0;
@@ -54,9 +55,8 @@ class PullCalls {
   absl::Status Plan(DenseCopy& copy);
   // Asks for each of the route's ids. `where` lacks only `first` and `count`.
   void PlanRows(const TensorSpec& table, const Route& route, Target where);
-  WireBlock RowRequest(const TensorSpec& table, Bytes ids) const;
   absl::Status Receive(ShardPlan& plan, const Bytes& message);
-  bool StoreRows(const Target& target, const Bytes& values) const;
+  static bool StoreRows(const Target& target, const Bytes& values);
   static bool StoreSlices(DenseCopy& copy, const WireBlock& block);
 
   const Mode mode_;

@@ -179,14 +179,17 @@ absl::StatusOr<std::optional<RowsById>> PushEncoder::AddBags(const Operation& bl
   }
 
   // Both sides spread to the same bits, unless the transfer rounds what is between them.
-  const bool may_send_bags = alone && (mode_ == Mode::kAsync || transfer_ == Precision::kFloat32) &&
+  const size_t spread_bytes = spread_bytes_ + (bags.ids.size() * width * sizeof(float));
+  const bool may_send_bags = alone && spread_bytes <= kMaxSpreadBytes &&
+                             (mode_ == Mode::kAsync || transfer_ == Precision::kFloat32) &&
                              SumsStayFinite(scaled, bags.ids.size());
   if (!may_send_bags) return SpreadOverIds(bags.ids, sizes, scaled);
   const BagRoute parts(bags.ids, sizes, shard_count_, width);
-  if (!parts.Pays(routes_.Find(bags.ids)->size(), transfer_)) {
+  if (!parts.Pays(routes_.Find(bags.ids)->size(), transfer_, transfer_)) {
     return SpreadOverIds(bags.ids, sizes, scaled);
   }
 
+  spread_bytes_ = spread_bytes;
   FloatBuffer buffer(parts.bags().size() * width);
   for (size_t part = 0; part < parts.bags().size(); ++part) {
     CopyFloats(buffer.data() + (part * width), &scaled[parts.bags()[part] * width], width);

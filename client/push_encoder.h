@@ -52,6 +52,7 @@ class PushEncoder {
   const Precision transfer_;
   EncodedPush push_;
   std::vector<size_t> held_bytes_;  // By shard.
+  size_t spread_bytes_ = 0;
 };
 
 }  // namespace tensorkeep

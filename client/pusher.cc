@@ -76,9 +76,9 @@ absl::StatusOr<Version> Pusher::Deliver(const EncodedPush& push, const PushId& i
     calls.push_back({shard,
                      {.method = methods::kPush,
                       .requests = push.shards[shard].ToMessages(head),
-                      .on_reply = [&reply = replies[shard]](const Bytes& bytes) {
-                        return rpc::Parse(bytes, reply);
-                      }}});
+                      .on_reply = [&reply = replies[shard]](
+                                      const Bytes& bytes) { return rpc::Parse(bytes, reply); },
+                      .one_reply = true}});
   }
   TK_RETURN_IF_ERROR(shards_.Run(calls, deadline));
   return std::ranges::min_element(replies, {}, &v1::PushReply::version)->version();

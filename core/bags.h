@@ -12,6 +12,10 @@
 // Pooling, as the client and the shards both do it. A bag is a run of ids, which may repeat.
 namespace tensorkeep {
 
+// The most that the float32 rows of a push's bagged ids may take on one shard, where they cost far
+// more than on the wire.
+inline constexpr size_t kMaxSpreadBytes = size_t{256} << 20;
+
 // Whether a block of `table` with `id_count` ids may be cut into these bags.
 absl::Status CheckBags(const TensorSpec& table, size_t id_count, std::span<const uint32_t> sizes);
 

@@ -204,11 +204,20 @@ absl::StatusOr<ModelUpdate> CheckOperations(const Catalog& catalog,
   ModelUpdate update;
   std::map<TensorUpdate*, std::vector<const Operation*>> by_tensor;
   size_t bytes = 0;
+  size_t spread_bytes = 0;
   for (const Operation& operation : operations) {
     TensorUpdate& part = update[operation.tensor];
     TK_ASSIGN_OR_RETURN(part.store, catalog.Find(operation.tensor));
     by_tensor[&part].push_back(&operation);
     bytes += operation.ids.size() + operation.values.size();
+    if (operation.bag_sizes.empty()) continue;
+    spread_bytes +=
+        operation.ids.size() / sizeof(int64_t) * part.store->layout().width() * sizeof(float);
+  }
+  if (spread_bytes > kMaxSpreadBytes) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("a push's bags may stand for ", kMaxSpreadBytes >> 20,
+                     " MiB of rows on one shard; send a gradient for each id instead"));
   }
   std::vector<TensorUpdate*> parts;
   parts.reserve(update.size());

@@ -24,12 +24,18 @@ void RecentLookups::Add(std::span<const int64_t> ids, std::vector<RowNumber> row
 
 std::vector<RowNumber> RecentLookups::Take(std::span<const int64_t> ids) {
   const std::lock_guard lock(mutex_);
-  const auto found = std::ranges::find_if(
-      lookups_, [&](const Lookup& lookup) { return std::ranges::equal(lookup.ids, ids); });
-  if (found == lookups_.end()) return {};
-  std::vector<RowNumber> rows = std::move(found->rows);
-  id_count_ -= ids.size();
-  lookups_.erase(found);
+  std::vector<RowNumber> rows;
+  while (!ids.empty()) {
+    const auto found = std::ranges::find_if(lookups_, [&](const Lookup& lookup) {
+      return lookup.ids.size() <= ids.size() &&
+             std::ranges::equal(lookup.ids, ids.first(lookup.ids.size()));
+    });
+    if (found == lookups_.end()) break;
+    rows.insert(rows.end(), found->rows.begin(), found->rows.end());
+    ids = ids.subspan(found->ids.size());
+    id_count_ -= found->ids.size();
+    lookups_.erase(found);
+  }
   return rows;
 }
 

@@ -16,7 +16,8 @@ class RecentLookups {
  public:
   void Add(std::span<const int64_t> ids, std::vector<RowNumber> rows);
 
-  // Empty unless exactly these ids were added. An id that was absent then may have a row now.
+  // The rows of as many of the first ids as were added, at once or in parts.
+  // An id that was absent then may have a row now.
   std::vector<RowNumber> Take(std::span<const int64_t> ids);
 
   // For when an id loses its row.

@@ -189,6 +189,7 @@ class Shard {
   StreamTable streams_;
   std::optional<Fence> fence_;
   Ending ending_ = Ending::kNo;
+  absl::Time log_is_slow_until_ = absl::InfinitePast();
 
   // Guards the stores' contents, and `previous_`.
   VersionGate gate_;

@@ -12,6 +12,8 @@ namespace tensorkeep {
 namespace {
 
 constexpr uint64_t kLeastLogLimit = uint64_t{1} << 30;
+constexpr absl::Duration kSlowWrite = absl::Milliseconds(100);
+constexpr absl::Duration kSlowSpell = absl::Seconds(10);
 
 template <class... Cases>
 struct Overloaded : Cases... {
@@ -104,7 +106,9 @@ absl::Status Shard::Commit(const LogRecord& change, Version versions) {
 absl::StatusOr<const Push*> Shard::CommitOrReserve(const Push& push, size_t bytes) {
   constexpr size_t kWorthOverlapping = 256 << 10;
   TK_RETURN_IF_ERROR(CheckTakesChanges());
-  if (log_ && bytes >= kWorthOverlapping && log_->Reserve(push)) return &push;
+  if (log_ && bytes >= kWorthOverlapping && absl::Now() >= log_is_slow_until_ &&
+      log_->Reserve(push))
+    return &push;
   TK_RETURN_IF_ERROR(Log(push, 1));
   return nullptr;
 }
@@ -113,12 +117,15 @@ void Shard::ApplyAndLog(const ModelUpdate& update, int64_t staleness, const Push
   if (unlogged == nullptr) return ApplyUpdate(update, staleness);
   ParallelFor(2, 1, [&](size_t task, size_t /*end*/) {
     if (task == 1) return ApplyUpdate(update, staleness);
+    const absl::Time start = absl::Now();
     if (const absl::Status logged = Log(*unlogged, 1); !logged.ok()) {
       // The weights are ahead of the log and cannot go back, but a successor's will match it.
       std::cerr << "shard " << id_ << " ends, as a write to reserved space failed: " << logged
                 << "\n";
       std::abort();
     }
+    // Reads have been waiting too, which they need not while the write comes first.
+    if (absl::Now() - start > kSlowWrite) log_is_slow_until_ = absl::Now() + kSlowSpell;
   });
 }
 

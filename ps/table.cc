@@ -63,6 +63,7 @@ void Table::CopyWeights(std::span<const float* const> sources, float* out) const
 }
 
 bool Table::FindAbsent(std::span<const int64_t> ids, std::span<RowNumber> rows) const {
+  if (std::ranges::count(rows, RowIndex::kAbsent) == 0) return true;
   std::array<int64_t, kMaxGrain> absent;
   std::array<uint16_t, kMaxGrain> places;
   size_t count = 0;

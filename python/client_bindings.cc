@@ -59,14 +59,9 @@ absl::Status PoolHeldRows(const TensorSpec& table, const Bags& bags, std::span<c
   if (out.size() != sizes.size() * width || !std::ranges::all_of(bags.ids, is_held)) {
     return absl::InvalidArgumentError("the rows or the output do not fit the bags");
   }
-  std::ranges::fill(out, 0.0F);
   const int64_t* place = bags.ids.data();
-  for (size_t bag = 0; bag < sizes.size(); ++bag) {
-    const std::span<float> sum = out.subspan(bag * width, width);
-    for (uint32_t i = 0; i < sizes[bag]; ++i) AddFloats(sum.data(), &rows[*place++ * width], width);
-    const float factor = PoolingFactor(bags.pooling, sizes[bag]);
-    for (float& value : sum) value *= factor;
-  }
+  PoolRows(
+      bags.pooling, sizes, width, [&] { return &rows[*place++ * width]; }, out);
   return absl::OkStatus();
 }
 

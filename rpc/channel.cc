@@ -57,10 +57,17 @@ class CallRunner {
       : call_(call), in_flight_(in_flight), connection_(call.channel->Connect()) {
     call_.status = absl::OkStatus();
     context_.set_deadline(absl::ToChronoTime(deadline));
-    context_.set_initial_metadata_corked(true);  // Headers go out with the first message.
     if (const std::string& name = call.channel->server_name_; !name.empty()) {
       context_.AddMetadata(kServerNameHeader, name);
     }
+    if (call.one_reply && call.requests.size() == 1) {
+      unary_ = connection_->stub.PrepareUnaryCall(&context_, call.method,
+                                                  ToByteBuffer(call.requests.front()), &queue);
+      unary_->StartCall();
+      unary_->Finish(&reply_, &outcome_, Await(answered_));
+      return;
+    }
+    context_.set_initial_metadata_corked(true);  // Headers go out with the first message.
     stream_ = connection_->stub.PrepareCall(&context_, call.method, &queue);
     stream_->StartCall(nullptr);
     WriteNext(true);
@@ -90,13 +97,22 @@ class CallRunner {
       stream_->Finish(&outcome_, Await(finished_));
       return;
     }
+    TakeReply();
+    stream_->Read(&reply_, Await(read_));
+  }
+
+  void OnAnswered(bool ok) {
+    if (outcome_.ok() && reply_.Valid()) TakeReply();
+    OnFinished(ok);
+  }
+
+  void TakeReply() {
     if (call_.status.ok()) {
       replied_ = true;
       call_.status = call_.on_reply(FromByteBuffer(reply_));
       if (!call_.status.ok()) context_.TryCancel();
     }
     InsideLibrary([this] { reply_.Clear(); });
-    stream_->Read(&reply_, Await(read_));
   }
 
   void OnFinished(bool /*ok*/) {
@@ -110,6 +126,7 @@ class CallRunner {
   const std::shared_ptr<Channel::Connection> connection_;
   grpc::ClientContext context_;
   std::unique_ptr<grpc::GenericClientAsyncReaderWriter> stream_;
+  std::unique_ptr<grpc::GenericClientAsyncResponseReader> unary_;
   size_t sent_ = 0;
   bool replied_ = false;
   bool finishing_ = false;
@@ -117,6 +134,7 @@ class CallRunner {
   grpc::Status outcome_;
   Event written_{*this, &CallRunner::WriteNext};
   Event read_{*this, &CallRunner::OnRead};
+  Event answered_{*this, &CallRunner::OnAnswered};
   Event finished_{*this, &CallRunner::OnFinished};
 };
 

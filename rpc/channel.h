@@ -46,7 +46,8 @@ struct Call {
   std::string method;
   std::vector<Bytes> requests;                  // At least one.
   std::function<absl::Status(Bytes)> on_reply;  // An error ends the call with that status.
-  absl::Status status;                          // The outcome, once the call has run.
+  bool one_reply = false;  // Knowing that makes a call with one request cheaper.
+  absl::Status status;     // The outcome, once the call has run.
 };
 
 // Runs the calls at once and returns when all have ended, each OK one with at least one reply.

@@ -44,10 +44,11 @@ Method UnaryMethod(std::string path, Handler handler) {
 template <class Request, class Reply>
 Call UnaryCall(std::shared_ptr<Channel> channel, std::string method, const Request& request,
                Reply& reply) {
-  return {
-      std::move(channel), std::move(method), {Serialize(request)}, [&reply](const Bytes& bytes) {
-        return Parse(bytes, reply);
-      }};
+  return {std::move(channel),
+          std::move(method),
+          {Serialize(request)},
+          [&reply](const Bytes& bytes) { return Parse(bytes, reply); },
+          /*one_reply=*/true};
 }
 
 template <class Reply, class Request>

@@ -118,7 +118,10 @@ class ClusterDriver final : public Driver {
     if (request.contains("clients")) return RunClients(model, batches, options, request);
     TableStep step(*sessions_[0], model.tensors, batches.batch_size(), options);
     if (request.contains("commits")) return RunUntilCommits(step, batches, request);
-    return TimeSteps(request, [&](size_t i) { return step.Take(batches.ForStep(i)); });
+    TK_ASSIGN_OR_RETURN(
+        Json reply, TimeSteps(request, [&](size_t i) { return step.Take(batches.ForStep(i)); }));
+    reply["longest_fill_ms"] = model.longest_fill_ms;
+    return reply;
   }
 
   absl::StatusOr<std::vector<float>> Read(const Json& request) override {
@@ -156,6 +159,7 @@ class ClusterDriver final : public Driver {
     std::vector<TensorSpec> specs;
     std::vector<Tensor> tensors;       // For the first session.
     std::vector<size_t> bounds = {0};  // Table i has the rows from bounds[i] to bounds[i + 1].
+    double longest_fill_ms = 0;
   };
 
   absl::Status ConnectAtLeast(size_t count) {
@@ -166,14 +170,16 @@ class ClusterDriver final : public Driver {
     return absl::OkStatus();
   }
 
-  absl::Status Fill(const Model& model) {
+  absl::Status Fill(Model& model) {
     const size_t width = model.specs[0].elements();
     const std::vector<float> zeros(kStandardBatch * width);
     for (size_t i = 0; i < model.tensors.size(); ++i) {
       for (size_t row = model.bounds[i]; row < model.bounds[i + 1]; row += kStandardBatch) {
         const auto ids = IdsOfRows(row, std::min(kStandardBatch, model.bounds[i + 1] - row));
         const auto values = std::span(zeros).first(ids.size() * width);
+        const Stopwatch push;
         TK_RETURN_IF_ERROR(sessions_[0]->Push(Update().Assign(model.tensors[i], ids, values)));
+        model.longest_fill_ms = std::max(model.longest_fill_ms, push.ms());
       }
     }
     return absl::OkStatus();

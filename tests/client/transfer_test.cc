@@ -67,7 +67,7 @@ std::vector<float> RowsOf(Client& client, const Tensor& table, std::span<const i
 TEST(PoolingTest, ShardsPoolOnlyWhereThatMovesFewerBytes) {
   const auto pays = [](const std::vector<int64_t>& ids, const std::vector<uint32_t>& sizes,
                        size_t distinct, size_t width = 16) {
-    return BagRoute(ids, sizes, 1, width).Pays(distinct, Precision::kFloat32);
+    return BagRoute(ids, sizes, 1, width).Pays(distinct, Precision::kFloat32, Precision::kFloat32);
   };
   EXPECT_TRUE(pays({1, 2, 3, 4}, {2, 2}, 4));
   EXPECT_FALSE(pays({1, 2, 3, 4}, {1, 1, 1, 1}, 4));
@@ -168,6 +168,20 @@ TEST(TransferTest, RoundsRowsAndGradientsButNotAssignmentsOrDensePulls) {
     EXPECT_EQ(RowsOf(*client, table, ids), left);
     EXPECT_THAT(dense.values(), testing::ElementsAreArray(left));
   }
+}
+
+TEST(TransferTest, ASumOfFloat16RowsIsNotClamped) {
+  const TestCluster cluster(Mode::kAsync, 1);
+  const auto client = cluster.Connect();
+  const Tensor table = client
+                           ->Declare(TensorSpec::Table("t", 8, {.learning_rate = 1},
+                                                       InitializerSpec::Constant(32768)))
+                           .value();
+  const std::vector<int64_t> ids = {1, 2, 3, 4, 5, 6, 7, 8};
+  const std::vector<int64_t> one_bag = {0};
+  std::vector<float> sum(8);
+  ASSERT_OK(client->Pull(Reads().Pooled(table, {ids, one_bag}, sum).Transfer(Precision::kFloat16)));
+  EXPECT_THAT(sum, testing::Each(8 * 32768));
 }
 
 TEST(TransferTest, Float16GradientsNeitherVanishNorOverflow) {

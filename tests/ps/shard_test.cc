@@ -180,6 +180,12 @@ TEST_F(AsyncShardTest, BagsAndPrecisionsMixInOneGradient) {
   EXPECT_THAT(Pull(pooled, {}), StatusIs(StatusCode::kInvalidArgument, "add up to its 4 ids"));
 }
 
+TEST_F(AsyncShardTest, AFewBytesOfBagsCannotCostGigabytes) {
+  ASSERT_OK(shard_.Declare(TensorSpec::Table("wide", 1024, kSubtract), 0));
+  const Operation block = InBags(Gradient(Ids(8192), Floats(1024), "wide"), {8192});
+  EXPECT_THAT(Send(1, std::vector(9, block)), StatusIs(StatusCode::kInvalidArgument, "256 MiB"));
+}
+
 TEST_F(AsyncShardTest, ADeletedRowLosesItsStateAndAnAssignedOneKeepsIt) {
   OptimizerSpec momentum = DefaultOptimizer(OptimizerKind::kMomentum, 1);
   momentum.momentum = 0.5;

@@ -21,7 +21,9 @@ class Variables:
             self._weights = tf.Variable(tf.zeros(shape))
             self._squares = tf.Variable(tf.zeros(shape))
             self._wanted = tf.compat.v1.placeholder(tf.int64, [None])
-            self._found = self._pull(self._wanted)
+            # A gather on the variable would make each later dense read and update copy it.
+            source = self._weights.read_value() if model.dense else self._weights
+            self._found = tf.gather(source, self._wanted)
         session.run([self._weights.initializer, self._squares.initializer])
         self._table_step = functools.cache(functools.partial(table_step, session))
         self._dense_step = self._make_dense_step() if model.dense else None

@@ -64,9 +64,12 @@ def rows(arena: Arena, scale: Scale) -> Section:
     section = Section(f"Table sizes: pull and push {scale.batch:,} rows of width {width}, no log")
     for key, timing in timings.items():
         figures = {"Median ms": ms[key], "ns a row": 1e6 * ms[key] / scale.batch}
+        figures["Longest push while it grew, ms"] = timing.turns[0]["longest_fill_ms"]
         section.add(key, key, timing, {**figures})
     _, middle, most = sizes
     section.at_most(1.5, f"Time a row at {most} ÷ at {middle}", ratio(ms.get(most), ms.get(middle)))
+    longest = timings[most].turns[0]["longest_fill_ms"] if most in timings else None
+    section.at_most(50, f"Longest push while a table grows to {most}, ms", longest)
     return section
 
 

@@ -1,4 +1,4 @@
-"""DeepFM from end to end, which bench/deepfm.py measures. It fails if the two AUCs differ."""
+"""DeepFM from end to end, which bench/deepfm_training.py measures. It fails if the two AUCs differ."""
 
 import json
 import os
@@ -12,19 +12,26 @@ from ..section import Row, Section
 
 
 def deepfm(arena: Arena, scale: Scale) -> Section:
-    section = Section("DeepFM, from end to end")
-    command = [str(python_of(None)), str(ROOT / "bench/deepfm.py"), f"--rounds={arena.rounds}"]
-    if scale is QUICK:
-        command.append("--quick")
+    section = Section("DeepFM in sync mode, at 1,024 records a step")
+    script = [str(python_of(None)), str(ROOT / "bench/deepfm_training.py")]
+    script += [f"--rounds={arena.rounds}", *(["--quick"] if scale is QUICK else [])]
     environment = os.environ | {"PYTHONPATH": PYTHON_PATH}
-    done = subprocess.run(command, capture_output=True, text=True, env=environment)
-    if done.returncode != 0:
-        arena.failures["deepfm"] = f"it ended with code {done.returncode}: {done.stderr[-1500:]}"
-        return section
-    result = json.loads(done.stdout)
-    for key, label in (("tensorkeep", "Tensorkeep's built-in"), ("pytorch", "PyTorch in process")):
-        figures = {"Records/s": result[f"{key}_records_per_s"], "AUC": result[f"{key}_auc"]}
-        section.rows.append(Row(key, label, figures))
-    speedup = result["tensorkeep_records_per_s"] / result["pytorch_records_per_s"]
-    section.at_least(2, "DeepFM's records/s ÷ PyTorch's, to the same AUC", speedup)
+    for batches, label in ((1, "1 minibatch of 1,024"), (4, "4 of 256, the default")):
+        command = [*script, f"--batches-per-step={batches}"]
+        done = subprocess.run(command, capture_output=True, text=True, env=environment)
+        if done.returncode != 0:
+            arena.failures[label] = f"it ended with code {done.returncode}: {done.stderr[-1500:]}"
+            continue
+        result = json.loads(done.stdout)
+        figures = {
+            "Records/s": result["tensorkeep_records_per_s"],
+            "PyTorch's": result["pytorch_records_per_s"],
+            "Ratio": result["ratio"],
+            "AUC": result["tensorkeep_auc"],
+            "PyTorch's AUC": result["pytorch_auc"],
+            "Records/s of the whole command": result["tensorkeep_command_records_per_s"],
+        }
+        section.rows.append(Row(result["tensorkeep_flags"], label, figures))
+        if batches == 1:
+            section.at_least(2, f"DeepFM's records/s ÷ PyTorch's, as {label}", result["ratio"])
     return section

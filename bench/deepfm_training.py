@@ -1,6 +1,6 @@
 """Trains DeepFM on Criteo-shaped records, in turns with `tensorkeep train` and with PyTorch.
 
-build/python-venv/bin/python bench/deepfm.py [--quick] [-- MORE FLAGS FOR TRAIN...]
+build/python-venv/bin/python bench/deepfm_training.py [--quick] [-- MORE FLAGS FOR TRAIN...]
 
 Both make one pass at 1,024 records a step, and are timed from the end of step 10 to the last.
 Tensorkeep's time includes reading, parsing and hashing the text, creating rows, the network and the
