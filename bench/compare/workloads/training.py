@@ -1,4 +1,4 @@
-"""DeepFM from end to end, which bench/deepfm_training.py measures. It fails if the two AUCs differ."""
+"""DeepFM from end to end, by bench/deepfm_training.py, which fails if the two AUCs differ."""
 
 import json
 import os
