@@ -155,7 +155,7 @@ class JobControl {
     for (rpc::Backoff backoff(deadline_, {});;) {
       TK_ASSIGN_OR_RETURN(JobView view, ViewJob(store_));
       if (!view.has_master || view.status.final()) return Delivery{std::move(view), false};
-      const absl::Status status = Call(view.status.address, method, request);
+      absl::Status status = Call(view.status.address, method, request);
       if (status.ok()) return Delivery{std::move(view), true};
       if (rpc::IsTransient(status) && backoff.Pause()) continue;
       if (!rpc::IsTransient(status) && !absl::IsDeadlineExceeded(status)) return status;

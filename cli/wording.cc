@@ -103,8 +103,7 @@ std::string MetricsGroup(const Metrics& metrics) {
     group.Add("AUC", metrics.auc ? fixed(*metrics.auc) : "undefined: all labels are of one class");
     group.Add("log loss", fixed(*metrics.logloss));
   }
-  for (const auto& [name, value] : metrics.named)
-    group.Add(name.c_str(), absl::StrFormat("%.6g", value));
+  for (const auto& [name, value] : metrics.named) group.Add(name, absl::StrFormat("%.6g", value));
   if (metrics.accuracy) group.Add("accuracy", fixed(*metrics.accuracy));
   if (metrics.rmse) group.Add("RMSE", absl::StrFormat("%.6g", *metrics.rmse));
   return group.text();

@@ -25,7 +25,7 @@ absl::Status EvaluationQueue::Finish(int32_t worker,
 
 std::optional<Evaluation> EvaluationQueue::TakeFinished() {
   if (empty() || !pending_.front().tasks.finished()) return std::nullopt;
-  const Evaluation finished = {pending_.front().version, pending_.front().metrics.Result()};
+  Evaluation finished = {pending_.front().version, pending_.front().metrics.Result()};
   pending_.pop_front();
   return finished;
 }

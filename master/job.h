@@ -13,6 +13,7 @@
 #include "checkpoint/mirror.h"
 #include "checkpoint/store.h"
 #include "core/status.h"
+#include "data/score_writer.h"
 #include "launcher/launcher.h"
 #include "master/job_events.h"
 #include "master/job_shape.h"
@@ -20,7 +21,6 @@
 #include "master/progress.h"
 #include "master/succession.h"
 #include "master/workload.h"
-#include "data/score_writer.h"
 
 // Runs a job's master, from its first node to its last.
 namespace tensorkeep {

@@ -48,10 +48,12 @@ bool Rendezvous::Form(Version version, bool stored) {
 std::vector<int32_t> Rendezvous::Pass(absl::Duration elapsed, absl::Duration patience) {
   // A newcomer waits for the end of a step, however long that is.
   const auto waits = [this](int32_t member) { return waiting_.contains(member); };
-  if (std::ranges::none_of(members_, waits) || (waited_ += elapsed) < patience) return {};
-  const auto late = std::ranges::stable_partition(members_, waits);
-  std::vector<int32_t> removed(late.begin(), late.end());
-  members_.erase(late.begin(), late.end());
+  if (std::ranges::none_of(members_, waits)) return {};
+  waited_ += elapsed;
+  if (waited_ < patience) return {};
+  std::vector<int32_t> removed = members_;
+  std::erase_if(removed, waits);
+  std::erase_if(members_, [&](int32_t member) { return !waits(member); });
   return removed;
 }
 

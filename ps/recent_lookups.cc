@@ -6,12 +6,13 @@ namespace tensorkeep {
 namespace {
 
 constexpr size_t kMaxLookups = 64;
-constexpr size_t kMaxIds = 1 << 18;
+constexpr size_t kMaxIdsInOne = 1 << 18;
+constexpr size_t kMaxIds = 1 << 21;  // 24 MiB.
 
 }  // namespace
 
 void RecentLookups::Add(std::span<const int64_t> ids, std::vector<RowNumber> rows) {
-  if (ids.empty() || ids.size() > kMaxIds) return;
+  if (ids.empty() || ids.size() > kMaxIdsInOne) return;
   Lookup lookup{{ids.begin(), ids.end()}, std::move(rows)};
   const std::lock_guard lock(mutex_);
   lookups_.push_back(std::move(lookup));

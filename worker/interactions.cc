@@ -103,17 +103,18 @@ namespace interactions {
 HWY_EXPORT(Forward);
 HWY_EXPORT(Backward);
 
+auto BestForward() { return &HWY_DYNAMIC_DISPATCH(Forward); }
+auto BestBackward() { return &HWY_DYNAMIC_DISPATCH(Backward); }
+
 }  // namespace interactions
 
 void ComputeInteractions(const EmbeddedBatch& batch, const Interactions& out) {
-  using namespace interactions;
-  HWY_DYNAMIC_DISPATCH(Forward)(batch, out);
+  interactions::BestForward()(batch, out);
 }
 
 void AddEmbeddingGradients(const EmbeddedBatch& batch, std::span<const float> sums,
                            const InteractionGradients& from, std::span<float> gradients) {
-  using namespace interactions;
-  HWY_DYNAMIC_DISPATCH(Backward)(batch, sums.data(), from, gradients.data());
+  interactions::BestBackward()(batch, sums.data(), from, gradients.data());
 }
 
 }  // namespace tensorkeep

@@ -140,16 +140,16 @@ namespace matrix {
 
 HWY_EXPORT(Multiply);
 
+auto BestMultiply() { return &HWY_DYNAMIC_DISPATCH(Multiply); }
+
 }  // namespace matrix
 
 void SetToProduct(const MatrixView& left, const MatrixView& right, std::span<float> result) {
-  using namespace matrix;
-  HWY_DYNAMIC_DISPATCH(Multiply)(left, right, result.data(), /*adds=*/false);
+  matrix::BestMultiply()(left, right, result.data(), /*adds=*/false);
 }
 
 void AddProduct(const MatrixView& left, const MatrixView& right, std::span<float> result) {
-  using namespace matrix;
-  HWY_DYNAMIC_DISPATCH(Multiply)(left, right, result.data(), /*adds=*/true);
+  matrix::BestMultiply()(left, right, result.data(), /*adds=*/true);
 }
 
 }  // namespace tensorkeep

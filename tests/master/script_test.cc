@@ -47,6 +47,7 @@ class ScriptTest : public ::testing::Test {
   std::vector<int64_t> Take(int32_t worker, int32_t held = 0) {
     std::vector<int64_t> indices;
     const StageReply reply = Send({Call(worker), {}, held, /*more=*/true, /*wait=*/held == 0});
+    indices.reserve(reply.tasks.size());
     for (const StageTask& task : reply.tasks) indices.push_back(task.index);
     return indices;
   }

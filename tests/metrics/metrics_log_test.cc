@@ -15,8 +15,7 @@ namespace tensorkeep {
 namespace {
 
 constexpr absl::Time kNow = absl::FromUnixSeconds(1'700'000'000);
-const Metrics kBinaryMetrics = {
-    .records = 50, .auc = 0.75, .logloss = 0.1 + 0.2, .accuracy = 0.5};
+const Metrics kBinaryMetrics = {.records = 50, .auc = 0.75, .logloss = 0.1 + 0.2, .accuracy = 0.5};
 
 class MetricsLogTest : public testing::Test {
  protected:
