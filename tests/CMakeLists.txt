@@ -1,8 +1,9 @@
 find_package(GTest REQUIRED)
 include(GoogleTest)
 
-# Tests spend their time in the libraries, so optimizing them would only slow the build.
-add_compile_options(-O0)
+# Tests spend their time in the libraries, so optimizing them would only slow the build. So would
+# checking GoogleMock's templates for undefined behaviour.
+add_compile_options(-O0 -fno-sanitize=undefined)
 
 file(GLOB folders CONFIGURE_DEPENDS */CMakeLists.txt)
 if(TENSORKEEP_SANITIZE STREQUAL "thread") # These start no thread.
