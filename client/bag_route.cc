@@ -32,6 +32,7 @@ BagRoute::BagRoute(std::span<const int64_t> ids, std::span<const uint32_t> bag_s
   };
   std::vector<Share> shares(shard_count);
   const size_t id_count = ids.size();
+  for (Share& share : shares) share.ids.reserve(id_count / shard_count);
   for (uint32_t bag = 0; bag < bag_sizes.size(); ++bag) {
     for (const int64_t id : ids.first(bag_sizes[bag])) {
       Share& share = shares[ShardOfId(id, shard_count)];

@@ -1,8 +1,6 @@
 #include "client/push_encoder.h"
 
 #include <algorithm>
-#include <cmath>
-#include <limits>
 #include <map>
 #include <string_view>
 
@@ -69,12 +67,6 @@ bool GatherRows(const Route& route, OperationKind kind, size_t width, std::span<
 Bytes ForTransfer(FloatBuffer values, Operation& operation) {
   operation.scale = ScaleFor(operation.precision, values.span());
   return ToPrecision(std::move(values).Share(), operation.precision, operation.scale);
-}
-
-// Whether that many terms like these add up to a finite sum, however they are rounded.
-bool SumsStayFinite(std::span<const float> terms, size_t count) {
-  const float limit = std::numeric_limits<float>::max() / 4 / static_cast<float>(count + 1);
-  return std::ranges::count_if(terms, [&](float term) { return !(std::abs(term) <= limit); }) == 0;
 }
 
 }  // namespace
@@ -149,21 +141,22 @@ absl::Status PushEncoder::Add(std::span<const Entry* const> entries,
 
   const size_t width = first.kind == OperationKind::kDelete ? 0 : spec.elements();
   if (entries.size() == 1 && !first.bags) return AddRows(blank, width, *first.ids, first.values);
-  RowsById all;
+  std::vector<int64_t> all_ids;
+  std::vector<float> all_values;
   const auto append = [&](std::span<const int64_t> ids, std::span<const float> values) {
-    all.ids.insert(all.ids.end(), ids.begin(), ids.end());
-    all.values.insert(all.values.end(), values.begin(), values.end());
+    all_ids.insert(all_ids.end(), ids.begin(), ids.end());
+    all_values.insert(all_values.end(), values.begin(), values.end());
   };
   for (const Entry* entry : entries) {
     if (!entry->bags) {
       append(*entry->ids, entry->values);
       continue;
     }
-    TK_ASSIGN_OR_RETURN(const auto spread, AddBags(blank, *entry, entries.size() == 1));
+    TK_ASSIGN_OR_RETURN(auto spread, AddBags(blank, *entry, entries.size() == 1));
     if (!spread) return absl::OkStatus();
-    append(spread->ids, spread->values);
+    append(spread->ids, spread->values.span());
   }
-  return AddRows(blank, width, all.ids, all.values);
+  return AddRows(blank, width, all_ids, all_values);
 }
 
 absl::StatusOr<std::optional<RowsById>> PushEncoder::AddBags(const Operation& blank,

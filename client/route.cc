@@ -1,27 +1,10 @@
 #include "client/route.h"
 
 #include <numeric>
-#include <utility>
 
 #include "core/placement.h"
 
 namespace tensorkeep {
-namespace {
-
-// The places in a batch that are no repeats. Has no branch on which they are.
-std::unique_ptr<uint32_t[]> FirstAppearances(size_t size, std::span<const Repeat> repeats) {
-  std::vector<uint8_t> is_first(size, 1);
-  for (const Repeat& repeat : repeats) is_first[repeat.at] = 0;
-  auto places = std::make_unique_for_overwrite<uint32_t[]>(size - repeats.size() + 1);
-  size_t count = 0;
-  for (uint32_t i = 0; i < size; ++i) {
-    places[count] = i;
-    count += is_first[i];
-  }
-  return places;
-}
-
-}  // namespace
 
 Route::Route(std::span<const int64_t> batch, int32_t shard_count)
     : repeats_(FindRepeats(batch)),
@@ -34,16 +17,14 @@ Route::Route(std::span<const int64_t> batch, int32_t shard_count)
     shard_starts_[1] = count;
   } else {
     // A counting sort. Between its passes, `routed_at_` holds shard numbers.
-    const auto unsorted =
-        std::exchange(first_seen_, std::make_unique_for_overwrite<uint32_t[]>(count));
-    for (const uint32_t i : std::span(unsorted.get(), count)) {
+    const std::vector<uint32_t> unsorted = first_seen_;
+    for (const uint32_t i : unsorted) {
       routed_at_[i] = ShardOfId(batch[i], shard_count);
       ++shard_starts_[routed_at_[i] + 1];
     }
     std::partial_sum(shard_starts_.begin(), shard_starts_.end(), shard_starts_.begin());
     std::vector<size_t> next = shard_starts_;
-    for (const uint32_t i : std::span(unsorted.get(), count))
-      first_seen_[next[routed_at_[i]]++] = i;
+    for (const uint32_t i : unsorted) first_seen_[next[routed_at_[i]]++] = i;
   }
   for (uint32_t routed = 0; routed < count; ++routed) {
     const uint32_t i = first_seen_[routed];

@@ -59,7 +59,7 @@ class Route {
   std::vector<Repeat> repeats_;
   std::vector<size_t> shard_starts_;
   std::shared_ptr<int64_t[]> ids_;
-  std::unique_ptr<uint32_t[]> first_seen_;
+  std::vector<uint32_t> first_seen_;
   std::unique_ptr<uint32_t[]> routed_at_;
 };
 

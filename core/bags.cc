@@ -1,6 +1,8 @@
 #include "core/bags.h"
 
 #include <algorithm>
+#include <cmath>
+#include <limits>
 #include <numeric>
 
 #include "core/id_set.h"
@@ -19,32 +21,44 @@ absl::Status CheckBags(const TensorSpec& table, size_t id_count, std::span<const
       " ids, and stand for at most ", kMostRowBytes >> 20, " MiB of rows"));
 }
 
-FloatBuffer SumBags(const Bytes& rows, size_t width, std::span<const uint32_t> bag_sizes) {
-  FloatBuffer sums(bag_sizes.size() * width);
-  std::ranges::fill(sums.span(), 0.0F);
+void SumBags(const Bytes& rows, size_t width, std::span<const uint32_t> bag_sizes,
+             std::span<float> sums) {
+  std::ranges::fill(sums, 0.0F);
   BytesReader reader(rows);
   std::vector<std::byte> scratch;
   for (size_t bag = 0; bag < bag_sizes.size(); ++bag) {
-    const std::span<float> sum = sums.span().subspan(bag * width, width);
+    const std::span<float> sum = sums.subspan(bag * width, width);
     for (uint32_t i = 0; i < bag_sizes[bag]; ++i) {
       AddScaled(sum, 1, reader.View(sum.size_bytes(), scratch));
     }
   }
-  return sums;
+}
+
+bool SumsStayFinite(std::span<const float> terms, size_t count) {
+  const float limit = std::numeric_limits<float>::max() / 4 / static_cast<float>(count + 1);
+  return std::ranges::count_if(terms, [&](float term) { return !(std::abs(term) <= limit); }) == 0;
 }
 
 RowsById SpreadOverIds(std::span<const int64_t> ids, std::span<const uint32_t> bag_sizes,
                        std::span<const float> bag_rows) {
   if (ids.empty()) return {};
   const size_t width = bag_rows.size() / bag_sizes.size();
-  const DistinctIds distinct(ids);
-  RowsById sums{{distinct.ids().begin(), distinct.ids().end()},
-                std::vector<float>(distinct.ids().size() * width)};
-  const uint32_t* position = distinct.positions().data();
-  const float* row = bag_rows.data();
-  for (const uint32_t size : bag_sizes) {
-    for (uint32_t i = 0; i < size; ++i) AddFloats(&sums.values[*position++ * width], row, width);
-    row += width;
+  std::vector<const float*> terms;
+  terms.reserve(ids.size());
+  for (size_t bag = 0; bag < bag_sizes.size(); ++bag) {
+    terms.insert(terms.end(), bag_sizes[bag], &bag_rows[bag * width]);
+  }
+  const std::vector<Repeat> repeats = FindRepeats(ids);
+  const std::vector<uint32_t> firsts = FirstAppearances(ids.size(), repeats);
+  RowsById sums{std::vector<int64_t>(firsts.size()), FloatBuffer(firsts.size() * width)};
+  std::vector<uint32_t> row_at(ids.size());
+  for (uint32_t row = 0; row < firsts.size(); ++row) {
+    row_at[firsts[row]] = row;
+    sums.ids[row] = ids[firsts[row]];
+    CopyFloats(sums.values.data() + (row * width), terms[firsts[row]], width);
+  }
+  for (const Repeat& repeat : repeats) {
+    AddFloats(sums.values.data() + (row_at[repeat.first] * width), terms[repeat.at], width);
   }
   return sums;
 }

@@ -20,11 +20,15 @@ inline constexpr size_t kMaxSpreadBytes = size_t{256} << 20;
 absl::Status CheckBags(const TensorSpec& table, size_t id_count, std::span<const uint32_t> sizes);
 
 // The sum of each bag, given the row of each of their ids in turn.
-FloatBuffer SumBags(const Bytes& rows, size_t width, std::span<const uint32_t> bag_sizes);
+void SumBags(const Bytes& rows, size_t width, std::span<const uint32_t> bag_sizes,
+             std::span<float> sums);
+
+// Whether sums of `count` terms like these are finite, however they are rounded.
+bool SumsStayFinite(std::span<const float> terms, size_t count);
 
 struct RowsById {
   std::vector<int64_t> ids;  // Distinct.
-  std::vector<float> values;
+  FloatBuffer values{0};
 };
 
 // The backward pass of a sum: gives each id the sum of its bags' rows. Its terms are added in the

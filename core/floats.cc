@@ -5,11 +5,13 @@
 #include <bit>
 #include <cstdint>
 
+#include "core/wide_loops.h"
+
 namespace tensorkeep {
 
 static_assert(std::endian::native == std::endian::little, "tensors travel as they lie in memory");
 
-bool AllFinite(std::span<const std::byte> values) {
+TK_WIDE_LOOPS bool AllFinite(std::span<const std::byte> values) {
   // Adding 1 to an exponent of all ones carries into the sign bit. The loop vectorizes.
   constexpr uint32_t kExponent = 0x7f800000;
   constexpr uint32_t kExponentOne = 0x00800000;

@@ -103,4 +103,18 @@ std::vector<Repeat> FindRepeats(std::span<const int64_t> batch) {
   return RepeatsAmong(ids, [&](uint32_t i) { return suspects[i]; });
 }
 
+std::vector<uint32_t> FirstAppearances(size_t size, std::span<const Repeat> repeats) {
+  // Has no branch on which places they are.
+  std::vector<uint8_t> is_first(size, 1);
+  for (const Repeat& repeat : repeats) is_first[repeat.at] = 0;
+  std::vector<uint32_t> places(size - repeats.size() + 1);
+  size_t count = 0;
+  for (uint32_t i = 0; i < size; ++i) {
+    places[count] = i;
+    count += is_first[i];
+  }
+  places.pop_back();
+  return places;
+}
+
 }  // namespace tensorkeep

@@ -42,4 +42,7 @@ struct Repeat {
 // In the order of the batch. Much faster than DistinctIds where repeats are few.
 std::vector<Repeat> FindRepeats(std::span<const int64_t> batch);
 
+// The places in a batch of `size` that are none of its repeats, ascending.
+std::vector<uint32_t> FirstAppearances(size_t size, std::span<const Repeat> repeats);
+
 }  // namespace tensorkeep

@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "core/text.h"
+#include "core/wide_loops.h"
 
 namespace tensorkeep {
 namespace {
@@ -96,7 +97,8 @@ absl::StatusOr<Precision> ParsePrecision(std::string_view name) {
       absl::StrCat("unknown precision ", Quote(name), "; use float32, bfloat16 or float16"));
 }
 
-void Narrow(Precision precision, std::span<const float> from, std::byte* to, float scale) {
+TK_WIDE_LOOPS void Narrow(Precision precision, std::span<const float> from, std::byte* to,
+                          float scale) {
   switch (precision) {
     case Precision::kFloat32:
       return NarrowEach<Unchanged>(from, to, 1 / scale);
@@ -107,7 +109,8 @@ void Narrow(Precision precision, std::span<const float> from, std::byte* to, flo
   }
 }
 
-void Widen(Precision precision, const std::byte* from, std::span<float> to, float scale) {
+TK_WIDE_LOOPS void Widen(Precision precision, const std::byte* from, std::span<float> to,
+                         float scale) {
   switch (precision) {
     case Precision::kFloat32:
       return WidenEach<float, Unchanged>(from, to, scale);
@@ -118,7 +121,7 @@ void Widen(Precision precision, const std::byte* from, std::span<float> to, floa
   }
 }
 
-float ScaleFor(Precision precision, std::span<const float> values) {
+TK_WIDE_LOOPS float ScaleFor(Precision precision, std::span<const float> values) {
   if (precision != Precision::kFloat16) return 1;
   int32_t largest = 0;
   for (const float value : values) largest = std::max(largest, BitsOf(value) & kInfinityBits);

@@ -156,10 +156,13 @@ absl::Status CheckOperation(const Catalog& catalog, const Operation& operation,
 absl::Status SpreadBags(const TensorStore& store, std::span<const uint32_t> bag_sizes,
                         BlockBatch& gradient) {
   TK_RETURN_IF_ERROR(CheckIdCount(store.spec().name, gradient.ids.size()));
-  const bool terms_finite = AllFinite(gradient.values);
-  RowsById spread = SpreadOverIds(gradient.ids, bag_sizes, gradient.values.ToVector<float>());
-  gradient = {std::move(spread.ids), Bytes::Own(std::move(spread.values))};
-  if (terms_finite && AllFinite(gradient.values)) return absl::OkStatus();
+  const std::vector<float> terms = gradient.values.ToVector<float>();
+  const bool surely_finite = SumsStayFinite(terms, gradient.ids.size());
+  RowsById spread = SpreadOverIds(gradient.ids, bag_sizes, terms);
+  gradient = {std::move(spread.ids), std::move(spread.values).Share()};
+  if (surely_finite || (AllFinite(std::as_bytes(std::span(terms))) && AllFinite(gradient.values))) {
+    return absl::OkStatus();
+  }
   return NotFiniteError(store.spec().name, OperationKind::kGradient);
 }
 

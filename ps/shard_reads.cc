@@ -77,9 +77,25 @@ ReadBlocks ReadChangedSlices(const CheckedRead& read, const PreviousVersion* rew
   return result;
 }
 
+// Reads and sums in runs of bags, whose rows stay in the cache.
+Bytes ReadPooled(const CheckedRead& read, const PreviousVersion* rewind) {
+  constexpr size_t kBagsInARun = 48;
+  const size_t width = read.store->layout().width();
+  std::vector<size_t> starts = {0};
+  for (const uint32_t size : read.bag_sizes) starts.push_back(starts.back() + size);
+  FloatBuffer sums(read.bag_sizes.size() * width);
+  ParallelFor(read.bag_sizes.size(), kBagsInARun, [&](size_t begin, size_t end) {
+    const auto ids = std::span(read.ids).subspan(starts[begin], starts[end] - starts[begin]);
+    SumBags(ReadValues(*read.store, ids, rewind), width, read.bag_sizes.subspan(begin, end - begin),
+            sums.span().subspan(begin * width, (end - begin) * width));
+  });
+  return std::move(sums).Share();
+}
+
 ReadBlocks ReadLive(const CheckedRead& read, const PreviousVersion* rewind) {
   const TensorSpec& spec = read.store->spec();
   if (!spec.is_table()) return ReadChangedSlices(read, rewind);
+  if (!read.bag_sizes.empty()) return {.tensor = spec.name, .values = ReadPooled(read, rewind)};
   return {.tensor = spec.name, .values = ReadValues(*read.store, read.ids, rewind)};
 }
 
@@ -87,18 +103,20 @@ absl::StatusOr<ReadBlocks> ReadSaved(const CheckedRead& read, const SavedVersion
   const TensorSpec& spec = read.store->spec();
   ReadBlocks result{.tensor = spec.name};
   TK_ASSIGN_OR_RETURN(result.values, saved.Read(spec, read.ids));
+  if (!read.bag_sizes.empty()) {
+    FloatBuffer sums(read.bag_sizes.size() * spec.elements());
+    SumBags(result.values, spec.elements(), read.bag_sizes, sums.span());
+    result.values = std::move(sums).Share();
+  }
   if (spec.is_table()) return result;
   result.ids = Bytes::Own(read.ids);
   result.stamps.assign(read.ids.size(), DenseTensor::kOldStamp);
   return result;
 }
 
-// Pools and rounds the float32 values of a result, as its read asks.
+// Rounds the float32 values of a result, as its read asks.
 void PrepareForTransfer(const CheckedRead& read, ReadBlocks& result) {
   result.precision = read.precision;
-  if (!read.bag_sizes.empty()) {
-    result.values = SumBags(result.values, read.store->layout().width(), read.bag_sizes).Share();
-  }
   result.values = ToPrecision(std::move(result.values), read.precision);
 }
 

@@ -6,6 +6,7 @@
 #include "client/bag_route.h"
 #include "client/client.h"
 #include "tests/client/test_cluster.h"
+#include "tests/support/scratch_dir.h"
 #include "tests/support/status_matchers.h"
 
 namespace tensorkeep {
@@ -124,6 +125,22 @@ TEST(PoolingTest, SyncBitsDoNotDependOnTheShardCount) {
     }
     EXPECT_THAT(digests, testing::Each(digests.front())) << PrecisionName(transfer);
   }
+}
+
+TEST(PoolingTest, ACheckpointPoolsLikeTheLiveTable) {
+  const ScratchDir job;
+  const TestCluster cluster(Mode::kAsync, 2, 1, {job.path()});
+  const auto client = cluster.Connect();
+  const BagBatch batch(200, 20, 4, Bags::Pooling::kMean);
+  const Tensor table = DeclareNormal(*client, "t", batch.width);
+  ASSERT_OK(client->Push(Update().PooledGradient(table, batch.bags(), batch.gradients)));
+  std::vector<float> live(batch.gradients.size());
+  ASSERT_OK(client->Pull(Reads().Pooled(table, batch.bags(), live)));
+  ASSERT_OK_AND_ASSIGN(const Version version, client->Checkpoint());
+  ASSERT_OK(client->Push(Update().PooledGradient(table, batch.bags(), batch.gradients)));
+  std::vector<float> saved(live.size());
+  ASSERT_OK(client->Pull(Reads().Pooled(table, batch.bags(), saved), ReadAt::Fixed(version)));
+  EXPECT_EQ(saved, live);
 }
 
 TEST(PoolingTest, BadOffsetsAndSumsThatOverflowAreRefusedBeforeSending) {
