@@ -189,6 +189,11 @@ void JobState::Strike(int32_t worker, int32_t Strikes::*kind, const absl::Status
   ++(strikes.*kind);
   // A preemption is seldom the task's doing, so deaths get the longer allowance.
   if (strikes.errors < kMaxTaskErrors && strikes.deaths <= shape_.restarts.max_restarts) return;
+  // The checkpoint that it scores may have gone with a shard's disk, before that shard has said so.
+  if (absl::IsDataLoss(cause) && task.kind == TaskKind::kEvaluation &&
+      shape_.recovery != ShardRecovery::kReload) {
+    return RollBack(absl::StrCat("version ", task.version, " cannot be read: ", cause.message()));
+  }
   outcome_.failed_task = task;
   Fail("TaskFailed",
        WithContext(cause, absl::StrFormat("%s failed %d times", ToString(plan().TaskAt(task)),

@@ -39,7 +39,10 @@ absl::StatusOr<Minibatch> ReadBatch(std::optional<BatchReader>& reader,
   for (const v1::BatchRanges::Range& range : batch.ranges()) {
     ranges.push_back({range.file(), range.offset(), range.length(), range.skip(), range.records()});
   }
-  return reader->Read(ranges);
+  absl::StatusOr<Minibatch> read = reader->Read(ranges);
+  // To the master, DATA_LOSS means that the shards have lost something.
+  if (absl::IsDataLoss(read.status())) return absl::UnknownError(read.status().message());
+  return read;
 }
 
 // Runs one job's tasks on its model.

@@ -281,6 +281,22 @@ TEST(FailingTaskTest, DivergedModelFailsTheJobAtOnce) {
       absl::OutOfRangeError("worker-1 failed while training on minibatch 1 of epoch 1: diverged"));
 }
 
+TEST(FailingTaskTest, EvaluationOfALostCheckpointRollsBackUnlessTheJobOnlyReads) {
+  for (const ShardRecovery recovery : {ShardRecovery::kReplay, ShardRecovery::kReload}) {
+    JobShape shape = Shape(Mode::kAsync, 1, 1);
+    shape.recovery = recovery;
+    JobState job = Started(shape);
+    RunOneTask(job, 0);
+    for (int error = 0; error < kMaxTaskErrors; ++error) {
+      ASSERT_EQ(Ask(job, 0), Scoring(1, 0));
+      job.Handle(event::TaskFailed{0, Scoring(1, 0), absl::DataLossError("1.sst is missing")});
+    }
+    EXPECT_EQ(job.phase(), Phase::kEnded);
+    EXPECT_EQ(job.outcome().kind == JobOutcome::Kind::kRollBack,
+              recovery == ShardRecovery::kReplay);
+  }
+}
+
 TEST(FailingTaskTest, TimingOutOnAMissingShardIsNoFaultOfTheTask) {
   JobState job = Started(Shape(Mode::kSync, 4, 0));
   Kill(job, ShardNode(0));
