@@ -9,8 +9,8 @@
 
 #include "bench/standard_table.h"
 #include "core/id_set.h"
+#include "core/parallel.h"
 #include "ps/dense_tensor.h"
-#include "ps/parallel.h"
 #include "ps/table.h"
 
 namespace tensorkeep::bench {

@@ -41,8 +41,7 @@ class WritableFile {
   virtual absl::Status Close() = 0;
 };
 
-// For a log: unbuffered, and left in the page cache until it is synced, since most of a log is
-// removed before the disk needs to see it. Destruction closes the file.
+// For a log: unbuffered, and never waits for the disk unless it is synced. Destruction closes it.
 class AppendableFile {
  public:
   virtual ~AppendableFile() = default;
@@ -93,6 +92,10 @@ class FileSystem {
   virtual absl::Status Link(const Path& from, const Path& to) = 0;
   // Makes a file's contents or a directory's entries durable.
   virtual absl::Status Sync(const Path& path) = 0;
+
+  // A hint that the file's first `bytes` will not be read soon. It starts writing them to the disk,
+  // and frees the memory of those that have arrived there.
+  virtual void Evict(const Path& /*path*/, uint64_t /*bytes*/) {}
 
   // Locks a file that exists, against this process too. Returns null if a conflicting lock is
   // held. A shared lock needs no right to write.

@@ -255,6 +255,11 @@ class Local final : public FileSystem {
     return Check(std::rename(from.c_str(), to.c_str()), "rename", from);
   }
 
+  void Evict(const Path& path, uint64_t bytes) override {
+    const absl::StatusOr<Descriptor> file = Descriptor::Open(path, O_RDONLY);
+    if (file.ok()) posix_fadvise(file->fd(), 0, static_cast<off_t>(bytes), POSIX_FADV_DONTNEED);
+  }
+
   absl::Status Link(const Path& from, const Path& to) override {
     if (link(from.c_str(), to.c_str()) == 0) return absl::OkStatus();
     const bool unsupported =

@@ -218,6 +218,17 @@ uint64_t UpdateLog::needed_bytes() const {
   return total_bytes_ - before;
 }
 
+void UpdateLog::EvictWritten() {
+  constexpr uint64_t kStep = 4 << 20;  // The last, which is being written, stays.
+  std::unique_lock lock(mutex_);
+  if (total_bytes_ < evicted_at_ + kStep) return;
+  evicted_at_ = total_bytes_;
+  const auto [segment, start] = *starts_.rbegin();
+  const uint64_t bytes = (total_bytes_ - start) / kStep * kStep;
+  lock.unlock();
+  if (bytes > 0) place_.fs().Evict(place_.SegmentPath(segment), bytes);
+}
+
 absl::Status UpdateLog::CheckFiles() { return IsInPlace().status(); }
 
 absl::StatusOr<bool> UpdateLog::IsInPlace() {

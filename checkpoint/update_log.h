@@ -55,6 +55,10 @@ class UpdateLog {
   absl::Status Trim(std::span<const uint64_t> bases, uint64_t most_history);
   uint64_t oldest_segment() const;
 
+  // Call it often. The log then cycles through a little memory, where it would fill the page cache
+  // with dirty pages, each of which the kernel has to find and clear first.
+  void EvictWritten();
+
   // Looks whether the files have been removed.
   absl::Status CheckFiles();
 
@@ -93,7 +97,8 @@ class UpdateLog {
   mutable std::mutex mutex_;
   // For each segment, how many bytes of the log come before it. The last is being written.
   std::map<uint64_t, uint64_t> starts_;
-  uint64_t identity_ = 0;  // Of the last one's file.
+  uint64_t identity_ = 0;    // Of the last one's file.
+  uint64_t evicted_at_ = 0;  // `total_bytes_`, at the last eviction.
 
   std::atomic<uint64_t> total_bytes_ = 0;
   std::atomic<uint64_t> bytes_before_needed_ = 0;

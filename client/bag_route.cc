@@ -22,6 +22,15 @@ absl::StatusOr<std::vector<uint32_t>> BagSizes(const Bags& bags, const TensorSpe
                    " must start at 0, never fall, and not pass their ", bags.ids.size(), " ids"));
 }
 
+void ScaleBags(Bags::Pooling pooling, std::span<const uint32_t> sizes, std::span<float> rows) {
+  if (pooling == Bags::Pooling::kSum || sizes.empty()) return;
+  const size_t width = rows.size() / sizes.size();
+  for (size_t bag = 0; bag < sizes.size(); ++bag) {
+    const float factor = 1 / static_cast<float>(std::max<uint32_t>(1, sizes[bag]));
+    for (float& value : rows.subspan(bag * width, width)) value *= factor;
+  }
+}
+
 BagRoute::BagRoute(std::span<const int64_t> ids, std::span<const uint32_t> bag_sizes,
                    int32_t shard_count, size_t width)
     : width_(width) {

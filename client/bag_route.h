@@ -2,14 +2,12 @@
 
 #include <absl/functional/function_ref.h>
 
-#include <algorithm>
 #include <cstdint>
 #include <span>
 #include <vector>
 
 #include "client/outbox.h"
 #include "client/update.h"
-#include "core/floats.h"
 #include "core/status.h"
 
 namespace tensorkeep {
@@ -17,23 +15,8 @@ namespace tensorkeep {
 // Checks the offsets, and returns each bag's size.
 absl::StatusOr<std::vector<uint32_t>> BagSizes(const Bags& bags, const TensorSpec& table);
 
-// What a bag's sum, or its gradient, is multiplied by.
-inline float PoolingFactor(Bags::Pooling pooling, uint32_t size) {
-  return pooling == Bags::Pooling::kMean && size > 0 ? 1 / static_cast<float>(size) : 1;
-}
-
-// Pools the rows that next_row() gives for each id in turn. Sync mode's bits depend on this order.
-template <class NextRow>
-void PoolRows(Bags::Pooling pooling, std::span<const uint32_t> sizes, size_t width,
-              const NextRow& next_row, std::span<float> out) {
-  for (size_t bag = 0; bag < sizes.size(); ++bag) {
-    const std::span<float> sum = out.subspan(bag * width, width);
-    std::ranges::fill(sum, 0.0F);
-    for (uint32_t i = 0; i < sizes[bag]; ++i) AddFloats(sum.data(), next_row(), width);
-    const float factor = PoolingFactor(pooling, sizes[bag]);
-    for (float& value : sum) value *= factor;
-  }
-}
+// Turns a row for each bag from a sum into its pooling, or the reverse for a gradient.
+void ScaleBags(Bags::Pooling pooling, std::span<const uint32_t> sizes, std::span<float> rows);
 
 // Splits bags over the shards. A part is the ids of one bag that one shard holds, and is never
 // empty. Parts are ordered by shard, then by bag.

@@ -1,10 +1,14 @@
 #include "client/pull_calls.h"
 
 #include <algorithm>
+#include <atomic>
 
 #include "core/floats.h"
+#include "core/parallel.h"
 #include "core/placement.h"
 #include "core/text.h"
+#include "core/wide_loops.h"
+#include "core/widths.h"
 #include "proto/convert.h"
 #include "proto/methods.h"
 
@@ -13,10 +17,18 @@ namespace {
 
 absl::Status BadReply() { return absl::InternalError("a pull's reply does not match its request"); }
 
+TK_WIDE_LOOPS void CopyRepeats(std::span<const Repeat> repeats, size_t row_width, float* rows) {
+  WithConstantWidth(row_width, [&](auto width) {
+    for (const Repeat& repeat : repeats) {
+      CopyFloats(rows + (repeat.at * width), rows + (repeat.first * width), width);
+    }
+  });
+}
+
 void FillRepeats(const Route& route, size_t width, std::span<float> out) {
-  for (const Repeat& repeat : route.repeats()) {
-    CopyFloats(&out[repeat.at * width], &out[repeat.first * width], width);
-  }
+  ForEachShare(route.repeats().size(), width * sizeof(float), [&](size_t begin, size_t end) {
+    CopyRepeats(route.repeats().subspan(begin, end - begin), width, out.data());
+  });
 }
 
 WireBlock RowRequest(const TensorSpec& table, Bytes ids, Precision precision) {
@@ -43,9 +55,7 @@ absl::Status CheckRowRead(const TensorSpec& spec, size_t rows, std::span<float> 
 absl::StatusOr<PullCalls::Result> PullCalls::Run(const Reads& reads, ReadAt at, ShardSet& shards,
                                                  RouteCache& routes, absl::Time deadline) {
   PullCalls pull(shards.settings(), reads.transfer_);
-  for (const Reads::RowRead& read : reads.rows_) TK_RETURN_IF_ERROR(pull.Plan(read, routes));
-  for (const Reads::PooledRead& read : reads.pooled_) TK_RETURN_IF_ERROR(pull.Plan(read, routes));
-  for (DenseCopy* copy : reads.dense_) TK_RETURN_IF_ERROR(pull.Plan(*copy));
+  TK_RETURN_IF_ERROR(pull.Plan(reads, routes));
 
   // Asking for a version asks about the whole model, so even a shard with nothing to read answers.
   const bool ask_all =
@@ -68,10 +78,7 @@ absl::StatusOr<PullCalls::Result> PullCalls::Run(const Reads& reads, ReadAt at, 
     const ShardPlan& plan = pull.plans_[call.shard];
     if (plan.answered != plan.targets.size()) return BadReply();
   }
-  for (size_t i = 0; i < reads.rows_.size(); ++i) {
-    FillRepeats(*pull.routes_[i], reads.rows_[i].table.spec().elements(), reads.rows_[i].out);
-  }
-  for (PooledPull& pooled : pull.pooled_) pooled.Finish();
+  pull.Finish(reads);
   return Result{pull.lowest_version_, std::ssize(calls) == shards.size()};
 }
 
@@ -80,34 +87,50 @@ void PullCalls::ShardPlan::Expect(Target target) {
   targets.back().push_back(target);
 }
 
-absl::Status PullCalls::Plan(const Reads::RowRead& read, RouteCache& routes) {
-  const TensorSpec& spec = read.table.spec();
-  TK_RETURN_IF_ERROR(CheckRowRead(spec, read.ids.size(), read.out));
-  const Route& route = *routes_.emplace_back(routes.Remember(spec.name, read.ids));
-  PlanRows(spec, route, {read.out, spec.elements(), transfer_, &route});
+absl::Status PullCalls::Plan(const Reads& reads, RouteCache& routes) {
+  std::vector<RouteCache::Batch> batches;
+  for (const Reads::RowRead& read : reads.rows_) {
+    TK_RETURN_IF_ERROR(CheckRowRead(read.table.spec(), read.ids.size(), read.out));
+    batches.push_back({read.table.spec().name, read.ids});
+  }
+  for (const Reads::PooledRead& read : reads.pooled_) {
+    const TensorSpec& spec = read.table.spec();
+    TK_RETURN_IF_ERROR(CheckRowRead(spec, read.bags.offsets.size(), read.out));
+    pooled_.push_back({read.bags.pooling, spec.elements(), read.out});
+    TK_ASSIGN_OR_RETURN(pooled_.back().sizes, BagSizes(read.bags, spec));
+    batches.push_back({spec.name, read.bags.ids});
+  }
+  routes_ = routes.Remember(batches);
+
+  auto route = routes_.begin();
+  for (const Reads::RowRead& read : reads.rows_) {
+    const TensorSpec& spec = read.table.spec();
+    PlanRows(spec, **route, {read.out, spec.elements(), transfer_, route->get()});
+    ++route;
+  }
+  for (size_t i = 0; i < pooled_.size(); ++i) {
+    pooled_[i].route = *route++;
+    Plan(pooled_[i], reads.pooled_[i]);
+  }
+  for (DenseCopy* copy : reads.dense_) TK_RETURN_IF_ERROR(Plan(*copy));
   return absl::OkStatus();
 }
 
-absl::Status PullCalls::Plan(const Reads::PooledRead& read, RouteCache& routes) {
+void PullCalls::Plan(PooledPull& pooled, const Reads::PooledRead& read) {
   const TensorSpec& spec = read.table.spec();
-  const size_t width = spec.elements();
-  TK_RETURN_IF_ERROR(CheckRowRead(spec, read.bags.offsets.size(), read.out));
-  PooledPull& pooled = pooled_.emplace_back(PooledPull{read.bags.pooling, width, read.out});
-  TK_ASSIGN_OR_RETURN(pooled.sizes, BagSizes(read.bags, spec));
-  pooled.route = routes.Remember(spec.name, read.bags.ids);
+  const size_t width = pooled.width;
+  const int32_t shard_count = pooled.route->shard_count();
   // A sum of rows that float16 holds may be past its range.
   const Precision of_sums = transfer_ == Precision::kFloat16 ? Precision::kFloat32 : transfer_;
   if (mode_ == Mode::kAsync) {
-    BagRoute parts(read.bags.ids, pooled.sizes, routes.shard_count(), width);
+    BagRoute parts(read.bags.ids, pooled.sizes, shard_count, width);
     if (parts.Pays(pooled.route->size(), transfer_, of_sums)) pooled.parts = std::move(parts);
   }
   pooled.received =
       FloatBuffer(width * (pooled.parts ? pooled.parts->bags().size() : pooled.route->size()));
-  if (!pooled.parts) {
-    PlanRows(spec, *pooled.route, {pooled.received.span(), width, transfer_});
-    return absl::OkStatus();
-  }
-  for (int32_t shard = 0; shard < routes.shard_count(); ++shard) {
+  if (!pooled.parts)
+    return PlanRows(spec, *pooled.route, {pooled.received.span(), width, transfer_});
+  for (int32_t shard = 0; shard < shard_count; ++shard) {
     if (pooled.route->begin(shard) == pooled.route->end(shard)) continue;
     ShardPlan& plan = plans_[shard];
     pooled.parts->AddBlocks(shard, plan.outbox, [&](size_t first, auto sizes, Bytes ids) {
@@ -117,7 +140,6 @@ absl::Status PullCalls::Plan(const Reads::PooledRead& read, RouteCache& routes) 
       return block;
     });
   }
-  return absl::OkStatus();
 }
 
 void PullCalls::PlanRows(const TensorSpec& table, const Route& route, Target where) {
@@ -167,35 +189,58 @@ absl::Status PullCalls::Receive(ShardPlan& plan, const Bytes& message) {
       blocks->size() != plan.targets[request].size()) {
     return BadReply();
   }
-  for (size_t i = 0; i < blocks->size(); ++i) {
-    const Target& target = plan.targets[request][i];
-    const bool stored = target.dense != nullptr ? StoreSlices(*target.dense, (*blocks)[i])
-                                                : StoreRows(target, (*blocks)[i].values);
-    if (!stored) return BadReply();
+  std::atomic<bool> matches = true;
+  // The same copy may be asked for twice, so its blocks are stored one after the other.
+  const std::vector<Target>& targets = plan.targets[request];
+  size_t row_bytes = 0;
+  for (size_t i = 0; i < targets.size(); ++i) {
+    if (targets[i].dense == nullptr) {
+      row_bytes += (*blocks)[i].values.size();
+    } else if (!StoreSlices(*targets[i].dense, (*blocks)[i])) {
+      return BadReply();
+    }
   }
+  ForEachTensor(targets.size(), row_bytes / kCopiesPerLookup, [&](size_t i) {
+    if (targets[i].dense == nullptr && !StoreRows(targets[i], (*blocks)[i].values)) matches = false;
+  });
+  if (!matches) return BadReply();
   plan.answered = request + 1;
   lowest_version_ = std::min(lowest_version_, reply.version());
   return absl::OkStatus();
 }
 
+void PullCalls::Finish(const Reads& reads) {
+  const size_t row_reads = reads.rows_.size();
+  size_t bytes = 0;
+  for (size_t i = 0; i < row_reads; ++i) {
+    bytes += routes_[i]->repeats().size() * reads.rows_[i].table.spec().elements() * sizeof(float);
+  }
+  for (PooledPull& pooled : pooled_) bytes += pooled.received.span().size_bytes();
+  ForEachTensor(row_reads + pooled_.size(), bytes / kCopiesPerLookup, [&](size_t i) {
+    if (i >= row_reads) return pooled_[i - row_reads].Finish();
+    FillRepeats(*routes_[i], reads.rows_[i].table.spec().elements(), reads.rows_[i].out);
+  });
+}
+
 bool PullCalls::StoreRows(const Target& target, const Bytes& values) {
   const size_t width = target.width;
-  if (values.size() != target.count * width * BytesPerValue(target.precision)) return false;
-  BytesReader reader(values);
-  std::vector<std::byte> scratch;
-  const auto store = [&](size_t /*routed*/, size_t at, size_t count) {
-    const std::span<float> rows = target.out.subspan(at * width, count * width);
-    if (target.precision == Precision::kFloat32 && count == 1) {
-      CopyFloats(rows.data(), reader.View(rows.size_bytes(), scratch), width);
-    } else {
-      ReadFloats(reader, target.precision, rows);
-    }
-  };
-  if (target.route == nullptr) {
-    store(0, target.first, target.count);
-  } else {
-    target.route->ForEachRun(target.first, target.first + target.count, store);
-  }
+  const size_t row_bytes = width * BytesPerValue(target.precision);
+  if (values.size() != target.count * row_bytes) return false;
+  ForEachShare(target.count, width * sizeof(float), [&](size_t begin, size_t end) {
+    BytesReader reader(values);
+    reader.Skip(begin * row_bytes);
+    std::vector<std::byte> scratch;
+    const auto store = [&](size_t /*routed*/, size_t at, size_t count) {
+      const std::span<float> rows = target.out.subspan(at * width, count * width);
+      if (target.precision == Precision::kFloat32 && count == 1) {
+        CopyFloats(rows.data(), reader.View(rows.size_bytes(), scratch), width);
+      } else {
+        ReadFloats(reader, target.precision, rows);
+      }
+    };
+    if (target.route == nullptr) return store(0, target.first + begin, end - begin);
+    target.route->ForEachRun(target.first + begin, target.first + end, store);
+  });
   return true;
 }
 
@@ -207,12 +252,16 @@ bool PullCalls::StoreSlices(DenseCopy& copy, const WireBlock& block) {
       block.values.size() != layout.TotalWidth(ids) * sizeof(float)) {
     return false;
   }
-  BytesReader reader(block.values);
-  auto stamp = block.header.stamps().begin();
-  for (const int64_t id : ids) {
-    reader.Read(&copy.values_[id * layout.width()], layout.WidthOf(id) * sizeof(float));
-    copy.stamps_[id] = *stamp++;
-  }
+  // Each slice's place in the copy must be its own, as they are stored in parallel.
+  if (std::ranges::adjacent_find(ids, std::greater_equal()) != ids.end()) return false;
+  ForEachShare(ids.size(), layout.width() * sizeof(float), [&](size_t begin, size_t end) {
+    BytesReader reader(block.values);
+    reader.Skip(layout.TotalWidth(std::span(ids).first(begin)) * sizeof(float));
+    for (size_t i = begin; i < end; ++i) {
+      reader.Read(&copy.values_[ids[i] * layout.width()], layout.WidthOf(ids[i]) * sizeof(float));
+      copy.stamps_[ids[i]] = block.header.stamps(static_cast<int>(i));
+    }
+  });
   return true;
 }
 

@@ -50,12 +50,14 @@ class PullCalls {
   PullCalls(const ClusterSettings& settings, Precision transfer)
       : mode_(settings.mode), transfer_(transfer), plans_(settings.shard_count) {}
 
-  absl::Status Plan(const Reads::RowRead& read, RouteCache& routes);
-  absl::Status Plan(const Reads::PooledRead& read, RouteCache& routes);
+  absl::Status Plan(const Reads& reads, RouteCache& routes);
+  void Plan(PooledPull& pooled, const Reads::PooledRead& read);
   absl::Status Plan(DenseCopy& copy);
   // Asks for each of the route's ids. `where` lacks only `first` and `count`.
   void PlanRows(const TensorSpec& table, const Route& route, Target where);
   absl::Status Receive(ShardPlan& plan, const Bytes& message);
+  // Completes the reads from what has been received.
+  void Finish(const Reads& reads);
   static bool StoreRows(const Target& target, const Bytes& values);
   static bool StoreSlices(DenseCopy& copy, const WireBlock& block);
 
@@ -63,7 +65,7 @@ class PullCalls {
   const Precision transfer_;
   std::vector<ShardPlan> plans_;
   std::deque<PooledPull> pooled_;
-  std::vector<std::shared_ptr<const Route>> routes_;  // One for each row read.
+  std::vector<std::shared_ptr<const Route>> routes_;  // Of the row reads, then of the pooled ones.
   Version lowest_version_ = std::numeric_limits<Version>::max();
 };
 

@@ -5,9 +5,13 @@
 #include <string_view>
 
 #include "client/bag_route.h"
+#include "core/bags.h"
 #include "core/floats.h"
+#include "core/parallel.h"
 #include "core/placement.h"
 #include "core/text.h"
+#include "core/wide_loops.h"
+#include "core/widths.h"
 #include "proto/shard_convert.h"
 
 namespace tensorkeep {
@@ -30,37 +34,51 @@ bool CopyIfFinite(std::span<const float> from, float* to) {
   return true;
 }
 
+// Adds up each id's rows in one pass over the batch, which memory streams best.
+TK_WIDE_LOOPS void SumRows(const Route& route, size_t row_width, std::span<const float> rows,
+                           std::span<float> out) {
+  std::ranges::fill(out, -0.0F);  // Adding to this changes no bit.
+  WithConstantWidth(row_width, [&](auto width) {
+    const size_t count = rows.size() / width;
+    for (size_t i = 0; i < count; ++i) {
+      AddFloats(&out[route.RoutedAt(i) * width], &rows[i * width], width);
+    }
+  });
+}
+
 // Puts one row for each routed id in `out`. False if anything is not finite.
 bool GatherRows(const Route& route, OperationKind kind, size_t width, std::span<const float> rows,
                 std::span<float> out) {
+  // A sum with a term that is not finite is not finite either.
+  if (kind == OperationKind::kGradient && 4 * route.repeats().size() > route.size()) {
+    SumRows(route, width, rows, out);
+    return AllFinite(std::as_bytes(out));
+  }
   const size_t run = std::max<size_t>(1, kFloatsPerCheck / width);
   const auto copy = [&](size_t routed, size_t in_batch, size_t count) {
     CopyFloats(&out[routed * width], &rows[in_batch * width], count * width);
   };
   for (int32_t shard = 0; shard < route.shard_count(); ++shard) {
-    for (size_t begin = route.begin(shard); begin < route.end(shard); begin += run) {
-      const size_t count = std::min(run, route.end(shard) - begin);
-      route.ForEachRun(begin, begin + count, copy);
-      if (!AllFinite(std::as_bytes(out.subspan(begin * width, count * width)))) return false;
-    }
+    const size_t base = route.begin(shard);
+    const auto gather = [&](size_t first, size_t last) {
+      for (size_t begin = base + first; begin < base + last; begin += run) {
+        const size_t count = std::min(run, base + last - begin);
+        route.ForEachRun(begin, begin + count, copy);
+        if (!AllFinite(std::as_bytes(out.subspan(begin * width, count * width)))) return false;
+      }
+      return true;
+    };
+    if (!AllShares(route.end(shard) - base, width * sizeof(float), gather)) return false;
   }
-  for (const Repeat& repeat : route.repeats()) {
-    float* merged = &out[route.RoutedAt(repeat.first) * width];
-    const std::span<const float> row = rows.subspan(repeat.at * width, width);
+  return std::ranges::all_of(route.repeats(), [&](const Repeat& repeat) {
+    const std::span<float> merged = out.subspan(route.RoutedAt(repeat.at) * width, width);
     if (kind == OperationKind::kGradient) {
-      AddFloats(merged, row.data(), width);
+      AddFloats(merged.data(), &rows[repeat.at * width], width);
     } else {
-      if (!AllFinite(std::as_bytes(row))) return false;
-      CopyFloats(merged, row.data(), width);
+      CopyFloats(merged.data(), &rows[repeat.at * width], width);
     }
-  }
-  // A sum with a term that is not finite is not finite either.
-  const auto sum_is_finite = [&](const Repeat& repeat) {
-    return AllFinite(std::as_bytes(out.subspan(route.RoutedAt(repeat.first) * width, width)));
-  };
-  return 4 * route.repeats().size() > route.size()
-             ? AllFinite(std::as_bytes(out))
-             : std::ranges::all_of(route.repeats(), sum_is_finite);
+    return AllFinite(std::as_bytes(merged));
+  });
 }
 
 // Sets the operation's scale to suit.
@@ -81,6 +99,27 @@ PushEncoder::PushEncoder(const RouteCache& routes, Mode mode, Precision transfer
 
 absl::StatusOr<EncodedPush> PushEncoder::Encode(const Update& update, uint64_t client,
                                                 const RouteCache& routes, Mode mode) {
+  PushEncoder encoder(routes, mode, update.transfer_);
+  TK_ASSIGN_OR_RETURN(const std::vector<Part> parts, encoder.Group(update, client));
+  size_t bytes = 0;
+  for (const Entry& entry : update.entries_) {
+    bytes += entry.values.size_bytes() + (entry.ids ? entry.ids->size_bytes() : 0);
+    encoder.push_.has_gradients |= entry.kind == OperationKind::kGradient;
+  }
+  std::vector<absl::StatusOr<Packing>> packings(parts.size());
+  ForEachTensor(parts.size(), bytes / kCopiesPerLookup,
+                [&](size_t i) { packings[i] = encoder.Prepare(parts[i]); });
+  for (const absl::StatusOr<Packing>& pack : packings) {
+    TK_RETURN_IF_ERROR(pack.status());
+    (*pack)(encoder);
+  }
+  TK_RETURN_IF_ERROR(CheckPushSize(std::ranges::max(encoder.held_bytes_)));
+  encoder.push_.computed_at = update.computed_at_;
+  return std::move(encoder.push_);
+}
+
+absl::StatusOr<std::vector<PushEncoder::Part>> PushEncoder::Group(const Update& update,
+                                                                  uint64_t client) const {
   std::map<std::string_view, std::optional<double>> rates;
   for (const Update::Rate& rate : update.rates_) {
     TK_RETURN_IF_ERROR(CheckLearningRate(rate.tensor.spec().name, rate.rate));
@@ -88,23 +127,29 @@ absl::StatusOr<EncodedPush> PushEncoder::Encode(const Update& update, uint64_t c
   }
   // Gradients are summed here, so that a sum that overflows is refused before any shard sees it.
   std::map<std::string_view, std::vector<const Entry*>> gradients;
-  PushEncoder encoder(routes, mode, update.transfer_);
+  std::vector<Part> parts;
   for (const Entry& entry : update.entries_) {
     TK_RETURN_IF_ERROR(Check(entry, client));
     if (entry.kind == OperationKind::kGradient) {
       gradients[entry.tensor.spec().name].push_back(&entry);
     } else {
-      const Entry* const edit = &entry;
-      TK_RETURN_IF_ERROR(encoder.Add({&edit, 1}, std::nullopt));
+      parts.push_back({{&entry}});
     }
   }
-  for (const auto& [name, entries] : gradients) {
-    TK_RETURN_IF_ERROR(encoder.Add(entries, rates[name]));
+  size_t spread_bytes = 0;
+  for (auto& [name, entries] : gradients) {
+    Part& part = parts.emplace_back(Part{std::move(entries), rates[name]});
+    const Entry& first = *part.entries.front();
+    // Both sides spread to the same bits, unless the transfer rounds what is between them.
+    if (part.entries.size() > 1 || !first.bags ||
+        (mode_ == Mode::kSync && transfer_ != Precision::kFloat32)) {
+      continue;
+    }
+    const size_t own = first.bags->ids.size() * first.tensor.spec().elements() * sizeof(float);
+    part.may_send_bags = spread_bytes + own <= kMaxSpreadBytes;
+    if (part.may_send_bags) spread_bytes += own;
   }
-  TK_RETURN_IF_ERROR(CheckPushSize(std::ranges::max(encoder.held_bytes_)));
-  encoder.push_.has_gradients = !gradients.empty();
-  encoder.push_.computed_at = update.computed_at_;
-  return std::move(encoder.push_);
+  return parts;
 }
 
 absl::Status PushEncoder::Check(const Entry& entry, uint64_t client) {
@@ -131,130 +176,132 @@ absl::Status PushEncoder::Check(const Entry& entry, uint64_t client) {
                              ShapeToString(shape), ", which is ", expected, " values"));
 }
 
-absl::Status PushEncoder::Add(std::span<const Entry* const> entries,
-                              std::optional<double> learning_rate) {
-  const Entry& first = *entries.front();
+absl::StatusOr<PushEncoder::Packing> PushEncoder::Prepare(const Part& part) const {
+  const Entry& first = *part.entries.front();
   const TensorSpec& spec = first.tensor.spec();
-  Operation blank{.kind = first.kind, .tensor = spec.name, .learning_rate = learning_rate};
+  Operation blank{.kind = first.kind, .tensor = spec.name, .learning_rate = part.learning_rate};
   if (first.kind == OperationKind::kGradient) blank.precision = transfer_;
-  if (!spec.is_table()) return AddDense(blank, entries);
+  if (!spec.is_table()) return PrepareDense(blank, part.entries);
 
   const size_t width = first.kind == OperationKind::kDelete ? 0 : spec.elements();
-  if (entries.size() == 1 && !first.bags) return AddRows(blank, width, *first.ids, first.values);
   std::vector<int64_t> all_ids;
   std::vector<float> all_values;
-  const auto append = [&](std::span<const int64_t> ids, std::span<const float> values) {
+  for (const Entry* entry : part.entries) {
+    std::span<const int64_t> ids = *entry->ids;
+    std::span<const float> values = entry->values;
+    RowsById spread;
+    if (entry->bags) {
+      TK_ASSIGN_OR_RETURN(const std::vector<uint32_t> sizes, BagSizes(*entry->bags, spec));
+      if (!AllFinite(std::as_bytes(values))) return NotFiniteError(blank.tensor, blank.kind);
+      std::vector<float> scaled(values.begin(), values.end());
+      ScaleBags(entry->bags->pooling, sizes, scaled);
+      if (part.may_send_bags && SumsStayFinite(scaled, ids.size())) {
+        if (Packing pack = PrepareBags(blank, *entry->bags, sizes, scaled)) return pack;
+      }
+      spread = SpreadOverIds(ids, sizes, scaled);
+      ids = spread.ids;
+      values = spread.values.span();
+    }
+    if (part.entries.size() == 1) return PrepareRows(blank, width, ids, values);
     all_ids.insert(all_ids.end(), ids.begin(), ids.end());
     all_values.insert(all_values.end(), values.begin(), values.end());
-  };
-  for (const Entry* entry : entries) {
-    if (!entry->bags) {
-      append(*entry->ids, entry->values);
-      continue;
-    }
-    TK_ASSIGN_OR_RETURN(auto spread, AddBags(blank, *entry, entries.size() == 1));
-    if (!spread) return absl::OkStatus();
-    append(spread->ids, spread->values.span());
   }
-  return AddRows(blank, width, all_ids, all_values);
+  return PrepareRows(blank, width, all_ids, all_values);
 }
 
-absl::StatusOr<std::optional<RowsById>> PushEncoder::AddBags(const Operation& blank,
-                                                             const Entry& entry, bool alone) {
-  const Bags& bags = *entry.bags;
-  const size_t width = entry.tensor.spec().elements();
-  TK_ASSIGN_OR_RETURN(const std::vector<uint32_t> sizes, BagSizes(bags, entry.tensor.spec()));
-  if (!AllFinite(std::as_bytes(entry.values))) return NotFiniteError(blank.tensor, blank.kind);
-  std::vector<float> scaled(entry.values.begin(), entry.values.end());
-  for (size_t bag = 0; bag < sizes.size(); ++bag) {
-    const float factor = PoolingFactor(bags.pooling, sizes[bag]);
-    for (float& value : std::span(scaled).subspan(bag * width, width)) value *= factor;
-  }
-
-  // Both sides spread to the same bits, unless the transfer rounds what is between them.
-  const size_t spread_bytes = spread_bytes_ + (bags.ids.size() * width * sizeof(float));
-  const bool may_send_bags = alone && spread_bytes <= kMaxSpreadBytes &&
-                             (mode_ == Mode::kAsync || transfer_ == Precision::kFloat32) &&
-                             SumsStayFinite(scaled, bags.ids.size());
-  if (!may_send_bags) return SpreadOverIds(bags.ids, sizes, scaled);
-  const BagRoute parts(bags.ids, sizes, shard_count_, width);
-  if (!parts.Pays(routes_.Find(bags.ids)->size(), transfer_, transfer_)) {
-    return SpreadOverIds(bags.ids, sizes, scaled);
-  }
-
-  spread_bytes_ = spread_bytes;
+PushEncoder::Packing PushEncoder::PrepareBags(Operation blank, const Bags& bags,
+                                              std::span<const uint32_t> sizes,
+                                              std::span<const float> scaled) const {
+  if (bags.ids.empty()) return nullptr;
+  const size_t width = scaled.size() / sizes.size();
+  BagRoute parts(bags.ids, sizes, shard_count_, width);
+  if (!parts.Pays(routes_.Find(bags.ids)->size(), transfer_, transfer_)) return nullptr;
   FloatBuffer buffer(parts.bags().size() * width);
   for (size_t part = 0; part < parts.bags().size(); ++part) {
     CopyFloats(buffer.data() + (part * width), &scaled[parts.bags()[part] * width], width);
   }
-  Operation operation = blank;
-  const Bytes rows = ForTransfer(std::move(buffer), operation);
+  const Bytes rows = ForTransfer(std::move(buffer), blank);
   const size_t row_bytes = width * BytesPerValue(transfer_);
-  for (int32_t shard = 0; shard < shard_count_; ++shard) {
-    parts.AddBlocks(shard, push_.shards[shard], [&](size_t first, auto part_sizes, Bytes ids) {
-      operation.bag_sizes.assign(part_sizes.begin(), part_sizes.end());
-      return MakeBlock(shard, operation, std::move(ids),
-                       rows.Slice(first * row_bytes, part_sizes.size() * row_bytes));
-    });
-  }
-  return std::nullopt;
+  return [=, parts = std::move(parts)](PushEncoder& to) {
+    Operation operation = blank;
+    for (int32_t shard = 0; shard < to.shard_count_; ++shard) {
+      parts.AddBlocks(shard, to.push_.shards[shard], [&](size_t first, auto part_sizes, Bytes ids) {
+        operation.bag_sizes.assign(part_sizes.begin(), part_sizes.end());
+        return to.MakeBlock(shard, operation, std::move(ids),
+                            rows.Slice(first * row_bytes, part_sizes.size() * row_bytes));
+      });
+    }
+  };
 }
 
-absl::Status PushEncoder::AddRows(Operation blank, size_t width, std::span<const int64_t> ids,
-                                  std::span<const float> values) {
+absl::StatusOr<PushEncoder::Packing> PushEncoder::PrepareRows(Operation blank, size_t width,
+                                                              std::span<const int64_t> ids,
+                                                              std::span<const float> values) const {
   TK_RETURN_IF_ERROR(CheckIdCount(blank.tensor, ids.size()));
-  const std::shared_ptr<const Route> found = routes_.Find(ids);
-  const Route& route = *found;
-  FloatBuffer buffer(route.size() * width);
-  if (width > 0 && !GatherRows(route, blank.kind, width, values, buffer.span())) {
+  const std::shared_ptr<const Route> route = routes_.Find(ids);
+  FloatBuffer buffer(route->size() * width);
+  if (width > 0 && !GatherRows(*route, blank.kind, width, values, buffer.span())) {
     return NotFiniteError(blank.tensor, blank.kind);
   }
   const Bytes rows = ForTransfer(std::move(buffer), blank);
   const size_t row_bytes = width * BytesPerValue(blank.precision);
-  for (int32_t shard = 0; shard < shard_count_; ++shard) {
-    const size_t begin = route.begin(shard);
-    push_.shards[shard].Add(
-        route.end(shard) - begin, sizeof(int64_t) + row_bytes, [&](size_t first, size_t count) {
-          return MakeBlock(shard, blank, route.Ids(begin + first, count),
-                           rows.Slice((begin + first) * row_bytes, count * row_bytes));
-        });
-  }
-  return absl::OkStatus();
+  return [=](PushEncoder& to) {
+    for (int32_t shard = 0; shard < to.shard_count_; ++shard) {
+      const size_t begin = route->begin(shard);
+      to.push_.shards[shard].Add(
+          route->end(shard) - begin, sizeof(int64_t) + row_bytes, [&](size_t first, size_t count) {
+            return to.MakeBlock(shard, blank, route->Ids(begin + first, count),
+                                rows.Slice((begin + first) * row_bytes, count * row_bytes));
+          });
+    }
+  };
 }
 
-absl::Status PushEncoder::AddDense(Operation blank, std::span<const Entry* const> entries) {
+absl::StatusOr<PushEncoder::Packing> PushEncoder::PrepareDense(
+    Operation blank, std::span<const Entry* const> entries) {
   const BlockLayout layout(entries.front()->tensor.spec());
+  const auto slice_count = static_cast<size_t>(layout.slice_count());
   // A buffer for each slice, as the allocator would map and fault in one large one every time.
   std::vector<FloatBuffer> sums;
-  blank.scale = 0;
-  for (int64_t id = 0; id < layout.slice_count(); ++id) {
-    const auto slice_of = [&](const Entry* entry) {
-      return entry->values.subspan(id * layout.width(), layout.WidthOf(id));
-    };
-    const std::span<float> sum = sums.emplace_back(layout.WidthOf(id)).span();
-    bool finite = CopyIfFinite(slice_of(entries.front()), sum.data());
-    for (const Entry* entry : entries.subspan(1)) {
-      if (!finite) break;
-      AddFloats(sum.data(), slice_of(entry).data(), sum.size());
-      finite = AllFinite(std::as_bytes(sum));
+  for (int64_t id = 0; id < layout.slice_count(); ++id) sums.emplace_back(layout.WidthOf(id));
+  std::vector<float> scales(slice_count);
+  const auto sum_slices = [&](size_t begin, size_t end) {
+    for (size_t id = begin; id < end; ++id) {
+      const std::span<float> sum = sums[id].span();
+      const auto slice_of = [&](const Entry* entry) {
+        return entry->values.subspan(id * layout.width(), sum.size());
+      };
+      if (!CopyIfFinite(slice_of(entries.front()), sum.data())) return false;
+      for (const Entry* entry : entries.subspan(1)) {
+        AddFloats(sum.data(), slice_of(entry).data(), sum.size());
+        if (!AllFinite(std::as_bytes(sum))) return false;
+      }
+      scales[id] = ScaleFor(blank.precision, sum);
     }
-    if (!finite) return NotFiniteError(blank.tensor, blank.kind);
-    blank.scale = std::max(blank.scale, ScaleFor(blank.precision, sum));
+    return true;
+  };
+  if (!AllShares(slice_count, layout.width() * sizeof(float), sum_slices)) {
+    return NotFiniteError(blank.tensor, blank.kind);
+  }
+  blank.scale = std::ranges::max(scales);
+  std::vector<Bytes> slices;
+  slices.reserve(slice_count);
+  for (FloatBuffer& sum : sums) {
+    slices.push_back(ToPrecision(std::move(sum).Share(), blank.precision, blank.scale));
   }
 
-  const size_t slice_bytes = layout.width() * BytesPerValue(blank.precision);
-  for (int32_t shard = 0; shard < shard_count_; ++shard) {
-    const std::vector<int64_t> slices = layout.SlicesOf(shard, shard_count_);
-    push_.shards[shard].Add(slices.size(), slice_bytes, [&](size_t first, size_t count) {
-      const auto ids = std::span(slices).subspan(first, count);
-      Bytes values;
-      for (const int64_t id : ids) {
-        values.Append(ToPrecision(std::move(sums[id]).Share(), blank.precision, blank.scale));
-      }
-      return MakeBlock(shard, blank, Bytes::Own(std::vector(ids.begin(), ids.end())), values);
-    });
-  }
-  return absl::OkStatus();
+  return [=, slices = std::move(slices)](PushEncoder& to) {
+    const size_t slice_bytes = layout.width() * BytesPerValue(blank.precision);
+    for (int32_t shard = 0; shard < to.shard_count_; ++shard) {
+      const std::vector<int64_t> own = layout.SlicesOf(shard, to.shard_count_);
+      to.push_.shards[shard].Add(own.size(), slice_bytes, [&](size_t first, size_t count) {
+        const auto ids = std::span(own).subspan(first, count);
+        Bytes values;
+        for (const int64_t id : ids) values.Append(slices[id]);
+        return to.MakeBlock(shard, blank, Bytes::Own(std::vector(ids.begin(), ids.end())), values);
+      });
+    }
+  };
 }
 
 WireBlock PushEncoder::MakeBlock(int32_t shard, Operation operation, Bytes ids, Bytes values) {

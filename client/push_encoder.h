@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <span>
 #include <vector>
@@ -8,7 +9,6 @@
 #include "client/outbox.h"
 #include "client/route.h"
 #include "client/update.h"
-#include "core/bags.h"
 #include "core/push_id.h"
 #include "core/status.h"
 
@@ -32,18 +32,32 @@ class PushEncoder {
  private:
   using Entry = Update::Entry;
 
+  // Adds a part's blocks to the outboxes.
+  using Packing = std::function<void(PushEncoder&)>;
+
+  // Entries of one kind, for one tensor.
+  struct Part {
+    std::vector<const Entry*> entries;
+    std::optional<double> learning_rate;
+    bool may_send_bags = false;
+  };
+
   PushEncoder(const RouteCache& routes, Mode mode, Precision transfer);
 
   static absl::Status Check(const Entry& entry, uint64_t client);
+  // The edits in order, then each tensor's gradients.
+  absl::StatusOr<std::vector<Part>> Group(const Update& update, uint64_t client) const;
 
-  // The entries are of one kind, for one tensor.
-  absl::Status Add(std::span<const Entry* const> entries, std::optional<double> learning_rate);
-  // Adds the gradient if the shards are to spread it. If not, returns it spread.
-  absl::StatusOr<std::optional<RowsById>> AddBags(const Operation& blank, const Entry& entry,
-                                                  bool alone);
-  absl::Status AddRows(Operation blank, size_t width, std::span<const int64_t> ids,
-                       std::span<const float> values);
-  absl::Status AddDense(Operation blank, std::span<const Entry* const> entries);
+  // These check, merge and copy. Parts are prepared in parallel.
+  absl::StatusOr<Packing> Prepare(const Part& part) const;
+  // Empty if sending the bags would not pay.
+  Packing PrepareBags(Operation blank, const Bags& bags, std::span<const uint32_t> sizes,
+                      std::span<const float> scaled) const;
+  absl::StatusOr<Packing> PrepareRows(Operation blank, size_t width, std::span<const int64_t> ids,
+                                      std::span<const float> values) const;
+  static absl::StatusOr<Packing> PrepareDense(Operation blank,
+                                              std::span<const Entry* const> entries);
+
   WireBlock MakeBlock(int32_t shard, Operation operation, Bytes ids, Bytes values);
 
   const RouteCache& routes_;
@@ -52,7 +66,6 @@ class PushEncoder {
   const Precision transfer_;
   EncodedPush push_;
   std::vector<size_t> held_bytes_;  // By shard.
-  size_t spread_bytes_ = 0;
 };
 
 }  // namespace tensorkeep

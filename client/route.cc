@@ -1,7 +1,9 @@
 #include "client/route.h"
 
+#include <mutex>
 #include <numeric>
 
+#include "core/parallel.h"
 #include "core/placement.h"
 
 namespace tensorkeep {
@@ -44,7 +46,7 @@ bool Route::IsFor(std::span<const int64_t> batch) const {
 
 std::shared_ptr<const Route> RouteCache::Find(std::span<const int64_t> batch) const {
   {
-    const std::lock_guard lock(mutex_);
+    const std::shared_lock lock(mutex_);
     for (const auto& [table, route] : by_table_) {
       if (route->IsFor(batch)) return route;
     }
@@ -52,16 +54,32 @@ std::shared_ptr<const Route> RouteCache::Find(std::span<const int64_t> batch) co
   return std::make_shared<const Route>(batch, shard_count_);
 }
 
-std::shared_ptr<const Route> RouteCache::Remember(const std::string& table,
-                                                  std::span<const int64_t> batch) {
+std::vector<std::shared_ptr<const Route>> RouteCache::Remember(std::span<const Batch> batches) {
+  if (batches.empty()) return {};
+  // Tables that share a feature are given the very same ids, which are routed once.
+  std::vector<size_t> twins;
+  size_t bytes = 0;
+  for (const Batch& batch : batches) {
+    const auto twin = std::ranges::find_if(batches, [&](const Batch& other) {
+      return other.ids.data() == batch.ids.data() && other.ids.size() == batch.ids.size();
+    });
+    twins.push_back(twin - batches.begin());
+    if (&*twin == &batch) bytes += batch.ids.size_bytes();
+  }
+  std::vector<std::shared_ptr<const Route>> routes(batches.size());
+  ForEachTensor(batches.size(), bytes > batches.front().ids.size_bytes() ? bytes : 0,
+                [&](size_t i) {
+                  if (twins[i] == i) routes[i] = Find(batches[i].ids);
+                });
+
   // A larger batch is a bulk read, not worth holding memory for.
   constexpr size_t kLargestKept = 1 << 20;
-  std::shared_ptr<const Route> route = Find(batch);
-  if (batch.size() <= kLargestKept) {
-    const std::lock_guard lock(mutex_);
-    by_table_[table] = route;
+  const std::lock_guard lock(mutex_);
+  for (size_t i = 0; i < batches.size(); ++i) {
+    routes[i] = routes[twins[i]];
+    if (batches[i].ids.size() <= kLargestKept) by_table_[batches[i].table] = routes[i];
   }
-  return route;
+  return routes;
 }
 
 }  // namespace tensorkeep

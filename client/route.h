@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <map>
 #include <memory>
-#include <mutex>
+#include <shared_mutex>
 #include <span>
 #include <string>
 #include <vector>
@@ -74,12 +74,17 @@ class RouteCache {
   // A remembered route for these ids, or else a new one.
   std::shared_ptr<const Route> Find(std::span<const int64_t> batch) const;
 
-  // Finds the route, and keeps it in place of the table's last.
-  std::shared_ptr<const Route> Remember(const std::string& table, std::span<const int64_t> batch);
+  struct Batch {
+    const std::string& table;
+    std::span<const int64_t> ids;
+  };
+
+  // Finds each batch's route, and keeps it in place of its table's last.
+  std::vector<std::shared_ptr<const Route>> Remember(std::span<const Batch> batches);
 
  private:
   const int32_t shard_count_;
-  mutable std::mutex mutex_;
+  mutable std::shared_mutex mutex_;
   std::map<std::string, std::shared_ptr<const Route>> by_table_;
 };
 

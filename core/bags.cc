@@ -23,15 +23,10 @@ absl::Status CheckBags(const TensorSpec& table, size_t id_count, std::span<const
 
 void SumBags(const Bytes& rows, size_t width, std::span<const uint32_t> bag_sizes,
              std::span<float> sums) {
-  std::ranges::fill(sums, 0.0F);
   BytesReader reader(rows);
   std::vector<std::byte> scratch;
-  for (size_t bag = 0; bag < bag_sizes.size(); ++bag) {
-    const std::span<float> sum = sums.subspan(bag * width, width);
-    for (uint32_t i = 0; i < bag_sizes[bag]; ++i) {
-      AddScaled(sum, 1, reader.View(sum.size_bytes(), scratch));
-    }
-  }
+  SumBags(
+      bag_sizes, width, [&] { return reader.View(width * sizeof(float), scratch); }, sums);
 }
 
 bool SumsStayFinite(std::span<const float> terms, size_t count) {

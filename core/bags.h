@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -19,7 +20,21 @@ inline constexpr size_t kMaxSpreadBytes = size_t{256} << 20;
 // Whether a block of `table` with `id_count` ids may be cut into these bags.
 absl::Status CheckBags(const TensorSpec& table, size_t id_count, std::span<const uint32_t> sizes);
 
-// The sum of each bag, given the row of each of their ids in turn.
+// The sum of each bag. next_row() points at the row of each of their ids in turn, and need not be
+// aligned. Sync mode's bits depend on this order.
+template <class NextRow>
+void SumBags(std::span<const uint32_t> bag_sizes, size_t width, const NextRow& next_row,
+             std::span<float> sums) {
+  for (size_t bag = 0; bag < bag_sizes.size(); ++bag) {
+    const std::span<float> sum = sums.subspan(bag * width, width);
+    std::ranges::fill(sum, 0.0F);
+    for (uint32_t i = 0; i < bag_sizes[bag]; ++i) {
+      AddScaled(sum, 1, reinterpret_cast<const std::byte*>(next_row()));
+    }
+  }
+}
+
+// The same, with the rows one after the other.
 void SumBags(const Bytes& rows, size_t width, std::span<const uint32_t> bag_sizes,
              std::span<float> sums);
 

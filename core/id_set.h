@@ -6,12 +6,11 @@
 
 namespace tensorkeep {
 
-// Finds the distinct ids of a batch of fewer than 2^32. Reusing one object reuses its memory, and
-// sizes its table by the distinct ids seen so far, which keeps that in the cache.
+// Finds the distinct ids of a batch of fewer than 2^32. Reusing one object reuses its memory.
 class DistinctIds {
  public:
   DistinctIds() = default;
-  explicit DistinctIds(std::span<const int64_t> batch);
+  explicit DistinctIds(std::span<const int64_t> batch) { Find(batch); }
 
   void Find(std::span<const int64_t> batch);
 
@@ -21,16 +20,11 @@ class DistinctIds {
   // For each id of the batch, its index in ids().
   std::span<const uint32_t> positions() const { return positions_; }
 
-  bool has_repeats() const { return count_ != positions_.size(); }
-
  private:
-  bool FindIfRoom(std::span<const int64_t> batch);
-
-  size_t room_ = 1;  // For distinct ids. A power of two.
   uint32_t count_ = 0;
   std::vector<int64_t> ids_;
   std::vector<uint32_t> positions_;
-  std::vector<uint32_t> slots_;  // Open addressing: an index in ids_, or all ones if free.
+  std::vector<uint32_t> firsts_;  // For each id of the batch, where it first appears.
 };
 
 // A later appearance of an id in a batch.

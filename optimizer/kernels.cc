@@ -10,7 +10,7 @@
 #include <cstring>
 
 #include "core/floats.h"
-#include "optimizer/widths.h"
+#include "core/widths.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "optimizer/kernels.cc"

@@ -6,7 +6,7 @@
 
 #include "core/floats.h"
 #include "core/hash.h"
-#include "optimizer/widths.h"
+#include "core/widths.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "optimizer/rounding.cc"

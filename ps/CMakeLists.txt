@@ -1,7 +1,1 @@
-tk_library(ps PUBLIC tk_optimizer tk_checkpoint PRIVATE tk_rpc TBB::tbb)
-
-# This file is only TBB's templates, whose other half is in a library that ThreadSanitizer cannot
-# see into. The loop bodies are in other files, and are checked.
-if(TENSORKEEP_SANITIZE STREQUAL "thread")
-  set_source_files_properties(parallel.cc PROPERTIES COMPILE_OPTIONS -fno-sanitize=thread)
-endif()
+tk_library(ps PUBLIC tk_optimizer tk_checkpoint PRIVATE tk_rpc)

@@ -5,8 +5,8 @@
 #include <cstring>
 #include <utility>
 
+#include "core/parallel.h"
 #include "core/random_id.h"
-#include "ps/parallel.h"
 
 namespace tensorkeep {
 namespace {

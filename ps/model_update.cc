@@ -6,8 +6,8 @@
 #include "core/bags.h"
 #include "core/floats.h"
 #include "core/id_set.h"
+#include "core/parallel.h"
 #include "core/text.h"
-#include "ps/parallel.h"
 #include "ps/table.h"
 
 namespace tensorkeep {

@@ -4,8 +4,8 @@
 #include <array>
 #include <numeric>
 
+#include "core/parallel.h"
 #include "core/placement.h"
-#include "ps/parallel.h"
 
 namespace tensorkeep {
 namespace {

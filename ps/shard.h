@@ -70,6 +70,8 @@ class Shard {
   absl::Status TrimLog();
   // Call it now and then: it fits the limit to the shard's size, and looks for the log's files.
   absl::Status WatchLog();
+  // See UpdateLog::EvictWritten.
+  void EvictLog();
   // The log has reached its limit, or has been removed. Takes no lock.
   bool WantsCheckpoint() const;
   // After Stop. See UpdateLog::Close.

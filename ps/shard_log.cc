@@ -4,8 +4,8 @@
 #include <iostream>
 
 #include "checkpoint/log_bases.h"
+#include "core/parallel.h"
 #include "ps/loading.h"
-#include "ps/parallel.h"
 #include "ps/shard.h"
 
 namespace tensorkeep {
@@ -195,6 +195,10 @@ absl::Status Shard::WatchLog() {
   if (!log_) return absl::OkStatus();
   if (log_->needed_bytes() > kLeastLogLimit / 2) FitLogLimit();
   return log_->CheckFiles();
+}
+
+void Shard::EvictLog() {
+  if (log_) log_->EvictWritten();
 }
 
 bool Shard::WantsCheckpoint() const {

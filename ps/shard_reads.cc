@@ -3,9 +3,9 @@
 
 #include "core/bags.h"
 #include "core/floats.h"
+#include "core/parallel.h"
 #include "core/text.h"
 #include "ps/dense_tensor.h"
-#include "ps/parallel.h"
 #include "ps/shard.h"
 #include "ps/table.h"
 

@@ -17,13 +17,17 @@ namespace tensorkeep {
 namespace {
 
 constexpr absl::Duration kMasterPatience = absl::Seconds(60);
-constexpr absl::Duration kLogWatchPeriod = absl::Milliseconds(100);
+constexpr absl::Duration kLogEvictionPeriod = absl::Milliseconds(10);
+constexpr int kEvictionsPerWatch = 10;
 constexpr absl::Duration kLeavingPeriod = absl::Milliseconds(50);
 
 // An error here costs only disk space or time, and the next checkpoint tries again.
 void WatchLog(const std::stop_token& stop, Shard& shard) {
   shard.TrimLog().IgnoreError();
-  while (PauseFor(kLogWatchPeriod, stop)) shard.WatchLog().IgnoreError();
+  for (int64_t turn = 1; PauseFor(kLogEvictionPeriod, stop); ++turn) {
+    shard.EvictLog();
+    if (turn % kEvictionsPerWatch == 0) shard.WatchLog().IgnoreError();
+  }
 }
 
 }  // namespace

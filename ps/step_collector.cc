@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "ps/parallel.h"
+#include "core/parallel.h"
 
 namespace tensorkeep {
 

@@ -5,8 +5,8 @@
 #include <atomic>
 
 #include "core/floats.h"
-#include "optimizer/widths.h"
-#include "ps/parallel.h"
+#include "core/parallel.h"
+#include "core/widths.h"
 #include "ps/prefetch.h"
 
 namespace tensorkeep {

@@ -11,6 +11,7 @@
 
 #include "client/bag_route.h"
 #include "client/client.h"
+#include "core/bags.h"
 #include "core/floats.h"
 #include "python/arrays.h"
 #include "python/bindings.h"
@@ -60,8 +61,9 @@ absl::Status PoolHeldRows(const TensorSpec& table, const Bags& bags, std::span<c
     return absl::InvalidArgumentError("the rows or the output do not fit the bags");
   }
   const int64_t* place = bags.ids.data();
-  PoolRows(
-      bags.pooling, sizes, width, [&] { return &rows[*place++ * width]; }, out);
+  SumBags(
+      sizes, width, [&] { return &rows[*place++ * width]; }, out);
+  ScaleBags(bags.pooling, sizes, out);
   return absl::OkStatus();
 }
 

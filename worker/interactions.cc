@@ -47,9 +47,10 @@ struct Features {
 
 // Pairs each feature with the sum of those before it. That takes linear time like the usual
 // "square of the sum minus the sum of squares", without its cancellation.
-HWY_FLATTEN void Forward(const EmbeddedBatch& batch, const Interactions& out) {
+HWY_FLATTEN void Forward(const EmbeddedBatch& batch, size_t first, size_t last,
+                         const Interactions& out) {
   const Features in(batch);
-  for (size_t r = 0; r < batch.records.size(); ++r) {
+  for (size_t r = first; r < last; ++r) {
     float* const input = out.inputs.data() + (r * in.input_width);
     std::fill_n(input, in.input_width, 0.0F);
     ForEachVector(in.dim, [&](auto tag, size_t k) {
@@ -108,8 +109,9 @@ auto BestBackward() { return &HWY_DYNAMIC_DISPATCH(Backward); }
 
 }  // namespace interactions
 
-void ComputeInteractions(const EmbeddedBatch& batch, const Interactions& out) {
-  interactions::BestForward()(batch, out);
+void ComputeInteractions(const EmbeddedBatch& batch, size_t begin, size_t end,
+                         const Interactions& out) {
+  interactions::BestForward()(batch, begin, end, out);
 }
 
 void AddEmbeddingGradients(const EmbeddedBatch& batch, std::span<const float> sums,

@@ -24,7 +24,9 @@ struct Interactions {
   std::span<float> inputs;  // [records, input_width]: the sum of each field's terms.
 };
 
-void ComputeInteractions(const EmbeddedBatch& batch, const Interactions& out);
+// For the records [begin, end).
+void ComputeInteractions(const EmbeddedBatch& batch, size_t begin, size_t end,
+                         const Interactions& out);
 
 struct InteractionGradients {
   std::span<const float> pairs;   // [records]: the same for each of a record's `dim` values.

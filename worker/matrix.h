@@ -13,6 +13,9 @@ struct MatrixView {
   }
 
   MatrixView Transposed() const { return {data, columns, rows, column_step, row_step}; }
+  MatrixView Rows(size_t begin, size_t end) const {
+    return {At(begin, 0), end - begin, columns, row_step, column_step};
+  }
   const float* At(size_t row, size_t column) const {
     return data + (row * row_step) + (column * column_step);
   }

@@ -1,7 +1,9 @@
 #include "worker/mlp.h"
 
+#include <algorithm>
 #include <utility>
 
+#include "core/floats.h"
 #include "worker/matrix.h"
 
 namespace tensorkeep {
@@ -16,16 +18,8 @@ void AddBiasAndRectify(std::span<const float> bias, std::span<float> rows) {
   }
 }
 
-// The reverse of AddBiasAndRectify.
-void BackThroughRectifier(std::span<const float> activations, std::span<float> deltas,
-                          std::span<float> bias_gradient) {
-  for (size_t start = 0; start < deltas.size(); start += bias_gradient.size()) {
-    for (size_t unit = 0; unit < bias_gradient.size(); ++unit) {
-      float& delta = deltas[start + unit];
-      delta = activations[start + unit] > 0 ? delta : 0;
-      bias_gradient[unit] += delta;
-    }
-  }
+void BackThroughRectifier(std::span<const float> activations, std::span<float> deltas) {
+  for (size_t i = 0; i < deltas.size(); ++i) deltas[i] = activations[i] > 0 ? deltas[i] : 0;
 }
 
 }  // namespace
@@ -33,45 +27,56 @@ void BackThroughRectifier(std::span<const float> activations, std::span<float> d
 Mlp::Mlp(std::vector<size_t> widths)
     : widths_(std::move(widths)), activations_(widths_.size()), deltas_(widths_.size()) {}
 
-std::span<float> Mlp::StartBatch(size_t records) {
+std::span<float> Mlp::StartBatch(size_t records, bool with_backward) {
   for (size_t layer = 0; layer < widths_.size(); ++layer) {
     activations_[layer].resize(records * widths_[layer]);
+    if (with_backward) deltas_[layer].resize(records * widths_[layer]);
   }
   return activations_.front();
 }
 
-void Mlp::Forward(std::span<const std::span<const float>> parameters, std::span<float> outputs) {
+std::span<float> Mlp::Rows(std::vector<std::vector<float>>& of, size_t layer, size_t begin,
+                           size_t end) const {
+  return std::span(of[layer]).subspan(begin * widths_[layer], (end - begin) * widths_[layer]);
+}
+
+void Mlp::Forward(Parameters parameters, size_t begin, size_t end, std::span<float> outputs) {
   for (size_t layer = 0; layer < widths_.size(); ++layer) {
-    const auto inputs = MatrixView::Of(activations_[layer], widths_[layer]);
+    const auto inputs = MatrixView::Of(Rows(activations_, layer, begin, end), widths_[layer]);
     const auto weight = MatrixView::Of(parameters[2 * layer], widths_[layer]);
     if (layer + 1 == widths_.size()) {
-      AddProduct(inputs, weight.Transposed(), outputs);
+      AddProduct(inputs, weight.Transposed(), outputs.subspan(begin, end - begin));
     } else {
-      SetToProduct(inputs, weight.Transposed(), activations_[layer + 1]);
-      AddBiasAndRectify(parameters[(2 * layer) + 1], activations_[layer + 1]);
+      const std::span<float> next = Rows(activations_, layer + 1, begin, end);
+      SetToProduct(inputs, weight.Transposed(), next);
+      AddBiasAndRectify(parameters[(2 * layer) + 1], next);
     }
   }
 }
 
-std::span<const float> Mlp::Backward(std::span<const std::span<const float>> parameters,
-                                     std::span<const float> output_gradients,
-                                     std::span<const std::span<float>> gradients) {
-  std::span<const float> next_deltas = output_gradients;
+void Mlp::Backward(Parameters parameters, size_t begin, size_t end,
+                   std::span<const float> output_gradients) {
+  std::span<const float> next = output_gradients.subspan(begin, end - begin);
   for (size_t layer = widths_.size(); layer-- > 0;) {
-    const size_t width = widths_[layer];
-    const auto weight = MatrixView::Of(parameters[2 * layer], width);
-    const auto next = MatrixView::Of(next_deltas, weight.rows);
-    AddProduct(next.Transposed(), MatrixView::Of(activations_[layer], width), gradients[2 * layer]);
-    // Nothing needs the input any more, so its gradient takes its place in the cache.
-    std::vector<float>& deltas = layer == 0 ? activations_.front() : deltas_[layer];
-    deltas.resize(activations_[layer].size());
-    SetToProduct(next, weight, deltas);
-    if (layer > 0) {
-      BackThroughRectifier(activations_[layer], deltas, gradients[(2 * layer) - 1]);
-    }
-    next_deltas = deltas;
+    const auto weight = MatrixView::Of(parameters[2 * layer], widths_[layer]);
+    const std::span<float> deltas = Rows(deltas_, layer, begin, end);
+    SetToProduct(MatrixView::Of(next, weight.rows), weight, deltas);
+    if (layer > 0) BackThroughRectifier(Rows(activations_, layer, begin, end), deltas);
+    next = deltas;
   }
-  return next_deltas;
+}
+
+void Mlp::SetGradients(size_t layer, std::span<const float> output_gradients,
+                       std::span<const std::span<float>> gradients) const {
+  const bool last = layer + 1 == widths_.size();
+  const auto next = last ? MatrixView::Of(output_gradients, 1)
+                         : MatrixView::Of(deltas_[layer + 1], widths_[layer + 1]);
+  SetToProduct(next.Transposed(), MatrixView::Of(activations_[layer], widths_[layer]),
+               gradients[2 * layer]);
+  if (last) return;
+  const std::span<float> bias = gradients[(2 * layer) + 1];
+  std::ranges::fill(bias, 0.0F);
+  for (size_t r = 0; r < next.rows; ++r) AddFloats(bias.data(), next.At(r, 0), bias.size());
 }
 
 }  // namespace tensorkeep

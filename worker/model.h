@@ -28,8 +28,8 @@ struct ModelBatch {
 //   fm      + sum over pairs i < j of x[i] * x[j] * dot(embeddings[i], embeddings[j])
 //   deepfm  + mlp(for each field, the sum of its x[i] * embeddings[i])
 //
-// A result's bits depend on the batch alone. A Model keeps only scratch memory, which it reuses, so
-// it is not thread-safe.
+// A result's bits depend on the batch alone, and not on the threads that a large one is spread
+// over. A Model keeps only scratch memory, which it reuses, so it is not thread-safe.
 class Model {
  public:
   // ModelTensors() has accepted the arguments.
@@ -45,12 +45,13 @@ class Model {
  private:
   EmbeddedBatch Embedded(const ModelBatch& batch) const;
 
-  void ForwardLinear(const ModelBatch& batch);
-  void ForwardEmbeddings(const ModelBatch& batch);
+  void StartBatch(const ModelBatch& batch, bool with_backward);
+  // For the records [begin, end).
+  void Forward(const ModelBatch& batch, size_t begin, size_t end);
 
-  // These add to their gradients.
-  void BackwardLinear(const ModelBatch& batch, std::span<const std::span<float>> gradients) const;
-  void BackwardEmbeddings(const ModelBatch& batch, std::span<const std::span<float>> gradients);
+  void SetLinearGradients(const ModelBatch& batch,
+                          std::span<const std::span<float>> gradients) const;
+  void SetEmbeddingGradients(const ModelBatch& batch, std::span<float> gradients) const;
 
   Objective objective_;
   size_t dim_;  // 0 for lr.
@@ -58,6 +59,8 @@ class Model {
 
   std::vector<float> outputs_;
   std::vector<float> output_gradients_;
+  std::vector<double> losses_;
+  std::span<float> inputs_;  // The perceptron's.
   std::vector<float> sums_;  // As in Interactions.
   std::vector<float> pairs_;
 };

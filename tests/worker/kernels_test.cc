@@ -84,7 +84,7 @@ std::vector<Floats> InteractionsAndGradients(size_t dim) {
   Floats pairs(2 * dim);
   Floats inputs(4 * dim, NAN);
   Floats gradients(3 * dim);
-  ComputeInteractions(batch, {sums, pairs, inputs});
+  ComputeInteractions(batch, 0, records.size(), {sums, pairs, inputs});
   AddEmbeddingGradients(batch, sums, {.pairs = Floats{0.1F, -0.7F}, .inputs = inputs}, gradients);
   return {sums, pairs, inputs, gradients};
 }

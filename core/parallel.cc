@@ -1,4 +1,4 @@
-#include "ps/parallel.h"
+#include "core/parallel.h"
 
 #include <tbb/parallel_for.h>
 
