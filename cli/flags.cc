@@ -13,6 +13,7 @@
 #include "cli/control_command.h"
 #include "cli/flag_group.h"
 #include "cli/help_text.h"
+#include "cli/image_command.h"
 #include "core/placement.h"
 #include "core/text.h"
 
@@ -23,6 +24,7 @@ constexpr int64_t kMaxInterval = 1'000'000'000'000;
 constexpr double kShortestTimeout = 0.05;  // In seconds.
 constexpr double kLongestTimeout = 1e9;
 constexpr const char* kCheckpointCommand = "checkpoint";
+constexpr const char* kImageCommand = "image";
 constexpr const char* kShardCommand = "run-shard";
 constexpr const char* kWorkerCommand = "run-worker";
 
@@ -360,6 +362,7 @@ class Parser {
     cluster_command_ = AddCluster(app_, cluster_);
     checkpoint_command_ = app_.add_subcommand(kCheckpointCommand, kCheckpointSummary);
     for (const auto& [name, summary] : kControlCommands) app_.add_subcommand(name, summary);
+    app_.add_subcommand(kImageCommand, kImageSummary);
     shard_command_ = AddShard(app_, shard_.options, restore_);
     AddNode(app_, kWorkerCommand, worker_.id, worker_.master_address);
   }
@@ -433,6 +436,9 @@ class Parser {
 Command ParseCommandLine(std::span<const std::string> arguments) {
   if (!arguments.empty() && arguments[0] == kCheckpointCommand) {
     return CheckpointArguments{{arguments.begin() + 1, arguments.end()}};
+  }
+  if (!arguments.empty() && arguments[0] == kImageCommand) {
+    return ImageArguments{{arguments.begin() + 1, arguments.end()}};
   }
   const auto is_named = [&](const CommandSummary& command) { return arguments[0] == command.name; };
   if (!arguments.empty() && std::ranges::any_of(kControlCommands, is_named)) {

@@ -84,6 +84,9 @@ struct ClusterFlags {
 struct CheckpointArguments {
   std::vector<std::string> words;
 };
+struct ImageArguments {
+  std::vector<std::string> words;
+};
 struct ControlArguments {
   std::vector<std::string> words;  // From the command's name on.
 };
@@ -107,8 +110,9 @@ struct UsageError {
   bool json = false;
 };
 
-using Command = std::variant<TrainFlags, ScoreFlags, ClusterFlags, CheckpointArguments,
-                             ControlArguments, ShardFlags, WorkerFlags, TextToPrint, UsageError>;
+using Command =
+    std::variant<TrainFlags, ScoreFlags, ClusterFlags, CheckpointArguments, ImageArguments,
+                 ControlArguments, ShardFlags, WorkerFlags, TextToPrint, UsageError>;
 
 // `arguments` exclude the program's name.
 Command ParseCommandLine(std::span<const std::string> arguments);

@@ -9,6 +9,7 @@
 #include "cli/checkpoint_command.h"
 #include "cli/commands.h"
 #include "cli/control_command.h"
+#include "cli/image_command.h"
 #include "rpc/allocator.h"
 
 namespace tensorkeep {
@@ -19,6 +20,8 @@ ExitCode Run(const TextToPrint& request) {
 }
 
 ExitCode Run(const CheckpointArguments& arguments) { return RunCheckpointCommand(arguments.words); }
+
+ExitCode Run(const ImageArguments& arguments) { return RunImageCommand(arguments.words); }
 
 ExitCode Run(const ControlArguments& arguments) { return RunControlCommand(arguments.words); }
 

@@ -1,1 +1,2 @@
 tk_library(launcher PUBLIC tk_core)
+add_subdirectory(kubernetes)

@@ -117,6 +117,10 @@ class Shard {
   // Gives up a save in progress. After a commit, call TrimLog too.
   void EndRound(uint64_t round, bool committed = false);
 
+  // For a new master: gives up any round of its predecessor's, and takes changes again after a last
+  // one, as a relaunched shard would.
+  void Reopen();
+
   // Ends the calls that wait, and refuses all changes from now on.
   void Stop();
 

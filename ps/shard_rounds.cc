@@ -84,6 +84,12 @@ void Shard::EndRound(uint64_t round, bool committed) {
   if (ending_ == Ending::kUnlessDropped) ending_ = committed ? Ending::kForGood : Ending::kNo;
 }
 
+void Shard::Reopen() {
+  EndRound(round_);
+  const std::lock_guard lock(order_);
+  ending_ = Ending::kNo;
+}
+
 void Shard::Thaw() {
   budget_.Lift();  // An update may be waiting for it, with `order_` held.
   const std::lock_guard lock(order_);

@@ -85,7 +85,7 @@ struct ShardServer::State {
     request.set_version(shard.version());
     TK_ASSIGN_OR_RETURN(server,
                         rpc::Server::Start(options.listen_address, ShardMethods(shard),
-                                           ShardServerName(options.incarnation, options.shard)));
+                                           {ShardServerName(options.incarnation, options.shard)}));
     address = server->address();
     if (options.durability != Durability::kNone) watcher = std::jthread(WatchLog, std::ref(shard));
     request.set_shard(options.shard);

@@ -142,9 +142,9 @@ class GrpcServer final : public Server {
 
 absl::StatusOr<std::unique_ptr<Server>> Server::Start(const std::string& address,
                                                       std::vector<Method> methods,
-                                                      std::string name) {
+                                                      ServerOptions options) {
   PrepareGrpc();
-  auto server = std::make_unique<GrpcServer>(std::move(methods), std::move(name));
+  auto server = std::make_unique<GrpcServer>(std::move(methods), std::move(options.name));
   TK_RETURN_IF_ERROR(server->Listen(address));
   return server;
 }

@@ -10,6 +10,7 @@
 
 #include "core/bytes.h"
 #include "core/status.h"
+#include "rpc/server_options.h"
 
 namespace tensorkeep::rpc {
 
@@ -44,11 +45,10 @@ struct Method {
 // A gRPC server for methods over raw messages. Each call has a thread, so handlers may block.
 class Server {
  public:
-  // `address` is "host:port"; port 0 picks a free one. A call through a channel that was made for
-  // another `name` is UNAVAILABLE.
+  // `address` is "host:port"; port 0 picks a free one.
   static absl::StatusOr<std::unique_ptr<Server>> Start(const std::string& address,
                                                        std::vector<Method> methods,
-                                                       std::string name = "");
+                                                       ServerOptions options = {});
 
   // Cancels the calls in progress and waits for their handlers, so wake those that block first.
   virtual ~Server() = default;

@@ -58,7 +58,7 @@ class FlakyLink {
       forwarded.push_back({method, std::bind_front(&FlakyLink::Forward, this, method)});
     }
     server_ =
-        rpc::Server::Start("127.0.0.1:0", std::move(forwarded), ShardServerName(0, 1)).value();
+        rpc::Server::Start("127.0.0.1:0", std::move(forwarded), {ShardServerName(0, 1)}).value();
     v1::RegisterShardRequest request;
     request.set_shard(1);
     request.set_address(server_->address());

@@ -96,7 +96,7 @@ TEST_F(RpcTest, AServerThatHasGoneIsUnavailable) {
 }
 
 TEST_F(RpcTest, AnotherServerAtTheAddressCountsAsNone) {
-  server_ = Server::Start("127.0.0.1:0", {{kPath, Echo}}, "ours").value();
+  server_ = Server::Start("127.0.0.1:0", {{kPath, Echo}}, {"ours"}).value();
   Call call = MakeCall();
   for (const auto& [name, code] :
        {std::pair("ours", StatusCode::kOk), std::pair("", StatusCode::kOk),

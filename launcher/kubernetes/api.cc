@@ -1,0 +1,1 @@
+#include "launcher/kubernetes/api.h"
