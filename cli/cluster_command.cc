@@ -16,7 +16,7 @@ namespace {
 // `cluster`, and `train` with a worker command.
 class ClusterCommand {
  public:
-  explicit ClusterCommand(ClusterFlags flags) : flags_(std::move(flags)), job_(flags_.job) {}
+  ClusterCommand(ClusterFlags flags, LocalJob& job) : flags_(std::move(flags)), job_(job) {}
 
   ExitCode Run() {
     if (const absl::Status prepared = Prepare(); !prepared.ok()) return job_.Refuse(prepared);
@@ -41,7 +41,6 @@ class ClusterCommand {
     }
     TK_ASSIGN_OR_RETURN(options_, job_.Plan(wanted, flags_.checkpoints, stored_));
     if (stored_) options_.start = {stored_->version(), LoadTime(stored_->manifest)};
-    options_.port = flags_.port;
     return absl::OkStatus();
   }
 
@@ -99,7 +98,7 @@ class ClusterCommand {
   const StoredJob* origin() const { return stored_ ? &*stored_ : nullptr; }
 
   ClusterFlags flags_;
-  LocalJob job_;
+  LocalJob& job_;
   std::optional<StoredJob> stored_;
   JobOptions options_;
   std::optional<bool> announced_;  // Whether stdout took the address.
@@ -107,6 +106,8 @@ class ClusterCommand {
 
 }  // namespace
 
-ExitCode Run(const ClusterFlags& flags) { return ClusterCommand(flags).Run(); }
+ExitCode Run(const ClusterFlags& flags) {
+  return LocalJob::Host(flags.job, [&](LocalJob& job) { return ClusterCommand(flags, job).Run(); });
+}
 
 }  // namespace tensorkeep

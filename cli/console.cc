@@ -9,6 +9,7 @@
 #include <cstdlib>
 #include <string_view>
 #include <system_error>
+#include <tuple>
 #include <utility>
 
 #include "cli/json.h"
@@ -55,14 +56,15 @@ void Console::Say(const std::string& text) {
 bool Console::PrintResult(const std::string& text) {
   ClearStatus();
   result_printed_ = true;
-  if (Write(stdout, text + "\n")) return true;
+  if (take_result_) take_result_(text);
+  if (take_result_ || Write(stdout, text + "\n")) return true;
   Say("error: cannot write to stdout: " + std::generic_category().message(errno));
   return false;
 }
 
 ExitCode Console::Fail(ExitCode code, const std::string& error, const std::string& log) {
   Say("error: " + error);
-  if (json_ && !std::exchange(result_printed_, true)) Write(stdout, FailureJson(error, log) + "\n");
+  if (json_ && !result_printed_) std::ignore = PrintResult(FailureJson(error, log));
   return code;
 }
 

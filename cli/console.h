@@ -1,8 +1,10 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
+#include <utility>
 
 namespace tensorkeep {
 
@@ -26,6 +28,11 @@ class Console {
   // False, after saying why, if stdout does not take it.
   [[nodiscard]] bool PrintResult(const std::string& text);
 
+  // From now on results go there, and not to stdout. Null undoes it.
+  void DivertResult(std::function<void(const std::string&)> take) {
+    take_result_ = std::move(take);
+  }
+
   // Reports the error and returns `code`. With --json it is the result too, unless one was printed.
   ExitCode Fail(ExitCode code, const std::string& error, const std::string& log = "");
 
@@ -36,6 +43,7 @@ class Console {
   const bool terminal_;
   bool status_shown_ = false;
   bool result_printed_ = false;
+  std::function<void(const std::string&)> take_result_;
 };
 
 }  // namespace tensorkeep

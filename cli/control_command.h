@@ -6,7 +6,7 @@
 
 #include "cli/console.h"
 
-// The commands that watch or steer a job from outside, through its directory.
+// The commands that watch or steer a job from outside.
 namespace tensorkeep {
 
 struct CommandSummary {

@@ -3,8 +3,10 @@
 #include <absl/strings/ascii.h>
 #include <absl/strings/match.h>
 
+#include "cli/access_flags.h"
 #include "cli/control_command.h"
 #include "cli/flag_group.h"
+#include "cli/kubernetes_flags.h"
 #include "master/job_shape.h"
 
 namespace tensorkeep {
@@ -23,6 +25,7 @@ Examples:
   tensorkeep logs ps 0 --job-dir run --follow)",
     R"(Waits until the master has gone, then prints how the job ended.
 A job that is not running is no error. Its own command resumes it.
+On Kubernetes it then deletes the job, with its pods and their logs.
 
 Example:
   tensorkeep stop --job-dir run)",
@@ -42,10 +45,16 @@ class ControlParser {
     app_.set_help_flag("-h,--help", "Print this help");
     app_.get_formatter()->column_width(26);
     app_.footer(kControlFooters[verb]);
-    group_.Text("--job-dir", "DIR", flags_.job_dir, "The job's directory (required)")->required();
+    CLI::Option* job_dir = group_.Text("--job-dir", "DIR", flags_.job_dir, "The job's directory");
     group_.Switch("--json", flags_.json, "Print the result as JSON");
     flags_.verb = static_cast<ControlFlags::Verb>(verb);
     AddOwnFlags();
+    AddJobNameFlags({app_, "Instead, on Kubernetes"}, flags_.name, flags_.cluster, "The job's name")
+        ->excludes(job_dir);
+    if (flags_.verb > ControlFlags::Verb::kLogs) {
+      AddCredentialFlags({app_, "Access, with --job-dir"}, flags_.credentials,
+                         "The job's token [DIR/token]");
+    }
   }
 
   absl::StatusOr<ControlRequest> Parse(std::span<const std::string> arguments) {
@@ -55,6 +64,9 @@ class ControlParser {
       return TextToPrint{std::string(absl::StripTrailingAsciiWhitespace(app_.help("tensorkeep")))};
     } catch (const CLI::ParseError& error) {
       return absl::InvalidArgumentError(Explain(error));
+    }
+    if (flags_.job_dir.empty() && flags_.name.empty()) {
+      return absl::InvalidArgumentError("--job-dir is required, or --name for a job on Kubernetes");
     }
     return flags_;
   }
@@ -109,10 +121,7 @@ class ControlParser {
   std::string Explain(const CLI::ParseError& error) const {
     const std::vector<std::string> unexpected = app_.remaining();
     if (!unexpected.empty()) return "unexpected argument " + Quote(unexpected.front());
-    const std::string text = error.what();
-    const std::string flag = text.substr(0, text.find(':'));
-    if (absl::StrContains(text, ": At Most")) return flag + " is given more than once";
-    return text.ends_with("missing") ? flag + " needs a value" : text;
+    return Reword(error);
   }
 
   CLI::App app_;

@@ -19,6 +19,10 @@ struct ControlFlags {
 
   Verb verb = Verb::kStatus;
   std::string job_dir;
+  rpc::CredentialFiles credentials;  // Empty fields: the environment's.
+  // Instead, for a job on Kubernetes.
+  std::string name;
+  kubernetes::ClusterChoice cluster;
   bool json = false;
   bool follow = false;  // status --watch, logs --follow.
 

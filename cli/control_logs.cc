@@ -8,12 +8,12 @@
 
 #include <algorithm>
 #include <map>
-#include <nlohmann/json.hpp>
 #include <set>
 #include <span>
 #include <string_view>
 #include <utility>
 
+#include "cli/log_lines.h"
 #include "launcher/process_launcher.h"
 
 namespace tensorkeep {
@@ -55,7 +55,7 @@ absl::StatusOr<uint64_t> StartOfLastLines(const ReadableFile& file, uint64_t siz
 class LogPrinter {
  public:
   LogPrinter(const CheckpointStore& store, const ControlFlags& flags, Console& console)
-      : store_(store), flags_(flags), console_(console) {}
+      : store_(store), flags_(flags), lines_(flags, console) {}
 
   absl::Status Run() {
     for (bool first = true, last = false; !last; first = false) {
@@ -65,7 +65,7 @@ class LogPrinter {
       last = !more;
       TK_ASSIGN_OR_RETURN(const std::set<NodeId> nodes, NodesWithLogs());
       for (const NodeId node : nodes) {
-        if (Wanted(node)) printed_.emplace(node, 0);
+        if (lines_.IsWanted(node)) printed_.emplace(node, 0);
       }
       if (last && printed_.empty()) return NoSuchLog(nodes);
       for (const auto& [node, offset] : printed_) {
@@ -73,17 +73,11 @@ class LogPrinter {
         if (!absl::IsNotFound(status)) TK_RETURN_IF_ERROR(status);  // Anyone may remove a log.
       }
     }
-    return as_one_object() ? Print(lines_ == 0 ? R"({"lines":[]})" : "]}") : absl::OkStatus();
+    return lines_.Finish();
   }
 
  private:
   std::filesystem::path folder() const { return store_.job_dir() / "logs"; }
-  bool as_one_object() const { return flags_.json && !flags_.follow; }
-  bool with_names() const { return !flags_.id && (flags_.follow || printed_.size() > 1); }
-
-  bool Wanted(NodeId node) const {
-    return node == NodeId{flags_.role.value_or(node.role), flags_.id.value_or(node.id)};
-  }
 
   absl::StatusOr<std::set<NodeId>> NodesWithLogs() const {
     std::set<NodeId> nodes;
@@ -126,35 +120,15 @@ class LogPrinter {
       if (block.empty()) break;
       offset += block.size();
       if (block.back() == '\n') block.pop_back();
-      TK_RETURN_IF_ERROR(PrintLines(NodeName(node), block));
+      TK_RETURN_IF_ERROR(lines_.Print(node, block, printed_.size() > 1));
     }
     return absl::OkStatus();
   }
 
-  absl::Status PrintLines(const std::string& name, const std::string& block) {
-    const auto add_line = [&](std::string* out, absl::string_view line) {
-      if (as_one_object()) *out += lines_ == 0 ? R"({"lines":[)" : ",";
-      ++lines_;
-      if (flags_.json) {
-        *out += nlohmann::json{{"node", name}, {"text", std::string(line)}}.dump(
-            -1, ' ', /*ensure_ascii=*/false, nlohmann::json::error_handler_t::replace);
-      } else {
-        if (with_names()) absl::StrAppendFormat(out, "%-9s | ", name);
-        absl::StrAppend(out, line);
-      }
-    };
-    return Print(absl::StrJoin(absl::StrSplit(block, '\n'), "\n", add_line));
-  }
-
-  absl::Status Print(const std::string& text) {
-    return console_.PrintResult(text) ? absl::OkStatus() : absl::CancelledError();
-  }
-
   const CheckpointStore& store_;
   const ControlFlags& flags_;
-  Console& console_;
+  LogLines lines_;
   std::map<NodeId, uint64_t> printed_;  // How many bytes of each wanted log.
-  int64_t lines_ = 0;
 };
 
 }  // namespace

@@ -5,63 +5,26 @@
 
 #include <CLI/CLI.hpp>
 #include <algorithm>
+#include <deque>
 #include <optional>
 #include <utility>
 
+#include "cli/access_flags.h"
 #include "cli/checkpoint_command.h"
-#include "cli/checkpoint_flags.h"
+#include "cli/common_flags.h"
 #include "cli/control_command.h"
-#include "cli/flag_group.h"
 #include "cli/help_text.h"
 #include "cli/image_command.h"
-#include "core/placement.h"
+#include "cli/kubernetes_flags.h"
+#include "cli/node_flags.h"
 #include "core/text.h"
 
 namespace tensorkeep {
 namespace {
 
 constexpr int64_t kMaxInterval = 1'000'000'000'000;
-constexpr double kShortestTimeout = 0.05;  // In seconds.
-constexpr double kLongestTimeout = 1e9;
 constexpr const char* kCheckpointCommand = "checkpoint";
 constexpr const char* kImageCommand = "image";
-constexpr const char* kShardCommand = "run-shard";
-constexpr const char* kWorkerCommand = "run-worker";
-
-template <class T>
-auto Into(T& target) {
-  return [&target](auto value) { target = value; };
-}
-
-template <class T>
-std::string WithDefault(const char* help, const T& value) {
-  return absl::StrCat(help, " [", value, "]");
-}
-
-std::string RestoreKindName(RestoreOptions::Kind kind) {
-  if (kind == RestoreOptions::Kind::kResume) return "resume";
-  return kind == RestoreOptions::Kind::kNewRun ? "new-run" : "weights-only";
-}
-
-// `settings` is a ClusterSettings or a GivenSettings.
-template <class Settings>
-void AddClusterSettings(FlagGroup group, Settings& settings, bool mode_is_required) {
-  const ClusterSettings usual;
-  const char* mode_help = "sync is reproducible; async never waits";
-  group
-      .Choice("--mode", "sync|async", settings.mode, {Mode::kSync, Mode::kAsync}, ModeName,
-              mode_is_required ? mode_help : WithDefault(mode_help, ModeName(usual.mode)))
-      ->required(mode_is_required);
-  group.Switch("--staleness-modulation", settings.staleness_modulation,
-               "Async mode: divide rates by staleness");
-  group.Whole("--seed", "S", uint64_t{0}, UINT64_MAX, Into(settings.seed),
-              WithDefault("Seeds all randomness", usual.seed));
-}
-
-void AddShardCount(FlagGroup group, int32_t& shards) {
-  group.Whole("--ps", "N", 1, int{kPartitionCount}, Into(shards),
-              WithDefault("Shard processes", shards));
-}
 
 void AddWorkerCount(FlagGroup group, int32_t& workers) {
   group.Whole("--workers", "M", 1, kMaxWorkers, Into(workers),
@@ -70,29 +33,6 @@ void AddWorkerCount(FlagGroup group, int32_t& workers) {
 
 void AddJsonFlag(FlagGroup group, JobFlags& job) {
   group.Switch("--json", job.json, "Print one JSON object on stdout");
-}
-
-void AddSeconds(FlagGroup group, const char* name, absl::Duration& duration, const char* help) {
-  group.Parsed(name, "SECONDS", absl::StrCat("a number of seconds, from ", kShortestTimeout),
-               WithDefault(help, absl::ToInt64Seconds(duration)),
-               [&duration](const std::string& text) {
-                 double seconds = 0;
-                 const bool valid = absl::SimpleAtod(text, &seconds) &&
-                                    seconds >= kShortestTimeout && seconds <= kLongestTimeout;
-                 duration = absl::Seconds(seconds);
-                 return valid;
-               });
-}
-
-void AddDurability(FlagGroup group, Durability& durability, uint64_t& log_limit) {
-  group.Choice("--durability", "none|process|disk", durability,
-               {Durability::kNone, Durability::kProcess, Durability::kDisk}, DurabilityName,
-               WithDefault("What an update survives", DurabilityName(durability)));
-  group.Parsed("--log-limit", "SIZE", "a size such as 512MiB",
-               "Save at this much log [2x shard; 1GiB+]", [&log_limit](const std::string& text) {
-                 log_limit = ParseByteSize(text).value_or(0);
-                 return log_limit > 0;
-               });
 }
 
 // `saving` is null for a command that only reads.
@@ -107,7 +47,7 @@ void AddFailureFlags(CLI::App& command, JobFlags& job, SavingFlags* saving, bool
   group.Whole("--max-restarts", "N", 0, 1'000'000, Into(policy.max_restarts),
               WithDefault("Per node, without progress", policy.max_restarts));
   FlagGroup hidden(command, "");
-  hidden.Text("--listen-host", "HOST", job.listen_host, "");
+  hidden.Switch("--in-pod", job.in_pod, "");
   hidden.Text("--node-wrapper", "PROGRAM", job.node_wrapper, "");
 }
 
@@ -246,48 +186,12 @@ CLI::App* AddCluster(CLI::App& app, ClusterFlags& flags) {
   FlagGroup cluster(command, "Cluster");
   AddClusterSettings(cluster, flags.cluster, /*mode_is_required=*/true);
   AddShardCount(cluster, flags.job.shards);
-  cluster.Whole("--port", "P", 0, UINT16_MAX, Into(flags.port), "The master's port [any free one]");
+  cluster.Whole("--port", "P", 0, UINT16_MAX, Into(flags.job.access.master.port),
+                "The master's port [any free one]");
   AddCheckpointFlags({command, "Checkpoints"}, flags.job, flags.checkpoints);
   AddFailureFlags(command, flags.job, &flags.checkpoints, /*has_workers=*/false);
   AddJsonFlag({command, "Output"}, flags.job);
   return &command;
-}
-
-CLI::App* AddNode(CLI::App& app, const char* name, int32_t& id, std::string& master_address) {
-  CLI::App& command = *app.add_subcommand(name, "Internal: a master runs this.")->group("");
-  FlagGroup group(command, "Node");
-  group.Text("--master", "ADDRESS", master_address, "The master's host:port")->required();
-  group.Whole("--id", "ID", 0, INT32_MAX, Into(id), "This node's id")->required();
-  return &command;
-}
-
-CLI::App* AddShard(CLI::App& app, ShardServerOptions& options, RestoreOptions& restore) {
-  using Kind = RestoreOptions::Kind;
-  CLI::App* command = AddNode(app, kShardCommand, options.shard, options.master_address);
-  FlagGroup group(*command, "Shard");
-  AddClusterSettings(group, options.settings, /*mode_is_required=*/true);
-  AddShardCount(group, options.settings.shard_count);
-  group
-      .Parsed("--listen-host", "HOST", "a host", "Where to listen",
-              [&options](const std::string& host) {
-                options.listen_address = host + ":0";
-                return true;
-              })
-      ->take_last();
-  group.Whole("--incarnation", "I", uint64_t{0}, UINT64_MAX, Into(options.incarnation), "Its id");
-  group.Whole("--launch", "N", 0, INT32_MAX, Into(options.launch),
-              "Earlier processes of this shard");
-  group.Text("--job-dir", "DIR", options.job_dir, "Where to save");
-  group.Text("--checkpoint-dir", "DIR", options.checkpoint_dir, "Copies of its checkpoints");
-  AddDurability(group, options.durability, options.log_limit);
-  options.new_log = false;
-  group.Switch("--new-log", options.new_log, "There is no log to recover");
-  group.Text("--restore-from", "DIR", restore.job_dir, "The job directory to load from");
-  group.Whole("--restore-version", "V", Version{0}, kNever, Into(restore.version), "What to load");
-  group.Choice("--restore", "KIND", restore.kind,
-               {Kind::kResume, Kind::kNewRun, Kind::kWeightsOnly}, RestoreKindName,
-               "What to take from it");
-  return command;
 }
 
 // `train` with a worker command is `cluster` with workers.
@@ -336,6 +240,9 @@ absl::StatusOr<ScoreFlags> Checked(ScoreFlags flags) {
   if (flags.job.job_dir.empty() && flags.job.checkpoint_dir.empty()) {
     return absl::InvalidArgumentError("--job-dir is required");
   }
+  if (flags.predict && flags.job.kubernetes && flags.output == "-") {
+    return absl::InvalidArgumentError("on Kubernetes the scores need an --output FILE on a volume");
+  }
   if (flags.predict && flags.job.json && flags.output == "-") {
     return absl::InvalidArgumentError("--json takes stdout, so the scores need --output FILE");
   }
@@ -363,8 +270,15 @@ class Parser {
     checkpoint_command_ = app_.add_subcommand(kCheckpointCommand, kCheckpointSummary);
     for (const auto& [name, summary] : kControlCommands) app_.add_subcommand(name, summary);
     app_.add_subcommand(kImageCommand, kImageSummary);
-    shard_command_ = AddShard(app_, shard_.options, restore_);
-    AddNode(app_, kWorkerCommand, worker_.id, worker_.master_address);
+    shard_command_ = AddShardCommand(app_, shard_, restore_);
+    AddWorkerCommand(app_, worker_);
+    for (const auto& [command, job] : {std::pair(train_command_, &train_.job),
+                                       {evaluate_command_, &evaluate_.job},
+                                       {predict_command_, &predict_.job},
+                                       {cluster_command_, &cluster_.job}}) {
+      AddAccessFlags(*command, job->access);
+      launchers_.emplace_back(*command, *job);
+    }
   }
 
   absl::StatusOr<Command> Parse(std::span<const std::string> arguments) {
@@ -384,6 +298,9 @@ class Parser {
       return absl::InvalidArgumentError(error.what());
     }
     if (app_.get_subcommands().empty()) return absl::InvalidArgumentError("name a command");
+    for (LauncherFlags& launcher : launchers_) {
+      TK_RETURN_IF_ERROR(launcher.Finish({dashes, arguments.end()}));
+    }
     if (dashes != arguments.end()) {
       worker_command_.words.assign(dashes + 1, arguments.end());
       if (train_command_->parsed()) return WithCommand(*train_command_, train_, worker_command_);
@@ -429,6 +346,7 @@ class Parser {
   ShardFlags shard_;
   WorkerFlags worker_;
   RestoreOptions restore_;
+  std::deque<LauncherFlags> launchers_;
 };
 
 }  // namespace
@@ -449,38 +367,6 @@ Command ParseCommandLine(std::span<const std::string> arguments) {
   if (command.ok()) return *std::move(command);
   return UsageError{absl::StrCat(command.status().message(), " (see `", parser.HelpCommand(), "`)"),
                     std::ranges::find(arguments, "--json") < std::ranges::find(arguments, "--")};
-}
-
-std::vector<std::string> NodeArguments(const ShardFlags& flags) {
-  const ShardServerOptions& options = flags.options;
-  std::vector<std::string> arguments = {kShardCommand};
-  const auto add = [&](const char* flag, const absl::AlphaNum& value) {
-    if (!value.Piece().empty()) arguments.push_back(absl::StrCat(flag, "=", value));
-  };
-  add("--id", options.shard);
-  add("--master", options.master_address);
-  add("--listen-host", options.listen_address.substr(0, options.listen_address.rfind(':')));
-  add("--mode", ModeName(options.settings.mode));
-  add("--ps", options.settings.shard_count);
-  add("--seed", options.settings.seed);
-  if (options.settings.staleness_modulation) arguments.emplace_back("--staleness-modulation");
-  add("--incarnation", options.incarnation);
-  add("--launch", options.launch);
-  add("--job-dir", options.job_dir);
-  add("--checkpoint-dir", options.checkpoint_dir);
-  add("--durability", DurabilityName(options.durability));
-  if (options.log_limit > 0) add("--log-limit", options.log_limit);
-  if (options.new_log) arguments.emplace_back("--new-log");
-  if (const std::optional<RestoreOptions>& restore = options.restore) {
-    add("--restore", RestoreKindName(restore->kind));
-    add("--restore-from", restore->job_dir);
-    add("--restore-version", restore->version);
-  }
-  return arguments;
-}
-
-std::vector<std::string> NodeArguments(const WorkerFlags& flags) {
-  return {kWorkerCommand, absl::StrCat("--id=", flags.id), "--master=" + flags.master_address};
 }
 
 }  // namespace tensorkeep

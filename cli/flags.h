@@ -8,14 +8,42 @@
 #include <vector>
 
 #include "core/cluster.h"
+#include "launcher/kubernetes/api.h"
+#include "launcher/kubernetes/job_spec.h"
 #include "master/job_shape.h"
 #include "master/resumption.h"
 #include "ps/shard_server.h"
+#include "rpc/credentials.h"
 
 // The command line, checked as far as it can be without looking at any file.
 namespace tensorkeep {
 
 inline constexpr int32_t kDefaultWorkers = 2;
+
+// Where a node listens.
+struct Endpoints {
+  std::string host = "127.0.0.1";
+  std::string advertised_host;  // By which others reach it. Empty: `host`.
+  int32_t port = 0;             // 0: any.
+  int32_t health_port = 0;      // 0: none.
+  int32_t metrics_port = 0;     // 0: none.
+};
+
+struct AccessFlags {
+  Endpoints master;
+  rpc::CredentialFiles credentials;
+  bool insecure = false;  // No token is made, though others can reach the job.
+};
+
+// Of a command that only submits its job.
+struct KubernetesFlags {
+  kubernetes::ClusterChoice cluster;
+  kubernetes::JobSpec spec;
+  bool detach = false;
+  bool dry_run = false;
+  // The command line for the master's pod, without its credentials.
+  std::vector<std::string> master_arguments;
+};
 
 // What every command that runs a master takes.
 struct JobFlags {
@@ -24,8 +52,10 @@ struct JobFlags {
   int32_t shards = 1;
   RestartPolicy restarts;
   bool json = false;
-  // Hidden, as nothing guards a port beyond loopback.
-  std::string listen_host = "127.0.0.1";
+  AccessFlags access;
+  std::optional<KubernetesFlags> kubernetes;
+  // Hidden.
+  bool in_pod = false;       // This is the master of a job that was submitted.
   std::string node_wrapper;  // A program that each node is run through.
 };
 
@@ -76,7 +106,6 @@ struct ClusterFlags {
   JobFlags job;
   ClusterSettings cluster;  // With the job's shard count.
   SavingFlags checkpoints;
-  int32_t port = 0;
   std::optional<WorkerCommand> command;
 };
 
@@ -93,11 +122,13 @@ struct ControlArguments {
 
 // Of the hidden commands, which a master runs.
 struct ShardFlags {
-  ShardServerOptions options;
+  ShardServerOptions options;  // Without its addresses and credentials.
+  Endpoints endpoints;
 };
 struct WorkerFlags {
   int32_t id = 0;
   std::string master_address;
+  Endpoints endpoints;
 };
 
 // The help or the version.
@@ -116,9 +147,5 @@ using Command =
 
 // `arguments` exclude the program's name.
 Command ParseCommandLine(std::span<const std::string> arguments);
-
-// The arguments that parse back to `flags`.
-std::vector<std::string> NodeArguments(const ShardFlags& flags);
-std::vector<std::string> NodeArguments(const WorkerFlags& flags);
 
 }  // namespace tensorkeep

@@ -12,7 +12,7 @@ inline constexpr const char* kFooter = R"(Try it on synthetic click data:
 `tensorkeep COMMAND --help` lists a command's flags.
 Exit codes: 0 done, 1 failed, 2 bad usage or input.)";
 
-inline constexpr const char* kTrainSummary = "Train a model on local shards and workers";
+inline constexpr const char* kTrainSummary = "Train a model, here or on Kubernetes";
 
 inline constexpr const char* kTrainFooter = R"(Defaults are in brackets.
 Files are CSV, TSV, Criteo, LIBSVM, libFM or libFFM, detected from content.
@@ -33,7 +33,9 @@ Examples:
   tensorkeep train --data ratings.tsv --label 3 --objective regression
   tensorkeep train --job-dir run --data monday.csv --checkpoint-every 1000
   tensorkeep train --job-dir run --data tuesday.csv --continue --lr 0.02
-  tensorkeep train --job-dir run --mode async --workers 4 -- ./my_worker)";
+  tensorkeep train --job-dir run --mode async --workers 4 -- ./my_worker
+  tensorkeep train --launcher kubernetes --image IMAGE --volume pvc:ml:/ml \
+      --job-dir /ml/run --data /ml/clicks --ps 4 --workers 16)";
 
 inline constexpr const char* kEvaluateSummary = "Measure a saved version on labelled records";
 
@@ -55,9 +57,9 @@ Example:
 inline constexpr const char* kClusterSummary = "Run a master and shards for your own workers";
 
 inline constexpr const char* kClusterFooter = R"(--mode is required. Defaults are in brackets.
-Prints the address for clients once all shards are ready, then serves on
-loopback until SIGINT or SIGTERM, and takes a last checkpoint. On an existing
---job-dir it goes on with every acknowledged update, on any --ps.
+Prints the address for clients once all shards are ready, then serves until
+SIGINT or SIGTERM, and takes a last checkpoint. On an existing --job-dir
+it goes on with every acknowledged update, on any --ps.
 
 Example:
   tensorkeep cluster --job-dir run --mode async --ps 4 --port 7070)";

@@ -8,6 +8,9 @@
 
 namespace tensorkeep {
 
+// In a job directory, if the job has made its own token.
+inline constexpr const char* kTokenFile = "token";
+
 // The folder that a job writes to: the user's, or a temporary one that goes with this object.
 class JobDir {
  public:

@@ -10,7 +10,9 @@
 
 #include "checkpoint/export.h"
 #include "cli/json.h"
+#include "cli/node_flags.h"
 #include "cli/progress_display.h"
+#include "cli/submit.h"
 #include "core/worker_environment.h"
 #include "launcher/process_launcher.h"
 #include "master/status_file.h"
@@ -19,23 +21,55 @@ namespace tensorkeep {
 
 namespace {
 
-NodeCommand WorkerCommandFor(const action::StartNode& start, const std::string& master_address,
-                             const std::vector<std::string>& words) {
-  if (words.empty())
-    return {.arguments = NodeArguments(WorkerFlags{start.node.id, master_address})};
-  return {words.front(),
-          {words.begin() + 1, words.end()},
-          {{kAddressVariable, master_address},
-           {kWorkerIdVariable, absl::StrCat(start.node.id)},
-           {kRankVariable, absl::StrCat(start.rank)},
-           {kWorkerCountVariable, absl::StrCat(start.workers)}}};
+// For a lock on shared storage to lapse, once its holder's machine has gone.
+constexpr absl::Duration kPredecessorPatience = absl::Minutes(5);
+
+absl::Status AwaitPredecessor(const CheckpointStore& store) {
+  for (const absl::Time deadline = absl::Now() + kPredecessorPatience; absl::Now() < deadline;) {
+    TK_ASSIGN_OR_RETURN(const bool locked, store.IsJobLocked());
+    if (!locked) break;
+    absl::SleepFor(absl::Milliseconds(200));
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace
 
+ExitCode LocalJob::Host(const JobFlags& flags, absl::FunctionRef<ExitCode(LocalJob&)> command) {
+  if (flags.kubernetes) return Submit(flags);
+  LocalJob job(flags);
+  absl::StatusOr<std::unique_ptr<JobSite>> site =
+      flags.in_pod ? OpenPodSite(job.console_, job.interruption_) : MakeProcessSite(flags);
+  if (!site.ok()) {
+    const ExitCode code = job.Fail(site.status());
+    return absl::IsUnavailable(site.status()) ? static_cast<ExitCode>(kTemporaryFailureCode) : code;
+  }
+  job.site_ = *std::move(site);
+  if (const std::optional<ExitCode> verdict = job.site_->Verdict()) return *verdict;
+  return job.site_->Leave(command(job));
+}
+
+absl::Status LocalJob::OpenAccess() {
+  const NodeId master = {Role::kMaster, 0};
+  const Endpoints endpoints = site_->EndpointsOf(master, 0);
+  rpc::CredentialFiles& files = credential_files_ = flags_.access.credentials;
+  if (files.token.empty() && !flags_.access.insecure && !rpc::IsLoopback(endpoints.host)) {
+    files.token = dir_->path() / kTokenFile;
+    TK_RETURN_IF_ERROR(rpc::EnsureTokenFile(files.token));
+    console_.Say("Clients need the token in " + files.token);
+  }
+  // A worker command may change its directory.
+  for (std::string* path : {&files.token, &files.tls_cert, &files.tls_key, &files.tls_ca}) {
+    std::error_code ignored;
+    if (!path->empty()) *path = std::filesystem::absolute(*path, ignored);
+  }
+  TK_ASSIGN_OR_RETURN(credentials_, LoadForServers(files));
+  return ports_.Open(master, endpoints, credentials_);
+}
+
 absl::Status LocalJob::OpenTemporary() {
   TK_ASSIGN_OR_RETURN(dir_, JobDir::Open(""));
-  return absl::OkStatus();
+  return OpenAccess();
 }
 
 absl::Status LocalJob::Open() {
@@ -43,6 +77,8 @@ absl::Status LocalJob::Open() {
   if (!mirror_dir.empty())
     TK_RETURN_IF_ERROR(CheckpointMirror::CheckPlace(mirror_dir, flags_.job_dir));
   TK_ASSIGN_OR_RETURN(dir_, JobDir::Open(flags_.job_dir));
+  TK_RETURN_IF_ERROR(OpenAccess());
+  if (site_->has_predecessor()) TK_RETURN_IF_ERROR(AwaitPredecessor(store()));
   TK_ASSIGN_OR_RETURN(lock_, store().LockJob());
   TK_ASSIGN_OR_RETURN(stored_, ReadIncarnation(store()));
   if (!mirror_dir.empty()) TK_RETURN_IF_ERROR(RepairFrom(mirror_dir));
@@ -70,6 +106,10 @@ absl::StatusOr<JobOptions> LocalJob::Plan(Incarnation wanted, const SavingFlags&
   wanted.durability = saving.durability;
   wanted.keep = saving.kept();
   log_limit_ = saving.log_limit;
+  if (saving.durability == Durability::kNone) site_->SaveOnSigterm();
+  if (newest && ports_.metrics() != nullptr) {
+    ports_.metrics()->ReportCheckpoint(newest->version(), newest->manifest.created);
+  }
   const absl::StatusOr<std::optional<JobStatus>> last = ReadStatus(store());
   const bool failed = last.ok() && *last && (*last)->state() == ConditionType::kFailed &&
                       (*last)->conditions.back().reason != "Stopped";
@@ -113,31 +153,31 @@ std::function<bool(uint64_t, uint64_t)> LocalJob::ShowBytes(const std::string& t
 std::optional<JobOutcome> LocalJob::Run(JobOptions options, const StoredJob* origin,
                                         JobOutlets outlets,
                                         const std::vector<std::string>& worker_command) {
-  const absl::StatusOr<std::filesystem::path> program = ThisProgram();
-  if (!program.ok()) {
-    Fail(program.status());
+  const absl::StatusOr<Launcher*> launcher = site_->OpenLauncher(*dir_);
+  if (!launcher.ok()) {
+    Fail(launcher.status());
     return std::nullopt;
   }
+  options.master = site_->Master();
+  const Endpoints endpoints = site_->EndpointsOf(options.master.node, 0);
+  options.host = endpoints.host;
+  options.advertised_host = endpoints.advertised_host;
+  options.port = endpoints.port;
+  options.credentials = credentials_;
   options.restarts = flags_.restarts;
-  options.host = flags_.listen_host;
-  outlets.observer.on_event = std::bind_front(&LocalJob::Log, this);
-  outlets.observer.on_ready = [this, then = outlets.observer.on_ready](const JobStatus& status) {
-    // By now the stored status has the rollback. Open() passes over a note that stays.
-    RemoveRefillNote(store()).IgnoreError();
-    if (then) then(status);
-  };
+  options.workers = site_->Workers().value_or(options.workers);
   const auto command = [&](const action::StartNode& start, const Incarnation& incarnation) {
-    return start.node.role == Role::kShard
-               ? ShardCommand(start, incarnation, options.storage.has_value())
-               : WorkerCommandFor(start, incarnation.address, worker_command);
+    return CommandFor(start, incarnation, options.storage.has_value(), worker_command);
   };
-  ProcessLauncher launcher(*program, dir_->logs(), flags_.node_wrapper);
-  JobResult result = RunJob(options, {.launcher = launcher,
-                                      .command = command,
-                                      .interruption = interruption_.token(),
-                                      .preemption = interruption_.preemption(),
-                                      .observer = outlets.observer,
-                                      .scores = outlets.scores});
+  JobResult result =
+      RunJob(options, {.launcher = **launcher,
+                       .command = command,
+                       .interruption = interruption_.token(),
+                       .preemption = interruption_.preemption(),
+                       .observer = WithOwnObservers(outlets.observer),
+                       .scores = outlets.scores,
+                       .take_requests = std::bind_front(&JobSite::TakeRequests, site_.get())});
+  site_->Ended(result.outcome);
   if (result.outcome.status.ok()) return std::move(result.outcome);
 
   // Some damage shows only when a shard reads the file, and then all that is seen is a node's exit.
@@ -148,6 +188,36 @@ std::optional<JobOutcome> LocalJob::Run(JobOptions options, const StoredJob* ori
   }
   ReportFailure(result);
   return std::nullopt;
+}
+
+JobObserver LocalJob::WithOwnObservers(const JobObserver& given) {
+  NodeMetrics* const metrics = ports_.metrics();
+  JobObserver observer = given;
+  observer.on_ready = [this, then = given.on_ready](const JobStatus& status) {
+    // By now the stored status has the rollback. Open() passes over a note that stays.
+    RemoveRefillNote(store()).IgnoreError();
+    ports_.SetReady(true);
+    if (then) then(status);
+  };
+  observer.on_event = [this, metrics](const StatusEvent& event) {
+    Log(event);
+    site_->Publish(event);
+    if (metrics != nullptr) metrics->Report(event);
+  };
+  observer.on_status = [this, metrics](const JobStatus& status) {
+    site_->Publish(status);
+    if (metrics != nullptr) metrics->Report(status);
+  };
+  if (metrics == nullptr) return observer;
+  observer.on_progress = [metrics, then = given.on_progress](const Progress& progress) {
+    metrics->Report(progress);
+    if (then) then(progress);
+  };
+  observer.on_checkpoint = [metrics](const Manifest& manifest) {
+    metrics->ReportCheckpoint(manifest.version, manifest.created);
+  };
+  observer.on_call = metrics->call_observer();
+  return observer;
 }
 
 ExitCode LocalJob::Refuse(const absl::Status& error) {
@@ -181,11 +251,30 @@ absl::Status LocalJob::Export(Version version, const std::string& file) {
   return WithContext(exported.status(), "training has finished, but the export failed");
 }
 
+NodeCommand LocalJob::CommandFor(const action::StartNode& start, const Incarnation& incarnation,
+                                 bool saves, const std::vector<std::string>& worker_command) const {
+  NodeCommand command;
+  if (start.node.role == Role::kShard) {
+    command = ShardCommand(start, incarnation, saves);
+  } else if (worker_command.empty()) {
+    command.arguments = NodeArguments(WorkerFlags{start.node.id, incarnation.address,
+                                                  site_->EndpointsOf(start.node, start.rank)});
+  } else {
+    command = {worker_command.front(),
+               {worker_command.begin() + 1, worker_command.end()},
+               {{kAddressVariable, incarnation.address},
+                {kWorkerIdVariable, absl::StrCat(start.node.id)},
+                {kRankVariable, absl::StrCat(start.rank)},
+                {kWorkerCountVariable, absl::StrCat(start.workers)}}};
+  }
+  command.environment.merge(credential_files_.ToEnvironment());
+  return command;
+}
+
 NodeCommand LocalJob::ShardCommand(const action::StartNode& start, const Incarnation& incarnation,
                                    bool saves) const {
   ShardServerOptions options = {.shard = start.node.id,
                                 .settings = incarnation.settings,
-                                .listen_address = flags_.listen_host + ":0",
                                 .master_address = incarnation.address,
                                 .restore = incarnation.origin,
                                 .incarnation = incarnation.id,
@@ -198,7 +287,7 @@ NodeCommand LocalJob::ShardCommand(const action::StartNode& start, const Incarna
     options.log_limit = log_limit_;
     options.checkpoint_dir = flags_.checkpoint_dir;
   }
-  return {.arguments = NodeArguments(ShardFlags{options})};
+  return {.arguments = NodeArguments(ShardFlags{options, site_->EndpointsOf(start.node, 0)})};
 }
 
 void LocalJob::Log(const StatusEvent& event) {
@@ -225,7 +314,7 @@ void LocalJob::ReportFailure(const JobResult& result) {
     return;
   }
   dir_->KeepLogs();
-  const std::string log = ProcessLauncher::LogPath(dir_->logs(), *outcome.culprit);
+  const std::string log = site_->LogOf(*outcome.culprit);
   console_.Fail(ExitCode::kFailed, error, log);
   console_.Say(result.log_tail.empty()
                    ? absl::StrCat(log, " is empty.")

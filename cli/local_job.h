@@ -11,6 +11,8 @@
 #include "cli/console.h"
 #include "cli/flags.h"
 #include "cli/job_dir.h"
+#include "cli/job_site.h"
+#include "cli/node_ports.h"
 #include "cli/signals.h"
 #include "master/job.h"
 #include "master/stored_job.h"
@@ -23,11 +25,13 @@ struct JobOutlets {
   ScoreWriter* scores = nullptr;  // May be null.
 };
 
-// What the commands that run a master share: the console, the signals, the job directory, and nodes
-// that are copies of this program. Create it before any other thread exists.
+// What the commands that run a master share: the console, the signals, the job directory, the
+// credentials, and the site where its nodes run.
 class LocalJob {
  public:
-  explicit LocalJob(JobFlags flags) : flags_(std::move(flags)), console_(flags_.json) {}
+  // Runs `command` in this process, or submits the job to Kubernetes, where a master's pod does.
+  // Call it before any other thread exists.
+  static ExitCode Host(const JobFlags& flags, absl::FunctionRef<ExitCode(LocalJob&)> command);
 
   // For a job that only reads: its nodes' logs go in a temporary directory.
   absl::Status OpenTemporary();
@@ -59,6 +63,13 @@ class LocalJob {
   ExitCode Succeed(const std::string& result);
 
  private:
+  explicit LocalJob(JobFlags flags) : flags_(std::move(flags)), console_(flags_.json) {}
+
+  // Loads the credentials, making a token if one is needed, and opens the master's other ports.
+  absl::Status OpenAccess();
+  JobObserver WithOwnObservers(const JobObserver& given);
+  NodeCommand CommandFor(const action::StartNode& start, const Incarnation& incarnation, bool saves,
+                         const std::vector<std::string>& worker_command) const;
   absl::Status RepairFrom(const std::string& mirror_dir);
   NodeCommand ShardCommand(const action::StartNode& start, const Incarnation& incarnation,
                            bool saves) const;
@@ -68,6 +79,10 @@ class LocalJob {
   const JobFlags flags_;
   Interruption interruption_;
   Console console_;
+  std::unique_ptr<JobSite> site_;
+  rpc::CredentialFiles credential_files_;
+  Credentials credentials_;
+  NodePorts ports_;
   std::unique_ptr<JobDir> dir_;
   std::unique_ptr<FileLock> lock_;
   std::optional<Incarnation> stored_;

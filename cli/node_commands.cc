@@ -1,5 +1,6 @@
 // The hidden commands that a master runs as its shards and workers.
 
+#include <absl/cleanup/cleanup.h>
 #include <pthread.h>
 #include <spdlog/spdlog.h>
 #include <unistd.h>
@@ -12,7 +13,9 @@
 #include <thread>
 
 #include "cli/commands.h"
+#include "cli/node_ports.h"
 #include "cli/signals.h"
+#include "core/address.h"
 #include "launcher/node.h"
 #include "ps/shard_server.h"
 #include "rpc/retry.h"
@@ -33,6 +36,16 @@ ExitCode Failed(const absl::Status& error) {
   spdlog::error("{}", error.ToString());
   const bool outwaited = rpc::IsTransient(error) || absl::IsDeadlineExceeded(error);
   return outwaited ? static_cast<ExitCode>(kTemporaryFailureCode) : ExitCode::kFailed;
+}
+
+// Returns the credentials that the master has passed on.
+absl::StatusOr<Credentials> OpenPorts(NodeId node, const Endpoints& endpoints, NodePorts& ports) {
+  TK_ASSIGN_OR_RETURN(Credentials credentials, rpc::CredentialFiles::FromEnvironment().Load());
+  // A port that is taken is no reason to fail a job.
+  if (const absl::Status opened = ports.Open(node, endpoints, credentials); !opened.ok()) {
+    spdlog::warn("{}", opened.ToString());
+  }
+  return credentials;
 }
 
 // A shard's first signal asks it to leave, and its second to hurry. One that comes while it is
@@ -75,9 +88,24 @@ class ShardSignals {
 ExitCode Run(const ShardFlags& flags) {
   ShardSignals signals;
   SayStarted({Role::kShard, flags.options.shard}, flags.options.master_address);
-  const absl::StatusOr<std::unique_ptr<ShardServer>> server = ShardServer::Start(flags.options);
+  ShardServerOptions options = flags.options;
+  NodePorts ports;
+  absl::StatusOr<Credentials> credentials =
+      OpenPorts({Role::kShard, options.shard}, flags.endpoints, ports);
+  if (!credentials.ok()) return Failed(credentials.status());
+  options.listen_address = JoinAddress(flags.endpoints.host, flags.endpoints.port);
+  options.advertised_host = flags.endpoints.advertised_host;
+  options.credentials = *std::move(credentials);
+  options.observer = ports.call_observer();
+  const absl::StatusOr<std::unique_ptr<ShardServer>> server = ShardServer::Start(options);
   if (!server.ok()) return Failed(server.status());
   spdlog::info("{}; serving on {}", (*server)->DescribeRecovery(), (*server)->address());
+  NodeMetrics* const metrics = ports.metrics();
+  if (metrics != nullptr) metrics->WatchShard([&server] { return (*server)->Stats(); });
+  const absl::Cleanup unwatch = [metrics] {
+    if (metrics != nullptr) metrics->WatchShard(nullptr);
+  };
+  ports.SetReady(true);
   signals.AwaitFirst();
   spdlog::info("asked to end by a signal");
   if (const absl::Status left = (*server)->Leave(signals.hurry()); !left.ok()) {
@@ -88,7 +116,13 @@ ExitCode Run(const ShardFlags& flags) {
 
 ExitCode Run(const WorkerFlags& flags) {
   SayStarted({Role::kWorker, flags.id}, flags.master_address);
-  const absl::Status status = RunTaskLoop(flags.master_address, flags.id);
+  NodePorts ports;
+  absl::Status status = OpenPorts({Role::kWorker, flags.id}, flags.endpoints, ports).status();
+  if (!status.ok()) return Failed(status);
+  ports.SetReady(true);
+  WorkerStats unread;
+  status = RunTaskLoop(flags.master_address, flags.id,
+                       ports.metrics() != nullptr ? ports.metrics()->worker_stats() : unread);
   return status.ok() ? ExitCode::kDone : Failed(status);
 }
 

@@ -13,7 +13,7 @@ namespace {
 // `evaluate` and `predict`. Their own job directory, for the nodes' logs, is a temporary one.
 class ScoreCommand {
  public:
-  explicit ScoreCommand(const ScoreFlags& flags) : flags_(flags), job_(flags.job) {}
+  ScoreCommand(const ScoreFlags& flags, LocalJob& job) : flags_(flags), job_(job) {}
 
   ExitCode Run() {
     if (!flags_.command.empty()) return RunScript();
@@ -68,6 +68,10 @@ class ScoreCommand {
                                  .progress = [this] { return job_.ShowBytes("Reading"); }};
     TK_ASSIGN_OR_RETURN(scoring_,
                         PrepareScoring(Checkpoints(), flags_.version, flags_.predict, sources));
+    if (std::error_code none;
+        flags_.job.in_pod && std::filesystem::exists(sources.synthetic_dir, none)) {
+      return absl::InvalidArgumentError("pods cannot share synthetic records here; give --data");
+    }
     if (!flags_.predict) return absl::OkStatus();
     TK_RETURN_IF_ERROR(CheckOutputIsNoInput());
     TK_ASSIGN_OR_RETURN(scores_, ScoreWriter::Open(flags_.output, records()));
@@ -104,13 +108,15 @@ class ScoreCommand {
   bool scores_on_stdout() const { return flags_.predict && flags_.output == "-"; }
 
   const ScoreFlags& flags_;
-  LocalJob job_;
+  LocalJob& job_;
   PreparedScoring scoring_;
   std::unique_ptr<ScoreWriter> scores_;  // Null for `evaluate`.
 };
 
 }  // namespace
 
-ExitCode Run(const ScoreFlags& flags) { return ScoreCommand(flags).Run(); }
+ExitCode Run(const ScoreFlags& flags) {
+  return LocalJob::Host(flags.job, [&](LocalJob& job) { return ScoreCommand(flags, job).Run(); });
+}
 
 }  // namespace tensorkeep

@@ -41,6 +41,7 @@ Interruption::Interruption() {
   listener_ = std::jthread([this](const std::stop_token& closing) {
     const int signal = AwaitEndSignal();
     if (closing.stop_requested()) return;
+    if (const int code = sigterm_code_; signal == SIGTERM && code != 0) std::_Exit(code);
     if (signal == SIGTERM) preemption_.request_stop();
     source_.request_stop();
     AwaitEndSignal();

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <atomic>
+#include <optional>
 #include <stop_token>
 #include <thread>
 
@@ -25,7 +27,11 @@ class Interruption {
   // Has the effect of a first signal.
   void Request() { source_.request_stop(); }
 
+  // With a code, SIGTERM ends the process at once.
+  void ExitOnSigterm(std::optional<int> code) { sigterm_code_ = code.value_or(0); }
+
  private:
+  std::atomic<int> sigterm_code_ = 0;
   std::stop_source source_;
   std::stop_source preemption_;
   std::jthread listener_;

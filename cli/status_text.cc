@@ -69,11 +69,19 @@ void AddConditions(const JobStatus& status, std::vector<std::string>& lines) {
 }
 
 void AddNodes(const JobStatus& status, std::vector<std::string>& lines) {
-  if (!status.nodes.empty()) lines.emplace_back("\nNODE          STATE           PID  RESTARTS");
+  if (status.nodes.empty()) return;
+  const bool pods = std::ranges::any_of(status.nodes, [](const NodeStatus& node) {
+    return !node.pod.empty() || !node.obstacle.empty();
+  });
+  lines.emplace_back(pods ? "\nNODE          STATE      RESTARTS  POD"
+                          : "\nNODE          STATE           PID  RESTARTS");
   for (const NodeStatus& node : status.nodes) {
-    lines.push_back(absl::StrFormat("%-12s  %-9s  %8s  %8d", NodeName(node.node),
-                                    NodeStateName(node.state),
-                                    node.pid ? absl::StrCat(*node.pid) : "-", node.restarts));
+    const std::string pid = node.pid ? absl::StrCat(*node.pid) : "-";
+    lines.push_back(
+        absl::StrFormat("%-12s  %-9s  ", NodeName(node.node), NodeStateName(node.state)) +
+        (pods ? absl::StrFormat("%8d  %s", node.restarts, node.pod.empty() ? "-" : node.pod)
+              : absl::StrFormat("%8s  %8d", pid, node.restarts)));
+    if (!node.obstacle.empty()) lines.push_back("  " + node.obstacle);
   }
 }
 

@@ -24,7 +24,7 @@ std::optional<RestoreOptions> OriginOf(const PreparedRun& run) {
 
 class TrainCommand {
  public:
-  explicit TrainCommand(TrainFlags flags) : flags_(std::move(flags)), job_(flags_.job) {}
+  TrainCommand(TrainFlags flags, LocalJob& job) : flags_(std::move(flags)), job_(job) {}
 
   ExitCode Run() {
     if (const absl::Status prepared = Prepare(); !prepared.ok()) return job_.Refuse(prepared);
@@ -97,7 +97,7 @@ class TrainCommand {
   }
 
   TrainFlags flags_;
-  LocalJob job_;
+  LocalJob& job_;
   PreparedRun run_;
   std::vector<TensorSpec> tensors_;
   JobOptions options_;
@@ -105,6 +105,8 @@ class TrainCommand {
 
 }  // namespace
 
-ExitCode Run(const TrainFlags& flags) { return TrainCommand(flags).Run(); }
+ExitCode Run(const TrainFlags& flags) {
+  return LocalJob::Host(flags.job, [&](LocalJob& job) { return TrainCommand(flags, job).Run(); });
+}
 
 }  // namespace tensorkeep

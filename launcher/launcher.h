@@ -18,6 +18,13 @@ struct NodeCommand {
   std::string program;  // Looked up in PATH if it has no '/'. Empty: the launcher's own.
   std::vector<std::string> arguments;
   std::map<std::string, std::string> environment;  // On top of the launcher's.
+  LaunchId launch;
+};
+
+// A node that was pending has started, or is pending for another reason.
+struct NodeNews {
+  NodeInfo info;
+  int32_t launch = 0;
 };
 
 // Starts, watches and ends a job's nodes. It decides nothing. Use it from one thread at a time.
@@ -28,10 +35,16 @@ class Launcher {
 
   virtual ~Launcher() = default;
 
+  // The nodes that have outlived earlier masters. It ends those that are not adoptable.
+  virtual std::vector<Survivor> FindSurvivors(uint64_t /*incarnation*/) { return {}; }
+
   // After a success, `on_exit` is called once, however the node ends. An id can be used again when
-  // its node has ended.
+  // its node has ended. If a survivor is that very launch, it is adopted instead.
   virtual absl::StatusOr<NodeInfo> Start(NodeId node, const NodeCommand& command,
                                          ExitHandler on_exit) = 0;
+
+  // Since the last call. An error means that nodes cannot be started or watched.
+  virtual absl::StatusOr<std::vector<NodeNews>> TakeNews() { return std::vector<NodeNews>(); }
 
   // These do not wait, and do nothing to a node that is not running.
   virtual void Terminate(NodeId node) = 0;  // Asks it to end.

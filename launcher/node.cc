@@ -22,6 +22,7 @@ std::string NodeName(NodeId node) { return absl::StrCat(RoleName(node.role), "-"
 
 std::string ToString(const NodeExit& exit) {
   const std::string name = NodeName(exit.node);
+  if (!exit.cause.empty()) return absl::StrCat(name, " ", exit.cause);
   if (exit.signal == 0) return absl::StrCat(name, " exited with code ", exit.code);
   const char* abbreviation = sigabbrev_np(exit.signal);
   if (abbreviation == nullptr) return absl::StrCat(name, " was killed by signal ", exit.signal);

@@ -28,6 +28,28 @@ std::string NodeName(NodeId node);
 struct NodeInfo {
   NodeId node;
   std::optional<int> pid;  // Of a process on this machine.
+  std::string pod;
+  bool pending = false;   // Its program does not run yet.
+  std::string obstacle;   // Why not, if something is in its way.
+  bool hopeless = false;  // Waiting will not remove that.
+
+  bool operator==(const NodeInfo&) const = default;
+};
+
+// Tells a process from the others that have had its node's place.
+struct LaunchId {
+  uint64_t incarnation = 0;
+  int32_t number = 0;  // How many came before it.
+  int32_t rank = 0;    // Of a worker.
+
+  bool operator==(const LaunchId&) const = default;
+};
+
+// A node that an earlier master started.
+struct Survivor {
+  NodeId node;
+  LaunchId launch;
+  bool adoptable = false;  // It still runs, and for the same incarnation.
 };
 
 // The exit code of a node that gave up waiting for another, as in sysexits.h.
@@ -35,13 +57,18 @@ inline constexpr int kTemporaryFailureCode = 75;
 
 // How a node ended.
 struct NodeExit {
-  bool clean() const { return signal == 0 && code == 0; }
+  bool clean() const { return signal == 0 && code == 0 && !disrupted; }
   // Whether another attempt may do better. A shell reports its child's signal as 128 and more.
-  bool retryable() const { return signal != 0 || code >= 128 || code == kTemporaryFailureCode; }
+  bool retryable() const {
+    return disrupted || signal != 0 || code >= 128 || code == kTemporaryFailureCode;
+  }
 
   NodeId node;
-  int code = 0;    // Its exit code, if `signal` is 0.
-  int signal = 0;  // The signal that killed it.
+  int code = 0;            // Its exit code, if `signal` is 0.
+  int signal = 0;          // The signal that killed it.
+  bool disrupted = false;  // It was evicted or deleted, so its code means nothing.
+  bool out_of_memory = false;
+  std::string cause;  // What follows its name in a message, if the launcher knows more than a code.
 };
 
 // For example "ps-0 was killed by SIGKILL".

@@ -31,10 +31,12 @@ Event SurveyEvent(ClusterService& cluster, const std::optional<TaskPlan>& plan) 
                                                           survey->closed, survey->open)};
 }
 
-Event Digest(const std::string& master_address, ReadAt at, const std::stop_token& job_ended) {
-  const auto client = Client::Connect(
-      master_address,
-      {.timeout = kDigestTimeout, .connect_timeout = kDigestTimeout, .stop = job_ended});
+Event Digest(const std::string& master_address, const Credentials& credentials, ReadAt at,
+             const std::stop_token& job_ended) {
+  const auto client = Client::Connect(master_address, {.timeout = kDigestTimeout,
+                                                       .connect_timeout = kDigestTimeout,
+                                                       .stop = job_ended,
+                                                       .credentials = credentials});
   const absl::StatusOr<std::string> digest =
       client.ok() ? (*client)->ModelDigest(at) : client.status();
   if (digest.ok()) return event::DigestComputed{*digest};
@@ -70,10 +72,12 @@ void BackgroundWork::Survey(const std::optional<TaskPlan>& plan) {
   surveyor_ = std::jthread([this, plan] { job_.Post(SurveyEvent(cluster_, plan)); });
 }
 
-void BackgroundWork::ComputeDigest(const std::string& master_address, ReadAt at) {
-  digester_ = std::jthread([this, master_address, at](const std::stop_token& job_ended) {
-    job_.Post(Digest(master_address, at, job_ended));
-  });
+void BackgroundWork::ComputeDigest(const std::string& master_address,
+                                   const Credentials& credentials, ReadAt at) {
+  digester_ =
+      std::jthread([this, master_address, credentials, at](const std::stop_token& job_ended) {
+        job_.Post(Digest(master_address, credentials, at, job_ended));
+      });
 }
 
 void BackgroundWork::Stop() {

@@ -28,7 +28,7 @@ class BackgroundWork {
   void TakeCheckpoint(const action::TakeCheckpoint& take);
   absl::Status ReleaseCheckpoint(Version version);
   void Survey(const std::optional<TaskPlan>& plan);
-  void ComputeDigest(const std::string& master_address, ReadAt at);
+  void ComputeDigest(const std::string& master_address, const Credentials& credentials, ReadAt at);
 
   // Waits for the threads, and lets go of all checkpoints. Shut the cluster service down first.
   void Stop();

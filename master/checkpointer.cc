@@ -102,6 +102,7 @@ absl::StatusOr<TakenCheckpoint> Checkpointer::Take(const CheckpointRequest& requ
 
   TK_ASSIGN_OR_RETURN(TakenCheckpoint taken, RunRounds(request));
   const Version version = taken.manifest.version;
+  if (options_.on_permanent && !request.temporary) options_.on_permanent(taken.manifest);
   if (options_.mirror != nullptr && !request.temporary) {
     taken.mirrored = WithContext(
         options_.mirror->Add(store_, version, stop_.get_token()),

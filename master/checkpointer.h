@@ -29,6 +29,7 @@ struct CheckpointerOptions {
   // Given each frozen version. Returns what the manifest keeps of a script's stages, or why the
   // version cannot be saved. May be empty.
   std::function<absl::StatusOr<std::string>(Version)> stages;
+  std::function<void(const Manifest&)> on_permanent;  // May be empty.
   // How long a round keeps trying to find a moment at which all shards agree.
   absl::Duration cut_patience = absl::Seconds(60);
 };

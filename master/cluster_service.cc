@@ -93,7 +93,7 @@ absl::StatusOr<std::shared_ptr<ShardSet>> ClusterService::AwaitShards(absl::Time
   if (!shards_) {
     shards_lost_ = {};
     shards_ = std::make_shared<ShardSet>(ClusterInfo{settings_, addresses_, options_.incarnation},
-                                         shards_lost_.get_token());
+                                         shards_lost_.get_token(), options_.credentials);
   }
   return shards_;
 }

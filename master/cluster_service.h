@@ -37,6 +37,7 @@ struct ClusterServiceOptions {
   bool admit_at_once = true;  // Otherwise clients wait for Admit.
   // Decides on each registration, from its handler's thread. Empty: all are taken.
   std::function<bool(int32_t shard, int32_t launch, Version version)> accept_shard;
+  Credentials credentials;  // For its calls to the shards.
 };
 
 // The Cluster service: it knows where the shards are, and leases streams to free-standing clients.
@@ -57,6 +58,7 @@ class ClusterService {
   // CANCELLED: ask for another.
   absl::StatusOr<std::shared_ptr<ShardSet>> AwaitShards(absl::Time deadline);
 
+  absl::Status RegisterShard(const v1::RegisterShardRequest& request);
   // Until it registers again.
   void ForgetShard(int32_t shard);
 
@@ -77,7 +79,6 @@ class ClusterService {
   void Shutdown();
 
  private:
-  absl::Status RegisterShard(const v1::RegisterShardRequest& request);
   void SetAddress(int32_t shard, const std::string& address);
   absl::StatusOr<ClusterInfo> GetCluster(absl::Time deadline);
   absl::StatusOr<StreamId> LeaseStream(absl::Time deadline);

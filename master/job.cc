@@ -1,7 +1,6 @@
 #include "master/job.h"
 
 #include <absl/strings/str_cat.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <utility>
@@ -58,7 +57,8 @@ class Job {
     }
     const auto is_master = [](const NodeStatus& node) { return node.node.role == Role::kMaster; };
     const auto predecessor = std::ranges::find_if(status.nodes, is_master);
-    NodeStatus master = {{Role::kMaster, 0}, NodeState::kRunning, getpid()};
+    NodeStatus master = {{Role::kMaster, 0}, NodeState::kRunning, options_.master.pid};
+    master.pod = options_.master.pod;
     if (predecessor != status.nodes.end()) {
       master.restarts = predecessor->restarts + 1;
       status.NoteMasterGone(environment_.clock());
@@ -127,6 +127,7 @@ class Job {
     status.NoteMasterGone(environment_.clock());
     // The job's own error is the one to tell.
     if (options_.storage) WriteStatus(options_.storage->store, status).IgnoreError();
+    if (environment_.observer.on_status) environment_.observer.on_status(status);
     return {{.status = error}, next_.past};
   }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <absl/functional/function_ref.h>
 #include <absl/time/clock.h>
 #include <absl/time/time.h>
 
@@ -21,6 +22,7 @@
 #include "master/progress.h"
 #include "master/succession.h"
 #include "master/workload.h"
+#include "rpc/server_options.h"
 
 // Runs a job's master, from its first node to its last.
 namespace tensorkeep {
@@ -42,8 +44,11 @@ struct JobOptions {
   std::optional<SuccessPolicy> success;
   int32_t workers = 0;
   RestartPolicy restarts;
+  NodeInfo master;  // This process.
   std::string host = "127.0.0.1";
-  int32_t port = 0;  // 0: the one that the job last had if it is free, or else any.
+  std::string advertised_host;  // By which others reach the master. Empty: `host`.
+  int32_t port = 0;             // 0: the one that the job last had if it is free, or else any.
+  Credentials credentials;
 };
 
 // Each function may be empty.
@@ -54,6 +59,11 @@ struct JobObserver {
   std::function<void(const Progress&)> on_progress;
   std::function<void(const Evaluation&)> on_evaluation;
   std::function<void(const StatusEvent&)> on_event;
+  // Several times a second, and last when the job has ended.
+  std::function<void(const JobStatus&)> on_status;
+  // These two are called on any thread.
+  std::function<void(const Manifest&)> on_checkpoint;  // Of each permanent one.
+  rpc::CallObserver on_call;
 };
 
 // What a job takes from its surroundings. The functions are called on RunJob's thread.
@@ -66,6 +76,8 @@ struct JobEnvironment {
   std::function<absl::Time()> clock = absl::Now;
   JobObserver observer;
   ScoreWriter* scores = nullptr;  // For a job that predicts. The caller finishes it.
+  // May be empty. Passes on the owner's requests that came by another way than the Control service.
+  std::function<void(absl::FunctionRef<absl::Status(const Steering&)>)> take_requests;
 };
 
 struct JobResult {

@@ -9,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include "core/address.h"
 #include "core/placement.h"
 #include "master/background_work.h"
 #include "master/cluster_service.h"
@@ -39,6 +40,7 @@ JobShape ShapeOf(const JobOptions& options, const IncarnationRun& run) {
                     .start = run.start,
                     .only_settle = run.only_settle,
                     .past = run.past,
+                    .survivors = run.survivors,
                     .mode = incarnation.settings.mode,
                     .script = run.script,
                     .new_logs = incarnation.state == Incarnation::State::kNew};
@@ -56,7 +58,7 @@ JobShape ShapeOf(const JobOptions& options, const IncarnationRun& run) {
 
 BackgroundWork MakeBackgroundWork(const std::optional<JobStorage>& storage,
                                   const Incarnation& incarnation, SharedJobState& job,
-                                  ClusterService& cluster) {
+                                  ClusterService& cluster, const JobObserver& observer) {
   if (!storage) return {job, cluster, std::nullopt, {}};
   return {job,
           cluster,
@@ -70,7 +72,8 @@ BackgroundWork MakeBackgroundWork(const std::optional<JobStorage>& storage,
              TK_RETURN_IF_ERROR(job.Read(
                  [version](const JobState& state) { return state.CheckMaySave(version); }));
              return EncodeScriptRecord(job.Read(&JobState::script).record());
-           }}};
+           },
+           .on_permanent = observer.on_checkpoint}};
 }
 
 // Removes what evaluations were still holding, and any save that the job's end cut short. After a
@@ -102,15 +105,19 @@ class JobDriver {
                  {.incarnation = incarnation_.id,
                   .first_version = incarnation_.first_version(),
                   .admit_at_once = false,
-                  .accept_shard = std::bind_front(&JobDriver::AcceptShard, this)}),
-        background_(MakeBackgroundWork(options.storage, incarnation_, job_, cluster_)) {}
+                  .accept_shard = std::bind_front(&JobDriver::AcceptShard, this),
+                  .credentials = options.credentials}),
+        background_(MakeBackgroundWork(options.storage, incarnation_, job_, cluster_,
+                                       environment.observer)) {
+    for (const Survivor& survivor : run.survivors) started_.insert(survivor.node);
+  }
 
   JobResult Run() {
     if (absl::Status serving = Serve(); !serving.ok()) {
       cluster_.Shutdown();
       return {{.status = std::move(serving)}};
     }
-    job_.Post(event::Created{environment_.clock(), server_->address()});
+    job_.Post(event::Created{environment_.clock(), incarnation_.address});
     const std::stop_callback on_interruption(environment_.interruption, [this] {
       job_.Post(event::Interrupted{environment_.preemption.stop_requested()});
     });
@@ -128,7 +135,7 @@ class JobDriver {
       std::ranges::move(more, std::back_inserter(methods));
     };
     add(background_.Methods());
-    add(NodeServiceMethods(job_, incarnation_.id, options_.restarts.heartbeat_timeout));
+    add(NodeServiceMethods(job_, cluster_, incarnation_.id, options_.restarts.heartbeat_timeout));
     if (options_.workload) {
       add(JobServiceMethods(*options_.workload, *plan(), job_, cluster_));
     } else {
@@ -138,16 +145,19 @@ class JobDriver {
     }
 
     // Clients that outlive a master look for the next one where it was.
-    if (options_.port == 0 && incarnation_.address.starts_with(options_.host + ":")) {
-      auto server = rpc::Server::Start(incarnation_.address, methods);
+    const std::string wanted = JoinAddress(options_.host, options_.port);
+    const rpc::ServerOptions access = {.credentials = options_.credentials,
+                                       .observer = environment_.observer.on_call};
+    if (options_.port == 0 &&
+        HostOf(incarnation_.address) == HostOf(WithHost(wanted, options_.advertised_host))) {
+      auto server =
+          rpc::Server::Start(WithHost(incarnation_.address, options_.host), methods, access);
       if (server.ok()) server_ = *std::move(server);
     }
     if (!server_) {
-      TK_ASSIGN_OR_RETURN(
-          server_,
-          rpc::Server::Start(absl::StrCat(options_.host, ":", options_.port), std::move(methods)));
+      TK_ASSIGN_OR_RETURN(server_, rpc::Server::Start(wanted, std::move(methods), access));
     }
-    incarnation_.address = server_->address();
+    incarnation_.address = WithHost(server_->address(), options_.advertised_host);
     TK_RETURN_IF_ERROR(Store(incarnation_.state));
     if (!options_.storage || incarnation_.state != Incarnation::State::kNew)
       return absl::OkStatus();
@@ -175,10 +185,20 @@ class JobDriver {
         if (ended() && !std::holds_alternative<action::Announce>(action)) continue;
         std::visit([this](const auto& decided) { Perform(decided); }, action);
       }
+      TakeNews();
       const absl::Time now = environment_.clock();
       const absl::Duration elapsed = now - std::exchange(last_tick, now);
       job_.Post(event::TimePassed{std::clamp(elapsed, absl::ZeroDuration(), longest), now});
       reporter_.Refresh();
+    }
+  }
+
+  void TakeNews() {
+    const absl::StatusOr<std::vector<NodeNews>> news = environment_.launcher.TakeNews();
+    if (!news.ok()) return job_.Post(event::ActionFailed{news.status()});
+    for (const auto& [info, launch] : *news) job_.Post(event::NodeStarted{info, launch});
+    if (environment_.take_requests && !ended()) {
+      environment_.take_requests([this](const Steering& request) { return Steer(job_, request); });
     }
   }
 
@@ -215,9 +235,10 @@ class JobDriver {
   }
 
   void Perform(const action::StartNode& start) {
+    NodeCommand command = environment_.command(start, incarnation_);
+    command.launch = {incarnation_.id, start.launch, start.rank};
     const absl::StatusOr<NodeInfo> started = environment_.launcher.Start(
-        start.node, environment_.command(start, incarnation_),
-        [this](const NodeExit& exit) { job_.Post(event::NodeExited{exit}); });
+        start.node, command, [this](const NodeExit& exit) { job_.Post(event::NodeExited{exit}); });
     if (!started.ok()) return job_.Post(event::ActionFailed{started.status()});
     started_.insert(start.node);
     job_.Post(event::NodeStarted{*started, start.launch});
@@ -252,7 +273,14 @@ class JobDriver {
     reporter_.Warn(background_.ReleaseCheckpoint(release.version));
   }
   void Perform(const action::ComputeDigest& compute) {
-    background_.ComputeDigest(server_->address(), compute.at);
+    // Not every network lets a node reach itself by the name that others use.
+    Credentials credentials = options_.credentials;
+    if (credentials.uses_tls() && credentials.tls_server_name.empty()) {
+      credentials.tls_server_name = options_.advertised_host;
+    }
+    background_.ComputeDigest(
+        WithHost(server_->address(), IsWildcard(options_.host) ? "localhost" : ""), credentials,
+        compute.at);
   }
   void Perform(const action::ReportLoss& report) { reporter_.Report(report); }
   void Perform(const action::ReportEvaluation& report) { reporter_.Report(report); }
@@ -294,6 +322,11 @@ JobResult RunIncarnation(const JobOptions& options, const JobEnvironment& enviro
     auto script = ReadScriptRecord(options.storage->store, run.incarnation.settings.mode);
     if (!script.ok()) return {{.status = script.status()}, run.past};
     run.script = *std::move(script);
+  }
+  run.survivors = environment.launcher.FindSurvivors(run.incarnation.id);
+  // An all-reduce group exists only in the master that formed it.
+  if (!run.script.empty() && run.script.back().spec.all_reduce && !run.script.back().last_version) {
+    for (Survivor& survivor : run.survivors) survivor.launch.rank = -1;
   }
   return JobDriver(options, environment, run).Run();
 }

@@ -11,7 +11,8 @@ struct IncarnationRun {
   StartingPoint start;
   bool only_settle = false;
   JobPast past;
-  ScriptRecord script;  // Read when the incarnation starts.
+  ScriptRecord script;              // Read when the incarnation starts.
+  std::vector<Survivor> survivors;  // Found then.
 };
 
 // Carries out what the job's state decides, and feeds the outside world back to it as events, until

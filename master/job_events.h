@@ -153,6 +153,9 @@ struct TimePassed {
 
 }  // namespace event
 
+// What an owner may ask of a running job.
+using Steering = std::variant<event::ScaleRequested, event::RestartRequested>;
+
 using Event =
     std::variant<event::Created, event::NodeStarted, event::NodeExited, event::ShardRegistered,
                  event::ShardHeard, event::WorkerHeard, event::LogLost, event::Surveyed,

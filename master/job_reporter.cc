@@ -60,17 +60,18 @@ void JobReporter::Refresh() {
   const auto& on_progress = environment_.observer.on_progress;
   if (ready_ && on_progress) on_progress(job_.Read(&JobState::progress));
   // The last status waits until the nodes have gone.
-  if (options_.storage && environment_.clock() >= status_due_ &&
-      job_.Read(&JobState::phase) != Phase::kEnded) {
+  if (environment_.clock() >= status_due_ && job_.Read(&JobState::phase) != Phase::kEnded) {
     WriteStatus();
   }
 }
 
 void JobReporter::WriteStatus() {
-  if (!options_.storage) return;
   status_due_ = environment_.clock() + kStatusPeriod;
-  WarnOnce(tensorkeep::WriteStatus(options_.storage->store, job_.Read(&JobState::status)),
-           status_failing_);
+  const JobStatus status = job_.Read(&JobState::status);
+  if (const auto& on_status = environment_.observer.on_status) on_status(status);
+  if (options_.storage) {
+    WarnOnce(tensorkeep::WriteStatus(options_.storage->store, status), status_failing_);
+  }
 }
 
 void JobReporter::WarnOnce(const absl::Status& status, bool& failing) const {

@@ -82,6 +82,10 @@ class JobService {
       return absl::InvalidArgumentError(
           absl::StrFormat("this job has launched no worker %d", worker));
     }
+    // Only a worker of an earlier master asks this early, and it has not been adopted yet.
+    if (job_.Read(&JobState::phase) == Phase::kStarting) {
+      return absl::UnavailableError("the job is starting");
+    }
     if (request.has_finished()) TK_RETURN_IF_ERROR(Accept(worker, request.finished(), deadline));
 
     job_.Post(event::TaskWanted{worker});

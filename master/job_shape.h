@@ -67,6 +67,7 @@ struct JobShape {
   StartingPoint start;
   bool only_settle = false;  // The job ends as soon as a checkpoint has what the logs hold.
   JobPast past;
+  std::vector<Survivor> survivors;
   // For a job without a plan, whose workers may run a script.
   Mode mode = Mode::kSync;
   ScriptRecord script;

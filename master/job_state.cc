@@ -13,7 +13,8 @@ namespace tensorkeep {
 JobState::JobState(JobShape shape)
     : shape_(std::move(shape)),
       ledger_{.status = shape_.past.status},
-      nodes_(shape_.restarts, shape_.shards, shape_.success.has_value(), shape_.past.status),
+      nodes_(shape_.restarts, shape_.shards, shape_.success.has_value(), shape_.past.status,
+             shape_.survivors),
       workers_(shape_.past.workers),
       heard_version_(shape_.start.version),
       load_time_(shape_.start.load_time),

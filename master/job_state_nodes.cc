@@ -118,9 +118,16 @@ void JobState::On(const event::NodeExited& exited) {
   if (node.role == Role::kWorker) WorkerLeft(node.id, departure);
   if (phase_ == Phase::kEnded) return;
   const bool failed = departure.kind == Departure::Kind::kFailed;
-  if (failed || departure.kind == Departure::Kind::kCrashLoop) {
+  if (departure.kind >= Departure::Kind::kFailed) {
     outcome_.failed_while_loading = node.role == Role::kShard && !departure.was_serving;
     if (failed) return Fail("NodeFailed", absl::AbortedError(departure.cause), node);
+    if (departure.kind == Departure::Kind::kOutOfMemory) {
+      return Fail("OutOfMemory",
+                  absl::ResourceExhaustedError(absl::StrFormat(
+                      "%s, %d times now; raise its memory with --limits%s", departure.cause,
+                      kMaxOutOfMemoryKills, node.role == Role::kShard ? ", or use more --ps" : "")),
+                  node);
+    }
     return Fail("CrashLoop",
                 absl::AbortedError(absl::StrFormat(
                     "%s, after %d restarts with no progress between them (see --max-restarts)",
@@ -236,6 +243,16 @@ void JobState::On(const event::TimePassed& passed) {
   if (leasing()) WatchTasks(passed.elapsed);
   WatchScript(passed.elapsed);
 
+  if (const std::optional<NodeInfo> stranded = nodes_.StrandedNode();
+      stranded && phase_ != Phase::kEnded) {
+    const std::string waited =
+        absl::StrCat(" has not started in ", absl::FormatDuration(shape_.restarts.pending_timeout),
+                     " (see --pending-timeout)");
+    return Fail("NodePending",
+                absl::FailedPreconditionError(absl::StrCat(
+                    NodeName(stranded->node), stranded->hopeless ? " cannot start" : waited,
+                    stranded->obstacle.empty() ? "" : ": ", stranded->obstacle)));
+  }
   const absl::Duration limit = shape_.restarts.stall_timeout + load_time_;
   if (const std::optional<int32_t> stalled = nodes_.StalledShard(limit)) {
     const NodeId shard = {Role::kShard, *stalled};

@@ -66,16 +66,21 @@ void JobStatus::Add(StatusEvent event) {
 void JobStatus::NoteMasterGone(absl::Time now) {
   address.clear();  // It may be another job's by now.
   const bool succeeded = state() == ConditionType::kSucceeded;
+  const bool pods_go_on = !final() && !nodes.empty() && !nodes.front().pod.empty();
+  const auto has_gone = [&](Role role) { return !pods_go_on || role == Role::kMaster; };
   for (NodeStatus& node : nodes) {
     node.pid.reset();
-    if (node.state >= NodeState::kSucceeded) continue;
+    if (node.state >= NodeState::kSucceeded || !has_gone(node.node.role)) continue;
     node.state = succeeded ? NodeState::kSucceeded : NodeState::kFailed;
   }
   for (auto& [role, count] : counts) {
-    (succeeded ? count.succeeded : count.failed) += std::exchange(count.active, 0);
+    if (has_gone(role))
+      (succeeded ? count.succeeded : count.failed) += std::exchange(count.active, 0);
   }
   if (final() || AwaitsAMaster(*this)) return;
-  const std::string message = "the master has gone; run the same command to resume the job";
+  const std::string message = pods_go_on
+                                  ? "the master's pod has gone, and its Job starts another"
+                                  : "the master has gone; run the same command to resume the job";
   Set(ConditionType::kRestarting, "MasterLost", message, now);
   Add({now, /*warning=*/true, "MasterLost", message});
 }

@@ -51,6 +51,8 @@ struct NodeStatus {
   NodeState state = NodeState::kStarting;
   std::optional<int> pid;  // While it is a process on the master's machine.
   int32_t restarts = 0;    // For a worker: how many it has replaced.
+  std::string pod;
+  std::string obstacle;  // Why its pod has not started.
 };
 
 // Of processes: a relaunched shard has counted as failed once for each death.
@@ -73,8 +75,8 @@ struct JobStatus {
   void Set(ConditionType type, std::string reason, std::string message, absl::Time now);
   // Drops the oldest beyond kMaxEvents.
   void Add(StatusEvent event);
-  // For a status whose master has gone: no node or address is left, and a job that had not ended is
-  // Restarting, until its command is given again. A second call changes nothing.
+  // For a status whose master has gone: no process or address is left, and a job that had not ended
+  // is Restarting, until it has another master. A second call changes nothing.
   void NoteMasterGone(absl::Time now);
 
   Version version = 0;

@@ -17,8 +17,19 @@ constexpr int kBeatsPerTimeout = 5;
 // A shard's heartbeat also tells its version, and how long its log has grown.
 constexpr absl::Duration kLongestShardPeriod = absl::Milliseconds(200);
 
-bool HearShard(SharedJobState& job, const v1::HeartbeatRequest::Shard& shard) {
+bool HearShard(SharedJobState& job, ClusterService& cluster,
+               const v1::HeartbeatRequest::Shard& shard) {
   const event::ShardLaunch from = {shard.id(), shard.launch()};
+  if (!shard.address().empty() &&
+      !job.Read([from](const JobState& state) { return state.Serves(from); })) {
+    v1::RegisterShardRequest request;
+    request.set_shard(shard.id());
+    request.set_address(shard.address());
+    request.set_incarnation(shard.incarnation());
+    request.set_launch(shard.launch());
+    request.set_version(shard.version());
+    cluster.RegisterShard(request).IgnoreError();  // One that is refused is dismissed below.
+  }
   job.Post(shard.lost_log().empty()
                ? Event(event::ShardHeard{from, shard.version(), shard.wants_checkpoint(),
                                          shard.preempted()})
@@ -32,18 +43,27 @@ bool HearWorker(SharedJobState& job, const v1::HeartbeatRequest::Worker& worker)
   return job.Read([node](const JobState& state) { return state.IsDismissed(node); });
 }
 
-template <class Request>
-absl::StatusOr<v1::Empty> PostIfSound(SharedJobState& job, const Request& request) {
-  TK_RETURN_IF_ERROR(job.Read([&](const JobState& state) { return state.Check(request); }));
-  job.Post(request);
+absl::StatusOr<v1::Empty> PostIfSound(SharedJobState& job, const Steering& request) {
+  TK_RETURN_IF_ERROR(Steer(job, request));
   return v1::Empty();
 }
 
 }  // namespace
 
-std::vector<rpc::Method> NodeServiceMethods(SharedJobState& job, IncarnationId incarnation,
+absl::Status Steer(SharedJobState& job, const Steering& request) {
+  return std::visit(
+      [&job](const auto& asked) {
+        TK_RETURN_IF_ERROR(job.Read([&](const JobState& state) { return state.Check(asked); }));
+        job.Post(asked);
+        return absl::OkStatus();
+      },
+      request);
+}
+
+std::vector<rpc::Method> NodeServiceMethods(SharedJobState& job, ClusterService& cluster,
+                                            IncarnationId incarnation,
                                             absl::Duration heartbeat_timeout) {
-  const auto heartbeat = [&job, incarnation, heartbeat_timeout](
+  const auto heartbeat = [&job, &cluster, incarnation, heartbeat_timeout](
                              const v1::HeartbeatRequest& request,
                              absl::Time) -> absl::StatusOr<v1::HeartbeatReply> {
     absl::Duration period = heartbeat_timeout / kBeatsPerTimeout;
@@ -53,7 +73,7 @@ std::vector<rpc::Method> NodeServiceMethods(SharedJobState& job, IncarnationId i
     } else if (request.has_shard()) {
       period = std::min(period, kLongestShardPeriod);
       reply.set_dismissed(request.shard().incarnation() != incarnation ||
-                          HearShard(job, request.shard()));
+                          HearShard(job, cluster, request.shard()));
     } else {
       return absl::InvalidArgumentError("a heartbeat has to name its shard or worker");
     }

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "core/cluster.h"
+#include "master/cluster_service.h"
 #include "master/shared_job_state.h"
 #include "rpc/server.h"
 
@@ -12,7 +13,11 @@ namespace tensorkeep {
 
 // Cluster.Heartbeat and the Control service. They check what they are sent, and turn it into events
 // for `job`, to which the handlers refer.
-std::vector<rpc::Method> NodeServiceMethods(SharedJobState& job, IncarnationId incarnation,
+std::vector<rpc::Method> NodeServiceMethods(SharedJobState& job, ClusterService& cluster,
+                                            IncarnationId incarnation,
                                             absl::Duration heartbeat_timeout);
+
+// Posts the request, or says why it would change nothing.
+absl::Status Steer(SharedJobState& job, const Steering& request);
 
 }  // namespace tensorkeep

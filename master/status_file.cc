@@ -30,12 +30,15 @@ StatusJson ItemToJson(const Condition& condition) {
 }
 
 StatusJson ItemToJson(const NodeStatus& node) {
-  return {{"role", RoleName(node.node.role)},
-          {"id", node.node.id},
-          {"name", NodeName(node.node)},
-          {"state", NodeStateName(node.state)},
-          {"pid", node.pid ? StatusJson(*node.pid) : StatusJson()},
-          {"restarts", node.restarts}};
+  StatusJson json = {{"role", RoleName(node.node.role)},
+                     {"id", node.node.id},
+                     {"name", NodeName(node.node)},
+                     {"state", NodeStateName(node.state)},
+                     {"pid", node.pid ? StatusJson(*node.pid) : StatusJson()},
+                     {"restarts", node.restarts}};
+  if (!node.pod.empty()) json["pod"] = node.pod;
+  if (!node.obstacle.empty()) json["reason"] = node.obstacle;
+  return json;
 }
 
 StatusJson ItemToJson(const StatusEvent& event) {
@@ -103,7 +106,9 @@ NodeStatus NodeFromJson(const StatusJson& json) {
   NodeStatus node = {.node = {EnumFromJson(json.at("role"), Role::kWorker, RoleName),
                               CountFromJson<int32_t>(json.at("id"))},
                      .state = EnumFromJson(json.at("state"), NodeState::kFailed, NodeStateName),
-                     .restarts = CountFromJson<int32_t>(json.at("restarts"))};
+                     .restarts = CountFromJson<int32_t>(json.at("restarts")),
+                     .pod = json.value("pod", ""),
+                     .obstacle = json.value("reason", "")};
   if (!json.at("pid").is_null()) node.pid = CountFromJson<int>(json.at("pid"));
   return node;
 }
@@ -132,20 +137,6 @@ JobStatus StatusFromJson(const StatusJson& json) {
   for (const StatusJson& item : json.at("nodes")) status.nodes.push_back(NodeFromJson(item));
   for (const StatusJson& item : json.at("events")) status.Add(EventFromJson(item));
   return status;
-}
-
-absl::StatusOr<JobStatus> DecodeStatus(const std::string& text, const std::string& path) {
-  try {
-    const StatusJson json = StatusJson::parse(text);
-    const auto format = CountFromJson<int32_t>(json.at("format_version"));
-    if (format <= kStatusFormat) return StatusFromJson(json);
-    return absl::FailedPreconditionError(absl::StrFormat(
-        "%s has format %d, and this build reads %d; use a newer one", path, format, kStatusFormat));
-  } catch (const std::exception& error) {
-    return absl::DataLossError(absl::StrFormat(
-        "%s is damaged (%s); the job does not need it, and its next master writes a new one", path,
-        error.what()));
-  }
 }
 
 // ReadFile() takes the size by name, and the name may be another file's by the time it is opened.
@@ -184,6 +175,20 @@ std::string EncodeStatus(const JobStatus& status) {
                            {"events", ItemsToJson(status.events)}};
   // Messages quote file names and logs, which may hold any bytes.
   return json.dump(-1, ' ', /*ensure_ascii=*/false, StatusJson::error_handler_t::replace);
+}
+
+absl::StatusOr<JobStatus> DecodeStatus(const std::string& text, const std::string& path) {
+  try {
+    const StatusJson json = StatusJson::parse(text);
+    const auto format = CountFromJson<int32_t>(json.at("format_version"));
+    if (format <= kStatusFormat) return StatusFromJson(json);
+    return absl::FailedPreconditionError(absl::StrFormat(
+        "%s has format %d, and this build reads %d; use a newer one", path, format, kStatusFormat));
+  } catch (const std::exception& error) {
+    return absl::DataLossError(absl::StrFormat(
+        "%s is damaged (%s); the job does not need it, and its next master writes a new one", path,
+        error.what()));
+  }
 }
 
 absl::Status WriteStatus(const CheckpointStore& store, const JobStatus& status) {

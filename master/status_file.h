@@ -17,6 +17,8 @@ std::filesystem::path StatusPath(const CheckpointStore& store);
 
 // One line: what `status --json` prints, and what the file holds.
 std::string EncodeStatus(const JobStatus& status);
+// `path` names the text in errors, which are as ReadStatus's.
+absl::StatusOr<JobStatus> DecodeStatus(const std::string& text, const std::string& path);
 
 // For the holder of the job lock. Readers see the old status or the new, but it is not synced:
 // nothing that is needed to recover is in it.

@@ -11,6 +11,8 @@ namespace {
 constexpr absl::Duration kFirstBackOff = absl::Milliseconds(50);
 constexpr absl::Duration kLongestBackOff = absl::Seconds(5);
 constexpr absl::Duration kHealthyUptime = absl::Minutes(1);
+// After this long, running out of memory is a leak, which a relaunch does mend.
+constexpr absl::Duration kUptimeThatFits = absl::Hours(1);
 
 // The first relaunch is immediate: most deaths are preemptions, and clients are waiting.
 absl::Duration BackOffAfter(int32_t failures) {
@@ -21,7 +23,7 @@ absl::Duration BackOffAfter(int32_t failures) {
 }  // namespace
 
 Supervisor::Supervisor(const RestartPolicy& policy, int32_t shards, bool worker_commands,
-                       const JobStatus& past)
+                       const JobStatus& past, std::span<const Survivor> survivors)
     : policy_(policy), worker_commands_(worker_commands) {
   for (int32_t id = 0; id < shards; ++id) shards_.push_back({.node = {Role::kShard, id}});
   for (const NodeStatus& earlier : past.nodes) {
@@ -31,6 +33,19 @@ Supervisor::Supervisor(const RestartPolicy& policy, int32_t shards, bool worker_
     } else if (Place* shard = Find(earlier.node)) {
       shard->launch = earlier.restarts + 1;
     }
+  }
+  // The status may lag behind what was launched.
+  for (const Survivor& survivor : survivors) {
+    if (survivor.node.role == Role::kWorker) {
+      next_worker_ = std::max(next_worker_, survivor.node.id + 1);
+      if (survivor.adoptable) surviving_workers_.push_back(survivor);
+    } else if (Place* shard = Find(survivor.node)) {
+      shard->launch = std::max(shard->launch, survivor.launch.number + 1);
+    }
+  }
+  for (const Survivor& survivor : survivors) {
+    Place* const shard = survivor.adoptable ? Find(survivor.node) : nullptr;
+    if (shard != nullptr) shard->launch = survivor.launch.number;
   }
 }
 
@@ -47,7 +62,7 @@ std::vector<int32_t> Supervisor::ScaleWorkers(int32_t count, Ledger& ledger) {
     if (!worker.running()) {
       if (worker.stage != Stage::kWaiting) --ended_ranks_;
       workers_.erase(id);
-    } else if (worker_commands_) {
+    } else if (worker_commands_ || worker.info.pending) {
       End(worker, Notice::kUnwanted, /*by_force=*/false, ledger);
     } else {
       worker.notice = Notice::kUnwanted;  // It is told to stop when it next asks for a task.
@@ -57,10 +72,22 @@ std::vector<int32_t> Supervisor::ScaleWorkers(int32_t count, Ledger& ledger) {
   for (int32_t rank = first_new; rank < count; ++rank) AddWorker(rank);
   for (int32_t rank = first_new; rank < count; ++rank) Launch(workers_.at(ranks_[rank]), ledger);
   past_workers_.clear();
+  for (const Survivor& spare : std::exchange(surviving_workers_, {})) {
+    ledger.Do(action::EndNode{spare.node, /*by_force=*/true});
+  }
   return unwanted;
 }
 
 void Supervisor::AddWorker(int32_t rank) {
+  const auto survivor = std::ranges::find_if(
+      surviving_workers_, [rank](const Survivor& worker) { return worker.launch.rank == rank; });
+  if (survivor != surviving_workers_.end()) {
+    ranks_[rank] = survivor->node.id;
+    workers_[survivor->node.id] = {
+        .node = survivor->node, .rank = rank, .launch = survivor->launch.number};
+    surviving_workers_.erase(survivor);
+    return;
+  }
   const int32_t id = ranks_[rank] = next_worker_++;
   workers_[id] = {
       .node = {Role::kWorker, id},
@@ -82,13 +109,20 @@ void Supervisor::Started(const event::NodeStarted& started, Ledger& ledger) {
   const NodeInfo& info = started.info;
   Place* const place = Find(info.node);
   if (place == nullptr || !place->running() || place->launch != started.launch) return;
-  place->pid = info.pid;
+  // A heartbeat may come before the news that its sender has started.
+  if (info.pending && place->silent) return;
+  const NodeInfo before = std::exchange(place->info, info);
+  if (info.pending) {
+    if (info.obstacle.empty() || info.obstacle == before.obstacle) return;
+    return ledger.Warn("NodePending", absl::StrCat(NodeName(info.node), " waits: ", info.obstacle));
+  }
   const bool worker = info.node.role == Role::kWorker;
   if (worker) place->stage = Stage::kServing;
   // The first heartbeat gets twice as long, as the program has to load.
   if (!place->silent && !(worker && worker_commands_)) place->silent = -policy_.heartbeat_timeout;
-  ledger.Note("NodeStarted", absl::StrCat(NodeName(info.node), " has started",
-                                          info.pid ? absl::StrCat(" as pid ", *info.pid) : ""));
+  ledger.Note("NodeStarted",
+              absl::StrCat(NodeName(info.node), info.pod.empty() ? " has started" : " runs in pod ",
+                           info.pod, info.pid ? absl::StrCat(" as pid ", *info.pid) : ""));
 }
 
 void Supervisor::Registered(int32_t shard) {
@@ -166,7 +200,7 @@ Departure Supervisor::Exited(const NodeExit& exit, Ledger& ledger) {
     ledger.Warn("NodeExited", departure.cause);
   }
   if (exit.node.role == Role::kShard && departure.was_serving) --serving_shards_;
-  place->pid.reset();
+  place->info.pid.reset();
   if (departure.kind == Departure::Kind::kReplaced) {
     departure.successor = Vacate(*place, departure.excused ? 0 : place->failures);
     return departure;
@@ -206,6 +240,8 @@ Departure Supervisor::Judge(Place& place, const NodeExit& exit) const {
     departure.excused = true;
   } else if (!exit.retryable() && !dismissed) {
     departure.kind = Kind::kFailed;
+  } else if (exit.out_of_memory && ++place.out_of_memory_kills >= kMaxOutOfMemoryKills) {
+    departure.kind = Kind::kOutOfMemory;
   } else {
     if (std::exchange(place.progress_at_failure, progress_) != progress_) place.failures = 0;
     departure.excused = worker && exit.code == kTemporaryFailureCode && !all_shards_serve();
@@ -222,6 +258,7 @@ NodeId Supervisor::Vacate(Place& place, int32_t failures) {
                 .launch = place.launch + 1,
                 .failures = place.failures,
                 .progress_at_failure = place.progress_at_failure,
+                .out_of_memory_kills = place.out_of_memory_kills,
                 .version = place.version,
                 .back_off = BackOffAfter(failures)};
   if (next.node.role == Role::kShard) {
@@ -250,7 +287,8 @@ void Supervisor::Pass(Place& place, absl::Duration elapsed, bool may_idle, Ledge
     return;
   }
   if (!place.running()) return;
-  place.in_stage += elapsed;
+  (place.info.pending && !place.silent ? place.pending_for : place.in_stage) += elapsed;
+  if (place.in_stage >= kUptimeThatFits) place.out_of_memory_kills = 0;
   if (may_idle && place.stage == Stage::kServing && place.in_stage >= kHealthyUptime) {
     place.failures = 0;
   }
@@ -289,6 +327,26 @@ std::optional<int32_t> Supervisor::StalledShard(absl::Duration limit) const {
   return std::nullopt;
 }
 
+std::optional<NodeInfo> Supervisor::StrandedNode() const {
+  const auto is_stranded = [this](const Place& place, bool needed) {
+    if (place.stage != Stage::kStarting || !place.info.pending || place.silent ||
+        place.notice != Notice::kNone)
+      return false;
+    return place.info.hopeless || (needed && place.pending_for >= policy_.pending_timeout);
+  };
+  for (const Place& shard : shards_) {
+    if (is_stranded(shard, /*needed=*/true)) return shard.info;
+  }
+  // Any worker can do another's tasks, so the job needs no more than one.
+  const bool all_wait_long = std::ranges::all_of(workers_, [&](const auto& entry) {
+    return entry.second.stage > Stage::kServing || is_stranded(entry.second, /*needed=*/true);
+  });
+  for (const auto& [id, worker] : workers_) {
+    if (is_stranded(worker, all_wait_long)) return worker.info;
+  }
+  return std::nullopt;
+}
+
 bool Supervisor::IsRunning(NodeId node) const {
   const Place* const place = Find(node);
   return place != nullptr && place->running();
@@ -317,8 +375,9 @@ void Supervisor::Describe(JobStatus& status) const {
                                             NodeState::kFailed};
     // A shard that waits has not been restarted yet, and a rollback may mean that it never is.
     const bool early = place.node.role == Role::kShard && place.stage == Stage::kWaiting;
-    status.nodes.push_back({place.node, kStates[static_cast<size_t>(place.stage)], place.pid,
-                            std::max(place.launch - (early ? 1 : 0), 0)});
+    status.nodes.push_back({place.node, kStates[static_cast<size_t>(place.stage)], place.info.pid,
+                            std::max(place.launch - (early ? 1 : 0), 0), place.info.pod,
+                            place.info.obstacle});
     status.counts[place.node.role].active += place.running() ? 1 : 0;
   };
   status.counts[Role::kShard].active = status.counts[Role::kWorker].active = 0;

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <map>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -16,6 +17,9 @@
 
 namespace tensorkeep {
 
+// More memory is not to be had by trying again, whatever progress comes in between.
+inline constexpr int32_t kMaxOutOfMemoryKills = 3;
+
 // When a node is given up on, and when a job is.
 struct RestartPolicy {
   absl::Duration heartbeat_timeout = absl::Seconds(10);
@@ -23,6 +27,8 @@ struct RestartPolicy {
   absl::Duration task_timeout = absl::Minutes(5);
   // For a shard that is alive to come up, beyond what loading may take, or to replay a version.
   absl::Duration stall_timeout = absl::Minutes(10);
+  // For a pod to be scheduled and started, if the job cannot go on without it.
+  absl::Duration pending_timeout = absl::Minutes(30);
   // Of one node, with no progress in between.
   int32_t max_restarts = 10;
 };
@@ -35,6 +41,7 @@ struct Departure {
     kReplaced,   // Another process will take its place.
     kFailed,     // It exited with an error of its own, which would only recur.
     kCrashLoop,
+    kOutOfMemory,  // Once too often.
   };
 
   Kind kind = Kind::kUnneeded;
@@ -53,10 +60,10 @@ class Supervisor {
   // `past` is the status that an earlier master or incarnation left. Worker commands need not send
   // heartbeats, so each is watched only from its first.
   Supervisor(const RestartPolicy& policy, int32_t shards, bool worker_commands,
-             const JobStatus& past);
+             const JobStatus& past, std::span<const Survivor> survivors = {});
 
   void StartShards(Ledger& ledger);
-  // Returns the workers that are no longer wanted.
+  // Returns the workers that are no longer wanted. The first call adopts or ends the survivors.
   std::vector<int32_t> ScaleWorkers(int32_t count, Ledger& ledger);
   // No worker is replaced from now on, and how one ends makes no difference.
   void ReleaseWorkers();
@@ -95,6 +102,8 @@ class Supervisor {
   Version VersionOf(int32_t shard) const { return shards_.at(shard).version; }
   // A shard that has been coming up for longer than this.
   std::optional<int32_t> StalledShard(absl::Duration limit) const;
+  // A pending node that the job needs, and that is not worth waiting for any longer.
+  std::optional<NodeInfo> StrandedNode() const;
 
   bool IsRunning(NodeId node) const;
   bool IsWanted(NodeId node) const;
@@ -129,12 +138,14 @@ class Supervisor {
     int32_t launch = 0;
     int32_t failures = 0;
     int64_t progress_at_failure = 0;
+    int32_t out_of_memory_kills = 0;
     Version version = 0;
 
     // Of the present process.
     Stage stage = Stage::kWaiting;
     Notice notice = Notice::kNone;
-    std::optional<int> pid;
+    NodeInfo info;
+    absl::Duration pending_for;
     absl::Duration back_off;
     absl::Duration in_stage;  // For a shard that replays: since its version last rose.
     Version replayed = 0;
@@ -162,6 +173,7 @@ class Supervisor {
   int64_t ended_ranks_ = 0;           // Whose worker has gone for good.
   // By rank, until this master starts its own. Another may have to take over before that.
   std::vector<NodeStatus> past_workers_;
+  std::vector<Survivor> surviving_workers_;
   int32_t next_worker_ = 0;
   int64_t progress_ = 0;
 };

@@ -58,39 +58,54 @@ absl::StatusOr<std::set<StreamId>> StreamsBeingClosed(Reports shards) {
   return ids;
 }
 
-// A stream has one push in flight at a time, and all that is not on an open stream is the same
-// everywhere.
-absl::Status CheckStreams(Reports shards, const std::set<StreamId>& open) {
+std::map<StreamId, std::vector<int64_t>> Marks(Reports shards, const std::set<StreamId>& open) {
   std::map<StreamId, std::vector<int64_t>> marks;
   for (const StreamId stream : open) marks[stream].resize(shards.size());
-  std::set<Version> settled;
   for (size_t shard = 0; shard < shards.size(); ++shard) {
-    Version version = shards[shard].version();
     for (const auto& stream : shards[shard].streams().open()) {
-      marks[stream.stream()][shard] = stream.sequence();
-      version -= stream.sequence();
+      if (open.contains(stream.stream())) marks[stream.stream()][shard] = stream.sequence();
     }
-    settled.insert(version);
   }
-  for (const auto& [stream, sequences] : marks) {
-    const auto [least, most] = std::ranges::minmax(sequences);
+  return marks;
+}
+
+// A stream has one push in flight at a time, and all that is not on an open stream is the same
+// everywhere.
+absl::Status CheckStreams(Reports earlier, Reports later, const std::set<StreamId>& open) {
+  const auto earlier_marks = Marks(earlier, open);
+  for (const auto& [stream, sequences] : Marks(later, open)) {
+    const int64_t least = std::ranges::min(sequences);
+    const int64_t most = std::ranges::max(earlier_marks.at(stream));
     if (most - least <= 1) continue;
     return Diverge(absl::StrCat("they have ", least, " to ", most, " pushes of stream ", stream));
+  }
+  std::set<Version> settled;
+  for (const v1::ShardProgress& shard : later) {
+    Version version = shard.version();
+    for (const auto& stream : shard.streams().open()) version -= stream.sequence();
+    settled.insert(version);
   }
   return settled.size() == 1 ? absl::OkStatus() : Diverge("their closed streams' pushes differ");
 }
 
-absl::StatusOr<Survey> Summarize(Reports shards, Mode mode) {
-  const auto [least, most] = std::ranges::minmax_element(shards, {}, &v1::ShardProgress::version);
-  Survey survey = {least->version(), most->version(), {}, ClosedRuns(shards.front())};
+// Shards that have outlived their master go on taking pushes, and do not answer at the same moment.
+// So it is the foremost of one round of reports that is compared with the hindmost of the next.
+absl::StatusOr<Survey> Summarize(Reports earlier, Reports later, Mode mode) {
+  const auto version = &v1::ShardProgress::version;
+  const auto [least, most] = std::ranges::minmax_element(later, {}, version);
+  Survey survey = {least->version(), most->version(), {}, ClosedRuns(later.front())};
   if (mode == Mode::kSync) {
-    if (survey.highest - survey.lowest <= 1) return survey;
-    return Diverge(absl::StrCat("they end at versions ", survey.lowest, " to ", survey.highest));
+    const Version foremost = std::ranges::max_element(earlier, {}, version)->version();
+    if (foremost - survey.lowest > 1) {
+      return Diverge(absl::StrCat("they end at versions ", survey.lowest, " to ", foremost));
+    }
+    survey.highest = std::min(survey.highest, survey.lowest + 1);
+    return survey;
   }
-  for (const v1::ShardProgress& shard : shards) {
+  for (const v1::ShardProgress& shard : later) {
     for (const auto& stream : shard.streams().open()) survey.open.insert(stream.stream());
   }
-  TK_RETURN_IF_ERROR(CheckStreams(shards, survey.open));
+  TK_RETURN_IF_ERROR(CheckStreams(earlier, later, survey.open));
   return survey;
 }
 
@@ -99,6 +114,7 @@ absl::StatusOr<Survey> SurveyOnce(ShardSet& shards) {
   const auto ask = [&] {
     return shards.AskAll<v1::ShardProgress>(methods::kGetProgress, v1::Empty(), deadline);
   };
+  TK_RETURN_IF_ERROR(shards.AskAll<v1::Empty>(methods::kReopen, v1::Empty(), deadline).status());
   TK_ASSIGN_OR_RETURN(auto reports, ask());
   TK_ASSIGN_OR_RETURN(const std::set<StreamId> closing, StreamsBeingClosed(reports));
   for (const StreamId stream : closing) {
@@ -109,7 +125,8 @@ absl::StatusOr<Survey> SurveyOnce(ShardSet& shards) {
   if (!closing.empty()) {
     TK_ASSIGN_OR_RETURN(reports, ask());
   }
-  return Summarize(reports, shards.settings().mode);
+  TK_ASSIGN_OR_RETURN(const auto later, ask());
+  return Summarize(reports, later, shards.settings().mode);
 }
 
 }  // namespace

@@ -26,6 +26,7 @@ inline constexpr const char* kBeginRound = "/tensorkeep.v1.Shard/BeginRound";
 inline constexpr const char* kFreeze = "/tensorkeep.v1.Shard/Freeze";
 inline constexpr const char* kSave = "/tensorkeep.v1.Shard/Save";
 inline constexpr const char* kEndRound = "/tensorkeep.v1.Shard/EndRound";
+inline constexpr const char* kReopen = "/tensorkeep.v1.Shard/Reopen";
 
 inline constexpr const char* kScale = "/tensorkeep.v1.Control/Scale";
 inline constexpr const char* kRestart = "/tensorkeep.v1.Control/Restart";

@@ -5,6 +5,7 @@
 #include <atomic>
 #include <thread>
 
+#include "core/address.h"
 #include "core/periodic.h"
 #include "proto/cluster.pb.h"
 #include "proto/methods.h"
@@ -34,7 +35,9 @@ void WatchLog(const std::stop_token& stop, Shard& shard) {
 
 struct ShardServer::State {
   explicit State(ShardServerOptions launched_with) : options(std::move(launched_with)) {
-    if (has_master()) heartbeat.emplace(options.master_address, [this] { return Vitals(); });
+    if (has_master())
+      heartbeat.emplace(
+          options.master_address, [this] { return Vitals(); }, options.credentials);
   }
 
   ~State() { StopServing(); }
@@ -52,6 +55,7 @@ struct ShardServer::State {
     vitals.set_version(shard != nullptr ? shard->version() : recovered_version.load());
     vitals.set_wants_checkpoint(shard != nullptr && shard->WantsCheckpoint());
     vitals.set_preempted(preempted);
+    if (registered) vitals.set_address(address);
     return request;
   }
 
@@ -59,8 +63,9 @@ struct ShardServer::State {
   absl::Status TellMaster(const char* method, const Request& request) const {
     if (!has_master()) return absl::OkStatus();
     absl::Status status =
-        rpc::CallPatiently<Reply>(std::make_shared<rpc::Channel>(options.master_address), method,
-                                  request, absl::Now() + kMasterPatience, {})
+        rpc::CallPatiently<Reply>(
+            std::make_shared<rpc::Channel>(options.master_address, "", options.credentials), method,
+            request, absl::Now() + kMasterPatience, {})
             .status();
     if (!rpc::IsTransient(status) && !absl::IsDeadlineExceeded(status)) return status;
     return absl::UnavailableError(status.message());
@@ -85,15 +90,18 @@ struct ShardServer::State {
     request.set_version(shard.version());
     TK_ASSIGN_OR_RETURN(server,
                         rpc::Server::Start(options.listen_address, ShardMethods(shard),
-                                           {ShardServerName(options.incarnation, options.shard)}));
-    address = server->address();
+                                           {ShardServerName(options.incarnation, options.shard),
+                                            options.credentials, options.observer}));
+    address = WithHost(server->address(), options.advertised_host);
     if (options.durability != Durability::kNone) watcher = std::jthread(WatchLog, std::ref(shard));
     request.set_shard(options.shard);
     request.set_address(address);
     request.set_incarnation(options.incarnation);
     request.set_launch(options.launch);
-    return WithContext(TellMaster<v1::Empty>(methods::kRegisterShard, request),
-                       "cannot register with the master at " + options.master_address);
+    TK_RETURN_IF_ERROR(WithContext(TellMaster<v1::Empty>(methods::kRegisterShard, request),
+                                   "cannot register with the master at " + options.master_address));
+    registered = true;
+    return absl::OkStatus();
   }
 
   void StopServing() {
@@ -111,6 +119,7 @@ struct ShardServer::State {
   // For heartbeats, which end before all the above does.
   std::atomic<Version> recovered_version = 0;
   std::atomic<const Shard*> ready = nullptr;
+  std::atomic<bool> registered = false;  // From then on `address` is constant.
   std::atomic<bool> preempted = false;
   std::optional<rpc::Heartbeat> heartbeat;
 };
@@ -127,6 +136,8 @@ ShardServer::ShardServer(std::unique_ptr<State> state) : state_(std::move(state)
 ShardServer::~ShardServer() = default;
 
 const std::string& ShardServer::address() const { return state_->address; }
+
+ShardStats ShardServer::Stats() const { return state_->recovered.shard->Stats(); }
 
 std::string ShardServer::DescribeRecovery() const { return state_->recovered.description; }
 

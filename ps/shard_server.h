@@ -8,6 +8,8 @@
 #include "checkpoint/restore_options.h"
 #include "core/cluster.h"
 #include "core/status.h"
+#include "ps/shard_stats.h"
+#include "rpc/server_options.h"
 
 namespace tensorkeep {
 
@@ -28,6 +30,10 @@ struct ShardServerOptions {
   bool new_log = true;
   uint64_t log_limit = 0;      // In bytes. 0: twice the shard's size, and at least 1 GiB.
   std::string checkpoint_dir;  // The job's mirror, for checkpoints that `job_dir` has lost.
+
+  std::string advertised_host;  // By which others reach it. Empty: the one that it listens on.
+  Credentials credentials;
+  rpc::CallObserver observer;  // May be empty.
 };
 
 // A shard behind its gRPC service. It serves until it is destroyed.
@@ -39,6 +45,8 @@ class ShardServer {
   ~ShardServer();
 
   const std::string& address() const;
+
+  ShardStats Stats() const;
 
   // One line, for the node's log.
   std::string DescribeRecovery() const;

@@ -1,6 +1,8 @@
 #include "ps/shard_service.h"
 
+#include <chrono>
 #include <functional>
+#include <future>
 
 #include "checkpoint/convert.h"
 #include "proto/convert.h"
@@ -199,10 +201,24 @@ absl::StatusOr<v1::Cut> Freeze(Shard& shard, const v1::FreezeRequest& request,
   return reply;
 }
 
-absl::StatusOr<v1::ShardReport> Save(Shard& shard, const v1::Round& round,
-                                     absl::Time /*deadline*/) {
-  TK_ASSIGN_OR_RETURN(const ShardReport report, shard.Save(round.number()));
-  return ToProto(report);
+absl::Status Save(Shard& shard, rpc::ServerCall& call) {
+  v1::Round round;
+  TK_ASSIGN_OR_RETURN(const Bytes message, rpc::ReadRequest(call));
+  TK_RETURN_IF_ERROR(rpc::Parse(message, round));
+  auto saving = std::async(std::launch::async, [&] { return shard.Save(round.number()); });
+  // The next master clears unfinished saves away, so none may go on without its own.
+  while (saving.wait_for(std::chrono::milliseconds(100)) != std::future_status::ready) {
+    if (call.abandoned()) shard.EndRound(round.number());
+  }
+  TK_ASSIGN_OR_RETURN(const ShardReport report, saving.get());
+  call.WriteLast(rpc::Serialize(ToProto(report)));
+  return absl::OkStatus();
+}
+
+absl::StatusOr<v1::Empty> Reopen(Shard& shard, const v1::Empty& /*request*/,
+                                 absl::Time /*deadline*/) {
+  shard.Reopen();
+  return v1::Empty();
 }
 
 absl::StatusOr<v1::Empty> EndRound(Shard& shard, const v1::Round& round, absl::Time /*deadline*/) {
@@ -230,8 +246,9 @@ std::vector<rpc::Method> ShardMethods(Shard& shard) {
       rpc::UnaryMethod<v1::Empty>(methods::kGetProgress, on_shard(GetProgress)),
       rpc::UnaryMethod<v1::Round>(methods::kBeginRound, on_shard(BeginRound)),
       rpc::UnaryMethod<v1::FreezeRequest>(methods::kFreeze, on_shard(Freeze)),
-      rpc::UnaryMethod<v1::Round>(methods::kSave, on_shard(Save)),
+      {methods::kSave, on_shard(Save)},
       rpc::UnaryMethod<v1::Round>(methods::kEndRound, on_shard(EndRound)),
+      rpc::UnaryMethod<v1::Empty>(methods::kReopen, on_shard(Reopen)),
   };
 }
 

@@ -76,7 +76,7 @@ esac
 )",
                                                                       kFarHost));
     std::filesystem::permissions(wrapper, std::filesystem::perms::owner_all);
-    flags_ = {"--listen-host", kNearHost, "--node-wrapper", wrapper};
+    flags_ = {"--listen-host", kNearHost, "--insecure", "--node-wrapper", wrapper};
   }
 
   static Killer CuttingKiller() {

@@ -1,0 +1,180 @@
+#include "cli/pod_job.h"
+
+#include <absl/strings/numbers.h>
+#include <absl/time/clock.h>
+
+#include <algorithm>
+
+#include "launcher/kubernetes/job_board.h"
+#include "launcher/kubernetes/json_paths.h"
+#include "launcher/kubernetes/names.h"
+#include "launcher/kubernetes/pod_state.h"
+#include "master/status_file.h"
+
+namespace tensorkeep {
+namespace {
+
+namespace k8s = kubernetes;
+
+constexpr NodeId kMasterNode = {Role::kMaster, 0};
+constexpr int kMostPodsExplained = 4;
+
+absl::Time TimeAt(const k8s::Json& object, k8s::JsonPath path) {
+  absl::Time time = absl::UnixEpoch();
+  absl::ParseTime(absl::RFC3339_full, k8s::TextAt(object, path), &time, nullptr);
+  return time;
+}
+
+absl::Time CreationOf(const k8s::Json& object) {
+  return TimeAt(object, {"metadata", "creationTimestamp"});
+}
+
+// Null while the Job may still start a master.
+const k8s::Json& EndOfJob(const k8s::Json& job) {
+  const k8s::Json& conditions = k8s::FieldAt(job, {"status", "conditions"});
+  const k8s::Json& failed = k8s::ItemWith(conditions, "type", "Failed");
+  return failed.is_null() ? k8s::ItemWith(conditions, "type", "Complete") : failed;
+}
+
+// The error in what Kubernetes has kept of a failed master's log.
+std::string LastError(const k8s::Json& pod) {
+  const std::string text = k8s::TextAt(
+      k8s::ItemWith(k8s::FieldAt(pod, {"status", "containerStatuses"}), "name", k8s::kContainer),
+      {"state", "terminated", "message"});
+  constexpr std::string_view kLead = "error: ";
+  const size_t at = ("\n" + text).rfind("\n" + std::string(kLead));
+  if (at == std::string::npos) return "";
+  return text.substr(at + kLead.size(), text.find('\n', at) - at - kLead.size());
+}
+
+}  // namespace
+
+std::string PodJob::Flags() const {
+  return absl::StrCat("--name ", name_, " --namespace ", api_.name_space());
+}
+
+absl::StatusOr<PodJobView> PodJob::View() const {
+  const absl::StatusOr<k8s::Json> job = api_.Get(k8s::Kind::kJob, name_);
+  if (absl::IsNotFound(job.status())) {
+    return absl::NotFoundError(absl::StrCat("there is no job ", name_, " in the namespace ",
+                                            api_.name_space(), "; `kubectl get jobs -l ",
+                                            k8s::kJobLabel, "` lists them"));
+  }
+  TK_RETURN_IF_ERROR(job.status());
+  if (k8s::TextAt(*job, {"metadata", "labels", k8s::kJobLabel}) != name_) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("the Job ", name_, " is not one of Tensorkeep's"));
+  }
+  PodJobView view = {.uid = k8s::UidOf(*job)};
+  TK_ASSIGN_OR_RETURN(
+      const std::vector<k8s::Json> masters,
+      api_.List(k8s::Kind::kPod, {"batch.kubernetes.io/controller-uid=" + view.uid}));
+  // Read last, so that it has all that a master said before it exited.
+  const absl::StatusOr<k8s::Json> board = api_.Get(k8s::Kind::kConfigMap, name_);
+  if (!absl::IsNotFound(board.status())) TK_RETURN_IF_ERROR(board.status());
+  view.has_board = board.ok() && k8s::OwnerUid(*board) == view.uid;
+  const k8s::Json data = view.has_board ? k8s::FieldAt(*board, {"data"}) : k8s::Json();
+  if (const std::string text = k8s::TextAt(data, {k8s::kStatusKey}); !text.empty()) {
+    TK_ASSIGN_OR_RETURN(view.status, DecodeStatus(text, "the ConfigMap " + name_));
+  } else {
+    view.status.Set(ConditionType::kCreated, "JobCreated", "the master is starting",
+                    CreationOf(*job));
+  }
+  view.result = k8s::TextAt(data, {k8s::kResultKey});
+  view.stopping = !k8s::TextAt(data, {k8s::kStopKey}).empty();
+  if (int code = 0; absl::SimpleAtoi(k8s::TextAt(data, {k8s::kExitCodeKey}), &code)) {
+    view.exit_code = static_cast<ExitCode>(code);
+  }
+  CorrectForMaster(
+      *job, masters.empty() ? k8s::Json() : *std::ranges::max_element(masters, {}, CreationOf),
+      view);
+  // A volume that cannot be mounted shows only in events, which a master may not read.
+  int explained = 0;
+  for (NodeStatus& node : view.status.nodes) {
+    if (node.state == NodeState::kStarting && node.node != kMasterNode && !node.pod.empty() &&
+        node.obstacle.empty() && ++explained <= kMostPodsExplained) {
+      node.obstacle = LastWarning(node.pod);
+    }
+  }
+  return view;
+}
+
+void PodJob::CorrectForMaster(const k8s::Json& job, const k8s::Json& pod, PodJobView& view) const {
+  const k8s::PodState state = k8s::ReadPod(kMasterNode, pod);
+  view.master = state.info;
+  view.master_exit = state.exit;
+  JobStatus& status = view.status;
+  if (status.nodes.empty()) status.nodes.push_back({kMasterNode});
+  const k8s::Json& end = EndOfJob(job);
+  if (!end.is_null() && !view.exit_code) {
+    const bool refused = state.exit && state.exit->code == static_cast<int>(ExitCode::kBadInput);
+    view.exit_code = refused ? ExitCode::kBadInput : ExitCode::kFailed;
+  }
+  if (view.exit_code) {
+    view.master.pending = false;
+    if (status.final() || view.exit_code == ExitCode::kDone) return;
+    std::string cause = LastError(pod);
+    if (cause.empty()) cause = state.exit ? ToString(*state.exit) : k8s::TextAt(end, {"message"});
+    const bool out_of_memory = state.exit && state.exit->out_of_memory;
+    if (out_of_memory) cause += "; raise its memory with --limits";
+    // A master that is stopped while it reads its data has no status to end yet.
+    const char* reason = view.stopping ? "Stopped" : "JobFailed";
+    status.Set(ConditionType::kFailed, out_of_memory ? "OutOfMemory" : reason, cause,
+               std::max(TimeAt(end, {"lastTransitionTime"}), status.conditions.back().updated));
+    return status.NoteMasterGone(status.conditions.back().updated);
+  }
+
+  NodeStatus& master = status.nodes.front();
+  const bool runs = !state.exit && !state.info.pending;
+  if (!master.pod.empty() && (!runs || master.pod != state.info.pod) && !status.final()) {
+    status.NoteMasterGone(status.events.empty() ? CreationOf(job) : status.events.back().time);
+  }
+  if (state.info.pending && view.master.obstacle.empty()) {
+    view.master.obstacle = LastWarning(pod.is_null() ? name_ : state.info.pod);
+  }
+  master.pod = state.info.pod;
+  master.state = runs ? NodeState::kRunning : NodeState::kStarting;
+  master.obstacle =
+      state.exit ? "its last pod " + ToString(*state.exit).substr(NodeName(kMasterNode).size() + 1)
+                 : view.master.obstacle;
+}
+
+std::string PodJob::LastWarning(const std::string& object) const {
+  const auto events =
+      api_.List(k8s::Kind::kEvent, {.fields = "type=Warning,involvedObject.name=" + object});
+  const k8s::Json* last = nullptr;
+  for (const k8s::Json& event : events.ok() ? std::span(*events) : std::span<const k8s::Json>()) {
+    // Not those that say that a pod has started but is not ready, nor the master's own.
+    const std::string reason = k8s::TextAt(event, {"reason"});
+    if (!reason.starts_with("Failed") ||
+        k8s::TextAt(event, {"source", "component"}) == "tensorkeep")
+      continue;
+    if (last == nullptr || TimeAt(event, {"lastTimestamp"}) >= TimeAt(*last, {"lastTimestamp"}))
+      last = &event;
+  }
+  if (last == nullptr) return "";
+  return absl::StrCat(k8s::TextAt(*last, {"reason"}), ": ", k8s::TextAt(*last, {"message"}));
+}
+
+absl::Status PodJob::Clear(const std::string& uid, absl::Time deadline) const {
+  if (!uid.empty()) TK_RETURN_IF_ERROR(api_.Delete(k8s::Kind::kJob, name_, {.uid = uid}));
+  // One from `--dry-run` has no owner.
+  const absl::StatusOr<k8s::Json> secret = api_.Get(k8s::Kind::kSecret, name_);
+  if (secret.ok() && k8s::TextAt(*secret, {"metadata", "labels", k8s::kJobLabel}) == name_) {
+    TK_RETURN_IF_ERROR(api_.Delete(k8s::Kind::kSecret, name_, {}));
+  }
+  for (const k8s::Kind kind : {k8s::Kind::kPod, k8s::Kind::kService, k8s::Kind::kConfigMap}) {
+    while (true) {
+      TK_ASSIGN_OR_RETURN(const std::vector<k8s::Json> left, api_.List(kind, k8s::PartsOf(name_)));
+      if (left.empty()) break;
+      if (absl::Now() >= deadline) {
+        return absl::DeadlineExceededError(
+            absl::StrCat(k8s::NameOf(left.front()), " is still being deleted"));
+      }
+      absl::SleepFor(absl::Milliseconds(200));
+    }
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace tensorkeep

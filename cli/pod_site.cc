@@ -1,0 +1,211 @@
+#include <absl/strings/numbers.h>
+#include <absl/strings/str_replace.h>
+#include <absl/strings/str_split.h>
+#include <absl/time/clock.h>
+
+#include <cstdio>
+#include <cstdlib>
+#include <map>
+#include <utility>
+
+#include "cli/job_site.h"
+#include "launcher/kubernetes/job_board.h"
+#include "launcher/kubernetes/json_paths.h"
+#include "launcher/kubernetes/names.h"
+#include "launcher/kubernetes/pod_launcher.h"
+#include "master/status_file.h"
+
+namespace tensorkeep {
+namespace {
+
+namespace k8s = kubernetes;
+
+std::string VariableOrEmpty(const char* name) {
+  const char* value = std::getenv(name);
+  return value == nullptr ? "" : value;
+}
+
+// "scale 4" or "restart ps 0".
+absl::StatusOr<Steering> ParseSteering(const std::string& request) {
+  const std::vector<std::string> words = absl::StrSplit(request, ' ');
+  int32_t number = 0;
+  if (absl::SimpleAtoi(words.back(), &number)) {
+    if (words.size() == 2 && words[0] == "scale") return event::ScaleRequested{number};
+    const std::optional<Role> role = words.size() == 3 ? ParseRole(words[1]) : std::nullopt;
+    if (role && words[0] == "restart") return event::RestartRequested{{*role, number}};
+  }
+  return absl::InvalidArgumentError("the job's master does not know this request");
+}
+
+absl::Status WithRbacAdvice(const absl::Status& status) {
+  if (!absl::IsPermissionDenied(status)) return status;
+  return {status.code(),
+          absl::StrCat(status.message(),
+                       "; give the master's service account the Role in deploy/rbac.yaml")};
+}
+
+class PodSite final : public JobSite {
+ public:
+  PodSite(Console& console, Interruption& interruption, k8s::PodPlan plan)
+      : console_(console), interruption_(interruption), plan_(std::move(plan)) {}
+
+  ~PodSite() override {
+    console_.DivertResult(nullptr);
+    closing_.request_stop();
+  }
+
+  absl::Status Open() {
+    TK_ASSIGN_OR_RETURN(api_, k8s::Api::ConnectInCluster(closing_.get_token()));
+    const auto warn = [](const absl::Status& error) {
+      // Not through the console, which is another thread's.
+      std::fputs(absl::StrCat("warning: cannot publish the job's status or events: ",
+                              WithRbacAdvice(error).message(), "\n")
+                     .c_str(),
+                 stderr);
+    };
+    TK_ASSIGN_OR_RETURN(
+        board_, k8s::JobBoard::Open(*api_, plan_, {[this] { interruption_.Request(); }, warn}));
+    console_.DivertResult([this](const std::string& result) {
+      console_.Say(kResultMark +
+                   absl::StrReplaceAll(result, {{"\n", absl::StrCat("\n", kResultMark)}}));
+      if (!hands_over()) board_->Set(k8s::kResultKey, result);
+    });
+    TK_RETURN_IF_ERROR(
+        k8s::EnsureExists(*api_, k8s::Kind::kService, plan_.Service({Role::kMaster, 0})));
+    TK_ASSIGN_OR_RETURN(launcher_, k8s::PodLauncher::Create(*api_, plan_));
+    if (const std::optional<k8s::Json> pod = plan_.TensorBoard()) {
+      const absl::Status started = k8s::EnsureExists(*api_, k8s::Kind::kPod, *pod);
+      if (!started.ok()) console_.Say(absl::StrCat("warning: no TensorBoard: ", started.message()));
+    }
+    return absl::OkStatus();
+  }
+
+  NodeInfo Master() const override {
+    return {.node = {Role::kMaster, 0}, .pod = VariableOrEmpty(k8s::kPodVariable)};
+  }
+
+  Endpoints EndpointsOf(NodeId node, int32_t /*rank*/) const override {
+    Endpoints endpoints = {
+        .host = "0.0.0.0", .health_port = k8s::kHealthPort, .metrics_port = k8s::kMetricsPort};
+    if (node.role == Role::kWorker) return endpoints;
+    endpoints.advertised_host = k8s::ServiceHost(plan_.job(), api_->name_space(), node);
+    endpoints.port = k8s::kRpcPort;
+    return endpoints;
+  }
+
+  absl::StatusOr<Launcher*> OpenLauncher(const JobDir& /*dir*/) override { return launcher_.get(); }
+
+  std::string LogOf(NodeId node) const override {
+    const std::string pod = launcher_->PodOf(node);
+    return "the log of " + (pod.empty() ? NodeName(node) : "pod " + pod);
+  }
+
+  bool has_predecessor() const override { return !board_->Inherited(k8s::kStatusKey).empty(); }
+
+  std::optional<ExitCode> Verdict() const override {
+    const std::optional<int32_t> code = InheritedNumber(k8s::kExitCodeKey);
+    return code ? std::optional(static_cast<ExitCode>(*code)) : std::nullopt;
+  }
+
+  std::optional<int32_t> Workers() const override {
+    const std::optional<int32_t> workers = InheritedNumber(k8s::kWorkersKey);
+    return workers >= 1 && workers <= kMaxWorkers ? workers : std::nullopt;
+  }
+
+  void SaveOnSigterm() override { interruption_.ExitOnSigterm(std::nullopt); }
+
+  void Publish(const JobStatus& status) override {
+    bool changed = std::exchange(has_news_, false);
+    for (const Condition& condition : status.conditions) {
+      // An earlier master has announced those from before.
+      if (!condition.holds || condition.updated < started_) continue;
+      absl::Time& announced = announced_[condition.type];
+      if (std::exchange(announced, condition.updated) == condition.updated) continue;
+      changed = true;
+      board_->Announce(
+          condition.type == ConditionType::kRestarting || condition.type == ConditionType::kFailed,
+          ConditionName(condition.type), absl::StrCat(condition.reason, ": ", condition.message));
+    }
+    std::string text = EncodeStatus(status);
+    if (text != published_) board_->Set(k8s::kStatusKey, text, /*urgent=*/changed);
+    published_ = std::move(text);
+  }
+
+  void Publish(const StatusEvent& event) override {
+    has_news_ = true;
+    if (event.warning) board_->Announce(/*warning=*/true, event.reason, event.message);
+  }
+
+  void TakeRequests(absl::FunctionRef<absl::Status(const Steering&)> steer) override {
+    board_->Serve([&](const std::string& text) -> absl::Status {
+      TK_ASSIGN_OR_RETURN(const Steering request, ParseSteering(text));
+      TK_RETURN_IF_ERROR(steer(request));
+      if (const auto* scale = std::get_if<event::ScaleRequested>(&request)) {
+        board_->Set(k8s::kWorkersKey, absl::StrCat(scale->workers));
+      }
+      return absl::OkStatus();
+    });
+  }
+
+  void Ended(const JobOutcome& outcome) override { logs_are_spent_ = outcome.settled; }
+
+  ExitCode Leave(ExitCode code) override {
+    if (!hands_over()) {
+      launcher_->Clean();
+      if (const absl::Status deleted = DeleteClaims(); !deleted.ok()) {
+        console_.Say(absl::StrCat("warning: the shards' volumes are left: ", deleted.message()));
+      }
+      board_->Flush();  // A result that is refused must not take the exit code with it.
+      board_->Set(k8s::kExitCodeKey, absl::StrCat(static_cast<int>(code)));
+    }
+    board_->Flush();
+    return hands_over() ? static_cast<ExitCode>(k8s::kHandedOverCode) : code;
+  }
+
+ private:
+  // Whether SIGTERM has cut the job short, so that the next master goes on with it.
+  bool hands_over() const { return interruption_.preemption().stop_requested(); }
+
+  std::optional<int32_t> InheritedNumber(const char* key) const {
+    int32_t number = 0;
+    return absl::SimpleAtoi(board_->Inherited(key), &number) ? std::optional(number) : std::nullopt;
+  }
+
+  absl::Status DeleteClaims() const {
+    if (!logs_are_spent_ || plan_.policy().shard_volume_size.empty()) return absl::OkStatus();
+    TK_ASSIGN_OR_RETURN(const auto claims, api_->List(k8s::Kind::kClaim, plan_.Claims()));
+    for (const k8s::Json& claim : claims) {
+      TK_RETURN_IF_ERROR(api_->Delete(k8s::Kind::kClaim, k8s::NameOf(claim), {}));
+    }
+    return absl::OkStatus();
+  }
+
+  Console& console_;
+  Interruption& interruption_;
+  const k8s::PodPlan plan_;
+  std::stop_source closing_;
+  std::unique_ptr<k8s::Api> api_;
+  std::unique_ptr<k8s::JobBoard> board_;
+  std::unique_ptr<k8s::PodLauncher> launcher_;
+
+  const absl::Time started_ = absl::Now();
+  std::map<ConditionType, absl::Time> announced_;
+  std::string published_;
+  bool has_news_ = false;
+  bool logs_are_spent_ = false;  // A checkpoint has all that they hold.
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<JobSite>> OpenPodSite(Console& console, Interruption& interruption) {
+  // The job's pods go on, and the logs have every update, so there is nothing to wait for.
+  interruption.ExitOnSigterm(k8s::kHandedOverCode);
+  TK_ASSIGN_OR_RETURN(k8s::PodPlan plan,
+                      k8s::PodPlan::Parse(VariableOrEmpty(k8s::kPlanVariable),
+                                          VariableOrEmpty(k8s::kJobUidVariable)));
+  auto site = std::make_unique<PodSite>(console, interruption, std::move(plan));
+  TK_RETURN_IF_ERROR(WithRbacAdvice(site->Open()));
+  return site;
+}
+
+}  // namespace tensorkeep

@@ -1,0 +1,329 @@
+#include "launcher/kubernetes/manifests.h"
+
+#include <absl/strings/escaping.h>
+#include <absl/strings/numbers.h>
+#include <absl/strings/str_format.h>
+#include <absl/strings/str_split.h>
+
+#include <algorithm>
+#include <cmath>
+#include <filesystem>
+
+#include "core/hash.h"
+#include "launcher/kubernetes/json_paths.h"
+#include "launcher/kubernetes/names.h"
+#include "launcher/kubernetes/pod_template.h"
+
+namespace tensorkeep::kubernetes {
+namespace {
+
+constexpr int kPlanFormat = 1;
+constexpr const char* kJobDirLabel = "tensorkeep.dev/job-dir";
+// A shard that is evicted serves until a checkpoint has been taken.
+constexpr int kShardGraceSeconds = 120;
+// Of the master's own deaths, such as by running out of memory. Disruptions are not counted.
+constexpr int kMasterRetries = 2;
+
+Json NodeLabels(const std::string& job, NodeId node) {
+  return {{kJobLabel, job}, {kRoleLabel, RoleName(node.role)}, {kIdLabel, absl::StrCat(node.id)}};
+}
+
+Json HealthProbe(const char* service, int period_seconds, int failures) {
+  return {{"grpc", {{"port", kHealthPort}, {"service", service}}},
+          {"periodSeconds", period_seconds},
+          {"timeoutSeconds", 5},
+          {"failureThreshold", failures}};
+}
+
+Json NamedPort(const char* name, int32_t port) { return {{"name", name}, {"containerPort", port}}; }
+
+// What a user's template may change.
+Json UsualPod(Role role) {
+  Json pod = InContainer({{"terminationMessagePolicy", "FallbackToLogsOnError"}});
+  Json& spec = pod["spec"];
+  // A program that is PID 1 ignores SIGTERM, unless it has a handler.
+  spec["shareProcessNamespace"] = true;
+  spec["enableServiceLinks"] = false;
+  spec["automountServiceAccountToken"] = role == Role::kMaster;
+  if (role == Role::kShard) spec["terminationGracePeriodSeconds"] = kShardGraceSeconds;
+  return pod;
+}
+
+// For a node that is this program, and no command of the user's.
+Json ServingPod(Role role) {
+  Json container = {{"ports", Json::array({NamedPort("health", kHealthPort),
+                                           NamedPort("metrics", kMetricsPort)})},
+                    {"readinessProbe", HealthProbe("ready", 5, 3)}};
+  if (role != Role::kWorker) container["ports"].push_back(NamedPort("grpc", kRpcPort));
+  // The master watches the others.
+  if (role == Role::kMaster) container["livenessProbe"] = HealthProbe("", 10, 6);
+  return InContainer(std::move(container));
+}
+
+Json Mounting(const char* name, Json source, const std::string& path, bool read_only) {
+  const Json mount = {{"name", name}, {"mountPath", path}, {"readOnly", read_only}};
+  Json layer = InContainer({{"volumeMounts", Json::array({mount})}});
+  source["name"] = name;
+  layer["spec"]["volumes"] = Json::array({std::move(source)});
+  return layer;
+}
+
+const Json& VolumeOf(const Json& pod, const Json& mount) {
+  return ItemWith(FieldAt(pod, {"spec", "volumes"}), "name", TextAt(mount, {"name"}));
+}
+
+absl::Status CheckOutlastsPod(const Json& pod, Role role, const std::string& path) {
+  if (!path.starts_with('/')) {
+    return absl::InvalidArgumentError(path + " must be an absolute path, as the pods see it");
+  }
+  const Json& volume = VolumeOf(pod, MountOf(pod, path));
+  if (!volume.is_null() && !volume.contains("emptyDir") && !volume.contains("ephemeral")) {
+    return absl::OkStatus();
+  }
+  return absl::InvalidArgumentError(
+      absl::StrCat(path, " must be on shared storage, but the ", RoleName(role),
+                   " pods mount none there; add a --volume pvc:CLAIM:FOLDER that holds it"));
+}
+
+absl::StatusOr<Json> RoleTemplate(const JobSpec& spec, Role role, bool has_secret) {
+  Json pod = UsualPod(role);
+  TK_ASSIGN_OR_RETURN(const Json users, UsersTemplate(spec.roles.at(role)));
+  Overlay(pod, users);
+  Overlay(pod, {{"spec", {{"restartPolicy", "Never"}}}});
+  if (has_secret) {
+    Overlay(pod, Mounting("tensorkeep-secret", {{"secret", {{"secretName", spec.name}}}},
+                          kSecretFolder, /*read_only=*/true));
+  }
+  if (role == Role::kWorker) return pod;
+  TK_RETURN_IF_ERROR(CheckOutlastsPod(pod, role, spec.job_dir));
+  if (role == Role::kShard) return pod;
+  for (const std::string& path : spec.outputs)
+    TK_RETURN_IF_ERROR(CheckOutlastsPod(pod, role, path));
+  return pod;
+}
+
+// It has the master's storage and placement. As it asks for no token, it listens only on its own
+// loopback, where `kubectl port-forward` reaches it.
+Json TensorBoardTemplate(const JobSpec& spec, const Json& master) {
+  Json mount = MountOf(master, spec.job_dir);
+  const Json volume = VolumeOf(master, mount);
+  mount["readOnly"] = true;
+  Json pod = UsualPod(Role::kWorker);
+  for (const char* key : {"nodeSelector", "tolerations", "securityContext", "imagePullSecrets"}) {
+    if (const Json& field = FieldAt(master, {"spec", key}); !field.is_null()) {
+      pod["spec"][key] = field;
+    }
+  }
+  pod["spec"]["volumes"] = Json::array({volume});
+  Json container = {{"image", spec.tensorboard_image}, {"volumeMounts", Json::array({mount})}};
+  const std::string& pull_policy = spec.roles.at(Role::kMaster).pull_policy;
+  if (!pull_policy.empty()) container["imagePullPolicy"] = pull_policy;
+  Overlay(pod, InContainer(std::move(container)));
+  Overlay(pod, Running({kTensorBoard,
+                        {"--logdir", std::filesystem::path(spec.job_dir) / kTensorBoard, "--host",
+                         "127.0.0.1", "--port", absl::StrCat(kTensorBoardPort)}}));
+  return pod;
+}
+
+Json FromField(const char* variable, const char* path) {
+  return {{"name", variable}, {"valueFrom", {{"fieldRef", {{"fieldPath", path}}}}}};
+}
+
+Json MasterFailurePolicy() {
+  const auto on_codes = [](const char* action, const std::vector<int>& codes) -> Json {
+    return {
+        {"action", action},
+        {"onExitCodes", {{"containerName", kContainer}, {"operator", "In"}, {"values", codes}}}};
+  };
+  const Json disrupted = {{"type", "DisruptionTarget"}, {"status", "True"}};
+  const Json on_disruption = {{"action", "Ignore"}, {"onPodConditions", Json::array({disrupted})}};
+  return {{"rules", Json::array({on_codes("FailJob", {1, 2}), on_disruption,
+                                 on_codes("Ignore", {kHandedOverCode})})}};
+}
+
+}  // namespace
+
+std::string CleanPodsName(CleanPods policy) {
+  if (policy == CleanPods::kRunning) return "running";
+  return policy == CleanPods::kAll ? "all" : "none";
+}
+
+absl::StatusOr<Submission> MakeSubmission(const JobSpec& spec, NodeCommand master,
+                                          const std::map<std::string, std::string>& secrets) {
+  const PodPolicy& policy = spec.policy;
+  Json plan = {{"format_version", kPlanFormat},
+               {"job", spec.name},
+               {"job_dir", spec.job_dir},
+               {"high_priority_class", policy.high_priority_class},
+               {"high_priority_share", policy.high_priority_share},
+               {"shard_volume_size", policy.shard_volume_size},
+               {"shard_volume_class", policy.shard_volume_class},
+               {"clean_pods", CleanPodsName(policy.clean)}};
+  TK_ASSIGN_OR_RETURN(const Json own, RoleTemplate(spec, Role::kMaster, !secrets.empty()));
+  for (const Role role : {Role::kShard, Role::kWorker}) {
+    TK_ASSIGN_OR_RETURN(plan["pods"][RoleName(role)], RoleTemplate(spec, role, !secrets.empty()));
+  }
+  if (!spec.tensorboard_image.empty()) plan["pods"][kTensorBoard] = TensorBoardTemplate(spec, own);
+  master.environment[kPlanVariable] = plan.dump(-1, ' ', false, Json::error_handler_t::replace);
+
+  Json pod = ServingPod(Role::kMaster);
+  Overlay(pod, own);
+  Overlay(pod, Running(master));
+  Overlay(pod, InContainer({{"env", Json::array({FromField(kPodVariable, "metadata.name"),
+                                                 FromField(kJobUidVariable,
+                                                           "metadata.labels['batch.kubernetes.io/"
+                                                           "controller-uid']")})}}));
+  Overlay(pod, {{"metadata", {{"labels", NodeLabels(spec.name, {Role::kMaster, 0})}}},
+                {"spec", {{"serviceAccountName", spec.service_account}}}});
+
+  Json metadata = {{"name", spec.name}, {"labels", spec.roles.at(Role::kMaster).labels}};
+  metadata["labels"][kJobLabel] = spec.name;
+  Submission submission = {.job = {{"apiVersion", "batch/v1"},
+                                   {"kind", "Job"},
+                                   {"metadata", metadata},
+                                   {"spec",
+                                    {{"backoffLimit", kMasterRetries},
+                                     {"podFailurePolicy", MasterFailurePolicy()},
+                                     {"template", std::move(pod)}}}}};
+  if (secrets.empty()) return submission;
+  submission.secret = {{"apiVersion", "v1"}, {"kind", "Secret"}, {"metadata", metadata}};
+  for (const auto& [key, value] : secrets)
+    submission.secret["data"][key] = absl::Base64Escape(value);
+  return submission;
+}
+
+Json OwnedByJob(const std::string& name, const std::string& uid) {
+  const Json owner = {{"apiVersion", "batch/v1"}, {"kind", "Job"}, {"name", name}, {"uid", uid}};
+  return Json::array({owner});
+}
+
+absl::StatusOr<PodPlan> PodPlan::Parse(const std::string& text, std::string job_uid) {
+  const Json json = Json::parse(text, nullptr, /*allow_exceptions=*/false);
+  const Json& share = FieldAt(json, {"high_priority_share"});
+  PodPlan plan;
+  for (const auto& [role, pod] : FieldAt(json, {"pods"}).items()) {
+    if (pod.is_object()) plan.templates_[role] = pod;
+  }
+  if (NumberAt(json, {"format_version"}) != kPlanFormat || !share.is_number() || job_uid.empty() ||
+      !plan.templates_.contains("ps") || !plan.templates_.contains("worker")) {
+    return absl::InvalidArgumentError(
+        "this image's tensorkeep cannot read the job as it was submitted; submit it with the "
+        "release that is in the image, on Kubernetes 1.27 or later");
+  }
+  plan.job_ = TextAt(json, {"job"});
+  plan.job_uid_ = std::move(job_uid);
+  plan.job_dir_ = TextAt(json, {"job_dir"});
+  plan.policy_ = {TextAt(json, {"high_priority_class"}), share.get<double>(),
+                  TextAt(json, {"shard_volume_size"}), TextAt(json, {"shard_volume_class"})};
+  for (const CleanPods clean : {CleanPods::kAll, CleanPods::kNone}) {
+    if (TextAt(json, {"clean_pods"}) == CleanPodsName(clean)) plan.policy_.clean = clean;
+  }
+  return plan;
+}
+
+Json PodPlan::Metadata(const std::string& name, std::optional<NodeId> node) const {
+  return {{"name", name},
+          {"labels", node ? NodeLabels(job_, *node) : Json{{kJobLabel, job_}}},
+          {"ownerReferences", OwnedByJob(job_, job_uid_)}};
+}
+
+Json PodPlan::Pod(const std::string& name, NodeId node, const NodeCommand& command) const {
+  Json pod = command.program.empty() ? ServingPod(node.role) : Json::object();
+  Overlay(pod, templates_.at(RoleName(node.role)));
+  Overlay(pod, Running(command));
+  const LaunchId& launch = command.launch;
+  Json own = {{"apiVersion", "v1"}, {"kind", "Pod"}, {"metadata", Metadata(name, node)}};
+  own["metadata"]["annotations"][kLaunchAnnotation] =
+      absl::StrCat(launch.incarnation, "/", launch.number, "/", launch.rank);
+  if (node.role == Role::kWorker && !policy_.high_priority_class.empty() &&
+      HasHighPriority(launch.rank, policy_.high_priority_share)) {
+    own["spec"]["priorityClassName"] = policy_.high_priority_class;
+  }
+  Overlay(pod, own);
+  if (Claim(node)) {
+    const auto folder = std::filesystem::path(job_dir_) / "shards" / absl::StrCat(node.id);
+    Overlay(pod, Mounting("tensorkeep-shard",
+                          {{"persistentVolumeClaim", {{"claimName", ClaimName(node)}}}}, folder,
+                          /*read_only=*/false));
+  }
+  return pod;
+}
+
+Json PodPlan::Service(NodeId node) const {
+  const Json port = {{"name", "grpc"}, {"port", kRpcPort}};
+  return {{"apiVersion", "v1"},
+          {"kind", "Service"},
+          {"metadata", Metadata(ServiceName(job_, node), node)},
+          {"spec",
+           {{"selector", NodeLabels(job_, node)},
+            {"ports", Json::array({port})},
+            // A node says itself when it serves, sooner than a probe would.
+            {"publishNotReadyAddresses", true}}}};
+}
+
+std::string PodPlan::JobDirHash() const {
+  const std::string folder = (std::filesystem::path(job_dir_) / "").lexically_normal();
+  return absl::StrFormat("%08x", HashText(folder) >> 32);
+}
+
+// A later job of this name with another directory must not take it for its own, and clear it.
+std::string PodPlan::ClaimName(NodeId node) const {
+  return absl::StrCat(ServiceName(job_, node), "-", JobDirHash());
+}
+
+Selector PodPlan::Claims() const {
+  return {absl::StrCat(PartsOf(job_).labels, ",", kJobDirLabel, "=", JobDirHash())};
+}
+
+std::optional<Json> PodPlan::Claim(NodeId node) const {
+  if (node.role != Role::kShard || policy_.shard_volume_size.empty()) return std::nullopt;
+  Json claim = {{"apiVersion", "v1"},
+                {"kind", "PersistentVolumeClaim"},
+                {"metadata", {{"name", ClaimName(node)}, {"labels", NodeLabels(job_, node)}}},
+                {"spec", {{"accessModes", Json::array({"ReadWriteOnce"})}}}};
+  claim["metadata"]["labels"][kJobDirLabel] = JobDirHash();
+  claim["spec"]["resources"]["requests"]["storage"] = policy_.shard_volume_size;
+  if (!policy_.shard_volume_class.empty()) {
+    claim["spec"]["storageClassName"] = policy_.shard_volume_class;
+  }
+  return claim;
+}
+
+Json PodPlan::Board() const {
+  return {{"apiVersion", "v1"}, {"kind", "ConfigMap"}, {"metadata", Metadata(job_, std::nullopt)}};
+}
+
+std::optional<Json> PodPlan::TensorBoard() const {
+  if (!templates_.contains(kTensorBoard)) return std::nullopt;
+  Json pod = templates_.at(kTensorBoard);
+  Overlay(pod, {{"apiVersion", "v1"},
+                {"kind", "Pod"},
+                {"metadata", Metadata(absl::StrCat(job_, "-", kTensorBoard), std::nullopt)}});
+  pod["metadata"]["labels"][kRoleLabel] = kTensorBoard;
+  return pod;
+}
+
+bool HasHighPriority(int32_t rank, double share) {
+  // The margin keeps 10 * 0.3 from counting as more than 3.
+  const auto among = [share](int32_t workers) { return std::ceil((workers * share) - 1e-9); };
+  return among(rank + 1) > among(rank);
+}
+
+std::optional<Survivor> IdentifyPod(const Json& pod) {
+  const std::optional<Role> role = ParseRole(TextAt(pod, {"metadata", "labels", kRoleLabel}));
+  const std::vector<std::string> parts =
+      absl::StrSplit(TextAt(pod, {"metadata", "annotations", kLaunchAnnotation}), '/');
+  if (!role || role == Role::kMaster || parts.size() != 3) return std::nullopt;
+  // The bound leaves room to add to it.
+  const auto parse_count = [](const std::string& text, int32_t& count) {
+    return absl::SimpleAtoi(text, &count) && count >= 0 && count < INT32_MAX / 2;
+  };
+  Survivor found = {{*role}};
+  const bool sound = parse_count(TextAt(pod, {"metadata", "labels", kIdLabel}), found.node.id) &&
+                     absl::SimpleAtoi(parts[0], &found.launch.incarnation) &&
+                     parse_count(parts[1], found.launch.number) &&
+                     parse_count(parts[2], found.launch.rank);
+  return sound ? std::optional(found) : std::nullopt;
+}
+
+}  // namespace tensorkeep::kubernetes
