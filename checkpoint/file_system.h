@@ -28,6 +28,11 @@ class ReadableFile {
 
   // Returns how many bytes were read: all of `out`, unless the file ends first.
   virtual absl::StatusOr<size_t> Read(uint64_t offset, std::span<std::byte> out) const = 0;
+
+  // Hints that these bytes will be read soon, and that those before `end` will not be. The second
+  // starts writing them to the disk, and frees the memory of those that have arrived there.
+  virtual void Prefetch(uint64_t /*offset*/, uint64_t /*size*/) const {}
+  virtual void EvictBefore(uint64_t /*end*/) const {}
 };
 
 // Unbuffered, so append in large pieces. Destruction closes the file, ignoring errors.
@@ -92,10 +97,6 @@ class FileSystem {
   virtual absl::Status Link(const Path& from, const Path& to) = 0;
   // Makes a file's contents or a directory's entries durable.
   virtual absl::Status Sync(const Path& path) = 0;
-
-  // A hint that the file's first `bytes` will not be read soon. It starts writing them to the disk,
-  // and frees the memory of those that have arrived there.
-  virtual void Evict(const Path& /*path*/, uint64_t /*bytes*/) {}
 
   // Locks a file that exists, against this process too. Returns null if a conflicting lock is
   // held. A shared lock needs no right to write.

@@ -91,6 +91,17 @@ class LocalReadableFile final : public ReadableFile {
     return done;
   }
 
+  void Prefetch(uint64_t offset, uint64_t size) const override {
+    constexpr uint64_t kPiece = 128 << 10;  // Linux cuts each hint down to its read-ahead window.
+    for (uint64_t at = offset; at < offset + size; at += kPiece) {
+      posix_fadvise(file_.fd(), static_cast<off_t>(at), kPiece, POSIX_FADV_WILLNEED);
+    }
+  }
+
+  void EvictBefore(uint64_t end) const override {
+    if (end > 0) posix_fadvise(file_.fd(), 0, static_cast<off_t>(end), POSIX_FADV_DONTNEED);
+  }
+
  private:
   const Descriptor file_;
 };
@@ -253,11 +264,6 @@ class Local final : public FileSystem {
 
   absl::Status Rename(const Path& from, const Path& to) override {
     return Check(std::rename(from.c_str(), to.c_str()), "rename", from);
-  }
-
-  void Evict(const Path& path, uint64_t bytes) override {
-    const absl::StatusOr<Descriptor> file = Descriptor::Open(path, O_RDONLY);
-    if (file.ok()) posix_fadvise(file->fd(), 0, static_cast<off_t>(bytes), POSIX_FADV_DONTNEED);
   }
 
   absl::Status Link(const Path& from, const Path& to) override {

@@ -70,8 +70,19 @@ absl::StatusOr<std::optional<RecordHeader>> LogSegment::HeaderAt(uint64_t offset
   return header;
 }
 
+void LogSegment::Stream(uint64_t offset) {
+  constexpr uint64_t kStep = 8 << 20;
+  constexpr uint64_t kAhead = 32 << 20;
+  if (size_ < kStep || offset + kAhead < prefetched_ || prefetched_ == size_) return;
+  file_->EvictBefore(offset / kStep * kStep);
+  const uint64_t from = std::max(prefetched_, offset);
+  prefetched_ = std::min(offset + kAhead + kStep, size_);
+  file_->Prefetch(from, prefetched_ - from);
+}
+
 absl::StatusOr<std::optional<Bytes>> LogSegment::PayloadAt(uint64_t offset,
                                                            const RecordHeader& header) {
+  Stream(offset);
   TK_ASSIGN_OR_RETURN(Bytes payload,
                       Read(offset + kRecordHeaderBytes, header.size, kPayloadReadAhead));
   if (payload.size() != header.size || PayloadChecksum(payload) != header.payload_checksum) {

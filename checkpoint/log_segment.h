@@ -47,6 +47,8 @@ class LogSegment {
   absl::Status ReadStart(const LogPlace& place);
   // Fewer bytes if the file ends first. Reads at least `ahead` when it has to read.
   absl::StatusOr<Bytes> Read(uint64_t offset, uint64_t size, uint64_t ahead);
+  // Keeps the disk busy ahead of `offset`, and the page cache free behind it.
+  void Stream(uint64_t offset);
   // Sound or not. Empty if the file ends first.
   absl::StatusOr<std::optional<RecordHeader>> RawHeaderAt(uint64_t offset);
   absl::StatusOr<bool> HasHeaderFrom(uint64_t offset);
@@ -60,6 +62,7 @@ class LogSegment {
 
   Bytes window_;  // What was read last.
   uint64_t window_offset_ = 0;
+  uint64_t prefetched_ = 0;
 };
 
 }  // namespace tensorkeep

@@ -226,7 +226,8 @@ void UpdateLog::EvictWritten() {
   const auto [segment, start] = *starts_.rbegin();
   const uint64_t bytes = (total_bytes_ - start) / kStep * kStep;
   lock.unlock();
-  if (bytes > 0) place_.fs().Evict(place_.SegmentPath(segment), bytes);
+  const auto file = place_.fs().Open(place_.SegmentPath(segment));
+  if (file.ok()) (*file)->EvictBefore(bytes);
 }
 
 absl::Status UpdateLog::CheckFiles() { return IsInPlace().status(); }
