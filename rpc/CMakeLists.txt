@@ -1,1 +1,1 @@
-tk_library(rpc PUBLIC tk_proto PRIVATE gRPC::grpc++)
+tk_library(rpc PUBLIC tk_proto PRIVATE gRPC::grpc++ OpenSSL::Crypto)

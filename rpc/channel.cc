@@ -2,11 +2,11 @@
 
 #include <grpcpp/create_channel.h>
 #include <grpcpp/generic/generic_stub.h>
-#include <grpcpp/security/credentials.h>
 
 #include <deque>
 
 #include "core/sanitizer.h"
+#include "rpc/access.h"
 #include "rpc/grpc_glue.h"
 #include "rpc/interruption.h"
 
@@ -16,8 +16,11 @@ struct Channel::Connection {
   grpc::GenericStub stub;
 };
 
-Channel::Channel(std::string address, std::string server_name)
-    : address_(std::move(address)), server_name_(std::move(server_name)) {
+Channel::Channel(std::string address, std::string server_name, Credentials credentials)
+    : address_(std::move(address)),
+      server_name_(std::move(server_name)),
+      credentials_(std::move(credentials)),
+      authorization_(Authorization(credentials_)) {
   PrepareGrpc();
   Connect();
 }
@@ -32,8 +35,11 @@ std::shared_ptr<Channel::Connection> Channel::Connect() {
   arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
   arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
   arguments.SetInt(GRPC_ARG_MIN_RECONNECT_BACKOFF_MS, 5'000);  // Despite its name, a timeout.
+  if (const std::string& name = credentials_.tls_server_name; !name.empty()) {
+    arguments.SetSslTargetNameOverride(name);
+  }
   connection_ = std::make_shared<Connection>(Connection{grpc::GenericStub(
-      grpc::CreateCustomChannel(address_, grpc::InsecureChannelCredentials(), arguments))});
+      grpc::CreateCustomChannel(address_, ChannelSecurity(credentials_), arguments))});
   return connection_;
 }
 
@@ -59,6 +65,9 @@ class CallRunner {
     context_.set_deadline(absl::ToChronoTime(deadline));
     if (const std::string& name = call.channel->server_name_; !name.empty()) {
       context_.AddMetadata(kServerNameHeader, name);
+    }
+    if (const std::string& authorization = call.channel->authorization_; !authorization.empty()) {
+      context_.AddMetadata(kTokenHeader, authorization);
     }
     if (call.one_reply && call.requests.size() == 1) {
       unary_ = connection_->stub.PrepareUnaryCall(&context_, call.method,
@@ -116,8 +125,13 @@ class CallRunner {
   }
 
   void OnFinished(bool /*ok*/) {
-    if (outcome_.error_code() == grpc::UNAVAILABLE) call_.channel->Drop(*connection_);
-    call_.status.Update(FromGrpc(outcome_));
+    absl::Status outcome = FromGrpc(outcome_);
+    if (absl::IsUnavailable(outcome)) {
+      Channel& channel = *call_.channel;
+      channel.Drop(*connection_);
+      outcome = ExplainUnavailable(outcome, channel.credentials_, !channel.server_name_.empty());
+    }
+    call_.status.Update(std::move(outcome));
     if (!replied_) call_.status.Update(absl::InternalError("the server sent no reply"));
   }
 

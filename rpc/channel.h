@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "core/bytes.h"
+#include "core/credentials.h"
 #include "core/status.h"
 
 namespace tensorkeep::rpc {
@@ -18,13 +19,15 @@ namespace tensorkeep::rpc {
 // A connection to one server, made on first use and again after it breaks. Thread-safe.
 class Channel {
  public:
-  // With a `server_name`, any other server at the address counts as none.
-  explicit Channel(std::string address, std::string server_name = "");
+  // With a `server_name`, any other server at the address counts as none. `credentials` must have
+  // passed Load or Validate (rpc/credentials.h).
+  explicit Channel(std::string address, std::string server_name = "", Credentials credentials = {});
   Channel(const Channel&) = delete;
   Channel& operator=(const Channel&) = delete;
   ~Channel();
 
   const std::string& address() const { return address_; }
+  const Credentials& credentials() const { return credentials_; }
 
  private:
   friend class CallRunner;
@@ -36,6 +39,8 @@ class Channel {
 
   const std::string address_;
   const std::string server_name_;
+  const Credentials credentials_;
+  const std::string authorization_;
   std::mutex mutex_;
   std::shared_ptr<Connection> connection_;  // Guarded by the mutex. May be null.
 };
@@ -51,8 +56,8 @@ struct Call {
 };
 
 // Runs the calls at once and returns when all have ended, each OK one with at least one reply.
-// The calling thread does the network I/O
-// and runs each `on_reply`. A server that cannot be reached gives UNAVAILABLE, without waiting.
+// The calling thread does the network I/O and runs each `on_reply`. A server that cannot be reached
+// gives UNAVAILABLE, without waiting, and a refused token or certificate gives UNAUTHENTICATED.
 // A request to `stop` ends the calls with CANCELLED.
 void RunCalls(std::span<Call> calls, absl::Time deadline, const std::stop_token& stop = {});
 

@@ -28,10 +28,14 @@ struct CredentialFiles {
   bool mutual_tls = false;
 };
 
+// Load's checks, for credentials that came from elsewhere.
+absl::Status Validate(const Credentials& credentials);
+
 // 256 random bits, as text.
 absl::StatusOr<std::string> NewToken();
 
-// Puts a new token in a file that only its owner can read, unless the file has one.
+// Puts a new token in a file that only its owner can read, unless the file has one. A file with
+// anything else in it is an error. A crash leaves the whole token or none.
 absl::Status EnsureTokenFile(const std::string& path);
 
 // Whether only this machine can reach a server that listens on `host`.

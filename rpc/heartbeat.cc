@@ -19,17 +19,19 @@ constexpr absl::Duration kFirstPeriod = absl::Milliseconds(100);
 }  // namespace
 
 Heartbeat::Heartbeat(const std::string& master_address,
-                     std::function<v1::HeartbeatRequest()> describe)
-    : master_(std::make_shared<Channel>(master_address)),
+                     std::function<v1::HeartbeatRequest()> describe, const Credentials& credentials)
+    : master_(std::make_shared<Channel>(master_address, "", credentials)),
       describe_(std::move(describe)),
       thread_([this](const std::stop_token& stop) { Beat(stop); }) {}
 
-std::unique_ptr<Heartbeat> Heartbeat::OfWorker(const std::string& master_address, int32_t worker) {
-  return std::make_unique<Heartbeat>(master_address, [worker] {
+std::unique_ptr<Heartbeat> Heartbeat::OfWorker(const std::string& master_address, int32_t worker,
+                                               const Credentials& credentials) {
+  const auto describe = [worker] {
     v1::HeartbeatRequest request;
     request.mutable_worker()->set_id(worker);
     return request;
-  });
+  };
+  return std::make_unique<Heartbeat>(master_address, describe, credentials);
 }
 
 Heartbeat::~Heartbeat() {

@@ -17,8 +17,10 @@ namespace tensorkeep::rpc {
 class Heartbeat {
  public:
   // `describe` makes each request, on any thread, and must not block.
-  Heartbeat(const std::string& master_address, std::function<v1::HeartbeatRequest()> describe);
-  static std::unique_ptr<Heartbeat> OfWorker(const std::string& master_address, int32_t worker);
+  Heartbeat(const std::string& master_address, std::function<v1::HeartbeatRequest()> describe,
+            const Credentials& credentials = {});
+  static std::unique_ptr<Heartbeat> OfWorker(const std::string& master_address, int32_t worker,
+                                             const Credentials& credentials = {});
   // A worker's tells the master to expect no more.
   ~Heartbeat();
 

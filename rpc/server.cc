@@ -1,17 +1,21 @@
 #include "rpc/server.h"
 
 #include <absl/time/clock.h>
+#include <grpcpp/ext/health_check_service_server_builder_option.h>
 #include <grpcpp/impl/codegen/method_handler.h>
 #include <grpcpp/resource_quota.h>
-#include <grpcpp/security/server_credentials.h>
 #include <grpcpp/server.h>
 #include <grpcpp/server_builder.h>
 #include <grpcpp/support/sync_stream.h>
 
 #include <algorithm>
+#include <iterator>
 
 #include "core/sanitizer.h"
+#include "rpc/access.h"
+#include "rpc/credentials.h"
 #include "rpc/grpc_glue.h"
+#include "rpc/reflection.h"
 
 namespace tensorkeep::rpc {
 namespace {
@@ -69,8 +73,8 @@ absl::Status CheckName(const grpc::ServerContext& context, const std::string& na
 // call is a case of a two-way stream.
 class RawService final : public grpc::Service {
  public:
-  RawService(std::vector<Method> methods, std::string name)
-      : methods_(std::move(methods)), name_(std::move(name)) {
+  RawService(std::vector<Method> methods, ServerOptions options)
+      : methods_(std::move(methods)), options_(std::move(options)) {
     using grpc::internal::RpcServiceMethod;
     using Handler =
         grpc::internal::BidiStreamingHandler<RawService, grpc::ByteBuffer, grpc::ByteBuffer>;
@@ -78,9 +82,7 @@ class RawService final : public grpc::Service {
       const auto serve = [&method](RawService* service, grpc::ServerContext* context,
                                    Stream* stream) {
         AnnotateTakeOver(service);
-        GrpcCall call(*context, *stream);
-        const absl::Status named = CheckName(*context, service->name_);
-        grpc::Status status = ToGrpc(named.ok() ? Handle(method, call) : named);
+        grpc::Status status = ToGrpc(service->Serve(method, *context, *stream));
         AnnotateHandOff(&service->methods_);
         return status;
       };
@@ -94,15 +96,36 @@ class RawService final : public grpc::Service {
 
   ~RawService() override { AnnotateTakeOver(&methods_); }
 
+  const Credentials& credentials() const { return options_.credentials; }
+
  private:
+  absl::Status Serve(const Method& method, const grpc::ServerContext& context,
+                     Stream& stream) const {
+    if (!options_.observer) return GuardAndHandle(method, context, stream);
+    const absl::Time start = absl::Now();
+    absl::Status status = GuardAndHandle(method, context, stream);
+    options_.observer(method.path, status.code(), absl::Now() - start);
+    return status;
+  }
+
+  absl::Status GuardAndHandle(const Method& method, const grpc::ServerContext& context,
+                              Stream& stream) const {
+    // The name first: a caller whose shard has died must look for its successor, and not give up
+    // because another job, with another token, has the port now.
+    TK_RETURN_IF_ERROR(CheckName(context, options_.name));
+    if (!credentials().token.empty()) TK_RETURN_IF_ERROR(CheckToken(context, credentials().token));
+    GrpcCall call(context, stream);
+    return Handle(method, call);
+  }
+
   const std::vector<Method> methods_;
-  const std::string name_;
+  const ServerOptions options_;
 };
 
 class GrpcServer final : public Server {
  public:
-  GrpcServer(std::vector<Method> methods, std::string name)
-      : service_(std::move(methods), std::move(name)) {}
+  GrpcServer(std::vector<Method> methods, ServerOptions options)
+      : service_(std::move(methods), std::move(options)) {}
 
   ~GrpcServer() override {
     // Lets replies that are already on their way get out.
@@ -112,21 +135,15 @@ class GrpcServer final : public Server {
 
   absl::Status Listen(const std::string& address) {
     grpc::ServerBuilder builder;
-    int port = 0;
-    builder.AddListeningPort(address, grpc::InsecureServerCredentials(), &port);
     builder.RegisterService(&service_);
     for (const auto& [name, value] : TransportSettings()) builder.AddChannelArgument(name, value);
-    // Otherwise a second server on a port in use would silently take half of its calls.
-    builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
+    // Once a HealthServer has started, gRPC would add its unguarded service here too.
+    builder.SetOption(std::make_unique<grpc::HealthCheckServiceServerBuilderOption>(nullptr));
     builder.SetResourceQuota(grpc::ResourceQuota().SetMaxThreads(kMaxThreads));
     // Idle threads up to this number are kept, rather than started again for the next burst.
     builder.SetSyncServerOption(grpc::ServerBuilder::MAX_POLLERS, 64);
-    server_ = builder.BuildAndStart();
-    if (!server_ || port == 0) {
-      return absl::UnavailableError(absl::StrCat(
-          "cannot listen on ", address, ": the port may be in use; choose another, or 0 for any"));
-    }
-    address_ = absl::StrCat(address.substr(0, address.rfind(':')), ":", port);
+    TK_ASSIGN_OR_RETURN(
+        address_, BuildServer(builder, address, ServerSecurity(service_.credentials()), server_));
     return absl::OkStatus();
   }
 
@@ -143,8 +160,15 @@ class GrpcServer final : public Server {
 absl::StatusOr<std::unique_ptr<Server>> Server::Start(const std::string& address,
                                                       std::vector<Method> methods,
                                                       ServerOptions options) {
+  TK_RETURN_IF_ERROR(Validate(options.credentials));
+  if (options.credentials.uses_tls() && options.credentials.tls_cert.empty()) {
+    return absl::InvalidArgumentError(
+        "a server that uses TLS needs a certificate and its key (TENSORKEEP_TLS_CERT and "
+        "TENSORKEEP_TLS_KEY), not only a CA");
+  }
   PrepareGrpc();
-  auto server = std::make_unique<GrpcServer>(std::move(methods), std::move(options.name));
+  std::ranges::move(ReflectionMethods(methods), std::back_inserter(methods));
+  auto server = std::make_unique<GrpcServer>(std::move(methods), std::move(options));
   TK_RETURN_IF_ERROR(server->Listen(address));
   return server;
 }

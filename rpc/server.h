@@ -43,6 +43,7 @@ struct Method {
 };
 
 // A gRPC server for methods over raw messages. Each call has a thread, so handlers may block.
+// It also serves reflection. With a token, no method hears of a call that lacks it.
 class Server {
  public:
   // `address` is "host:port"; port 0 picks a free one.

@@ -1,1 +1,1 @@
-tk_library(test_support PUBLIC tk_core GTest::gmock)
+tk_library(test_support PUBLIC tk_core GTest::gmock PRIVATE OpenSSL::Crypto)
