@@ -20,6 +20,7 @@
 #include "proto/cluster.pb.h"
 #include "proto/convert.h"
 #include "proto/methods.h"
+#include "rpc/credentials.h"
 #include "rpc/heartbeat.h"
 #include "rpc/retry.h"
 
@@ -27,15 +28,22 @@ namespace tensorkeep {
 namespace {
 
 // A worker command that a master launched is watched for as long as it has a client.
-std::unique_ptr<rpc::Heartbeat> HeartbeatIfLaunched(const std::string& master_address) {
+std::unique_ptr<rpc::Heartbeat> HeartbeatIfLaunched(const rpc::Channel& master) {
   // NOLINTBEGIN(concurrency-mt-unsafe): nothing here changes the environment.
   const char* address = std::getenv(kAddressVariable);
   const char* id = std::getenv(kWorkerIdVariable);
   // NOLINTEND(concurrency-mt-unsafe)
   int32_t worker = 0;
-  const bool launched = address != nullptr && address == master_address && id != nullptr &&
+  const bool launched = address != nullptr && address == master.address() && id != nullptr &&
                         absl::SimpleAtoi(id, &worker);
-  return launched ? rpc::Heartbeat::OfWorker(master_address, worker) : nullptr;
+  return launched ? rpc::Heartbeat::OfWorker(master.address(), worker, master.credentials())
+                  : nullptr;
+}
+
+absl::StatusOr<Credentials> CredentialsOf(const ClientOptions& options) {
+  if (!options.credentials) return rpc::CredentialFiles::FromEnvironment().Load();
+  TK_RETURN_IF_ERROR(rpc::Validate(*options.credentials));
+  return *options.credentials;
 }
 
 std::future<absl::StatusOr<Version>> Refused(absl::Status reason) {
@@ -84,7 +92,7 @@ struct Client::State {
   const uint64_t id = RandomId();
   const ClientOptions options;
   const std::shared_ptr<rpc::Channel> master;
-  const std::unique_ptr<rpc::Heartbeat> heartbeat = HeartbeatIfLaunched(master->address());
+  const std::unique_ptr<rpc::Heartbeat> heartbeat = HeartbeatIfLaunched(*master);
   const std::unique_ptr<ShardSet> shards;
   RouteCache routes{shards->size()};
   Pusher pusher;
@@ -95,7 +103,8 @@ struct Client::State {
 
 absl::StatusOr<std::unique_ptr<Client>> Client::Connect(const std::string& address,
                                                         const ClientOptions& options) {
-  auto master = std::make_shared<rpc::Channel>(address);
+  TK_ASSIGN_OR_RETURN(Credentials credentials, CredentialsOf(options));
+  auto master = std::make_shared<rpc::Channel>(address, "", std::move(credentials));
   TK_ASSIGN_OR_RETURN(
       auto shards, ShardSet::Discover(master, absl::Now() + options.connect_timeout, options.stop));
   return std::unique_ptr<Client>(

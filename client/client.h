@@ -6,6 +6,7 @@
 #include <functional>
 #include <future>
 #include <memory>
+#include <optional>
 #include <span>
 #include <stop_token>
 #include <string>
@@ -14,6 +15,7 @@
 #include "client/model_chunk.h"
 #include "client/update.h"
 #include "core/cluster.h"
+#include "core/credentials.h"
 #include "core/push_id.h"
 #include "core/status.h"
 
@@ -26,6 +28,8 @@ struct ClientOptions {
   absl::Duration connect_timeout = absl::Seconds(60);
   // A request to stop ends all of the client's calls, present and future, with CANCELLED.
   std::stop_token stop;
+  // By default, from the files that the environment names: see rpc/credentials.h.
+  std::optional<Credentials> credentials;
 };
 
 // A connection to a job's shards. Thread-safe. Each call reaches all the shards it needs at once.
@@ -38,7 +42,8 @@ struct ClientOptions {
 // that the job has rolled back to a checkpoint: the client is of no more use, so connect again.
 class Client {
  public:
-  // `address` is the master's. Waits until all shards are up.
+  // `address` is the master's. Waits until all shards are up. A refused token, or a server's
+  // certificate that is not trusted, is UNAUTHENTICATED at once.
   static absl::StatusOr<std::unique_ptr<Client>> Connect(const std::string& address,
                                                          const ClientOptions& options = {});
 

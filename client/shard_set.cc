@@ -31,10 +31,11 @@ absl::Status RolledBackError(Version first_version) {
       " (a rollback, a new shard count or a new run), and holds no later push; connect again"));
 }
 
-ShardSet::ShardSet(const ClusterInfo& cluster, std::stop_token stop)
+ShardSet::ShardSet(const ClusterInfo& cluster, std::stop_token stop, Credentials credentials)
     : settings_(cluster.settings),
       incarnation_(cluster.incarnation),
       stop_(std::move(stop)),
+      credentials_(std::move(credentials)),
       channels_(cluster.shard_addresses.size()) {
   SetAddresses(cluster.shard_addresses);
 }
@@ -43,10 +44,10 @@ absl::StatusOr<std::unique_ptr<ShardSet>> ShardSet::Discover(std::shared_ptr<rpc
                                                              absl::Time deadline,
                                                              std::stop_token stop) {
   const absl::StatusOr<ClusterInfo> cluster = AskMaster(master, deadline, stop);
+  const char* doubt = absl::IsUnauthenticated(cluster.status()) ? "" : " (is the job running?)";
   TK_RETURN_IF_ERROR(
-      WithContext(cluster.status(),
-                  "cannot connect to a master at " + master->address() + " (is the job running?)"));
-  auto shards = std::make_unique<ShardSet>(*cluster, std::move(stop));
+      WithContext(cluster.status(), "cannot connect to a master at " + master->address() + doubt));
+  auto shards = std::make_unique<ShardSet>(*cluster, std::move(stop), master->credentials());
   shards->master_ = std::move(master);
   return shards;
 }
@@ -102,7 +103,8 @@ void ShardSet::SetAddresses(const std::vector<std::string>& addresses) {
   for (size_t shard = 0; shard < channels_.size(); ++shard) {
     if (!channels_[shard] || channels_[shard]->address() != addresses[shard]) {
       channels_[shard] = std::make_shared<rpc::Channel>(
-          addresses[shard], ShardServerName(incarnation_, static_cast<int32_t>(shard)));
+          addresses[shard], ShardServerName(incarnation_, static_cast<int32_t>(shard)),
+          credentials_);
     }
   }
 }

@@ -28,9 +28,11 @@ absl::Status RolledBackError(Version first_version);
 class ShardSet {
  public:
   // For the master, which knows where the shards are.
-  explicit ShardSet(const ClusterInfo& cluster, std::stop_token stop = {});
+  explicit ShardSet(const ClusterInfo& cluster, std::stop_token stop = {},
+                    Credentials credentials = {});
 
-  // Asks the master, now and whenever a shard cannot be reached.
+  // Asks the master, now and whenever a shard cannot be reached. The shards get the credentials of
+  // its channel.
   static absl::StatusOr<std::unique_ptr<ShardSet>> Discover(std::shared_ptr<rpc::Channel> master,
                                                             absl::Time deadline,
                                                             std::stop_token stop);
@@ -67,6 +69,7 @@ class ShardSet {
   const ClusterSettings settings_;
   const IncarnationId incarnation_;
   const std::stop_token stop_;
+  const Credentials credentials_;
   std::shared_ptr<rpc::Channel> master_;  // May be null. Constant once shared.
 
   mutable std::mutex mutex_;

@@ -6,6 +6,7 @@
 
 #include "core/random_id.h"
 #include "proto/script_convert.h"
+#include "rpc/credentials.h"
 #include "rpc/heartbeat.h"
 #include "rpc/retry.h"
 
@@ -14,21 +15,26 @@ namespace tensorkeep {
 struct ScriptSession::State {
   static constexpr absl::Duration kPatience = absl::Minutes(5);
 
-  State(const std::string& address, std::optional<int32_t> id, std::string run_name)
-      : master(std::make_shared<rpc::Channel>(address)),
+  State(const std::string& address, std::optional<int32_t> id, std::string run_name,
+        const absl::StatusOr<Credentials>& credentials)
+      : loaded(credentials.status()),
+        master(std::make_shared<rpc::Channel>(address, "", credentials.value_or(Credentials()))),
         worker(id.value_or(kFirstGuestId + static_cast<int32_t>(RandomId() % kFirstGuestId))),
         run(std::move(run_name)),
         // A launched worker's client sends them.
-        heartbeat(id ? nullptr : rpc::Heartbeat::OfWorker(address, worker)) {}
+        heartbeat(id || !loaded.ok() ? nullptr
+                                     : rpc::Heartbeat::OfWorker(address, worker, *credentials)) {}
 
   template <class Reply, class Request>
   absl::StatusOr<Reply> Call(const char* method, const Request& request) const {
+    TK_RETURN_IF_ERROR(loaded);
     absl::StatusOr<Reply> reply =
         rpc::CallPatiently<Reply>(master, method, request, absl::Now() + kPatience, {});
     if (!rpc::IsTransient(reply.status())) return reply;
     return WithContext(reply.status(), "the master at " + master->address());
   }
 
+  const absl::Status loaded;
   const std::shared_ptr<rpc::Channel> master;
   const int32_t worker;
   const std::string run;
@@ -37,7 +43,8 @@ struct ScriptSession::State {
 
 ScriptSession::ScriptSession(const std::string& master_address, std::optional<int32_t> worker,
                              std::string run)
-    : state_(std::make_unique<State>(master_address, worker, std::move(run))) {}
+    : state_(std::make_unique<State>(master_address, worker, std::move(run),
+                                     rpc::CredentialFiles::FromEnvironment().Load())) {}
 
 ScriptSession::~ScriptSession() = default;
 

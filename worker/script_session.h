@@ -12,7 +12,8 @@
 namespace tensorkeep {
 
 // A script's line to its master: the calls of proto/script.proto, repeated while the master is
-// away. Thread-safe.
+// away. Its credentials are the environment's; if they cannot be loaded, each call says why.
+// Thread-safe.
 class ScriptSession {
  public:
   // Without a `worker` id it joins as a guest, and sends heartbeats for as long as it lives.

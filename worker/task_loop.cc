@@ -11,6 +11,7 @@
 #include "data/batch_reader.h"
 #include "proto/convert.h"
 #include "proto/job_convert.h"
+#include "rpc/credentials.h"
 #include "rpc/heartbeat.h"
 #include "rpc/retry.h"
 #include "rpc/unary.h"
@@ -48,7 +49,8 @@ absl::StatusOr<Minibatch> ReadBatch(std::optional<BatchReader>& reader,
 // Runs one job's tasks on its model.
 class TaskRunner {
  public:
-  static absl::StatusOr<TaskRunner> Create(Client& client, const v1::JobSpec& job) {
+  static absl::StatusOr<TaskRunner> Create(Client& client, const v1::JobSpec& job,
+                                           WorkerStats& stats) {
     TK_ASSIGN_OR_RETURN(const ModelConfig config, FromProto(job.model()));
     TK_ASSIGN_OR_RETURN(const Encoding encoding, Encoding::Parse(job.encoding()));
     const ModelInput input = {.field_count = encoding.field_count(),
@@ -56,6 +58,7 @@ class TaskRunner {
                               .label_scale = encoding.label_scale()};
     TaskRunner runner;
     runner.client_ = &client;
+    runner.stats_ = &stats;
     runner.objective_ = config.objective;
     TK_ASSIGN_OR_RETURN(runner.model_, ModelRunner::Create(client, config, input));
     if (!job.training_source().empty()) {
@@ -70,10 +73,13 @@ class TaskRunner {
   }
 
   v1::TaskReport Run(const v1::Task& task) {
+    const absl::Time start = absl::Now();
     v1::TaskReport report;
     *report.mutable_id() = task.id();
     const absl::Status status = task.has_evaluate() ? Evaluate(task, report) : Train(task, report);
     if (!status.ok()) *report.mutable_error() = EncodeError(status);
+    ++(status.ok() ? stats_->tasks_succeeded : stats_->tasks_failed);
+    stats_->busy_nanoseconds += absl::ToInt64Nanoseconds(absl::Now() - start);
     return report;
   }
 
@@ -89,9 +95,12 @@ class TaskRunner {
       if (!trained.already_applied()) TK_RETURN_IF_ERROR(loss.status());
       trained.set_records(trained.records() + static_cast<int64_t>(batch.size()));
       trained.set_loss_sum(trained.loss_sum() + loss.value_or(0));
+      if (loss.ok()) Count(batch);
     }
     return absl::OkStatus();
   }
+
+  void Count(const Minibatch& batch) { stats_->records += static_cast<int64_t>(batch.size()); }
 
   bool HasEnded(Version step) const {
     const absl::StatusOr<Version> lowest = client_->Pull(Reads());
@@ -118,6 +127,7 @@ class TaskRunner {
     for (const v1::BatchRanges& ranges : task.batches()) {
       TK_ASSIGN_OR_RETURN(const Minibatch batch, ReadBatch(evaluation_data_, ranges));
       TK_RETURN_IF_ERROR(model_->Evaluate(batch, at, metrics));
+      Count(batch);
     }
     report.set_metrics(metrics.Serialize());
     return absl::OkStatus();
@@ -128,11 +138,13 @@ class TaskRunner {
       TK_ASSIGN_OR_RETURN(const Minibatch batch, ReadBatch(evaluation_data_, ranges));
       TK_ASSIGN_OR_RETURN(const std::vector<double> scores, model_->Predict(batch, at));
       for (const double score : scores) report.add_values(static_cast<float>(score));
+      Count(batch);
     }
     return absl::OkStatus();
   }
 
   Client* client_ = nullptr;
+  WorkerStats* stats_ = nullptr;
   Objective objective_ = Objective::kBinary;
   std::unique_ptr<ModelRunner> model_;
   std::optional<BatchReader> training_data_;
@@ -141,13 +153,16 @@ class TaskRunner {
 
 }  // namespace
 
-absl::Status RunTaskLoop(const std::string& master_address, int32_t worker) {
-  const auto heartbeat = rpc::Heartbeat::OfWorker(master_address, worker);
-  const auto master = std::make_shared<rpc::Channel>(master_address);
+absl::Status RunTaskLoop(const std::string& master_address, int32_t worker, WorkerStats& stats) {
+  TK_ASSIGN_OR_RETURN(const Credentials credentials,
+                      rpc::CredentialFiles::FromEnvironment().Load());
+  const auto heartbeat = rpc::Heartbeat::OfWorker(master_address, worker, credentials);
+  const auto master = std::make_shared<rpc::Channel>(master_address, "", credentials);
   TK_ASSIGN_OR_RETURN(const auto job,
                       CallMaster<v1::JobSpec>(master, methods::kGetJob, v1::Empty()));
-  TK_ASSIGN_OR_RETURN(const std::unique_ptr<Client> client, Client::Connect(master_address));
-  TK_ASSIGN_OR_RETURN(TaskRunner runner, TaskRunner::Create(*client, job));
+  TK_ASSIGN_OR_RETURN(const std::unique_ptr<Client> client,
+                      Client::Connect(master_address, {.credentials = credentials}));
+  TK_ASSIGN_OR_RETURN(TaskRunner runner, TaskRunner::Create(*client, job, stats));
 
   v1::NextTaskRequest request;
   request.set_worker(worker);

@@ -4,11 +4,18 @@
 #include <string>
 
 #include "core/status.h"
+#include "worker/worker_stats.h"
 
 namespace tensorkeep {
 
 // Joins the job at `master_address` and runs its tasks until the master says stop. A task's error
 // is reported to the master, which decides what follows; what is returned is the worker's own.
-absl::Status RunTaskLoop(const std::string& master_address, int32_t worker);
+// Its credentials are the environment's.
+absl::Status RunTaskLoop(const std::string& master_address, int32_t worker, WorkerStats& stats);
+
+inline absl::Status RunTaskLoop(const std::string& master_address, int32_t worker) {
+  WorkerStats unread;
+  return RunTaskLoop(master_address, worker, unread);
+}
 
 }  // namespace tensorkeep
