@@ -18,6 +18,7 @@
 #include "python/bridge.h"
 #include "python/model_stream.h"
 #include "rpc/allocator.h"
+#include "rpc/credentials.h"
 #include "rpc/interruption.h"
 
 namespace tensorkeep::python {
@@ -37,6 +38,21 @@ using Part = std::pair<std::string, Ids>;
 // A lease that is not given back runs out by itself, so a job that has gone is not worth a wait.
 std::function<bool()> ClosingDeadline() {
   return [deadline = absl::Now() + absl::Seconds(2)] { return absl::Now() > deadline; };
+}
+
+// From a tk.Credentials' fields, in their order; an empty one is absent.
+using CredentialFields =
+    std::tuple<std::string, std::string, std::string, std::string, std::string, std::string>;
+
+std::optional<Credentials> LoadCredentials(const std::optional<CredentialFields>& fields) {
+  if (!fields) return std::nullopt;
+  std::string token;
+  rpc::CredentialFiles files;
+  std::tie(token, files.token, files.tls_ca, files.tls_cert, files.tls_key, files.tls_server_name) =
+      *fields;
+  Credentials credentials = ValueOrRaise(files.Load());
+  if (!token.empty()) credentials.token = std::move(token);
+  return credentials;
 }
 
 struct Connection {
@@ -133,9 +149,11 @@ class BoundClient {
 
  public:
   BoundClient(const std::string& address, double timeout, double connect_timeout,
-              const std::string& transfer)
+              const std::string& transfer, const std::optional<CredentialFields>& credentials)
       : transfer_(ValueOrRaise(ParsePrecision(transfer))),
-        connection_(Connect(address, {absl::Seconds(timeout), absl::Seconds(connect_timeout)}),
+        connection_(Connect(address, {.timeout = absl::Seconds(timeout),
+                                      .connect_timeout = absl::Seconds(connect_timeout),
+                                      .credentials = LoadCredentials(credentials)}),
                     "client") {}
 
   BoundClient(const BoundClient&) = delete;
@@ -264,7 +282,9 @@ void BindClient(nb::module_& module) {
   const auto or_none = nb::arg().none();
   module.def("pool", &Pool, as_is, as_is);
   nb::class_<BoundClient>(module, "Client", nb::is_weak_referenceable())
-      .def(nb::init<const std::string&, double, double, const std::string&>())
+      .def(nb::init<const std::string&, double, double, const std::string&,
+                    const std::optional<CredentialFields>&>(),
+           nb::arg(), nb::arg(), nb::arg(), nb::arg(), or_none)
       .def("close", &BoundClient::Close)
       .def_prop_ro("inherited", &BoundClient::inherited)
       .def("check_usable", &BoundClient::CheckUsable)

@@ -13,14 +13,17 @@ except ImportError as error:
         raise
     raise ImportError(
         f"Tensorkeep lacks a system library ({error}). On Debian 12, run: apt-get install "
-        "libgrpc++1.51 libprotobuf32 librocksdb7.8 libtbb12 libhwy1 libspdlog1.10 libxxhash0"
+        "libgrpc++1.51 libprotobuf32 librocksdb7.8 libtbb12 libhwy1 libspdlog1.10 libxxhash0 "
+        "libssl3"
     ) from error
 
 from tensorkeep._bags import Bags
 from tensorkeep._checkpoint import CheckpointReader, open_checkpoint
 from tensorkeep._client import Checkpoint, Client, PendingPull, Pulled, connect
 from tensorkeep._cluster import LocalCluster
+from tensorkeep._credentials import Credentials
 from tensorkeep._errors import (
+    AuthenticationError,
     DataLossError,
     Error,
     InvalidArgumentError,
@@ -52,11 +55,13 @@ __all__ = [
     "Adagrad",
     "Adam",
     "AdamW",
+    "AuthenticationError",
     "Bags",
     "Checkpoint",
     "CheckpointReader",
     "Client",
     "Constant",
+    "Credentials",
     "DataLossError",
     "DenseTensor",
     "EmbeddingTable",

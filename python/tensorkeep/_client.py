@@ -24,6 +24,7 @@ from tensorkeep._arrays import (
     read_at,
 )
 from tensorkeep._bags import Bags, as_keys
+from tensorkeep._credentials import Credentials, native_credentials
 from tensorkeep._errors import InvalidArgumentError
 from tensorkeep._ids import Slot, StreamPosition
 from tensorkeep._initializers import Initializer, Zeros
@@ -90,9 +91,16 @@ class Client:
     """
 
     def __init__(
-        self, address: str, timeout: float, connect_timeout: float, transfer: Precision
+        self,
+        address: str,
+        timeout: float,
+        connect_timeout: float,
+        transfer: Precision,
+        credentials: Credentials | None,
     ) -> None:
-        self._native = _core.Client(address, timeout, connect_timeout, transfer)
+        self._native = _core.Client(
+            address, timeout, connect_timeout, transfer, native_credentials(credentials)
+        )
         self._transfer = transfer
         self._address = address
         self._mode, self._seed, self._shard_count = self._native.settings()
@@ -308,11 +316,13 @@ def connect(
     timeout: float = 300.0,
     connect_timeout: float = 60.0,
     transfer: Precision = "float32",
+    credentials: Credentials | None = None,
 ) -> Client:
     """Connects to the master at `address`, by default $TENSORKEEP_ADDRESS.
 
     It waits `connect_timeout` seconds for the job to come up. `timeout` is for each later call.
-    Pulled rows and all gradients travel rounded to `transfer`.
+    Pulled rows and all gradients travel rounded to `transfer`. Without `credentials` it uses those
+    that the environment names, in $TENSORKEEP_TOKEN_FILE and $TENSORKEEP_TLS_*.
     """
     address = address or os.environ.get("TENSORKEEP_ADDRESS")
     if not address:
@@ -322,4 +332,4 @@ def connect(
         )
     if not (timeout > 0 and connect_timeout > 0):
         raise InvalidArgumentError("timeout and connect_timeout must be above 0 seconds")
-    return Client(address, timeout, connect_timeout, as_precision(transfer, "transfer"))
+    return Client(address, timeout, connect_timeout, as_precision(transfer, "transfer"), credentials)

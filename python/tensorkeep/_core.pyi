@@ -96,7 +96,13 @@ def pool(read: RowRead, rows: _Floats, /) -> None: ...
 @final
 class Client:
     def __init__(
-        self, address: str, timeout: float, connect_timeout: float, transfer: str, /
+        self,
+        address: str,
+        timeout: float,
+        connect_timeout: float,
+        transfer: str,
+        credentials: tuple[str, ...] | None,
+        /,
     ) -> None: ...
     def close(self) -> None: ...
     @property

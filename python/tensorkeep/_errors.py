@@ -24,6 +24,10 @@ class UnavailableError(Error):
     """A node could not be reached, or the call's time ran out."""
 
 
+class AuthenticationError(Error):
+    """A node refused the token, or its TLS certificate is not trusted."""
+
+
 class RolledBackError(Error):
     """The job has returned to a checkpoint since this client connected. Connect again."""
 
@@ -45,6 +49,7 @@ _BY_CODE: dict[str, type[Error]] = {
     "UNAVAILABLE": UnavailableError,
     "DEADLINE_EXCEEDED": UnavailableError,
     "CANCELLED": UnavailableError,
+    "UNAUTHENTICATED": AuthenticationError,
     "RESOURCE_EXHAUSTED": ResourceExhaustedError,
     "DATA_LOSS": DataLossError,
 }
