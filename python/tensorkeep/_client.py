@@ -332,4 +332,6 @@ def connect(
         )
     if not (timeout > 0 and connect_timeout > 0):
         raise InvalidArgumentError("timeout and connect_timeout must be above 0 seconds")
-    return Client(address, timeout, connect_timeout, as_precision(transfer, "transfer"), credentials)
+    return Client(
+        address, timeout, connect_timeout, as_precision(transfer, "transfer"), credentials
+    )
