@@ -263,6 +263,7 @@ absl::StatusOr<PushEncoder::Packing> PushEncoder::PrepareDense(
   const auto slice_count = static_cast<size_t>(layout.slice_count());
   // A buffer for each slice, as the allocator would map and fault in one large one every time.
   std::vector<FloatBuffer> sums;
+  sums.reserve(slice_count);
   for (int64_t id = 0; id < layout.slice_count(); ++id) sums.emplace_back(layout.WidthOf(id));
   std::vector<float> scales(slice_count);
   const auto sum_slices = [&](size_t begin, size_t end) {
