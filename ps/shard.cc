@@ -50,7 +50,12 @@ absl::StatusOr<std::optional<uint64_t>> Shard::Declare(const TensorSpec& spec,
     declare();
   }
   if (!log_) declarations_.Confirm(spec.name);  // Its initial values have nowhere to be carried.
+  MeasureTensor(spec.name);
   return winner;
+}
+
+void Shard::MeasureTensor(const std::string& name) {
+  if (const auto store = catalog_.Find(name); store.ok()) meter_.Measure(**store);
 }
 
 absl::StatusOr<Version> Shard::Accept(const Push& push, const Deadline& deadline) {
@@ -72,7 +77,9 @@ absl::Status Shard::AcceptSlot(const Push& push, ModelUpdate update) {
   const auto& slot = std::get<StepSlot>(push.id);
   if (const Version version = gate_.current(); slot.step < version) {
     // A finished step had all its slots.
-    return slot.step == version - 1 ? step_.CheckWasInLastStep(slot) : absl::OkStatus();
+    if (slot.step == version - 1) TK_RETURN_IF_ERROR(step_.CheckWasInLastStep(slot));
+    meter_.CountRepeat();
+    return absl::OkStatus();
   }
   TK_RETURN_IF_ERROR(CheckRoom(update));
   const size_t bytes = SizeOf(update);
@@ -82,8 +89,15 @@ absl::Status Shard::AcceptSlot(const Push& push, ModelUpdate update) {
     TK_ASSIGN_OR_RETURN(unlogged, CommitOrReserve(push, bytes));
     return absl::OkStatus();
   };
+  const uint64_t rows = ShardMeter::RowsOf(update);
+  const int32_t slots_before = step_.pending_slots();
   TK_RETURN_IF_ERROR(step_.Add(push, std::move(update), commit));
+  if (step_.pending_slots() == slots_before) {
+    meter_.CountRepeat();
+    return absl::OkStatus();
+  }
   if (step_.complete()) ApplyStep(unlogged);
+  meter_.CountPush(rows);
   return absl::OkStatus();
 }
 
@@ -96,20 +110,27 @@ void Shard::ApplyStep(const Push* unlogged) noexcept {
     ApplyAndLog(average, /*staleness=*/1, unlogged);
     previous_ = std::move(previous);
   });
+  for (const auto& [name, part] : average) meter_.Measure(*part.store);
 }
 
 absl::Status Shard::AcceptNext(const Push& push, const ModelUpdate& update) {
   const auto& position = std::get<StreamPosition>(push.id);
   TK_ASSIGN_OR_RETURN(const bool is_next, streams_.IsNext(position));
-  if (!is_next) return absl::OkStatus();
+  if (!is_next) {
+    meter_.CountRepeat();
+    return absl::OkStatus();
+  }
   TK_RETURN_IF_ERROR(CheckRoom(update));
   TK_ASSIGN_OR_RETURN(const Push* unlogged, CommitOrReserve(push, SizeOf(update)));
 
-  int64_t staleness = 1;
-  if (settings_.staleness_modulation && push.read_version) {
-    staleness = std::max<int64_t>(1, gate_.current() - std::max<Version>(0, *push.read_version));
+  int64_t staleness = 0;
+  if (push.read_version) {
+    staleness = std::max<int64_t>(0, gate_.current() - std::max<Version>(0, *push.read_version));
+    meter_.CountStaleness(staleness);
   }
-  ApplyNext(position, update, staleness, unlogged);
+  ApplyNext(position, update, settings_.staleness_modulation ? std::max<int64_t>(1, staleness) : 1,
+            unlogged);
+  meter_.CountPush(ShardMeter::RowsOf(update));
   return absl::OkStatus();
 }
 
@@ -118,6 +139,7 @@ void Shard::ApplyNext(const StreamPosition& position, const ModelUpdate& update,
   AwaitRoomFor(update);
   gate_.Advance([&] { ApplyAndLog(update, staleness, unlogged); });
   streams_.Advance(position.stream, {position.sequence, SteppedTensors(update)});
+  for (const auto& [name, part] : update) meter_.Measure(*part.store);
 }
 
 void Shard::AwaitRoomFor(const ModelUpdate& update) {

@@ -28,6 +28,8 @@
 #include "ps/previous_version.h"
 #include "ps/reads.h"
 #include "ps/saved_versions.h"
+#include "ps/shard_meter.h"
+#include "ps/shard_stats.h"
 #include "ps/step_collector.h"
 #include "ps/stream_table.h"
 #include "ps/version_gate.h"
@@ -105,6 +107,9 @@ class Shard {
   // Keeps the checkpoint of a FIXED version between reads. Null if there is none yet.
   CheckpointPin Pin(ReadAt at) const;
 
+  // Waits for no update and no disk, and holds no push up. What was replayed is not counted.
+  ShardStats Stats() const;
+
   // A checkpoint round, in shard_rounds.cc. Rounds have distinct numbers.
 
   // Ends any other round, holds pushes back, and says how far the shard has come. From the freeze
@@ -154,6 +159,8 @@ class Shard {
   void ApplyNext(const StreamPosition& position, const ModelUpdate& update, int64_t staleness,
                  const Push* unlogged) noexcept;
   void AwaitRoomFor(const ModelUpdate& update);
+  // Needs `order_`. After a declaration, whether or not it has made the tensor.
+  void MeasureTensor(const std::string& name);
 
   // A live version one past `at` serves too, if `can_rewind`.
   absl::StatusOr<Source> SourceFor(ReadAt at, bool can_rewind, const Deadline& deadline) const;
@@ -167,6 +174,7 @@ class Shard {
   Catalog catalog_;
   mutable std::optional<SavedVersions> saved_versions_;
   FreezeBudget budget_;
+  mutable ShardMeter meter_;
   std::atomic<bool> stopped_ = false;
 
   // May be null. It holds the folder's lock, so it outlives `writer_`.

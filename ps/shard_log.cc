@@ -60,6 +60,7 @@ absl::Status Shard::Load(const SavedVersion& source, bool rates_may_change, bool
     declarations_.Adopt(std::move(store), rates_may_change);
   }
   TK_RETURN_IF_ERROR(LoadAll(source.reader(), stores, id_, shard_count()));
+  for (const TensorStore* store : stores) meter_.Measure(*store);
   streams_.Restore(manifest.streams, with_leases);
   gate_.Advance([] {}, manifest.version);
   return absl::OkStatus();
@@ -77,7 +78,9 @@ absl::Status Shard::Replay(const LogEntry& entry) {
       [&](const ValuesStaged& staged) { return StageValues(staged.fingerprint, staged.values); },
       [&](const TensorDeclared& declared) {
         const std::lock_guard lock(order_);
-        return declarations_.Replay(declared, Committer());
+        absl::Status status = declarations_.Replay(declared, Committer());
+        MeasureTensor(declared.spec.name);
+        return status;
       },
       [&](const StreamOpened& opened) { return OpenStream(opened.stream); },
       [&](const StreamSealed& sealed) { return SealStream(sealed.stream).status(); },
@@ -96,6 +99,7 @@ void Shard::StartLogging(std::unique_ptr<UpdateLog> log, uint64_t limit) {
   log_limit_ = limit;
   log_limit_is_fixed_ = limit > 0;
   FitLogLimit();
+  meter_.ResetCounts();  // The predecessor has counted the pushes that were replayed.
 }
 
 absl::Status Shard::Commit(const LogRecord& change, Version versions) {

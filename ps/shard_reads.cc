@@ -53,6 +53,12 @@ absl::StatusOr<std::vector<CheckedRead>> CheckReads(const Catalog& catalog,
   return reads;
 }
 
+uint64_t RowsWanted(std::span<const CheckedRead> reads) {
+  uint64_t rows = 0;
+  for (const CheckedRead& read : reads) rows += read.store->spec().is_table() ? read.ids.size() : 0;
+  return rows;
+}
+
 Bytes ReadValues(const TensorStore& store, std::span<const int64_t> ids,
                  const PreviousVersion* rewind) {
   FloatBuffer values(store.layout().TotalWidth(ids));
@@ -160,6 +166,7 @@ absl::StatusOr<PullResult> Shard::Pull(std::span<const ReadBlocks> wanted, ReadA
                                        const Deadline& deadline) const {
   TK_ASSIGN_OR_RETURN(const std::vector<CheckedRead> reads, CheckReads(catalog_, wanted));
   TK_ASSIGN_OR_RETURN(const Source source, SourceFor(at, /*can_rewind=*/true, deadline));
+  meter_.CountPull(RowsWanted(reads));
   PullResult result{.version = at.version};
   if (const auto* saved = std::get_if<SavedVersion>(&source)) {
     for (const CheckedRead& read : reads) {
@@ -222,6 +229,14 @@ absl::StatusOr<ShardDescription> Shard::Describe(const std::string& tensor, Deta
                                    detail == Detail::kDigests ? store->Digest() : 0});
   }
   return description;
+}
+
+ShardStats Shard::Stats() const {
+  ShardStats stats = meter_.Read();
+  stats.version = gate_.current();
+  if (settings_.mode == Mode::kSync) stats.staleness.reset();
+  if (log_) stats.log = {.bytes = log_->needed_bytes(), .limit = log_limit_};
+  return stats;
 }
 
 }  // namespace tensorkeep

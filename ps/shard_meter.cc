@@ -1,0 +1,85 @@
+#include "ps/shard_meter.h"
+
+#include <algorithm>
+#include <utility>
+#include <vector>
+
+#include "ps/dense_tensor.h"
+
+namespace tensorkeep {
+namespace {
+
+constexpr std::memory_order kRelaxed = std::memory_order_relaxed;
+
+// Reads only what is constant in `store`.
+uint64_t MemoryOfBlocks(const TensorStore& store, uint64_t blocks) {
+  if (store.spec().is_table() || blocks == 0) return blocks * store.block_memory();
+  const BlockLayout& layout = store.layout();
+  const int64_t last = dynamic_cast<const DenseTensor&>(store).slices().back();
+  return ((blocks - 1) * store.block_memory()) +
+         (store.block_memory() * layout.WidthOf(last) / layout.width());
+}
+
+}  // namespace
+
+uint64_t ShardMeter::RowsOf(const ModelUpdate& update) {
+  uint64_t rows = 0;
+  for (const auto& [name, part] : update) {
+    if (!part.store->spec().is_table()) continue;
+    part.ForEachBatch([&](const BlockBatch& batch) { rows += batch.ids.size(); });
+  }
+  return rows;
+}
+
+void ShardMeter::CountPush(uint64_t rows) {
+  pushes_.fetch_add(1, kRelaxed);
+  rows_pushed_.fetch_add(rows, kRelaxed);
+}
+
+void ShardMeter::CountRepeat() { repeats_.fetch_add(1, kRelaxed); }
+
+void ShardMeter::CountPull(uint64_t rows) { rows_pulled_.fetch_add(rows, kRelaxed); }
+
+void ShardMeter::CountStaleness(int64_t versions) {
+  const auto& bounds = ShardStats::Staleness::kBounds;
+  staleness_[std::ranges::lower_bound(bounds, versions) - bounds.begin()].fetch_add(1, kRelaxed);
+  staleness_sum_.fetch_add(versions, kRelaxed);
+}
+
+void ShardMeter::ResetCounts() {
+  pushes_ = repeats_ = rows_pulled_ = rows_pushed_ = staleness_sum_ = 0;
+  for (Count& count : staleness_) count = 0;
+}
+
+void ShardMeter::Measure(const TensorStore& store) {
+  if (const auto known = blocks_.find(&store); known != blocks_.end()) {
+    return known->second.store(store.block_count(), kRelaxed);
+  }
+  const std::lock_guard lock(mutex_);
+  blocks_.try_emplace(&store, store.block_count());
+}
+
+ShardStats ShardMeter::Read() const {
+  ShardStats::Staleness staleness = {.sum = staleness_sum_};
+  std::ranges::copy(staleness_, staleness.counts.begin());
+  ShardStats stats = {.pushes_applied = pushes_,
+                      .repeats_dropped = repeats_,
+                      .rows_pulled = rows_pulled_,
+                      .rows_pushed = rows_pushed_,
+                      .staleness = staleness};
+
+  std::vector<std::pair<const TensorStore*, uint64_t>> sizes;
+  {
+    const std::lock_guard lock(mutex_);
+    sizes.assign(blocks_.begin(), blocks_.end());
+  }
+  stats.tensors.reserve(sizes.size());
+  for (const auto& [store, blocks] : sizes) {
+    const TensorSpec& spec = store->spec();
+    stats.tensors.push_back({spec.name, spec.is_table(), blocks, MemoryOfBlocks(*store, blocks)});
+  }
+  std::ranges::sort(stats.tensors, {}, &ShardStats::Tensor::name);
+  return stats;
+}
+
+}  // namespace tensorkeep
