@@ -10,7 +10,7 @@ include(cmake/folders.cmake)
 
 # In include order: a folder uses only folders above it.
 foreach(folder core proto rpc optimizer checkpoint ps client data metrics launcher master worker
-               cli)
+               monitor cli)
   add_subdirectory(${folder})
 endforeach()
 

@@ -37,7 +37,8 @@ MAY_USE: dict[str, list[str]] = {
     "launcher": ["core"],
     "master": ["client", "checkpoint", "data", "metrics", "launcher"],
     "worker": ["client", "data", "metrics"],
-    "cli": ["ps", "master", "worker"],
+    "monitor": ["ps", "master", "worker"],
+    "cli": ["ps", "master", "worker", "monitor"],
     "python": ["worker", "checkpoint"],
 }
 MAY_USE_ANYTHING = {"bench", "examples", "tests"}

@@ -1,0 +1,199 @@
+// cpp-httplib speaks HTTP here, but has no socket. Its own listener puts no bound on a request's
+// size, its time or the queue, leaves clients' sockets open on exec, and is slow to stop.
+#include "monitor/http_server.h"
+
+#include <absl/strings/match.h>
+#include <absl/strings/str_replace.h>
+#include <absl/strings/str_split.h>
+#include <absl/time/clock.h>
+#include <httplib.h>
+#include <openssl/crypto.h>
+#include <pthread.h>
+
+#include <csignal>
+#include <optional>
+#include <stop_token>
+#include <thread>
+#include <vector>
+
+#include "monitor/connection.h"
+
+namespace tensorkeep::monitor {
+namespace {
+
+constexpr int kServerThreads = 4;
+constexpr size_t kMaxRequestBytes = 16 << 10;
+constexpr std::string_view kEndOfHead = "\r\n\r\n";
+
+// A request up to its body, which no page takes. Empty if it is too long or too late.
+std::optional<std::string> ReadHead(Connection& connection, absl::Time deadline) {
+  std::string head(kMaxRequestBytes, '\0');
+  for (size_t size = 0; size < head.size();) {
+    const size_t read = connection.Read(std::span(head).subspan(size), deadline);
+    if (read == 0) break;
+    size += read;
+    const size_t end = std::string_view(head).substr(0, size).find(kEndOfHead);
+    if (end != std::string::npos) return head.substr(0, end + kEndOfHead.size());
+  }
+  return std::nullopt;
+}
+
+// Keeps only the headers that are used, and in a form that is safe with cpp-httplib: it matches
+// Range with a regex that recurses for each byte, decodes "%41" even in a token, and prefers Brotli
+// at its slowest setting.
+std::string KeepKnownHeaders(const std::string& head) {
+  const std::vector<absl::string_view> lines = absl::StrSplit(head, '\n');
+  std::string kept = absl::StrCat(lines.front(), "\n");
+  for (const absl::string_view line : std::span(lines).subspan(1)) {
+    if (absl::StartsWithIgnoreCase(line, "Authorization:")) {
+      absl::StrAppend(&kept, absl::StrReplaceAll(line, {{"%", "%25"}}), "\n");
+    } else if (absl::StartsWithIgnoreCase(line, "Accept-Encoding:") &&
+               absl::StrContains(line, "gzip")) {
+      kept += "Accept-Encoding: gzip\r\n";
+    }
+  }
+  return kept + "\r\n";
+}
+
+bool HasToken(const httplib::Request& request, const std::string& token) {
+  constexpr absl::string_view kScheme = "Bearer ";
+  const std::string given = request.get_header_value("Authorization");
+  return absl::StartsWithIgnoreCase(given, kScheme) &&
+         given.size() == kScheme.size() + token.size() &&
+         CRYPTO_memcmp(&given[kScheme.size()], token.data(), token.size()) == 0;
+}
+
+// One request and its reply, in memory.
+class Exchange final : public httplib::Stream {
+ public:
+  explicit Exchange(std::string request) : request_(std::move(request)) {}
+
+  std::string TakeReply() { return std::move(reply_); }
+
+  bool is_readable() const override { return true; }
+  bool is_writable() const override { return true; }
+  ssize_t read(char* out, size_t size) override {
+    const size_t copied = request_.copy(out, size, position_);
+    position_ += copied;
+    return static_cast<ssize_t>(copied);
+  }
+  ssize_t write(const char* bytes, size_t size) override {
+    reply_.append(bytes, size);
+    return static_cast<ssize_t>(size);
+  }
+  void get_remote_ip_and_port(std::string& /*ip*/, int& /*port*/) const override {}
+  void get_local_ip_and_port(std::string& /*ip*/, int& /*port*/) const override {}
+  socket_t socket() const override { return 0; }
+
+ private:
+  const std::string request_;
+  size_t position_ = 0;
+  std::string reply_;
+};
+
+// Turns a request's bytes into its reply's. Thread-safe.
+class Responder final : private httplib::Server {
+ public:
+  Responder(std::string token, HttpServer::Pages pages)
+      : token_(std::move(token)), pages_(std::move(pages)) {
+    set_pre_routing_handler([this](const httplib::Request& request, httplib::Response& response) {
+      Route(request, response);
+      return HandlerResponse::Handled;
+    });
+  }
+
+  std::string ReplyTo(const std::string& head) {
+    Exchange exchange(KeepKnownHeaders(head));
+    bool closed = false;
+    process_request(exchange, /*close_connection=*/true, closed, nullptr);
+    return exchange.TakeReply();
+  }
+
+ private:
+  void Route(const httplib::Request& request, httplib::Response& response) const {
+    const auto refuse = [&](int status, const std::string& why) {
+      response.status = status;
+      response.set_content(why + "\n", "text/plain; charset=utf-8");
+    };
+    if (!token_.empty() && !HasToken(request, token_)) {
+      response.set_header("WWW-Authenticate", "Bearer");
+      return refuse(401, "send the job's token, as 'Authorization: Bearer TOKEN'");
+    }
+    const auto page = pages_.find(request.path);
+    if (page == pages_.end()) {
+      std::string why = "no such page; there is:";
+      for (const auto& [path, other] : pages_) absl::StrAppend(&why, " ", path);
+      return refuse(404, why);
+    }
+    if (request.method != "GET" && request.method != "HEAD") {
+      response.set_header("Allow", "GET, HEAD");
+      return refuse(405, "use GET");
+    }
+    response.set_content(page->second.render(), page->second.content_type);
+  }
+
+  const std::string token_;
+  const HttpServer::Pages pages_;
+};
+
+class ThreadedServer final : public HttpServer {
+ public:
+  ThreadedServer(const HttpOptions& options, Pages pages, Listener listener, TlsContext tls)
+      : request_timeout_(options.request_timeout),
+        reply_timeout_(options.reply_timeout),
+        responder_(options.credentials.token, std::move(pages)),
+        listener_(std::move(listener)),
+        tls_(std::move(tls)) {
+    // A node may start this before it holds back SIGTERM for a thread of its own. And OpenSSL's
+    // writes raise SIGPIPE.
+    sigset_t all;
+    sigset_t before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_BLOCK, &all, &before);
+    for (int i = 0; i < kServerThreads; ++i) {
+      threads_.emplace_back([this](const std::stop_token& stop) { Serve(stop); });
+    }
+    pthread_sigmask(SIG_SETMASK, &before, nullptr);
+  }
+
+  const std::string& address() const override { return listener_.address(); }
+
+ private:
+  // Clients that find every thread busy wait in the kernel's backlog.
+  void Serve(const std::stop_token& stop) {
+    const std::stop_callback end_waits(stop, [this] { listener_.Stop(); });
+    while (true) {
+      absl::StatusOr<Socket> client = listener_.Accept();
+      if (!client.ok()) return;
+      absl::StatusOr<Connection> connection =
+          Connection::Open(listener_, *std::move(client), tls_.get());
+      if (connection.ok()) Answer(*connection);
+    }
+  }
+
+  void Answer(Connection& connection) {
+    const std::optional<std::string> head = ReadHead(connection, absl::Now() + request_timeout_);
+    if (!head) return;
+    const std::string reply = responder_.ReplyTo(*head);
+    if (connection.Write(reply, absl::Now() + reply_timeout_)) connection.Finish();
+  }
+
+  const absl::Duration request_timeout_;
+  const absl::Duration reply_timeout_;
+  Responder responder_;
+  Listener listener_;
+  const TlsContext tls_;  // May be null.
+  std::vector<std::jthread> threads_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<HttpServer>> HttpServer::Start(const HttpOptions& options,
+                                                              Pages pages) {
+  TK_ASSIGN_OR_RETURN(TlsContext tls, MakeTlsContext(options.credentials));
+  TK_ASSIGN_OR_RETURN(Listener listener, Listener::Open(options.address));
+  return std::make_unique<ThreadedServer>(options, std::move(pages), std::move(listener),
+                                          std::move(tls));
+}
+
+}  // namespace tensorkeep::monitor

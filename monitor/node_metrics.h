@@ -1,0 +1,62 @@
+#pragma once
+
+#include <absl/time/time.h>
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "core/credentials.h"
+#include "core/status.h"
+#include "core/version.h"
+#include "launcher/node.h"
+#include "master/job_status.h"
+#include "master/progress.h"
+#include "ps/shard_stats.h"
+#include "rpc/server_options.h"
+#include "worker/worker_stats.h"
+
+namespace tensorkeep {
+
+struct MetricsOptions {
+  std::string address;  // "host:port"; port 0 picks a free one.
+  Credentials credentials;
+};
+
+// Serves a node's Prometheus metrics at /metrics until it is destroyed. A node exports only its own
+// role's series; docs/monitoring.md lists them. Thread-safe.
+class NodeMetrics {
+ public:
+  static absl::StatusOr<std::unique_ptr<NodeMetrics>> Start(NodeId node,
+                                                            const MetricsOptions& options);
+  ~NodeMetrics();
+
+  // With the port that was picked.
+  const std::string& address() const;
+
+  // For the node's RPC servers, which must not outlive this.
+  rpc::CallObserver call_observer();
+
+  // `read` is called at each scrape, never twice at once, and gives nothing while the shard
+  // recovers. Null stops that. Waits for a call of the earlier one that is in progress.
+  void WatchShard(std::function<std::optional<ShardStats>()> read);
+
+  WorkerStats& worker_stats();
+
+  // For the master. Events are counted as they are reported, and not from the status's list.
+  void Report(const JobStatus& status);
+  void Report(const Progress& progress);
+  void Report(const StatusEvent& event);
+  // The newest permanent one.
+  void ReportCheckpoint(Version version, absl::Time created);
+
+ private:
+  struct State;
+
+  explicit NodeMetrics(NodeId node);
+
+  const std::unique_ptr<State> state_;
+};
+
+}  // namespace tensorkeep
