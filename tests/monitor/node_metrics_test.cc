@@ -1,10 +1,13 @@
 #include "monitor/node_metrics.h"
 
 #include <absl/strings/str_split.h>
+#include <fcntl.h>
 #include <httplib.h>
+#include <spawn.h>
+#include <sys/wait.h>
 
 #include <cmath>
-#include <cstdlib>
+#include <fstream>
 #include <future>
 #include <numeric>
 
@@ -56,6 +59,24 @@ JobStatus StatusWith(std::vector<NodeStatus> nodes, std::map<Role, RoleCounts> c
 
 NodeStatus Worker(int32_t id, int32_t restarts) {
   return {.node = {Role::kWorker, id}, .restarts = restarts};
+}
+
+// Returns its wait status, or nothing if there is no such program.
+std::optional<int> CheckWithPromtool(const std::string& input, const std::string& output) {
+  posix_spawn_file_actions_t files;
+  posix_spawn_file_actions_init(&files);
+  posix_spawn_file_actions_addopen(&files, STDIN_FILENO, input.c_str(), O_RDONLY, 0);
+  posix_spawn_file_actions_addopen(&files, STDOUT_FILENO, output.c_str(), O_WRONLY, 0);
+  posix_spawn_file_actions_adddup2(&files, STDOUT_FILENO, STDERR_FILENO);
+  std::array<std::string, 3> words = {"promtool", "check", "metrics"};
+  const std::array<char*, 4> arguments = {words[0].data(), words[1].data(), words[2].data()};
+  pid_t child = 0;
+  const int error = posix_spawnp(&child, arguments[0], &files, nullptr, arguments.data(), environ);
+  posix_spawn_file_actions_destroy(&files);
+  if (error == ENOENT) return std::nullopt;
+  int status = -1;
+  if (error == 0) waitpid(child, &status, 0);
+  return status;
 }
 
 class NodeMetricsTest : public testing::Test {
@@ -413,15 +434,14 @@ TEST_F(NodeMetricsTest, TrainedRecordsRiseThroughRollbacksAndStages) {
 }
 
 TEST_F(NodeMetricsTest, PromtoolHasNoRemarkOnAnyRole) {
-  if (std::system("command -v promtool > /dev/null") != 0) GTEST_SKIP() << "no promtool on PATH";
   for (const Role role : {Role::kMaster, Role::kShard, Role::kWorker}) {
     StartWithAllSeries(role);
     const std::string text = Fetch().body;
     ASSERT_THAT(text, testing::HasSubstr("tensorkeep_node_info"));
-    const std::string remarks = scratch_.path() / "remarks";
-    const std::string command = absl::StrCat(
-        "promtool check metrics < '", scratch_.Write("text", text), "' > '", remarks, "' 2>&1");
-    EXPECT_EQ(std::system(command.c_str()), 0) << text;
+    const std::string remarks = scratch_.Write("remarks", "");
+    const std::optional<int> status = CheckWithPromtool(scratch_.Write("text", text), remarks);
+    if (!status) GTEST_SKIP() << "promtool is not on PATH";
+    EXPECT_EQ(*status, 0) << text;
     EXPECT_EQ(FileContent(remarks), "");
   }
 }
