@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <map>
-#include <optional>
 #include <set>
 #include <utility>
 
@@ -107,28 +106,25 @@ class WatchLoop {
       : client_(client), collection_(collection), objects_(watcher), pauses_(client.limits()) {}
 
   absl::Status Run(const std::stop_token& stop) {
-    do {
+    while (true) {
       absl::Status status = must_list_ ? List(stop) : absl::OkStatus();
       if (status.ok()) status = Follow(stop);
+      const absl::Duration pause = pauses_.Next();
       if (absl::IsOutOfRange(status)) {
         must_list_ = true;
-      } else if (!status.ok() && !absl::IsUnavailable(status) && !MayPass(status)) {
+      } else if (!status.ok() && !absl::IsUnavailable(status) && !MayPass(status, pause)) {
         return status;
       }
-    } while (PauseFor(pauses_.Next(), stop));
-    return absl::CancelledError("the watch was stopped");
+      if (!PauseFor(pause, stop)) return absl::CancelledError("the watch was stopped");
+    }
   }
 
  private:
   // A server that is starting refuses what it allowed before, until it has read its own rules.
-  bool MayPass(const absl::Status& status) {
+  bool MayPass(const absl::Status& status, absl::Duration pause) {
     if (!has_worked_ || absl::IsCancelled(status)) return false;
-    const absl::Time now = absl::Now();
-    const absl::Duration patience = client_.limits().patience;
-    // Two refusals with an outage between them are not one long refusal.
-    if (!refused_since_ || now - last_refusal_ > patience) refused_since_ = now;
-    last_refusal_ = now;
-    return now - *refused_since_ < patience;
+    refused_for_ += pause;  // Not by the clock, which would count an outage between two refusals.
+    return refused_for_ < client_.limits().patience;
   }
 
   absl::Status List(const std::stop_token& stop) {
@@ -155,7 +151,7 @@ class WatchLoop {
         .on_accept =
             [this] {
               has_worked_ = true;
-              refused_since_.reset();
+              refused_for_ = absl::ZeroDuration();
             },
         .on_line = [this](std::string_view line) { return objects_.Apply(line); }};
     absl::Status status = client_.ReadLines(stream, stop);
@@ -172,8 +168,7 @@ class WatchLoop {
   RetryPauses pauses_;
   bool must_list_ = true;
   bool has_worked_ = false;
-  std::optional<absl::Time> refused_since_;
-  absl::Time last_refusal_;
+  absl::Duration refused_for_;
 };
 
 }  // namespace
