@@ -154,11 +154,14 @@ absl::StatusOr<uint64_t> Database::MergeIncrements() {
   return after.levels[kMergedLevel].size;
 }
 
-absl::Status Database::LinkInto(const Path& directory) {
+absl::Status Database::LinkInto(const Path& directory, RocksEnv::LinkFallback fallback) {
   rocksdb::Checkpoint* created = nullptr;
   TK_RETURN_IF_ERROR(FromRocks(rocksdb::Checkpoint::Create(db_.get(), &created), directory));
   const std::unique_ptr<rocksdb::Checkpoint> checkpoint(created);
-  return Strictly(checkpoint->CreateCheckpoint(directory), env_, directory);
+  env_.SetLinkFallback(std::move(fallback));
+  const rocksdb::Status status = checkpoint->CreateCheckpoint(directory);
+  env_.SetLinkFallback(nullptr);
+  return Strictly(status, env_, directory);
 }
 
 absl::Status Database::Get(std::span<const std::string> keys,

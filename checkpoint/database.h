@@ -43,7 +43,8 @@ class Database {
   absl::StatusOr<uint64_t> MergeIncrements();
 
   // Makes a new directory into a copy that shares the SST files. Only those are synced.
-  absl::Status LinkInto(const std::filesystem::path& directory);
+  // `fallback` is given each file that cannot be linked, and must sync what it writes.
+  absl::Status LinkInto(const std::filesystem::path& directory, RocksEnv::LinkFallback fallback);
 
   // Calls found(i, value) for each of the ascending keys that exists, until that fails.
   absl::Status Get(std::span<const std::string> keys,

@@ -4,6 +4,7 @@
 #include <rocksdb/file_system.h>
 
 #include <system_error>
+#include <utility>
 
 namespace tensorkeep {
 namespace {
@@ -193,7 +194,9 @@ class Adapter final : public rocksdb::FileSystem {
   }
   IOStatus LinkFile(const string& from, const string& to, const IOOptions&,
                     IODebugContext*) override {
-    return ToRocks(env_, fs_.Link(from, to));
+    const absl::Status linked = fs_.Link(from, to);
+    const RocksEnv::LinkFallback fallback = env_.link_fallback();
+    return ToRocks(env_, absl::IsUnimplemented(linked) && fallback ? fallback(from, to) : linked);
   }
 
   IOStatus LockFile(const string&, const IOOptions&, rocksdb::FileLock** out,
@@ -252,6 +255,16 @@ absl::Status RocksEnv::first_error() const {
 void RocksEnv::Record(const absl::Status& error) {
   const std::lock_guard lock(mutex_);
   first_error_.Update(error);
+}
+
+RocksEnv::LinkFallback RocksEnv::link_fallback() const {
+  const std::lock_guard lock(mutex_);
+  return link_fallback_;
+}
+
+void RocksEnv::SetLinkFallback(LinkFallback fallback) {
+  const std::lock_guard lock(mutex_);
+  link_fallback_ = std::move(fallback);
 }
 
 }  // namespace tensorkeep

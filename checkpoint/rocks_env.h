@@ -1,5 +1,7 @@
 #pragma once
 
+#include <filesystem>
+#include <functional>
 #include <memory>
 #include <mutex>
 
@@ -16,6 +18,10 @@ namespace tensorkeep {
 // Thread-safe.
 class RocksEnv {
  public:
+  // Does the work of a hard link that the file system cannot make.
+  using LinkFallback = std::function<absl::Status(const std::filesystem::path& from,
+                                                  const std::filesystem::path& to)>;
+
   // `fs` must outlive this.
   explicit RocksEnv(FileSystem& fs);
   ~RocksEnv();
@@ -31,9 +37,14 @@ class RocksEnv {
   absl::Status first_error() const;
   void Record(const absl::Status& error);
 
+  // While there is none, RocksDB copies such a file, and every later one of the same checkpoint.
+  LinkFallback link_fallback() const;
+  void SetLinkFallback(LinkFallback fallback);
+
  private:
   mutable std::mutex mutex_;
   absl::Status first_error_;
+  LinkFallback link_fallback_;
   const std::unique_ptr<rocksdb::Env> env_;
   const std::unique_ptr<rocksdb::Env> without_threads_;
 };

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "checkpoint/database.h"
+#include "checkpoint/file_placer.h"
 #include "checkpoint/key.h"
 #include "checkpoint/verify.h"
 #include "core/text.h"
@@ -17,7 +18,7 @@ constexpr int kMaxUnmergedIncrements = 16;
 constexpr size_t kMaxOverlappingFiles = 128;
 
 absl::StatusOr<SavedFile> SyncAndDescribe(FileSystem& fs, const Path& path) {
-  // SST files were synced when they were written.
+  // SST files were synced when they were written or copied.
   if (!IsSst(path.native())) TK_RETURN_IF_ERROR(fs.Sync(path));
   TK_ASSIGN_OR_RETURN(const FileInfo info, fs.Stat(path));
   TK_ASSIGN_OR_RETURN(const uint64_t checksum, QuickChecksum(fs, path));
@@ -92,7 +93,7 @@ absl::StatusOr<uint64_t> ShardWriter::MergeIfDue() {
   return database_->MergeIncrements();
 }
 
-absl::StatusOr<std::vector<SavedFile>> ShardWriter::Publish(Version version) {
+absl::Status ShardWriter::Publish(Version version, ShardFiles& saved) {
   FileSystem& fs = store_.fs();
   TK_ASSIGN_OR_RETURN(const bool committed, Exists(fs, store_.ManifestPath(version)));
   if (committed) {
@@ -103,18 +104,23 @@ absl::StatusOr<std::vector<SavedFile>> ShardWriter::Publish(Version version) {
   TK_RETURN_IF_ERROR(MakeDirectories(fs, folder.parent_path()));
   TK_RETURN_IF_ERROR(RemoveAll(fs, folder));
   TK_RETURN_IF_ERROR(RemoveAll(fs, folder.string() + ".tmp"));  // Where RocksDB builds it.
-  TK_RETURN_IF_ERROR(database_->LinkInto(folder));
+  if (saved.full) base_version_ = version;
+  FilePlacer placer(store_, shard_, published_, base_version_);
+  TK_RETURN_IF_ERROR(database_->LinkInto(
+      folder, [&](const Path& from, const Path& to) { return placer.Place(from, to); }));
+  saved.written_bytes += placer.copied_again_bytes();
 
   TK_ASSIGN_OR_RETURN(const std::vector<std::string> names, fs.List(folder));
-  std::vector<SavedFile> files;
   for (const std::string& name : names) {
-    TK_ASSIGN_OR_RETURN(files.emplace_back(), SyncAndDescribe(fs, folder / name));
-    TK_RETURN_IF_ERROR(CheckUnchanged(folder, files.back()));
+    TK_ASSIGN_OR_RETURN(const SavedFile file, SyncAndDescribe(fs, folder / name));
+    TK_RETURN_IF_ERROR(CheckUnchanged(folder, file));
+    if (!IsSst(name)) saved.written_bytes += file.size;
+    saved.files.push_back(file);
   }
   TK_RETURN_IF_ERROR(fs.Sync(folder));
   TK_RETURN_IF_ERROR(fs.Sync(folder.parent_path()));
-  published_ = files;
-  return files;
+  published_ = saved.files;
+  return absl::OkStatus();
 }
 
 ShardWriter::Save::Save(ShardWriter& writer, SaveKind kind) : writer_(writer), kind_(kind) {
@@ -175,10 +181,7 @@ absl::StatusOr<ShardFiles> ShardWriter::Save::Complete(Version version) {
     ++writer_.unmerged_increments_;
     TK_ASSIGN_OR_RETURN(saved.merged_bytes, writer_.MergeIfDue());
   }
-  TK_ASSIGN_OR_RETURN(saved.files, writer_.Publish(version));
-  for (const SavedFile& file : saved.files) {
-    if (!IsSst(file.name)) saved.written_bytes += file.size;
-  }
+  TK_RETURN_IF_ERROR(writer_.Publish(version, saved));
   return saved;
 }
 

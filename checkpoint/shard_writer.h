@@ -56,12 +56,14 @@ class ShardWriter {
   absl::Status Discard();
   absl::Status CheckUnchanged(const std::filesystem::path& folder, const SavedFile& file) const;
   absl::StatusOr<uint64_t> MergeIfDue();
-  absl::StatusOr<std::vector<SavedFile>> Publish(Version version);
+  // Sets `saved.files`, and adds the bytes that it writes.
+  absl::Status Publish(Version version, ShardFiles& saved);
 
   const CheckpointStore store_;
   const int32_t shard_;
   std::unique_ptr<Database> database_;  // Null if the next save must be full.
   std::vector<SavedFile> published_;    // By the last save.
+  Version base_version_ = 0;            // Of the last full save.
   bool saving_ = false;
   uint64_t base_bytes_ = 0;       // Of the last full save's blocks.
   uint64_t increment_bytes_ = 0;  // Of all blocks saved since.

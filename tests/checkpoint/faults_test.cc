@@ -15,7 +15,9 @@ using Path = std::filesystem::path;
 using absl::StatusCode;
 using testing::ElementsAre;
 
-enum class Round : uint8_t { kFirst, kFull, kIncremental, kMerging };
+// kOnVolume is incremental, with the shard's folder on a device of its own. Of the earlier files,
+// it links some and has to copy others again.
+enum class Round : uint8_t { kFirst, kFull, kIncremental, kMerging, kOnVolume };
 
 // Saves, commits and prunes one version, with a fault after a number of file operations.
 class FaultyRound {
@@ -24,6 +26,9 @@ class FaultyRound {
   static constexpr Version kNew = 60;
 
   explicit FaultyRound(Round round) : round_(round) {
+    if (round == Round::kOnVolume) {
+      EXPECT_OK(fs_.Mount(store_.WorkDir(0)));
+    }
     job_.emplace(store_, round == Round::kFirst ? 2 : 1);
   }
 
@@ -32,6 +37,7 @@ class FaultyRound {
     job_->SetUsers(8, 0);
     if (round_ != Round::kFirst) Prepare();
     states_[kOld] = job_->blocks();
+    if (round_ == Round::kOnVolume) SaveAndRemove(kOld + 1, SaveKind::kIncremental);
     job_->SetUsers(3, 100);
     job_->Erase("users", 7);
     states_[kNew] = job_->blocks();
@@ -89,14 +95,19 @@ class FaultyRound {
   }
 
  private:
+  void SaveAndRemove(Version version, SaveKind kind) {
+    job_->Set("users", 5, static_cast<float>(version));
+    ASSERT_OK(job_->Save(version, kind));
+    ASSERT_OK(store_.Remove(version));
+  }
+
   void Prepare() {
     const int increments = round_ == Round::kMerging ? 16 : 0;
     for (Version version = kOld - increments; version < kOld; ++version) {
-      ASSERT_OK(job_->Save(
-          version, version == kOld - increments ? SaveKind::kFull : SaveKind::kIncremental));
-      ASSERT_OK(store_.Remove(version));
-      job_->Set("users", 1, static_cast<float>(version));
+      SaveAndRemove(version,
+                    version == kOld - increments ? SaveKind::kFull : SaveKind::kIncremental);
     }
+    job_->Set("users", 1, kOld);
     ASSERT_OK(job_->SaveAndCommit(kOld, increments > 0 ? SaveKind::kIncremental : SaveKind::kFull));
   }
 
@@ -126,23 +137,24 @@ void AtEachOperation(std::initializer_list<Round> kinds, Fault fault,
 }
 
 TEST(AtEachOperation, APowerCutLeavesTheOldVersionOrTheNewOneWhole) {
-  AtEachOperation({Round::kFirst, Round::kFull, Round::kIncremental}, Fault::kCrash,
-                  [](FaultyRound& round, int64_t) {
+  AtEachOperation({Round::kFirst, Round::kFull, Round::kIncremental, Round::kOnVolume},
+                  Fault::kCrash, [](FaultyRound& round, int64_t) {
                     round.CutPower(std::nullopt);
                     round.ExpectOldOrNewWhole();
                   });
 }
 
 TEST(AtEachOperation, APowerCutThatKeepsSomeUnsyncedChangesLeavesOnlyWholeVersions) {
-  AtEachOperation({Round::kIncremental}, Fault::kCrash, [](FaultyRound& round, int64_t operations) {
-    round.CutPower(/*seed=*/operations);
-    round.ExpectOldOrNewWhole();
-  });
+  AtEachOperation({Round::kIncremental, Round::kOnVolume}, Fault::kCrash,
+                  [](FaultyRound& round, int64_t operations) {
+                    round.CutPower(/*seed=*/operations);
+                    round.ExpectOldOrNewWhole();
+                  });
 }
 
 // A merging round takes every step of an incremental one.
 TEST(AtEachOperation, OneErrorNeverGoesIntoACommittedVersion) {
-  AtEachOperation({Round::kFull, Round::kMerging}, Fault::kOneError,
+  AtEachOperation({Round::kFull, Round::kMerging, Round::kOnVolume}, Fault::kOneError,
                   [](FaultyRound& round, int64_t) {
                     round.CutPower(std::nullopt);
                     round.ExpectOldOrNewWhole();
@@ -150,12 +162,13 @@ TEST(AtEachOperation, OneErrorNeverGoesIntoACommittedVersion) {
 }
 
 TEST(AtEachOperation, AFullDiskIsNamedAndTheNextSaveSucceeds) {
-  AtEachOperation(
-      {Round::kFull, Round::kIncremental}, Fault::kFullDisk, [](FaultyRound& round, int64_t) {
-        if (round.status().ok()) return;
-        EXPECT_THAT(round.status(), StatusIs(StatusCode::kResourceExhausted, "No space left"));
-        round.ExpectToRecover();
-      });
+  AtEachOperation({Round::kFull, Round::kIncremental, Round::kOnVolume}, Fault::kFullDisk,
+                  [](FaultyRound& round, int64_t) {
+                    if (round.status().ok()) return;
+                    EXPECT_THAT(round.status(),
+                                StatusIs(StatusCode::kResourceExhausted, "No space left"));
+                    round.ExpectToRecover();
+                  });
 }
 
 // Version 1 stands alone, and version 3 adds to the files of version 2.

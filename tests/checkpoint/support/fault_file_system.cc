@@ -48,6 +48,7 @@ struct FaultFileSystem::Node {
 
   uint64_t identity = 0;
   bool is_directory = false;
+  uint64_t device = 0;
   std::string contents;
   std::string synced_contents;
   Entries entries;
@@ -135,7 +136,7 @@ class FaultFileSystem::Lock final : public FileLock {
   int& holders_;
 };
 
-FaultFileSystem::FaultFileSystem() : root_(NewNode(/*is_directory=*/true)) {}
+FaultFileSystem::FaultFileSystem() : root_(NewNode(/*is_directory=*/true, /*device=*/0)) {}
 
 int64_t FaultFileSystem::operations() const {
   const std::lock_guard lock(mutex_);
@@ -168,6 +169,16 @@ uint64_t FaultFileSystem::FreeBytes() const {
   if (!capacity_) return std::numeric_limits<uint64_t>::max();
   std::set<uint64_t> counted;
   return *capacity_ - std::min(*capacity_, root_->Size(counted));
+}
+
+absl::Status FaultFileSystem::Mount(const Path& path) {
+  TK_RETURN_IF_ERROR(MakeDirectories(*this, path));
+  {
+    const std::lock_guard lock(mutex_);
+    TK_ASSIGN_OR_RETURN(const auto node, Find(path));
+    node->device = node->identity;
+  }
+  return MakeDirectories(*this, path / "lost+found");
 }
 
 void FaultFileSystem::DropUnsynced(std::optional<uint64_t> seed) {
@@ -207,8 +218,10 @@ absl::StatusOr<std::shared_ptr<FaultFileSystem::Node>> FaultFileSystem::Find(
   return node;
 }
 
-std::shared_ptr<FaultFileSystem::Node> FaultFileSystem::NewNode(bool is_directory) {
-  return std::make_shared<Node>(Node{.identity = ++nodes_made_, .is_directory = is_directory});
+std::shared_ptr<FaultFileSystem::Node> FaultFileSystem::NewNode(bool is_directory,
+                                                                uint64_t device) {
+  return std::make_shared<Node>(
+      Node{.identity = ++nodes_made_, .is_directory = is_directory, .device = device});
 }
 
 absl::StatusOr<std::unique_ptr<ReadableFile>> FaultFileSystem::Open(const Path& path) {
@@ -223,7 +236,7 @@ absl::StatusOr<std::unique_ptr<WritableFile>> FaultFileSystem::Create(const Path
   TK_RETURN_IF_ERROR(Count(path, Needs::kSpace));
   TK_ASSIGN_OR_RETURN(const auto parent, Find(path.parent_path()));
   std::shared_ptr<Node>& node = parent->entries[path.filename()];
-  if (!node) node = NewNode(/*is_directory=*/false);
+  if (!node) node = NewNode(/*is_directory=*/false, parent->device);
   node->contents.clear();
   return std::make_unique<File>(*this, path, node);
 }
@@ -233,7 +246,7 @@ absl::StatusOr<std::unique_ptr<AppendableFile>> FaultFileSystem::OpenToAppend(co
   TK_RETURN_IF_ERROR(Count(path, Find(path).ok() ? Needs::kNothing : Needs::kSpace));
   TK_ASSIGN_OR_RETURN(const auto parent, Find(path.parent_path()));
   std::shared_ptr<Node>& node = parent->entries[path.filename()];
-  if (!node) node = NewNode(/*is_directory=*/false);
+  if (!node) node = NewNode(/*is_directory=*/false, parent->device);
   return std::make_unique<File>(*this, path, node);
 }
 
@@ -260,7 +273,7 @@ absl::Status FaultFileSystem::MakeDirectory(const Path& path) {
   TK_RETURN_IF_ERROR(Count(path, Needs::kSpace));
   if (Find(path).ok()) return absl::OkStatus();
   TK_ASSIGN_OR_RETURN(const auto parent, Find(path.parent_path()));
-  parent->entries[path.filename()] = NewNode(/*is_directory=*/true);
+  parent->entries[path.filename()] = NewNode(/*is_directory=*/true, parent->device);
   return absl::OkStatus();
 }
 
@@ -268,8 +281,9 @@ absl::Status FaultFileSystem::Remove(const Path& path) {
   const std::lock_guard lock(mutex_);
   TK_RETURN_IF_ERROR(Count(path, Needs::kNothing));
   TK_ASSIGN_OR_RETURN(const auto node, Find(path));
-  if (!node->entries.empty()) return absl::UnknownError(path.string() + ": Directory not empty");
   TK_ASSIGN_OR_RETURN(const auto parent, Find(path.parent_path()));
+  if (node->device != parent->device) return absl::UnknownError(path.string() + ": Device busy");
+  if (!node->entries.empty()) return absl::UnknownError(path.string() + ": Directory not empty");
   parent->entries.erase(path.filename());
   return absl::OkStatus();
 }
@@ -280,6 +294,9 @@ absl::Status FaultFileSystem::Rename(const Path& from, const Path& to) {
   TK_ASSIGN_OR_RETURN(const auto node, Find(from));
   TK_ASSIGN_OR_RETURN(const auto old_parent, Find(from.parent_path()));
   TK_ASSIGN_OR_RETURN(const auto new_parent, Find(to.parent_path()));
+  if (node->device != old_parent->device || node->device != new_parent->device) {
+    return absl::UnknownError(from.string() + ": Invalid cross-device link");
+  }
   if (const auto replaced = Find(to); replaced.ok() && !(*replaced)->entries.empty()) {
     return absl::UnknownError(to.string() + ": Directory not empty");
   }
@@ -293,6 +310,9 @@ absl::Status FaultFileSystem::Link(const Path& from, const Path& to) {
   TK_RETURN_IF_ERROR(Count(to, Needs::kSpace));
   TK_ASSIGN_OR_RETURN(const auto node, Find(from));
   TK_ASSIGN_OR_RETURN(const auto parent, Find(to.parent_path()));
+  if (node->device != parent->device) {
+    return absl::UnimplementedError(to.string() + ": Invalid cross-device link");
+  }
   if (parent->entries.emplace(to.filename(), node).second) return absl::OkStatus();
   return absl::UnknownError(to.string() + ": File exists");
 }

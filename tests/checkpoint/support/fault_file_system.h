@@ -35,6 +35,10 @@ class FaultFileSystem final : public FileSystem {
   // From now on an append that would take used_bytes() past `bytes` fails, having filled the disk.
   void SetCapacity(std::optional<uint64_t> bytes);
 
+  // Makes `path`, durably, as the root of another device, with a "lost+found". No link or rename
+  // crosses into it or out of it, and it cannot itself be removed or renamed.
+  absl::Status Mount(const Path& path);
+
   // Cuts the power: drops file contents and directory changes that were not synced, and heals.
   // With a seed, a random half of them survives. Close all files and locks first.
   void DropUnsynced(std::optional<uint64_t> seed = std::nullopt);
@@ -64,7 +68,7 @@ class FaultFileSystem final : public FileSystem {
   absl::Status Count(const Path& path, Needs needs);
   uint64_t FreeBytes() const;
   absl::StatusOr<std::shared_ptr<Node>> Find(const Path& path) const;
-  std::shared_ptr<Node> NewNode(bool is_directory);
+  std::shared_ptr<Node> NewNode(bool is_directory, uint64_t device);
 
   mutable std::mutex mutex_;  // Guards the rest, and every node.
   uint64_t nodes_made_ = 0;
