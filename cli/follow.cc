@@ -66,7 +66,7 @@ class Follower {
       if (*view.exit_code == ExitCode::kDone || !view.result.empty()) return view.exit_code;
       const std::string& cause = view.status.conditions.back().message;
       if (!has_said_error_) return Fail(*view.exit_code, cause);
-      if (console_.json()) PrintOnce(FailureJson(cause));
+      if (console_.json()) PrintOnce(FailureJson(cause, ""));
       return view.exit_code;
     }
     PrintOnce(view.result);  // `cluster` has one while it runs.

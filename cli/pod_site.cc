@@ -12,6 +12,7 @@
 #include "launcher/kubernetes/job_board.h"
 #include "launcher/kubernetes/json_paths.h"
 #include "launcher/kubernetes/names.h"
+#include "launcher/kubernetes/objects.h"
 #include "launcher/kubernetes/pod_launcher.h"
 #include "master/status_file.h"
 

@@ -13,9 +13,4 @@ namespace tensorkeep {
 // Its credentials are the environment's.
 absl::Status RunTaskLoop(const std::string& master_address, int32_t worker, WorkerStats& stats);
 
-inline absl::Status RunTaskLoop(const std::string& master_address, int32_t worker) {
-  WorkerStats unread;
-  return RunTaskLoop(master_address, worker, unread);
-}
-
 }  // namespace tensorkeep

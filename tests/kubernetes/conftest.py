@@ -1,0 +1,34 @@
+"""Runs on the cluster that KUBECONFIG names, in namespaces of its own. See docs/kubernetes.md."""
+
+import os
+import secrets
+from pathlib import Path
+
+import pytest
+from harness import Space
+
+
+@pytest.fixture(scope="session")
+def space(tmp_path_factory):
+    """A namespace with deploy/rbac.yaml, a shared volume with a9a on it, and a user of few rights."""
+    image = os.environ.get("TENSORKEEP_TEST_IMAGE")
+    data = os.environ.get("TENSORKEEP_TEST_DATA")
+    if not image or not data:
+        pytest.fail("set TENSORKEEP_TEST_IMAGE and TENSORKEEP_TEST_DATA", pytrace=False)
+    made = Space(f"tensorkeep-{secrets.token_hex(3)}", image, tmp_path_factory.mktemp("space"))
+    try:
+        made.set_up(Path(data))
+        yield made
+    finally:
+        made.tear_down()
+
+
+@pytest.fixture
+def job(space, request):
+    """A job of the test's own, not yet submitted."""
+    made = space.job(f"job-{secrets.token_hex(3)}")
+    failures = request.session.testsfailed
+    yield made
+    if request.session.testsfailed > failures:
+        print(made.describe())
+    made.discard()
