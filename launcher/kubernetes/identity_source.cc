@@ -38,8 +38,8 @@ absl::StatusOr<Identity> IdentitySource::FromFiles() {
                                    {&user_.key_file, &latest_.key}}) {
     if (file->empty()) continue;
     // While a file is being replaced, its last content serves.
-    absl::StatusOr<std::string> content = ReadAccessFile(*file);
-    if (content.ok() && !content->empty()) *part = *std::move(content);
+    const absl::StatusOr<std::string> content = ReadAccessFile(*file);
+    if (content.ok() && !content->empty()) *part = *content;
     if (!part->empty()) continue;
     if (content.ok()) return absl::UnauthenticatedError(file->string() + " is empty");
     return absl::UnauthenticatedError(content.status().message());

@@ -44,7 +44,7 @@ class FieldReader {
 
   bool Has(const char* key) const {
     const Json& value = MemberOf(fields_, key);
-    return !value.empty() && value != "";
+    return value.is_string() ? !TextOf(fields_, key).empty() : !value.empty();
   }
 
   std::string Text(const char* key) {

@@ -22,9 +22,8 @@ std::optional<Json> YamlInteger(std::string_view text) {
     text.remove_prefix(base != 8 || mark == 'o' ? 2 : 1);
   }
   uint64_t magnitude = 0;
-  const char* end = text.data() + text.size();
-  const std::from_chars_result result = std::from_chars(text.data(), end, magnitude, base);
-  if (result.ec != std::errc() || result.ptr != end) return std::nullopt;
+  const std::from_chars_result result = std::from_chars(text.begin(), text.end(), magnitude, base);
+  if (result.ec != std::errc() || result.ptr != text.end()) return std::nullopt;
   if (!negative) return Json(magnitude);
   if (magnitude > uint64_t{1} << 63) return std::nullopt;
   return Json(static_cast<int64_t>(0 - magnitude));
@@ -37,6 +36,14 @@ std::optional<Json> YamlFloat(const std::string& text) {
     return std::nullopt;
   }
   return Json(value);
+}
+
+bool UnderscoresAreBetweenDigits(const std::string& text) {
+  for (size_t at = 1; at < text.size(); ++at) {
+    if (text[at] != '_') continue;
+    if (!absl::ascii_isdigit(text[at - 1]) || !absl::ascii_isdigit(text[at + 1])) return false;
+  }
+  return true;
 }
 
 }  // namespace
@@ -56,7 +63,8 @@ std::optional<Json> TypePlainScalar(const std::string& text) {
               "-.Inf", "-.INF"})) {
     return std::nullopt;
   }
-  if (absl::ascii_isdigit(text[0]) || text[0] == '+' || text[0] == '-' || text[0] == '.') {
+  if (absl::ascii_isdigit(text[0]) || text[0] == '+' || text[0] == '-' ||
+      (text[0] == '.' && UnderscoresAreBetweenDigits(text))) {
     std::string digits = text;
     std::erase(digits, '_');
     if (std::optional<Json> number = YamlInteger(digits)) return number;
