@@ -13,7 +13,9 @@ RUN scripts/setup.sh python3-dev python3-venv
 COPY . .
 # How many compilers run at once. Empty: one for each core.
 ARG JOBS=
-# ccache keeps the objects for the wheel's build.
+# ccache keeps the objects for the wheel's build. Its keys cover the locale, which pip would
+# otherwise change.
+ENV LANG=C.UTF-8
 RUN export CCACHE_BASEDIR=/src CCACHE_NOHASHDIR=1 \
     && cmake --preset release -DTENSORKEEP_BUILD_TESTS=OFF \
     && cmake --build --preset release --target tensorkeep --parallel "${JOBS:-$(nproc)}" \

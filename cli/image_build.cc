@@ -94,7 +94,7 @@ class ImageBuild {
     std::string reasons;
     for (const ImageTool tool : {ImageTool::kDocker, ImageTool::kBuildah}) {
       if (flags_.builder.value_or(tool) != tool) continue;
-      const absl::Status status = Probe(tool);
+      absl::Status status = Probe(tool);
       if (status.ok()) return tool;
       if (absl::IsCancelled(status)) return status;
       absl::StrAppend(&reasons, "\n  ", ImageToolName(tool), ": ",
@@ -109,7 +109,7 @@ class ImageBuild {
   absl::Status CheckBase() const {
     if (flags_.base.registry != "localhost") return absl::OkStatus();
     const std::string& base = flags_.base.text;
-    const absl::Status found = runner_.Ask(tool_, {"inspect", "--type", "image", base});
+    absl::Status found = runner_.Ask(tool_, {"inspect", "--type", "image", base});
     if (!absl::IsUnknown(found)) return found;
     const std::string program = ImageToolName(tool_);
     return absl::NotFoundError(absl::StrCat(
