@@ -87,7 +87,12 @@ absl::Status Tidy(const CheckpointStore& store, int64_t keep, bool succeeded) {
 // The working folders of the shards that an earlier incarnation had beyond this one's.
 absl::Status RemoveSpareShards(const CheckpointStore& store, int32_t shard_count) {
   for (int32_t shard = shard_count; shard < kPartitionCount; ++shard) {
-    TK_RETURN_IF_ERROR(RemoveAll(store.fs(), store.WorkDir(shard)));
+    const std::filesystem::path folder = store.WorkDir(shard);
+    TK_ASSIGN_OR_RETURN(const bool exists, Exists(store.fs(), folder));
+    if (!exists) continue;
+    for (const char* own : {"db", "log", "lock"})
+      TK_RETURN_IF_ERROR(RemoveAll(store.fs(), folder / own));
+    store.fs().Remove(folder).IgnoreError();  // It may be a volume's mount point.
   }
   return absl::OkStatus();
 }

@@ -30,6 +30,7 @@ Json NodeLabels(const std::string& job, NodeId node) {
 
 Json HealthProbe(const char* service, int period_seconds, int failures) {
   return {{"grpc", {{"port", kHealthPort}, {"service", service}}},
+          {"initialDelaySeconds", period_seconds},
           {"periodSeconds", period_seconds},
           {"timeoutSeconds", 5},
           {"failureThreshold", failures}};

@@ -119,7 +119,8 @@ void PodLauncher::End(std::span<const NodeId> nodes, absl::Duration grace) {
   };
   for_each_left([&](Pod& pod) {
     pod.grace_seconds = std::max<int64_t>(1, absl::ToInt64Seconds(grace));
-    const bool keep = plan_.policy().clean == CleanPods::kNone && !pod.info.pending;
+    const bool keep = plan_.policy().clean == CleanPods::kNone && pod.manifest.is_null() &&
+                      pod.info.obstacle.empty();
     Give(pod, keep ? Order::kStopAndKeep : Order::kDeleteSoon);
   });
   await_all(grace + kReportTime);

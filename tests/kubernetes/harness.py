@@ -1,4 +1,6 @@
+import base64
 import contextlib
+import gzip
 import json
 import os
 import re
@@ -74,23 +76,33 @@ class Space:
             "resources": {"requests": {"storage": "1Gi"}},
         }
         self.create("PersistentVolumeClaim", "ml", spec=claim)
+        packed = {
+            name: base64.b64encode(gzip.compress((data / name).read_bytes())).decode()
+            for name in ("a9a", "a9a.t")
+        }
+        self.create("ConfigMap", "packed", binaryData=packed)
         shell = {
             "name": "shell",
             "image": self.image,
             "imagePullPolicy": PULL_POLICY,
             "command": ["sleep", "3600"],
-            "volumeMounts": [{"name": "ml", "mountPath": "/ml"}],
+            "volumeMounts": [
+                {"name": "ml", "mountPath": "/ml"},
+                {"name": "packed", "mountPath": "/packed"},
+            ],
         }
         spec = {
             "containers": [shell],
             "serviceAccountName": "owner",
             "terminationGracePeriodSeconds": 0,
-            "volumes": [{"name": "ml", "persistentVolumeClaim": {"claimName": "ml"}}],
+            "volumes": [
+                {"name": "ml", "persistentVolumeClaim": {"claimName": "ml"}},
+                {"name": "packed", "configMap": {"name": "packed"}},
+            ],
         }
         self.create("Pod", "shell", spec=spec)
         self.kubectl("wait", "pod/shell", "--for=condition=Ready", f"--timeout={PATIENCE}s")
-        for name in ("a9a", "a9a.t"):
-            self.put(f"/ml/{name}", (data / name).read_text())
+        self.shell("for name in a9a a9a.t; do gzip -dc /packed/$name > /ml/$name; done")
 
     def tear_down(self):
         self.kubectl("delete", "namespace", self.name, "--wait=false", check=False)
@@ -111,11 +123,11 @@ class Space:
         path.write_text(json.dumps(config))
         return path
 
-    def shell(self, script, **options):
-        return self.kubectl("exec", "-i", "shell", "--", "sh", "-c", script, **options).stdout
+    def shell(self, script):
+        return self.kubectl("exec", "shell", "--", "sh", "-c", script).stdout
 
     def put(self, path, text):
-        self.shell(f"cat > {path}", input=text)
+        self.kubectl("exec", "shell", "--", "sh", "-c", f'printf %s "$0" > {path}', text)
 
     def job(self, name):
         return Job(self, name)
@@ -197,7 +209,8 @@ class Job:
 
     def describe(self):
         said = [self.control(verb, check=False).stdout for verb in ("status", "logs")]
-        said += [self.space.kubectl("get", kind).stdout for kind in ("pods", "events")]
+        listed = self.space.kubectl("get", "pods,events").stdout.splitlines()
+        said += [line for line in listed if self.name in line and "Normal" not in line]
         return "\n".join(said + [follower.errors.read_text() for follower in self._followers])
 
     def discard(self):

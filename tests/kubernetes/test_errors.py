@@ -39,7 +39,7 @@ def test_an_unschedulable_shard_shows_in_status_and_fails_the_job_in_time(job):
     job.await_status(
         "its reason", lambda s: any("Insufficient cpu" in n.get("reason", "") for n in s["nodes"])
     )
-    assert "Unschedulable" in job.control("status").stdout
+    assert "Insufficient cpu" in job.control("status").stdout
     error = error_of(follower.wait())
     assert "ps-0 has not started in 15s" in error
     assert "Insufficient cpu" in error

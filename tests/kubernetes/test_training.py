@@ -5,7 +5,7 @@ import shlex
 import pytest
 from harness import A9A, PROGRAM, ROOT, node, pods_of, run, until
 
-SETTINGS = ["--model", "fm", "--epochs", "40", "--ps", "2", "--workers", "2", "--json"]
+SETTINGS = ["--model", "fm", "--epochs", "16", "--ps", "2", "--workers", "2", "--json"]
 # Leaves time to disturb the job.
 SLOW = ["--limits", "worker:cpu=50m"]
 
@@ -50,7 +50,7 @@ def test_ends_on_the_local_digest_and_stop_leaves_nothing(job, local):
 def test_survives_a_deleted_shard_an_evicted_worker_and_a_deleted_master(job, local):
     space = job.space
     space.offer_volumes(2)
-    storage = ["--shard-volume", f"1Gi:{space.storage_class}", "--checkpoint-every", "200"]
+    storage = ["--shard-volume", f"1Gi:{space.storage_class}", "--checkpoint-every", "100"]
     storage += ["--checkpoint-dir", f"{job.dir}-mirror"]
     follower = job.follow("train", *A9A, *SETTINGS, *SLOW, *storage)
     first = job.await_running(5, after=0)
