@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <deque>
 #include <limits>
 #include <map>
 #include <numeric>
@@ -90,6 +91,38 @@ TEST_P(OnShards, RepeatedIdsAndSharedTablesAreMerged) {
                               .LearningRate(table_, 2)));
   EXPECT_THAT(PullRows(*client_, table_, {3, 1, 3, 7, 2, 1}),
               ElementsAre(-32, -10, -32, 6, -20, -10));
+}
+
+TEST_P(OnShards, LargeCallsWithRepeatsInManyTablesAreExactAndCheckedWhole) {
+  constexpr size_t kWidth = 16;
+  constexpr size_t kCount = 6000;
+  std::mt19937_64 random(1);
+  std::deque<Ids> ids;
+  std::deque<Floats> values;
+  std::vector<Tensor> tables;
+  Update update;
+  Reads reads;
+  for (const uint64_t range : {3, 2000, 100'000, 1 << 30}) {
+    tables.push_back(
+        client_->Declare(TensorSpec::Table(absl::StrCat("t", range), kWidth, kSubtract)).value());
+    std::ranges::generate(ids.emplace_back(kCount), [&] { return random() % range; });
+    update.Gradient(tables.back(), ids.back(), values.emplace_back(kCount * kWidth, -1));
+    reads.Rows(tables.back(), ids.back(), values.back());
+  }
+  for (Floats& gradients : values) {
+    gradients.back() = NAN;
+    EXPECT_THAT(client_->Push(update), StatusIs(StatusCode::kInvalidArgument, "NaN"));
+    gradients.back() = -1;
+  }
+  ASSERT_OK(client_->Push(update));
+  ASSERT_OK(client_->Pull(reads));
+  for (size_t t = 0; t < tables.size(); ++t) {
+    std::map<int64_t, float> counts;
+    for (const int64_t id : ids[t]) ++counts[id];
+    Floats expected;
+    for (const int64_t id : ids[t]) expected.insert(expected.end(), kWidth, counts[id]);
+    EXPECT_TRUE(values[t] == expected) << "table " << t;
+  }
 }
 
 TEST_P(OnShards, EmptyPushesAndIdleShardsStillAdvanceTheVersion) {

@@ -1,1 +1,1 @@
-tk_test(launcher tk_launcher)
+tk_test(launcher tk_kubernetes)

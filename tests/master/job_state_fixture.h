@@ -108,6 +108,30 @@ inline TaskId Scoring(Version version, int64_t index) {
   return {TaskKind::kEvaluation, index, version};
 }
 
+inline constexpr absl::Duration kSilence = RestartPolicy().heartbeat_timeout;
+inline constexpr absl::Duration kTaskTimeout = RestartPolicy().task_timeout;
+inline constexpr absl::Duration kAnyBackOff = absl::Seconds(5);
+
+inline JobShape Watched(JobShape shape) {
+  shape.restarts.heartbeat_timeout = kSilence;
+  return shape;
+}
+
+inline JobShape Allowing(int32_t restarts, JobShape shape) {
+  shape.restarts.max_restarts = restarts;
+  return shape;
+}
+
+inline JobShape WithoutLogs(JobShape shape) {
+  shape.recovery = ShardRecovery::kRollBack;
+  return shape;
+}
+
+inline void KillAndRelaunch(JobState& job, NodeId node) {
+  Kill(job, node);
+  Pass(job, kAnyBackOff);
+}
+
 // Of the last condition.
 inline std::string Reason(const JobState& job) { return job.status().conditions.back().reason; }
 

@@ -143,6 +143,46 @@ TEST_F(ServicesTest, GetClusterWaitsForEveryShard) {
   EXPECT_THAT(cluster.shard_addresses(), ElementsAre(shards_[0]->address(), shards_[1]->address()));
 }
 
+TEST_F(ServicesTest, SurveyFindsNoDivergenceInShardsThatGoOnTakingPushes) {
+  StartShards();
+  ASSERT_OK_AND_ASSIGN(const auto client, Client::Connect(server_->address()));
+  ASSERT_OK(client->Push(Update()));
+  const std::jthread pusher([&](const std::stop_token& stop) {
+    while (!stop.stop_requested()) ASSERT_OK(client->Push(Update()));
+  });
+  for (int survey = 0; survey < 200; ++survey) ASSERT_OK(SurveyShards(cluster_));
+}
+
+TEST_F(ServicesTest, SurveyUndoesAPredecessorsLastRound) {
+  const ScratchDir job_dir;
+  for (int32_t shard = 0; shard < kAsync.shard_count; ++shard) {
+    shards_.push_back(ShardServer::Start({.shard = shard,
+                                          .settings = kAsync,
+                                          .master_address = server_->address(),
+                                          .job_dir = job_dir.path()})
+                          .value());
+  }
+  v1::FreezeRequest freeze;
+  freeze.mutable_round()->set_number(1);
+  freeze.mutable_round()->set_last(true);
+  ASSERT_OK(CallShard<v1::Cut>(0, methods::kBeginRound, freeze.round()));
+  ASSERT_OK(CallShard<v1::Cut>(0, methods::kFreeze, freeze));
+  v1::StreamRequest open;
+  open.set_stream(LeasedStream(1));
+  EXPECT_THAT(CallShard<v1::Empty>(0, methods::kOpenStream, open),
+              StatusIs(StatusCode::kUnavailable, "ending"));
+  ASSERT_OK(SurveyShards(cluster_));
+  EXPECT_OK(CallShard<v1::Empty>(0, methods::kOpenStream, open));
+}
+
+TEST_F(ServicesTest, WorkerOfAnEarlierMasterIsPutOffUntilTheJobHasStarted) {
+  SharedJobState job({.shards = 1, .plan = plan_, .survivors = {{{Role::kWorker, 3}, {}, true}}});
+  const auto server =
+      rpc::Server::Start("127.0.0.1:0", JobServiceMethods(training_, plan_, job, cluster_)).value();
+  master_ = std::make_shared<rpc::Channel>(server->address());
+  EXPECT_THAT(Next(3), StatusIs(StatusCode::kUnavailable, "starting"));
+}
+
 TEST_F(ServicesTest, ShutdownEndsWaits) {
   auto shards = std::async([this] { return cluster_.AwaitShards(Deadline()); });
   cluster_.Shutdown();

@@ -130,6 +130,33 @@ TEST_P(EveryModel, BitsDependOnNeitherAlignmentNorEarlierBatches) {
   }
 }
 
+TEST_P(EveryModel, BatchThatIsSpreadOverThreadsGivesTheMeanOfItsRecords) {
+  constexpr size_t kRecords = 600;
+  const ModelConfig config = Config(3, {5, 4});
+  const Minibatch records = RandomRecords(kRecords, config.objective, 5);
+  const Tensors parameters = RandomParameters(config, 6);
+  Model model(config, kModelFields);
+  const Outcome whole = Compute(model, records, parameters);
+  EXPECT_TRUE(Compute(model, records, parameters) == whole);
+  Tensors left = whole.gradients;
+  for (size_t r = 0; r < kRecords; ++r) {
+    const auto own = [&](const auto& all) {
+      return std::vector(all.begin() + records.offsets[r], all.begin() + records.offsets[r + 1]);
+    };
+    const Minibatch one = {{records.labels[r]},
+                           {0, records.offsets[r + 1] - records.offsets[r]},
+                           own(records.ids),
+                           own(records.values),
+                           own(records.fields)};
+    const Outcome alone = Compute(model, one, parameters);
+    ASSERT_THAT(alone.outputs, ElementsAre(whole.outputs[r]));
+    for (size_t t = 0; t < left.size(); ++t) {
+      for (size_t i = 0; i < left[t].size(); ++i) left[t][i] -= alone.gradients[t][i] / kRecords;
+    }
+  }
+  EXPECT_THAT(left, Each(Each(testing::FloatNear(0, 1e-4F))));
+}
+
 TEST_P(EveryModel, EmptyBatchHasNoLossAndZeroGradients) {
   const ModelConfig config = Config(3, {5, 4});
   Model model(config, kModelFields);
