@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include "cli/flags.h"
+#include "cli/node_flags.h"
 #include "cli/progress_display.h"
 #include "cli/wording.h"
 
@@ -110,10 +111,13 @@ TEST(FlagsTest, ShardGetsAllOfTheClustersSettings) {
                                    false,
                                    1001,
                                    "mirror"};
-  EXPECT_THAT(std::get<ShardFlags>(ParseCommandLine(NodeArguments(ShardFlags{sent}))).options,
-              FieldsAre(4, FieldsAre(Mode::kAsync, 5, UINT64_MAX, true), "localhost:0",
-                        "127.0.0.1:1", "a b", ::testing::Optional(FieldsAre(kKind, "-c", 7)),
-                        UINT64_MAX, 3, Durability::kDisk, false, 1001, "mirror"));
+  const auto got = std::get<ShardFlags>(
+      ParseCommandLine(NodeArguments(ShardFlags{sent, {"::", "name", 1, 2, 3}})));
+  EXPECT_THAT(got.options,
+              FieldsAre(4, FieldsAre(Mode::kAsync, 5, UINT64_MAX, true), testing::_, "127.0.0.1:1",
+                        "a b", ::testing::Optional(FieldsAre(kKind, "-c", 7)), UINT64_MAX, 3,
+                        Durability::kDisk, false, 1001, "mirror", "", testing::_, testing::_));
+  EXPECT_THAT(got.endpoints, FieldsAre("::", "name", 1, 2, 3));
 }
 
 TEST(WordingTest, NumbersAreShort) {
