@@ -97,12 +97,16 @@ class JobInDirectory final : public ControlledJob {
   // The address is looked up for each attempt: without the lock, it may be another job's.
   template <class Request>
   absl::StatusOr<Delivery> Deliver(const char* method, const Request& request) const {
+    absl::Time give_up = absl::InfiniteFuture();
     for (rpc::Backoff backoff(deadline_, {});;) {
       TK_ASSIGN_OR_RETURN(JobView view, ViewJob(store_));
       if (!view.has_master || view.status.final()) return Delivery{std::move(view), false};
       absl::Status status = Call(view.status.address, method, request);
       if (status.ok()) return Delivery{std::move(view), true};
-      if (rpc::IsTransient(status) && backoff.Pause()) continue;
+      // A master that listens and yet hangs up for this long wants TLS, or a certificate.
+      give_up = view.status.address.empty() ? absl::InfiniteFuture()
+                                            : std::min(give_up, absl::Now() + kMasterAnswerTime);
+      if (rpc::IsTransient(status) && absl::Now() < give_up && backoff.Pause()) continue;
       if (!rpc::IsTransient(status) && !absl::IsDeadlineExceeded(status)) return status;
       const std::optional<int> pid = view.master_pid();
       return absl::UnavailableError(absl::StrFormat(

@@ -76,6 +76,7 @@ class JobOnKubernetes final : public ControlledJob {
     }
     TK_RETURN_IF_ERROR(view.status());
     const bool was_running = !view->exit_code;
+    bool said_why = false;
     // A master that waits to be placed could take any time, and the logs have every update.
     while (!view->exit_code &&
            (view->has_board ? view->master.obstacle.empty() : !view->master.pending)) {
@@ -88,6 +89,11 @@ class JobOnKubernetes final : public ControlledJob {
         TK_RETURN_IF_ERROR(
             api_->Patch(k8s::Kind::kConfigMap, flags_.name, {{"data", {{k8s::kStopKey, "true"}}}})
                 .status());
+      }
+      if ((view->master.pending || view->master_exit) && !std::exchange(said_why, true)) {
+        console_.Say(
+            "Waiting for the job's next master, which takes its checkpoint. `kubectl delete job` "
+            "does not wait, and the logs have every update.");
       }
       absl::SleepFor(kApiPoll);
       TK_ASSIGN_OR_RETURN(*view, job_.View());

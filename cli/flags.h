@@ -124,6 +124,7 @@ struct ControlArguments {
 struct ShardFlags {
   ShardServerOptions options;  // Without its addresses and credentials.
   Endpoints endpoints;
+  int64_t orphan_seconds = 0;  // It ends after this long without a master. 0: never.
 };
 struct WorkerFlags {
   int32_t id = 0;

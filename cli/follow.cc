@@ -1,6 +1,5 @@
 #include "cli/follow.h"
 
-#include <absl/strings/numbers.h>
 #include <absl/time/clock.h>
 
 #include <atomic>
@@ -109,12 +108,10 @@ class Follower {
 
   void WatchBoard(const std::stop_token& stop) {
     const auto see = [this](const k8s::Json& board) {
-      int code = 0;
-      if (k8s::OwnerUid(board) != uid_ ||
-          !absl::SimpleAtoi(k8s::TextAt(board, {"data", k8s::kExitCodeKey}), &code))
-        return;
+      const std::optional<int> code = k8s::ExitCodeOn(board);
+      if (!code || k8s::OwnerUid(board) != uid_) return;
       const std::lock_guard lock(mutex_);
-      last_code_ = static_cast<ExitCode>(code);
+      last_code_ = static_cast<ExitCode>(*code);
       last_result_ = k8s::TextAt(board, {"data", k8s::kResultKey});
       just_ended_ = true;
       changed_.notify_all();

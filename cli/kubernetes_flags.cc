@@ -140,7 +140,8 @@ void LauncherFlags::AddJobFlags(FlagGroup group) {
                 return absl::SimpleAtod(text, &share) && share >= 0 && share <= 1;
               })
       ->needs(high);
-  if (command_.get_option_no_throw("--durability") != nullptr) {
+  flags_.spec.saves = command_.get_option_no_throw("--durability") != nullptr;
+  if (flags_.spec.saves) {
     group.Parsed(
         "--shard-volume", "SIZE[:CLASS]", "a size such as 100Gi, and maybe :STORAGE_CLASS",
         "A volume for each shard's log", [&policy](const std::string& text) {
@@ -207,9 +208,10 @@ absl::Status LauncherFlags::Finish(std::span<const std::string> rest) {
     return absl::InvalidArgumentError(
         "--launcher kubernetes needs a --job-dir, in a --volume that the pods share");
   }
-  for (const char* flag : {"--checkpoint-dir", "--export", "--output"}) {
+  spec.checkpoint_dir = job_.checkpoint_dir;
+  for (const char* flag : {"--export", "--output"}) {
     const CLI::Option* option = command_.get_option_no_throw(flag);
-    if (option != nullptr && option->count() > 0) spec.outputs.push_back(option->results().front());
+    if (option != nullptr && option->count() > 0) spec.output = option->results().front();
   }
   for (const auto& apply : overrides_) apply();
   for (auto& [role, pods] : spec.roles) pods.image = image_;

@@ -23,14 +23,13 @@ namespace {
 
 // For a lock on shared storage to lapse, once its holder's machine has gone.
 constexpr absl::Duration kPredecessorPatience = absl::Minutes(5);
+// Before Kubernetes replaces a Job's pod.
+constexpr absl::Duration kLongestJobBackOff = absl::Minutes(10);
 
-absl::Status AwaitPredecessor(const CheckpointStore& store) {
-  for (const absl::Time deadline = absl::Now() + kPredecessorPatience; absl::Now() < deadline;) {
-    TK_ASSIGN_OR_RETURN(const bool locked, store.IsJobLocked());
-    if (!locked) break;
-    absl::SleepFor(absl::Milliseconds(200));
-  }
-  return absl::OkStatus();
+// Whatever `is_over` fails to find out is reported by the step that follows.
+void AwaitPredecessor(absl::FunctionRef<bool()> is_over) {
+  const absl::Time deadline = absl::Now() + kPredecessorPatience;
+  while (!is_over() && absl::Now() < deadline) absl::SleepFor(absl::Milliseconds(200));
 }
 
 }  // namespace
@@ -78,8 +77,17 @@ absl::Status LocalJob::Open() {
     TK_RETURN_IF_ERROR(CheckpointMirror::CheckPlace(mirror_dir, flags_.job_dir));
   TK_ASSIGN_OR_RETURN(dir_, JobDir::Open(flags_.job_dir));
   TK_RETURN_IF_ERROR(OpenAccess());
-  if (site_->has_predecessor()) TK_RETURN_IF_ERROR(AwaitPredecessor(store()));
-  TK_ASSIGN_OR_RETURN(lock_, store().LockJob());
+  const CheckpointStore own = store();
+  if (site_->has_predecessor())
+    AwaitPredecessor([&] { return !own.IsJobLocked().value_or(false); });
+  TK_ASSIGN_OR_RETURN(lock_, own.LockJob());
+  // Its shards may still be writing a checkpoint, or reading one for an evaluation.
+  if (site_->has_predecessor()) {
+    AwaitPredecessor([&] {
+      const absl::Status cleared = RecoverJob(own).status();
+      return cleared.ok() || absl::IsDataLoss(cleared);
+    });
+  }
   TK_ASSIGN_OR_RETURN(stored_, ReadIncarnation(store()));
   if (!mirror_dir.empty()) TK_RETURN_IF_ERROR(RepairFrom(mirror_dir));
   // Once clients have been let in the rollback is past, even if its note could not be removed.
@@ -287,7 +295,12 @@ NodeCommand LocalJob::ShardCommand(const action::StartNode& start, const Incarna
     options.log_limit = log_limit_;
     options.checkpoint_dir = flags_.checkpoint_dir;
   }
-  return {.arguments = NodeArguments(ShardFlags{options, site_->EndpointsOf(start.node, 0)})};
+  // Pods outlive their master, but not for ever: Kubernetes may have given up on it.
+  const int64_t orphan_seconds =
+      flags_.in_pod ? absl::ToInt64Seconds(kLongestJobBackOff + flags_.restarts.pending_timeout)
+                    : 0;
+  return {.arguments = NodeArguments(
+              ShardFlags{options, site_->EndpointsOf(start.node, 0), orphan_seconds})};
 }
 
 void LocalJob::Log(const StatusEvent& event) {

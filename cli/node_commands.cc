@@ -16,6 +16,7 @@
 #include "cli/node_ports.h"
 #include "cli/signals.h"
 #include "core/address.h"
+#include "core/periodic.h"
 #include "launcher/node.h"
 #include "ps/shard_server.h"
 #include "rpc/retry.h"
@@ -106,7 +107,15 @@ ExitCode Run(const ShardFlags& flags) {
     if (metrics != nullptr) metrics->WatchShard(nullptr);
   };
   ports.SetReady(true);
+  std::jthread orphan_watch = Periodically(absl::Seconds(1), [&](const std::stop_token&) {
+    if (flags.orphan_seconds == 0 ||
+        (*server)->TimeWithoutMaster() < absl::Seconds(flags.orphan_seconds))
+      return;
+    spdlog::warn("no master has answered for {} s", flags.orphan_seconds);
+    kill(getpid(), SIGTERM);
+  });
   signals.AwaitFirst();
+  orphan_watch = {};
   spdlog::info("asked to end by a signal");
   if (const absl::Status left = (*server)->Leave(signals.hurry()); !left.ok()) {
     spdlog::warn("{}", left.ToString());

@@ -1,10 +1,11 @@
 #include "cli/pod_job.h"
 
-#include <absl/strings/numbers.h>
+#include <absl/strings/ascii.h>
 #include <absl/time/clock.h>
 
 #include <algorithm>
 
+#include "cli/job_site.h"
 #include "launcher/kubernetes/job_board.h"
 #include "launcher/kubernetes/json_paths.h"
 #include "launcher/kubernetes/names.h"
@@ -18,6 +19,7 @@ namespace k8s = kubernetes;
 
 constexpr NodeId kMasterNode = {Role::kMaster, 0};
 constexpr int kMostPodsExplained = 4;
+constexpr absl::Duration kKubeletPatience = absl::Seconds(30);
 
 absl::Time TimeAt(const k8s::Json& object, k8s::JsonPath path) {
   absl::Time time = absl::UnixEpoch();
@@ -44,7 +46,9 @@ std::string LastError(const k8s::Json& pod) {
   constexpr std::string_view kLead = "error: ";
   const size_t at = ("\n" + text).rfind("\n" + std::string(kLead));
   if (at == std::string::npos) return "";
-  return text.substr(at + kLead.size(), text.find('\n', at) - at - kLead.size());
+  const size_t start = at + kLead.size();
+  const size_t end = text.find(absl::StrCat("\n", kResultMark), start);
+  return std::string(absl::StripTrailingAsciiWhitespace(text.substr(start, end - start)));
 }
 
 }  // namespace
@@ -82,8 +86,8 @@ absl::StatusOr<PodJobView> PodJob::View() const {
   }
   view.result = k8s::TextAt(data, {k8s::kResultKey});
   view.stopping = !k8s::TextAt(data, {k8s::kStopKey}).empty();
-  if (int code = 0; absl::SimpleAtoi(k8s::TextAt(data, {k8s::kExitCodeKey}), &code)) {
-    view.exit_code = static_cast<ExitCode>(code);
+  if (const std::optional<int> code = view.has_board ? k8s::ExitCodeOn(*board) : std::nullopt) {
+    view.exit_code = static_cast<ExitCode>(*code);
   }
   CorrectForMaster(
       *job, masters.empty() ? k8s::Json() : *std::ranges::max_element(masters, {}, CreationOf),
@@ -93,7 +97,7 @@ absl::StatusOr<PodJobView> PodJob::View() const {
   for (NodeStatus& node : view.status.nodes) {
     if (node.state == NodeState::kStarting && node.node != kMasterNode && !node.pod.empty() &&
         node.obstacle.empty() && ++explained <= kMostPodsExplained) {
-      node.obstacle = LastWarning(node.pod);
+      node.obstacle = LastWarning("name=" + node.pod);
     }
   }
   return view;
@@ -114,9 +118,15 @@ void PodJob::CorrectForMaster(const k8s::Json& job, const k8s::Json& pod, PodJob
     view.master.pending = false;
     if (status.final() || view.exit_code == ExitCode::kDone) return;
     std::string cause = LastError(pod);
+    if (cause.empty() && state.exit && k8s::TextAt(end, {"reason"}) == "BackoffLimitExceeded") {
+      cause =
+          absl::StrCat(ToString(*state.exit),
+                       ", and has died too often. The job's other pods run until `tensorkeep stop ",
+                       Flags(), "`, or until its command resumes it");
+    }
     if (cause.empty()) cause = state.exit ? ToString(*state.exit) : k8s::TextAt(end, {"message"});
     const bool out_of_memory = state.exit && state.exit->out_of_memory;
-    if (out_of_memory) cause += "; raise its memory with --limits";
+    if (out_of_memory) cause += "; raise the master's memory with --limits";
     // A master that is stopped while it reads its data has no status to end yet.
     const char* reason = view.stopping ? "Stopped" : "JobFailed";
     status.Set(ConditionType::kFailed, out_of_memory ? "OutOfMemory" : reason, cause,
@@ -125,12 +135,25 @@ void PodJob::CorrectForMaster(const k8s::Json& job, const k8s::Json& pod, PodJob
   }
 
   NodeStatus& master = status.nodes.front();
-  const bool runs = !state.exit && !state.info.pending;
+  // A pod on a node that does not answer is never seen to end, and until then the Job waits.
+  const bool stuck =
+      !state.exit && k8s::IsBeingDeleted(pod) &&
+      TimeAt(pod, {"metadata", "deletionTimestamp"}) + kKubeletPatience < absl::Now();
+  const bool runs = !state.exit && !state.info.pending && !stuck;
+  if (stuck) {
+    view.master.obstacle = absl::StrCat(
+        "its node does not end its last pod; if that node is down, run `kubectl delete pod ",
+        state.info.pod, " --force --namespace ", api_.name_space(), "`");
+  }
   if (!master.pod.empty() && (!runs || master.pod != state.info.pod) && !status.final()) {
     status.NoteMasterGone(status.events.empty() ? CreationOf(job) : status.events.back().time);
   }
   if (state.info.pending && view.master.obstacle.empty()) {
-    view.master.obstacle = LastWarning(pod.is_null() ? name_ : state.info.pod);
+    // What kept a Job from its first master says nothing about the next.
+    const absl::Time since =
+        status.events.empty() ? absl::InfinitePast() : status.events.back().time;
+    view.master.obstacle = pod.is_null() ? LastWarning("uid=" + view.uid, since)
+                                         : LastWarning("name=" + state.info.pod);
   }
   master.pod = state.info.pod;
   master.state = runs ? NodeState::kRunning : NodeState::kStarting;
@@ -139,9 +162,9 @@ void PodJob::CorrectForMaster(const k8s::Json& job, const k8s::Json& pod, PodJob
                  : view.master.obstacle;
 }
 
-std::string PodJob::LastWarning(const std::string& object) const {
+std::string PodJob::LastWarning(const std::string& object, absl::Time since) const {
   const auto events =
-      api_.List(k8s::Kind::kEvent, {.fields = "type=Warning,involvedObject.name=" + object});
+      api_.List(k8s::Kind::kEvent, {.fields = "type=Warning,involvedObject." + object});
   const k8s::Json* last = nullptr;
   for (const k8s::Json& event : events.ok() ? std::span(*events) : std::span<const k8s::Json>()) {
     // Not those that say that a pod has started but is not ready, nor the master's own.
@@ -152,7 +175,7 @@ std::string PodJob::LastWarning(const std::string& object) const {
     if (last == nullptr || TimeAt(event, {"lastTimestamp"}) >= TimeAt(*last, {"lastTimestamp"}))
       last = &event;
   }
-  if (last == nullptr) return "";
+  if (last == nullptr || TimeAt(*last, {"lastTimestamp"}) < since) return "";
   return absl::StrCat(k8s::TextAt(*last, {"reason"}), ": ", k8s::TextAt(*last, {"message"}));
 }
 

@@ -44,8 +44,9 @@ class PodJob {
   absl::Status Clear(const std::string& uid, absl::Time deadline) const;
 
  private:
-  // The newest warning about an object. Empty if there is none, or it cannot be had.
-  std::string LastWarning(const std::string& object) const;
+  // The newest warning about the object "name=..." or "uid=...". Empty if there is none, or it
+  // cannot be had.
+  std::string LastWarning(const std::string& object, absl::Time since = absl::InfinitePast()) const;
   void CorrectForMaster(const kubernetes::Json& job, const kubernetes::Json& pod,
                         PodJobView& view) const;
 

@@ -4,11 +4,11 @@
 #include <absl/time/clock.h>
 
 #include <cstdio>
-#include <cstdlib>
 #include <map>
 #include <utility>
 
 #include "cli/job_site.h"
+#include "core/environment.h"
 #include "launcher/kubernetes/job_board.h"
 #include "launcher/kubernetes/json_paths.h"
 #include "launcher/kubernetes/names.h"
@@ -20,11 +20,6 @@ namespace tensorkeep {
 namespace {
 
 namespace k8s = kubernetes;
-
-std::string VariableOrEmpty(const char* name) {
-  const char* value = std::getenv(name);
-  return value == nullptr ? "" : value;
-}
 
 // "scale 4" or "restart ps 0".
 absl::StatusOr<Steering> ParseSteering(const std::string& request) {
@@ -82,7 +77,7 @@ class PodSite final : public JobSite {
   }
 
   NodeInfo Master() const override {
-    return {.node = {Role::kMaster, 0}, .pod = VariableOrEmpty(k8s::kPodVariable)};
+    return {.node = {Role::kMaster, 0}, .pod = EnvironmentVariable(k8s::kPodVariable)};
   }
 
   Endpoints EndpointsOf(NodeId node, int32_t /*rank*/) const override {
@@ -101,16 +96,17 @@ class PodSite final : public JobSite {
     return "the log of " + (pod.empty() ? NodeName(node) : "pod " + pod);
   }
 
-  bool has_predecessor() const override { return !board_->Inherited(k8s::kStatusKey).empty(); }
+  bool has_predecessor() const override { return !Inherited(k8s::kStatusKey).empty(); }
 
   std::optional<ExitCode> Verdict() const override {
-    const std::optional<int32_t> code = InheritedNumber(k8s::kExitCodeKey);
+    const std::optional<int> code = k8s::ExitCodeOn(board_->inherited());
     return code ? std::optional(static_cast<ExitCode>(*code)) : std::nullopt;
   }
 
   std::optional<int32_t> Workers() const override {
-    const std::optional<int32_t> workers = InheritedNumber(k8s::kWorkersKey);
-    return workers >= 1 && workers <= kMaxWorkers ? workers : std::nullopt;
+    int32_t workers = 0;
+    const bool scaled = absl::SimpleAtoi(Inherited(k8s::kWorkersKey), &workers);
+    return scaled && workers >= 1 && workers <= kMaxWorkers ? std::optional(workers) : std::nullopt;
   }
 
   void SaveOnSigterm() override { interruption_.ExitOnSigterm(std::nullopt); }
@@ -167,9 +163,8 @@ class PodSite final : public JobSite {
   // Whether SIGTERM has cut the job short, so that the next master goes on with it.
   bool hands_over() const { return interruption_.preemption().stop_requested(); }
 
-  std::optional<int32_t> InheritedNumber(const char* key) const {
-    int32_t number = 0;
-    return absl::SimpleAtoi(board_->Inherited(key), &number) ? std::optional(number) : std::nullopt;
+  std::string Inherited(const char* key) const {
+    return k8s::TextAt(board_->inherited(), {"data", key});
   }
 
   absl::Status DeleteClaims() const {
@@ -202,8 +197,8 @@ absl::StatusOr<std::unique_ptr<JobSite>> OpenPodSite(Console& console, Interrupt
   // The job's pods go on, and the logs have every update, so there is nothing to wait for.
   interruption.ExitOnSigterm(k8s::kHandedOverCode);
   TK_ASSIGN_OR_RETURN(k8s::PodPlan plan,
-                      k8s::PodPlan::Parse(VariableOrEmpty(k8s::kPlanVariable),
-                                          VariableOrEmpty(k8s::kJobUidVariable)));
+                      k8s::PodPlan::Parse(EnvironmentVariable(k8s::kPlanVariable),
+                                          EnvironmentVariable(k8s::kJobUidVariable)));
   auto site = std::make_unique<PodSite>(console, interruption, std::move(plan));
   TK_RETURN_IF_ERROR(WithRbacAdvice(site->Open()));
   return site;

@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <atomic>
-#include <cstdlib>
 
 #include "client/call_queue.h"
 #include "client/declare.h"
@@ -13,6 +12,7 @@
 #include "client/pull_calls.h"
 #include "client/pusher.h"
 #include "core/digest.h"
+#include "core/environment.h"
 #include "core/hash.h"
 #include "core/random_id.h"
 #include "core/text.h"
@@ -29,13 +29,9 @@ namespace {
 
 // A worker command that a master launched is watched for as long as it has a client.
 std::unique_ptr<rpc::Heartbeat> HeartbeatIfLaunched(const rpc::Channel& master) {
-  // NOLINTBEGIN(concurrency-mt-unsafe): nothing here changes the environment.
-  const char* address = std::getenv(kAddressVariable);
-  const char* id = std::getenv(kWorkerIdVariable);
-  // NOLINTEND(concurrency-mt-unsafe)
   int32_t worker = 0;
-  const bool launched = address != nullptr && address == master.address() && id != nullptr &&
-                        absl::SimpleAtoi(id, &worker);
+  const bool launched = EnvironmentVariable(kAddressVariable) == master.address() &&
+                        absl::SimpleAtoi(EnvironmentVariable(kWorkerIdVariable), &worker);
   return launched ? rpc::Heartbeat::OfWorker(master.address(), worker, master.credentials())
                   : nullptr;
 }

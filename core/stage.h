@@ -69,6 +69,7 @@ struct StageRequest {
   bool more = false;
   bool wait = false;
   bool stop = false;
+  std::optional<int64_t> first_held;
 };
 
 struct StageTask {

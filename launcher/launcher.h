@@ -30,7 +30,7 @@ struct NodeNews {
 // Starts, watches and ends a job's nodes. It decides nothing. Use it from one thread at a time.
 class Launcher {
  public:
-  // Runs on a thread of the launcher's, and must not call the launcher.
+  // Runs on any thread, and must not call the launcher.
   using ExitHandler = std::function<void(const NodeExit&)>;
 
   virtual ~Launcher() = default;
@@ -39,7 +39,8 @@ class Launcher {
   virtual std::vector<Survivor> FindSurvivors(uint64_t /*incarnation*/) { return {}; }
 
   // After a success, `on_exit` is called once, however the node ends. An id can be used again when
-  // its node has ended. If a survivor is that very launch, it is adopted instead.
+  // its node has ended. If a survivor is that very launch, it is adopted instead, and if it has
+  // ended, `on_exit` is called at once.
   virtual absl::StatusOr<NodeInfo> Start(NodeId node, const NodeCommand& command,
                                          ExitHandler on_exit) = 0;
 

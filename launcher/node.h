@@ -49,7 +49,9 @@ struct LaunchId {
 struct Survivor {
   NodeId node;
   LaunchId launch;
-  bool adoptable = false;  // It still runs, and for the same incarnation.
+  // It is of the same incarnation, and runs or has ended in a way that is not to be tried again.
+  bool adoptable = false;
+  bool ended = false;
 };
 
 // The exit code of a node that gave up waiting for another, as in sysexits.h.

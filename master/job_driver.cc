@@ -97,6 +97,26 @@ absl::Status RemoveSpareShards(const CheckpointStore& store, int32_t shard_count
   return absl::OkStatus();
 }
 
+// Ends the workers that cannot go on under another master.
+std::vector<Survivor> TakeOverSurvivors(const JobOptions& options, Launcher& launcher,
+                                        const IncarnationRun& run) {
+  // An all-reduce group exists only in the master that formed it, and what is to be done once must
+  // not be issued again while its worker runs.
+  const StageRecord* const stage = run.script.empty() ? nullptr : &run.script.back();
+  const bool tied_to_master = stage != nullptr && !stage->last_version &&
+                              (stage->spec.all_reduce || stage->spec.kind == StageKind::kOnce);
+  std::vector<Survivor> survivors = launcher.FindSurvivors(run.incarnation.id);
+  std::vector<NodeId> ending;
+  for (Survivor& survivor : survivors) {
+    // Only a command's exit decides anything. Another node may just have been told to go.
+    const bool command = survivor.node.role == Role::kWorker && options.success.has_value();
+    if (survivor.ended ? command : !(command && tied_to_master)) continue;
+    if (std::exchange(survivor.adoptable, false)) ending.push_back(survivor.node);
+  }
+  if (!ending.empty()) launcher.End(ending, kExitGrace);
+  return survivors;
+}
+
 class JobDriver {
  public:
   JobDriver(const JobOptions& options, const JobEnvironment& environment, IncarnationRun& run)
@@ -328,11 +348,7 @@ JobResult RunIncarnation(const JobOptions& options, const JobEnvironment& enviro
     if (!script.ok()) return {{.status = script.status()}, run.past};
     run.script = *std::move(script);
   }
-  run.survivors = environment.launcher.FindSurvivors(run.incarnation.id);
-  // An all-reduce group exists only in the master that formed it.
-  if (!run.script.empty() && run.script.back().spec.all_reduce && !run.script.back().last_version) {
-    for (Survivor& survivor : run.survivors) survivor.launch.rank = -1;
-  }
+  run.survivors = TakeOverSurvivors(options, environment.launcher, run);
   return JobDriver(options, environment, run).Run();
 }
 

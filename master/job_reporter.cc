@@ -60,15 +60,18 @@ void JobReporter::Refresh() {
   const auto& on_progress = environment_.observer.on_progress;
   if (ready_ && on_progress) on_progress(job_.Read(&JobState::progress));
   // The last status waits until the nodes have gone.
-  if (environment_.clock() >= status_due_ && job_.Read(&JobState::phase) != Phase::kEnded) {
+  if ((options_.storage || environment_.observer.on_status) &&
+      environment_.clock() >= status_due_ && job_.Read(&JobState::phase) != Phase::kEnded) {
     WriteStatus();
   }
 }
 
 void JobReporter::WriteStatus() {
+  const auto& on_status = environment_.observer.on_status;
+  if (!options_.storage && !on_status) return;
   status_due_ = environment_.clock() + kStatusPeriod;
   const JobStatus status = job_.Read(&JobState::status);
-  if (const auto& on_status = environment_.observer.on_status) on_status(status);
+  if (on_status) on_status(status);
   if (options_.storage) {
     WarnOnce(tensorkeep::WriteStatus(options_.storage->store, status), status_failing_);
   }

@@ -141,6 +141,8 @@ class JobState {
   // Whether the worker's time for a task is running.
   bool IsBusy(int32_t worker) const;
   void WatchTasks(absl::Duration elapsed);
+  void FreeAWorker();
+  void WatchPending();
   // Takes back what a worker that has gone was holding.
   void Forget(int32_t worker);
   // One that is `excused` does not count towards the limit.

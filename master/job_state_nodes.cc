@@ -9,6 +9,13 @@
 #include "master/job_state.h"
 
 namespace tensorkeep {
+namespace {
+
+constexpr absl::Duration kPendingWhileStopping = absl::Seconds(20);
+// Well within the time that a script's blocked call waits.
+constexpr absl::Duration kPendingWhileOthersWait = absl::Seconds(90);
+
+}  // namespace
 
 bool JobState::IsDismissed(NodeId node) const {
   return phase_ == Phase::kEnded || !nodes_.IsWanted(node);
@@ -243,16 +250,8 @@ void JobState::On(const event::TimePassed& passed) {
   if (leasing()) WatchTasks(passed.elapsed);
   WatchScript(passed.elapsed);
 
-  if (const std::optional<NodeInfo> stranded = nodes_.StrandedNode();
-      stranded && phase_ != Phase::kEnded) {
-    const std::string waited =
-        absl::StrCat(" has not started in ", absl::FormatDuration(shape_.restarts.pending_timeout),
-                     " (see --pending-timeout)");
-    return Fail("NodePending",
-                absl::FailedPreconditionError(absl::StrCat(
-                    NodeName(stranded->node), stranded->hopeless ? " cannot start" : waited,
-                    stranded->obstacle.empty() ? "" : ": ", stranded->obstacle)));
-  }
+  if (phase_ != Phase::kEnded) WatchPending();
+  if (phase_ == Phase::kEnded) return;
   const absl::Duration limit = shape_.restarts.stall_timeout + load_time_;
   if (const std::optional<int32_t> stalled = nodes_.StalledShard(limit)) {
     const NodeId shard = {Role::kShard, *stalled};
@@ -261,6 +260,20 @@ void JobState::On(const event::TimePassed& passed) {
                                                      absl::FormatDuration(limit), NodeName(shard))),
          shard);
   }
+}
+
+void JobState::WatchPending() {
+  const absl::Duration limit = shape_.restarts.pending_timeout;
+  if (stop_ > Stop::kToSettle && nodes_.StrandedNode(std::min(limit, kPendingWhileStopping))) {
+    return EndStopped();  // Without its checkpoint. The logs have every update.
+  }
+  const std::optional<NodeInfo> stranded = nodes_.StrandedNode(limit);
+  if (!stranded) return;
+  const std::string waited =
+      absl::StrCat(" has not started in ", absl::FormatDuration(limit), " (see --pending-timeout)");
+  Fail("NodePending", absl::FailedPreconditionError(absl::StrCat(
+                          NodeName(stranded->node), stranded->hopeless ? " cannot start" : waited,
+                          stranded->obstacle.empty() ? "" : ": ", stranded->obstacle)));
 }
 
 bool JobState::IsBusy(int32_t worker) const {
@@ -278,14 +291,28 @@ void JobState::WatchTasks(absl::Duration elapsed) {
       hindered ? absl::ZeroDuration() : elapsed, [this](int32_t worker) { return IsBusy(worker); },
       ledger_);
 
-  // A worker that leaves for good can free a task that all the others are waiting for.
-  if (!tasks_->oldest_is_free()) return;
-  const std::vector<int32_t> workers = nodes_.Workers();
-  const auto blocked = [&](int32_t worker) {
-    return nodes_.IsWanted({Role::kWorker, worker}) && tasks_->IsBlocked(worker);
-  };
-  if (!workers.empty() && std::ranges::all_of(workers, blocked)) {
-    nodes_.Replace({Role::kWorker, workers.back()}, ledger_);
+  if (tasks_->oldest_is_free()) FreeAWorker();
+}
+
+// A worker that leaves for good, or whose successor cannot start yet, frees a task that all the
+// others may be waiting for.
+void JobState::FreeAWorker() {
+  std::optional<int32_t> blocked;
+  std::optional<absl::Duration> least_pending;
+  for (const int32_t worker : nodes_.Workers()) {
+    if (const std::optional<absl::Duration> pending = nodes_.PendingFor(worker)) {
+      least_pending = std::min(least_pending.value_or(*pending), *pending);
+    } else if (nodes_.IsWanted({Role::kWorker, worker}) && tasks_->IsBlocked(worker)) {
+      blocked = worker;
+    } else {
+      return;
+    }
+  }
+  if (!blocked) return;
+  if (least_pending && shape_.plan) {
+    tasks_->Return(*blocked);  // A built-in worker hears of that with its next heartbeat.
+  } else if (!least_pending || *least_pending >= kPendingWhileOthersWait) {
+    nodes_.Replace({Role::kWorker, *blocked}, ledger_);
   }
 }
 

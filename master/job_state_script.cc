@@ -156,7 +156,7 @@ void JobState::On(const StageRequest& request) {
   if (!Check(request).ok() || !Reach(request.call)) return;
   const int32_t worker = request.call.worker;
   if (request.stop && request.call.spec.kind == StageKind::kTrain) {
-    script_.Limit(tasks_->EarlyEnd(worker));
+    script_.Limit(tasks_->EarlyEnd(worker, request.first_held));
     tasks_->Truncate(script_.active()->task_limit.value());
   }
   if (const std::optional<Task> task = ReportedTask(request)) {

@@ -109,10 +109,13 @@ void JobTasks::LeaseAhead(int32_t worker, Version barrier, int64_t workers) {
   training_.LeaseAhead(worker, LeaseLimit(barrier));
 }
 
-int64_t JobTasks::EarlyEnd(int32_t worker) const {
+int64_t JobTasks::EarlyEnd(int32_t worker, std::optional<int64_t> says_it_holds) const {
   if (plan_.mode() == Mode::kAsync) return training_.next();
-  const int64_t task = training_.TaskOf(worker).value_or(training_.oldest());
-  return plan_.LeaseLimit(task, kNever);
+  const int64_t oldest = training_.oldest();
+  const int64_t last =
+      std::min(plan_.LeaseLimit(oldest, kNever), plan_.task_count(TaskKind::kTraining)) - 1;
+  const int64_t claimed = std::max(oldest, std::min(says_it_holds.value_or(oldest), last));
+  return plan_.LeaseLimit(training_.TaskOf(worker).value_or(claimed), kNever);
 }
 
 bool JobTasks::LeaseTraining(int32_t worker, Version barrier) {

@@ -57,7 +57,7 @@ class JobTasks {
 
   // How many training tasks there are if `worker` ends training now. In sync mode that depends only
   // on its task, and not on how far the others have come.
-  int64_t EarlyEnd(int32_t worker) const;
+  int64_t EarlyEnd(int32_t worker, std::optional<int64_t> says_it_holds) const;
   void Truncate(int64_t training_tasks) { training_.Truncate(training_tasks); }
 
   // Takes the report on a task that its worker holds, and says what to publish.

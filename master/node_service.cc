@@ -70,6 +70,8 @@ std::vector<rpc::Method> NodeServiceMethods(SharedJobState& job, ClusterService&
     v1::HeartbeatReply reply;
     if (request.has_worker()) {
       reply.set_dismissed(HearWorker(job, request.worker()));
+      reply.set_holds_no_task(
+          job.Read([&](const JobState& state) { return !state.TaskOf(request.worker().id()); }));
     } else if (request.has_shard()) {
       period = std::min(period, kLongestShardPeriod);
       reply.set_dismissed(request.shard().incarnation() != incarnation ||

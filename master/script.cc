@@ -70,6 +70,7 @@ bool Script::Resume(const Survey& shards, Version saved) {
         });
     if (stage->spec.first_version == shards.highest && !(has_slots && unsaved_training)) {
       slots_left = has_slots;
+      forgotten_ = *stage;
     } else {
       *stage = {stage->spec, stage->stream_run, stage->task_limit, {}, 0, {}, stage->run};
       ++stage;
@@ -128,7 +129,12 @@ const StageRecord* Script::Find(const std::string& run, int32_t stage) const {
 
 void Script::Declare(const StageCall& call) {
   if (active() != nullptr) Finish(call.spec.first_version, 0);
-  stages_.push_back({.spec = call.spec, .stream_run = next_stream_run_++, .run = call.run});
+  // A worker that has outlived its master may still push on the streams that it was given.
+  const std::optional<StageRecord> same = std::exchange(forgotten_, std::nullopt);
+  const bool again = same && same->run == call.run && ToString(same->spec) == ToString(call.spec);
+  const uint32_t stream_run = again ? same->stream_run : next_stream_run_;
+  next_stream_run_ = std::max(next_stream_run_, stream_run + 1);
+  stages_.push_back({.spec = call.spec, .stream_run = stream_run, .run = call.run});
   may_abandon_ = false;
   ++revision_;
 }

@@ -80,7 +80,8 @@ class Script {
   Mode mode_;
   int64_t revision_ = 0;
   uint32_t next_stream_run_ = 1;
-  bool may_abandon_ = false;  // No push of the unfinished stage is on only some shards.
+  std::optional<StageRecord> forgotten_;  // By Resume, as it had changed nothing.
+  bool may_abandon_ = false;              // No push of the unfinished stage is on only some shards.
 
   Sums totals_;  // Has every name and shape that has been reported.
   int64_t next_to_add_ = 0;

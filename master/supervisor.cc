@@ -35,18 +35,19 @@ Supervisor::Supervisor(const RestartPolicy& policy, int32_t shards, bool worker_
     }
   }
   // The status may lag behind what was launched.
+  std::map<int32_t, int32_t> adopted_shards;
   for (const Survivor& survivor : survivors) {
     if (survivor.node.role == Role::kWorker) {
       next_worker_ = std::max(next_worker_, survivor.node.id + 1);
       if (survivor.adoptable) surviving_workers_.push_back(survivor);
     } else if (Place* shard = Find(survivor.node)) {
       shard->launch = std::max(shard->launch, survivor.launch.number + 1);
+      if (survivor.adoptable) adopted_shards[survivor.node.id] = survivor.launch.number;
     }
   }
-  for (const Survivor& survivor : survivors) {
-    Place* const shard = survivor.adoptable ? Find(survivor.node) : nullptr;
-    if (shard != nullptr) shard->launch = survivor.launch.number;
-  }
+  for (const auto& [id, launch] : adopted_shards) shards_[id].launch = launch;
+  // A rank goes to the latest worker that had it.
+  std::ranges::sort(surviving_workers_, std::greater(), &Survivor::node);
 }
 
 void Supervisor::StartShards(Ledger& ledger) {
@@ -62,7 +63,7 @@ std::vector<int32_t> Supervisor::ScaleWorkers(int32_t count, Ledger& ledger) {
     if (!worker.running()) {
       if (worker.stage != Stage::kWaiting) --ended_ranks_;
       workers_.erase(id);
-    } else if (worker_commands_ || worker.info.pending) {
+    } else if (worker_commands_ || worker.pending()) {
       End(worker, Notice::kUnwanted, /*by_force=*/false, ledger);
     } else {
       worker.notice = Notice::kUnwanted;  // It is told to stop when it next asks for a task.
@@ -287,7 +288,7 @@ void Supervisor::Pass(Place& place, absl::Duration elapsed, bool may_idle, Ledge
     return;
   }
   if (!place.running()) return;
-  (place.info.pending && !place.silent ? place.pending_for : place.in_stage) += elapsed;
+  (place.pending() ? place.pending_for : place.in_stage) += elapsed;
   if (place.in_stage >= kUptimeThatFits) place.out_of_memory_kills = 0;
   if (may_idle && place.stage == Stage::kServing && place.in_stage >= kHealthyUptime) {
     place.failures = 0;
@@ -327,12 +328,10 @@ std::optional<int32_t> Supervisor::StalledShard(absl::Duration limit) const {
   return std::nullopt;
 }
 
-std::optional<NodeInfo> Supervisor::StrandedNode() const {
-  const auto is_stranded = [this](const Place& place, bool needed) {
-    if (place.stage != Stage::kStarting || !place.info.pending || place.silent ||
-        place.notice != Notice::kNone)
-      return false;
-    return place.info.hopeless || (needed && place.pending_for >= policy_.pending_timeout);
+std::optional<NodeInfo> Supervisor::StrandedNode(absl::Duration limit) const {
+  const auto is_stranded = [limit](const Place& place, bool needed) {
+    if (!place.pending() || place.notice != Notice::kNone) return false;
+    return place.info.hopeless || (needed && place.pending_for >= limit);
   };
   for (const Place& shard : shards_) {
     if (is_stranded(shard, /*needed=*/true)) return shard.info;
@@ -345,6 +344,11 @@ std::optional<NodeInfo> Supervisor::StrandedNode() const {
     if (is_stranded(worker, all_wait_long)) return worker.info;
   }
   return std::nullopt;
+}
+
+std::optional<absl::Duration> Supervisor::PendingFor(int32_t worker) const {
+  const Place& place = workers_.at(worker);
+  return place.pending() ? std::optional(place.pending_for) : std::nullopt;
 }
 
 bool Supervisor::IsRunning(NodeId node) const {

@@ -102,8 +102,10 @@ class Supervisor {
   Version VersionOf(int32_t shard) const { return shards_.at(shard).version; }
   // A shard that has been coming up for longer than this.
   std::optional<int32_t> StalledShard(absl::Duration limit) const;
-  // A pending node that the job needs, and that is not worth waiting for any longer.
-  std::optional<NodeInfo> StrandedNode() const;
+  // A node that can never start, or one that the job needs and that has been pending for this long.
+  std::optional<NodeInfo> StrandedNode(absl::Duration limit) const;
+  // Of one of Workers(). Empty unless it is pending.
+  std::optional<absl::Duration> PendingFor(int32_t worker) const;
 
   bool IsRunning(NodeId node) const;
   bool IsWanted(NodeId node) const;
@@ -132,6 +134,7 @@ class Supervisor {
 
   struct Place {
     bool running() const { return stage == Stage::kStarting || stage == Stage::kServing; }
+    bool pending() const { return stage == Stage::kStarting && info.pending && !silent; }
 
     NodeId node;
     int32_t rank = 0;

@@ -17,6 +17,7 @@
 #include <vector>
 
 #include "monitor/connection.h"
+#include "rpc/credentials.h"
 
 namespace tensorkeep::monitor {
 namespace {
@@ -53,14 +54,6 @@ std::string KeepKnownHeaders(const std::string& head) {
     }
   }
   return kept + "\r\n";
-}
-
-bool HasToken(const httplib::Request& request, const std::string& token) {
-  constexpr absl::string_view kScheme = "Bearer ";
-  const std::string given = request.get_header_value("Authorization");
-  return absl::StartsWithIgnoreCase(given, kScheme) &&
-         given.size() == kScheme.size() + token.size() &&
-         CRYPTO_memcmp(&given[kScheme.size()], token.data(), token.size()) == 0;
 }
 
 // One request and its reply, in memory.
@@ -115,7 +108,7 @@ class Responder final : private httplib::Server {
       response.status = status;
       response.set_content(why + "\n", "text/plain; charset=utf-8");
     };
-    if (!token_.empty() && !HasToken(request, token_)) {
+    if (!token_.empty() && !rpc::CarriesToken(request.get_header_value("Authorization"), token_)) {
       response.set_header("WWW-Authenticate", "Bearer");
       return refuse(401, "send the job's token, as 'Authorization: Bearer TOKEN'");
     }

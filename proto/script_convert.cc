@@ -99,6 +99,7 @@ v1::NextRequest ToProto(const StageRequest& request) {
   out.set_more(request.more);
   out.set_wait(request.wait);
   out.set_stop(request.stop);
+  if (request.first_held) out.set_first_held(*request.first_held);
   return out;
 }
 
@@ -106,7 +107,8 @@ absl::StatusOr<StageRequest> FromProto(const v1::NextRequest& request) {
   StageRequest out = {.held = request.held(),
                       .more = request.more(),
                       .wait = request.wait(),
-                      .stop = request.stop()};
+                      .stop = request.stop(),
+                      .first_held = IfPresent(request.has_first_held(), request.first_held())};
   TK_ASSIGN_OR_RETURN(out.call, ReadCall(request.call()));
   if (!request.has_finished()) return out;
   const v1::StageReport& report = request.finished();

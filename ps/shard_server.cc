@@ -3,6 +3,7 @@
 #include <absl/time/clock.h>
 
 #include <atomic>
+#include <chrono>
 #include <thread>
 
 #include "core/address.h"
@@ -37,7 +38,8 @@ struct ShardServer::State {
   explicit State(ShardServerOptions launched_with) : options(std::move(launched_with)) {
     if (has_master())
       heartbeat.emplace(
-          options.master_address, [this] { return Vitals(); }, options.credentials);
+          options.master_address, [this] { return Vitals(); }, options.credentials,
+          [this](const auto&, const auto&) { answered = std::chrono::steady_clock::now(); });
   }
 
   ~State() { StopServing(); }
@@ -121,6 +123,7 @@ struct ShardServer::State {
   std::atomic<const Shard*> ready = nullptr;
   std::atomic<bool> registered = false;  // From then on `address` is constant.
   std::atomic<bool> preempted = false;
+  std::atomic<std::chrono::steady_clock::time_point> answered = std::chrono::steady_clock::now();
   std::optional<rpc::Heartbeat> heartbeat;
 };
 
@@ -138,6 +141,10 @@ ShardServer::~ShardServer() = default;
 const std::string& ShardServer::address() const { return state_->address; }
 
 ShardStats ShardServer::Stats() const { return state_->recovered.shard->Stats(); }
+
+absl::Duration ShardServer::TimeWithoutMaster() const {
+  return absl::FromChrono(std::chrono::steady_clock::now() - state_->answered.load());
+}
 
 std::string ShardServer::DescribeRecovery() const { return state_->recovered.description; }
 

@@ -47,6 +47,8 @@ class ShardServer {
   const std::string& address() const;
 
   ShardStats Stats() const;
+  // Since a master last answered a heartbeat, or else since the start.
+  absl::Duration TimeWithoutMaster() const;
 
   // One line, for the node's log.
   std::string DescribeRecovery() const;

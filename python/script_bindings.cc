@@ -100,9 +100,15 @@ void Open(Session* session, const std::string& address, std::optional<int32_t> w
 }
 
 StageReply Next(const Session& session, int32_t stage, const StageSpec& spec,
-                const std::optional<StageReport>& finished, int32_t held, bool more, bool wait,
-                bool stop) {
-  const StageRequest request = {{.stage = stage, .spec = spec}, finished, held, more, wait, stop};
+                const std::optional<StageReport>& finished, const std::vector<int64_t>& held,
+                bool more, bool wait, bool stop) {
+  StageRequest request = {{.stage = stage, .spec = spec},
+                          finished,
+                          static_cast<int32_t>(held.size()),
+                          more,
+                          wait,
+                          stop};
+  if (!held.empty()) request.first_held = held.front();
   return Blocking([&request, live = session.Get()] { return live->Next(request); });
 }
 

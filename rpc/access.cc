@@ -3,6 +3,8 @@
 #include <absl/strings/match.h>
 #include <openssl/crypto.h>
 
+#include "rpc/credentials.h"
+
 namespace tensorkeep::rpc {
 namespace {
 
@@ -21,13 +23,16 @@ std::string Authorization(const Credentials& credentials) {
   return credentials.token.empty() ? "" : absl::StrCat(kBearer, credentials.token);
 }
 
+bool CarriesToken(std::string_view header, const std::string& token) {
+  return header.size() == kBearer.size() + token.size() &&
+         absl::StartsWithIgnoreCase({header.data(), header.size()}, kBearer) &&
+         CRYPTO_memcmp(header.data() + kBearer.size(), token.data(), token.size()) == 0;
+}
+
 absl::Status CheckToken(const grpc::ServerContext& context, const std::string& token) {
   const auto header = context.client_metadata().find(kTokenHeader);
   if (header == context.client_metadata().end()) return RefuseToken("the call has no token");
-  const absl::string_view value(header->second.data(), header->second.size());
-  const bool right = value.size() == kBearer.size() + token.size() &&
-                     absl::StartsWithIgnoreCase(value, kBearer) &&
-                     CRYPTO_memcmp(&value[kBearer.size()], token.data(), token.size()) == 0;
+  const bool right = CarriesToken({header->second.data(), header->second.size()}, token);
   return right ? absl::OkStatus() : RefuseToken("the call has the wrong token");
 }
 

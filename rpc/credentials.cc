@@ -17,6 +17,7 @@
 #include <filesystem>
 #include <system_error>
 
+#include "core/environment.h"
 #include "rpc/pem.h"
 
 namespace tensorkeep::rpc {
@@ -36,12 +37,6 @@ constexpr const char* kTheCa = "the TLS CA";
 
 constexpr size_t kLongestToken = 4096;  // gRPC allows a call 8 KiB of headers.
 constexpr off_t kLargestFile = 4 << 20;
-
-std::string Variable(const char* name) {
-  // NOLINTNEXTLINE(concurrency-mt-unsafe): nothing here changes the environment.
-  const char* value = std::getenv(name);
-  return value == nullptr ? "" : value;
-}
 
 // `path` may be empty.
 absl::Status About(const char* what, const std::string& path, const absl::Status& status) {
@@ -155,12 +150,12 @@ bool SyncFolderOf(const std::filesystem::path& path) {
 }  // namespace
 
 CredentialFiles CredentialFiles::FromEnvironment() {
-  const std::string mutual = absl::AsciiStrToLower(Variable(kMutualVariable));
-  return {.token = Variable(kTokenFileVariable),
-          .tls_cert = Variable(kCertVariable),
-          .tls_key = Variable(kKeyVariable),
-          .tls_ca = Variable(kCaVariable),
-          .tls_server_name = Variable(kServerNameVariable),
+  const std::string mutual = absl::AsciiStrToLower(EnvironmentVariable(kMutualVariable));
+  return {.token = EnvironmentVariable(kTokenFileVariable),
+          .tls_cert = EnvironmentVariable(kCertVariable),
+          .tls_key = EnvironmentVariable(kKeyVariable),
+          .tls_ca = EnvironmentVariable(kCaVariable),
+          .tls_server_name = EnvironmentVariable(kServerNameVariable),
           // A misspelt value errs on the safe side.
           .mutual_tls = !mutual.empty() && mutual != "0" && mutual != "false"};
 }

@@ -19,9 +19,11 @@ constexpr absl::Duration kFirstPeriod = absl::Milliseconds(100);
 }  // namespace
 
 Heartbeat::Heartbeat(const std::string& master_address,
-                     std::function<v1::HeartbeatRequest()> describe, const Credentials& credentials)
+                     std::function<v1::HeartbeatRequest()> describe, const Credentials& credentials,
+                     Listener on_reply)
     : master_(std::make_shared<Channel>(master_address, "", credentials)),
       describe_(std::move(describe)),
+      on_reply_(std::move(on_reply)),
       thread_([this](const std::stop_token& stop) { Beat(stop); }) {}
 
 std::unique_ptr<Heartbeat> Heartbeat::OfWorker(const std::string& master_address, int32_t worker,
@@ -43,7 +45,10 @@ Heartbeat::~Heartbeat() {
 }
 
 absl::StatusOr<v1::HeartbeatReply> Heartbeat::Send(const std::stop_token& stop) const {
-  return Call(describe_(), stop);
+  const v1::HeartbeatRequest request = describe_();
+  absl::StatusOr<v1::HeartbeatReply> reply = Call(request, stop);
+  if (reply.ok() && on_reply_) on_reply_(request, *reply);
+  return reply;
 }
 
 absl::StatusOr<v1::HeartbeatReply> Heartbeat::Call(const v1::HeartbeatRequest& request,

@@ -16,9 +16,12 @@ namespace tensorkeep::rpc {
 // asks for. Thread-safe.
 class Heartbeat {
  public:
-  // `describe` makes each request, on any thread, and must not block.
+  using Listener = std::function<void(const v1::HeartbeatRequest&, const v1::HeartbeatReply&)>;
+
+  // `describe` makes each request, and `on_reply`, which may be empty, gets each answer. They run
+  // on any thread, and must not block.
   Heartbeat(const std::string& master_address, std::function<v1::HeartbeatRequest()> describe,
-            const Credentials& credentials = {});
+            const Credentials& credentials = {}, Listener on_reply = {});
   static std::unique_ptr<Heartbeat> OfWorker(const std::string& master_address, int32_t worker,
                                              const Credentials& credentials = {});
   // A worker's tells the master to expect no more.
@@ -34,6 +37,7 @@ class Heartbeat {
 
   const std::shared_ptr<Channel> master_;
   const std::function<v1::HeartbeatRequest()> describe_;
+  const Listener on_reply_;
   std::jthread thread_;
 };
 

@@ -71,6 +71,7 @@ void Mlp::SetGradients(size_t layer, std::span<const float> output_gradients,
   const bool last = layer + 1 == widths_.size();
   const auto next = last ? MatrixView::Of(output_gradients, 1)
                          : MatrixView::Of(deltas_[layer + 1], widths_[layer + 1]);
+  if (next.rows == 0) std::ranges::fill(gradients[2 * layer], 0.0F);
   SetToProduct(next.Transposed(), MatrixView::Of(activations_[layer], widths_[layer]),
                gradients[2 * layer]);
   if (last) return;

@@ -12,10 +12,10 @@
 #include "proto/convert.h"
 #include "proto/job_convert.h"
 #include "rpc/credentials.h"
-#include "rpc/heartbeat.h"
 #include "rpc/retry.h"
 #include "rpc/unary.h"
 #include "worker/model_runner.h"
+#include "worker/task_recall.h"
 
 namespace tensorkeep {
 namespace {
@@ -156,7 +156,7 @@ class TaskRunner {
 absl::Status RunTaskLoop(const std::string& master_address, int32_t worker, WorkerStats& stats) {
   TK_ASSIGN_OR_RETURN(const Credentials credentials,
                       rpc::CredentialFiles::FromEnvironment().Load());
-  const auto heartbeat = rpc::Heartbeat::OfWorker(master_address, worker, credentials);
+  TaskRecall recall(master_address, worker, credentials);
   const auto master = std::make_shared<rpc::Channel>(master_address, "", credentials);
   TK_ASSIGN_OR_RETURN(const auto job,
                       CallMaster<v1::JobSpec>(master, methods::kGetJob, v1::Empty()));
@@ -171,7 +171,8 @@ absl::Status RunTaskLoop(const std::string& master_address, int32_t worker, Work
                         CallMaster<v1::NextTaskReply>(master, methods::kNextTask, request));
     if (reply.has_stop()) return absl::OkStatus();
     request.clear_finished();
-    if (reply.has_task()) *request.mutable_finished() = runner.Run(reply.task());
+    if (reply.has_task())
+      recall.During([&] { *request.mutable_finished() = runner.Run(reply.task()); });
   }
 }
 

@@ -35,8 +35,7 @@ struct Selector {
 
 struct Deletion {
   std::optional<int64_t> grace_seconds;
-  bool foreground = false;  // The object stays until those that it owns have gone.
-  std::string uid;          // If not empty, another object of that name is left alone.
+  std::string uid;  // If not empty, another object of that name is left alone.
 };
 
 struct LogRequest {

@@ -1,5 +1,6 @@
 #include "launcher/kubernetes/job_board.h"
 
+#include <absl/strings/numbers.h>
 #include <absl/strings/str_format.h>
 #include <absl/time/clock.h>
 
@@ -35,6 +36,12 @@ absl::Status DecodeAnswer(const std::string& text) {
 
 }  // namespace
 
+std::optional<int> ExitCodeOn(const Json& board) {
+  int code = 0;
+  return absl::SimpleAtoi(TextAt(board, {"data", kExitCodeKey}), &code) ? std::optional(code)
+                                                                        : std::nullopt;
+}
+
 absl::Status AskMaster(Api& api, const std::string& job, const std::string& request,
                        absl::Time deadline) {
   const std::string id = absl::StrFormat("%016x", RandomId());
@@ -43,8 +50,7 @@ absl::Status AskMaster(Api& api, const std::string& job, const std::string& requ
   TK_ASSIGN_OR_RETURN(Json board,
                       api.Patch(Kind::kConfigMap, job, {{"data", {{question, request}}}}));
   const auto answered = [&] { return TextAt(board, {"data", answer.c_str()}); };
-  while (answered().empty() && TextAt(board, {"data", kExitCodeKey}).empty() &&
-         absl::Now() < deadline) {
+  while (answered().empty() && !ExitCodeOn(board) && absl::Now() < deadline) {
     absl::SleepFor(kLeastBoardPause);
     TK_ASSIGN_OR_RETURN(board, api.Get(Kind::kConfigMap, job));
   }
@@ -73,8 +79,6 @@ JobBoard::JobBoard(Api& api, const PodPlan& plan, Handlers handlers, Json inheri
   Read(inherited_);
   thread_ = std::jthread([this](const std::stop_token& stop) { Run(stop); });
 }
-
-std::string JobBoard::Inherited(const char* key) const { return TextAt(inherited_, {"data", key}); }
 
 void JobBoard::Set(const std::string& key, const std::string& value, bool urgent) {
   const std::lock_guard lock(mutex_);

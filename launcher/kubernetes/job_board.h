@@ -8,6 +8,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <set>
 #include <string>
 #include <thread>
@@ -28,6 +29,9 @@ inline constexpr const char* kWorkersKey = "workers";  // For its successors, on
 // From the owner. It stands until the job has stopped, whichever master that takes.
 inline constexpr const char* kStopKey = "stop";
 
+// Empty until the master has ended the job.
+std::optional<int> ExitCodeOn(const Json& board);
+
 // Leaves a request for the master, and waits for its answer.
 absl::Status AskMaster(Api& api, const std::string& job, const std::string& request,
                        absl::Time deadline);
@@ -45,8 +49,8 @@ class JobBoard {
   static absl::StatusOr<std::unique_ptr<JobBoard>> Open(Api& api, const PodPlan& plan,
                                                         Handlers handlers);
 
-  // What an earlier master has left under the key. Empty if nothing.
-  std::string Inherited(const char* key) const;
+  // As an earlier master has left it.
+  const Json& inherited() const { return inherited_; }
 
   // A value that is not `urgent` may wait for some seconds.
   void Set(const std::string& key, const std::string& value, bool urgent = true);

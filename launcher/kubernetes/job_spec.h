@@ -50,7 +50,9 @@ struct JobSpec {
   std::string name;
   // Paths are as the pods see them.
   std::string job_dir;
-  std::vector<std::string> outputs;  // What else the master writes, and has to outlast its pod.
+  std::string checkpoint_dir;  // May be empty.
+  bool saves = true;           // In those two.
+  std::string output;          // A file that the master writes. May be empty.
   std::string service_account = "tensorkeep-master";
   std::map<Role, PodSettings> roles = {
       {Role::kMaster, {}}, {Role::kShard, {}}, {Role::kWorker, {}}};

@@ -18,6 +18,7 @@ namespace tensorkeep::kubernetes {
 namespace {
 
 constexpr int kPlanFormat = 1;
+constexpr const char* kTemporaryFolder = "/var/tmp/tensorkeep";
 constexpr const char* kJobDirLabel = "tensorkeep.dev/job-dir";
 // A shard that is evicted serves until a checkpoint has been taken.
 constexpr int kShardGraceSeconds = 120;
@@ -73,21 +74,46 @@ const Json& VolumeOf(const Json& pod, const Json& mount) {
   return ItemWith(FieldAt(pod, {"spec", "volumes"}), "name", TextAt(mount, {"name"}));
 }
 
-absl::Status CheckOutlastsPod(const Json& pod, Role role, const std::string& path) {
-  if (!path.starts_with('/')) {
-    return absl::InvalidArgumentError(path + " must be an absolute path, as the pods see it");
+// What tells the storage behind `path` from any other. Null unless it outlasts the pod.
+Json StorageOf(const Json& pod, const std::string& path) {
+  Json mount = MountOf(pod, path);
+  Json volume = VolumeOf(pod, mount);
+  for (const char* kind :
+       {"emptyDir", "ephemeral", "configMap", "secret", "projected", "downwardAPI"}) {
+    if (volume.is_null() || volume.contains(kind)) return nullptr;
   }
-  const Json& volume = VolumeOf(pod, MountOf(pod, path));
-  if (!volume.is_null() && !volume.contains("emptyDir") && !volume.contains("ephemeral")) {
-    return absl::OkStatus();
+  volume.erase("name");
+  return Json::array({volume, TextAt(mount, {"mountPath"}), TextAt(mount, {"subPath"})});
+}
+
+absl::Status CheckStorage(const std::string& path, const Json& master, const Json* shard,
+                          bool written) {
+  const auto refuse = [&](const char* problem) {
+    return absl::InvalidArgumentError(absl::StrCat(path, problem));
+  };
+  if (!path.starts_with('/')) return refuse(" must be an absolute path, as the pods see it");
+  if (StorageOf(master, path).is_null()) {
+    return refuse(" must be on shared storage; add a --volume pvc:CLAIM:FOLDER that holds it");
   }
-  return absl::InvalidArgumentError(
-      absl::StrCat(path, " must be on shared storage, but the ", RoleName(role),
-                   " pods mount none there; add a --volume pvc:CLAIM:FOLDER that holds it"));
+  if (shard != nullptr && StorageOf(*shard, path) != StorageOf(master, path)) {
+    return refuse(" must be on the same volume in the master's and the shards' pods");
+  }
+  for (const Json* pod : {&master, shard}) {
+    if (written && pod != nullptr && FieldAt(MountOf(*pod, path), {"readOnly"}) == true) {
+      return refuse(" is on a volume that is mounted read-only");
+    }
+  }
+  return absl::OkStatus();
 }
 
 absl::StatusOr<Json> RoleTemplate(const JobSpec& spec, Role role, bool has_secret) {
   Json pod = UsualPod(role);
+  if (role == Role::kMaster) {  // The root file system may be read-only.
+    Overlay(pod, Mounting("tensorkeep-tmp", {{"emptyDir", Json::object()}}, kTemporaryFolder,
+                          /*read_only=*/false));
+    Overlay(pod, InContainer(
+                     {{"env", Json::array({{{"name", "TMPDIR"}, {"value", kTemporaryFolder}}})}}));
+  }
   TK_ASSIGN_OR_RETURN(const Json users, UsersTemplate(spec.roles.at(role)));
   Overlay(pod, users);
   Overlay(pod, {{"spec", {{"restartPolicy", "Never"}}}});
@@ -95,16 +121,11 @@ absl::StatusOr<Json> RoleTemplate(const JobSpec& spec, Role role, bool has_secre
     Overlay(pod, Mounting("tensorkeep-secret", {{"secret", {{"secretName", spec.name}}}},
                           kSecretFolder, /*read_only=*/true));
   }
-  if (role == Role::kWorker) return pod;
-  TK_RETURN_IF_ERROR(CheckOutlastsPod(pod, role, spec.job_dir));
-  if (role == Role::kShard) return pod;
-  for (const std::string& path : spec.outputs)
-    TK_RETURN_IF_ERROR(CheckOutlastsPod(pod, role, path));
   return pod;
 }
 
-// It has the master's storage and placement. As it asks for no token, it listens only on its own
-// loopback, where `kubectl port-forward` reaches it.
+// It has the master's storage, placement and resources. As it asks for no token, it listens only on
+// its own loopback, where `kubectl port-forward` reaches it.
 Json TensorBoardTemplate(const JobSpec& spec, const Json& master) {
   Json mount = MountOf(master, spec.job_dir);
   const Json volume = VolumeOf(master, mount);
@@ -117,8 +138,11 @@ Json TensorBoardTemplate(const JobSpec& spec, const Json& master) {
   }
   pod["spec"]["volumes"] = Json::array({volume});
   Json container = {{"image", spec.tensorboard_image}, {"volumeMounts", Json::array({mount})}};
-  const std::string& pull_policy = spec.roles.at(Role::kMaster).pull_policy;
-  if (!pull_policy.empty()) container["imagePullPolicy"] = pull_policy;
+  const Json& masters = ItemWith(FieldAt(master, {"spec", "containers"}), "name", kContainer);
+  for (const char* key : {"imagePullPolicy", "resources", "securityContext"}) {
+    if (masters.contains(key)) container[key] = masters[key];
+  }
+  if (master.contains("metadata")) pod["metadata"] = master["metadata"];
   Overlay(pod, InContainer(std::move(container)));
   Overlay(pod, Running({kTensorBoard,
                         {"--logdir", std::filesystem::path(spec.job_dir) / kTensorBoard, "--host",
@@ -139,7 +163,7 @@ Json MasterFailurePolicy() {
   const Json disrupted = {{"type", "DisruptionTarget"}, {"status", "True"}};
   const Json on_disruption = {{"action", "Ignore"}, {"onPodConditions", Json::array({disrupted})}};
   return {{"rules", Json::array({on_codes("FailJob", {1, 2}), on_disruption,
-                                 on_codes("Ignore", {kHandedOverCode})})}};
+                                 on_codes("Ignore", {kTemporaryFailureCode, kHandedOverCode})})}};
 }
 
 }  // namespace
@@ -164,6 +188,12 @@ absl::StatusOr<Submission> MakeSubmission(const JobSpec& spec, NodeCommand maste
   for (const Role role : {Role::kShard, Role::kWorker}) {
     TK_ASSIGN_OR_RETURN(plan["pods"][RoleName(role)], RoleTemplate(spec, role, !secrets.empty()));
   }
+  const Json& shard = plan["pods"][RoleName(Role::kShard)];
+  TK_RETURN_IF_ERROR(CheckStorage(spec.job_dir, own, &shard, spec.saves));
+  if (!spec.checkpoint_dir.empty())
+    TK_RETURN_IF_ERROR(CheckStorage(spec.checkpoint_dir, own, &shard, spec.saves));
+  if (!spec.output.empty())
+    TK_RETURN_IF_ERROR(CheckStorage(spec.output, own, nullptr, /*written=*/true));
   if (!spec.tensorboard_image.empty()) plan["pods"][kTensorBoard] = TensorBoardTemplate(spec, own);
   master.environment[kPlanVariable] = plan.dump(-1, ' ', false, Json::error_handler_t::replace);
 

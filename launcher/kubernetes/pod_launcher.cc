@@ -52,14 +52,17 @@ std::vector<Survivor> PodLauncher::FindSurvivors(uint64_t incarnation) {
   std::vector<Survivor> survivors;
   for (auto& [name, pod] : pods_) {
     const NodeId node = pod.info.node;
-    const bool adoptable = !pod.exit && !pod.leaving && pod.ordered == Order::kNone &&
+    const bool of_use =
+        pod.exit ? !pod.exit->retryable() && node.role == Role::kWorker : !pod.leaving;
+    const bool adoptable = of_use && pod.ordered == Order::kNone &&
                            pod.launch.incarnation == incarnation && Current(node) == nullptr;
     if (adoptable) {
       current_[node] = name;
+      pod.awaits_adoption = pod.exit_decides = true;
     } else if (!pod.exit) {
       Give(pod, Order::kDelete);
     }
-    survivors.push_back({node, pod.launch, adoptable});
+    survivors.push_back({node, pod.launch, adoptable, pod.exit.has_value()});
   }
   return survivors;
 }
@@ -67,12 +70,19 @@ std::vector<Survivor> PodLauncher::FindSurvivors(uint64_t incarnation) {
 absl::StatusOr<NodeInfo> PodLauncher::Start(NodeId node, const NodeCommand& command,
                                             ExitHandler on_exit) {
   const std::lock_guard lock(mutex_);
-  if (Pod* const pod = Current(node)) {
-    if (pod->on_exit || pod->launch != command.launch) {
-      return absl::AlreadyExistsError(absl::StrCat(NodeName(node), " is still running"));
+  const auto latest = current_.contains(node) ? pods_.find(current_[node]) : pods_.end();
+  if (latest != pods_.end() && latest->second.launch == command.launch &&
+      std::exchange(latest->second.awaits_adoption, false)) {
+    Pod& survivor = latest->second;
+    if (survivor.exit) {
+      on_exit(*survivor.exit);
+    } else {
+      survivor.on_exit = std::move(on_exit);
     }
-    pod->on_exit = std::move(on_exit);
-    return pod->info;
+    return survivor.info;
+  }
+  if (Current(node) != nullptr) {
+    return absl::AlreadyExistsError(absl::StrCat(NodeName(node), " is still running"));
   }
   const std::string name =
       absl::StrFormat("%s-%s-%05x", plan_.job(), NodeName(node), RandomId() >> 44);
@@ -80,6 +90,7 @@ absl::StatusOr<NodeInfo> PodLauncher::Start(NodeId node, const NodeCommand& comm
   const Pod& pod = pods_[name] = {.launch = command.launch,
                                   .serial = next_serial_++,
                                   .manifest = plan_.Pod(name, node, command),
+                                  .exit_decides = !command.program.empty(),
                                   .info = {.node = node, .pod = name, .pending = true},
                                   .on_exit = std::move(on_exit)};
   Prune();
@@ -153,8 +164,9 @@ std::string PodLauncher::LogTail(NodeId node) const {
 
 void PodLauncher::Clean() {
   std::unique_lock lock(mutex_);
-  if (plan_.policy().clean == CleanPods::kAll) {
-    for (auto& [name, pod] : pods_) Give(pod, Order::kDelete);
+  // Some still run if this master has given up before it adopted them.
+  for (auto& [name, pod] : pods_) {
+    if (!pod.exit || plan_.policy().clean == CleanPods::kAll) Give(pod, Order::kDelete);
   }
   changed_.wait_for(lock, absl::ToChronoSeconds(kReportTime), [&] {
     return std::ranges::none_of(pods_, [](const auto& entry) { return entry.second.is_due(); });
@@ -176,11 +188,13 @@ void PodLauncher::Give(Pod& pod, Order order) {
 }
 
 void PodLauncher::Prune() {
-  std::erase_if(pods_, [](const auto& entry) { return entry.second.gone; });
+  std::erase_if(
+      pods_, [](const auto& entry) { return entry.second.gone && !entry.second.awaits_adoption; });
   std::erase_if(current_, [&](const auto& entry) { return !pods_.contains(entry.second); });
   std::vector<Pod*> kept;
   for (auto& [name, pod] : pods_) {
-    if (pod.exit && pod.ordered < Order::kDelete) kept.push_back(&pod);
+    const bool is_record = pod.exit_decides && pod.exit && !pod.exit->retryable();
+    if (pod.exit && !is_record && pod.ordered < Order::kDelete) kept.push_back(&pod);
   }
   std::ranges::sort(kept, std::greater(), &Pod::serial);
   const size_t most = plan_.policy().clean == CleanPods::kAll ? 0 : kMostEndedPodsKept;
@@ -224,6 +238,7 @@ void PodLauncher::See(const Json& object, bool gone) {
   pod.leaving = IsBeingDeleted(object) || OwnerUid(object) != plan_.job_uid();
   const PodState state = ReadPod(pod.info.node, object, {gone, pod.ordered != Order::kNone});
   if (!state.exit) return Inform(pod, state.info);
+  pod.info.pod = state.info.pod;
   // An injected sidecar would keep it running, and among its Service's endpoints.
   if (FieldAt(object, {"spec", "containers"}).size() > 1) Give(pod, Order::kDelete);
   Ended(pod, *state.exit);

@@ -47,7 +47,9 @@ class PodLauncher final : public Launcher {
 
     LaunchId launch;
     uint64_t serial = 0;
-    Json manifest;  // Null once it has been created.
+    Json manifest;              // Null once it has been created.
+    bool exit_decides = false;  // So the pod is kept, to tell later masters how its rank has ended.
+    bool awaits_adoption = false;
     absl::Time created = absl::InfiniteFuture();
     absl::Time retry_at = absl::InfinitePast();
     bool seen = false;

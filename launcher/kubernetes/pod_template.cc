@@ -102,7 +102,9 @@ absl::Status CheckTemplate(const Json& pod) {
     return absl::InvalidArgumentError("it must be a pod's `metadata` and `spec`");
   }
   for (const auto& [key, value] : pod.items()) {
-    if (key == "metadata" || key == "spec" || key == "apiVersion" || value == "Pod") continue;
+    if (key == "metadata" || key == "spec" || key == "apiVersion" ||
+        (key == "kind" && value == "Pod"))
+      continue;
     return absl::InvalidArgumentError(
         absl::StrCat("it must be a pod's `metadata` and `spec`, but has ", Quote(key)));
   }

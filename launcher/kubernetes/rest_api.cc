@@ -96,9 +96,8 @@ class RestApi final : public Api {
 
   absl::Status Delete(Kind kind, const std::string& name, const Deletion& how) override {
     TK_ASSIGN_OR_RETURN(const std::string path, PathOf(kind, name));
-    Json options = {{"apiVersion", "v1"},
-                    {"kind", "DeleteOptions"},
-                    {"propagationPolicy", how.foreground ? "Foreground" : "Background"}};
+    Json options = {
+        {"apiVersion", "v1"}, {"kind", "DeleteOptions"}, {"propagationPolicy", "Background"}};
     if (how.grace_seconds) options["gracePeriodSeconds"] = *how.grace_seconds;
     if (!how.uid.empty()) options["preconditions"]["uid"] = how.uid;
     const HttpRequest request = {.method = "DELETE",

@@ -209,7 +209,7 @@ class ScriptSession:
         stage: int,
         spec: StageSpec,
         finished: StageReport | None,
-        held: int,
+        held: list[int],
         more: bool,
         wait: bool,
         stop: bool,

@@ -172,12 +172,12 @@ class Stage:
     def _ask(
         self, *, more: bool = False, wait: bool = False, stop: bool = False
     ) -> _core.StageReply:
+        known = [held.task.index for held in self._held]
         reply = self._worker.session.next(
-            self._number, self._spec, self._report, len(self._held), more, wait, stop
+            self._number, self._spec, self._report, known, more, wait, stop
         )
         self._report = None
         self._first_version, self._first_step = reply.first_version, reply.first_step
-        known = {held.task.index for held in self._held}
         for task in reply.tasks:
             if task.index not in known:
                 self._hold(task)

@@ -2,8 +2,12 @@
 
 #include <absl/strings/escaping.h>
 
+#include <csignal>
+
 #include "client/client.h"
+#include "proto/methods.h"
 #include "rpc/credentials.h"
+#include "rpc/server.h"
 #include "tests/cli/program.h"
 #include "tests/support/certificates.h"
 #include "tests/support/process.h"
@@ -76,6 +80,20 @@ TEST(AccessTest, TrainsTheSameModelBehindMutualTlsAndRefusesAnotherCa) {
   EXPECT_OK(TryToPull(address, credentials));
   credentials.tls_ca = TestCa().certificate();
   EXPECT_TRUE(absl::IsUnauthenticated(TryToPull(address, credentials)));
+}
+
+TEST(OrphanTest, ShardWhoseMasterStaysAwayEnds) {
+  const ScratchDir dir;
+  auto master = rpc::Server::Start("127.0.0.1:0", {{methods::kRegisterShard,
+                                                    [](rpc::ServerCall& call) {
+                                                      call.WriteLast({});
+                                                      return absl::OkStatus();
+                                                    }}})
+                    .value();
+  Program shard({"run-shard", "--id=0", "--mode=async", "--master", master->address(), "--job-dir",
+                 dir.path(), "--new-log", "--orphan-seconds=1"});
+  EXPECT_EQ(shard.Wait(), 128 + SIGTERM);
+  EXPECT_THAT(shard.output() + shard.errors(), HasSubstr("no master has answered for 1 s"));
 }
 
 Arguments Submitting() {

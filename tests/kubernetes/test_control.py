@@ -55,3 +55,16 @@ def test_kubectl_accepts_a_dry_run(job, tmp_path):
 
     assert json.loads(job.control("stop", "--json").stdout)["state"] == "Succeeded"
     assert job.parts() == []
+
+
+def test_a_rank_that_has_succeeded_is_not_run_again_by_a_new_master(job):
+    script = f"echo $TENSORKEEP_RANK >> {job.dir}/ran; "
+    script += f"while [ $TENSORKEEP_RANK = 1 -a ! -e {job.dir}/go-on ]; do sleep 1; done"
+    follower = job.follow("train", "--", "sh", "-c", script)
+    states = ["Running", "Running", "Succeeded", "Running"]
+    status = job.await_status("rank 0's end", lambda s: [n["state"] for n in s["nodes"]] == states)
+    job.space.kubectl("delete", "pod", node(status, "master")["pod"], "--force", "--grace-period=0")
+    job.await_status("a new master", lambda status: node(status, "master")["restarts"] == 1)
+    job.space.put(f"{job.dir}/go-on", "")
+    assert follower.wait().returncode == 0
+    assert sorted(job.space.shell(f"grep . {job.dir}/ran").split()) == ["0", "1"]

@@ -135,3 +135,20 @@ def test_a_script_goes_on_under_a_new_master(job):
     until(
         "both workers' word", lambda: job.control("logs", "worker").stdout.count("each once") == 2
     )
+
+
+def test_training_goes_on_while_a_workers_successor_cannot_start(job):
+    space = job.space
+    job.submit("train", "--detach", *A9A, "--epochs", "100000", "--limits", "worker:cpu=100m")
+    first = job.await_running(4, after=0)
+    space.create("ResourceQuota", job.name, spec={"hard": {"pods": "0"}})
+    try:
+        until("the quota", lambda: space.get("resourcequota", job.name).get("status"))
+        space.kubectl("delete", "pod", node(first, "worker")["pod"], "--wait=false")
+        stuck = job.await_status(
+            "its reason", lambda s: "quota" in node(s, "worker").get("reason", "")
+        )
+        job.await_status("more steps", lambda status: status["version"] > stuck["version"] + 60)
+    finally:
+        space.kubectl("delete", "resourcequota", job.name)
+    job.await_running(4)

@@ -70,8 +70,8 @@ TEST_F(CallTest, DeleteIsDoneIfTheObjectIsGoneOrIsAnother) {
       {"apiVersion", "v1"}, {"kind", "DeleteOptions"}, {"propagationPolicy", "Background"}};
   EXPECT_EQ(Json::parse(LastRequest().request.body), expected);
 
-  EXPECT_OK(api_->Delete(Kind::kJob, "j", {.grace_seconds = 0, .foreground = true, .uid = "u"}));
-  expected.update({{"propagationPolicy", "Foreground"},
+  EXPECT_OK(api_->Delete(Kind::kJob, "j", {.grace_seconds = 0, .uid = "u"}));
+  expected.update({{"propagationPolicy", "Background"},
                    {"gracePeriodSeconds", 0},
                    {"preconditions", {{"uid", "u"}}}});
   EXPECT_EQ(Json::parse(LastRequest().request.body), expected);

@@ -146,7 +146,14 @@ TEST(ManifestTest, RefusesWhatWouldLoseTheJobsFilesOrNeverEnd) {
   spec.job_dir = "run";
   EXPECT_THAT(error_of(spec), HasSubstr("absolute"));
   spec = SmallJob();
-  spec.outputs = {"/tmp/model.safetensors"};
+  spec.roles[Role::kShard].volumes.front().name = "other";
+  EXPECT_THAT(error_of(spec), HasSubstr("the same volume"));
+  spec = SmallJob();
+  spec.roles[Role::kShard].volumes.front().read_only = true;
+  EXPECT_THAT(error_of(spec), HasSubstr("read-only"));
+  spec.saves = false;
+  EXPECT_EQ(error_of(spec), "OK");
+  spec.output = "/tmp/model.safetensors";
   EXPECT_THAT(error_of(spec), HasSubstr("/tmp/model.safetensors must be on shared storage"));
   for (const auto& [text, cause] :
        {std::pair("spec: {containers: [{name: proxy}]}", "initContainers"),
@@ -235,11 +242,12 @@ TEST_F(PodLauncherTest, PodThatCameAndWentWhileTheWatchWasBrokenHasEnded) {
 TEST_F(PodLauncherTest, AdoptsOnlyWhatRunsForItsIncarnationAndEndsTheRest) {
   api_.Change(Earlier("kept", kPs, {5, 2}));
   api_.Change(Earlier("old", {Role::kShard, 0}, {4, 0}));
-  api_.Change(Exited(Earlier("ended", kTrainer, {5, 0, 1}), 0));
+  api_.Change(Exited(Earlier("ended", kTrainer, {5, 0, 1}), 137));
   Open();
-  EXPECT_THAT(launcher_->FindSurvivors(5),
-              ElementsAre(FieldsAre(kTrainer, FieldsAre(5, 0, 1), false),
-                          FieldsAre(kPs, FieldsAre(5, 2, 0), true), FieldsAre(_, _, false)));
+  EXPECT_THAT(
+      launcher_->FindSurvivors(5),
+      ElementsAre(FieldsAre(kTrainer, FieldsAre(5, 0, 1), false, true),
+                  FieldsAre(kPs, FieldsAre(5, 2, 0), true, false), FieldsAre(_, _, false, false)));
   EXPECT_EQ(Start(kPs, {5, 2}), "kept");
   api_.Change(Earlier("stray", kTrainer, {5, 1, 1}));
   ASSERT_TRUE(Eventually([&] { return api_.deletions().size() == 2; }));
@@ -251,6 +259,23 @@ TEST_F(PodLauncherTest, AdoptsOnlyWhatRunsForItsIncarnationAndEndsTheRest) {
   EXPECT_THAT(Exits(), IsEmpty());
   api_.Remove(Earlier("kept", kPs, {5, 2}));
   EXPECT_THAT(Exits(), ElementsAre("ps-1 was ended by the master"));
+}
+
+TEST_F(PodLauncherTest, WorkerThatEndedWithNoMasterToSeeItIsNotRunAgain) {
+  api_.Change(Exited(Earlier("done", kTrainer, {5, 0, 1}), 0));
+  Open();
+  EXPECT_THAT(launcher_->FindSurvivors(5), ElementsAre(FieldsAre(kTrainer, _, true, true)));
+  Created(Start(kPs, {5}));
+  EXPECT_EQ(Start(kTrainer, {5, 0, 1}), "done");
+  EXPECT_THAT(Exits(), ElementsAre("worker-7 exited with code 0"));
+  EXPECT_THAT(api_.deletions(), IsEmpty());
+}
+
+TEST_F(PodLauncherTest, MasterThatGivesUpBeforeAdoptingLeavesNothingRunning) {
+  api_.Change(Earlier("orphan", kPs, {5}));
+  Open();
+  launcher_->Clean();
+  EXPECT_THAT(api_.deletions(), ElementsAre(Pair("orphan", FakeApi::kUsualGrace)));
 }
 
 TEST_F(PodLauncherTest, FullQuotaIsAnObstacleButAMissingRightIsAFailure) {

@@ -112,6 +112,79 @@ TEST(PendingTest, ObstacleThatCannotPassFailsTheJobAtOnce) {
               HasSubstr("worker-1 cannot start: InvalidImageName"));
 }
 
+// Worker 0 dies with a slot of the first step, while worker 1 waits in the second.
+JobState BlockedOnAPendingSuccessor(JobState job) {
+  const Actions actions = job.Handle(event::NodeExited{{.node = WorkerNode(0), .disrupted = true}});
+  job.Handle(event::NodeStarted{{.node = WorkerNode(2), .pending = true},
+                                Only<action::StartNode>(actions).at(0).launch});
+  return job;
+}
+
+TEST(PendingTest, WaitingWorkerIsGivenTheTaskOfOneWhoseSuccessorIsPending) {
+  JobState started = Started(Shape(Mode::kSync, 4, 0));
+  ASSERT_EQ(Ask(started, 0), Training(0));
+  RunOneTask(started, 1);
+  ASSERT_EQ(Ask(started, 1), Training(2));
+  JobState job = BlockedOnAPendingSuccessor(std::move(started));
+  EXPECT_THAT(Ends(Pass(job, absl::Milliseconds(50))), IsEmpty());
+  EXPECT_EQ(job.TaskOf(1), std::nullopt);
+  EXPECT_THAT(job.Handle(event::TaskFailed{1, Training(2), absl::CancelledError()}), IsEmpty());
+  EXPECT_EQ(Ask(job, 1), Training(0));
+}
+
+TEST(PendingTest, WaitingScriptMakesRoomForASuccessorThatStaysPending) {
+  JobShape shape = Serving();
+  shape.success = SuccessPolicy::kAllWorkers;
+  shape.past.workers = 2;
+  JobState started = Started(shape);
+  const auto take = [&](int32_t worker, std::optional<StageReport> finished) {
+    started.Handle(StageRequest{{worker, "", 0, {.records = 4, .batches_per_step = 2}},
+                                std::move(finished),
+                                0,
+                                true,
+                                true});
+    return started.TaskOf(worker);
+  };
+  ASSERT_EQ(take(0, {}), Training(0));
+  ASSERT_EQ(take(1, {}), Training(1));
+  ASSERT_EQ(take(1, StageReport{.task = 1}), Training(2));
+  JobState job = BlockedOnAPendingSuccessor(std::move(started));
+  EXPECT_THAT(Ends(Pass(job, absl::Minutes(1))), IsEmpty());
+  EXPECT_THAT(Ends(Pass(job, absl::Minutes(1))), ElementsAre(WorkerNode(1)));
+}
+
+TEST(PendingTest, StopDoesNotWaitLongForAShardThatCannotStart) {
+  JobShape shape = Serving();
+  shape.checkpoints.resumable = true;
+  JobState job = Started(shape);
+  job.Handle(event::NodeExited{{.node = ShardNode(0), .disrupted = true}});
+  job.Handle(event::NodeStarted{{.node = ShardNode(0), .pending = true}, 1});
+  job.Handle(event::Interrupted{});
+  Pass(job, absl::Minutes(1));
+  EXPECT_EQ(Reason(job), "Stopped");
+  EXPECT_FALSE(job.outcome().settled);
+}
+
+TEST(AdoptionTest, StageThatIsDeclaredAgainKeepsTheStreamsThatItsWorkersHold) {
+  const StageSpec spec = {.records = 40};
+  for (const auto& [records, stream_run] : {std::pair(40, 3U), {41, 4U}}) {
+    Script script({{.spec = spec, .stream_run = 3}}, Mode::kAsync);
+    script.Resume({.open = {TaskStream(3, 0)}}, 0);
+    ASSERT_EQ(script.active(), nullptr);
+    script.Declare({.spec = {.records = records}});
+    EXPECT_EQ(script.active()->stream_run, stream_run);
+  }
+}
+
+TEST(AdoptionTest, StopCountsFromTheTaskThatAnEarlierMasterIssued) {
+  const TaskPlan plan = Shape(Mode::kSync, 20, 0).plan.value();
+  const JobTasks tasks(plan, Objective::kBinary, {});
+  EXPECT_EQ(tasks.EarlyEnd(0, std::nullopt), 4);
+  EXPECT_EQ(tasks.EarlyEnd(0, 2), 6);
+  EXPECT_EQ(tasks.EarlyEnd(0, INT64_MAX), 6);
+  EXPECT_EQ(tasks.EarlyEnd(0, -1), 4);
+}
+
 TEST(DisruptionTest, EvictedCommandThatExitsWithZeroIsReplaced) {
   JobShape shape = Serving();
   shape.success = SuccessPolicy::kAllWorkers;
