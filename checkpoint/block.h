@@ -3,6 +3,8 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
+#include <string>
+#include <string_view>
 
 #include "core/placement.h"
 
@@ -12,6 +14,15 @@ namespace tensorkeep {
 
 // Float32 weights, then optimizer state. Not aligned.
 using BlockBytes = std::span<const std::byte>;
+
+// A table's admission counters lie under its name with this after it. Each is a float32 count, then
+// the int64 version that last pushed its id.
+inline constexpr std::string_view kCountersSuffix = "/counters";
+inline constexpr size_t kCounterBytes = sizeof(float) + sizeof(int64_t);
+
+inline std::string CountersName(const std::string& table) {
+  return table + std::string(kCountersSuffix);
+}
 
 // Holds every dense slice, and sorts first.
 inline constexpr int32_t kDensePartition = -1;

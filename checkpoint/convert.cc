@@ -84,6 +84,7 @@ v1::ShardReport ToProto(const ShardReport& report) {
     added.set_blocks(tensor.blocks);
   }
   *out.mutable_streams() = ToProto(report.streams);
+  out.mutable_generations()->insert(report.generations.begin(), report.generations.end());
   return out;
 }
 
@@ -96,6 +97,7 @@ absl::StatusOr<ShardReport> FromProto(const v1::ShardReport& report) {
         {std::move(spec), tensor.step_count(), tensor.state_floats(), tensor.blocks()});
   }
   TK_ASSIGN_OR_RETURN(out.streams, FromProto(report.streams()));
+  out.generations = {report.generations().begin(), report.generations().end()};
   return out;
 }
 
@@ -119,6 +121,7 @@ v1::Manifest ToProto(const Manifest& manifest) {
   out.set_incarnation(manifest.incarnation);
   out.set_job_id(manifest.job_id);
   out.set_stages(manifest.stages);
+  out.mutable_generations()->insert(manifest.generations.begin(), manifest.generations.end());
   return out;
 }
 
@@ -128,7 +131,8 @@ absl::StatusOr<Manifest> FromProto(const v1::Manifest& manifest) {
                .keep = manifest.keep(),
                .incarnation = manifest.incarnation(),
                .job_id = manifest.job_id(),
-               .stages = manifest.stages()};
+               .stages = manifest.stages(),
+.generations = {manifest.generations().begin(), manifest.generations().end()}};
   TK_ASSIGN_OR_RETURN(out.settings, FromProto(manifest.settings()));
   if (!absl::ParseTime(absl::RFC3339_full, manifest.created(), &out.created, nullptr)) {
     return absl::InvalidArgumentError(absl::StrCat(Quote(manifest.created()), " is not a time"));

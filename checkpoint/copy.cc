@@ -77,8 +77,8 @@ class ShardCopy {
       TK_RETURN_IF_ERROR(CopySlices(reader, tensor));
     }
     const PartitionRange rows = PartitionRange::OfShard(shard_, manifest_.settings.shard_count);
-    TK_RETURN_IF_ERROR(
-        reader.Visit(rows, [&](const StoredBlock& row) { return Put(row); }).status());
+    const auto put = [&](const StoredBlock& row) { return Put(row); };
+    TK_RETURN_IF_ERROR(reader.Visit(rows, put, CheckpointReader::Counters::kVisit).status());
     return part_->Close();
   }
 
@@ -102,9 +102,12 @@ class ShardCopy {
       part_bytes_ = 0;
     }
     SavedTensor& tensor = manifest_.tensors[block.tensor];
+    part_bytes_ += block.bytes.size();
+    if (block.is_counter) {
+      return part_->Put(block.partition, CountersName(tensor.spec.name), block.id, block.bytes);
+    }
     TK_RETURN_IF_ERROR(part_->Put(block.partition, tensor.spec.name, block.id, block.bytes));
     ++tensor.blocks_per_shard[shard_];
-    part_bytes_ += block.bytes.size();
     return meter_.Add(block.bytes.size());
   }
 

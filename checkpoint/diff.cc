@@ -11,18 +11,6 @@
 namespace tensorkeep {
 namespace {
 
-std::vector<SpecDifference> CompareSpecs(const TensorSpec& before, const TensorSpec& after) {
-  const auto kind = [](const TensorSpec& spec) { return spec.is_table() ? "table" : "dense"; };
-  std::vector<SpecDifference> fields = {
-      {"kind", kind(before), kind(after)},
-      {"shape", ShapeToString(before.shape), ShapeToString(after.shape)},
-      {"optimizer", ToString(before.optimizer), ToString(after.optimizer)},
-      {"initializer", ToString(before.initializer), ToString(after.initializer)},
-      {"storage", PrecisionName(before.storage), PrecisionName(after.storage)}};
-  std::erase_if(fields, [](const SpecDifference& field) { return field.before == field.after; });
-  return fields;
-}
-
 // Rows, or elements.
 int64_t SizeOf(const TensorView& view) {
   if (!view) return 0;

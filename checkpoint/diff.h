@@ -11,12 +11,6 @@
 
 namespace tensorkeep {
 
-struct SpecDifference {
-  std::string field;
-  std::string before;
-  std::string after;
-};
-
 struct LargestChange {
   double size = 0;  // Of one weight. Infinite if either value is not finite.
   int64_t at = 0;   // A row's id, or an index into the flattened dense tensor.

@@ -28,6 +28,11 @@ struct RecordEncoder {
     *out.mutable_declared()->mutable_spec() = tensorkeep::ToProto(declared.spec);
     out.mutable_declared()->set_fingerprint(declared.fingerprint);
     out.mutable_declared()->set_filled(declared.filled);
+    out.mutable_declared()->set_generation(declared.generation);
+  }
+  void operator()(const TableDropped& dropped) {
+    out.mutable_dropped()->set_table(dropped.name);
+    out.mutable_dropped()->set_generation(dropped.generation);
   }
   void operator()(const StreamOpened& opened) { out.set_opened_stream(opened.stream); }
   void operator()(const StreamSealed& sealed) { out.set_sealed_stream(sealed.stream); }
@@ -55,8 +60,10 @@ absl::StatusOr<LogRecord> ToRecord(const v1::LogRecord& in, std::vector<Operatio
       return ValuesStaged{in.staged(), std::move(operations)};
     case v1::LogRecord::kDeclared: {
       TK_ASSIGN_OR_RETURN(TensorSpec spec, tensorkeep::FromProto(in.declared().spec()));
-      return TensorDeclared{std::move(spec), in.declared().fingerprint(), in.declared().filled()};
+      return TensorDeclared{std::move(spec), in.declared().fingerprint(), in.declared().filled(), in.declared().generation()};
     }
+    case v1::LogRecord::kDropped:
+      return TableDropped{in.dropped().table(), in.dropped().generation()};
     case v1::LogRecord::kOpenedStream:
       return StreamOpened{in.opened_stream()};
     case v1::LogRecord::kSealedStream:

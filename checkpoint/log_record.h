@@ -23,6 +23,12 @@ struct TensorDeclared {
   TensorSpec spec;
   uint64_t fingerprint = 0;
   bool filled = false;
+  Generation generation = 0;
+};
+
+struct TableDropped {
+  std::string name;
+  Generation generation = 0;  // The name's afterwards.
 };
 
 struct StreamOpened {
@@ -43,7 +49,7 @@ struct RatesOpen {
 };
 
 using LogRecord = std::variant<Push, ValuesStaged, TensorDeclared, StreamOpened, StreamSealed,
-                               StreamClosed, RatesOpen>;
+                               StreamClosed, RatesOpen, TableDropped>;
 
 // Neither copies a tensor's bytes.
 Bytes EncodeRecord(const LogRecord& record);

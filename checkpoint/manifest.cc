@@ -37,11 +37,24 @@ absl::StatusOr<std::vector<const ShardReport*>> ByShard(std::span<const ShardRep
       absl::StrCat("a checkpoint needs one report from each of ", shard_count, " shards"));
 }
 
+// A drop that has reached one shard counts.
+Generations LatestGenerations(std::span<const ShardReport* const> reports) {
+  Generations latest;
+  for (const ShardReport* report : reports) {
+    for (const auto& [name, own] : report->generations) latest[name] = std::max(latest[name], own);
+  }
+  return latest;
+}
+
 absl::StatusOr<std::vector<SavedTensor>> CommonTensors(
-    std::span<const ShardReport* const> reports) {
+    std::span<const ShardReport* const> reports, const Generations& latest) {
   std::map<std::string, std::vector<const ShardTensor*>> parts_by_name;
   for (const ShardReport* report : reports) {
-    for (const ShardTensor& part : report->tensors) parts_by_name[part.spec.name].push_back(&part);
+    for (const ShardTensor& part : report->tensors) {
+      const std::string& name = part.spec.name;
+      if (GenerationIn(report->generations, name) < GenerationIn(latest, name)) continue;
+      parts_by_name[name].push_back(&part);
+    }
   }
   std::vector<SavedTensor> tensors;
   for (const auto& [name, parts] : parts_by_name) {
@@ -154,7 +167,8 @@ absl::StatusOr<Manifest> AssembleManifest(const ClusterSettings& settings,
     }
     manifest.shards.push_back(report->files);
   }
-  TK_ASSIGN_OR_RETURN(manifest.tensors, CommonTensors(sorted));
+  manifest.generations = LatestGenerations(sorted);
+  TK_ASSIGN_OR_RETURN(manifest.tensors, CommonTensors(sorted, manifest.generations));
   TK_ASSIGN_OR_RETURN(manifest.streams, CommonStreams(sorted));
   TK_RETURN_IF_ERROR(Validate(manifest));
   return manifest;
@@ -178,6 +192,9 @@ absl::Status Validate(const Manifest& manifest) {
   }
   for (const SavedTensor& tensor : manifest.tensors) {
     TK_RETURN_IF_ERROR(ValidateTensor(tensor, manifest.shards.size()));
+  }
+  for (const auto& [name, generation] : manifest.generations) {
+    TK_RETURN_IF_ERROR(ValidateGeneration(name, generation));
   }
   for (const ShardFiles& shard : manifest.shards) {
     for (const SavedFile& file : shard.files) TK_RETURN_IF_ERROR(ValidateFile(file));

@@ -64,6 +64,7 @@ struct ShardReport {
   ShardFiles files;
   std::vector<ShardTensor> tensors;
   SavedStreams streams;
+  Generations generations;
 };
 
 struct SavedTensor {
@@ -101,10 +102,11 @@ struct Manifest {
   uint64_t incarnation = 0;  // Of the logs that go on from this version. 0: none do.
   uint64_t job_id = 0;       // The same through a job's runs and rollbacks. 0: not yet chosen.
   std::string stages;        // The master's record of a script's stages, if there is one.
+  Generations generations;
 };
 
 // Joins one report from each shard, in any order. Leaves `job` empty. A tensor is listed only if
-// every shard has it, and a stream with no pushes is open if any shard has opened it. ABORTED if
+// every shard has it in one generation, and a stream with no pushes is open if any shard has opened it. ABORTED if
 // the shards differ otherwise: in version, specs, step counts, marks or closed streams.
 absl::StatusOr<Manifest> AssembleManifest(const ClusterSettings& settings,
                                           std::span<const ShardReport> reports, absl::Time created);

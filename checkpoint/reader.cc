@@ -112,7 +112,7 @@ absl::Status CheckpointReader::CheckBlock(int32_t shard, const StoredBlock& bloc
   const auto& [layout, full_size] = shapes_[block.tensor];
   const bool fits =
       tensor.spec.is_table()
-          ? block.partition == PartitionOfRow(block.id) && block.bytes.size() == full_size
+          ? block.partition == PartitionOfRow(block.id) && block.bytes.size() == (block.is_counter ? kCounterBytes : full_size)
           : block.partition == kDensePartition && block.id >= 0 &&
                 block.id < layout.slice_count() &&
                 layout.ShardOf(block.id, manifest_.settings.shard_count) == shard &&
@@ -179,24 +179,28 @@ absl::Status CheckpointReader::ReadWeights(std::string_view tensor, std::span<co
 }
 
 absl::StatusOr<BlockCounts> CheckpointReader::VisitShard(int32_t shard, PartitionRange range,
-                                                         Visitor visit) const {
+Visitor visit, Counters counters) const {
   TK_ASSIGN_OR_RETURN(const Database* database, OpenShard(shard));
   BlockCounts counts(manifest_.tensors.size());
   std::string name;  // Of the run of keys in hand.
   std::optional<size_t> index;
+  bool is_counter = false;
   absl::Status status;
   const auto take = [&](std::string_view encoded, BlockBytes bytes) {
     const std::optional<BlockKey> key = BlockKey::Decode(encoded);
     if (!key) return Damaged(shard, "it has a malformed key");
     if (key->tensor != name) {
       name = key->tensor;
-      const absl::StatusOr<size_t> listed = manifest_.FindTensor(name);
-      index = listed.ok() ? std::optional(*listed) : std::nullopt;
+      is_counter = name.ends_with(kCountersSuffix);
+      const absl::StatusOr<size_t> listed = manifest_.FindTensor(
+          key->tensor.substr(0, name.size() - (is_counter ? kCountersSuffix.size() : 0)));
+      const bool wanted = listed.ok() && (!is_counter || (counters == Counters::kVisit && manifest_.tensors[*listed].spec.retention.admits()));
+      index = wanted ? std::optional(*listed) : std::nullopt;
     }
     if (!index) return absl::OkStatus();
-    const StoredBlock block{*index, key->partition, key->id, bytes};
+    const StoredBlock block{*index, key->partition, key->id, bytes, is_counter};
     TK_RETURN_IF_ERROR(CheckBlock(shard, block));
-    ++counts[*index];
+    if (!is_counter) ++counts[*index];
     return visit(block);
   };
   TK_RETURN_IF_ERROR(database->Scan(BlockKey::StartOf(range.begin), BlockKey::StartOf(range.end),
@@ -208,7 +212,7 @@ absl::StatusOr<BlockCounts> CheckpointReader::VisitShard(int32_t shard, Partitio
   return counts;
 }
 
-absl::StatusOr<BlockCounts> CheckpointReader::Visit(PartitionRange range, Visitor visit) const {
+absl::StatusOr<BlockCounts> CheckpointReader::Visit(PartitionRange range, Visitor visit, Counters counters) const {
   TK_RETURN_IF_ERROR(CheckRange(range));
   const int32_t shard_count = manifest_.settings.shard_count;
   BlockCounts total(manifest_.tensors.size());
@@ -218,7 +222,7 @@ absl::StatusOr<BlockCounts> CheckpointReader::Visit(PartitionRange range, Visito
           tables ? PartitionRange::OfShard(shard, shard_count) : PartitionRange::Dense();
       const PartitionRange part{std::max(range.begin, held.begin), std::min(range.end, held.end)};
       if (part.begin >= part.end) continue;
-      TK_ASSIGN_OR_RETURN(const BlockCounts counts, VisitShard(shard, part, visit));
+      TK_ASSIGN_OR_RETURN(const BlockCounts counts, VisitShard(shard, part, visit, counters));
       const bool whole = part.begin == held.begin && part.end == held.end;
       for (size_t i = 0; i < counts.size(); ++i) {
         const SavedTensor& tensor = manifest_.tensors[i];

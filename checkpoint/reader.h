@@ -26,6 +26,7 @@ struct StoredBlock {
   int32_t partition = 0;
   int64_t id = 0;
   BlockBytes bytes;  // Of the right size, and valid only during the call.
+  bool is_counter = false;  // Of that table, for an id that has no row.
 };
 
 // By index into the manifest's tensors.
@@ -39,6 +40,7 @@ using BlockCounts = std::vector<int64_t>;
 class CheckpointReader {
  public:
   using Visitor = absl::FunctionRef<absl::Status(const StoredBlock&)>;
+  enum class Counters : uint8_t { kSkip, kVisit };
 
   // Checks every shard's files with CheckFiles(). Their databases open on first use.
   static absl::StatusOr<std::unique_ptr<CheckpointReader>> Open(const CheckpointStore& store,
@@ -63,8 +65,8 @@ class CheckpointReader {
 
   // Visits every block in the range, until `visit` fails. Rows come in block order; slices come
   // first, one saved shard after another. Visit disjoint ranges on several threads for speed.
-  // Counts are checked wherever the range covers a whole saved shard.
-  absl::StatusOr<BlockCounts> Visit(PartitionRange range, Visitor visit) const;
+  // Counts are checked wherever the range covers a whole saved shard. They leave counters out.
+  absl::StatusOr<BlockCounts> Visit(PartitionRange range, Visitor visit, Counters counters = Counters::kSkip) const;
 
   // Compares counts, summed over visits, with the manifest's for all saved shards or for one.
   absl::Status CheckCounts(const BlockCounts& counts,
@@ -90,7 +92,7 @@ class CheckpointReader {
                    std::unique_ptr<ReadableFile> manifest_file, uint64_t identity);
 
   absl::StatusOr<const Database*> OpenShard(int32_t shard) const;
-  absl::StatusOr<BlockCounts> VisitShard(int32_t shard, PartitionRange range, Visitor visit) const;
+  absl::StatusOr<BlockCounts> VisitShard(int32_t shard, PartitionRange range, Visitor visit, Counters counters) const;
   absl::Status CheckBlock(int32_t shard, const StoredBlock& block) const;
   absl::Status Damaged(int32_t shard, const std::string& how) const;
 

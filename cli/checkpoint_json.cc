@@ -42,6 +42,7 @@ Json TensorJson(const SavedTensor& tensor) {
   json["optimizer"] = ToString(spec.optimizer);
   json["initializer"] = ToString(spec.initializer);
   json["storage"] = PrecisionName(spec.storage);
+  if (spec.is_table()) json["retention"] = ToString(spec.retention);
   json["blocks_per_shard"] = tensor.blocks_per_shard;
   return json;
 }

@@ -78,6 +78,7 @@ std::string DescribeTensors(const Manifest& manifest) {
     const TensorSpec& spec = tensor.spec;
     std::string kind = spec.is_table() ? "table" : "dense";
     if (spec.storage != Precision::kFloat32) kind = PrecisionName(spec.storage) + " " + kind;
+    if (spec.retention.is_set()) kind += " (" + ToString(spec.retention) + ")";
     rows.push_back({spec.name, kind, ShapeToString(spec.shape),
                     spec.is_table() ? Grouped(tensor.blocks()) : "-", Grouped(tensor.step_count),
                     Size(BlockBytesOf(tensor)), ToString(spec.initializer),

@@ -56,6 +56,14 @@ inline void AddSeconds(FlagGroup group, const char* name, absl::Duration& durati
                });
 }
 
+inline void AddMemoryBudget(FlagGroup group, uint64_t& bytes) {
+  group.Parsed("--memory-budget", "SIZE", "a size such as 8GiB, from 64MiB",
+               "Of each shard [its share of the limit]", [&bytes](const std::string& text) {
+                 bytes = ParseByteSize(text).value_or(0);
+                 return bytes >= kLeastMemoryBudget;
+               });
+}
+
 inline void AddDurability(FlagGroup group, Durability& durability, uint64_t& log_limit) {
   group.Choice("--durability", "none|process|disk", durability,
                {Durability::kNone, Durability::kProcess, Durability::kDisk}, DurabilityName,

@@ -40,6 +40,7 @@ void AddFailureFlags(CLI::App& command, JobFlags& job, SavingFlags* saving, bool
   FlagGroup group(command, "Failures");
   RestartPolicy& policy = job.restarts;
   if (saving != nullptr) AddDurability(group, saving->durability, saving->log_limit);
+  AddMemoryBudget(group, job.memory_budget);
   AddSeconds(group, "--heartbeat-timeout", policy.heartbeat_timeout, "Replace a silent node after");
   if (has_workers) {
     AddSeconds(group, "--task-timeout", policy.task_timeout, "Replace a stuck worker after");
@@ -110,6 +111,19 @@ void AddModelFlags(FlagGroup group, GivenSettings& given) {
   AddPrecision(group, "--row-storage", given.storage, "How embeddings are kept");
 }
 
+void AddRetentionFlags(FlagGroup group, GivenSettings& given) {
+  constexpr int64_t kLeast = Retention::kLeastBudget;
+  constexpr int64_t kMost = Retention::kMaxSetting;
+  group.Whole("--admit-after", "K", int64_t{1}, Retention::kMaxAdmitAfter, Into(given.admit_after),
+              "Give an id a row at its Kth push [1]");
+  group.Whole("--evict-after", "VERSIONS", int64_t{1}, kMost, Into(given.evict_after),
+              "Evict rows not pushed for so long [never]");
+  group.Whole("--max-rows", "N", kLeast, kMost, Into(given.max_rows),
+              "Evict the stalest past this [no bound]");
+  group.Whole("--max-counters", "N", kLeast, kMost, Into(given.max_counters),
+              WithDefault("Ids that await admission", Retention().max_counters));
+}
+
 void AddTrainingFlags(FlagGroup group, GivenSettings& given) {
   const std::span<const OptimizerKind> optimizers = AllOptimizerKinds();
   group.Choice("--optimizer", "NAME", given.optimizer, {optimizers.begin(), optimizers.end()},
@@ -130,6 +144,7 @@ CLI::App* AddTrain(CLI::App& app, TrainFlags& flags, SuccessPolicy& success) {
   RunRequest& request = flags.request;
   AddDataFlags({train, "Data"}, flags);
   AddModelFlags({train, "Model"}, request.given);
+  AddRetentionFlags({train, "Tables"}, request.given);
   AddTrainingFlags({train, "Training"}, request.given);
 
   const FlagGroup cluster(train, "Cluster");

@@ -52,6 +52,7 @@ struct JobFlags {
   int32_t shards = 1;
   RestartPolicy restarts;
   bool json = false;
+  uint64_t memory_budget = 0;  // Of each shard, in bytes. 0: from its container's limit.
   AccessFlags access;
   std::optional<KubernetesFlags> kubernetes;
   // Hidden.

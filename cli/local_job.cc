@@ -286,7 +286,8 @@ NodeCommand LocalJob::ShardCommand(const action::StartNode& start, const Incarna
                                 .master_address = incarnation.address,
                                 .restore = incarnation.origin,
                                 .incarnation = incarnation.id,
-                                .launch = start.launch};
+                                .launch = start.launch,
+.memory_budget = flags_.memory_budget};
   if (options.restore && options.restore->job_dir.empty()) options.restore->job_dir = dir_->path();
   if (saves) {
     options.job_dir = dir_->path();
@@ -300,7 +301,7 @@ NodeCommand LocalJob::ShardCommand(const action::StartNode& start, const Incarna
       flags_.in_pod ? absl::ToInt64Seconds(kLongestJobBackOff + flags_.restarts.pending_timeout)
                     : 0;
   return {.arguments = NodeArguments(
-              ShardFlags{options, site_->EndpointsOf(start.node, 0), orphan_seconds})};
+              ShardFlags{options, site_->EndpointsOf(start.node, 0), orphan_seconds, flags_.in_pod})};
 }
 
 void LocalJob::Log(const StatusEvent& event) {

@@ -5,6 +5,7 @@
 #include <spdlog/spdlog.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
 #include <csignal>
 #include <cstdlib>
@@ -18,6 +19,7 @@
 #include "core/address.h"
 #include "core/periodic.h"
 #include "launcher/node.h"
+#include "ps/process_memory.h"
 #include "ps/shard_server.h"
 #include "rpc/retry.h"
 #include "worker/task_loop.h"
@@ -98,6 +100,10 @@ ExitCode Run(const ShardFlags& flags) {
   options.advertised_host = flags.endpoints.advertised_host;
   options.credentials = *std::move(credentials);
   options.observer = ports.call_observer();
+  if (options.memory_budget == 0) {
+    const int32_t sharing = flags.own_container ? 1 : options.settings.shard_count;
+    options.memory_budget = std::max(kLeastMemoryBudget, MemoryLimit() / sharing);
+  }
   const absl::StatusOr<std::unique_ptr<ShardServer>> server = ShardServer::Start(options);
   if (!server.ok()) return Failed(server.status());
   spdlog::info("{}; serving on {}", (*server)->DescribeRecovery(), (*server)->address());

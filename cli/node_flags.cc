@@ -64,6 +64,8 @@ CLI::App* AddShardCommand(CLI::App& app, ShardFlags& flags, RestoreOptions& rest
   group.Text("--job-dir", "DIR", options.job_dir, "Where to save");
   group.Text("--checkpoint-dir", "DIR", options.checkpoint_dir, "Copies of its checkpoints");
   AddDurability(group, options.durability, options.log_limit);
+  AddMemoryBudget(group, options.memory_budget);
+  group.Switch("--own-container", flags.own_container, "No other node shares its memory limit");
   group.Whole("--orphan-seconds", "T", int64_t{0}, INT64_MAX, Into(flags.orphan_seconds),
               "Without a master");
   options.new_log = false;
@@ -93,6 +95,8 @@ std::vector<std::string> NodeArguments(const ShardFlags& flags) {
   add("--checkpoint-dir", options.checkpoint_dir);
   add("--durability", DurabilityName(options.durability));
   if (options.log_limit > 0) add("--log-limit", options.log_limit);
+  if (options.memory_budget > 0) add("--memory-budget", options.memory_budget);
+  if (flags.own_container) arguments.emplace_back("--own-container");
   if (flags.orphan_seconds > 0) add("--orphan-seconds", flags.orphan_seconds);
   if (options.new_log) arguments.emplace_back("--new-log");
   if (const std::optional<RestoreOptions>& restore = options.restore) {

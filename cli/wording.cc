@@ -53,6 +53,7 @@ std::string ModelGroup(const ModelConfig& model) {
   if (model.dim > 0) group.Add("dim", model.dim);
   if (!model.hidden.empty()) group.Add("hidden", absl::StrJoin(model.hidden, " "));
   if (model.storage != Precision::kFloat32) group.Add("row storage", PrecisionName(model.storage));
+  if (model.retention.is_set()) group.Add("retention", ToString(model.retention));
   return group.text();
 }
 

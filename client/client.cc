@@ -56,6 +56,10 @@ absl::Status CheckIsTable(const Tensor& tensor) {
 
 }  // namespace
 
+bool WasRefused(const absl::Status& status) {
+  return absl::IsInvalidArgument(status) || PushScreen::HasRefused(status);
+}
+
 struct Client::State {
   State(ClientOptions client_options, std::unique_ptr<ShardSet> shard_set,
         std::shared_ptr<rpc::Channel> channel)
@@ -137,8 +141,13 @@ absl::StatusOr<Tensor> Client::Declare(const TensorSpec& spec,
     TK_ASSIGN_OR_RETURN(values->assignment,
                         state_->Encode(Update().Assign(tensor, initial_values)));
   }
-  TK_RETURN_IF_ERROR(DeclareEverywhere(*state_->shards, spec, values, state_->Deadline()));
+  TK_ASSIGN_OR_RETURN(tensor.generation_, DeclareEverywhere(*state_->shards, state_->pusher.screen(), spec, values, state_->Deadline()));
   return tensor;
+}
+
+absl::Status Client::Drop(const std::string& table) {
+  state_->pushes.Drain();
+  return DropEverywhere(*state_->shards, state_->pusher.screen(), table, state_->Deadline());
 }
 
 absl::StatusOr<Version> Client::Pull(const Reads& reads, ReadAt at) {

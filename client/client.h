@@ -32,11 +32,14 @@ struct ClientOptions {
   std::optional<Credentials> credentials;
 };
 
+// Whether a push that ended so was sent to no shard: it is invalid, or a shard is short of memory.
+bool WasRefused(const absl::Status& status);
+
 // A connection to a job's shards. Thread-safe. Each call reaches all the shards it needs at once.
 //
 // A push ends in one of three ways. OK: every shard has it, and it takes effect once.
-// INVALID_ARGUMENT: it was refused before sending, and nothing changed. Anything else names its
-// cause and leaves it undecided: some shards may have it, and sending it again completes it.
+// WasRefused(): nothing changed. Anything else names its cause and leaves it undecided: some shards
+// may have it, and sending it again completes it.
 //
 // Calls wait, within their timeout, for a shard or a master that is being relaunched. ABORTED means
 // that the job has rolled back to a checkpoint: the client is of no more use, so connect again.
@@ -60,6 +63,10 @@ class Client {
   // `initial_values` replace a dense tensor's initializer; the first declaration's values win.
   absl::StatusOr<Tensor> Declare(const TensorSpec& spec,
                                  std::span<const float> initial_values = {});
+
+  // Removes a table with its rows, and frees its name. A push that another client has under way
+  // takes effect without its part for the table. Repeating the call completes one that failed.
+  absl::Status Drop(const std::string& table);
 
   // Returns the lowest version that was read. A pull creates no rows.
   absl::StatusOr<Version> Pull(const Reads& reads, ReadAt at = ReadAt::Latest());

@@ -9,10 +9,11 @@
 namespace tensorkeep {
 namespace {
 
-absl::StatusOr<v1::DeclareReply> DeclareOnFirst(ShardSet& shards, const v1::DeclareRequest& request,
-                                                absl::Time deadline) {
-  v1::DeclareReply reply;
-  ShardCall call{0, rpc::UnaryCall(nullptr, methods::kDeclare, request, reply)};
+template <class Reply, class Request>
+absl::StatusOr<Reply> AskFirst(ShardSet& shards, const char* method, const Request& request,
+                               absl::Time deadline) {
+  Reply reply;
+  ShardCall call{0, rpc::UnaryCall(nullptr, method, request, reply)};
   TK_RETURN_IF_ERROR(shards.Run({&call, 1}, deadline));
   return reply;
 }
@@ -35,24 +36,45 @@ absl::Status Stage(ShardSet& shards, const InitialValues& values, absl::Time dea
 
 }  // namespace
 
-absl::Status DeclareEverywhere(ShardSet& shards, const TensorSpec& spec,
+absl::StatusOr<Generation> DeclareEverywhere(ShardSet& shards, PushScreen& screen, const TensorSpec& spec,
                                const std::optional<InitialValues>& values, absl::Time deadline) {
   v1::DeclareRequest request;
   *request.mutable_spec() = ToProto(spec);
   if (values) request.set_fingerprint(values->fingerprint);
-  TK_ASSIGN_OR_RETURN(v1::DeclareReply decision, DeclareOnFirst(shards, request, deadline));
+  const auto declare_on_first = [&] {
+    return AskFirst<v1::DeclareReply>(shards, methods::kDeclare, request, deadline);
+  };
+  TK_ASSIGN_OR_RETURN(v1::DeclareReply decision, declare_on_first());
   if (!decision.declared() && values) {
     TK_RETURN_IF_ERROR(Stage(shards, *values, deadline));
-    TK_ASSIGN_OR_RETURN(decision, DeclareOnFirst(shards, request, deadline));
+    TK_ASSIGN_OR_RETURN(decision, declare_on_first());
   }
   if (decision.declared()) {
     request.set_fingerprint(decision.fingerprint());
+    request.set_generation(decision.generation());
+    screen.NoteGeneration(spec.name, decision.generation());
     TK_ASSIGN_OR_RETURN(const auto replies,
                         shards.AskAll<v1::DeclareReply>(methods::kDeclare, request, deadline));
-    if (std::ranges::all_of(replies, &v1::DeclareReply::declared)) return absl::OkStatus();
+    if (std::ranges::any_of(replies, &v1::DeclareReply::short_of_memory)) screen.NoteShortOfMemory();
+    if (std::ranges::all_of(replies, &v1::DeclareReply::declared)) return decision.generation();
   }
   return absl::DataLossError(absl::StrCat("a shard has lost the initial values of ",
                                           Quote(spec.name), "; restart the job"));
+}
+
+absl::Status DropEverywhere(ShardSet& shards, PushScreen& screen, const std::string& table,
+                            absl::Time deadline) {
+  TK_RETURN_IF_ERROR(ValidateGeneration(table, 0));
+  v1::DropRequest request;
+  request.set_table(table);
+  TK_ASSIGN_OR_RETURN(const auto found, AskFirst<v1::DropReply>(shards, methods::kDrop, request, deadline));
+  request.set_generation(found.generation() + (found.exists() ? 1 : 0));
+  if (request.generation() == 0) {
+    return absl::NotFoundError(absl::StrCat("no table is named ", Quote(table)));
+  }
+  TK_RETURN_IF_ERROR(AskFirst<v1::DropReply>(shards, methods::kDrop, request, deadline).status());
+  screen.NoteGeneration(table, request.generation());
+  return shards.AskAll<v1::DropReply>(methods::kDrop, request, deadline).status();
 }
 
 }  // namespace tensorkeep

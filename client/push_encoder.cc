@@ -105,6 +105,8 @@ absl::StatusOr<EncodedPush> PushEncoder::Encode(const Update& update, uint64_t c
   for (const Entry& entry : update.entries_) {
     bytes += entry.values.size_bytes() + (entry.ids ? entry.ids->size_bytes() : 0);
     encoder.push_.has_gradients |= entry.kind == OperationKind::kGradient;
+    encoder.push_.only_deletes &= entry.kind == OperationKind::kDelete;
+    encoder.push_.tensors.push_back(entry.tensor);
   }
   std::vector<absl::StatusOr<Packing>> packings(parts.size());
   ForEachTensor(parts.size(), bytes / kCopiesPerLookup,
@@ -179,7 +181,7 @@ absl::Status PushEncoder::Check(const Entry& entry, uint64_t client) {
 absl::StatusOr<PushEncoder::Packing> PushEncoder::Prepare(const Part& part) const {
   const Entry& first = *part.entries.front();
   const TensorSpec& spec = first.tensor.spec();
-  Operation blank{.kind = first.kind, .tensor = spec.name, .learning_rate = part.learning_rate};
+  Operation blank{.kind = first.kind, .tensor = spec.name, .learning_rate = part.learning_rate, .generation = first.tensor.generation_};
   if (first.kind == OperationKind::kGradient) blank.precision = transfer_;
   if (!spec.is_table()) return PrepareDense(blank, part.entries);
 

@@ -18,7 +18,9 @@ namespace tensorkeep {
 // them after a call has timed out, and an undecided push is sent again.
 struct EncodedPush {
   std::vector<Outbox> shards;
+  std::vector<Tensor> tensors;  // Those that it changes. They may repeat.
   bool has_gradients = false;
+  bool only_deletes = true;
   std::optional<Version> computed_at;
 };
 

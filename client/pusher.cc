@@ -28,8 +28,14 @@ absl::StatusOr<Version> Pusher::Send(const EncodedPush& push, const PushId& id,
   TK_RETURN_IF_ERROR(CheckRecords(id, push.has_gradients));
   const auto* position = std::get_if<StreamPosition>(&id);
   if (position != nullptr) TK_RETURN_IF_ERROR(CheckNoGap(*position));
+  if (!IsUndecided(id)) TK_RETURN_IF_ERROR(screen_.Check(push, deadline));
+  return SendScreened(push, id, deadline);
+}
+
+absl::StatusOr<Version> Pusher::SendScreened(const EncodedPush& push, const PushId& id,
+                                             absl::Time deadline) {
   absl::StatusOr<Version> version = Deliver(push, id, deadline);
-  if (position != nullptr) NoteOutcome(*position, version.ok());
+  NoteOutcome(id, version.ok());
   if (!version.ok()) return Undecided(version.status());
   NoteReachedByAll(*version);
   return version;
@@ -45,8 +51,27 @@ absl::Status Pusher::CheckNoGap(const StreamPosition& position) {
                    " of its stream is undecided; send that again"));
 }
 
-void Pusher::NoteOutcome(const StreamPosition& position, bool acknowledged) {
+bool Pusher::IsUndecided(const PushId& id) {
   const std::lock_guard lock(gaps_mutex_);
+  if (const auto* slot = std::get_if<StepSlot>(&id)) {
+    return missing_slots_.contains({slot->step, slot->slot});
+  }
+  return gaps_.contains(std::get<StreamPosition>(id).stream);
+}
+
+void Pusher::NoteOutcome(const PushId& id, bool acknowledged) {
+  const std::lock_guard lock(gaps_mutex_);
+  if (const auto* slot = std::get_if<StepSlot>(&id)) {
+    if (acknowledged) {
+      // Every shard has ended the steps before this one.
+      missing_slots_.erase(missing_slots_.begin(), missing_slots_.lower_bound({slot->step, 0}));
+      missing_slots_.erase({slot->step, slot->slot});
+    } else {
+      missing_slots_.emplace(slot->step, slot->slot);
+    }
+    return;
+  }
+  const auto& position = std::get<StreamPosition>(id);
   const auto gap = gaps_.find(position.stream);
   if (!acknowledged) {
     gaps_[position.stream] = position.sequence;
@@ -81,6 +106,10 @@ absl::StatusOr<Version> Pusher::Deliver(const EncodedPush& push, const PushId& i
                       .one_reply = true}});
   }
   TK_RETURN_IF_ERROR(shards_.Run(calls, deadline));
+  for (const v1::PushReply& reply : replies) {
+    if (reply.short_of_memory()) screen_.NoteShortOfMemory();
+    for (const auto& dropped : reply.dropped()) screen_.NoteGeneration(dropped.first, dropped.second);
+  }
   return std::ranges::min_element(replies, {}, &v1::PushReply::version)->version();
 }
 
@@ -91,6 +120,7 @@ absl::StatusOr<Version> Pusher::SendNext(EncodedPush push, absl::Time deadline) 
     return absl::FailedPreconditionError(
         "this push was not sent, because an earlier one is undecided; call Resend first");
   }
+  TK_RETURN_IF_ERROR(screen_.Check(push, deadline));
   undecided_ = std::move(push);
   return SendUndecided(deadline);
 }
@@ -110,7 +140,7 @@ absl::StatusOr<Version> Pusher::SendUndecided(absl::Time deadline) {
   }
   TK_ASSIGN_OR_RETURN(
       const Version version,
-      Send(*undecided_, StreamPosition{lease_->stream(), next_sequence_}, deadline));
+      SendScreened(*undecided_, StreamPosition{lease_->stream(), next_sequence_}, deadline));
   undecided_.reset();
   ++next_sequence_;
   return version;

@@ -5,8 +5,11 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <set>
+#include <utility>
 
 #include "client/push_encoder.h"
+#include "client/push_screen.h"
 #include "client/shard_set.h"
 #include "client/stream_lease.h"
 
@@ -16,7 +19,9 @@ namespace tensorkeep {
 class Pusher {
  public:
   Pusher(ShardSet& shards, std::shared_ptr<rpc::Channel> master)
-      : shards_(shards), master_(std::move(master)) {}
+      : shards_(shards), master_(std::move(master)), screen_(shards) {}
+
+  PushScreen& screen() { return screen_; }
 
   absl::StatusOr<Version> Send(const EncodedPush& push, const PushId& id, absl::Time deadline);
 
@@ -29,18 +34,22 @@ class Pusher {
   void NoteReachedByAll(Version version);
 
  private:
+  absl::StatusOr<Version> SendScreened(const EncodedPush& push, const PushId& id, absl::Time deadline);
   absl::StatusOr<Version> Deliver(const EncodedPush& push, const PushId& id, absl::Time deadline);
   absl::Status CheckNoGap(const StreamPosition& position);
-  void NoteOutcome(const StreamPosition& position, bool acknowledged);
+  bool IsUndecided(const PushId& id);
+  void NoteOutcome(const PushId& id, bool acknowledged);
   absl::StatusOr<Version> SendUndecided(absl::Time deadline);
 
   ShardSet& shards_;
   const std::shared_ptr<rpc::Channel> master_;
+  PushScreen screen_;
   std::atomic<Version> reached_by_all_ = 0;
 
-  // For each stream whose last push ended undecided, its sequence.
+  // The pushes that ended undecided.
   std::mutex gaps_mutex_;
-  std::map<StreamId, int64_t> gaps_;
+  std::map<StreamId, int64_t> gaps_;                   // Each stream's sequence.
+  std::set<std::pair<Version, int32_t>> missing_slots_;  // Step and slot.
 
   // Held for a whole push, since a stream has one in flight at a time.
   std::mutex stream_mutex_;

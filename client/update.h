@@ -19,11 +19,13 @@ class Tensor {
  private:
   friend class Client;
   friend class PushEncoder;
+  friend class PushScreen;
   Tensor(TensorSpec spec, uint64_t client)
       : spec_(std::make_shared<const TensorSpec>(std::move(spec))), client_(client) {}
 
   std::shared_ptr<const TensorSpec> spec_;
   uint64_t client_;  // Another client's tensor may belong to another job.
+  Generation generation_ = 0;
 };
 
 // A local copy of a dense tensor. A pull transfers only the parts that changed since it was last

@@ -7,7 +7,8 @@ install(TARGETS tensorkeep)
 set(headers ${CMAKE_INSTALL_INCLUDEDIR}/tensorkeep)
 foreach(header client/client client/model_chunk client/update core/bytes core/cluster
                core/credentials core/operation core/optimizer_spec core/precision core/push_id
-               core/status core/tensor_spec core/version rpc/allocator rpc/credentials)
+               core/retention core/status core/tensor_spec core/version rpc/allocator
+               rpc/credentials)
   cmake_path(GET header PARENT_PATH folder)
   install(FILES ${header}.h DESTINATION ${headers}/${folder})
 endforeach()

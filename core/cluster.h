@@ -16,6 +16,8 @@ struct ClusterSettings {
   bool staleness_modulation = false;  // Async mode: divide a push's rate by its staleness.
 };
 
+inline constexpr uint64_t kLeastMemoryBudget = uint64_t{64} << 20;  // Of a shard.
+
 // What an acknowledged push survives: nothing, the death of any process, or a machine's crash.
 enum class Durability : uint8_t { kNone, kProcess, kDisk };
 

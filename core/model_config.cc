@@ -110,6 +110,10 @@ absl::Status Validate(const ModelConfig& config) {
     return absl::InvalidArgumentError(
         "the model lr has no embeddings: leave out --row-storage, or use --model fm or deepfm");
   }
+  if (!config.retention.admits() && config.retention.max_counters != Retention().max_counters) {
+    return absl::InvalidArgumentError("--max-counters needs an --admit-after of 2 or more");
+  }
+  TK_RETURN_IF_ERROR(Validate(config.retention));
   constexpr double kLargest = 1e30;  // That an optimizer takes.
   if (config.learning_rate > kLargest || config.weight_decay > kLargest) {
     return absl::InvalidArgumentError("--lr and --weight-decay must not be over 1e30");

@@ -8,6 +8,7 @@
 #include "core/objective.h"
 #include "core/optimizer_spec.h"
 #include "core/precision.h"
+#include "core/retention.h"
 #include "core/status.h"
 
 namespace tensorkeep {
@@ -40,6 +41,7 @@ struct ModelConfig {
   double weight_decay = 0;                   // Of all but the biases.
   Precision storage = Precision::kFloat32;   // Of the embeddings. See TensorSpec.
   Precision transfer = Precision::kFloat32;  // In training. See Reads and Update.
+  Retention retention;                       // Of each table.
 
   bool operator==(const ModelConfig&) const = default;
 };

@@ -9,13 +9,14 @@
 #include "core/bytes.h"
 #include "core/precision.h"
 #include "core/push_id.h"
+#include "core/tensor_spec.h"
 
 namespace tensorkeep {
 
 // Bounds on what one shard takes in one message and in one push.
 inline constexpr size_t kMaxMessageBytes = size_t{64} << 20;
 inline constexpr size_t kMaxPushBytes = size_t{16} << 30;
-inline constexpr size_t kMaxIdsPerTensor = size_t{1} << 30;
+inline constexpr size_t kMaxIdsPerTensor = size_t{1} << 26;
 
 enum class OperationKind : uint8_t { kGradient, kAssign, kDelete };
 
@@ -30,6 +31,7 @@ struct Operation {
   float scale = 1;  // See Widen.
   // Unless empty, cuts the ids into bags, each of which has one row of gradient for all its ids.
   std::vector<uint32_t> bag_sizes;
+  Generation generation = 0;  // Of the tensor that it is for.
 };
 
 // One shard's part of a push.

@@ -84,6 +84,11 @@ absl::Status ValidateStorage(const TensorSpec& spec) {
                                                  "; keep a dense tensor in float32"));
 }
 
+absl::Status ValidateRetention(const TensorSpec& spec) {
+  if (spec.is_table() || !spec.retention.is_set()) return Validate(spec.retention);
+  return absl::InvalidArgumentError("only a table can admit and evict rows");
+}
+
 std::string KindName(const TensorSpec& spec) { return spec.is_table() ? "table" : "dense"; }
 
 }  // namespace
@@ -104,26 +109,41 @@ size_t TensorSpec::elements() const {
   return product;
 }
 
+absl::Status ValidateGeneration(const std::string& name, Generation generation) {
+  constexpr Generation kLast = Generation{1} << 62;
+  TK_RETURN_IF_ERROR(ValidateName(name));
+  if (generation >= 0 && generation <= kLast) return absl::OkStatus();
+  return absl::InvalidArgumentError(absl::StrCat(Quote(name), " has no generation ", generation));
+}
+
 absl::Status Validate(const TensorSpec& spec) {
   TK_RETURN_IF_ERROR(ValidateName(spec.name));
   absl::Status status = ValidateShape(spec);
   status.Update(Validate(spec.optimizer));
   status.Update(ValidateInitializer(spec.initializer));
   status.Update(ValidateStorage(spec));
+  status.Update(ValidateRetention(spec));
   return WithContext(status, Quote(spec.name));
+}
+
+std::vector<SpecDifference> CompareSpecs(const TensorSpec& before, const TensorSpec& after) {
+  std::vector<SpecDifference> fields = {
+      {"kind", KindName(before), KindName(after)},
+      {"shape", ShapeToString(before.shape), ShapeToString(after.shape)},
+      {"optimizer", ToString(before.optimizer), ToString(after.optimizer)},
+      {"initializer", ToString(before.initializer), ToString(after.initializer)},
+      {"storage", PrecisionName(before.storage), PrecisionName(after.storage)},
+      {"retention", ToString(before.retention), ToString(after.retention)}};
+  std::erase_if(fields, [](const SpecDifference& field) { return field.before == field.after; });
+  return fields;
 }
 
 absl::Status CheckSameSpec(const TensorSpec& declared, const TensorSpec& requested) {
   if (declared == requested) return absl::OkStatus();
   std::vector<std::string> differences;
-  const auto compare = [&](const char* field, const std::string& old, const std::string& other) {
-    if (old != other) differences.push_back(absl::StrCat(field, " is ", old, ", not ", other));
-  };
-  compare("kind", KindName(declared), KindName(requested));
-  compare("shape", ShapeToString(declared.shape), ShapeToString(requested.shape));
-  compare("optimizer", ToString(declared.optimizer), ToString(requested.optimizer));
-  compare("initializer", ToString(declared.initializer), ToString(requested.initializer));
-  compare("storage", PrecisionName(declared.storage), PrecisionName(requested.storage));
+  for (const auto& [field, old, other] : CompareSpecs(declared, requested)) {
+    differences.push_back(absl::StrCat(field, " is ", old, ", not ", other));
+  }
   return absl::AlreadyExistsError(absl::StrCat(
       Quote(declared.name), " is already declared, and its ", absl::StrJoin(differences, "; its "),
       ". Declare it the same way, or use another name"));

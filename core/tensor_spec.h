@@ -2,12 +2,14 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <map>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "core/optimizer_spec.h"
 #include "core/precision.h"
+#include "core/retention.h"
 #include "core/status.h"
 
 namespace tensorkeep {
@@ -55,11 +57,31 @@ struct TensorSpec {
   // Tables only: how weights are kept in memory. Each step rounds 16-bit ones stochastically, as a
   // function of the seed, the table, the id and the step. Optimizer state is always float32.
   Precision storage = Precision::kFloat32;
+  Retention retention;  // Tables only.
 
   bool operator==(const TensorSpec&) const = default;
 };
 
+// How many tables of a name have been dropped. It tells the name's present tensor from those.
+using Generation = int64_t;
+using Generations = std::map<std::string, Generation>;  // Leaves out those that are 0.
+
+inline Generation GenerationIn(const Generations& generations, const std::string& name) {
+  const auto found = generations.find(name);
+  return found == generations.end() ? 0 : found->second;
+}
+
+absl::Status ValidateGeneration(const std::string& name, Generation generation);
 absl::Status Validate(const TensorSpec& spec);
+
+struct SpecDifference {
+  std::string field;
+  std::string before;
+  std::string after;
+};
+
+// All but the name.
+std::vector<SpecDifference> CompareSpecs(const TensorSpec& before, const TensorSpec& after);
 
 // OK if the specs are equal. Otherwise ALREADY_EXISTS, showing each difference.
 absl::Status CheckSameSpec(const TensorSpec& declared, const TensorSpec& requested);

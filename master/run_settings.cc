@@ -36,6 +36,10 @@ absl::StatusOr<RunSettings> Overlay(RunSettings settings, const GivenSettings& g
   model.weight_decay = given.weight_decay.value_or(model.weight_decay);
   model.storage = given.storage.value_or(model.storage);
   model.transfer = given.transfer.value_or(model.transfer);
+  model.retention = {given.admit_after.value_or(model.retention.admit_after),
+                     given.evict_after.value_or(model.retention.evict_after),
+                     given.max_rows.value_or(model.retention.max_rows),
+                     given.max_counters.value_or(model.retention.max_counters)};
 
   DataOptions& data = settings.data;
   data = {OrElse(given.label, data.label), OrElse(given.ignore, data.ignore),
@@ -99,6 +103,10 @@ class Comparison {
     PerRun("--row-storage", PrecisionName(stored.storage), PrecisionName(wanted.storage),
            stored.dim == 0);
     PerRun("--transfer", PrecisionName(stored.transfer), PrecisionName(wanted.transfer));
+    Fixed("--admit-after", stored.retention.admit_after, wanted.retention.admit_after);
+    Fixed("--evict-after", stored.retention.evict_after, wanted.retention.evict_after);
+    Fixed("--max-rows", stored.retention.max_rows, wanted.retention.max_rows);
+    Fixed("--max-counters", stored.retention.max_counters, wanted.retention.max_counters);
   }
 
   std::vector<Difference> Take() { return std::move(found_); }

@@ -47,6 +47,10 @@ struct GivenSettings {
   std::optional<double> weight_decay;
   std::optional<Precision> storage;
   std::optional<Precision> transfer;
+  std::optional<int64_t> admit_after;
+  std::optional<int64_t> evict_after;
+  std::optional<int64_t> max_rows;
+  std::optional<int64_t> max_counters;
 
   std::optional<int32_t> batch_size;
   std::optional<int32_t> batches_per_step;

@@ -47,6 +47,10 @@ void AddShardSeries(const std::optional<ShardStats>& stats, Scrape& scrape) {
         {"tensorkeep_shard_staleness_versions", "Versions between a push's read and its apply."},
         HistogramOf(*stats->staleness));
   }
+  if (stats->memory_budget > 0) {
+    scrape.Gauge({"tensorkeep_shard_memory_budget_bytes", "At 80% of it, new pushes are refused."},
+                 stats->memory_budget);
+  }
   if (stats->log) {
     scrape.Gauge({"tensorkeep_shard_log_bytes", "The log that a recovery would replay."},
                  stats->log->bytes);

@@ -81,6 +81,7 @@ v1::TensorSpec ToProto(const TensorSpec& spec) {
   initializer.set_first(spec.initializer.first);
   initializer.set_second(spec.initializer.second);
   out.set_storage(ToProto(spec.storage));
+  if (spec.retention.is_set()) *out.mutable_retention() = ToProto(spec.retention);
   return out;
 }
 
@@ -99,7 +100,24 @@ absl::StatusOr<TensorSpec> FromProto(const v1::TensorSpec& spec) {
                  .initializer = {static_cast<InitializerSpec::Kind>(initializer.kind()),
                                  initializer.first(), initializer.second()}};
   TK_ASSIGN_OR_RETURN(out.storage, FromProto(spec.storage()));
+  out.retention = FromProto(spec.retention());
   TK_RETURN_IF_ERROR(Validate(out));
+  return out;
+}
+
+v1::Retention ToProto(const Retention& retention) {
+  v1::Retention out;
+  out.set_admit_after(retention.admit_after);
+  out.set_evict_after(retention.evict_after);
+  out.set_max_rows(retention.max_rows);
+  out.set_max_counters(retention.max_counters);
+  return out;
+}
+
+Retention FromProto(const v1::Retention& retention) {
+  Retention out{.evict_after = retention.evict_after(), .max_rows = retention.max_rows()};
+  if (retention.admit_after() != 0) out.admit_after = retention.admit_after();
+  if (retention.max_counters() != 0) out.max_counters = retention.max_counters();
   return out;
 }
 

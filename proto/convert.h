@@ -14,6 +14,9 @@ absl::StatusOr<ClusterSettings> FromProto(const v1::ClusterSettings& settings);
 v1::TensorSpec ToProto(const TensorSpec& spec);
 absl::StatusOr<TensorSpec> FromProto(const v1::TensorSpec& spec);
 
+v1::Retention ToProto(const Retention& retention);
+Retention FromProto(const v1::Retention& retention);  // Validate its owner.
+
 v1::Precision ToProto(Precision precision);
 absl::StatusOr<Precision> FromProto(v1::Precision precision);
 

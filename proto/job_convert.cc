@@ -30,6 +30,7 @@ v1::ModelConfig ToProto(const ModelConfig& config) {
   message.set_weight_decay(config.weight_decay);
   message.set_storage(ToProto(config.storage));
   message.set_transfer(ToProto(config.transfer));
+  if (config.retention.is_set()) *message.mutable_retention() = ToProto(config.retention);
   return message;
 }
 
@@ -37,7 +38,8 @@ absl::StatusOr<ModelConfig> FromProto(const v1::ModelConfig& config) {
   ModelConfig result = {.dim = config.dim(),
                         .hidden = {config.hidden().begin(), config.hidden().end()},
                         .learning_rate = config.learning_rate(),
-                        .weight_decay = config.weight_decay()};
+                        .weight_decay = config.weight_decay(),
+.retention = FromProto(config.retention())};
   TK_ASSIGN_OR_RETURN(result.kind, ParseModelKind(config.kind()));
   TK_ASSIGN_OR_RETURN(result.objective, ParseObjective(config.objective()));
   TK_ASSIGN_OR_RETURN(result.optimizer, ParseOptimizerKind(config.optimizer()));

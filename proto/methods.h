@@ -14,6 +14,8 @@ inline constexpr const char* kGetWholeModel = "/tensorkeep.v1.Cluster/GetModel";
 
 inline constexpr const char* kDeclare = "/tensorkeep.v1.Shard/Declare";
 inline constexpr const char* kStageValues = "/tensorkeep.v1.Shard/StageValues";
+inline constexpr const char* kDrop = "/tensorkeep.v1.Shard/Drop";
+inline constexpr const char* kCheckMemory = "/tensorkeep.v1.Shard/CheckMemory";
 inline constexpr const char* kPull = "/tensorkeep.v1.Shard/Pull";
 inline constexpr const char* kPush = "/tensorkeep.v1.Shard/Push";
 inline constexpr const char* kGetModel = "/tensorkeep.v1.Shard/GetModel";

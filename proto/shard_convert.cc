@@ -13,6 +13,7 @@ WireBlock ToWire(Operation operation) {
   block.header.set_precision(ToProto(operation.precision));
   if (operation.scale != 1) block.header.set_scale(operation.scale);
   block.header.mutable_bag_sizes()->Add(operation.bag_sizes.begin(), operation.bag_sizes.end());
+  block.header.set_generation(operation.generation);
   return block;
 }
 
@@ -25,7 +26,8 @@ absl::StatusOr<Operation> FromWire(WireBlock block) {
   Operation operation{.kind = static_cast<OperationKind>(header.operation()),
                       .tensor = header.tensor(),
                       .ids = std::move(block.ids),
-                      .values = std::move(block.values)};
+                      .values = std::move(block.values),
+.generation = header.generation()};
   if (header.has_learning_rate()) operation.learning_rate = header.learning_rate();
   TK_ASSIGN_OR_RETURN(operation.precision, FromProto(header.precision()));
   if (header.has_scale()) operation.scale = header.scale();

@@ -37,12 +37,16 @@ absl::StatusOr<std::optional<uint64_t>> Declarations::Declare(const TensorSpec& 
     TK_RETURN_IF_ERROR(CheckAgainstExisting(spec, commit));
     return winner->second;
   }
-  TK_ASSIGN_OR_RETURN(const bool created, Create({spec, fingerprint}, fill_, commit));
+  const TensorDeclared declared{
+      .spec = spec, .fingerprint = fingerprint, .generation = catalog_.GenerationOf(spec.name)};
+  TK_ASSIGN_OR_RETURN(const bool created,
+                      Create(declared, declared.generation == 0 ? fill_ : Fill(), commit));
   return created ? std::optional(fingerprint) : std::nullopt;
 }
 
 absl::Status Declarations::Replay(const TensorDeclared& declared, CommitChange commit) {
   const std::string& name = declared.spec.name;
+  if (declared.generation < catalog_.GenerationOf(name)) return absl::OkStatus();
   if (winners_.contains(name)) return CheckAgainstExisting(declared.spec, commit);
   const auto fill_again = [&](TensorStore& store) -> absl::StatusOr<bool> {
     if (!declared.filled) return false;
@@ -55,6 +59,18 @@ absl::Status Declarations::Replay(const TensorDeclared& declared, CommitChange c
   if (created) return absl::OkStatus();
   return absl::NotFoundError(
       absl::StrCat("the initial values of ", Quote(name), " are not staged"));
+}
+
+void Declarations::Confirm(const std::string& name, Generation generation) {
+  const auto found = unconfirmed_.find(name);
+  if (found == unconfirmed_.end() || found->second.declared.generation != generation) return;
+  unconfirmed_.erase(found);
+}
+
+void Declarations::Forget(const std::string& name) {
+  winners_.erase(name);
+  unconfirmed_.erase(name);
+  open_rates_.erase(name);
 }
 
 void Declarations::Carry(std::vector<LogRecord>& records) const {
@@ -73,19 +89,19 @@ void Declarations::Carry(std::vector<LogRecord>& records) const {
   }
 }
 
-void Declarations::Adopt(std::unique_ptr<TensorStore> store, bool rate_may_change) {
+void Declarations::Adopt(SharedStore store, bool rate_may_change) {
   winners_.emplace(store->spec().name, 0);
   if (rate_may_change) open_rates_.insert(store->spec().name);
   catalog_.Add(std::move(store));
 }
 
 absl::Status Declarations::CheckAgainstExisting(const TensorSpec& spec, CommitChange commit) {
-  TK_ASSIGN_OR_RETURN(TensorStore* const store, catalog_.Find(spec.name));
+  TK_ASSIGN_OR_RETURN(const SharedStore store, catalog_.Find(spec.name));
   TensorSpec existing = store->spec();
   if (RateMayChange(spec.name)) existing.optimizer.learning_rate = spec.optimizer.learning_rate;
   TK_RETURN_IF_ERROR(CheckSameSpec(existing, spec));
   if (!RateMayChange(spec.name)) return absl::OkStatus();
-  TK_RETURN_IF_ERROR(commit(TensorDeclared{spec}, 0));
+  TK_RETURN_IF_ERROR(commit(TensorDeclared{.spec = spec, .generation = store->generation()}, 0));
   open_rates_.erase(spec.name);
   store->set_learning_rate(spec.optimizer.learning_rate);
   return absl::OkStatus();
@@ -103,9 +119,9 @@ absl::StatusOr<bool> Declarations::Create(TensorDeclared declared, const Fill& f
   absl::StatusOr<std::unique_ptr<TensorStore>> made = catalog_.Make(declared.spec);
   // Values that there is no room for would otherwise be held for ever.
   if (absl::IsResourceExhausted(made.status())) DropStaged(name);
-  TK_ASSIGN_OR_RETURN(std::unique_ptr<TensorStore> store, std::move(made));
+  TK_ASSIGN_OR_RETURN(SharedStore store, std::move(made));
   if (!values.empty()) {
-    TK_ASSIGN_OR_RETURN(const BlockBatch batch, CheckInitialValues(catalog_, *store, values));
+    TK_ASSIGN_OR_RETURN(const BlockBatch batch, CheckInitialValues(catalog_, store, values));
     store->Assign(batch);
   }
   TK_ASSIGN_OR_RETURN(declared.filled, fill ? fill(*store) : false);

@@ -39,17 +39,20 @@ class Declarations {
   void Replay(const RatesOpen& open) { open_rates_ = {open.tensors.begin(), open.tensors.end()}; }
 
   // Says that every shard has this tensor, so that every later checkpoint will.
-  void Confirm(const std::string& name) { unconfirmed_.erase(name); }
+  void Confirm(const std::string& name, Generation generation);
+
+  // When the table is dropped.
+  void Forget(const std::string& name);
 
   // Appends what a checkpoint may not hold: tensors that are not confirmed, with their initial
   // values; staged values; and which rates are open.
   void Carry(std::vector<LogRecord>& records) const;
 
   // Adds a restored tensor. If `rate_may_change`, its first declaration sets its learning rate.
-  void Adopt(std::unique_ptr<TensorStore> store, bool rate_may_change);
+  void Adopt(SharedStore store, bool rate_may_change);
   bool RateMayChange(const std::string& name) const { return open_rates_.contains(name); }
 
-  // From now on `fill` is given each new tensor.
+  // From now on `fill` is given each new tensor, unless one of its name has been dropped.
   void FillNewTensors(Fill fill) { fill_ = std::move(fill); }
 
  private:

@@ -33,15 +33,25 @@ absl::Status WritePiece(ShardWriter::Part& part, int32_t partition, const std::s
 
 }  // namespace
 
-FrozenVersion::FrozenVersion(std::vector<TensorStore*> stores, ShardReport report,
-                             const ShardWriter& writer, FreezeBudget& budget)
-    : stores_(std::move(stores)), report_(std::move(report)) {
+FrozenVersion::FrozenVersion(const std::vector<SharedStore>& stores, ShardReport report,
+                             const ShardWriter& writer, bool may_add, FreezeBudget& budget, size_t max_copy_bytes)
+    : stores_(stores), report_(std::move(report)) {
+  for (const SharedStore& store : stores) {
+    if (store->counters() != nullptr) stores_.emplace_back(store, store->counters());
+    report_.tensors.push_back({store->spec(), store->step_count(),
+                               store->block_floats() - store->layout().width(),
+                               static_cast<int64_t>(store->block_count())});
+  }
+  std::ranges::sort(stores_, [](const SharedStore& a, const SharedStore& b) {
+    return a->spec().name < b->spec().name;
+  });
+
   struct Sizes {
     size_t all = 0, dense = 0;
   } total, changed;
-  bool changes_known = true;
+  bool changes_known = may_add;
   size_t memory = 0;
-  for (const TensorStore* store : stores_) {
+  for (const SharedStore& store : stores_) {
     const auto add = [&](Sizes& sizes, size_t blocks) {
       const size_t bytes = blocks * store->block_floats() * sizeof(float);
       sizes.all += bytes;
@@ -52,19 +62,16 @@ FrozenVersion::FrozenVersion(std::vector<TensorStore*> stores, ShardReport repor
     add(changed, changes.value_or(0));
     add(total, store->block_count());
     memory += store->block_count() * store->block_memory();
-    report_.tensors.push_back({store->spec(), store->step_count(),
-                               store->block_floats() - store->layout().width(),
-                               static_cast<int64_t>(store->block_count())});
   }
   kind_ = changes_known ? writer.NextKind(changed.all, total.all) : SaveKind::kFull;
   const Sizes& written = kind_ == SaveKind::kFull ? total : changed;
   bytes_ = written.all;
-  budget.Impose(std::max(kLeastBudget, memory / 10 * 3), written.dense);
-  for (TensorStore* store : stores_) store->Freeze(kind_ == SaveKind::kFull, budget);
+  budget.Impose(std::min(max_copy_bytes, std::max(kLeastBudget, memory / 10 * 3)), written.dense);
+  for (const SharedStore& store : stores_) store->Freeze(kind_ == SaveKind::kFull, budget);
 }
 
 FrozenVersion::~FrozenVersion() {
-  for (TensorStore* store : stores_) store->Thaw(saved_);
+  for (const SharedStore& store : stores_) store->Thaw(saved_);
 }
 
 absl::StatusOr<ShardReport> FrozenVersion::Save(ShardWriter& writer, const VersionGate& gate,
@@ -97,7 +104,7 @@ absl::Status FrozenVersion::SaveRange(ShardWriter::Part& part, const VersionGate
     return WritePiece(part, partition, store.spec().name, blocks);
   };
   for (int32_t partition = range.begin; partition < range.end; ++partition) {
-    for (TensorStore* store : stores_) {
+    for (const SharedStore& store : stores_) {
       if (store->spec().is_table() == (partition == kDensePartition)) continue;
       if (store->spec().is_table()) {
         TK_RETURN_IF_ERROR(save_piece(*store, partition, partition));

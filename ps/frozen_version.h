@@ -14,9 +14,10 @@ namespace tensorkeep {
 // update order; saving does not.
 class FrozenVersion {
  public:
-  // `stores` are in order of name. `report` has the shard, the version and the streams.
-  FrozenVersion(std::vector<TensorStore*> stores, ShardReport report, const ShardWriter& writer,
-                FreezeBudget& budget);
+  // `report` has the shard, the version, the streams and the generations. Unless `may_add`, the
+  // save is a full one. Copies of overwritten blocks take at most `max_copy_bytes`.
+  FrozenVersion(const std::vector<SharedStore>& stores, ShardReport report,
+                const ShardWriter& writer, bool may_add, FreezeBudget& budget, size_t max_copy_bytes);
   FrozenVersion(const FrozenVersion&) = delete;
   FrozenVersion& operator=(const FrozenVersion&) = delete;
   ~FrozenVersion();
@@ -29,7 +30,7 @@ class FrozenVersion {
   absl::Status SaveRange(ShardWriter::Part& part, const VersionGate& gate, PartitionRange range,
                          const std::atomic<bool>& cancelled) const;
 
-  const std::vector<TensorStore*> stores_;
+  std::vector<SharedStore> stores_;  // With their counters, in order of name.
   ShardReport report_;
   SaveKind kind_;
   size_t bytes_ = 0;  // To be written.

@@ -37,16 +37,20 @@ struct Batch {
 absl::Status LoadRows(const CheckpointReader& reader, std::span<TensorStore* const> stores,
                       PartitionRange range) {
   Batch batch;
-  size_t tensor = 0;
+  TensorStore* target = nullptr;
   const auto flush = [&] {
-    if (!batch.ids.empty()) batch.LoadInto(*stores[tensor]);
+    if (!batch.ids.empty()) batch.LoadInto(*target);
   };
-  const absl::StatusOr<BlockCounts> visited = reader.Visit(range, [&](const StoredBlock& block) {
-    if (block.tensor != tensor || batch.full()) flush();
-    tensor = block.tensor;
+  const auto add = [&](const StoredBlock& block) {
+    TensorStore* const table = stores[block.tensor];
+    TensorStore* const store = block.is_counter ? table->counters() : table;
+    if (store != target || batch.full()) flush();
+    target = store;
     batch.Add(block.id, block.bytes);
     return absl::OkStatus();
-  });
+  };
+  const absl::StatusOr<BlockCounts> visited =
+      reader.Visit(range, add, CheckpointReader::Counters::kVisit);
   flush();
   return visited.status();
 }

@@ -1,5 +1,7 @@
 #include "ps/model_update.h"
 
+#include <absl/strings/numbers.h>
+
 #include <algorithm>
 #include <atomic>
 
@@ -185,19 +187,19 @@ absl::Status CheckTensor(const Catalog& catalog, std::span<const Operation* cons
 
 }  // namespace
 
-absl::StatusOr<BlockBatch> CheckInitialValues(const Catalog& catalog, TensorStore& store,
+absl::StatusOr<BlockBatch> CheckInitialValues(const Catalog& catalog, const SharedStore& store,
                                               std::span<const Operation> operations) {
-  TensorUpdate update{.store = &store};
+  TensorUpdate update{.store = store};
   std::vector<uint32_t> no_bags;
   for (const Operation& operation : operations) {
     TK_RETURN_IF_ERROR(CheckOperation(catalog, operation, update, no_bags));
   }
   BlockBatch values = std::move(BatchFor(OperationKind::kAssign, update));
-  TK_RETURN_IF_ERROR(Normalize(store, OperationKind::kAssign, values));
-  if (store.spec().is_table() || values.ids.size() != store.block_count()) {
+  TK_RETURN_IF_ERROR(Normalize(*store, OperationKind::kAssign, values));
+  if (store->spec().is_table() || values.ids.size() != store->block_count()) {
     return absl::InvalidArgumentError(absl::StrCat("the initial values for ",
-                                                   Quote(store.spec().name),
-                                                   " must assign each slice of a dense tensor"));
+                                                   Quote(store->spec().name),
+ " must assign each slice of a dense tensor"));
   }
   return values;
 }
@@ -209,8 +211,14 @@ absl::StatusOr<ModelUpdate> CheckOperations(const Catalog& catalog,
   size_t bytes = 0;
   size_t spread_bytes = 0;
   for (const Operation& operation : operations) {
+    TK_ASSIGN_OR_RETURN(SharedStore store, catalog.Find(operation.tensor, operation.generation));
+    if (!store) continue;
     TensorUpdate& part = update[operation.tensor];
-    TK_ASSIGN_OR_RETURN(part.store, catalog.Find(operation.tensor));
+    if (part.store && part.store != store) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("a push has blocks for two generations of ", Quote(operation.tensor)));
+    }
+    part.store = std::move(store);
     by_tensor[&part].push_back(&operation);
     bytes += operation.ids.size() + operation.values.size();
     if (operation.bag_sizes.empty()) continue;
@@ -259,12 +267,41 @@ void ApplyUpdate(const ModelUpdate& update, int64_t staleness) {
   });
 }
 
+void EraseDropped(ModelUpdate& update) {
+  std::erase_if(update, [](const auto& part) { return part.second.store->dropped(); });
+}
+
 std::vector<std::string> SteppedTensors(const ModelUpdate& update) {
   std::vector<std::string> names;
   for (const auto& [name, part] : update) {
-    if (part.gradient) names.push_back(name);
+    if (!part.gradient) continue;
+    const Generation generation = part.store->generation();
+    names.push_back(generation == 0 ? name : absl::StrCat(name, "/", generation));
   }
   return names;
+}
+
+std::vector<Operation> EmptyGradients(std::span<const std::string> stepped) {
+  std::vector<Operation> gradients;
+  for (const std::string& name : stepped) {
+    Operation& gradient = gradients.emplace_back(Operation{.tensor = name});
+    const size_t slash = name.find('/');
+    if (slash != std::string::npos &&
+        absl::SimpleAtoi(name.substr(slash + 1), &gradient.generation)) {
+      gradient.tensor.resize(slash);
+    }
+  }
+  return gradients;
+}
+
+size_t GrowthOf(const ModelUpdate& update) {
+  constexpr size_t kBytesBesideARow = 48;  // In the index, and among the ages.
+  size_t bytes = 0;
+  for (const auto& [name, part] : update) {
+    if (!part.store->spec().is_table()) continue;
+    bytes += part.WrittenBlocks() * (part.store->block_memory() + kBytesBesideARow);
+  }
+  return bytes;
 }
 
 size_t SizeOf(const ModelUpdate& update) {

@@ -26,7 +26,16 @@ struct TensorUpdate {
     for (const Edit& edit : edits) visit(edit.batch);
   }
 
-  TensorStore* store = nullptr;
+  // Those that it steps or assigns, and so may create.
+  size_t WrittenBlocks() const {
+    size_t blocks = gradient ? gradient->ids.size() : 0;
+    for (const Edit& edit : edits) {
+      if (edit.kind == OperationKind::kAssign) blocks += edit.batch.ids.size();
+    }
+    return blocks;
+  }
+
+  SharedStore store;
   std::optional<BlockBatch> gradient;
   std::optional<double> learning_rate;
   std::vector<Edit> edits;
@@ -37,12 +46,13 @@ struct TensorUpdate {
 using ModelUpdate = std::map<std::string, TensorUpdate>;
 
 // Checks a push's operations and brings them into applicable form. Reads no weights, so it needs no
-// lock and runs beside other pushes.
+// lock and runs beside other pushes. What is for a dropped table is left out: refusing it would
+// leave the push undecided for good, if another shard had taken it before the drop.
 absl::StatusOr<ModelUpdate> CheckOperations(const Catalog& catalog,
                                             std::span<const Operation> operations);
 
 // The same for a dense tensor's initial values, which must cover each of this shard's slices.
-absl::StatusOr<BlockBatch> CheckInitialValues(const Catalog& catalog, TensorStore& store,
+absl::StatusOr<BlockBatch> CheckInitialValues(const Catalog& catalog, const SharedStore& store,
                                               std::span<const Operation> operations);
 
 struct WeightedBatch {
@@ -57,7 +67,15 @@ BlockBatch SumById(const BlockLayout& layout, std::span<const WeightedBatch> ter
 // Each learning rate is divided by `staleness`.
 void ApplyUpdate(const ModelUpdate& update, int64_t staleness = 1);
 
+// Leaves out the tables that have been dropped since the update was checked.
+void EraseDropped(ModelUpdate& update);
+
+// As a stream's mark names them, and back to an empty gradient for each.
 std::vector<std::string> SteppedTensors(const ModelUpdate& update);
+std::vector<Operation> EmptyGradients(std::span<const std::string> stepped);
+
+// The most memory that its new rows can take.
+size_t GrowthOf(const ModelUpdate& update);
 
 // The bytes of its ids and values.
 size_t SizeOf(const ModelUpdate& update);

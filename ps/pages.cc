@@ -35,6 +35,12 @@ Pages::Pages(size_t size, size_t small_prefix) {
   memory_ = std::unique_ptr<std::byte, Unmap>(start, Unmap{size});
 }
 
+void Pages::DiscardFrom(size_t offset) {
+  const size_t start = RoundUp(offset, static_cast<size_t>(getpagesize()));
+  const size_t size = memory_.get_deleter().size;
+  if (start < size) madvise(data() + start, size - start, MADV_DONTNEED);
+}
+
 void Pages::Unmap::operator()(std::byte* memory) const { munmap(memory, size); }
 
 BlockPool::Block BlockPool::Allocate(size_t size) {

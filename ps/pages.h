@@ -22,6 +22,9 @@ class Pages {
 
   std::byte* data() const { return memory_.get(); }
 
+  // Gives the whole pages from `offset` on back to the kernel. They stay usable.
+  void DiscardFrom(size_t offset);
+
  private:
   struct Unmap {
     void operator()(std::byte* memory) const;

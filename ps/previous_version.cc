@@ -25,16 +25,24 @@ std::vector<int64_t> IdsChangedBy(const TensorUpdate& update) {
 
 PreviousVersion::PreviousVersion(ModelUpdate& update) {
   for (auto& [name, part] : update) {
-    std::vector<int64_t> ids = IdsChangedBy(part);
-    auto saved = std::make_unique<Saved>(FloatBuffer(part.store->layout().TotalWidth(ids)));
-    if (part.edits.empty()) {
-      part.before_step = saved->weights.span();
+    if (part.edits.empty() && !part.store->spec().retention.admits()) {
+      part.before_step = Add(*part.store, IdsChangedBy(part));
     } else {
-      part.store->Read(ids, saved->weights.span());
+      const std::vector<int64_t> ids = IdsChangedBy(part);
+      part.store->Read(ids, Add(*part.store, ids));
     }
-    saved->ids = std::move(ids);
-    saved_.emplace(part.store, std::move(saved));
   }
+}
+
+void PreviousVersion::KeepEvicted(const TensorStore& table, std::span<const int64_t> ids) {
+  table.Read(ids, Add(table, {ids.begin(), ids.end()}));
+}
+
+std::span<float> PreviousVersion::Add(const TensorStore& store, std::vector<int64_t> ids) {
+  std::unique_ptr<Saved>& saved = saved_[&store];
+  if (!saved) saved = std::make_unique<Saved>();
+  saved->parts.push_back({FloatBuffer(store.layout().TotalWidth(ids)), std::move(ids)});
+  return saved->parts.back().weights.span();
 }
 
 void PreviousVersion::Rewind(const TensorStore& store, std::span<const int64_t> ids,
@@ -44,10 +52,12 @@ void PreviousVersion::Rewind(const TensorStore& store, std::span<const int64_t> 
   Saved& saved = *found->second;
   const BlockLayout& layout = store.layout();
   std::call_once(saved.indexed, [&] {
-    const float* block = saved.weights.data();
-    for (const int64_t id : saved.ids) {
-      saved.weights_by_id.emplace(id, block);
-      block += layout.WidthOf(id);
+    for (Blocks& part : saved.parts) {
+      const float* block = part.weights.data();
+      for (const int64_t id : part.ids) {
+        saved.weights_by_id.emplace(id, block);
+        block += layout.WidthOf(id);
+      }
     }
   });
   float* out = weights.data();

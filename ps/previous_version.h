@@ -21,20 +21,29 @@ class PreviousVersion {
   // only afterwards.
   explicit PreviousVersion(ModelUpdate& update);
 
+  // Before the update evicts these rows, or the store is dropped. Not in parallel with other calls.
+  void KeepEvicted(const TensorStore& table, std::span<const int64_t> ids);
+  void Forget(const TensorStore& store) { saved_.erase(&store); }
+
   // Turns the result of store.Read(ids, weights) into what it was before the update.
   void Rewind(const TensorStore& store, std::span<const int64_t> ids,
               std::span<float> weights) const;
 
  private:
-  struct Saved {
-    explicit Saved(FloatBuffer buffer) : weights(std::move(buffer)) {}
-
+  struct Blocks {
     FloatBuffer weights;
     std::vector<int64_t> ids;
+  };
+
+  struct Saved {
+    std::vector<Blocks> parts;  // Where two have an id, the first is right.
     // Nearly every step passes with no such read, so the first one builds this.
     std::once_flag indexed;
     absl::flat_hash_map<int64_t, const float*> weights_by_id;
   };
+
+  // Returns the room for their weights.
+  std::span<float> Add(const TensorStore& store, std::vector<int64_t> ids);
 
   absl::flat_hash_map<const TensorStore*, std::unique_ptr<Saved>> saved_;
 };

@@ -96,6 +96,12 @@ void RowHistory::BeforeDelete(int64_t id, RowNumber row) {
   if (ever_frozen_) NoteDeleted(id);
 }
 
+void RowHistory::Moved(RowNumber from, RowNumber to) {
+  changes_.written.Remove(to);
+  if (changes_.written.Has(from)) changes_.written.Add(to);
+  changes_.written.Remove(from);
+}
+
 void RowHistory::NoteDeleted(int64_t id) {
   // With this many, a full save is the smaller one anyway.
   constexpr size_t kAlwaysKept = 1 << 16;

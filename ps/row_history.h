@@ -27,6 +27,8 @@ class RowHistory {
   // Once for a whole batch, on one thread, which is several times faster than atomic bits on many.
   void AfterWrite(std::span<const RowNumber> rows);
   void BeforeDelete(int64_t id, RowNumber row);
+  // Not while frozen.
+  void Moved(RowNumber from, RowNumber to);
 
   // How many rows and deletions an incremental save would have. Empty if they are not known.
   std::optional<size_t> CountChanges() const;

@@ -95,6 +95,12 @@ void RowIndex::FindGroup(std::span<const int64_t> ids, std::span<RowNumber> rows
   }
 }
 
+RowNumber RowIndex::FindOne(int64_t id) const {
+  const Bucket& home = HomeOf(HashId(id));
+  const RowNumber row = home.RowOf(id);
+  return row == kAbsent && home.passed != 0 ? FindPastHome(id) : row;
+}
+
 RowNumber RowIndex::FindPastHome(int64_t id) const {
   const uint64_t hash = HashId(id);
   const View view = views_[PartitionOfHash(hash)];
@@ -186,6 +192,16 @@ RowNumber RowIndex::Erase(int64_t id) {
     return row;
   }
   return kAbsent;
+}
+
+void RowIndex::Renumber(absl::FunctionRef<RowNumber(RowNumber)> renumber) {
+  for (const View view : views_) {
+    for (Bucket& bucket : std::span(view.buckets, view.mask + 1)) {
+      for (uint32_t i = 0; i < bucket.count; ++i) {
+        bucket.Set(i, {bucket.ids[i], renumber(bucket.At(i).row)});
+      }
+    }
+  }
 }
 
 std::vector<RowIndex::Entry> RowIndex::EntriesOf(int32_t partition) const {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <absl/functional/function_ref.h>
+
 #include <cstddef>
 #include <cstdint>
 #include <limits>
@@ -26,9 +28,11 @@ class RowIndex {
   explicit RowIndex(BlockPool& pool);
 
   size_t size() const { return size_; }
+  size_t SizeOf(int32_t partition) const { return partitions_[partition].size; }
 
   // Sets rows[i] to the row of ids[i], or to kAbsent.
   void Find(std::span<const int64_t> ids, std::span<RowNumber> rows) const;
+  RowNumber FindOne(int64_t id) const;
 
   // The ids must be distinct and absent.
   void Insert(std::span<const Entry> entries);
@@ -37,6 +41,9 @@ class RowIndex {
 
   // Returns the row that the id had, or kAbsent.
   RowNumber Erase(int64_t id);
+
+  // Gives each id the row that `renumber` returns for its present one.
+  void Renumber(absl::FunctionRef<RowNumber(RowNumber)> renumber);
 
   // In no particular order.
   std::vector<Entry> EntriesOf(int32_t partition) const;

@@ -1,5 +1,6 @@
 #include "ps/row_slabs.h"
 
+#include <algorithm>
 #include <bit>
 
 namespace tensorkeep {
@@ -27,6 +28,23 @@ RowNumber RowSlabs::Allocate() {
     starts_.push_back(reinterpret_cast<float*>(slabs_.back().data()));
   }
   return fresh_++;
+}
+
+RowNumber RowSlabs::MoveBelow(RowNumber used, RowNumber row) {
+  while (freed_.back() >= used) freed_.pop_back();
+  const RowNumber hole = Allocate();
+  std::copy_n((*this)[row], row_floats_, (*this)[hole]);
+  return hole;
+}
+
+void RowSlabs::Truncate(RowNumber used) {
+  freed_ = std::vector<RowNumber>();
+  fresh_ = used;
+  const size_t full_slabs = used >> slab_bits_;
+  const size_t rest = used - (full_slabs << slab_bits_);
+  while (slabs_.size() > full_slabs + (rest > 0 ? 1 : 0)) slabs_.pop_back();
+  starts_.resize(slabs_.size());
+  if (rest > 0) slabs_.back().DiscardFrom(rest * row_floats_ * sizeof(float));
 }
 
 }  // namespace tensorkeep

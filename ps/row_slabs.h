@@ -11,7 +11,7 @@ namespace tensorkeep {
 // Where a row lies in its table's slabs. Half the size of a pointer, which keeps the index small.
 using RowNumber = uint32_t;
 
-// A table's rows, each with its optimizer state, packed into slabs that never move. Needs its
+// A table's rows, each with its optimizer state, packed into slabs. Needs its
 // owner's lock.
 class RowSlabs {
  public:
@@ -22,6 +22,12 @@ class RowSlabs {
   // The row's content is arbitrary.
   RowNumber Allocate();
   void Free(RowNumber row) { freed_.push_back(row); }
+  size_t free_rows() const { return freed_.size(); }
+
+  // To give the free rows' memory back, move each of the `used` rows whose number is not below
+  // that, and then truncate.
+  RowNumber MoveBelow(RowNumber used, RowNumber row);
+  void Truncate(RowNumber used);
 
   float* operator[](RowNumber row) const {
     return starts_[row >> slab_bits_] + ((row & ((size_t{1} << slab_bits_) - 1)) * row_floats_);

@@ -35,7 +35,6 @@ absl::StatusOr<Bytes> SavedVersion::Read(const TensorSpec& spec,
 
 absl::StatusOr<ScanPage> SavedVersion::Scan(const TensorSpec& table, ScanCursor cursor,
                                             size_t limit) const {
-  TK_RETURN_IF_ERROR(CheckShape(table));
   const PartitionRange own = PartitionRange::OfShard(shard_, shard_count_);
   if (cursor.partition < own.begin) cursor = {own.begin};
   ScanPage page{.version = reader_->manifest().version, .rows = {.tensor = table.name}};

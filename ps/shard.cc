@@ -1,29 +1,13 @@
-// The part of Shard that changes it.
+// The part of Shard that applies pushes.
 #include "ps/shard.h"
 
 #include <algorithm>
 
 #include "core/text.h"
+#include "ps/process_memory.h"
 #include "ps/table.h"
 
 namespace tensorkeep {
-namespace {
-
-absl::Status CheckRoom(const ModelUpdate& update) {
-  for (const auto& [name, part] : update) {
-    size_t rows = part.store->block_count() + (part.gradient ? part.gradient->ids.size() : 0);
-    for (const TensorUpdate::Edit& edit : part.edits) {
-      if (edit.kind == OperationKind::kAssign) rows += edit.batch.ids.size();
-    }
-    if (rows > part.store->block_count() && rows > Table::kMaxRows) {
-      return absl::ResourceExhaustedError(absl::StrCat(Quote(name), " would pass ", Table::kMaxRows,
-                                                       " rows on one shard; use more shards"));
-    }
-  }
-  return absl::OkStatus();
-}
-
-}  // namespace
 
 Shard::Shard(int32_t id, const ClusterSettings& settings,
              const std::optional<CheckpointStore>& store)
@@ -33,29 +17,34 @@ Shard::Shard(int32_t id, const ClusterSettings& settings,
   writer_.emplace(*store, id);
 }
 
-absl::Status Shard::StageValues(uint64_t fingerprint, std::vector<Operation> values) {
+absl::Status Shard::CheckMemory() {
+  if (memory_.CheckNotShort().ok()) return absl::OkStatus();
   const std::lock_guard lock(order_);
-  return declarations_.Stage(fingerprint, std::move(values), Committer());
+  ReleaseMemory();
+  return memory_.CheckNotShort();
 }
 
-absl::StatusOr<std::optional<uint64_t>> Shard::Declare(const TensorSpec& spec,
-                                                       uint64_t fingerprint) {
-  TK_RETURN_IF_ERROR(Validate(spec));
-  const std::lock_guard lock(order_);
-  absl::StatusOr<std::optional<uint64_t>> winner;
-  const auto declare = [&] { winner = declarations_.Declare(spec, fingerprint, Committer()); };
-  if (declarations_.RateMayChange(spec.name)) {
-    gate_.Advance(declare, /*versions=*/0);
-  } else {
-    declare();
+void Shard::ReleaseMemory() {
+  const auto pack = [&] {
+    for (const SharedStore& store : catalog_.All()) {
+      if (store->spec().is_table()) dynamic_cast<Table&>(*store).Pack();
+    }
+  };
+  if (!frozen_) gate_.Advance(pack, /*versions=*/0);
+  ReleaseFreeMemory();
+}
+
+absl::Status Shard::CheckRoom(const ModelUpdate& update, size_t growth) {
+  for (const auto& [name, part] : update) {
+    const size_t written = part.WrittenBlocks();
+    if (written > 0 && part.store->block_count() + written > Table::kMaxRows) {
+      return absl::ResourceExhaustedError(absl::StrCat(Quote(name), " would pass ", Table::kMaxRows,
+                                                       " rows on one shard; use more shards"));
+    }
   }
-  if (!log_) declarations_.Confirm(spec.name);  // Its initial values have nowhere to be carried.
-  MeasureTensor(spec.name);
-  return winner;
-}
-
-void Shard::MeasureTensor(const std::string& name) {
-  if (const auto store = catalog_.Find(name); store.ok()) meter_.Measure(**store);
+  if (growth == 0 || memory_.CheckFits(step_growth_ + growth).ok()) return absl::OkStatus();
+  ReleaseMemory();
+  return memory_.CheckFits(step_growth_ + growth);
 }
 
 absl::StatusOr<Version> Shard::Accept(const Push& push, const Deadline& deadline) {
@@ -67,6 +56,7 @@ absl::StatusOr<Version> Shard::Accept(const Push& push, const Deadline& deadline
 
   std::unique_lock lock(order_);
   AwaitFence(push.id, lock);
+  EraseDropped(update);
   TK_RETURN_IF_ERROR(slot != nullptr ? AcceptSlot(push, std::move(update))
                                      : AcceptNext(push, update));
   if (fence_) order_changed_.notify_all();
@@ -81,7 +71,8 @@ absl::Status Shard::AcceptSlot(const Push& push, ModelUpdate update) {
     meter_.CountRepeat();
     return absl::OkStatus();
   }
-  TK_RETURN_IF_ERROR(CheckRoom(update));
+  const size_t growth = GrowthOf(update);
+  if (!step_.Has(slot.slot)) TK_RETURN_IF_ERROR(CheckRoom(update, growth));
   const size_t bytes = SizeOf(update);
   const Push* unlogged = nullptr;
   const auto commit = [&](const LogRecord& change, Version versions) -> absl::Status {
@@ -96,6 +87,7 @@ absl::Status Shard::AcceptSlot(const Push& push, ModelUpdate update) {
     meter_.CountRepeat();
     return absl::OkStatus();
   }
+  step_growth_ += growth;
   if (step_.complete()) ApplyStep(unlogged);
   meter_.CountPush(rows);
   return absl::OkStatus();
@@ -103,14 +95,27 @@ absl::Status Shard::AcceptSlot(const Push& push, ModelUpdate update) {
 
 void Shard::ApplyStep(const Push* unlogged) noexcept {
   ModelUpdate average = step_.TakeAverage();
+  step_growth_ = 0;
   AwaitRoomFor(average);
   // Only the holder of `order_` writes weights, so it may read them while readers carry on.
-  PreviousVersion previous(average);
+  MakeVersion(average, /*staleness=*/1, unlogged, PreviousVersion(average));
+}
+
+void Shard::MakeVersion(const ModelUpdate& update, int64_t staleness, const Push* unlogged,
+                        std::optional<PreviousVersion> previous) noexcept {
   gate_.Advance([&] {
-    ApplyAndLog(average, /*staleness=*/1, unlogged);
+    for (Table* table : catalog_.bounded()) table->BeginVersion(gate_.current() + 1);
+    ApplyAndLog(update, staleness, unlogged);
+    for (Table* table : catalog_.bounded()) {
+      table->EndVersion([&](std::span<const int64_t> evicted) {
+        if (previous) previous->KeepEvicted(*table, evicted);
+      });
+    }
     previous_ = std::move(previous);
   });
-  for (const auto& [name, part] : average) meter_.Measure(*part.store);
+  for (const auto& [name, part] : update) meter_.Measure(*part.store);
+  for (const Table* table : catalog_.bounded()) meter_.Measure(*table);
+  memory_.NoteGrowth(GrowthOf(update));
 }
 
 absl::Status Shard::AcceptNext(const Push& push, const ModelUpdate& update) {
@@ -120,7 +125,7 @@ absl::Status Shard::AcceptNext(const Push& push, const ModelUpdate& update) {
     meter_.CountRepeat();
     return absl::OkStatus();
   }
-  TK_RETURN_IF_ERROR(CheckRoom(update));
+  TK_RETURN_IF_ERROR(CheckRoom(update, GrowthOf(update)));
   TK_ASSIGN_OR_RETURN(const Push* unlogged, CommitOrReserve(push, SizeOf(update)));
 
   int64_t staleness = 0;
@@ -137,9 +142,8 @@ absl::Status Shard::AcceptNext(const Push& push, const ModelUpdate& update) {
 void Shard::ApplyNext(const StreamPosition& position, const ModelUpdate& update, int64_t staleness,
                       const Push* unlogged) noexcept {
   AwaitRoomFor(update);
-  gate_.Advance([&] { ApplyAndLog(update, staleness, unlogged); });
+  MakeVersion(update, staleness, unlogged, std::nullopt);
   streams_.Advance(position.stream, {position.sequence, SteppedTensors(update)});
-  for (const auto& [name, part] : update) meter_.Measure(*part.store);
 }
 
 void Shard::AwaitRoomFor(const ModelUpdate& update) {
@@ -170,14 +174,10 @@ absl::StatusOr<StreamMark> Shard::SealStream(StreamId stream) {
 absl::Status Shard::CloseStream(StreamId stream, const StreamMark& last) {
   TK_RETURN_IF_ERROR(Validate(StreamPosition{stream}, settings_.mode));
   // Even an empty push steps its tensors, so that their step counts agree on all shards.
-  std::vector<Operation> empty_gradients;
-  empty_gradients.reserve(last.stepped.size());
-  for (const std::string& name : last.stepped) empty_gradients.push_back({.tensor = name});
-  TK_ASSIGN_OR_RETURN(const ModelUpdate update, CheckOperations(catalog_, empty_gradients));
-
   const std::lock_guard lock(order_);
+  TK_ASSIGN_OR_RETURN(const ModelUpdate update, CheckOperations(catalog_, EmptyGradients(last.stepped)));
   TK_ASSIGN_OR_RETURN(const bool lacks_last, streams_.Close(stream, last, Committer()));
-  if (lacks_last) gate_.Advance([&] { ApplyUpdate(update); });
+  if (lacks_last) MakeVersion(update, /*staleness=*/1, /*unlogged=*/nullptr, std::nullopt);
   return absl::OkStatus();
 }
 

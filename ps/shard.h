@@ -25,6 +25,7 @@
 #include "ps/declarations.h"
 #include "ps/fence.h"
 #include "ps/frozen_version.h"
+#include "ps/memory_budget.h"
 #include "ps/previous_version.h"
 #include "ps/reads.h"
 #include "ps/saved_versions.h"
@@ -79,11 +80,29 @@ class Shard {
   // After Stop. See UpdateLog::Close.
   absl::Status CloseLog();
 
+  // Tensors, in shard_tensors.cc.
+
+  // See Declarations. A later generation than the name's drops its table first, and with an earlier
+  // one the declaration counts as made before that drop.
+  absl::Status StageValues(uint64_t fingerprint, std::vector<Operation> values);
+  absl::StatusOr<std::optional<uint64_t>> Declare(const TensorSpec& spec, uint64_t fingerprint,
+                                                  Generation generation = 0);
+
+  struct NameState {
+    Generation generation = 0;
+    bool has_table = false;
+  };
+  // Moves the name on to `generation`, unless it is that far, and drops the table that had it.
+  absl::StatusOr<NameState> Drop(const std::string& table, Generation generation);
+
+  const Catalog& catalog() const { return catalog_; }
+
   // Updates, in shard.cc.
 
-  // See Declarations.
-  absl::Status StageValues(uint64_t fingerprint, std::vector<Operation> values);
-  absl::StatusOr<std::optional<uint64_t>> Declare(const TensorSpec& spec, uint64_t fingerprint);
+  // Impose it after recovery, which no budget may stop.
+  MemoryBudget& memory() { return memory_; }
+  // Refuses if the shard is short of memory even after it has given back what it can.
+  absl::Status CheckMemory();
 
   // Returns the version afterwards. A push for a future step waits for it.
   absl::StatusOr<Version> Accept(const Push& push, const Deadline& deadline);
@@ -153,12 +172,19 @@ class Shard {
 
   absl::Status AcceptSlot(const Push& push, ModelUpdate update);
   absl::Status AcceptNext(const Push& push, const ModelUpdate& update);
+  // These need `order_`.
+  absl::Status CheckRoom(const ModelUpdate& update, size_t growth);
+  void ReleaseMemory();
   // Half an update must never be seen, or be applied again. So if memory runs out in one of these,
   // the process ends.
   void ApplyStep(const Push* unlogged) noexcept;
   void ApplyNext(const StreamPosition& position, const ModelUpdate& update, int64_t staleness,
                  const Push* unlogged) noexcept;
+  void MakeVersion(const ModelUpdate& update, int64_t staleness, const Push* unlogged,
+                   std::optional<PreviousVersion> previous) noexcept;
   void AwaitRoomFor(const ModelUpdate& update);
+  // Needs `order_`.
+  absl::Status DropUpTo(const std::string& table, Generation generation);
   // Needs `order_`. After a declaration, whether or not it has made the tensor.
   void MeasureTensor(const std::string& name);
 
@@ -174,6 +200,7 @@ class Shard {
   Catalog catalog_;
   mutable std::optional<SavedVersions> saved_versions_;
   FreezeBudget budget_;
+  MemoryBudget memory_;
   mutable ShardMeter meter_;
   std::atomic<bool> stopped_ = false;
 
@@ -194,12 +221,14 @@ class Shard {
   std::optional<Cut> frozen_cut_;
   uint64_t frozen_segment_ = 0;
   std::optional<absl::StatusOr<ShardReport>> report_;
+  Generations saved_generations_;  // As of the last save that `writer_` has finished.
 
   // The update order.
   std::mutex order_;
   std::condition_variable order_changed_;  // The fence, or what is behind it.
   Declarations declarations_;
   StepCollector step_;
+  size_t step_growth_ = 0;  // Of its slots.
   StreamTable streams_;
   std::optional<Fence> fence_;
   Ending ending_ = Ending::kNo;

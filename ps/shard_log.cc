@@ -53,6 +53,7 @@ absl::Status Shard::Load(const SavedVersion& source, bool rates_may_change, bool
                                                    manifest.settings.seed, ", not ",
                                                    settings_.seed));
   }
+  for (const auto& [name, generation] : manifest.generations) catalog_.Drop(name, generation);
   std::vector<TensorStore*> stores;
   for (const SavedTensor& tensor : manifest.tensors) {
     TK_ASSIGN_OR_RETURN(std::unique_ptr<TensorStore> store, catalog_.Make(tensor.spec));
@@ -81,6 +82,10 @@ absl::Status Shard::Replay(const LogEntry& entry) {
         absl::Status status = declarations_.Replay(declared, Committer());
         MeasureTensor(declared.spec.name);
         return status;
+      },
+      [&](const TableDropped& dropped) {
+        const std::lock_guard lock(order_);
+        return DropUpTo(dropped.name, dropped.generation);
       },
       [&](const StreamOpened& opened) { return OpenStream(opened.stream); },
       [&](const StreamSealed& sealed) { return SealStream(sealed.stream).status(); },
@@ -143,7 +148,7 @@ absl::Status Shard::Log(const LogRecord& change, Version versions) {
   if (log_) TK_RETURN_IF_ERROR(log_->Append(change, gate_.current() + versions));
   if (const auto* push = std::get_if<Push>(&change)) {
     // A client pushes to a tensor only once it has declared it everywhere.
-    for (const Operation& operation : push->operations) declarations_.Confirm(operation.tensor);
+    for (const Operation& operation : push->operations) {declarations_.Confirm(operation.tensor, operation.generation);}
   }
   return absl::OkStatus();
 }
@@ -181,7 +186,7 @@ absl::Status Shard::TrimLog() {
   FitLogLimit();
   TK_RETURN_IF_ERROR(log_->Trim(bases, log_limit_));
   const std::lock_guard lock(order_);
-  for (const SavedTensor& tensor : newest->tensors) declarations_.Confirm(tensor.spec.name);
+  for (const SavedTensor& tensor : newest->tensors) {declarations_.Confirm(tensor.spec.name, GenerationIn(newest->generations, tensor.spec.name));}
   return absl::OkStatus();
 }
 
@@ -189,7 +194,7 @@ void Shard::FitLogLimit() {
   if (log_limit_is_fixed_) return;
   const VersionGate::Hold no_writes = gate_.HoldCurrent();
   uint64_t size = 0;
-  for (const TensorStore* store : catalog_.All()) {
+  for (const SharedStore& store : catalog_.All()) {
     size += store->block_count() * store->block_floats() * sizeof(float);
   }
   log_limit_ = std::max(kLeastLogLimit, 2 * size);

@@ -1,8 +1,6 @@
 #include "ps/shard_meter.h"
 
 #include <algorithm>
-#include <utility>
-#include <vector>
 
 #include "ps/dense_tensor.h"
 
@@ -59,6 +57,11 @@ void ShardMeter::Measure(const TensorStore& store) {
   blocks_.try_emplace(&store, store.block_count());
 }
 
+void ShardMeter::Forget(const TensorStore& store) {
+  const std::lock_guard lock(mutex_);
+  blocks_.erase(&store);
+}
+
 ShardStats ShardMeter::Read() const {
   ShardStats::Staleness staleness = {.sum = staleness_sum_};
   std::ranges::copy(staleness_, staleness.counts.begin());
@@ -68,15 +71,14 @@ ShardStats ShardMeter::Read() const {
                       .rows_pushed = rows_pushed_,
                       .staleness = staleness};
 
-  std::vector<std::pair<const TensorStore*, uint64_t>> sizes;
   {
     const std::lock_guard lock(mutex_);
-    sizes.assign(blocks_.begin(), blocks_.end());
-  }
-  stats.tensors.reserve(sizes.size());
-  for (const auto& [store, blocks] : sizes) {
-    const TensorSpec& spec = store->spec();
-    stats.tensors.push_back({spec.name, spec.is_table(), blocks, MemoryOfBlocks(*store, blocks)});
+    stats.tensors.reserve(blocks_.size());
+    for (const auto& [store, count] : blocks_) {
+      const TensorSpec& spec = store->spec();
+      const uint64_t blocks = count;
+      stats.tensors.push_back({spec.name, spec.is_table(), blocks, MemoryOfBlocks(*store, blocks)});
+    }
   }
   std::ranges::sort(stats.tensors, {}, &ShardStats::Tensor::name);
   return stats;

@@ -26,8 +26,10 @@ class ShardMeter {
   // Forgets all of those.
   void ResetCounts();
 
-  // Notes a store's size. Needs the shard's update order, and the store must outlive all calls.
+  // Notes a store's size. Needs the shard's update order, as does forgetting it, which comes
+  // before its end.
   void Measure(const TensorStore& store);
+  void Forget(const TensorStore& store);
 
   // Leaves out the version and the log.
   ShardStats Read() const;
@@ -42,7 +44,7 @@ class ShardMeter {
   std::array<Count, ShardStats::Staleness::kBounds.size() + 1> staleness_ = {};
   Count staleness_sum_ = 0;
 
-  mutable std::mutex mutex_;  // Held to add a key, and to read outside the update order.
+  mutable std::mutex mutex_;  // Held to add or erase a key, and to read outside the update order.
   std::map<const TensorStore*, Count> blocks_;
 };
 

@@ -16,7 +16,7 @@ namespace {
 constexpr size_t kMaxResultBytes = kMaxMessageBytes / 2;
 
 struct CheckedRead {
-  const TensorStore* store;
+  SharedStore store;
   std::vector<int64_t> ids;
   std::span<const uint64_t> stamps;
   Precision precision;
@@ -29,7 +29,7 @@ absl::StatusOr<std::vector<CheckedRead>> CheckReads(const Catalog& catalog,
   std::vector<CheckedRead> reads;
   size_t bytes = 0;
   for (const ReadBlocks& blocks : wanted) {
-    TK_ASSIGN_OR_RETURN(const TensorStore* store, catalog.Find(blocks.tensor));
+    TK_ASSIGN_OR_RETURN(const SharedStore store, catalog.Find(blocks.tensor));
     TK_ASSIGN_OR_RETURN(std::vector<int64_t> ids, catalog.CheckIds(*store, blocks.ids));
     if (!blocks.stamps.empty() &&
         (store->spec().is_table() || blocks.stamps.size() != ids.size())) {
@@ -120,6 +120,12 @@ absl::StatusOr<ReadBlocks> ReadSaved(const CheckedRead& read, const SavedVersion
   return result;
 }
 
+absl::Status CheckHasRows(const TensorSpec& spec) {
+  if (spec.is_table()) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      absl::StrCat(Quote(spec.name), " is a dense tensor, so it has no rows to scan"));
+}
+
 // Rounds the float32 values of a result, as its read asks.
 void PrepareForTransfer(const CheckedRead& read, ReadBlocks& result) {
   result.precision = read.precision;
@@ -175,6 +181,9 @@ absl::StatusOr<PullResult> Shard::Pull(std::span<const ReadBlocks> wanted, ReadA
     }
     return result;
   }
+  for (const CheckedRead& read : reads) {
+    if (read.store->dropped()) return Catalog::DroppedError(read.store->spec().name);
+  }
   const Version live = std::get<VersionGate::Hold>(source).version;
   if (at.kind == ReadAt::Kind::kMinimum) result.version = live;
   const PreviousVersion* rewind = result.version < live ? &*previous_ : nullptr;
@@ -190,19 +199,19 @@ absl::StatusOr<PullResult> Shard::Pull(std::span<const ReadBlocks> wanted, ReadA
 
 absl::StatusOr<ScanPage> Shard::Scan(const std::string& table, ScanCursor cursor, size_t max_rows,
                                      ReadAt at, const Deadline& deadline) const {
-  TK_ASSIGN_OR_RETURN(const TensorStore* store, catalog_.Find(table));
-  if (!store->spec().is_table()) {
-    return absl::InvalidArgumentError(
-        absl::StrCat(Quote(table), " is a dense tensor, so it has no rows to scan"));
-  }
   if (cursor.partition < 0 || cursor.partition >= kPartitionCount) {
     return absl::InvalidArgumentError(absl::StrCat("there is no partition ", cursor.partition));
   }
   const size_t limit = std::max<size_t>(1, max_rows);
   TK_ASSIGN_OR_RETURN(const Source source, SourceFor(at, /*can_rewind=*/false, deadline));
   if (const auto* saved = std::get_if<SavedVersion>(&source)) {
-    return saved->Scan(store->spec(), cursor, limit);
+    const Manifest& manifest = saved->reader().manifest();
+    TK_ASSIGN_OR_RETURN(const size_t index, manifest.FindTensor(table));
+    TK_RETURN_IF_ERROR(CheckHasRows(manifest.tensors[index].spec));
+    return saved->Scan(manifest.tensors[index].spec, cursor, limit);
   }
+  TK_ASSIGN_OR_RETURN(const SharedStore store, catalog_.Find(table));
+  TK_RETURN_IF_ERROR(CheckHasRows(store->spec()));
   ScanPage page{.version = std::get<VersionGate::Hold>(source).version,
                 .rows = {.tensor = table},
                 .next = cursor};
@@ -217,14 +226,14 @@ absl::StatusOr<ShardDescription> Shard::Describe(const std::string& tensor, Deta
   TK_ASSIGN_OR_RETURN(const Source source, SourceFor(at, /*can_rewind=*/false, deadline));
   if (const auto* saved = std::get_if<SavedVersion>(&source))
     return saved->Describe(tensor, detail);
-  std::vector<TensorStore*> stores;
+  std::vector<SharedStore> stores;
   if (tensor.empty()) {
     stores = catalog_.All();
   } else {
     TK_ASSIGN_OR_RETURN(stores.emplace_back(), catalog_.Find(tensor));
   }
   ShardDescription description{.version = std::get<VersionGate::Hold>(source).version};
-  for (const TensorStore* store : stores) {
+  for (const SharedStore& store : stores) {
     description.tensors.push_back({store->spec(), store->block_count(), store->step_count(),
                                    detail == Detail::kDigests ? store->Digest() : 0});
   }
@@ -234,6 +243,7 @@ absl::StatusOr<ShardDescription> Shard::Describe(const std::string& tensor, Deta
 ShardStats Shard::Stats() const {
   ShardStats stats = meter_.Read();
   stats.version = gate_.current();
+  stats.memory_budget = memory_.bytes();
   if (settings_.mode == Mode::kSync) stats.staleness.reset();
   if (log_) stats.log = {.bytes = log_->needed_bytes(), .limit = log_limit_};
   return stats;

@@ -53,9 +53,15 @@ absl::StatusOr<Cut> Shard::Freeze(uint64_t round, Cut cut) {
   if (round_is_last_ && ending_ == Ending::kNo) ending_ = Ending::kUnlessDropped;
   const Version version = gate_.current();
   saved_versions_->SetPending(version);
-  frozen_.emplace(catalog_.All(),
-                  ShardReport{.shard = id_, .version = version, .streams = streams_.Save()},
-                  *writer_, budget_);
+  ShardReport report{.shard = id_,
+                     .version = version,
+                     .streams = streams_.Save(),
+                     .generations = catalog_.generations()};
+  // No increment says that a dropped table's rows have gone.
+  const bool may_add = report.generations == saved_generations_;
+  frozen_.emplace(catalog_.All(), std::move(report), *writer_, may_add, budget_,
+                  memory_.max_copy_bytes());
+  memory_.set_saving(true);
   return frozen_cut_.emplace(Cut{.version = version, .pending_slots = step_.pending_slots()});
 }
 
@@ -65,7 +71,10 @@ absl::StatusOr<ShardReport> Shard::Save(uint64_t round) {
   if (!report_) {
     report_ = frozen_->Save(*writer_, gate_, PartitionRange::OfShard(id_, shard_count()),
                             save_cancelled_);
-    if (report_->ok()) (*report_)->files.log_segment = frozen_segment_;
+    if (report_->ok()) {
+(*report_)->files.log_segment = frozen_segment_;
+saved_generations_ = (*report_)->generations;
+}
     Thaw();
   }
   return *report_;
@@ -94,6 +103,7 @@ void Shard::Thaw() {
   budget_.Lift();  // An update may be waiting for it, with `order_` held.
   const std::lock_guard lock(order_);
   frozen_.reset();
+  memory_.set_saving(false);
   fence_.reset();
   order_changed_.notify_all();
 }

@@ -10,6 +10,7 @@
 #include "core/periodic.h"
 #include "proto/cluster.pb.h"
 #include "proto/methods.h"
+#include "ps/process_memory.h"
 #include "ps/recovery.h"
 #include "ps/shard_service.h"
 #include "rpc/heartbeat.h"
@@ -82,6 +83,7 @@ struct ShardServer::State {
       TellMaster<v1::HeartbeatReply>(methods::kHeartbeat, request).IgnoreError();
     }
     TK_ASSIGN_OR_RETURN(recovered, std::move(result));
+    recovered.shard->memory().Impose(options.memory_budget, OwnMemoryBytes);
     ready = recovered.shard.get();
     return absl::OkStatus();
   }

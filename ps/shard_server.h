@@ -34,6 +34,7 @@ struct ShardServerOptions {
   std::string advertised_host;  // By which others reach it. Empty: the one that it listens on.
   Credentials credentials;
   rpc::CallObserver observer;  // May be empty.
+  uint64_t memory_budget = 0;  // In bytes, for the whole process. 0: none.
 };
 
 // A shard behind its gRPC service. It serves until it is destroyed.

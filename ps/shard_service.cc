@@ -9,6 +9,7 @@
 #include "proto/methods.h"
 #include "proto/shard_convert.h"
 #include "ps/model_stream.h"
+#include "ps/push_queue.h"
 #include "rpc/unary.h"
 
 namespace tensorkeep {
@@ -27,18 +28,23 @@ absl::StatusOr<std::vector<WireBlock>> ReadFramed(rpc::ServerCall& call,
 
 // Reads all messages of a push or a staging. `first` gets the first one's other fields.
 template <class Request>
-absl::StatusOr<std::vector<Operation>> ReadOperations(rpc::ServerCall& call, Request& first) {
+absl::StatusOr<std::vector<Operation>> ReadOperations(rpc::ServerCall& call, MemoryBudget& memory, PushQueue::Place& place, Request& first) {
   std::vector<Operation> operations;
   size_t bytes = 0;
   Request later;
   for (Request* head = &first;; head = &later) {
+    TK_RETURN_IF_ERROR(place.AwaitRoom(DeadlineOf(call)));
     TK_ASSIGN_OR_RETURN(std::vector<WireBlock> blocks, ReadFramed(call, *head));
     for (WireBlock& block : blocks) {
       TK_ASSIGN_OR_RETURN(operations.emplace_back(), FromWire(std::move(block)));
     }
-    bytes += HeldBytes(std::span(operations).last(blocks.size()));
+    const size_t added = HeldBytes(std::span(operations).last(blocks.size()));
+    place.Add(added);
+    memory.NoteGrowth(added);
+    bytes += added;
     TK_RETURN_IF_ERROR(CheckPushSize(bytes));
     if (!head->more()) return operations;
+    TK_RETURN_IF_ERROR(memory.CheckFits(kChunkBytes));
   }
 }
 
@@ -63,30 +69,54 @@ WireBlock ToWire(ReadBlocks read) {
 absl::StatusOr<v1::DeclareReply> Declare(Shard& shard, const v1::DeclareRequest& request,
                                          absl::Time /*deadline*/) {
   TK_ASSIGN_OR_RETURN(const TensorSpec spec, FromProto(request.spec()));
-  TK_ASSIGN_OR_RETURN(const auto winner, shard.Declare(spec, request.fingerprint()));
+  const Generation generation =
+      request.has_generation() ? request.generation() : shard.catalog().GenerationOf(spec.name);
+  TK_ASSIGN_OR_RETURN(const auto winner, shard.Declare(spec, request.fingerprint(), generation));
   v1::DeclareReply reply;
   reply.set_declared(winner.has_value());
   reply.set_fingerprint(winner.value_or(0));
+  reply.set_generation(generation);
+  reply.set_short_of_memory(shard.memory().is_short());
   return reply;
 }
 
-absl::Status StageValues(Shard& shard, rpc::ServerCall& call) {
+absl::StatusOr<v1::DropReply> Drop(Shard& shard, const v1::DropRequest& request,
+                                   absl::Time /*deadline*/) {
+  TK_ASSIGN_OR_RETURN(const Shard::NameState name, shard.Drop(request.table(), request.generation()));
+  v1::DropReply reply;
+  reply.set_generation(name.generation);
+  reply.set_exists(name.has_table);
+  return reply;
+}
+
+absl::StatusOr<v1::Empty> CheckMemory(Shard& shard, const v1::Empty& /*request*/,
+                                      absl::Time /*deadline*/) {
+  TK_RETURN_IF_ERROR(shard.CheckMemory());
+  return v1::Empty();
+}
+
+absl::Status StageValues(Shard& shard, PushQueue& queue, rpc::ServerCall& call) {
+  PushQueue::Place place(queue);
   v1::StageRequest request;
-  TK_ASSIGN_OR_RETURN(std::vector<Operation> values, ReadOperations(call, request));
+  TK_ASSIGN_OR_RETURN(std::vector<Operation> values, ReadOperations(call, shard.memory(), place, request));
   TK_RETURN_IF_ERROR(shard.StageValues(request.fingerprint(), std::move(values)));
   call.WriteLast({});
   return absl::OkStatus();
 }
 
-absl::Status Accept(Shard& shard, rpc::ServerCall& call) {
+absl::Status Accept(Shard& shard, PushQueue& queue, rpc::ServerCall& call) {
+  PushQueue::Place place(queue);
   v1::PushRequest request;
   Push push;
-  TK_ASSIGN_OR_RETURN(push.operations, ReadOperations(call, request));
+  TK_ASSIGN_OR_RETURN(push.operations, ReadOperations(call, shard.memory(), place, request));
   TK_ASSIGN_OR_RETURN(push.id, GetPushId(request));
   if (request.has_read_version()) push.read_version = request.read_version();
   TK_ASSIGN_OR_RETURN(const Version version, shard.Accept(push, DeadlineOf(call)));
   v1::PushReply reply;
   reply.set_version(version);
+  reply.set_short_of_memory(shard.memory().is_short());
+  const Generations dropped = shard.catalog().DroppedAmong(push.operations);
+  reply.mutable_dropped()->insert(dropped.begin(), dropped.end());
   call.WriteLast(rpc::Serialize(reply));
   return absl::OkStatus();
 }
@@ -233,11 +263,17 @@ std::vector<rpc::Method> ShardMethods(Shard& shard) {
   const auto on_shard = [&shard](auto handler) {
     return std::bind_front(handler, std::ref(shard));
   };
+  const auto queue = std::make_shared<PushQueue>(shard.memory().max_queued_bytes());
+  const auto queued = [&shard, &queue](auto handler) {
+    return [&shard, queue, handler](rpc::ServerCall& call) { return handler(shard, *queue, call); };
+  };
   return {
       rpc::UnaryMethod<v1::DeclareRequest>(methods::kDeclare, on_shard(Declare)),
-      {methods::kStageValues, on_shard(StageValues)},
+      rpc::UnaryMethod<v1::DropRequest>(methods::kDrop, on_shard(Drop)),
+      rpc::UnaryMethod<v1::Empty>(methods::kCheckMemory, on_shard(CheckMemory)),
+      {methods::kStageValues, queued(StageValues)},
       {methods::kPull, on_shard(Pull)},
-      {methods::kPush, on_shard(Accept)},
+      {methods::kPush, queued(Accept)},
       {methods::kGetModel, on_shard(GetModel)},
       rpc::UnaryMethod<v1::DescribeRequest>(methods::kDescribe, on_shard(Describe)),
       rpc::UnaryMethod<v1::StreamRequest>(methods::kOpenStream, on_shard(OpenStream)),

@@ -43,6 +43,7 @@ struct ShardStats {
   uint64_t rows_pushed = 0;            // Of tables: the distinct ids stepped, assigned or deleted.
   std::optional<Staleness> staleness;  // In async mode.
   std::optional<Log> log;
+  uint64_t memory_budget = 0;  // 0: none.
 };
 
 }  // namespace tensorkeep

@@ -24,7 +24,7 @@ absl::Status StepCollector::CheckWasInLastStep(const StepSlot& id) const {
 absl::Status StepCollector::Add(const Push& push, ModelUpdate update, CommitChange commit) {
   const auto& id = std::get<StepSlot>(push.id);
   TK_RETURN_IF_ERROR(CheckSlotCount(id, slot_count_));
-  if (slots_.contains(id.slot)) return absl::OkStatus();
+  if (Has(id.slot)) return absl::OkStatus();
   const size_t bytes = bytes_ + SizeOf(update);
   if (bytes > kMaxPushBytes) {
     return absl::ResourceExhaustedError(
@@ -46,6 +46,7 @@ ModelUpdate StepCollector::TakeAverage() {
   std::map<int32_t, Slot> slots = std::exchange(slots_, {});
   last_slot_count_ = std::exchange(slot_count_, 0);
   const size_t bytes = std::exchange(bytes_, 0);
+  for (auto& [number, slot] : slots) EraseDropped(slot.update);
   if (slots.size() == 1) return std::move(slots.begin()->second.update);
 
   int64_t records = 0;

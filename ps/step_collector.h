@@ -19,6 +19,7 @@ class StepCollector {
   // nothing.
   absl::Status Add(const Push& push, ModelUpdate update, CommitChange commit);
 
+  bool Has(int32_t slot) const { return slots_.contains(slot); }
   int32_t pending_slots() const { return static_cast<int32_t>(slots_.size()); }
   // Appends their pushes, which no checkpoint holds.
   void Carry(std::vector<LogRecord>& records) const;

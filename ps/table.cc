@@ -7,6 +7,7 @@
 #include "core/floats.h"
 #include "core/parallel.h"
 #include "core/widths.h"
+#include "ps/admission.h"
 #include "ps/prefetch.h"
 
 namespace tensorkeep {
@@ -27,7 +28,11 @@ Table::Table(TensorSpec spec, uint64_t seed, BlockPool& pool)
       format_(this->spec().storage, width_, block_floats() - width_),
       rounding_key_(HashText(this->spec().name, seed ^ kRoundingSalt)),
       index_(pool),
-      slabs_(format_.row_floats()) {}
+      slabs_(format_.row_floats()) {
+  const Retention& retention = this->spec().retention;
+  if (retention.evicts()) ages_.emplace(retention, index_, slabs_);
+  if (retention.admits()) counters_ = std::make_unique<Table>(CountersSpec(this->spec()), 0, pool);
+}
 
 void Table::Read(std::span<const int64_t> ids, std::span<float> out) const {
   std::vector<RowNumber> found(ids.size());
@@ -98,6 +103,8 @@ void Table::WriteRows(const BlockBatch& batch, const Write& write) {
     RowPointers values;
     write(ids.subspan(begin, end - begin), std::span(blocks).first(end - begin),
           values.Find(batch.values, width_ * sizeof(float), begin, end - begin));
+    if (!ages_) return;
+    for (float* row : std::span(blocks).first(end - begin)) ages_->Stamp(row, version_);
   };
 
   // A run whose rows all exist is written at once. The others wait for their rows to be created.
@@ -123,6 +130,9 @@ void Table::WriteRows(const BlockBatch& batch, const Write& write) {
     created.push_back({ids[i], rows[i]});
   }
   index_.InsertInParallel(created);
+  if (ages_) {
+    for (const RowIndex::Entry& entry : created) ages_->Created(entry.id, version_);
+  }
   ParallelFor(ids.size(), grain_, [&](size_t begin, size_t end) {
     if (run_waits[begin / grain_] == 0) return;
     std::vector<float> scratch;
@@ -135,13 +145,15 @@ void Table::WriteRows(const BlockBatch& batch, const Write& write) {
 }
 
 void Table::Apply(Optimizer::Step step, const BlockBatch& gradients, std::span<float> before) {
-  WriteRows(gradients, [&](auto ids, auto rows, auto values) {
+  const BlockBatch admitted = counters_ ? Admit(*this, *counters_, gradients) : BlockBatch();
+  WriteRows(counters_ ? admitted : gradients, [&](auto ids, auto rows, auto values) {
     if (!before.empty()) CopyWeights(rows, &before[(ids.data() - gradients.ids.data()) * width_]);
     optimizer().Apply(step, width_, rows, values, {spec().storage, rounding_key_, ids});
   });
 }
 
 void Table::Assign(const BlockBatch& weights) {
+  if (counters_) counters_->Delete(weights.ids);
   WriteRows(weights, [&](auto /*ids*/, auto rows, auto values) {
     std::vector<float> aligned(format_.is_plain() ? 0 : width_);
     const auto row_of = [&](size_t i) { return rows[i]; };
@@ -156,6 +168,7 @@ void Table::Assign(const BlockBatch& weights) {
 void Table::Load(std::span<const int64_t> ids, std::span<const float> blocks) {
   std::vector<RowIndex::Entry> created;
   std::vector<float*> rows;
+  const size_t floats = block_floats();
   {
     const std::lock_guard lock(loading_);
     for (const int64_t id : ids) {
@@ -163,26 +176,59 @@ void Table::Load(std::span<const int64_t> ids, std::span<const float> blocks) {
       history_.Created(row);
       created.push_back({id, row});
       rows.push_back(slabs_[row]);
+      if (ages_) ages_->Created(id, RowAges::StampBefore(blocks.data() + (rows.size() * floats)));
     }
     index_.Insert(created);
   }
   // Most of the time goes to faulting these pages in, so it is spent outside the lock.
-  const size_t floats = block_floats();
   for (size_t i = 0; i < rows.size(); ++i) format_.SetBlock(rows[i], &blocks[i * floats]);
 }
 
-std::vector<int64_t> Table::Existing(std::span<const int64_t> ids) const {
+std::vector<int64_t> Table::Select(std::span<const int64_t> ids, bool existing) const {
   std::vector<RowNumber> rows(ids.size());
   index_.Find(ids, rows);
-  std::vector<int64_t> existing;
+  std::vector<int64_t> selected;
   for (size_t i = 0; i < ids.size(); ++i) {
-    if (rows[i] != RowIndex::kAbsent) existing.push_back(ids[i]);
+    if ((rows[i] != RowIndex::kAbsent) == existing) selected.push_back(ids[i]);
   }
-  return existing;
+  return selected;
 }
 
 void Table::Delete(std::span<const int64_t> ids) {
+  if (counters_) counters_->Erase(ids);
+  Erase(ids);
+}
+
+void Table::BeginVersion(Version version) {
+  version_ = version;
+  if (counters_) counters_->BeginVersion(version);
+}
+
+void Table::EndVersion(absl::FunctionRef<void(std::span<const int64_t>)> evicting) {
+  if (counters_) counters_->EndVersion([](std::span<const int64_t>) {});
+  if (!ages_) return;
+  const std::vector<int64_t> due = ages_->TakeDue(version_);
+  if (!due.empty()) evicting(due);
+  Erase(due);
+}
+
+void Table::Pack() {
+  constexpr size_t kRowsPerFreeRow = 64;
+  if (counters_) counters_->Pack();
+  const auto used = static_cast<RowNumber>(index_.size());
+  if (slabs_.free_rows() <= used / kRowsPerFreeRow) return;
   recent_.Clear();
+  index_.Renumber([&](RowNumber row) {
+    if (row < used) return row;
+    const RowNumber hole = slabs_.MoveBelow(used, row);
+    history_.Moved(row, hole);
+    return hole;
+  });
+  slabs_.Truncate(used);
+}
+
+void Table::Erase(std::span<const int64_t> ids) {
+  if (!ids.empty()) recent_.Clear();
   for (size_t begin = 0; begin < ids.size(); begin += kMaxGrain) {
     // The batched lookup brings the buckets into the cache.
     const auto run = ids.subspan(begin, std::min(kMaxGrain, ids.size() - begin));

@@ -1,10 +1,12 @@
 #pragma once
 
+#include <memory>
 #include <mutex>
 #include <optional>
 
 #include "ps/reads.h"
 #include "ps/recent_lookups.h"
+#include "ps/row_ages.h"
 #include "ps/row_format.h"
 #include "ps/row_history.h"
 #include "ps/row_index.h"
@@ -22,6 +24,7 @@ class Table final : public TensorStore {
 
   Table(TensorSpec spec, uint64_t seed, BlockPool& pool);
 
+  TensorStore* counters() override { return counters_.get(); }
   size_t block_count() const override { return index_.size(); }
   void Read(std::span<const int64_t> ids, std::span<float> out) const override;
   uint64_t Digest() const override;
@@ -34,17 +37,30 @@ class Table final : public TensorStore {
   void Thaw(bool saved) override { history_.Thaw(saved); }
   void Load(std::span<const int64_t> ids, std::span<const float> blocks) override;
 
-  // Those of the ids that have a row.
-  std::vector<int64_t> Existing(std::span<const int64_t> ids) const;
+  // Those of the ids that have a row, or that have none, in their order.
+  std::vector<int64_t> Existing(std::span<const int64_t> ids) const { return Select(ids, true); }
+  std::vector<int64_t> Absent(std::span<const int64_t> ids) const { return Select(ids, false); }
 
-  // Ignores ids that have no row.
+  // Removes their rows and counters, if they have any.
   void Delete(std::span<const int64_t> ids);
+
+  // A table with a retention needs these two around every update, even one that does not name it.
+  // `version` is the one that the update makes. `evicting` sees rows before they go.
+  void BeginVersion(Version version);
+  void EndVersion(absl::FunctionRef<void(std::span<const int64_t>)> evicting);
+
+  // Gives the memory of deleted rows back, if there are enough to be worth a pass over the index.
+  // Not while frozen.
+  void Pack();
 
   // The next `limit` ids, or fewer at the end, where `cursor` becomes empty.
   std::vector<int64_t> NextIds(std::optional<ScanCursor>& cursor, size_t limit) const;
 
  private:
   void Apply(Optimizer::Step step, const BlockBatch& gradients, std::span<float> before) override;
+
+  std::vector<int64_t> Select(std::span<const int64_t> ids, bool existing) const;
+  void Erase(std::span<const int64_t> ids);
 
   void ReadRun(std::span<const int64_t> ids, std::span<const RowNumber> rows, float* out) const;
 
@@ -70,6 +86,10 @@ class Table final : public TensorStore {
   RowHistory history_{index_, slabs_, format_};
   mutable RecentLookups recent_;
   std::mutex loading_;
+
+  Version version_ = 0;              // What a write stamps its rows with.
+  std::optional<RowAges> ages_;      // If it evicts.
+  std::unique_ptr<Table> counters_;  // If it admits.
 };
 
 }  // namespace tensorkeep

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <atomic>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <span>
 #include <vector>
@@ -10,6 +12,7 @@
 #include "core/initializer.h"
 #include "core/placement.h"
 #include "core/tensor_spec.h"
+#include "core/version.h"
 #include "optimizer/optimizer.h"
 #include "ps/freeze_budget.h"
 #include "ps/frozen_blocks.h"
@@ -35,6 +38,17 @@ class TensorStore {
   const BlockLayout& layout() const { return layout_; }
   int64_t step_count() const { return step_count_; }
 
+  // Set before the store is in use.
+  Generation generation() const { return generation_; }
+  void set_generation(Generation generation) { generation_ = generation; }
+
+  // A call may still hold a table that has left the catalog. These need no lock.
+  bool dropped() const { return dropped_; }
+  void set_dropped() { dropped_ = true; }
+
+  // The store of a table's admission counters, if it has any. It is saved beside the table.
+  virtual TensorStore* counters() { return nullptr; }
+
   virtual size_t block_count() const = 0;
 
   // Copies out the weights of each block in turn. Ids may repeat.
@@ -44,20 +58,21 @@ class TensorStore {
   virtual uint64_t Digest() const = 0;
 
   // Counts as a step even with no ids. Unless `before` is empty, it gets what Read would have given
-  // for those ids, at a fraction of the cost.
+  // for those ids, at a fraction of the cost. A table that admits takes none.
   void Step(const BlockBatch& gradients, double learning_rate, std::span<float> before = {}) {
     Apply({.count = ++step_count_, .learning_rate = learning_rate}, gradients, before);
   }
 
   virtual void Assign(const BlockBatch& weights) = 0;
 
-  // The floats of a block of full width: its weights, then its optimizer state.
+  // The floats of a block of full width: its weights, then its optimizer state, and in a table that
+  // evicts, the version that last pushed it.
   size_t block_floats() const { return BlockFloats(layout_.width()); }
 
   // The memory that such a block takes here, where its weights may have 16 bits.
   size_t block_memory() const {
     const size_t width = layout_.width();
-    return (WeightFloats(spec_.storage, width) + optimizer_.StateFloats(width)) * sizeof(float);
+    return (WeightFloats(spec_.storage, width) + block_floats() - width) * sizeof(float);
   }
 
   // How many blocks have changed since the last saved freeze. Empty if that is not known.
@@ -103,7 +118,9 @@ class TensorStore {
     optimizer_.InitializeState(block, layout_.WidthOf(id));
   }
 
-  size_t BlockFloats(size_t width) const { return width + optimizer_.StateFloats(width); }
+  size_t BlockFloats(size_t width) const {
+    const size_t stamp = spec_.retention.evicts() ? sizeof(Version) / sizeof(float) : 0;
+ return width + optimizer_.StateFloats(width) + stamp; }
 
   uint64_t DigestOf(int64_t id, const float* block) const {
     return BlockDigest(name_hash_, id, std::as_bytes(std::span(block, layout_.WidthOf(id))));
@@ -116,6 +133,10 @@ class TensorStore {
   const Optimizer optimizer_;
   const uint64_t name_hash_;
   int64_t step_count_ = 0;
+  Generation generation_ = 0;
+  std::atomic<bool> dropped_ = false;
 };
+
+using SharedStore = std::shared_ptr<TensorStore>;
 
 }  // namespace tensorkeep

@@ -5,6 +5,7 @@
 #include <atomic>
 #include <exception>
 
+#include "client/client.h"
 #include "rpc/interruption.h"
 
 namespace tensorkeep::python {
@@ -30,7 +31,7 @@ void Raise(const absl::Status& status) {
   const nb::bytes message(status.message().data(), status.message().size());
   const nb::object error =
       nb::module_::import_("tensorkeep._errors")
-          .attr("from_status")(absl::StatusCodeToString(status.code()).c_str(), message);
+          .attr("from_status")(absl::StatusCodeToString(status.code()).c_str(), message, WasRefused(status));
   PyErr_SetObject(error.type().ptr(), error.ptr());
   throw nb::python_error();
 }

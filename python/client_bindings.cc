@@ -192,6 +192,13 @@ class BoundClient {
     return Run([&](Client& client) { return client.Declare(spec, initial); });
   }
 
+  void Drop(const std::string& table) const {
+    Run([&](Client& client) -> absl::StatusOr<bool> {
+      TK_RETURN_IF_ERROR(client.Drop(table));
+      return true;
+    });
+  }
+
   Version Pull(const std::vector<RowRead>& rows, const std::vector<DenseRead>& dense, ReadAt at,
                bool exact) const {
     Reads reads;
@@ -290,6 +297,7 @@ void BindClient(nb::module_& module) {
       .def("check_usable", &BoundClient::CheckUsable)
       .def("settings", &BoundClient::Settings)
       .def("declare", &BoundClient::Declare, nb::arg(), or_none)
+      .def("drop", &BoundClient::Drop)
       .def("pull", &BoundClient::Pull, as_is, as_is, nb::arg(), nb::arg())
       .def("push", &BoundClient::Push, nb::arg(), nb::arg(), nb::arg(), or_none, or_none)
       .def("resend", &BoundClient::Resend)

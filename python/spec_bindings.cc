@@ -33,9 +33,10 @@ void BindOptimizer(nb::module_& module) {
 }
 
 TensorSpec TableKeptAs(std::string name, int64_t dim, const OptimizerSpec& optimizer,
-                       const InitializerSpec& initializer, const std::string& storage) {
+                       const InitializerSpec& initializer, const std::string& storage, const Retention& retention) {
   TensorSpec spec = TensorSpec::Table(std::move(name), dim, optimizer, initializer);
   spec.storage = ValueOrRaise(ParsePrecision(storage));
+  spec.retention = retention;
   return spec;
 }
 
@@ -48,6 +49,9 @@ void BindSpecs(nb::module_& module) {
       .def_static("constant", &InitializerSpec::Constant)
       .def_static("uniform", &InitializerSpec::Uniform)
       .def_static("normal", &InitializerSpec::Normal);
+  nb::class_<Retention>(module, "Retention")
+      .def(nb::init<int64_t, int64_t, int64_t, int64_t>())
+      .def("validate", [](const Retention& self) { ValueOrRaise(Validate(self)); });
   nb::class_<TensorSpec>(module, "TensorSpec")
       .def_static("table", &TableKeptAs)
       .def_static("dense", &TensorSpec::Dense)

@@ -77,11 +77,13 @@ absl::StatusOr<std::vector<TensorSpec>> ModelTensors(const ModelConfig& config,
   const OptimizerSpec optimizer = OptimizerOf(config);
   std::vector<TensorSpec> tensors = {Bias("bias", 1, optimizer),
                                      TensorSpec::Table("weights", 1, optimizer)};
+  tensors.back().retention = config.retention;
   if (config.kind == ModelKind::kLr) return tensors;
 
   tensors.push_back(
       TensorSpec::Table("embeddings", config.dim, optimizer, Within(kEmbeddingBound)));
   tensors.back().storage = config.storage;
+  tensors.back().retention = config.retention;
   if (config.kind == ModelKind::kFm) return tensors;
 
   const int64_t inputs = int64_t{field_count} * config.dim;

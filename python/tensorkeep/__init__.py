@@ -46,6 +46,7 @@ from tensorkeep._optimizers import (
     RMSprop,
     RowwiseAdagrad,
 )
+from tensorkeep._retention import Retention
 from tensorkeep._tensors import DenseTensor, EmbeddingTable
 
 __version__: str = _core.VERSION
@@ -78,6 +79,7 @@ __all__ = [
     "Pulled",
     "RMSprop",
     "ResourceExhaustedError",
+    "Retention",
     "RolledBackError",
     "Rows",
     "RowwiseAdagrad",

@@ -31,6 +31,7 @@ from tensorkeep._initializers import Initializer, Zeros
 from tensorkeep._model import Model, assemble
 from tensorkeep._optimizers import Optimizer
 from tensorkeep._pusher import Pusher
+from tensorkeep._retention import Retention, as_retention
 from tensorkeep._tensors import DenseTensor, EmbeddingTable, Tensor, check_own, pull_into
 from tensorkeep._update import Changes, make_update
 
@@ -140,10 +141,12 @@ class Client:
         initializer: Initializer = _ZEROS,
         *,
         storage: Precision = "float32",
+        retention: Retention | None = None,
     ) -> EmbeddingTable:
         """Creates a table, or finds it if it exists with the same settings.
 
         `storage` is how the shards keep its weights. Optimizer state is always float32.
+        `retention` says which ids get rows, and when they lose them.
         """
         _check_declaration(name, optimizer)
         if not isinstance(initializer, Initializer):
@@ -151,7 +154,14 @@ class Client:
                 f"the initializer must be Tensorkeep's, such as Normal(0, 1), not {initializer!r}"
             )
         dim, storage = as_count(dim, "dim"), as_precision(storage, "storage")
-        return EmbeddingTable(self._native, name, dim, optimizer, initializer, storage)
+        retention = as_retention(retention)
+        return EmbeddingTable(self._native, name, dim, optimizer, initializer, storage, retention)
+
+    def drop_table(self, name: str) -> None:
+        """Removes a table with its rows, and frees its name. Older checkpoints keep it."""
+        if not isinstance(name, str):
+            raise InvalidArgumentError(f"drop_table takes a table's name, not {name!r}")
+        self._native.drop(name)
 
     def dense_tensor(self, name: str, values: ArrayLike, optimizer: Optimizer) -> DenseTensor:
         """Creates a dense tensor, or finds it. The first declaration's values win."""

@@ -37,6 +37,7 @@ class LocalCluster:
         keep_checkpoints: int | None = None,
         checkpoint_dir: str | os.PathLike[str] | None = None,
         staleness_modulation: bool = False,
+        memory_budget: int | str | None = None,
         port: int | None = None,
         timeout: float = 600.0,
     ) -> None:
@@ -50,6 +51,7 @@ class LocalCluster:
             "checkpoint-seconds": checkpoint_seconds,
             "keep-checkpoints": keep_checkpoints,
             "checkpoint-dir": None if checkpoint_dir is None else os.fspath(checkpoint_dir),
+            "memory-budget": memory_budget,
             "port": port,
         }
         words = [f"--{flag}={value}" for flag, value in flags.items() if value is not None]

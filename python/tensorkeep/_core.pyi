@@ -47,10 +47,17 @@ class InitializerSpec:
     def normal(mean: float, std: float, /) -> InitializerSpec: ...
 
 @final
+class Retention:
+    def __init__(
+        self, admit_after: int, evict_after: int, max_rows: int, max_counters: int, /
+    ) -> None: ...
+    def validate(self) -> None: ...
+
+@final
 class TensorSpec:
     @staticmethod
     def table(
-        name: str, dim: int, optimizer: OptimizerSpec, initializer: InitializerSpec, storage: str, /
+        name: str, dim: int, optimizer: OptimizerSpec, initializer: InitializerSpec, storage: str, retention: Retention, /
     ) -> TensorSpec: ...
     @staticmethod
     def dense(
@@ -111,6 +118,7 @@ class Client:
     # The mode, the seed and the shard count.
     def settings(self) -> tuple[Literal["sync", "async"], int, int]: ...
     def declare(self, spec: TensorSpec, values: _Floats | None, /) -> Tensor: ...
+    def drop(self, table: str, /) -> None: ...
     def pull(
         self,
         rows: Sequence[RowRead],

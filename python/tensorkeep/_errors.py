@@ -7,6 +7,8 @@ class Error(Exception):
     undecided: bool = False
     """Whether it ended a push that some shards may have. Sending that again completes it."""
 
+    _refused: bool = False
+
 
 class InvalidArgumentError(Error, ValueError):
     """The call was refused, and nothing changed."""
@@ -55,10 +57,12 @@ _BY_CODE: dict[str, type[Error]] = {
 }
 
 
-def from_status(code: str, message: bytes) -> Error:
+def from_status(code: str, message: bytes, refused: bool) -> Error:
     """The exception for a status of the C++ library. The native module calls this."""
     text = message.decode(errors="replace")
     # A failed job and a dropped checkpoint round are ABORTED too.
     if code == "ABORTED" and "connect again" in text:
         return RolledBackError(text)
-    return _BY_CODE.get(code, Error)(text)
+    error = _BY_CODE.get(code, Error)(text)
+    error._refused = refused
+    return error

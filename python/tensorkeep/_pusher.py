@@ -9,15 +9,18 @@ from tensorkeep._errors import Error, InvalidArgumentError, RolledBackError, Sta
 from tensorkeep._ids import Slot, StreamPosition
 from tensorkeep._update import Update, native_id
 
-# Sending a push again cannot change these outcomes.
-_FINAL = (InvalidArgumentError, StateError, RolledBackError)
+
+def _is_final(error: BaseException) -> bool:
+    """Whether it leaves no push to be completed by sending it again."""
+    final = InvalidArgumentError | StateError | RolledBackError
+    return isinstance(error, final) or (isinstance(error, Error) and error._refused)
 
 
 def _deliver(send: Callable[[], int]) -> int:
     try:
         return send()
     except Error as error:
-        error.undecided = not isinstance(error, _FINAL)
+        error.undecided = not _is_final(error)
         raise
 
 
@@ -56,7 +59,7 @@ class Pusher:
         try:
             return self.send(update, slot)
         except BaseException as error:
-            if not isinstance(error, _FINAL):
+            if not _is_final(error):
                 self._undecided = update.detached(), slot
             raise
 

@@ -12,6 +12,7 @@ from tensorkeep._errors import InvalidArgumentError
 from tensorkeep._initializers import Initializer
 from tensorkeep._model import Rows
 from tensorkeep._optimizers import Optimizer
+from tensorkeep._retention import Retention
 
 
 class _Declared:
@@ -43,12 +44,14 @@ class EmbeddingTable(_Declared):
         optimizer: Optimizer,
         initializer: Initializer,
         storage: Precision,
+        retention: Retention,
     ) -> None:
-        spec = _core.TensorSpec.table(name, dim, optimizer._spec(), initializer._spec(), storage)
+        spec = _core.TensorSpec.table(name, dim, optimizer._spec(), initializer._spec(), storage, retention._spec())
         super().__init__(client, client.declare(spec, None), name, optimizer)
         self._dim = dim
         self._initializer = initializer
         self._storage = storage
+        self._retention = retention
 
     @property
     def dim(self) -> int:
@@ -61,6 +64,10 @@ class EmbeddingTable(_Declared):
     @property
     def storage(self) -> Precision:
         return self._storage
+
+    @property
+    def retention(self) -> Retention:
+        return self._retention
 
     def pull(
         self,

@@ -17,6 +17,7 @@ from tensorkeep._client import Client
 from tensorkeep._errors import InvalidArgumentError, StateError
 from tensorkeep._initializers import Initializer, Normal
 from tensorkeep._optimizers import Optimizer as Rule
+from tensorkeep._retention import Retention, as_retention
 from tensorkeep._tensors import EmbeddingTable
 from tensorkeep.torch._arrays import Floats, Ids, to_ids
 from tensorkeep.torch._gradients import track_rows
@@ -55,6 +56,7 @@ class TableModule(nn.Module):
         padding_idx: int | None,
         initializer: Initializer | None,
         storage: Precision,
+        retention: Retention | None,
         device: torch.device | str | None,
         dtype: torch.dtype | None,
     ) -> None:
@@ -68,6 +70,7 @@ class TableModule(nn.Module):
         self.padding_idx = padding_idx
         self.initializer = Normal(0.0, 1.0) if initializer is None else initializer
         self.storage = as_precision(storage, "storage")
+        self.retention = as_retention(retention)
         self.handle = nn.Parameter(torch.empty(0, dim, device=device, dtype=dtype))
         """Stands for the table among the parameters: in groups, in freezing and in `to`."""
         self.binding: Binding | None = None
@@ -79,7 +82,8 @@ class TableModule(nn.Module):
     def extra_repr(self) -> str:
         padding = "" if self.padding_idx is None else f", padding_idx={self.padding_idx}"
         storage = "" if self.storage == "float32" else f", storage={self.storage!r}"
-        return f"{self.name!r}, {self.embedding_dim}{padding}{storage}"
+        retention = "" if self.retention == Retention() else f", retention={self.retention}"
+        return f"{self.name!r}, {self.embedding_dim}{padding}{storage}{retention}"
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "binding": None}
@@ -125,7 +129,7 @@ def bind_tables(modules: Sequence[TableModule], rule: Rule, client: Client, read
     bindings: dict[str, Binding] = {}
     for module in modules:
         table = client.embedding_table(
-            module.name, module.embedding_dim, rule, module.initializer, storage=module.storage
+            module.name, module.embedding_dim, rule, module.initializer, storage=module.storage, retention=module.retention
         )
         module.binding = bindings.setdefault(module.name, Binding(table, read))
 
@@ -169,10 +173,11 @@ class Embedding(TableModule):
         padding_idx: int | None = None,
         initializer: Initializer | None = None,
         storage: Precision = "float32",
+        retention: Retention | None = None,
         device: torch.device | str | None = None,
         dtype: torch.dtype | None = None,
     ) -> None:
-        super().__init__(name, dim, padding_idx, initializer, storage, device, dtype)
+        super().__init__(name, dim, padding_idx, initializer, storage, retention, device, dtype)
 
     def forward(self, input: torch.Tensor) -> torch.Tensor:
         return _look_up([(self, (input,))])[0]
@@ -198,10 +203,11 @@ class EmbeddingBag(TableModule):
         padding_idx: int | None = None,
         initializer: Initializer | None = None,
         storage: Precision = "float32",
+        retention: Retention | None = None,
         device: torch.device | str | None = None,
         dtype: torch.dtype | None = None,
     ) -> None:
-        super().__init__(name, dim, padding_idx, initializer, storage, device, dtype)
+        super().__init__(name, dim, padding_idx, initializer, storage, retention, device, dtype)
         if mode not in ("sum", "mean", "max"):
             raise InvalidArgumentError(f"a bag's mode is 'sum', 'mean' or 'max', not {mode!r}")
         self.mode = mode

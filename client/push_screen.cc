@@ -1,0 +1,47 @@
+#include "client/push_screen.h"
+
+#include <absl/strings/cord.h>
+
+#include <algorithm>
+
+#include "core/text.h"
+#include "proto/methods.h"
+
+namespace tensorkeep {
+namespace {
+
+constexpr const char* kRefusedMark = "tensorkeep/refused";
+
+}  // namespace
+
+void PushScreen::NoteGeneration(const std::string& name, Generation generation) {
+  if (generation <= 0) return;
+  const std::lock_guard lock(mutex_);
+  generations_[name] = std::max(generations_[name], generation);
+}
+
+absl::Status PushScreen::Check(const EncodedPush& push, absl::Time deadline) {
+  {
+    const std::lock_guard lock(mutex_);
+    for (const Tensor& tensor : push.tensors) {
+      if (tensor.generation_ >= GenerationIn(generations_, tensor.spec().name)) continue;
+      return absl::InvalidArgumentError(absl::StrCat(
+          Quote(tensor.spec().name), " has been dropped; declare it again, or leave it out"));
+    }
+  }
+  if (push.only_deletes || !short_of_memory_) return absl::OkStatus();
+  const absl::Status room =
+      shards_.AskAll<v1::Empty>(methods::kCheckMemory, v1::Empty(), deadline).status();
+  if (room.ok()) short_of_memory_ = false;
+  // The push itself meets any other trouble, and reports it as a push does.
+  if (!absl::IsResourceExhausted(room)) return absl::OkStatus();
+  absl::Status refusal = WithContext(room, "the push was refused, and nothing changed");
+  refusal.SetPayload(kRefusedMark, absl::Cord());
+  return refusal;
+}
+
+bool PushScreen::HasRefused(const absl::Status& status) {
+  return status.GetPayload(kRefusedMark).has_value();
+}
+
+}  // namespace tensorkeep

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <atomic>
+#include <mutex>
+#include <string>
+
+#include "client/push_encoder.h"
+#include "client/shard_set.h"
+
+namespace tensorkeep {
+
+// Refuses new pushes for what the shards have said. A shard cannot refuse one itself, since the
+// others may have taken it. Thread-safe.
+class PushScreen {
+ public:
+  explicit PushScreen(ShardSet& shards) : shards_(shards) {}
+
+  void NoteShortOfMemory() { short_of_memory_ = true; }
+  // The name's earlier generations have been dropped.
+  void NoteGeneration(const std::string& name, Generation generation);
+
+  absl::Status Check(const EncodedPush& push, absl::Time deadline);
+
+  // Whether Check gave this status.
+  static bool HasRefused(const absl::Status& status);
+
+ private:
+  ShardSet& shards_;
+  std::atomic<bool> short_of_memory_ = false;
+  std::mutex mutex_;
+  Generations generations_;
+};
+
+}  // namespace tensorkeep

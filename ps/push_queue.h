@@ -1,0 +1,48 @@
+#pragma once
+
+#include <absl/time/time.h>
+
+#include <condition_variable>
+#include <cstddef>
+#include <mutex>
+
+#include "core/deadline.h"
+#include "core/status.h"
+
+namespace tensorkeep {
+
+// Bounds the bytes of the pushes that a shard has received and not answered. At the bound it reads
+// no further, so the transport holds their senders back. One push at a time may go past the bound,
+// since pushes that are half read cannot end without reading on. Thread-safe.
+class PushQueue {
+ public:
+  // One push, until it is answered.
+  class Place {
+   public:
+    explicit Place(PushQueue& queue) : queue_(queue) {}
+    Place(const Place&) = delete;
+    Place& operator=(const Place&) = delete;
+    ~Place();
+
+    // Before and after reading each message.
+    absl::Status AwaitRoom(const Deadline& deadline);
+    void Add(size_t bytes);
+
+   private:
+    PushQueue& queue_;
+    size_t bytes_ = 0;
+  };
+
+  explicit PushQueue(size_t max_bytes) : max_bytes_(max_bytes) {}
+
+ private:
+  const size_t max_bytes_;
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  size_t bytes_ = 0;
+  const Place* exempt_ = nullptr;
+  // A sender that stalls must not hold up the rest, so it loses the exemption then.
+  absl::Time exempt_until_ = absl::InfinitePast();
+};
+
+}  // namespace tensorkeep
