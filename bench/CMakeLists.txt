@@ -30,3 +30,6 @@ add_dependencies(checkpoint_bench tensorkeep)
 add_executable(recovery_bench recovery_bench.cc)
 target_link_libraries(recovery_bench PRIVATE tk_bench_support absl::flags absl::flags_parse)
 add_dependencies(recovery_bench tensorkeep)
+
+add_executable(reader_bench reader_bench.cc)
+target_link_libraries(reader_bench PRIVATE tk_data ZLIB::ZLIB absl::flags absl::flags_parse)

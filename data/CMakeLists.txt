@@ -1,1 +1,1 @@
-tk_library(data PUBLIC tk_core PRIVATE FastFloat::fast_float nlohmann_json::nlohmann_json)
+tk_library(data PUBLIC tk_core PRIVATE FastFloat::fast_float nlohmann_json::nlohmann_json ZLIB::ZLIB)

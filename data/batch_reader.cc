@@ -7,16 +7,18 @@
 #include <vector>
 
 #include "data/encoding_spec.h"
+#include "data/bad_input.h"
 #include "data/input_file.h"
+#include "data/limits.h"
 #include "data/record_encoder.h"
 #include "data/record_stream.h"
 #include "data/source.h"
+#include "data/spool.h"
 
 namespace tensorkeep {
 namespace {
 
 constexpr size_t kMaxOpenFiles = 128;
-constexpr size_t kMaxFeaturesPerBatch = size_t{1} << 31;  // Minibatch::offsets has 32 bits.
 
 bool Fits(const Dialect& dialect, const EncodingSpec& spec) {
   const auto in_row = [&](uint32_t position) { return position < dialect.width; };
@@ -25,12 +27,46 @@ bool Fits(const Dialect& dialect, const EncodingSpec& spec) {
          std::ranges::all_of(dialect.positions, in_row);
 }
 
+// The scan could open it, so a failure is no fault of the user's input.
+absl::StatusOr<InputFile> Reopen(const SourceFile& source) {
+  absl::StatusOr<InputFile> file = InputFile::Open(source.path);
+  if (!file.ok()) return absl::FailedPreconditionError(file.status().message());
+  return file;
+}
+
+absl::Status UnpackAgain(SourceFile& source, Spool& spool) {
+  TK_ASSIGN_OR_RETURN(const InputFile file, Reopen(source));
+  TK_RETURN_IF_ERROR(file.CheckStamp(source.stamp));
+  const absl::StatusOr<FileExtent> text =
+      spool.Unpack(file.bytes(), [](uint64_t) { return absl::OkStatus(); });
+  if (absl::IsInvalidArgument(text.status()) || (text.ok() && text->size != source.text_size())) {
+    return FileChanged(source.path);
+  }
+  TK_ASSIGN_OR_RETURN(source.unpacked, text);
+  return absl::OkStatus();
+}
+
+// The scan's spool if it is within reach, or else a new one, into which `source` then points.
+absl::StatusOr<std::optional<Spool>> OpenSpool(DataSource& source) {
+  std::optional<Spool> spool = source.spool ? Spool::Borrow(*source.spool) : std::nullopt;
+  if (spool) return spool;
+  for (SourceFile& file : source.files) {
+    if (!file.unpacked) continue;
+    if (!spool) {
+      TK_ASSIGN_OR_RETURN(Spool created, Spool::Create());
+      spool.emplace(std::move(created));
+    }
+    TK_RETURN_IF_ERROR(UnpackAgain(file, *spool));
+  }
+  return spool;
+}
+
 }  // namespace
 
 class BatchReader::Impl {
  public:
-  Impl(std::vector<SourceFile> files, const Encoding& encoding)
-      : files_(std::move(files)), encoder_(encoding) {}
+  Impl(std::vector<SourceFile> files, std::optional<Spool> spool, const Encoding& encoding)
+      : files_(std::move(files)), spool_(std::move(spool)), encoder_(encoding) {}
 
   absl::StatusOr<Minibatch> Read(std::span<const ByteRange> ranges) {
     ++reads_;
@@ -51,26 +87,24 @@ class BatchReader::Impl {
   };
 
   // Files are read in order or at random, so no eviction policy would beat a fixed slot for each.
-  absl::StatusOr<const InputFile*> OpenUnchanged(uint32_t index) {
+  absl::StatusOr<FileView> UnchangedText(uint32_t index) {
+    const SourceFile& source = files_[index];
     Slot& slot = slots_[index % kMaxOpenFiles];
     if (!slot.file || slot.index != index) {
-      absl::StatusOr<InputFile> file = InputFile::Open(files_[index].path);
-      if (!file.ok()) return absl::FailedPreconditionError(file.status().message());
-      slot.file.emplace(*std::move(file));
+      TK_ASSIGN_OR_RETURN(InputFile file, Reopen(source));
+      slot.file.emplace(std::move(file));
       slot.index = index;
       slot.checked_in_read = 0;
     }
-    if (slot.checked_in_read != reads_) {
-      TK_ASSIGN_OR_RETURN(const FileStamp stamp, slot.file->Stamp());
-      if (stamp != files_[index].stamp) return slot.file->Changed();
-      slot.checked_in_read = reads_;
-    }
-    return &*slot.file;
+    // A gzip file too, though its text is safe in the spool: the next worker may have to unpack it.
+    if (slot.checked_in_read != reads_) TK_RETURN_IF_ERROR(slot.file->CheckStamp(source.stamp));
+    slot.checked_in_read = reads_;
+    return source.unpacked ? spool_->View(source.path, *source.unpacked) : slot.file->bytes();
   }
 
   bool Contains(const ByteRange& range) const {
     if (range.file >= files_.size()) return false;
-    const uint64_t size = files_[range.file].stamp.size;
+    const uint64_t size = files_[range.file].text_size();
     return range.offset <= size && range.length <= size - range.offset && range.records > 0;
   }
 
@@ -79,26 +113,27 @@ class BatchReader::Impl {
       return BadInput("the dataset has no range of %d records in %d bytes at %d of file %d",
                       range.records, range.length, range.offset, range.file);
     }
-    TK_ASSIGN_OR_RETURN(const InputFile* file, OpenUnchanged(range.file));
+    TK_ASSIGN_OR_RETURN(const FileView text, UnchangedText(range.file));
     const Dialect& dialect = files_[range.file].dialect;
-    stream_.Start(*file, dialect.separator, dialect.purpose, {.offset = range.offset},
+    stream_.Start(text, dialect.separator, dialect.purpose, {.offset = range.offset},
                   range.offset + range.length);
     // The scan accepted every record, so a bad one means that the file is not the same.
     for (uint64_t i = 0; i < uint64_t{range.skip} + range.records; ++i) {
       if (!stream_.Next()) {
-        return absl::IsDataLoss(stream_.status()) ? stream_.status() : file->Changed();
+        return absl::IsDataLoss(stream_.status()) ? stream_.status() : FileChanged(text.path());
       }
       if (i < range.skip) continue;
-      if (!encoder_.Append(stream_.record(), dialect, batch).ok()) return file->Changed();
+      if (!encoder_.Append(stream_.record(), dialect, batch).ok()) return FileChanged(text.path());
       if (batch.ids.size() > kMaxFeaturesPerBatch) {
-        return absl::ResourceExhaustedError(
-            "a minibatch has too many features; lower --batch-size");
+        return absl::ResourceExhaustedError(absl::StrFormat(
+            "the first %d records of a minibatch have more than %d features; lower --batch-size, or give records fewer", batch.size(), kMaxFeaturesPerBatch));
       }
     }
     return absl::OkStatus();
   }
 
   std::vector<SourceFile> files_;
+  std::optional<Spool> spool_;
   std::array<Slot, kMaxOpenFiles> slots_;
   RecordStream stream_;
   RecordEncoder encoder_;
@@ -107,13 +142,14 @@ class BatchReader::Impl {
 };
 
 absl::StatusOr<BatchReader> BatchReader::Open(std::string_view source, const Encoding& encoding) {
-  TK_ASSIGN_OR_RETURN(std::vector<SourceFile> files, ParseSourceFiles(source));
-  for (const SourceFile& file : files) {
+  TK_ASSIGN_OR_RETURN(DataSource parsed, DataSource::Parse(source));
+  for (const SourceFile& file : parsed.files) {
     if (!Fits(file.dialect, encoding.spec())) {
       return BadInput("%s was scanned with another encoding", file.path);
     }
   }
-  return BatchReader(std::make_unique<Impl>(std::move(files), encoding));
+  TK_ASSIGN_OR_RETURN(std::optional<Spool> spool, OpenSpool(parsed));
+  return BatchReader(std::make_unique<Impl>(std::move(parsed.files), std::move(spool), encoding));
 }
 
 BatchReader::BatchReader(std::unique_ptr<Impl> impl) : impl_(std::move(impl)) {}

@@ -14,8 +14,8 @@ namespace tensorkeep {
 // Reads and encodes the minibatches that a Dataset has cut. For one thread at a time.
 class BatchReader {
  public:
-  // `source` is from Dataset::SerializeSource(). Files are opened when first read, and only a
-  // bounded number stay open.
+  // `source` is from Dataset::SerializeSource(). Only a bounded number of files stay open. Gzipped
+  // ones are unpacked now, unless the Dataset is alive on this machine and lends its copy.
   static absl::StatusOr<BatchReader> Open(std::string_view source, const Encoding& encoding);
 
   BatchReader(BatchReader&&) noexcept;

@@ -12,7 +12,8 @@
 
 #include "core/text.h"
 #include "data/format.h"
-#include "data/input_file.h"
+#include "data/bad_input.h"
+#include "data/limits.h"
 
 namespace tensorkeep {
 namespace {

@@ -13,8 +13,6 @@
 // The cells of a table, and the ways in which people spell them.
 namespace tensorkeep {
 
-inline constexpr size_t kMaxColumns = 16384;
-
 inline bool IsBlank(char c) { return c == ' ' || c == '\t'; }
 
 class CellSplitter {

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "data/bad_input.h"
 #include "data/permutation.h"
 #include "data/scan.h"
 
@@ -20,8 +21,9 @@ uint64_t BlockSize(uint64_t records, uint64_t batch_size) {
                             std::min(records / kFewestBlocks, batch_size / kFewestBlocksPerBatch));
 }
 
-absl::Status CheckBatchSize(uint32_t batch_size) {
-  return batch_size == 0 ? BadInput("the batch size must be at least 1") : absl::OkStatus();
+absl::StatusOr<RecordIndex> EmptyIndex(uint32_t batch_size) {
+  if (batch_size == 0) return BadInput("the batch size must be at least 1");
+  return RecordIndex(BlockSize(UINT64_MAX, batch_size));
 }
 
 }  // namespace
@@ -33,33 +35,33 @@ struct Dataset::State {
 };
 
 Dataset::Dataset(State state) {
-  for (const SourceFile& file : state.data.files) state.paths.push_back(file.path);
+  for (const SourceFile& file : state.data.source.files) state.paths.push_back(file.path);
   state_ = std::make_shared<const State>(std::move(state));
 }
 
 absl::StatusOr<Dataset> Dataset::ScanTraining(const std::vector<std::string>& patterns,
                                               const DataOptions& options, uint32_t batch_size,
                                               const ScanProgress& progress) {
-  TK_RETURN_IF_ERROR(CheckBatchSize(batch_size));
-  TK_ASSIGN_OR_RETURN(ScannedData data, ScanToLearn(patterns, options, progress));
+  TK_ASSIGN_OR_RETURN(RecordIndex index, EmptyIndex(batch_size));
+  TK_ASSIGN_OR_RETURN(ScannedData data, ScanToLearn(patterns, options, std::move(index), progress));
   return Dataset({.data = std::move(data), .batch_size = batch_size});
 }
 
 absl::StatusOr<Dataset> Dataset::ScanWith(const std::vector<std::string>& patterns,
                                           const Encoding& encoding, uint32_t batch_size,
                                           const ScanProgress& progress) {
-  TK_RETURN_IF_ERROR(CheckBatchSize(batch_size));
+  TK_ASSIGN_OR_RETURN(RecordIndex index, EmptyIndex(batch_size));
   TK_ASSIGN_OR_RETURN(ScannedData data,
-                      ScanToCheck(patterns, encoding, Purpose::kLabelled, progress));
+                      ScanToCheck(patterns, encoding, Purpose::kLabelled, std::move(index), progress));
   return Dataset({.data = std::move(data), .batch_size = batch_size});
 }
 
 absl::StatusOr<Dataset> Dataset::ScanToPredict(const std::vector<std::string>& patterns,
                                                const Encoding& encoding, uint32_t batch_size,
                                                const ScanProgress& progress) {
-  TK_RETURN_IF_ERROR(CheckBatchSize(batch_size));
+  TK_ASSIGN_OR_RETURN(RecordIndex index, EmptyIndex(batch_size));
   TK_ASSIGN_OR_RETURN(ScannedData data,
-                      ScanToCheck(patterns, encoding, Purpose::kScoring, progress));
+                      ScanToCheck(patterns, encoding, Purpose::kScoring, std::move(index), progress));
   return Dataset({.data = std::move(data), .batch_size = batch_size});
 }
 
@@ -92,7 +94,7 @@ BatchRanges Dataset::Batch(uint64_t index, std::optional<uint64_t> shuffle_seed)
   return batch;
 }
 
-std::string Dataset::SerializeSource() const { return SerializeSourceFiles(state_->data.files); }
+std::string Dataset::SerializeSource() const { return state_->data.source.Serialize(); }
 
 std::string Dataset::Describe() const {
   return absl::StrFormat("%d record%s in %d file%s (%s)", records(), records() == 1 ? "" : "s",

@@ -23,8 +23,8 @@ struct BatchRanges {
   uint32_t records = 0;
 };
 
-// Validated files, cut into minibatches. It holds no records and no open files. Immutable, so
-// safe to share between threads, and cheap to copy.
+// Validated files, cut into minibatches. It holds no records, and of open files only one, with the
+// text of those that are gzipped. Immutable, so safe to share between threads, and cheap to copy.
 class Dataset {
  public:
   // Streams once through the files, globs and folders in `patterns`, checks every record and

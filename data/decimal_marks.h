@@ -4,7 +4,7 @@
 #include <string_view>
 
 #include "core/status.h"
-#include "data/input_file.h"
+#include "data/bad_input.h"
 
 namespace tensorkeep {
 

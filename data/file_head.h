@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "core/status.h"
@@ -16,6 +17,9 @@ namespace tensorkeep {
 struct FileHead {
   std::string Describe() const;
 
+  // Whether a later row repeats the header, as where files were joined.
+  bool IsHeader(std::string_view record) const;
+
   Format format = Format::kLibsvm;
   FilePosition first_record;
   uint32_t title_lines = 0;
@@ -25,6 +29,7 @@ struct FileHead {
   uint32_t width = 0;
   bool has_header = false;
   bool is_criteo = false;
+  std::string header_line;  // Empty if there is none, or if a record could be spelt like it.
   std::vector<std::string> names;                 // One a column; empty where it has none.
   std::vector<std::vector<std::string>> records;  // The first few that have `width` cells or more.
 };
@@ -39,7 +44,7 @@ struct HeadHints {
 };
 
 // Nothing if the file has no records.
-absl::StatusOr<std::optional<FileHead>> ReadHead(const InputFile& file, uint64_t size,
+absl::StatusOr<std::optional<FileHead>> ReadHead(const FileView& file,
                                                  const HeadHints& hints);
 
 }  // namespace tensorkeep

@@ -1,124 +1,62 @@
 #include "data/input_file.h"
 
-#include <absl/cleanup/cleanup.h>
-#include <absl/container/flat_hash_set.h>
 #include <fcntl.h>
-#include <glob.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
-#include <filesystem>
-#include <system_error>
+
+#include "data/bad_input.h"
 
 namespace tensorkeep {
 namespace {
 
-namespace fs = std::filesystem;
-
-std::string LastError() { return std::generic_category().message(errno); }
-
-absl::Status CannotRead(const std::string& path) {
-  return absl::DataLossError(absl::StrCat("cannot read ", path, ": ", LastError()));
+absl::Status CannotRead(std::string_view path) {
+  return absl::DataLossError(absl::StrFormat("cannot read %s: %s", path, LastSystemError()));
 }
 
-// What Hadoop and Spark leave beside their output: _SUCCESS, .part-0.crc and the like.
-bool IsBookkeeping(const fs::path& path) {
-  const std::string name = path.filename();
-  return name.starts_with('.') || name.starts_with('_');
-}
-
-// A loop of links ends in the system's error for a path with too many of them.
-absl::Status AppendFiles(const fs::path& path, std::vector<std::string>& files) {
-  std::error_code error;
-  const fs::file_status status = fs::status(path, error);
-  if (error) return BadInput("cannot read %s: %s", path.string(), error.message());
-  if (fs::is_regular_file(status)) {
-    files.push_back(path);
-    return absl::OkStatus();
-  }
-  if (!fs::is_directory(status)) {
-    return BadInput("%s is not a regular file; save the data to one, as it is read more than once",
-                    path.string());
-  }
-  std::vector<fs::path> entries;
-  for (fs::directory_iterator it(path, error); it != fs::directory_iterator();
-       it.increment(error)) {
-    if (!IsBookkeeping(it->path())) entries.push_back(it->path());
-  }
-  if (error) return BadInput("cannot list %s: %s", path.string(), error.message());
-  std::ranges::sort(entries);
-  for (const fs::path& entry : entries) TK_RETURN_IF_ERROR(AppendFiles(entry, files));
-  return absl::OkStatus();
-}
-
-std::vector<std::string> Matches(const std::string& pattern) {
-  std::error_code error;
-  if (fs::exists(pattern, error) || error) return {pattern};  // A name may contain '[' or '*'.
-  glob_t found{};
-  const absl::Cleanup release = [&found] { globfree(&found); };
-  if (glob(pattern.c_str(), GLOB_NOSORT | GLOB_BRACE, nullptr, &found) != 0) return {};
-  std::vector<std::string> paths(found.gl_pathv, found.gl_pathv + found.gl_pathc);
-  std::ranges::sort(paths);  // By bytes, where glob() would follow the locale.
-  return paths;
-}
-
-}  // namespace
-
-absl::StatusOr<std::vector<std::string>> ExpandPatterns(const std::vector<std::string>& patterns) {
-  if (patterns.empty()) return BadInput("no data files were given");
-  std::vector<std::string> files;
-  for (const std::string& pattern : patterns) {
-    const std::vector<std::string> matches = Matches(pattern);
-    if (matches.empty()) return BadInput("%s: no such file or folder", pattern);
-    const size_t before = files.size();
-    for (const std::string& match : matches) TK_RETURN_IF_ERROR(AppendFiles(match, files));
-    if (files.size() == before) return BadInput("%s holds no data files", pattern);
-  }
-  std::vector<std::string> distinct;
-  absl::flat_hash_set<std::string> seen;
-  for (const std::string& file : files) {
-    std::error_code error;
-    const std::string path = fs::canonical(file, error);
-    if (error) return BadInput("cannot read %s: %s", file, error.message());
-    if (seen.insert(path).second) distinct.push_back(path);
-  }
-  return distinct;
-}
-
-absl::StatusOr<InputFile> InputFile::Open(const std::string& path) {
-  const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-  if (descriptor < 0) return BadInput("cannot open %s: %s", path, LastError());
-  return InputFile(path, descriptor);
-}
-
-InputFile::~InputFile() {
-  if (descriptor_ >= 0) close(descriptor_);
-}
-
-absl::StatusOr<FileStamp> InputFile::Stamp() const {
+absl::StatusOr<FileStamp> StampOf(std::string_view path, int descriptor) {
   struct stat info {};
-  if (fstat(descriptor_, &info) != 0) return CannotRead(path_);
+  if (fstat(descriptor, &info) != 0) return CannotRead(path);
   return FileStamp{.size = static_cast<uint64_t>(info.st_size),
                    .modified_ns = info.st_mtim.tv_sec * 1'000'000'000 + info.st_mtim.tv_nsec};
 }
 
-absl::Status InputFile::ReadAt(uint64_t offset, std::span<char> out) const {
-  while (!out.empty()) {
+}  // namespace
+
+absl::Status FileView::ReadAt(uint64_t offset, std::span<char> out) const {
+  for (offset += extent_.offset; !out.empty();) {
     const ssize_t count = pread(descriptor_, out.data(), out.size(), static_cast<off_t>(offset));
     if (count < 0 && errno == EINTR) continue;
     if (count < 0) return CannotRead(path_);
-    if (count == 0) return Changed();
+    if (count == 0) return FileChanged(path_);
     offset += static_cast<uint64_t>(count);
     out = out.subspan(static_cast<size_t>(count));
   }
   return absl::OkStatus();
 }
 
-absl::Status InputFile::Changed() const {
-  return absl::FailedPreconditionError(absl::StrCat(
-      path_, " changed after the job began to read it; start again once it is complete"));
+absl::StatusOr<std::string> FileView::Peek(uint64_t offset, size_t count) const {
+  std::string bytes(std::min<uint64_t>(count, size() - offset), '\0');
+  TK_RETURN_IF_ERROR(ReadAt(offset, bytes));
+  return bytes;
+}
+
+absl::StatusOr<InputFile> InputFile::Open(const std::string& path) {
+  UniqueDescriptor descriptor(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+  if (descriptor.get() < 0) return BadInput("cannot open %s: %s", path, LastSystemError());
+  TK_ASSIGN_OR_RETURN(const FileStamp stamp, StampOf(path, descriptor.get()));
+  return InputFile(path, std::move(descriptor), stamp);
+}
+
+absl::Status InputFile::CheckStamp(const FileStamp& expected) const {
+  TK_ASSIGN_OR_RETURN(const FileStamp now, StampOf(path_, descriptor_.get()));
+  return now == expected ? absl::OkStatus() : FileChanged(path_);
+}
+
+absl::Status FileChanged(std::string_view path) {
+  return absl::FailedPreconditionError(absl::StrFormat(
+      "%s changed after the job began to read it; start again once it is complete", path));
 }
 
 }  // namespace tensorkeep

@@ -1,21 +1,44 @@
 #pragma once
 
-#include <absl/strings/str_format.h>
-
+#include <cstddef>
 #include <cstdint>
 #include <span>
 #include <string>
 #include <string_view>
 #include <utility>
-#include <vector>
 
 #include "core/status.h"
+#include "data/descriptor.h"
 
 namespace tensorkeep {
 
-// The absolute paths that files, globs and folders stand for: in the patterns' order, sorted
-// within each, and each once. A folder's entries that start with '.' or '_' are left out.
-absl::StatusOr<std::vector<std::string>> ExpandPatterns(const std::vector<std::string>& patterns);
+struct FileExtent {
+  uint64_t offset = 0;
+  uint64_t size = 0;
+};
+
+// What a data file holds, either as it is stored or unpacked. Owns neither the path, which is for
+// messages, nor the descriptor.
+class FileView {
+ public:
+  FileView() = default;
+  FileView(std::string_view path, int descriptor, FileExtent extent)
+      : path_(path), descriptor_(descriptor), extent_(extent) {}
+
+  std::string_view path() const { return path_; }
+  uint64_t size() const { return extent_.size; }
+
+  // Fills `out`, which must not reach past size(), or fails.
+  absl::Status ReadAt(uint64_t offset, std::span<char> out) const;
+
+  // `count` bytes, or all that follow `offset` if those are fewer.
+  absl::StatusOr<std::string> Peek(uint64_t offset, size_t count) const;
+
+ private:
+  std::string_view path_;
+  int descriptor_ = -1;
+  FileExtent extent_;
+};
 
 // Differs once a file has been written to.
 struct FileStamp {
@@ -29,38 +52,22 @@ class InputFile {
  public:
   static absl::StatusOr<InputFile> Open(const std::string& path);
 
-  InputFile(InputFile&& other) noexcept
-      : path_(std::move(other.path_)), descriptor_(std::exchange(other.descriptor_, -1)) {}
-  InputFile& operator=(InputFile&&) = delete;
-  ~InputFile();
+  const FileStamp& stamp() const { return stamp_; }  // From when it was opened.
+  FileView bytes() const { return {path_, descriptor_.get(), {.size = stamp_.size}}; }
 
-  const std::string& path() const { return path_; }
-  absl::StatusOr<FileStamp> Stamp() const;
-
-  // Fills `out`, or fails.
-  absl::Status ReadAt(uint64_t offset, std::span<char> out) const;
-
-  // The error for a file that is no longer what was scanned.
-  absl::Status Changed() const;
+  // FileChanged() unless it has this stamp now.
+  absl::Status CheckStamp(const FileStamp& expected) const;
 
  private:
-  InputFile(std::string path, int descriptor) : path_(std::move(path)), descriptor_(descriptor) {}
+  InputFile(std::string path, UniqueDescriptor descriptor, FileStamp stamp)
+      : path_(std::move(path)), descriptor_(std::move(descriptor)), stamp_(stamp) {}
 
   std::string path_;
-  int descriptor_;
+  UniqueDescriptor descriptor_;
+  FileStamp stamp_;
 };
 
-// A line of a file, for messages.
-struct Place {
-  std::string ToString() const { return absl::StrFormat("%s, line %d", path, line); }
-
-  std::string_view path;
-  uint64_t line = 0;
-};
-
-template <class... Args>
-absl::Status BadInput(const absl::FormatSpec<Args...>& format, const Args&... args) {
-  return absl::InvalidArgumentError(absl::StrFormat(format, args...));
-}
+// The error for a file that is no longer what was scanned.
+absl::Status FileChanged(std::string_view path);
 
 }  // namespace tensorkeep

@@ -8,7 +8,7 @@
 
 #include "core/objective.h"
 #include "core/status.h"
-#include "data/input_file.h"
+#include "data/bad_input.h"
 #include "data/moments.h"
 
 namespace tensorkeep {

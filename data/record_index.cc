@@ -8,7 +8,8 @@ void RecordIndex::AddRecord(uint64_t offset) {
   if (records_ == current_.first_record) current_.first_offset = offset;
   if (records_++ % stride_ != 0) return;
   offsets_.push_back(offset);
-  if (offsets_.size() <= max_entries_) return;
+  constexpr size_t kFewEntries = size_t{1} << 16;
+  if (offsets_.size() <= (2 * stride_ <= run_ ? kFewEntries : max_entries_)) return;
   const size_t kept = (offsets_.size() + 1) / 2;
   for (size_t i = 0; i < kept; ++i) offsets_[i] = offsets_[2 * i];
   offsets_.resize(kept);

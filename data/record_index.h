@@ -13,7 +13,10 @@ namespace tensorkeep {
 // until it is full, then of every second, every fourth and so on.
 class RecordIndex {
  public:
-  explicit RecordIndex(size_t max_entries = size_t{1} << 23) : max_entries_(max_entries) {}
+  // Large data is asked for in runs that start at multiples of `run`. The offsets within those are
+  // of little use, so they go long before there are `max_entries`.
+  explicit RecordIndex(uint64_t run, size_t max_entries = size_t{1} << 23)
+      : run_(run), max_entries_(max_entries) {}
 
   void AddRecord(uint64_t offset);
   void EndFile(uint64_t size);
@@ -32,6 +35,7 @@ class RecordIndex {
     uint64_t size = 0;
   };
 
+  uint64_t run_;
   size_t max_entries_;
   uint64_t records_ = 0;
   uint64_t stride_ = 1;

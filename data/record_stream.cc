@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "data/cells.h"
+#include "data/limits.h"
 
 namespace tensorkeep {
 namespace {
@@ -64,9 +65,9 @@ bool IsEmptyRow(std::string_view record, char separator) {
 
 }  // namespace
 
-void RecordStream::Start(const InputFile& file, char separator, Purpose purpose, FilePosition begin,
+void RecordStream::Start(const FileView& file, char separator, Purpose purpose, FilePosition begin,
                          uint64_t end) {
-  file_ = &file;
+  file_ = file;
   separator_ = separator;
   purpose_ = purpose;
   end_ = end;
@@ -125,7 +126,10 @@ absl::Status RecordStream::NextLine() {
                     place().ToString());
   }
   if (extent.unclosed) {
-    return BadInput("%s: a quoted cell is never closed; add its closing quote", place().ToString());
+    return BadInput("%s: a quoted cell is %s; add its closing quote", place().ToString(),
+                    extent.size > kMaxRecordBytes
+                        ? absl::StrFormat("still open after %d MiB", kMaxRecordBytes >> 20)
+                        : "never closed");
   }
   if (extent.size > kMaxRecordBytes) {
     return BadInput("%s: the record is longer than %d MiB; put each record on a line of its own",
@@ -153,7 +157,7 @@ absl::Status RecordStream::Refill() {
   const size_t kept = buffer_.size();
   const uint64_t offset = next_.offset + kept;
   buffer_.resize(kept + std::min<uint64_t>(std::max(kChunkBytes, kept), end_ - offset));
-  return file_->ReadAt(offset, std::span(buffer_).subspan(kept));
+  return file_.ReadAt(offset, std::span(buffer_).subspan(kept));
 }
 
 }  // namespace tensorkeep

@@ -7,11 +7,10 @@
 
 #include "core/status.h"
 #include "data/format.h"
+#include "data/bad_input.h"
 #include "data/input_file.h"
 
 namespace tensorkeep {
-
-inline constexpr size_t kMaxRecordBytes = size_t{8} << 20;
 
 // A byte of a file, and its line.
 struct FilePosition {
@@ -26,7 +25,7 @@ class RecordStream {
  public:
   // `begin` is not inside a record. `file` must stay open while this is read.
   // For scoring, a row of empty cells is a record.
-  void Start(const InputFile& file, char separator, Purpose purpose, FilePosition begin,
+  void Start(const FileView& file, char separator, Purpose purpose, FilePosition begin,
              uint64_t end);
 
   // False at the end, and when status() is an error.
@@ -34,8 +33,8 @@ class RecordStream {
   const absl::Status& status() const { return status_; }
 
   std::string_view record() const { return record_; }  // Valid until the next call.
-  FilePosition position() const { return position_; }
-  Place place() const { return {file_->path(), position_.line}; }
+  FilePosition position() const { return position_; }  // Of the record, or of the error.
+  Place place() const { return {file_.path(), position_.line}; }
   bool follows_blank_line() const { return follows_blank_line_; }
 
  private:
@@ -50,7 +49,7 @@ class RecordStream {
   absl::Status NextLine();
   absl::Status Refill();
 
-  const InputFile* file_ = nullptr;
+  FileView file_;
   char separator_ = kNoSeparator;
   Purpose purpose_ = Purpose::kLabelled;
   uint64_t end_ = 0;

@@ -9,6 +9,9 @@
 #include "core/hash.h"
 #include "data/columns.h"
 #include "data/file_head.h"
+#include "data/gzip.h"
+#include "data/limits.h"
+#include "data/patterns.h"
 #include "data/record_stream.h"
 #include "data/sparse_record.h"
 #include "data/survey.h"
@@ -55,12 +58,20 @@ absl::Status CheckBlankLine(const RecordStream& stream, const Dialect& dialect) 
       stream.place().ToString());
 }
 
+absl::Status CheckSourceSize(const DataSource& source) {
+  if (source.Serialize().size() <= kMaxSourceBytes) return absl::OkStatus();
+  return BadInput(
+      "the paths and columns of these %d files take more than %d MiB to list; join them into fewer",
+      source.files.size(), kMaxSourceBytes >> 20);
+}
+
 class Scanner {
  public:
-  Scanner(DataOptions options, Purpose purpose, ScanProgress progress)
+  Scanner(DataOptions options, Purpose purpose, RecordIndex index, ScanProgress progress)
       : options_(std::move(options)),
         progress_(std::move(progress)),
-        hints_{.label_name = options_.label, .purpose = purpose} {}
+        hints_{.label_name = options_.label, .purpose = purpose},
+ data_{.index = std::move(index)} {}
 
   // If this is not called, the first file starts a survey that learns.
   void StartSurvey(const EncodingSpec& spec, SurveyGoal goal) {
@@ -80,12 +91,12 @@ class Scanner {
     TK_ASSIGN_OR_RETURN(const std::vector<std::string> paths, ExpandPatterns(patterns));
     for (const std::string& path : paths) {
       TK_ASSIGN_OR_RETURN(const InputFile file, InputFile::Open(path));
-      TK_ASSIGN_OR_RETURN(const FileStamp stamp, file.Stamp());
-      bytes_total_ += stamp.size;
+      bytes_total_ += file.stamp().size;
     }
     for (const std::string& path : paths) TK_RETURN_IF_ERROR(ScanFile(path));
     const uint64_t records = data_.index.records();
     if (records == 0) return BadInput("there are no records in %s", absl::StrJoin(patterns, ", "));
+    TK_RETURN_IF_ERROR(CheckSourceSize(data_.source));
     TK_ASSIGN_OR_RETURN(EncodingSpec spec, survey_->Finish(records));
     data_.encoding = Encoding(std::move(spec));
     return std::move(data_);
@@ -94,19 +105,43 @@ class Scanner {
  private:
   absl::Status ScanFile(const std::string& path) {
     TK_ASSIGN_OR_RETURN(const InputFile file, InputFile::Open(path));
-    TK_ASSIGN_OR_RETURN(const FileStamp stamp, file.Stamp());
-    TK_ASSIGN_OR_RETURN(const std::optional<FileHead> head, ReadHead(file, stamp.size, hints_));
-    if (head && head->first_record.offset < stamp.size) {
-      absl::StatusOr<Dialect> dialect = Admit(*head);
-      TK_RETURN_IF_ERROR(WithContext(dialect.status(), path));
-      TK_RETURN_IF_ERROR(ScanRecords(file, *dialect, *head, stamp.size));
-      data_.files.push_back({.path = path, .stamp = stamp, .dialect = *std::move(dialect)});
-      data_.forms.insert(head->Describe());
+    const uint64_t file_end = pass_begin_ + file.stamp().size;
+    const absl::Status status = ScanContent(file, file_end);
+    // A file that is still being written looks damaged, so that cause comes first.
+    TK_RETURN_IF_ERROR(file.CheckStamp(file.stamp()));
+    TK_RETURN_IF_ERROR(status);
+    pass_begin_ = file_end;
+    return Report(file_end);
+  }
+
+  absl::Status ScanContent(const InputFile& file, uint64_t file_end) {
+    FileView text = file.bytes();
+    SourceFile source{.path = std::string(text.path()), .stamp = file.stamp()};
+    TK_ASSIGN_OR_RETURN(const bool gzipped, IsGzip(text));
+    if (gzipped) {
+      TK_ASSIGN_OR_RETURN(source.unpacked, Unpack(text));
+      text = data_.spool->View(text.path(), *source.unpacked);
     }
-    TK_ASSIGN_OR_RETURN(const FileStamp stamp_after, file.Stamp());
-    if (stamp_after != stamp) return file.Changed();
-    bytes_before_ += stamp.size;
-    return Report(bytes_before_);
+    TK_ASSIGN_OR_RETURN(const std::optional<FileHead> head, ReadHead(text, hints_));
+    if (!head || head->first_record.offset == text.size()) return absl::OkStatus();
+    absl::StatusOr<Dialect> dialect = Admit(*head);
+    TK_RETURN_IF_ERROR(WithContext(dialect.status(), source.path));
+    source.dialect = *std::move(dialect);
+    TK_RETURN_IF_ERROR(ScanRecords(text, source.dialect, *head, file_end));
+    data_.source.files.push_back(std::move(source));
+    data_.forms.insert(head->Describe() + (gzipped ? ", gzipped" : ""));
+    return absl::OkStatus();
+  }
+
+  // Counts as the first half of the file's progress.
+  absl::StatusOr<FileExtent> Unpack(const FileView& file) {
+    if (!data_.spool) {
+      absl::StatusOr<Spool> spool = Spool::Create();
+      TK_RETURN_IF_ERROR(WithContext(spool.status(), std::string(file.path())));
+      data_.source.spool = data_.spool.emplace(*std::move(spool)).address();
+    }
+    const uint64_t begin = std::exchange(pass_begin_, pass_begin_ + file.size() / 2);
+    return data_.spool->Unpack(file, [&](uint64_t read) { return Report(begin + read / 2); });
   }
 
   absl::StatusOr<Dialect> Admit(const FileHead& head) {
@@ -117,12 +152,18 @@ class Scanner {
     return DialectOf(head, spec_, hints_.purpose);
   }
 
-  absl::Status ScanRecords(const InputFile& file, const Dialect& dialect, const FileHead& head,
-                           uint64_t size) {
+  absl::Status ScanRecords(const FileView& text, const Dialect& dialect, const FileHead& head,
+                           uint64_t pass_end) {
     RecordStream stream;
-    stream.Start(file, dialect.separator, dialect.purpose, head.first_record, size);
+    stream.Start(text, dialect.separator, dialect.purpose, head.first_record, text.size());
+    const double pace =
+        static_cast<double>(pass_end - pass_begin_) / static_cast<double>(text.size());
     const uint64_t layout_hash = HashText(absl::StrJoin(head.names, "\n"));
     for (uint64_t reported = 0; stream.Next();) {
+      if (head.IsHeader(stream.record())) {
+        return BadInput("%s: the header again; remove it, or give the joined files one by one",
+                        stream.place().ToString());
+      }
       const absl::Status status = survey_->Add(stream.record(), dialect, stream.place());
       if (!status.ok()) return WithContext(status, stream.place().ToString());
       TK_RETURN_IF_ERROR(CheckBlankLine(stream, dialect));
@@ -131,10 +172,10 @@ class Scanner {
       data_.index.AddRecord(offset);
       if (offset - reported < kProgressBytes) continue;
       reported = offset;
-      TK_RETURN_IF_ERROR(Report(bytes_before_ + offset));
+      TK_RETURN_IF_ERROR(Report(pass_begin_ + static_cast<uint64_t>(pace * static_cast<double>(offset))));
     }
     survey_->EndFile(dialect);
-    data_.index.EndFile(size);
+    data_.index.EndFile(text.size());
     return stream.status();
   }
 
@@ -149,21 +190,20 @@ class Scanner {
   EncodingSpec spec_;  // As the survey started.
   std::unique_ptr<Survey> survey_;
   ScannedData data_;
-  uint64_t bytes_before_ = 0;  // The current file.
+  uint64_t pass_begin_ = 0;  // The progress before the current pass over a file.
   uint64_t bytes_total_ = 0;
 };
 
 }  // namespace
 
 absl::StatusOr<ScannedData> ScanToLearn(const std::vector<std::string>& patterns,
-                                        const DataOptions& options, const ScanProgress& progress) {
-  return Scanner(options, Purpose::kLabelled, progress).Run(patterns);
+                                        const DataOptions& options, RecordIndex index, const ScanProgress& progress) {
+  return Scanner(options, Purpose::kLabelled, std::move(index), progress).Run(patterns);
 }
 
 absl::StatusOr<ScannedData> ScanToCheck(const std::vector<std::string>& patterns,
-                                        const Encoding& encoding, Purpose purpose,
-                                        const ScanProgress& progress) {
-  Scanner scanner({}, purpose, progress);
+                                        const Encoding& encoding, Purpose purpose, RecordIndex index, const ScanProgress& progress) {
+  Scanner scanner({}, purpose, std::move(index), progress);
   scanner.StartSurvey(encoding.spec(), SurveyGoal::kCheck);
   TK_ASSIGN_OR_RETURN(ScannedData data, std::move(scanner).Run(patterns));
   data.encoding = encoding;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <set>
 #include <string>
 #include <vector>
@@ -10,23 +11,26 @@
 #include "data/encoding.h"
 #include "data/record_index.h"
 #include "data/source.h"
+#include "data/spool.h"
 
 // The one pass over the files that comes before a job.
 namespace tensorkeep {
 
 struct ScannedData {
   Encoding encoding;
-  std::vector<SourceFile> files;  // Those that have records.
+  DataSource source;
+  std::optional<Spool> spool;
   RecordIndex index;
   std::set<std::string> forms;  // The ways in which the files are saved, in words.
   uint64_t fingerprint = 0;
 };
 
+// Both fill `index`, which is empty.
 absl::StatusOr<ScannedData> ScanToLearn(const std::vector<std::string>& patterns,
-                                        const DataOptions& options, const ScanProgress& progress);
-
+                                        const DataOptions& options, RecordIndex index,
+                                        const ScanProgress& progress);
 absl::StatusOr<ScannedData> ScanToCheck(const std::vector<std::string>& patterns,
                                         const Encoding& encoding, Purpose purpose,
-                                        const ScanProgress& progress);
+                                        RecordIndex index, const ScanProgress& progress);
 
 }  // namespace tensorkeep

@@ -10,7 +10,8 @@
 #include <system_error>
 #include <utility>
 
-#include "data/input_file.h"
+#include "data/bad_input.h"
+#include "data/descriptor.h"
 
 namespace tensorkeep {
 namespace {
@@ -83,12 +84,7 @@ absl::Status ScoreWriter::Add(uint64_t first_record, std::span<const float> scor
 }
 
 absl::Status ScoreWriter::Write(std::span<const float> scores) {
-  const std::string text = FormatLines(scores);
-  for (std::string_view rest = text; !rest.empty();) {
-    const ssize_t count = write(fd_, rest.data(), rest.size());
-    if (count < 0 && errno != EINTR) return WriteError();
-    if (count > 0) rest.remove_prefix(static_cast<size_t>(count));
-  }
+  if (!WriteAll(fd_, FormatLines(scores))) return WriteError();
   written_ += scores.size();
   return absl::OkStatus();
 }

@@ -2,6 +2,7 @@
 // compile.
 
 #include <absl/strings/escaping.h>
+#include <absl/strings/str_join.h>
 
 #include <algorithm>
 #include <map>
@@ -9,8 +10,9 @@
 
 #include "data/encoding.h"
 #include "data/encoding_spec.h"
+#include "data/bad_input.h"
+#include "data/limits.h"
 #include "data/source.h"
-#include "data/sparse_record.h"
 
 namespace tensorkeep {
 
@@ -27,6 +29,7 @@ NLOHMANN_JSON_SERIALIZE_ENUM(ColumnRole, {{ColumnRole::kUndecided, nullptr},
 namespace {
 
 constexpr int kEncodingVersion = 1;
+constexpr int kSourceVersion = 1;
 
 Json ToJson(const Scaling& scaling) { return Json::array({scaling.center, scaling.scale}); }
 Scaling ScalingFrom(const Json& json) { return {.center = json.at(0), .scale = json.at(1)}; }
@@ -96,6 +99,33 @@ bool IsValid(const EncodingSpec& spec) {
          std::ranges::count_if(spec.columns, &Column::is_feature) == spec.field_count;
 }
 
+Json ToJson(const SourceFile& file) {
+  Json json = {{"path", absl::CEscape(file.path)},  // A path need not be UTF-8.
+               {"size", file.stamp.size},
+               {"modified_ns", file.stamp.modified_ns},
+               {"separator", static_cast<uint8_t>(file.dialect.separator)},
+               {"width", file.dialect.width},
+               {"positions", file.dialect.positions},
+               {"scoring", file.dialect.purpose == Purpose::kScoring}};
+  if (file.unpacked) json["unpacked"] = Json::array({file.unpacked->offset, file.unpacked->size});
+  return json;
+}
+
+absl::StatusOr<SourceFile> SourceFileFrom(const Json& json) {
+  SourceFile file{.stamp = {.size = json.at("size"), .modified_ns = json.at("modified_ns")},
+                  .dialect = {.separator = static_cast<char>(json.at("separator").get<uint8_t>()),
+                              .width = json.at("width")}};
+  json.at("positions").get_to(file.dialect.positions);
+  if (json.at("scoring").get<bool>()) file.dialect.purpose = Purpose::kScoring;
+  if (const auto text = json.find("unpacked"); text != json.end()) {
+    file.unpacked = FileExtent{.offset = text->at(0), .size = text->at(1)};
+  }
+  if (!absl::CUnescape(json.at("path").get<std::string>(), &file.path)) {
+    return BadInput("the list of data files is damaged: a path is badly escaped");
+  }
+  return file;
+}
+
 }  // namespace
 
 std::string Encoding::Serialize() const {
@@ -130,34 +160,32 @@ absl::StatusOr<Encoding> Encoding::Parse(std::string_view text) try {
   return BadInput("the feature encoding is damaged: %s", error.what());
 }
 
-std::string SerializeSourceFiles(std::span<const SourceFile> files) {
-  Json json = Json::array();
-  for (const SourceFile& file : files) {
-    json.push_back({{"path", absl::CEscape(file.path)},  // A path need not be UTF-8.
-                    {"size", file.stamp.size},
-                    {"modified_ns", file.stamp.modified_ns},
-                    {"separator", std::string(1, file.dialect.separator)},
-                    {"width", file.dialect.width},
-                    {"positions", file.dialect.positions},
-                    {"scoring", file.dialect.purpose == Purpose::kScoring}});
+std::string DataSource::Serialize() const {
+  // A file at a time, as a tree of them all would take ten times the memory.
+  std::string text = absl::StrCat(R"({"version":)", kSourceVersion, R"(,"files":[)");
+  absl::StrAppend(&text, absl::StrJoin(files, ",", [](std::string* out, const SourceFile& file) {
+    *out += ToJson(file).dump();
+  }), "]");
+  if (spool) {
+    absl::StrAppendFormat(&text, R"(,"spool":[%d,%d,%d])", spool->pid, spool->descriptor, spool->id);
   }
-  return json.dump();
+  return text + "}";
 }
 
-absl::StatusOr<std::vector<SourceFile>> ParseSourceFiles(std::string_view text) try {
-  std::vector<SourceFile> files;
-  for (const Json& json : Json::parse(text)) {
-    SourceFile file{.stamp = {.size = json.at("size"), .modified_ns = json.at("modified_ns")},
-                    .dialect = {.separator = json.at("separator").get<std::string>()[0],
-                                .width = json.at("width")}};
-    json.at("positions").get_to(file.dialect.positions);
-    if (json.at("scoring").get<bool>()) file.dialect.purpose = Purpose::kScoring;
-    if (!absl::CUnescape(json.at("path").get<std::string>(), &file.path)) {
-      return BadInput("the list of data files is damaged: a path is badly escaped");
-    }
-    files.push_back(std::move(file));
+absl::StatusOr<DataSource> DataSource::Parse(std::string_view text) try {
+  const Json json = Json::parse(text);
+  if (json.at("version") != kSourceVersion) {
+    return BadInput("the list of data files has another version; run the same build on every node");
   }
-  return files;
+  DataSource source;
+  for (const Json& entry : json.at("files")) {
+    TK_ASSIGN_OR_RETURN(SourceFile file, SourceFileFrom(entry));
+    source.files.push_back(std::move(file));
+  }
+  if (const auto found = json.find("spool"); found != json.end()) {
+    source.spool = SpoolAddress{.pid = found->at(0), .descriptor = found->at(1), .id = found->at(2)};
+  }
+  return source;
 } catch (const Json::exception& error) {
   return BadInput("the list of data files is damaged: %s", error.what());
 }

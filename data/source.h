@@ -1,6 +1,6 @@
 #pragma once
 
-#include <span>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -8,17 +8,26 @@
 #include "core/status.h"
 #include "data/format.h"
 #include "data/input_file.h"
+#include "data/spool.h"
 
 namespace tensorkeep {
 
-// What a worker must know of a scanned file.
 struct SourceFile {
+  uint64_t text_size() const { return unpacked ? unpacked->size : stamp.size; }
+
   std::string path;
   FileStamp stamp;
   Dialect dialect;
+  std::optional<FileExtent> unpacked;  // A gzip file's text, in the spool.
 };
 
-std::string SerializeSourceFiles(std::span<const SourceFile> files);
-absl::StatusOr<std::vector<SourceFile>> ParseSourceFiles(std::string_view text);
+// What a worker must know of the scanned files.
+struct DataSource {
+  std::string Serialize() const;  // Versioned JSON.
+  static absl::StatusOr<DataSource> Parse(std::string_view text);
+
+  std::vector<SourceFile> files;      // Those that have records.
+  std::optional<SpoolAddress> spool;  // The scan's.
+};
 
 }  // namespace tensorkeep

@@ -7,7 +7,8 @@
 
 #include "core/text.h"
 #include "data/cells.h"
-#include "data/input_file.h"
+#include "data/bad_input.h"
+#include "data/limits.h"
 
 namespace tensorkeep {
 namespace {
@@ -83,7 +84,12 @@ absl::Status SparseRecord::Parse(std::string_view line, Format format, Purpose p
     if (token.starts_with("qid:")) continue;
     Feature feature;
     TK_RETURN_IF_ERROR(ParseFeature(token, format, feature));
-    if (feature.value != 0) features.push_back(feature);
+    if (feature.value == 0) continue;
+    if (features.size() == kMaxFeaturesPerRecord) {
+      return BadInput("the record has more than %d features; keep those that matter most",
+                      kMaxFeaturesPerRecord);
+    }
+    features.push_back(feature);
   }
   return absl::OkStatus();
 }

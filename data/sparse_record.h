@@ -10,8 +10,6 @@
 
 namespace tensorkeep {
 
-inline constexpr uint32_t kMaxFields = 4096;
-
 // A line of LIBSVM or libFM (`label index:value ...`) or of libFFM (`label field:index:value ...`).
 struct SparseRecord {
   struct Feature {

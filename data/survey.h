@@ -7,7 +7,7 @@
 #include "core/status.h"
 #include "data/encoding_spec.h"
 #include "data/format.h"
-#include "data/input_file.h"
+#include "data/bad_input.h"
 #include "data/labels.h"
 
 namespace tensorkeep {

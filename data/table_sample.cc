@@ -71,8 +71,8 @@ std::vector<std::string> CriteoNames() {
 
 }  // namespace
 
-TableSample::TableSample(std::vector<Row> rows, char separator)
-    : rows_(std::move(rows)), separator_(separator) {
+TableSample::TableSample(std::vector<Row> rows, FilePosition rest, char separator)
+    : rows_(std::move(rows)), rest_(rest), separator_(separator) {
   std::map<size_t, size_t> rows_of_width;
   for (const Row& row : rows_) ++rows_of_width[row.cells.size()];
   size_t most = 0;
@@ -97,15 +97,19 @@ std::tuple<size_t, size_t, size_t> TableSample::Fit() const {
 TableSample::Votes TableSample::Vote(size_t row, std::string_view label_name) const {
   Votes votes;
   const Cells cells = rows_[row].cells;
+  std::vector<Cells> rows_below;
+  for (const Row& below : std::span(rows_).subspan(row + 1)) {
+    if (below.cells.size() != width_ || std::ranges::equal(below.cells, cells)) continue;
+    rows_below.emplace_back(below.cells);
+  }
   for (size_t column = 0; column < std::min(cells.size(), width_); ++column) {
     const std::string& cell = cells[column];
     if (IsNumber(cell) || IsTruthWord(cell)) ++votes.record;
     if (!IsWord(cell) || IsTruthWord(cell)) continue;
     int numbers_over_words = 0;
     bool recurs = false;
-    for (const Row& below : std::span(rows_).subspan(row + 1)) {
-      if (below.cells.size() != width_ || std::ranges::equal(below.cells, cells)) continue;
-      const std::string& other = below.cells[column];
+    for (const Cells below : rows_below) {
+      const std::string& other = below[column];
       numbers_over_words += IsNumber(other) ? 1 : IsWord(other) ? -1 : 0;
       recurs = recurs || other == cell;
     }
@@ -192,13 +196,14 @@ bool TableSample::IsCriteo(size_t first_row) const {
   return hashes > 20 * others;
 }
 
-FileHead TableSample::FindHead(const HeadHints& hints, uint64_t file_size) const {
+FileHead TableSample::FindHead(const HeadHints& hints) const {
   FileHead head{.format = Format::kTable, .separator = separator_};
   size_t first = 0;
   if (const std::optional<size_t> header = FindHeader(hints)) {
     first = *header + 1;
     const Cells cells = rows_[*header].cells;
     head.has_header = true;
+    if (std::ranges::any_of(cells, IsWord)) head.header_line = rows_[*header].text;
     head.names = HeaderNames(cells, std::max(TrimmedSize(cells), UsedWidth(first)));
   } else {
     while (first + 1 < rows_.size() && first < kMaxTitleRows && IsTitle(first, hints.purpose))
@@ -211,7 +216,7 @@ FileHead TableSample::FindHead(const HeadHints& hints, uint64_t file_size) const
     if (row.cells.size() >= head.width) head.records.push_back(row.cells);
   }
   head.title_lines = static_cast<uint32_t>(first) - (head.has_header ? 1 : 0);
-  head.first_record = first < rows_.size() ? rows_[first].position : FilePosition{file_size};
+  head.first_record = first < rows_.size() ? rows_[first].position : rest_;
   return head;
 }
 

@@ -16,11 +16,13 @@ namespace tensorkeep {
 class TableSample {
  public:
   struct Row {
+    std::string text;
     std::vector<std::string> cells;  // None if its quotes make no sense with this separator.
     FilePosition position;
   };
 
-  TableSample(std::vector<Row> rows, char separator);
+  // `rest` is where the next row starts, or the end of the file.
+  TableSample(std::vector<Row> rows, FilePosition rest, char separator);
 
   size_t width() const { return width_; }  // The commonest.
 
@@ -29,7 +31,7 @@ class TableSample {
 
   // Tells titles, header and records apart. What might be a damaged record is taken for a record,
   // so that the scan reports it.
-  FileHead FindHead(const HeadHints& hints, uint64_t file_size) const;
+  FileHead FindHead(const HeadHints& hints) const;
 
  private:
   // The cells of a row that stand out from the rows below as names do, and those that blend in.
@@ -47,6 +49,7 @@ class TableSample {
   bool IsCriteo(size_t first_row) const;
 
   std::vector<Row> rows_;
+  FilePosition rest_;
   char separator_;
   size_t width_ = 0;
 };

@@ -1,1 +1,1 @@
-tk_test(data tk_data)
+tk_test(data tk_data ZLIB::ZLIB)

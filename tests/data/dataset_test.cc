@@ -118,6 +118,7 @@ TEST_F(Batches, TheReaderSkipsRecordsAndRefusesForeignInput) {
   EXPECT_THAT(read({.file = 1, .length = 6, .records = 1}), IsBadInput("no range"));
   EXPECT_THAT(read({.offset = 6, .length = UINT64_MAX, .records = 1}), IsBadInput("no range"));
   EXPECT_THAT(BatchReader::Open("[{}]", {}), IsBadInput("damaged"));
+  EXPECT_THAT(BatchReader::Open(R"({"version": 2})", {}), IsBadInput("the same build"));
   ASSERT_OK_AND_ASSIGN(const Dataset table, Scan("label,x\n1,a\n"));
   EXPECT_THAT(BatchReader::Open(table.SerializeSource(), {}), IsBadInput("another encoding"));
 }
@@ -126,7 +127,7 @@ TEST(RecordIndexTest, AFullIndexStaysBoundedAndStillFindsEveryRun) {
   constexpr uint64_t kHeaderBytes = 5;
   constexpr uint64_t kRecordBytes = 10;
   const std::vector<uint64_t> first_of_file = {0, 13, 14, 32, 61};
-  RecordIndex index(8);
+  RecordIndex index(/*run=*/1, /*max_entries=*/8);
   for (size_t file = 0; file + 1 < first_of_file.size(); ++file) {
     const uint64_t count = first_of_file[file + 1] - first_of_file[file];
     for (uint64_t i = 0; i < count; ++i) index.AddRecord(kHeaderBytes + i * kRecordBytes);
@@ -149,6 +150,16 @@ TEST(RecordIndexTest, AFullIndexStaysBoundedAndStillFindsEveryRun) {
       ASSERT_EQ(next, first + count);
     }
   }
+}
+
+TEST(RecordIndexTest, LargeDataKeepsOneOffsetARunAndReadsNoMoreForIt) {
+  RecordIndex index(/*run=*/8);
+  for (uint64_t record = 0; record < 1'000'000; ++record) index.AddRecord(10 * record);
+  index.EndFile(10'000'000);
+  EXPECT_EQ(index.entries(), 125'000);
+  std::vector<ByteRange> ranges;
+  index.Locate(800, 8, ranges);
+  EXPECT_THAT(ranges, ElementsAre(ByteRange{.offset = 8000, .length = 80, .records = 8}));
 }
 
 TEST(PermuteTest, IsAPermutationAtEverySize) {

@@ -3,7 +3,6 @@
 #include <initializer_list>
 #include <utility>
 
-#include "data/record_stream.h"
 #include "tests/data/data_test.h"
 
 namespace tensorkeep {
@@ -43,6 +42,7 @@ TEST_F(Table, AResavedFileGivesTheSameShuffledMinibatches) {
            Clean({{",", " , "}}),
            Clean({{",", ";"}, {".", ","}}),
            "sep=;\n" + Clean({{",", ";"}}),
+           "sep=\xa7\n" + Clean({{",", "\xa7"}}),
            quoted,
            "Sales, by city\n\nExported,2024,,\n" + Clean(),
            "# a comment\n# " + Clean(),
@@ -137,12 +137,29 @@ TEST_F(Table, AFirstRecordWithARareWordIsNotTakenForAHeader) {
 
 TEST_F(Table, FilesThatAreNotDataAreRefusedWithAdvice) {
   EXPECT_THAT(Scan("\xff\xfel"), IsBadInput("save it as UTF-8"));
-  EXPECT_THAT(Scan("\x1f\x8b\x08"), IsBadInput("gunzip"));
+  EXPECT_THAT(Scan("BZh11AY&SY"), IsBadInput("bunzip2"));
+  EXPECT_THAT(Scan("\xfd\x37zXZ"), IsBadInput("unxz"));
+  EXPECT_THAT(Scan("\x28\xb5\x2f\xfd"), IsBadInput("unzstd"));
+  EXPECT_THAT(Scan("\x04\x22\x4d\x18"), IsBadInput("unlz4"));
+  EXPECT_THAT(Scan("PK\x03\x04"), IsBadInput("zip archive"));
   EXPECT_THAT(Scan("just some words\n"), IsBadInput("neither a LIBSVM record"));
   EXPECT_THAT(Scan(""), IsBadInput("no records"));
   EXPECT_THAT(Scan(kHeader), IsBadInput("no records"));
-  EXPECT_THAT(Scan(std::string(kMaxRecordBytes + 1, 'x')),
-              IsBadInput("line 1: the record is long"));
+}
+
+TEST_F(Table, AFileIsNotPassedOverWhenItsSampleEndsWithTheHeader) {
+  ASSERT_OK_AND_ASSIGN(const Dataset training, Scan(Clean()));
+  EXPECT_THAT(ScanEval("Title\n" + Clean({{"Köln,1.5", "\"Köln,1.5"}}), training),
+              IsBadInput("line 3: a quoted cell is never closed"));
+  EXPECT_THAT(Read(Scan("label," + std::string(1 << 20, 'x') + "\n1,a\n0,b\n")), SizeIs(2));
+}
+
+TEST_F(Table, ARepeatedHeaderIsNotScored) {
+  const std::string part = "label,city\n1,Oslo\n0,Bern\n";
+  ASSERT_OK_AND_ASSIGN(const Dataset training, Scan(part));
+  const std::string joined = dir_.Write("joined", part + "\ufeff" + part);
+  EXPECT_THAT(Dataset::ScanToPredict({joined}, training.encoding(), 1),
+              IsBadInput("line 4: the header again"));
 }
 
 TEST_F(Table, AnUnclearChoiceOfColumnsSaysWhatToPass) {
