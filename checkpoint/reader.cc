@@ -277,7 +277,8 @@ absl::Status CheckpointReader::VisitFrom(std::string_view tensor, int32_t partit
   absl::Status status;
   const auto take = [&](std::string_view encoded, BlockBytes bytes) {
     const std::optional<BlockKey> key = BlockKey::Decode(encoded);
-    status.Update(key ? CheckBlock(shard, {index, partition, key->id, bytes})
+    status.Update(key && key->tensor == tensor
+                      ? CheckBlock(shard, {index, partition, key->id, bytes})
                       : Damaged(shard, "it has a malformed key"));
     return status.ok() && visit(key->id, bytes);
   };

@@ -10,6 +10,8 @@ add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers)
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   # GCC 12 reports these falsely inside std::string, std::optional and Abseil's maps.
   add_compile_options(-Wno-restrict -Wno-maybe-uninitialized -Wno-free-nonheap-object)
+else()
+  add_compile_options(-Wno-unknown-warning-option) # Some targets name warnings of GCC's.
 endif()
 
 # NDEBUG stays on because Debian's Abseil, gRPC and protobuf are built with it.

@@ -7,8 +7,6 @@
 namespace tensorkeep {
 namespace {
 
-using Json = nlohmann::ordered_json;
-
 constexpr const char* kTimeFormat = "%Y-%m-%dT%H:%M:%E3SZ";
 
 constexpr std::array<std::pair<const char*, std::optional<double> Metrics::*>, 4> kFields = {{
@@ -21,7 +19,12 @@ constexpr std::array<std::pair<const char*, std::optional<double> Metrics::*>, 4
 }  // namespace
 
 std::optional<MetricsEntry> MetricsEntry::Parse(std::string_view line) try {
+  // An ordered object copies its members as it grows, and a deeply nested one overflows the stack.
+  using Json = nlohmann::json;
   const Json json = Json::parse(line);
+  for (const char* count : {"version", "records", "eval_records"}) {
+    if (json.contains(count) && !json.at(count).is_number_integer()) return std::nullopt;
+  }
   MetricsEntry entry{.version = json.at("version"), .records = json.at("records")};
   if (!absl::ParseTime(absl::RFC3339_full, json.at("time").get<std::string>(), &entry.time,
                        nullptr)) {
@@ -42,11 +45,12 @@ std::optional<MetricsEntry> MetricsEntry::Parse(std::string_view line) try {
     if (values.contains(name)) metrics.*field = values.at(name).get<double>();
   }
   return entry;
-} catch (const Json::exception&) {
+} catch (const nlohmann::json::exception&) {
   return std::nullopt;
 }
 
 std::string MetricsEntry::ToLine() const {
+  using Json = nlohmann::ordered_json;
   Json json = {{"kind", evaluation ? "eval" : "train"},
                {"version", version},
                {"records", records},

@@ -55,9 +55,10 @@ class MessageWriter {
   std::string pending_;
 };
 
-std::optional<uint64_t> ReadVarint(BytesReader& reader) {
+// Protobuf gives a tag or a size 32 bits, and so five bytes at most.
+std::optional<uint64_t> ReadVarint(BytesReader& reader, int bits = 32) {
   uint64_t value = 0;
-  for (int shift = 0; shift < 64 && reader.remaining() > 0; shift += 7) {
+  for (int shift = 0; shift < bits && reader.remaining() > 0; shift += 7) {
     uint8_t byte = 0;
     reader.Read(&byte, 1);
     value |= uint64_t{byte & 0x7fU} << shift;
@@ -70,7 +71,7 @@ std::optional<uint64_t> ReadVarint(BytesReader& reader) {
 std::optional<uint64_t> ReadPayloadSize(BytesReader& reader, uint64_t tag) {
   switch (tag & 7) {
     case kVarint:
-      return ReadVarint(reader) ? std::optional<uint64_t>(0) : std::nullopt;
+      return ReadVarint(reader, 64) ? std::optional<uint64_t>(0) : std::nullopt;
     case kFixed64:
       return 8;
     case kFixed32:
@@ -94,7 +95,8 @@ bool SplitFields(const Bytes& message, google::protobuf::MessageLite& rest, Take
     const std::optional<uint64_t> size = ReadPayloadSize(reader, *tag);
     if (!size || *size > reader.remaining()) return false;
     Bytes payload = reader.Take(*size);
-    if ((*tag & 7) == kDelimited && take(*tag >> 3, payload)) continue;
+    // Protobuf drops a tag's higher bits, and must not find in `rest` a field that was to be taken.
+    if ((*tag & 7) == kDelimited && take(static_cast<uint32_t>(*tag) >> 3, payload)) continue;
     const size_t field_size = field_start.remaining() - reader.remaining();
     rest_bytes.resize(rest_bytes.size() + field_size);
     field_start.Read(rest_bytes.data() + rest_bytes.size() - field_size, field_size);

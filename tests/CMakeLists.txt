@@ -3,11 +3,13 @@ include(GoogleTest)
 
 # Tests spend their time in the libraries, so optimizing them would only slow the build. So would
 # checking GoogleMock's templates for undefined behaviour.
-add_compile_options(-O0 -fno-sanitize=undefined)
+if(NOT TENSORKEEP_SANITIZE MATCHES "fuzzer")
+  add_compile_options(-O0 -fno-sanitize=undefined)
+endif()
 
 file(GLOB folders CONFIGURE_DEPENDS */CMakeLists.txt)
 if(TENSORKEEP_SANITIZE STREQUAL "thread") # These start no thread.
-  list(FILTER folders EXCLUDE REGEX "/(core|data|metrics|optimizer|proto)/CMakeLists.txt$")
+  list(FILTER folders EXCLUDE REGEX "/(core|data|fuzz|metrics|optimizer|proto)/CMakeLists.txt$")
 endif()
 foreach(folder ${folders})
   cmake_path(GET folder PARENT_PATH folder)

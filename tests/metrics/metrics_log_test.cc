@@ -94,6 +94,23 @@ TEST_F(MetricsLogTest, ResumingDropsATornLine) {
   EXPECT_EQ(Lines(), both);
 }
 
+TEST_F(MetricsLogTest, ResumingDropsADeeplyNestedLine) {
+  constexpr size_t kDepth = 200'000;
+  dir_.Write("metrics.jsonl", R"({"a":)" + std::string(kDepth, '[') + std::string(kDepth, ']') +
+                                  R"(,"b":1,"c":2})");
+  Open(1);
+  EXPECT_EQ(Lines(), "");
+}
+
+TEST_F(MetricsLogTest, ResumingDropsALineWhoseVersionIsNoWholeNumber) {
+  for (const std::string version : {"1", "1.5", "1e300"}) {
+    dir_.Write("metrics.jsonl", R"({"kind":"train","version":)" + version +
+                                    R"(,"records":3,"time":"2023-11-14T22:13:20Z","loss":0.5})");
+    Open(2);
+    EXPECT_EQ(Lines().empty(), version != "1") << version;
+  }
+}
+
 TEST_F(MetricsLogTest, AFailedWriteNamesTheFileAndLeavesNoPartOfALine) {
   Open(std::nullopt);
   rlimit usual = {};

@@ -85,6 +85,26 @@ TEST(Framing, RefusesAFloodOfEmptyBlocks) {
               StatusIs(absl::StatusCode::kInvalidArgument, "70000 blocks"));
 }
 
+TEST(Framing, ATagsBitsAbove32HideNoBlock) {
+  const std::string message("\xfa\x80\x80\x80\x10\x00", 6);
+  v1::PushRequest head;
+  ASSERT_TRUE(head.ParseFromString(message));
+  ASSERT_EQ(head.blocks_size(), 1);
+  ASSERT_OK_AND_ASSIGN(const auto blocks, Unframe(Bytes(message), head));
+  EXPECT_EQ(blocks.size(), 1);
+  EXPECT_EQ(head.blocks_size(), 0);
+}
+
+TEST(Framing, RefusesATagOrSizeOfSixBytesAsProtobufDoes) {
+  for (const char* text : {"\xfa\x80\x80\x80\x80\x00\x00", "\x7a\x80\x80\x80\x80\x80\x00"}) {
+    const std::string message(text, 7);
+    v1::PushRequest head;
+    ASSERT_FALSE(head.ParseFromString(message));
+    EXPECT_THAT(Unframe(Bytes(message), head),
+                StatusIs(absl::StatusCode::kInvalidArgument, "not a valid"));
+  }
+}
+
 TEST(Convert, SpecsSurviveTheWire) {
   for (const OptimizerKind kind : AllOptimizerKinds()) {
     for (const InitializerSpec initializer :
