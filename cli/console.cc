@@ -1,5 +1,7 @@
 #include "cli/console.h"
 
+#include <absl/strings/ascii.h>
+#include <absl/strings/str_format.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
@@ -32,6 +34,22 @@ bool Write(std::FILE* stream, const std::string& text) {
          std::fflush(stream) == 0;
 }
 
+// A terminal would obey the control characters in a name or a message, those from U+0080 too.
+std::string WithControlsSpelled(std::string_view text) {
+  std::string shown;
+  for (size_t i = 0; i < text.size(); ++i) {
+    const bool upper = text[i] == '\xc2' && i + 1 < text.size() && (text[i + 1] & 0xe0) == 0x80;
+    if (upper) ++i;
+    const auto byte = static_cast<unsigned char>(text[i]);
+    if (upper || (absl::ascii_iscntrl(byte) && byte != '\n' && byte != '\t')) {
+      absl::StrAppendFormat(&shown, "\\x%02x", byte);
+    } else {
+      shown += text[i];
+    }
+  }
+  return shown;
+}
+
 }  // namespace
 
 Console::Console(bool json) : json_(json), terminal_(StderrIsTerminal()) {}
@@ -50,10 +68,14 @@ void Console::ShowStatus(const std::string& line) {
 
 void Console::Say(const std::string& text) {
   ClearStatus();
-  Write(stderr, text + "\n");
+  Write(stderr, WithControlsSpelled(text) + "\n");
 }
 
 bool Console::PrintResult(const std::string& text) {
+  return PrintVerbatim(json_ ? text : WithControlsSpelled(text));
+}
+
+bool Console::PrintVerbatim(const std::string& text) {
   ClearStatus();
   result_printed_ = true;
   if (take_result_) take_result_(text);

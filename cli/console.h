@@ -11,7 +11,8 @@ namespace tensorkeep {
 enum class ExitCode : uint8_t { kDone = 0, kFailed = 1, kBadInput = 2 };
 
 // A command's result goes to stdout, once. Everything else goes to stderr, where a terminal also
-// has a status line that is redrawn in place. For one thread at a time.
+// has a status line that is redrawn in place. Control characters, other than tabs and line ends,
+// are shown as "\x1b". For one thread at a time.
 class Console {
  public:
   explicit Console(bool json);
@@ -27,6 +28,8 @@ class Console {
 
   // False, after saying why, if stdout does not take it.
   [[nodiscard]] bool PrintResult(const std::string& text);
+  // The same for what a node wrote, with its colours.
+  [[nodiscard]] bool PrintVerbatim(const std::string& text);
 
   // From now on results go there, and not to stdout. Null undoes it.
   void DivertResult(std::function<void(const std::string&)> take) {

@@ -12,6 +12,7 @@
 #include "cli/json.h"
 #include "cli/node_flags.h"
 #include "cli/progress_display.h"
+#include "cli/status_text.h"
 #include "cli/submit.h"
 #include "core/worker_environment.h"
 #include "launcher/process_launcher.h"
@@ -45,12 +46,13 @@ ExitCode LocalJob::Host(const JobFlags& flags, absl::FunctionRef<ExitCode(LocalJ
   }
   job.site_ = *std::move(site);
   if (const std::optional<ExitCode> verdict = job.site_->Verdict()) return *verdict;
-  return job.site_->Leave(command(job));
+  const ExitCode code = command(job);
+  if (job.page_) job.page_->ShowTheEnd();
+  return job.site_->Leave(code);
 }
 
 absl::Status LocalJob::OpenAccess() {
-  const NodeId master = {Role::kMaster, 0};
-  const Endpoints endpoints = site_->EndpointsOf(master, 0);
+  const Endpoints endpoints = site_->EndpointsOf({Role::kMaster, 0}, 0);
   rpc::CredentialFiles& files = credential_files_ = flags_.access.credentials;
   if (files.token.empty() && !flags_.access.insecure && !rpc::IsLoopback(endpoints.host)) {
     files.token = dir_->path() / kTokenFile;
@@ -63,7 +65,20 @@ absl::Status LocalJob::OpenAccess() {
     if (!path->empty()) *path = std::filesystem::absolute(*path, ignored);
   }
   TK_ASSIGN_OR_RETURN(credentials_, LoadForServers(files));
-  return ports_.Open(master, endpoints, credentials_);
+  return OpenPorts(endpoints);
+}
+
+absl::Status LocalJob::OpenPorts(const Endpoints& endpoints) {
+  const NodeId master = {Role::kMaster, 0};
+  page_ = std::make_unique<monitor::StatusPage>(flags_.job_dir, store());
+  TK_RETURN_IF_ERROR(ports_.Open(master, endpoints, credentials_, page_->Pages()));
+  if (endpoints.metrics_port != 0) return absl::OkStatus();
+  // A page that is open in a browser looks for the next master where the last one was.
+  const std::optional<JobStatus> last = ReadStatus(store()).value_or(std::nullopt);
+  const absl::Status opened =
+      ports_.OpenAnywhere(master, endpoints, credentials_, page_->Pages(), last ? last->page : "");
+  if (!opened.ok()) console_.Say(absl::StrCat("warning: no status page: ", opened.message()));
+  return absl::OkStatus();
 }
 
 absl::Status LocalJob::OpenTemporary() {
@@ -172,6 +187,9 @@ std::optional<JobOutcome> LocalJob::Run(JobOptions options, const StoredJob* ori
   options.advertised_host = endpoints.advertised_host;
   options.port = endpoints.port;
   options.credentials = credentials_;
+  options.page = ports_.url();
+  if (!options.page.empty()) console_.Say("Status page: " + DescribePage(options.page, flags_.in_pod));
+  page_->Preview();
   options.restarts = flags_.restarts;
   options.workers = site_->Workers().value_or(options.workers);
   const auto command = [&](const action::StartNode& start, const Incarnation& incarnation) {
@@ -205,6 +223,7 @@ JobObserver LocalJob::WithOwnObservers(const JobObserver& given) {
     // By now the stored status has the rollback. Open() passes over a note that stays.
     RemoveRefillNote(store()).IgnoreError();
     ports_.SetReady(true);
+    page_->StartFrom(status.version);
     if (then) then(status);
   };
   observer.on_event = [this, metrics](const StatusEvent& event) {
@@ -214,13 +233,16 @@ JobObserver LocalJob::WithOwnObservers(const JobObserver& given) {
   };
   observer.on_status = [this, metrics](const JobStatus& status) {
     site_->Publish(status);
+    page_->Report(status);
     if (metrics != nullptr) metrics->Report(status);
   };
-  if (metrics == nullptr) return observer;
-  observer.on_progress = [metrics, then = given.on_progress](const Progress& progress) {
-    metrics->Report(progress);
+  observer.on_progress = [this, metrics, then = given.on_progress](const Progress& progress) {
+    page_->Report(progress);
+    if (metrics != nullptr) metrics->Report(progress);
     if (then) then(progress);
   };
+  observer.on_metrics = [this](const MetricsEntry& entry) { page_->Report(entry); };
+  if (metrics == nullptr) return observer;
   observer.on_checkpoint = [metrics](const Manifest& manifest) {
     metrics->ReportCheckpoint(manifest.version, manifest.created);
   };

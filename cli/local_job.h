@@ -16,6 +16,7 @@
 #include "cli/signals.h"
 #include "master/job.h"
 #include "master/stored_job.h"
+#include "monitor/status_page.h"
 
 namespace tensorkeep {
 
@@ -67,6 +68,7 @@ class LocalJob {
 
   // Loads the credentials, making a token if one is needed, and opens the master's other ports.
   absl::Status OpenAccess();
+  absl::Status OpenPorts(const Endpoints& endpoints);
   JobObserver WithOwnObservers(const JobObserver& given);
   NodeCommand CommandFor(const action::StartNode& start, const Incarnation& incarnation, bool saves,
                          const std::vector<std::string>& worker_command) const;
@@ -82,6 +84,7 @@ class LocalJob {
   std::unique_ptr<JobSite> site_;
   rpc::CredentialFiles credential_files_;
   Credentials credentials_;
+  std::unique_ptr<monitor::StatusPage> page_;  // Null until the directory is open.
   NodePorts ports_;
   std::unique_ptr<JobDir> dir_;
   std::unique_ptr<FileLock> lock_;

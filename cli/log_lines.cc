@@ -25,7 +25,7 @@ absl::Status LogLines::Print(NodeId node, const std::string& block, bool several
 }
 
 absl::Status LogLines::Print(const std::string& text) {
-  return console_.PrintResult(text) ? absl::OkStatus() : absl::CancelledError();
+  return console_.PrintVerbatim(text) ? absl::OkStatus() : absl::CancelledError();
 }
 
 absl::Status LogLines::Finish() {

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <cstdint>
 #include <memory>
+#include <string>
 
 #include "cli/flags.h"
 #include "core/status.h"
@@ -16,7 +18,16 @@ absl::StatusOr<Credentials> LoadForServers(const rpc::CredentialFiles& files);
 class NodePorts {
  public:
   // After an error, whatever did open stays open.
-  absl::Status Open(NodeId node, const Endpoints& endpoints, const Credentials& credentials);
+  // `pages` are served beside the metrics.
+  absl::Status Open(NodeId node, const Endpoints& endpoints, const Credentials& credentials,
+                    const monitor::HttpServer::Pages& pages = {});
+  // Serves the metrics and `pages` although Open had no port for them: on the port of `earlier_url`
+  // if that is free, or else on any.
+  absl::Status OpenAnywhere(NodeId node, const Endpoints& endpoints, const Credentials& credentials,
+                    const monitor::HttpServer::Pages& pages, const std::string& earlier_url);
+
+  // Of the page "/". Empty if there is no server.
+  const std::string& url() const { return url_; }
 
   // May be null.
   NodeMetrics* metrics() const { return metrics_.get(); }
@@ -29,8 +40,12 @@ class NodePorts {
   }
 
  private:
+  absl::Status Serve(NodeId node, const Endpoints& endpoints, int32_t port, const Credentials& credentials,
+                     const monitor::HttpServer::Pages& pages);
+
   std::unique_ptr<rpc::HealthServer> health_;
   std::unique_ptr<NodeMetrics> metrics_;
+  std::string url_;
 };
 
 }  // namespace tensorkeep

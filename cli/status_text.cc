@@ -4,8 +4,10 @@
 #include <absl/strings/str_format.h>
 #include <absl/strings/str_join.h>
 #include <absl/strings/str_replace.h>
+#include <absl/strings/str_split.h>
 
 #include <algorithm>
+#include <utility>
 #include <vector>
 
 #include "cli/wording.h"
@@ -48,6 +50,9 @@ void AddOverview(const JobStatus& status, std::vector<std::string>& lines) {
     lines.push_back(absl::StrFormat("  %-8s %s", name, value));
   };
   if (!status.address.empty()) add("address", status.address);
+  if (!status.page.empty() && !status.final()) {
+    add("page", DescribePage(status.page, !status.nodes.empty() && !status.nodes[0].pod.empty()));
+  }
   if (status.start_time) add("started", StatusTime(*status.start_time) + " UTC");
   if (status.start_time && status.completion_time) {
     add("ended", absl::StrCat(StatusTime(*status.completion_time), " UTC, after ",
@@ -81,7 +86,26 @@ void AddNodes(const JobStatus& status, std::vector<std::string>& lines) {
         absl::StrFormat("%-12s  %-9s  ", NodeName(node.node), NodeStateName(node.state)) +
         (pods ? absl::StrFormat("%8d  %s", node.restarts, node.pod.empty() ? "-" : node.pod)
               : absl::StrFormat("%8s  %8d", pid, node.restarts)));
-    if (!node.obstacle.empty()) lines.push_back("  " + node.obstacle);
+    if (!node.obstacle.empty()) {
+ lines.push_back("  " + absl::StrReplaceAll(node.obstacle, {{"\n", "\n  "}}));
+}
+  }
+}
+
+void AddShardSizes(const JobStatus& status, std::vector<std::string>& lines) {
+  const auto add = [&lines](const std::string& shard, const std::string& rows,
+                            const std::string& memory, const std::string& budget) {
+    lines.push_back(absl::StrFormat("%-12s  %15s  %10s  %10s", shard, rows, memory, budget));
+  };
+  bool has_heading = false;
+  for (const NodeStatus& node : status.nodes) {
+    if (!node.size) continue;
+    if (!std::exchange(has_heading, true)) {
+      lines.emplace_back();
+      add("SHARD", "ROWS", "MEMORY", "BUDGET");
+    }
+    const auto [rows, memory, budget] = *node.size;
+    add(NodeName(node.node), Grouped(rows), @BYTES@(memory), budget > 0 ? @BYTES@(budget) : "-");
   }
 }
 
@@ -92,6 +116,14 @@ void AddLastEvents(const JobStatus& status, std::vector<std::string>& lines) {
 }
 
 }  // namespace
+
+std::string DescribePage(const std::string& url, bool in_pod) {
+  // A pod's is SCHEME://SERVICE.NAMESPACE.svc:PORT/.
+  const std::vector<std::string> parts = absl::StrSplit(url, absl::ByAnyChar(":/."), absl::SkipEmpty());
+  if (!in_pod || parts.size() != 5) return url;
+  return absl::StrFormat("%s, or %s://localhost:%s/ while you run: kubectl port-forward --namespace %s service/%s %s",
+                         url, parts[0], parts[4], parts[2], parts[1], parts[4]);
+}
 
 std::string DescribeState(const JobStatus& status) {
   std::string text = StateHeadline(status);
@@ -106,6 +138,7 @@ std::string DescribeStatus(const JobStatus& status) {
   AddOverview(status, lines);
   AddConditions(status, lines);
   AddNodes(status, lines);
+  AddShardSizes(status, lines);
   AddLastEvents(status, lines);
   return absl::StrJoin(lines, "\n");
 }

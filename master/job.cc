@@ -67,6 +67,7 @@ class Job {
     std::erase_if(status.nodes, is_master);
     status.nodes.insert(status.nodes.begin(), master);
     status.counts[Role::kMaster].active = 1;
+    status.page = options_.page;
   }
 
   absl::Status PrepareNext(const JobOutcome& outcome, const Incarnation& ended) {

@@ -22,6 +22,7 @@
 #include "master/progress.h"
 #include "master/succession.h"
 #include "master/workload.h"
+#include "metrics/metrics_entry.h"
 #include "rpc/server_options.h"
 
 // Runs a job's master, from its first node to its last.
@@ -49,6 +50,7 @@ struct JobOptions {
   std::string advertised_host;  // By which others reach the master. Empty: `host`.
   int32_t port = 0;             // 0: the one that the job last had if it is free, or else any.
   Credentials credentials;
+  std::string page;  // The URL of the status page, which the caller serves. May be empty.
 };
 
 // Each function may be empty.
@@ -58,6 +60,8 @@ struct JobObserver {
   // From then on, several times a second.
   std::function<void(const Progress&)> on_progress;
   std::function<void(const Evaluation&)> on_evaluation;
+  // Each loss and evaluation, even in a job that keeps no metrics files.
+  std::function<void(const MetricsEntry&)> on_metrics;
   std::function<void(const StatusEvent&)> on_event;
   // Several times a second, and last when the job has ended.
   std::function<void(const JobStatus&)> on_status;

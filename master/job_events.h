@@ -62,6 +62,7 @@ struct ShardHeard {
   Version version = 0;
   bool wants_checkpoint = false;
   bool preempted = false;
+  std::optional<ShardSize> size;
 };
 
 struct WorkerHeard {

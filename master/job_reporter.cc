@@ -32,6 +32,7 @@ void JobReporter::OpenMetrics() {
 
 void JobReporter::Report(const action::ReportLoss& report) {
   OpenMetrics();
+  Show({report.version, report.records, environment_.clock(), std::nullopt, report.loss});
   if (!metrics_) return;
   WarnOnce(metrics_->AddLoss(report.version, report.records, report.loss), metrics_failing_);
 }
@@ -39,6 +40,7 @@ void JobReporter::Report(const action::ReportLoss& report) {
 void JobReporter::Report(const action::ReportEvaluation& report) {
   OpenMetrics();
   const auto& [version, metrics] = report.evaluation;
+  Show({version, report.records, environment_.clock(), metrics});
   if (metrics_ && metrics_->FindEvaluation(version) != metrics) {
     WarnOnce(metrics_->AddEvaluation(version, report.records, metrics), metrics_failing_);
   }
@@ -75,6 +77,10 @@ void JobReporter::WriteStatus() {
   if (options_.storage) {
     WarnOnce(tensorkeep::WriteStatus(options_.storage->store, status), status_failing_);
   }
+}
+
+void JobReporter::Show(const MetricsEntry& entry) const {
+  if (const auto& on_metrics = environment_.observer.on_metrics) on_metrics(entry);
 }
 
 void JobReporter::WarnOnce(const absl::Status& status, bool& failing) const {

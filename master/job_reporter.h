@@ -33,6 +33,7 @@ class JobReporter {
 
  private:
   void OpenMetrics();
+  void Show(const MetricsEntry& entry) const;
   // Once for each spell of failures, as reports come many times a second.
   void WarnOnce(const absl::Status& status, bool& failing) const;
 

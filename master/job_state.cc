@@ -49,6 +49,7 @@ JobStatus JobState::status() const {
     if (master_stays && node.node.role == Role::kMaster) continue;
     RoleCounts& counts = status.counts[node.node.role];
     node.pid.reset();
+    node.size.reset();
     counts.active = 0;
     node.state = status.final() ? NodeState::kFailed : NodeState::kStarting;
     if (status.state() != ConditionType::kSucceeded) continue;

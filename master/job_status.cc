@@ -65,11 +65,13 @@ void JobStatus::Add(StatusEvent event) {
 
 void JobStatus::NoteMasterGone(absl::Time now) {
   address.clear();  // It may be another job's by now.
+  page.clear();
   const bool succeeded = state() == ConditionType::kSucceeded;
   const bool pods_go_on = !final() && !nodes.empty() && !nodes.front().pod.empty();
   const auto has_gone = [&](Role role) { return !pods_go_on || role == Role::kMaster; };
   for (NodeStatus& node : nodes) {
     node.pid.reset();
+    node.size.reset();
     if (node.state >= NodeState::kSucceeded || !has_gone(node.node.role)) continue;
     node.state = succeeded ? NodeState::kSucceeded : NodeState::kFailed;
   }

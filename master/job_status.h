@@ -46,6 +46,13 @@ enum class NodeState : uint8_t {
 // "Starting", "Running", "Succeeded" or "Failed".
 std::string NodeStateName(NodeState state);
 
+// What a shard holds, as of its last heartbeat.
+struct ShardSize {
+  int64_t rows = 0;
+  int64_t memory_bytes = 0;
+  int64_t memory_budget = 0;  // 0: none.
+};
+
 struct NodeStatus {
   NodeId node;
   NodeState state = NodeState::kStarting;
@@ -53,6 +60,7 @@ struct NodeStatus {
   int32_t restarts = 0;    // For a worker: how many it has replaced.
   std::string pod;
   std::string obstacle;  // Why its pod has not started.
+  std::optional<ShardSize> size;  // Of a shard, while it serves.
 };
 
 // Of processes: a relaunched shard has counted as failed once for each death.
@@ -81,6 +89,7 @@ struct JobStatus {
 
   Version version = 0;
   std::string address;  // The master's, while it listens.
+  std::string page;  // The URL of its status page, if it has one.
   std::vector<Condition> conditions;
   std::optional<absl::Time> start_time;
   std::optional<absl::Time> completion_time;

@@ -17,6 +17,14 @@ constexpr int kBeatsPerTimeout = 5;
 // A shard's heartbeat also tells its version, and how long its log has grown.
 constexpr absl::Duration kLongestShardPeriod = absl::Milliseconds(200);
 
+// A shard without an address may still be loading.
+std::optional<ShardSize> SizeOf(const v1::HeartbeatRequest::Shard& shard) {
+  if (shard.address().empty()) return std::nullopt;
+  // A status file with any other number would count as damaged.
+  const auto sound = [](int64_t count) { return std::clamp<int64_t>(count, 0, INT64_MAX / 2); };
+  return ShardSize{sound(shard.rows()), sound(shard.memory_bytes()), sound(shard.memory_budget())};
+}
+
 bool HearShard(SharedJobState& job, ClusterService& cluster,
                const v1::HeartbeatRequest::Shard& shard) {
   const event::ShardLaunch from = {shard.id(), shard.launch()};
@@ -32,7 +40,7 @@ bool HearShard(SharedJobState& job, ClusterService& cluster,
   }
   job.Post(shard.lost_log().empty()
                ? Event(event::ShardHeard{from, shard.version(), shard.wants_checkpoint(),
-                                         shard.preempted()})
+                                         shard.preempted(), SizeOf(shard)})
                : event::LogLost{from, shard.lost_log()});
   return job.Read([from](const JobState& state) { return state.IsDismissed(from); });
 }

@@ -38,6 +38,11 @@ StatusJson ItemToJson(const NodeStatus& node) {
                      {"restarts", node.restarts}};
   if (!node.pod.empty()) json["pod"] = node.pod;
   if (!node.obstacle.empty()) json["reason"] = node.obstacle;
+  if (node.size) {
+    json["rows"] = node.size->rows;
+    json["memory_bytes"] = node.size->memory_bytes;
+    if (node.size->memory_budget > 0) json["memory_budget"] = node.size->memory_budget;
+  }
   return json;
 }
 
@@ -110,6 +115,11 @@ NodeStatus NodeFromJson(const StatusJson& json) {
                      .pod = json.value("pod", ""),
                      .obstacle = json.value("reason", "")};
   if (!json.at("pid").is_null()) node.pid = CountFromJson<int>(json.at("pid"));
+  if (json.contains("rows")) {
+    node.size = {CountFromJson<int64_t>(json.at("rows")),
+                 CountFromJson<int64_t>(json.at("memory_bytes")),
+                 json.contains("memory_budget") ? CountFromJson<int64_t>(json.at("memory_budget")) : 0};
+  }
   return node;
 }
 
@@ -123,6 +133,7 @@ StatusEvent EventFromJson(const StatusJson& json) {
 JobStatus StatusFromJson(const StatusJson& json) {
   JobStatus status = {.version = CountFromJson<Version>(json.at("version")),
                       .address = json.at("address"),
+ .page = json.value("page", ""),
                       .start_time = TimeFromJson(json.at("start_time")),
                       .completion_time = TimeFromJson(json.at("completion_time"))};
   for (const StatusJson& item : json.at("conditions")) {
@@ -163,7 +174,7 @@ std::filesystem::path StatusPath(const CheckpointStore& store) {
 }
 
 std::string EncodeStatus(const JobStatus& status) {
-  const StatusJson json = {{"format_version", kStatusFormat},
+  StatusJson json = {{"format_version", kStatusFormat},
                            {"state", ConditionName(status.state())},
                            {"version", status.version},
                            {"address", status.address},
@@ -173,6 +184,7 @@ std::string EncodeStatus(const JobStatus& status) {
                            {"replicas", CountsToJson(status.counts)},
                            {"nodes", ItemsToJson(status.nodes)},
                            {"events", ItemsToJson(status.events)}};
+  if (!status.page.empty()) json["page"] = status.page;
   // Messages quote file names and logs, which may hold any bytes.
   return json.dump(-1, ' ', /*ensure_ascii=*/false, StatusJson::error_handler_t::replace);
 }

@@ -72,6 +72,7 @@ class Supervisor {
   void Registered(int32_t shard);
   // True if the shard serves, and has passed the last version heard from it.
   bool HeardShard(int32_t shard, Version version);
+  void Measured(int32_t shard, const ShardSize& size) { shards_.at(shard).size = size; }
   void HeardWorker(int32_t worker, bool leaving);
   // Restarts the worker's time for a task.
   void Answered(int32_t worker);
@@ -152,6 +153,7 @@ class Supervisor {
     absl::Duration back_off;
     absl::Duration in_stage;  // For a shard that replays: since its version last rose.
     Version replayed = 0;
+    std::optional<ShardSize> size;
     std::optional<absl::Duration> silent;  // Empty while no heartbeat is expected.
     absl::Duration busy;
     std::optional<absl::Duration> grace;  // Left before it is killed.

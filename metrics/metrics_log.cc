@@ -19,6 +19,7 @@ namespace {
 
 using Path = std::filesystem::path;
 
+constexpr const char* kLinesFile = "metrics.jsonl";
 // An event file's name has a time in seconds between these.
 constexpr const char* kEventFilePrefix = "events.out.tfevents.";
 constexpr const char* kEventFileSuffix = ".tensorkeep";
@@ -27,21 +28,6 @@ absl::Status Check(const std::error_code& error, const char* action, const Path&
   if (!error) return absl::OkStatus();
   return absl::UnavailableError(
       absl::StrFormat("cannot %s %s: %s", action, path.string(), error.message()));
-}
-
-absl::StatusOr<std::vector<MetricsEntry>> ReadEntries(const Path& path,
-                                                      std::optional<Version> last) {
-  std::vector<MetricsEntry> entries;
-  std::error_code error;
-  if (!last || (!std::filesystem::exists(path, error) && !error)) return entries;
-  std::ifstream file(path);
-  for (std::string line; std::getline(file, line);) {
-    const std::optional<MetricsEntry> entry = MetricsEntry::Parse(line);
-    if (entry && entry->version <= *last) entries.push_back(*entry);
-  }
-  if (file.eof()) return entries;
-  return absl::UnavailableError(
-      absl::StrCat("cannot read ", path.string(), "; check its permissions, or remove it"));
 }
 
 std::string ToEvent(const MetricsEntry& entry) {
@@ -86,14 +72,15 @@ MetricsLog::~MetricsLog() = default;
 absl::StatusOr<std::unique_ptr<MetricsLog>> MetricsLog::Open(const Path& job_dir,
                                                              std::optional<Version> resumed,
                                                              absl::Time now) {
-  const Path lines_path = job_dir / "metrics.jsonl";
   const Path events_folder = job_dir / "tensorboard";
   std::error_code error;
   std::filesystem::create_directories(events_folder, error);
   TK_RETURN_IF_ERROR(Check(error, "make", events_folder));
 
   // The lines are the record. The events are made again from them, so the two always agree.
-  TK_ASSIGN_OR_RETURN(const std::vector<MetricsEntry> entries, ReadEntries(lines_path, resumed));
+  std::vector<MetricsEntry> entries;
+  const auto keep = [&entries](const MetricsEntry& entry) { entries.push_back(entry); };
+  if (resumed) TK_RETURN_IF_ERROR(Read(job_dir, *resumed, keep));
   std::unique_ptr<MetricsLog> log(new MetricsLog());
   std::string lines;
   std::string events = tensorboard::FileStart(entries.empty() ? now : entries.front().time);
@@ -102,9 +89,25 @@ absl::StatusOr<std::unique_ptr<MetricsLog>> MetricsLog::Open(const Path& job_dir
     events += ToEvent(entry);
     if (entry.evaluation) log->evaluations_[entry.version] = *entry.evaluation;
   }
-  TK_ASSIGN_OR_RETURN(log->lines_, AppendFile::Replace(lines_path, lines));
+  TK_ASSIGN_OR_RETURN(log->lines_, AppendFile::Replace(job_dir / kLinesFile, lines));
   TK_ASSIGN_OR_RETURN(log->events_, ReplaceEventFiles(events_folder, events, now));
   return log;
+}
+
+absl::Status MetricsLog::Read(const Path& job_dir, Version last,
+                              absl::FunctionRef<void(const MetricsEntry&)> take) {
+  const Path path = job_dir / kLinesFile;
+  if (std::error_code error; !std::filesystem::exists(path, error) && !error) {
+    return absl::OkStatus();
+  }
+  std::ifstream file(path);
+  for (std::string line; std::getline(file, line);) {
+    const std::optional<MetricsEntry> entry = MetricsEntry::Parse(line);
+    if (entry && entry->version <= last) take(*entry);
+  }
+  if (file.eof()) return absl::OkStatus();
+  return absl::UnavailableError(
+      absl::StrCat("cannot read ", path.string(), "; check its permissions, or remove it"));
 }
 
 absl::Status MetricsLog::AddEvaluation(Version version, int64_t records, const Metrics& metrics,

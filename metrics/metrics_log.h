@@ -1,5 +1,6 @@
 #pragma once
 
+#include <absl/functional/function_ref.h>
 #include <absl/time/clock.h>
 #include <absl/time/time.h>
 
@@ -28,6 +29,9 @@ class MetricsLog {
   static absl::StatusOr<std::unique_ptr<MetricsLog>> Open(const std::filesystem::path& job_dir,
                                                           std::optional<Version> resumed,
                                                           absl::Time now = absl::Now());
+  // Passes on the entries up to the `last` version, oldest first. Changes nothing, so anyone may.
+  static absl::Status Read(const std::filesystem::path& job_dir, Version last,
+                           absl::FunctionRef<void(const MetricsEntry&)> take);
   MetricsLog(const MetricsLog&) = delete;
   MetricsLog& operator=(const MetricsLog&) = delete;
   ~MetricsLog();

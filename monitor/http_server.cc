@@ -16,6 +16,7 @@
 #include <thread>
 #include <vector>
 
+#include "core/address.h"
 #include "monitor/connection.h"
 #include "rpc/credentials.h"
 
@@ -46,7 +47,7 @@ std::string KeepKnownHeaders(const std::string& head) {
   const std::vector<absl::string_view> lines = absl::StrSplit(head, '\n');
   std::string kept = absl::StrCat(lines.front(), "\n");
   for (const absl::string_view line : std::span(lines).subspan(1)) {
-    if (absl::StartsWithIgnoreCase(line, "Authorization:")) {
+    if (absl::StartsWithIgnoreCase(line, "Authorization:") || absl::StartsWithIgnoreCase(line, "Host:")) {
       absl::StrAppend(&kept, absl::StrReplaceAll(line, {{"%", "%25"}}), "\n");
     } else if (absl::StartsWithIgnoreCase(line, "Accept-Encoding:") &&
                absl::StrContains(line, "gzip")) {
@@ -87,8 +88,15 @@ class Exchange final : public httplib::Stream {
 // Turns a request's bytes into its reply's. Thread-safe.
 class Responder final : private httplib::Server {
  public:
-  Responder(std::string token, HttpServer::Pages pages)
-      : token_(std::move(token)), pages_(std::move(pages)) {
+  Responder(const HttpOptions& options, HttpServer::Pages pages)
+      : token_(options.credentials.token),
+        checks_host_(token_.empty() && !options.credentials.uses_tls() &&
+                     rpc::IsLoopback(HostOf(options.address))),
+        advertised_host_(options.advertised_host),
+        pages_(std::move(pages)) {
+    set_default_headers({{"Cache-Control", "no-store"},
+                         {"Cross-Origin-Resource-Policy", "same-origin"},
+                         {"X-Content-Type-Options", "nosniff"}});
     set_pre_routing_handler([this](const httplib::Request& request, httplib::Response& response) {
       Route(request, response);
       return HandlerResponse::Handled;
@@ -103,16 +111,33 @@ class Responder final : private httplib::Server {
   }
 
  private:
+  // A web site can point its own name at 127.0.0.1, and a browser then lets it read what is there.
+  // The Host header gives that away. Only other clients send none.
+  bool IsOwnHost(const std::string& header) const {
+    const std::string host = header.ends_with(']') ? header : HostOf(header);
+    return header.empty() || rpc::IsLoopback(host) ||
+           (!host.empty() && absl::EqualsIgnoreCase(host, advertised_host_));
+  }
+
   void Route(const httplib::Request& request, httplib::Response& response) const {
-    const auto refuse = [&](int status, const std::string& why) {
+    const auto reply = [&](int status, const HttpPage& content) {
       response.status = status;
-      response.set_content(why + "\n", "text/plain; charset=utf-8");
+      response.set_header("Content-Security-Policy", content.policy);
+      response.set_content(content.render(), content.content_type);
     };
-    if (!token_.empty() && !rpc::CarriesToken(request.get_header_value("Authorization"), token_)) {
-      response.set_header("WWW-Authenticate", "Bearer");
-      return refuse(401, "send the job's token, as 'Authorization: Bearer TOKEN'");
+    const auto refuse = [&](int status, const std::string& why) {
+      reply(status, {"text/plain; charset=utf-8", [&why] { return why + "\n"; }});
+    };
+    if (checks_host_ && !IsOwnHost(request.get_header_value("Host"))) {
+      return refuse(403, "call this server localhost or 127.0.0.1; for another name, give the job "
+                         "a --token-file, or that name as --advertise-host");
     }
     const auto page = pages_.find(request.path);
+    if (!token_.empty() && !rpc::CarriesToken(request.get_header_value("Authorization"), token_)) {
+      response.set_header("WWW-Authenticate", "Bearer");
+      if (page != pages_.end() && page->second.asks_for_token) return reply(401, page->second);
+      return refuse(401, "send the job's token, as 'Authorization: Bearer TOKEN'");
+    }
     if (page == pages_.end()) {
       std::string why = "no such page; there is:";
       for (const auto& [path, other] : pages_) absl::StrAppend(&why, " ", path);
@@ -122,10 +147,12 @@ class Responder final : private httplib::Server {
       response.set_header("Allow", "GET, HEAD");
       return refuse(405, "use GET");
     }
-    response.set_content(page->second.render(), page->second.content_type);
+    reply(200, page->second);
   }
 
   const std::string token_;
+  const bool checks_host_;  // A token or a certificate would keep such a site out.
+  const std::string advertised_host_;
   const HttpServer::Pages pages_;
 };
 
@@ -134,7 +161,7 @@ class ThreadedServer final : public HttpServer {
   ThreadedServer(const HttpOptions& options, Pages pages, Listener listener, TlsContext tls)
       : request_timeout_(options.request_timeout),
         reply_timeout_(options.reply_timeout),
-        responder_(options.credentials.token, std::move(pages)),
+        responder_(options, std::move(pages)),
         listener_(std::move(listener)),
         tls_(std::move(tls)) {
     // A node may start this before it holds back SIGTERM for a thread of its own. And OpenSSL's

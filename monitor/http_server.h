@@ -12,14 +12,23 @@
 
 namespace tensorkeep::monitor {
 
+inline constexpr const char* kNothingAllowed =
+    "default-src 'none'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
+
 struct HttpPage {
   std::string content_type;
   std::function<std::string()> render;  // Called for each request, on several threads at once.
+  // Its Content-Security-Policy.
+  std::string policy = kNothingAllowed;
+  // It tells nothing about the job, and has a browser's user enter the token. So it is the body of
+  // its own 401 too.
+  bool asks_for_token = false;
 };
 
 struct HttpOptions {
   std::string address;  // "host:port"; port 0 picks a free one.
   Credentials credentials;
+  std::string advertised_host;  // A further name that a server on loopback answers to.
   absl::Duration request_timeout = absl::Seconds(3);  // For the handshake and the whole request.
   absl::Duration reply_timeout = absl::Seconds(10);
 };

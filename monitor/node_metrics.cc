@@ -4,7 +4,6 @@
 #include <utility>
 
 #include "monitor/call_series.h"
-#include "monitor/http_server.h"
 #include "monitor/job_series.h"
 #include "monitor/process_series.h"
 #include "monitor/shard_series.h"
@@ -70,9 +69,10 @@ absl::StatusOr<std::unique_ptr<NodeMetrics>> NodeMetrics::Start(NodeId node,
                                                                 const MetricsOptions& options) {
   std::unique_ptr<NodeMetrics> metrics(new NodeMetrics(node));
   State& state = *metrics->state_;
+  monitor::HttpServer::Pages pages = options.other_pages;
+  pages["/metrics"] = {monitor::Scrape::kContentType, [&state] { return state.Render(); }};
   auto server = monitor::HttpServer::Start(
-      {options.address, options.credentials},
-      {{"/metrics", {monitor::Scrape::kContentType, [&state] { return state.Render(); }}}});
+      {options.address, options.credentials, options.advertised_host}, std::move(pages));
   TK_RETURN_IF_ERROR(WithContext(server.status(), NodeName(node) + " cannot serve metrics"));
   state.server = *std::move(server);
   return metrics;

@@ -13,6 +13,7 @@
 #include "launcher/node.h"
 #include "master/job_status.h"
 #include "master/progress.h"
+#include "monitor/http_server.h"
 #include "ps/shard_stats.h"
 #include "rpc/server_options.h"
 #include "worker/worker_stats.h"
@@ -22,6 +23,8 @@ namespace tensorkeep {
 struct MetricsOptions {
   std::string address;  // "host:port"; port 0 picks a free one.
   Credentials credentials;
+  std::string advertised_host;
+  monitor::HttpServer::Pages other_pages;  // To serve beside /metrics.
 };
 
 // Serves a node's Prometheus metrics at /metrics until it is destroyed. A node exports only its own

@@ -33,6 +33,13 @@ void WatchLog(const std::stop_token& stop, Shard& shard) {
   }
 }
 
+void AddSize(const ShardStats& stats, v1::HeartbeatRequest::Shard& vitals) {
+  for (const ShardStats::Tensor& tensor : stats.tensors) {
+    if (tensor.is_table) vitals.set_rows(vitals.rows() + static_cast<int64_t>(tensor.blocks));
+    vitals.set_memory_bytes(vitals.memory_bytes() + static_cast<int64_t>(tensor.bytes));
+  }
+}
+
 }  // namespace
 
 struct ShardServer::State {
@@ -59,6 +66,7 @@ struct ShardServer::State {
     vitals.set_wants_checkpoint(shard != nullptr && shard->WantsCheckpoint());
     vitals.set_preempted(preempted);
     if (registered) vitals.set_address(address);
+    if (shard != nullptr) AddSize(shard->Stats(), vitals);
     return request;
   }
 

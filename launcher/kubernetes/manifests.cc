@@ -281,13 +281,15 @@ Json PodPlan::Pod(const std::string& name, NodeId node, const NodeCommand& comma
 }
 
 Json PodPlan::Service(NodeId node) const {
-  const Json port = {{"name", "grpc"}, {"port", kRpcPort}};
+  Json ports = Json::array({{{"name", "grpc"}, {"port", kRpcPort}}});
+  // For the status page.
+  if (node.role == Role::kMaster) ports.push_back({{"name", "metrics"}, {"port", kMetricsPort}});
   return {{"apiVersion", "v1"},
           {"kind", "Service"},
           {"metadata", Metadata(ServiceName(job_, node), node)},
           {"spec",
            {{"selector", NodeLabels(job_, node)},
-            {"ports", Json::array({port})},
+            {"ports", std::move(ports)},
             // A node says itself when it serves, sooner than a probe would.
             {"publishNotReadyAddresses", true}}}};
 }

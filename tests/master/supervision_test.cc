@@ -288,7 +288,7 @@ TEST(RollBackTest, NextIncarnationGoesOnCountingLaunchesAndWorkerIds) {
               ElementsAre(FieldsAre(ShardNode(0), 1, _, _), FieldsAre(ShardNode(1), 1, _, _)));
 
   shape.past = second.past();  // It never got as far as its workers.
-  EXPECT_THAT(Started(shape).status().nodes.back(), FieldsAre(WorkerNode(1), _, _, 1, "", ""));
+  EXPECT_THAT(Started(shape).status().nodes.back(), FieldsAre(WorkerNode(1), _, _, 1, "", "", _));
 }
 
 }  // namespace
