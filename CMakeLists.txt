@@ -9,8 +9,8 @@ include(cmake/dependencies.cmake)
 include(cmake/folders.cmake)
 
 # In include order: a folder uses only folders above it.
-foreach(folder core proto rpc optimizer checkpoint ps client data metrics launcher master worker
-               monitor cli)
+foreach(folder core proto rpc optimizer checkpoint ps serving client data metrics launcher master
+               worker monitor cli)
   add_subdirectory(${folder})
 endforeach()
 

@@ -9,6 +9,7 @@ namespace tensorkeep {
 ExitCode Run(const TrainFlags& flags);
 ExitCode Run(const ScoreFlags& flags);
 ExitCode Run(const ClusterFlags& flags);
+ExitCode Run(const ServeFlags& flags);
 ExitCode Run(const ShardFlags& flags);
 ExitCode Run(const WorkerFlags& flags);
 

@@ -17,6 +17,7 @@
 #include "cli/image_command.h"
 #include "cli/kubernetes_flags.h"
 #include "cli/node_flags.h"
+#include "cli/serve_flags.h"
 #include "core/text.h"
 
 namespace tensorkeep {
@@ -282,6 +283,7 @@ class Parser {
     evaluate_command_ = AddScoring(app_, evaluate_);
     predict_command_ = AddScoring(app_, predict_);
     cluster_command_ = AddCluster(app_, cluster_);
+    serve_command_ = AddServeCommand(app_, serve_);
     checkpoint_command_ = app_.add_subcommand(kCheckpointCommand, kCheckpointSummary);
     for (const auto& [name, summary] : kControlCommands) app_.add_subcommand(name, summary);
     app_.add_subcommand(kImageCommand, kImageSummary);
@@ -334,6 +336,7 @@ class Parser {
     if (evaluate_command_->parsed()) return Checked(evaluate_);
     if (predict_command_->parsed()) return Checked(predict_);
     if (cluster_command_->parsed()) return Checked(cluster_);
+    if (serve_command_->parsed()) return serve_;
     if (checkpoint_command_->parsed()) return CheckpointArguments();
     if (!shard_command_->parsed()) return worker_;
     if (!restore_.job_dir.empty()) shard_.options.restore = restore_;
@@ -351,6 +354,7 @@ class Parser {
   CLI::App* evaluate_command_ = nullptr;
   CLI::App* predict_command_ = nullptr;
   CLI::App* cluster_command_ = nullptr;
+  CLI::App* serve_command_ = nullptr;
   CLI::App* checkpoint_command_ = nullptr;
   CLI::App* shard_command_ = nullptr;
   TrainFlags train_;
@@ -358,6 +362,7 @@ class Parser {
   ScoreFlags evaluate_;
   ScoreFlags predict_ = {.predict = true};
   ClusterFlags cluster_;
+  ServeFlags serve_;
   ShardFlags shard_;
   WorkerFlags worker_;
   RestoreOptions restore_;

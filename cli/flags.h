@@ -110,6 +110,14 @@ struct ClusterFlags {
   std::optional<WorkerCommand> command;
 };
 
+struct ServeFlags {
+  std::string job_dir;
+  std::string version;  // A number or a tag. Empty: the newest.
+  bool follow = false;
+  bool json = false;
+  AccessFlags access;
+};
+
 // These commands parse their own.
 struct CheckpointArguments {
   std::vector<std::string> words;
@@ -144,7 +152,7 @@ struct UsageError {
 };
 
 using Command =
-    std::variant<TrainFlags, ScoreFlags, ClusterFlags, CheckpointArguments, ImageArguments,
+    std::variant<TrainFlags, ScoreFlags, ClusterFlags, ServeFlags, CheckpointArguments, ImageArguments,
                  ControlArguments, ShardFlags, WorkerFlags, TextToPrint, UsageError>;
 
 // `arguments` exclude the program's name.

@@ -17,7 +17,7 @@ size_t ChunkBytes(int32_t shard_count) {
 // Reads one part of a request.
 class PartReader {
  public:
-  PartReader(const Shard& shard, TensorSpec spec, const v1::GetModelRequest::Part& part)
+  PartReader(CallReads& shard, TensorSpec spec, const v1::GetModelRequest::Part& part)
       : shard_(shard), spec_(std::move(spec)), scans_(spec_.is_table() && part.ids().empty()) {
     const BlockLayout layout(spec_);
     const size_t block_bytes = sizeof(int64_t) + (layout.width() * sizeof(float));
@@ -34,9 +34,10 @@ class PartReader {
     TK_ASSIGN_OR_RETURN(ScanPage page,
                         scans_ ? NextRows(cursor, at, deadline) : NextChosen(cursor, at, deadline));
     if (!page.next) {
-      const int32_t part = cursor.part();
-      cursor.Clear();
-      cursor.set_part(part + 1);
+      cursor.set_part(cursor.part() + 1);
+      cursor.clear_partition();
+      cursor.clear_after_id();
+      cursor.clear_seen();
     }
     return page;
   }
@@ -66,7 +67,7 @@ class PartReader {
     return page;
   }
 
-  const Shard& shard_;
+  CallReads& shard_;
   const TensorSpec spec_;
   const bool scans_;
   size_t limit_;              // Blocks in a chunk.
@@ -75,14 +76,14 @@ class PartReader {
 
 }  // namespace
 
-absl::Status SendModel(const Shard& shard, const v1::GetModelRequest& request,
+absl::Status SendModel(CallReads& shard, const v1::GetModelRequest& request,
                        const Deadline& deadline, absl::FunctionRef<bool(const Bytes&)> send) {
   TK_ASSIGN_OR_RETURN(const ReadAt at, FromProto(request.at()));
   v1::ModelCursor cursor = request.resume();
   if (cursor.part() < 0 || cursor.part() >= request.parts_size()) {
     return absl::InvalidArgumentError("the request names no tensor to start with");
   }
-  CheckpointPin pin = shard.Pin(at);
+  shard.Keep(at);
   for (int32_t index = cursor.part(); index < request.parts_size(); ++index) {
     const v1::GetModelRequest::Part& part = request.parts(index);
     if (part.tensor().empty()) return absl::InvalidArgumentError("a part names no tensor");
@@ -98,7 +99,7 @@ absl::Status SendModel(const Shard& shard, const v1::GetModelRequest& request,
     *chunk.mutable_spec() = ToProto(spec);
     while (cursor.part() == index) {
       TK_ASSIGN_OR_RETURN(const ScanPage page, reader.Next(cursor, at, deadline));
-      if (!pin) pin = shard.Pin(at);  // A version that was live may have become a checkpoint.
+      shard.Keep(at);  // A version that was live may have become a checkpoint.
       chunk.set_version(page.version);
       *chunk.mutable_next() = cursor;
       if (cursor.part() == request.parts_size()) chunk.clear_next();

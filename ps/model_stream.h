@@ -3,13 +3,14 @@
 #include <absl/functional/function_ref.h>
 
 #include "proto/shard.pb.h"
-#include "ps/shard.h"
+#include "ps/reads.h"
 
 namespace tensorkeep {
 
 // Answers Shard.GetModel, one ModelChunk at a time, until `send` returns false. No lock is held
-// while a chunk is sent, so a slow reader holds nobody up.
-absl::Status SendModel(const Shard& shard, const v1::GetModelRequest& request,
+// while a chunk is sent, so a slow reader holds nobody up. Each chunk's `next` keeps
+// whatever the request's `resume` has beside its place.
+absl::Status SendModel(CallReads& shard, const v1::GetModelRequest& request,
                        const Deadline& deadline, absl::FunctionRef<bool(const Bytes&)> send);
 
 }  // namespace tensorkeep

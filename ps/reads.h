@@ -2,10 +2,14 @@
 
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
 #include "core/bytes.h"
+#include "core/deadline.h"
+#include "core/placement.h"
+#include "core/status.h"
 #include "core/tensor_spec.h"
 #include "core/version.h"
 
@@ -21,6 +25,12 @@ struct ReadBlocks {
   Precision precision = Precision::kFloat32;
   std::vector<uint32_t> bag_sizes;  // Unless empty, the result has the sum of each bag of ids.
 };
+
+// Checks all of a pull's block but its `ids`. Returns the bytes of its result, which must fit in a
+// message with the `earlier_bytes` of the blocks before it.
+absl::StatusOr<size_t> CheckRead(const TensorSpec& spec, const BlockLayout& layout,
+                                 const ReadBlocks& blocks, std::span<const int64_t> ids,
+                                 size_t earlier_bytes);
 
 struct PullResult {
   Version version = 0;
@@ -51,6 +61,26 @@ struct ShardDescription {
 
   Version version = 0;
   std::vector<Tensor> tensors;
+};
+
+// What one RPC reads a shard through. It trusts no argument. Not thread-safe.
+class CallReads {
+ public:
+  virtual ~CallReads() = default;
+
+  virtual int32_t id() const = 0;
+  virtual int32_t shard_count() const = 0;
+
+  // Says that more reads at `at` follow, whose checkpoint should stay until the call ends.
+  virtual void Keep(ReadAt at) = 0;
+
+  virtual absl::StatusOr<PullResult> Pull(std::span<const ReadBlocks> wanted, ReadAt at,
+                                          const Deadline& deadline) = 0;
+  virtual absl::StatusOr<ScanPage> Scan(const std::string& table, ScanCursor cursor,
+                                        size_t max_rows, ReadAt at, const Deadline& deadline) = 0;
+  // An empty name means all tensors.
+  virtual absl::StatusOr<ShardDescription> Describe(const std::string& tensor, Detail detail,
+                                                    ReadAt at, const Deadline& deadline) = 0;
 };
 
 }  // namespace tensorkeep

@@ -31,22 +31,9 @@ absl::StatusOr<std::vector<CheckedRead>> CheckReads(const Catalog& catalog,
   for (const ReadBlocks& blocks : wanted) {
     TK_ASSIGN_OR_RETURN(const SharedStore store, catalog.Find(blocks.tensor));
     TK_ASSIGN_OR_RETURN(std::vector<int64_t> ids, catalog.CheckIds(*store, blocks.ids));
-    if (!blocks.stamps.empty() &&
-        (store->spec().is_table() || blocks.stamps.size() != ids.size())) {
-      return absl::InvalidArgumentError(absl::StrCat(
-          "a pull of ", Quote(blocks.tensor), " may have a stamp for each dense slice, or none"));
-    }
-    if (!blocks.bag_sizes.empty()) {
-      TK_RETURN_IF_ERROR(CheckBags(store->spec(), ids.size(), blocks.bag_sizes));
-    }
-    const size_t own_bytes =
-        sizeof(float) * std::max(store->layout().TotalWidth(ids),
-                                 store->layout().width() * blocks.bag_sizes.size());
+    TK_ASSIGN_OR_RETURN(const size_t own_bytes,
+                        CheckRead(store->spec(), store->layout(), blocks, ids, bytes));
     bytes += own_bytes;
-    if (bytes > kMaxResultBytes) {
-      return absl::InvalidArgumentError(absl::StrCat(
-          "a pull request may ask for ", kMaxResultBytes >> 20, " MiB; split it into several"));
-    }
     reads.push_back(
         {store, std::move(ids), blocks.stamps, blocks.precision, blocks.bag_sizes, own_bytes});
   }
@@ -133,6 +120,21 @@ void PrepareForTransfer(const CheckedRead& read, ReadBlocks& result) {
 }
 
 }  // namespace
+
+absl::StatusOr<size_t> CheckRead(const TensorSpec& spec, const BlockLayout& layout,
+                                 const ReadBlocks& blocks, std::span<const int64_t> ids,
+                                 size_t earlier_bytes) {
+  if (!blocks.stamps.empty() && (spec.is_table() || blocks.stamps.size() != ids.size())) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        "a pull of ", Quote(blocks.tensor), " may have a stamp for each dense slice, or none"));
+  }
+  if (!blocks.bag_sizes.empty()) TK_RETURN_IF_ERROR(CheckBags(spec, ids.size(), blocks.bag_sizes));
+  const size_t bytes =
+      sizeof(float) * std::max(layout.TotalWidth(ids), layout.width() * blocks.bag_sizes.size());
+  if (earlier_bytes + bytes <= kMaxResultBytes) return bytes;
+  return absl::InvalidArgumentError(absl::StrCat(
+      "a pull request may ask for ", kMaxResultBytes >> 20, " MiB; split it into several"));
+}
 
 absl::StatusOr<Shard::Source> Shard::SourceFor(ReadAt at, bool can_rewind,
                                                const Deadline& deadline) const {

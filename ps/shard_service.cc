@@ -1,8 +1,10 @@
 #include "ps/shard_service.h"
 
+#include <algorithm>
 #include <chrono>
 #include <functional>
 #include <future>
+#include <iterator>
 
 #include "checkpoint/convert.h"
 #include "proto/convert.h"
@@ -14,6 +16,37 @@
 
 namespace tensorkeep {
 namespace {
+
+class ShardReads final : public CallReads {
+ public:
+  explicit ShardReads(const Shard& shard) : shard_(shard) {}
+
+  int32_t id() const override { return shard_.id(); }
+  int32_t shard_count() const override { return shard_.shard_count(); }
+
+  void Keep(ReadAt at) override {
+    if (!pin_) pin_ = shard_.Pin(at);
+  }
+
+  absl::StatusOr<PullResult> Pull(std::span<const ReadBlocks> wanted, ReadAt at,
+                                  const Deadline& deadline) override {
+    return shard_.Pull(wanted, at, deadline);
+  }
+
+  absl::StatusOr<ScanPage> Scan(const std::string& table, ScanCursor cursor, size_t max_rows,
+                                ReadAt at, const Deadline& deadline) override {
+    return shard_.Scan(table, cursor, max_rows, at, deadline);
+  }
+
+  absl::StatusOr<ShardDescription> Describe(const std::string& tensor, Detail detail, ReadAt at,
+                                            const Deadline& deadline) override {
+    return shard_.Describe(tensor, detail, at, deadline);
+  }
+
+ private:
+  const Shard& shard_;
+  CheckpointPin pin_;
+};
 
 Deadline DeadlineOf(const rpc::ServerCall& call) {
   return {call.deadline(), [&call] { return call.abandoned(); }};
@@ -121,7 +154,7 @@ absl::Status Accept(Shard& shard, PushQueue& queue, rpc::ServerCall& call) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<Bytes> AnswerPull(const Shard& shard, ReadAt at, std::vector<WireBlock> blocks,
+absl::StatusOr<Bytes> AnswerPull(CallReads& shard, ReadAt at, std::vector<WireBlock> blocks,
                                  int64_t number, const Deadline& deadline) {
   std::vector<ReadBlocks> wanted;
   wanted.reserve(blocks.size());
@@ -136,13 +169,12 @@ absl::StatusOr<Bytes> AnswerPull(const Shard& shard, ReadAt at, std::vector<Wire
   return Frame(reply, blocks);
 }
 
-absl::Status Pull(Shard& shard, rpc::ServerCall& call) {
+absl::Status Pull(CallReads& shard, rpc::ServerCall& call) {
   v1::PullRequest request;
-  CheckpointPin pin;
   for (int64_t number = 0;; ++number) {
     TK_ASSIGN_OR_RETURN(std::vector<WireBlock> blocks, ReadFramed(call, request));
     TK_ASSIGN_OR_RETURN(const ReadAt at, FromProto(request.at()));
-    if (request.more() && !pin) pin = shard.Pin(at);
+    if (request.more()) shard.Keep(at);
     TK_ASSIGN_OR_RETURN(const Bytes reply,
                         AnswerPull(shard, at, std::move(blocks), number, DeadlineOf(call)));
     if (!request.more()) {
@@ -157,11 +189,12 @@ absl::Status GetModel(Shard& shard, rpc::ServerCall& call) {
   v1::GetModelRequest request;
   TK_ASSIGN_OR_RETURN(const Bytes message, rpc::ReadRequest(call));
   TK_RETURN_IF_ERROR(rpc::Parse(message, request));
-  return SendModel(shard, request, DeadlineOf(call),
+  ShardReads reads(shard);
+  return SendModel(reads, request, DeadlineOf(call),
                    [&](const Bytes& chunk) { return call.Write(chunk); });
 }
 
-absl::StatusOr<v1::DescribeReply> Describe(Shard& shard, const v1::DescribeRequest& request,
+absl::StatusOr<v1::DescribeReply> Describe(CallReads& shard, const v1::DescribeRequest& request,
                                            absl::Time deadline) {
   TK_ASSIGN_OR_RETURN(const ReadAt at, FromProto(request.at()));
   if (!v1::DescribeRequest::Detail_IsValid(request.detail())) {
@@ -259,6 +292,15 @@ absl::StatusOr<v1::Empty> EndRound(Shard& shard, const v1::Round& round, absl::T
 
 }  // namespace
 
+std::vector<rpc::Method> LookupMethods(const std::function<std::unique_ptr<CallReads>()>& begin) {
+  const auto pull = [begin](rpc::ServerCall& call) { return Pull(*begin(), call); };
+  const auto describe = [begin](const v1::DescribeRequest& request, absl::Time deadline) {
+    return Describe(*begin(), request, deadline);
+  };
+  return {{methods::kPull, pull},
+          rpc::UnaryMethod<v1::DescribeRequest>(methods::kDescribe, describe)};
+}
+
 std::vector<rpc::Method> ShardMethods(Shard& shard) {
   const auto on_shard = [&shard](auto handler) {
     return std::bind_front(handler, std::ref(shard));
@@ -267,15 +309,13 @@ std::vector<rpc::Method> ShardMethods(Shard& shard) {
   const auto queued = [&shard, &queue](auto handler) {
     return [&shard, queue, handler](rpc::ServerCall& call) { return handler(shard, *queue, call); };
   };
-  return {
+  std::vector<rpc::Method> all = {
       rpc::UnaryMethod<v1::DeclareRequest>(methods::kDeclare, on_shard(Declare)),
       rpc::UnaryMethod<v1::DropRequest>(methods::kDrop, on_shard(Drop)),
       rpc::UnaryMethod<v1::Empty>(methods::kCheckMemory, on_shard(CheckMemory)),
       {methods::kStageValues, queued(StageValues)},
-      {methods::kPull, on_shard(Pull)},
       {methods::kPush, queued(Accept)},
       {methods::kGetModel, on_shard(GetModel)},
-      rpc::UnaryMethod<v1::DescribeRequest>(methods::kDescribe, on_shard(Describe)),
       rpc::UnaryMethod<v1::StreamRequest>(methods::kOpenStream, on_shard(OpenStream)),
       rpc::UnaryMethod<v1::StreamRequest>(methods::kSealStream, on_shard(SealStream)),
       rpc::UnaryMethod<v1::CloseStreamRequest>(methods::kCloseStream, on_shard(CloseStream)),
@@ -286,6 +326,9 @@ std::vector<rpc::Method> ShardMethods(Shard& shard) {
       rpc::UnaryMethod<v1::Round>(methods::kEndRound, on_shard(EndRound)),
       rpc::UnaryMethod<v1::Empty>(methods::kReopen, on_shard(Reopen)),
   };
+  std::ranges::move(LookupMethods([&shard] { return std::make_unique<ShardReads>(shard); }),
+                    std::back_inserter(all));
+  return all;
 }
 
 }  // namespace tensorkeep

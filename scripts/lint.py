@@ -31,6 +31,7 @@ MAY_USE: dict[str, list[str]] = {
     "optimizer": ["core"],
     "checkpoint": ["proto"],
     "ps": ["optimizer", "checkpoint", "rpc"],
+    "serving": ["ps"],
     "client": ["rpc"],
     "data": ["core"],
     "metrics": ["core"],
@@ -38,7 +39,7 @@ MAY_USE: dict[str, list[str]] = {
     "master": ["client", "checkpoint", "data", "metrics", "launcher"],
     "worker": ["client", "data", "metrics"],
     "monitor": ["ps", "master", "worker"],
-    "cli": ["ps", "master", "worker", "monitor"],
+    "cli": ["ps", "serving", "master", "worker", "monitor"],
     "python": ["worker", "checkpoint"],
 }
 MAY_USE_ANYTHING = {"bench", "examples", "tests"}

@@ -1,0 +1,1 @@
+tk_library(serving PUBLIC tk_ps PRIVATE tk_rpc)

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <cstdint>
+#include <stop_token>
+
+#include "checkpoint/reader.h"
+#include "core/status.h"
+#include "serving/snapshot.h"
+
+namespace tensorkeep {
+
+// What it took to go from one snapshot to the next.
+struct MoveReport {
+  Version version = 0;
+  int64_t blocks_read = 0;     // Rows, deletions and dense slices, from the checkpoint.
+  int64_t blocks_changed = 0;  // Those that now take memory of their own.
+  int64_t rows_removed = 0;    // From the tables that both versions have.
+};
+
+struct LoadedSnapshot {
+  Snapshot snapshot;
+  MoveReport report;
+};
+
+// Loads a checkpoint beside `before`, which may be null, and stays readable whatever happens. Its
+// tables must have dropped their other state. Of a shard that has only added increments since, it
+// reads those alone; any other it reads whole, and compares. A request to `stop` is CANCELLED.
+absl::StatusOr<LoadedSnapshot> LoadSnapshot(const CheckpointStore& store,
+                                            const CheckpointReader& reader, const Snapshot* before,
+                                            BlockPool& pool, const std::stop_token& stop);
+
+}  // namespace tensorkeep

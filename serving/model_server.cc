@@ -1,0 +1,161 @@
+#include "serving/model_server.h"
+
+#include <google/protobuf/unknown_field_set.h>
+
+#include <filesystem>
+#include <functional>
+#include <optional>
+#include <utility>
+
+#include "core/address.h"
+#include "core/hash.h"
+#include "core/text.h"
+#include "proto/cluster.pb.h"
+#include "proto/convert.h"
+#include "proto/methods.h"
+#include "ps/model_stream.h"
+#include "ps/shard_service.h"
+#include "rpc/unary.h"
+#include "serving/served_reads.h"
+
+namespace tensorkeep {
+namespace {
+
+constexpr const char* kReadOnly =
+    "this is `tensorkeep serve`, which only reads checkpoints; to change the model, connect to "
+    "its job";
+
+// A GetModel that breaks goes on in another call, from the last cursor, and must read the same
+// checkpoint there. Cursors name it in fields that clients do not know, and so pass back unchanged.
+constexpr int kCursorVersionField = 14;
+constexpr int kCursorFingerprintField = 15;
+
+void MarkCursor(CheckpointId id, v1::ModelCursor& cursor) {
+  auto& fields = *v1::ModelCursor::GetReflection()->MutableUnknownFields(&cursor);
+  fields.Clear();
+  fields.AddFixed64(kCursorVersionField, static_cast<uint64_t>(id.version));
+  fields.AddFixed64(kCursorFingerprintField, id.fingerprint);
+}
+
+std::optional<CheckpointId> MarkOf(const v1::ModelCursor& cursor) {
+  std::optional<uint64_t> version;
+  std::optional<uint64_t> fingerprint;
+  const auto& fields = v1::ModelCursor::GetReflection()->GetUnknownFields(cursor);
+  for (int i = 0; i < fields.field_count(); ++i) {
+    const google::protobuf::UnknownField& field = fields.field(i);
+    if (field.type() != google::protobuf::UnknownField::TYPE_FIXED64) continue;
+    if (field.number() == kCursorVersionField) version = field.fixed64();
+    if (field.number() == kCursorFingerprintField) fingerprint = field.fixed64();
+  }
+  if (!version || !fingerprint) return std::nullopt;
+  return CheckpointId{static_cast<Version>(*version), *fingerprint};
+}
+
+// Both the master's method and the shard's.
+absl::Status ServeModel(const ServedModel& model, rpc::ServerCall& call) {
+  v1::GetModelRequest request;
+  TK_ASSIGN_OR_RETURN(const Bytes message, rpc::ReadRequest(call));
+  TK_RETURN_IF_ERROR(rpc::Parse(message, request));
+  TK_ASSIGN_OR_RETURN(const ReadAt at, FromProto(request.at()));
+  const Deadline deadline(call.deadline(), [&call] { return call.abandoned(); });
+  ServedReads reads(model);
+  if (const std::optional<CheckpointId> begun = MarkOf(request.resume())) {
+    reads.Resume(at, *begun);
+  } else if (request.resume().ByteSizeLong() > 0) {
+    return absl::InvalidArgumentError(
+        "`resume` must be a chunk's `next` from this server, unknown fields included; or leave it "
+        "out, and read from the start");
+  }
+  TK_ASSIGN_OR_RETURN(const CheckpointId id, reads.Choose(at, deadline));
+  MarkCursor(id, *request.mutable_resume());
+  if (request.parts().empty()) {
+    TK_ASSIGN_OR_RETURN(const auto all, reads.Describe("", Detail::kSpecs, at, deadline));
+    if (all.tensors.empty()) {
+      return absl::NotFoundError(absl::StrCat("version ", id.version, " has no tensor"));
+    }
+    for (const auto& tensor : all.tensors) request.add_parts()->set_tensor(tensor.spec.name);
+  }
+  return SendModel(reads, request, deadline, [&](const Bytes& chunk) { return call.Write(chunk); });
+}
+
+absl::StatusOr<v1::DeclareReply> FindDeclared(const ServedModel& model,
+                                              const v1::DeclareRequest& request,
+                                              absl::Time deadline) {
+  TK_ASSIGN_OR_RETURN(TensorSpec spec, FromProto(request.spec()));
+  ServedReads reads(model);
+  TK_ASSIGN_OR_RETURN(const OpenedVersion version, reads.Open(ReadAt::Latest(), deadline));
+  const absl::StatusOr<size_t> index = version.manifest().FindTensor(spec.name);
+  if (!index.ok()) {
+    return absl::FailedPreconditionError(absl::StrCat("cannot declare ", Quote(spec.name), ": ",
+                                                      kReadOnly, " (", index.status().message(),
+                                                      ")"));
+  }
+  const TensorSpec& saved = version.manifest().tensors[*index].spec;
+  spec.optimizer.learning_rate = saved.optimizer.learning_rate;  // Each run may have another.
+  TK_RETURN_IF_ERROR(CheckSameSpec(saved, spec));
+  v1::DeclareReply reply;
+  reply.set_declared(true);
+  return reply;
+}
+
+absl::StatusOr<v1::GetClusterReply> DescribeServer(const ServedModel& model,
+                                                   IncarnationId incarnation,
+                                                   const std::string& address,
+                                                   absl::Time deadline) {
+  ServedReads reads(model);
+  TK_ASSIGN_OR_RETURN(const OpenedVersion version, reads.Open(ReadAt::Latest(), deadline));
+  ClusterSettings settings = version.manifest().settings;
+  settings.shard_count = reads.shard_count();
+  v1::GetClusterReply reply;
+  *reply.mutable_settings() = ToProto(settings);
+  reply.add_shard_addresses(address);
+  reply.set_incarnation(incarnation);
+  reply.set_first_version(version.manifest().version);
+  return reply;
+}
+
+// Clients outlast a rollback, and a restart on the same port, but not a change to another job.
+IncarnationId IncarnationOf(const std::filesystem::path& job_dir) {
+  std::error_code ignored;
+  return HashText((std::filesystem::absolute(job_dir, ignored) / "").lexically_normal().native());
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<ModelServer>> ModelServer::Start(ServedModel& model,
+                                                                const ModelServerOptions& options) {
+  const IncarnationId incarnation = IncarnationOf(model.store().job_dir());
+  std::promise<std::string> bound;  // A call may come before the port is known here.
+  const std::shared_future<std::string> address = bound.get_future();
+
+  std::vector<rpc::Method> all =
+      LookupMethods([&model] { return std::make_unique<ServedReads>(model); });
+  all.push_back(rpc::UnaryMethod<v1::Empty>(
+      methods::kGetCluster, [&model, incarnation, address](const v1::Empty&, absl::Time deadline) {
+        return DescribeServer(model, incarnation, address.get(), deadline);
+      }));
+  all.push_back(rpc::UnaryMethod<v1::DeclareRequest>(
+      methods::kDeclare, std::bind_front(FindDeclared, std::cref(model))));
+  for (const char* path : {methods::kGetModel, methods::kGetWholeModel}) {
+    all.push_back({path, std::bind_front(ServeModel, std::cref(model))});
+  }
+  for (const char* path : {methods::kPush, methods::kStageValues, methods::kLeaseStream,
+                           methods::kRenewStream, methods::kReleaseStream, methods::kCheckpoint}) {
+    all.push_back({path, [](rpc::ServerCall&) { return absl::FailedPreconditionError(kReadOnly); }});
+  }
+
+  TK_ASSIGN_OR_RETURN(
+      std::unique_ptr<rpc::Server> server,
+      rpc::Server::Start(options.listen_address, std::move(all),
+                         {ShardServerName(incarnation, 0), options.credentials, options.observer}));
+  bound.set_value(WithHost(server->address(), options.advertised_host));
+  return std::unique_ptr<ModelServer>(new ModelServer(model, address, std::move(server)));
+}
+
+ModelServer::ModelServer(ServedModel& model, std::shared_future<std::string> address,
+                         std::unique_ptr<rpc::Server> server)
+    : model_(model), address_(std::move(address)), server_(std::move(server)) {}
+
+ModelServer::~ModelServer() { model_.Stop(); }
+
+}  // namespace tensorkeep

@@ -1,0 +1,142 @@
+#include "serving/served_model.h"
+
+#include <utility>
+
+#include "checkpoint/diff_walk.h"
+#include "core/hash.h"
+
+namespace tensorkeep {
+namespace {
+
+// A server is the only shard of all that it reads.
+std::shared_ptr<SavedVersions> AsOneShard(const CheckpointStore& store) {
+  return std::make_shared<SavedVersions>(store, /*shard=*/0, /*shard_count=*/1);
+}
+
+}  // namespace
+
+CheckpointId CheckpointId::Of(const Manifest& manifest) {
+  uint64_t fingerprint = 0;
+  for (const ShardFiles& shard : manifest.shards) {
+    for (const SavedFile& file : shard.files) fingerprint = HashCombine(fingerprint, file.checksum);
+  }
+  return {manifest.version, fingerprint};
+}
+
+ServedModel::ServedModel(CheckpointStore store, bool follows)
+    : store_(std::move(store)), follows_(follows), saved_(AsOneShard(store_)) {}
+
+absl::StatusOr<MoveReport> ServedModel::MoveTo(Version version, const std::stop_token& stop) {
+  TK_ASSIGN_OR_RETURN(PinnedReader pinned, PinnedReader::Open(store_, version));
+  DropPrevious();
+  TK_ASSIGN_OR_RETURN(LoadedSnapshot loaded,
+                      LoadSnapshot(store_, *pinned.reader, current_ ? &current_->snapshot : nullptr,
+                                   index_memory_, stop));
+  auto next = std::make_unique<const Resident>(std::move(loaded.snapshot));
+  // What these replace is freed after the lock. Open files would hold a pruned checkpoint's space.
+  std::shared_ptr<const FileLock> pin = std::move(pinned.pin);
+  std::shared_ptr<SavedVersions> saved = AsOneShard(store_);
+  const std::lock_guard lock(mutex_);
+  previous_ = std::exchange(current_, std::move(next));
+  current_pin_.swap(pin);
+  saved_.swap(saved);
+  moved_.notify_all();
+  return loaded.report;
+}
+
+void ServedModel::DropPrevious() {
+  std::unique_ptr<const Resident> previous;
+  {
+    const std::lock_guard lock(mutex_);
+    previous = std::move(previous_);
+  }
+  if (!previous) return;
+  const std::lock_guard no_reads(previous->in_use);
+  for (const Snapshot::Tensor& tensor : current_->snapshot.tensors) {
+    if (tensor.table) tensor.table->DropOther();
+  }
+}
+
+std::optional<Bookmark> ServedModel::Current() const {
+  const std::lock_guard lock(mutex_);
+  if (!current_) return std::nullopt;
+  return Bookmark{current_->id, current_pin_};
+}
+
+std::optional<ShardStats> ServedModel::Stats() const {
+  const std::lock_guard lock(mutex_);
+  if (!current_) return std::nullopt;
+  ShardStats stats{.version = current_->id.version, .rows_pulled = rows_pulled_};
+  for (const SavedTensor& tensor : current_->snapshot.manifest.tensors) {
+    const TensorSpec& spec = tensor.spec;
+    const auto blocks = static_cast<uint64_t>(tensor.blocks());
+    const uint64_t weights = spec.elements() * (spec.is_table() ? blocks : 1);
+    stats.tensors.push_back(
+        {spec.name, spec.is_table(), blocks, weights * BytesPerValue(spec.storage)});
+  }
+  return stats;
+}
+
+absl::StatusOr<Bookmark> ServedModel::Choose(ReadAt at, const Deadline& deadline) const {
+  if (at.kind == ReadAt::Kind::kFixed) {
+    std::optional<Bookmark> current = Current();
+    if (current && current->id.version == at.version) return *std::move(current);
+    TK_ASSIGN_OR_RETURN(const SavedVersion saved, OpenSaved(at.version, deadline));
+    return Recall(CheckpointId::Of(saved.reader().manifest()));
+  }
+  std::unique_lock lock(mutex_);
+  const auto reached = [&] { return current_ && current_->id.version >= at.version; };
+  const auto settled = [&] { return stopped_ || reached() || (current_ && !follows_); };
+  const bool in_time = deadline.Wait(moved_, lock, settled);
+  if (reached()) return Bookmark{current_->id, current_pin_};
+  if (stopped_) return absl::UnavailableError("the server is stopping");
+  if (!current_) {
+    return absl::DeadlineExceededError(
+        "the server has loaded no checkpoint yet; allow a longer timeout, or see what it prints");
+  }
+  const std::string behind = absl::StrCat("version ", at.version,
+                                          " or later was asked for, and the server is at version ",
+                                          current_->id.version);
+  if (in_time) return absl::FailedPreconditionError(behind + " for good; start it with --follow");
+  return absl::DeadlineExceededError(behind + "; it moves only when the job takes a checkpoint");
+}
+
+Bookmark ServedModel::Recall(CheckpointId id) const {
+  absl::StatusOr<CheckpointPin> pin = store_.Pin(id.version);
+  return {id, pin.ok() ? *std::move(pin) : nullptr};  // Open reports what is wrong.
+}
+
+absl::StatusOr<OpenedVersion> ServedModel::Open(const Bookmark& bookmark,
+                                                const Deadline& deadline) const {
+  {
+    const std::lock_guard lock(mutex_);
+    for (const Resident* resident : {current_.get(), previous_.get()}) {
+      if (resident == nullptr || resident->id != bookmark.id) continue;
+      return OpenedVersion{&resident->snapshot, std::shared_lock(resident->in_use)};
+    }
+  }
+  absl::StatusOr<SavedVersion> saved = OpenSaved(bookmark.id.version, deadline);
+  if (saved.ok() && CheckpointId::Of(saved->reader().manifest()) == bookmark.id) {
+    return OpenedVersion{.saved = *std::move(saved)};
+  }
+  if (!absl::IsNotFound(saved.status())) TK_RETURN_IF_ERROR(saved.status());
+  return absl::NotFoundError(
+      absl::StrCat("this call began on version ", bookmark.id.version,
+                   ", which the job has since pruned or rolled back; read again from the start"));
+}
+
+absl::StatusOr<SavedVersion> ServedModel::OpenSaved(Version version,
+                                                    const Deadline& deadline) const {
+  std::unique_lock lock(mutex_);
+  const std::shared_ptr<SavedVersions> saved = saved_;
+  lock.unlock();
+  return saved->Open(version, deadline);
+}
+
+void ServedModel::Stop() {
+  const std::lock_guard lock(mutex_);
+  stopped_ = true;
+  moved_.notify_all();
+}
+
+}  // namespace tensorkeep

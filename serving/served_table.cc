@@ -1,0 +1,193 @@
+#include "serving/served_table.h"
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <mutex>
+#include <shared_mutex>
+#include <utility>
+
+#include "checkpoint/block.h"
+#include "core/floats.h"
+#include "core/parallel.h"
+#include "core/widths.h"
+#include "optimizer/rounding.h"
+#include "ps/prefetch.h"
+
+namespace tensorkeep {
+namespace {
+
+constexpr size_t kRowsInARun = 1024;
+constexpr size_t kFloatsInARun = 1 << 16;
+
+// Null if there is none. The entries ascend.
+const RowIndex::Entry* FindEntry(std::span<const RowIndex::Entry> entries, int64_t id) {
+  const auto found = std::ranges::lower_bound(entries, id, {}, &RowIndex::Entry::id);
+  return found != entries.end() && found->id == id ? &*found : nullptr;
+}
+
+}  // namespace
+
+ServedTable::ServedTable(size_t width, Precision storage, BlockPool& pool)
+    : width_(width),
+      storage_(storage),
+      row_bytes_(width * BytesPerValue(storage)),
+      index_(pool),
+      slabs_(WeightFloats(storage, width)),
+      other_(kPartitionCount) {}
+
+ServedTable::Difference ServedTable::Compare(int32_t partition, const Rows& rows,
+                                             const std::byte* packed, bool whole) const {
+  Difference difference;
+  std::vector<RowNumber> held(rows.ids.size());
+  const std::shared_lock lock(mutex_);
+  index_.Find(rows.ids, held);
+  for (size_t i = 0; i < held.size(); ++i) {
+    const bool exists = held[i] != RowIndex::kAbsent;
+    if (!exists) ++difference.created;
+    if (!exists || std::memcmp(slabs_[held[i]], packed + (i * row_bytes_), row_bytes_) != 0) {
+      difference.written.push_back(i);
+    }
+  }
+  if (whole) {
+    const std::vector<Entry> entries = index_.EntriesOf(partition);
+    if (std::ssize(entries) + difference.created == std::ssize(rows.ids)) return difference;
+    for (const Entry& entry : entries) {
+      if (!std::ranges::binary_search(rows.ids, entry.id)) difference.removed.push_back(entry.id);
+    }
+    return difference;
+  }
+  held.resize(rows.deleted.size());
+  index_.Find(rows.deleted, held);
+  for (size_t i = 0; i < held.size(); ++i) {
+    if (held[i] != RowIndex::kAbsent) difference.removed.push_back(rows.deleted[i]);
+  }
+  return difference;
+}
+
+ServedTable::Changes ServedTable::Stage(int32_t partition, const Rows& rows, bool whole) {
+  std::vector<std::byte> packed(rows.ids.size() * row_bytes_);
+  Narrow(storage_, rows.weights, packed.data());
+  const auto [written, removed, created] = Compare(partition, rows, packed.data(), whole);
+  if (written.empty() && removed.empty()) return {};
+
+  std::vector<Entry> entries;
+  entries.reserve(written.size() + removed.size());
+  for (const size_t i : written) entries.push_back({rows.ids[i], RowIndex::kAbsent});
+  std::vector<float*> targets(written.size());
+  {
+    const std::lock_guard lock(mutex_);
+    for (size_t i = 0; i < entries.size(); ++i) {
+      entries[i].row = slabs_.Allocate();
+      targets[i] = slabs_[entries[i].row];
+    }
+    staged_size_ += created - std::ssize(removed);
+    // A new table has no state to keep readable, so its lists need not hold all of it.
+    if (generation_ == 0) index_.Insert(std::exchange(entries, {}));
+  }
+  for (size_t i = 0; i < targets.size(); ++i) {
+    std::memcpy(targets[i], &packed[written[i] * row_bytes_], row_bytes_);
+  }
+  for (const int64_t id : removed) entries.push_back({id, RowIndex::kAbsent});
+  if (!removed.empty()) std::ranges::sort(entries, {}, &Entry::id);
+  other_[partition] = std::move(entries);  // No reader looks there before the commit.
+  return {std::ssize(written), std::ssize(removed)};
+}
+
+int64_t ServedTable::staged_size() const {
+  const std::shared_lock lock(mutex_);
+  return staged_size_;
+}
+
+ServedTable::Generation ServedTable::Commit() {
+  std::unique_lock lock(mutex_);
+  const Generation committed = ++generation_;
+  lock.unlock();
+  std::vector<Entry> arriving;
+  for (int32_t partition = 0; partition < kPartitionCount; ++partition) {
+    if (other_[partition].empty()) continue;
+    arriving.clear();
+    lock.lock();
+    for (Entry& entry : other_[partition]) {
+      if (entry.row != RowIndex::kAbsent) arriving.push_back(entry);
+      entry.row = index_.Erase(entry.id);
+    }
+    index_.Insert(arriving);
+    swapped_ = partition + 1;
+    lock.unlock();
+  }
+  return committed;
+}
+
+void ServedTable::DropOther() {
+  for (std::vector<Entry>& entries : other_) {
+    if (entries.empty()) continue;
+    const std::lock_guard lock(mutex_);
+    for (const Entry& entry : std::exchange(entries, {})) {
+      if (entry.row != RowIndex::kAbsent) slabs_.Free(entry.row);
+    }
+  }
+  const std::lock_guard lock(mutex_);
+  swapped_ = 0;
+  staged_size_ = static_cast<int64_t>(index_.size());
+}
+
+std::span<const RowIndex::Entry> ServedTable::Overrides(Generation generation,
+                                                        int32_t partition) const {
+  if (generation == generation_ || partition >= swapped_) return {};
+  return other_[partition];
+}
+
+void ServedTable::FindRows(Generation generation, std::span<const int64_t> ids,
+                           std::span<const float*> rows) const {
+  std::array<RowNumber, kRowsInARun> numbers;
+  const std::shared_lock lock(mutex_);
+  index_.Find(ids, std::span(numbers).first(ids.size()));
+  if (generation != generation_) {
+    for (size_t i = 0; i < ids.size(); ++i) {
+      const Entry* earlier = FindEntry(Overrides(generation, PartitionOfRow(ids[i])), ids[i]);
+      if (earlier != nullptr) numbers[i] = earlier->row;
+    }
+  }
+  for (size_t i = 0; i < ids.size(); ++i) {
+    rows[i] = numbers[i] != RowIndex::kAbsent ? slabs_[numbers[i]] : nullptr;
+  }
+}
+
+void ServedTable::Read(Generation generation, std::span<const int64_t> ids,
+                       const Initializer& initializer, std::span<float> out) const {
+  const size_t grain = std::clamp<size_t>(kFloatsInARun / width_, 1, kRowsInARun);
+  ParallelFor(ids.size(), grain, [&](size_t begin, size_t end) {
+    std::array<const float*, kRowsInARun> room;
+    const std::span<const float*> rows = std::span(room).first(end - begin);
+    FindRows(generation, ids.subspan(begin, rows.size()), rows);
+    float* const run = &out[begin * width_];
+    for (size_t i = 0; i < rows.size(); ++i) {
+      if (rows[i] == nullptr) initializer.Fill(ids[begin + i], {run + (i * width_), width_});
+    }
+    if (storage_ != Precision::kFloat32) {
+      return kernels::WidenRows(storage_, width_, WeightFloats(storage_, width_), rows, run);
+    }
+    WithConstantWidth(width_, [rows, run](auto width) {
+      const auto row_of = [&](size_t i) { return rows[i]; };
+      VisitPrefetched(rows.size(), width, row_of, [&](size_t i) {
+        if (rows[i] != nullptr) CopyFloats(run + (i * width), rows[i], width);
+      });
+    });
+  });
+}
+
+std::vector<int64_t> ServedTable::IdsOf(Generation generation, int32_t partition) const {
+  std::vector<int64_t> ids;
+  const std::shared_lock lock(mutex_);
+  const std::span<const Entry> overrides = Overrides(generation, partition);
+  for (const Entry& entry : index_.EntriesOf(partition)) {
+    if (FindEntry(overrides, entry.id) == nullptr) ids.push_back(entry.id);
+  }
+  for (const Entry& entry : overrides) {
+    if (entry.row != RowIndex::kAbsent) ids.push_back(entry.id);
+  }
+  return ids;
+}
+
+}  // namespace tensorkeep

@@ -1,0 +1,44 @@
+#include "serving/snapshot.h"
+
+#include <algorithm>
+
+#include "core/floats.h"
+
+namespace tensorkeep {
+
+Bytes Snapshot::Read(size_t tensor, std::span<const int64_t> ids) const {
+  const TensorSpec& spec = manifest.tensors[tensor].spec;
+  const auto& [table, generation, slices] = tensors[tensor];
+  if (table) {
+    FloatBuffer weights(ids.size() * spec.elements());
+    table->Read(generation, ids, Initializer(spec, manifest.settings.seed), weights.span());
+    return std::move(weights).Share();
+  }
+  Bytes weights;
+  for (const int64_t id : ids) {
+    weights.Append(Bytes::Piece{std::as_bytes(std::span(slices[id]->weights)), slices[id]});
+  }
+  return weights;
+}
+
+ScanPage Snapshot::Scan(size_t table, ScanCursor cursor, size_t limit) const {
+  ScanPage page{.version = manifest.version, .rows = {.tensor = manifest.tensors[table].spec.name}};
+  std::vector<int64_t> ids;
+  for (; cursor.partition < kPartitionCount && !page.next; cursor = {cursor.partition + 1}) {
+    std::vector<int64_t> more =
+        tensors[table].table->IdsOf(tensors[table].generation, cursor.partition);
+    if (cursor.after_id) std::erase_if(more, [&](int64_t id) { return id <= *cursor.after_id; });
+    if (const size_t room = limit - ids.size(); more.size() > room) {
+      std::ranges::nth_element(more, more.begin() + static_cast<ptrdiff_t>(room));
+      more.resize(room);
+    }
+    std::ranges::sort(more);
+    ids.insert(ids.end(), more.begin(), more.end());
+    if (ids.size() == limit) page.next = {cursor.partition, ids.back()};
+  }
+  page.rows.values = Read(table, ids);
+  page.rows.ids = Bytes::Own(std::move(ids));
+  return page;
+}
+
+}  // namespace tensorkeep
