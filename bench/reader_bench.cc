@@ -1,4 +1,5 @@
-// Measures the readers' CPU time a record and their peak memory, at a file size and at ten times it.
+// Measures the readers' CPU time a record and their peak memory, at a file size and at ten times
+// it.
 #include <absl/cleanup/cleanup.h>
 #include <absl/flags/flag.h>
 #include <absl/flags/parse.h>
@@ -67,8 +68,10 @@ std::string Line(uint64_t record, bool table) {
 absl::Status WriteFile(const std::string& path, const Form& form, uint64_t records) {
   gzFile file = gzopen(path.c_str(), form.gzip ? "wb1" : "wbT");
   bool written = file != nullptr;
-  for (uint64_t i = 0; written && i < records; ++i) written = gzputs(file, Line(i, form.table).c_str()) > 0;
-  return gzclose(file) == Z_OK && written ? absl::OkStatus() : absl::UnknownError("cannot write " + path);
+  for (uint64_t i = 0; written && i < records; ++i)
+    written = gzputs(file, Line(i, form.table).c_str()) > 0;
+  return gzclose(file) == Z_OK && written ? absl::OkStatus()
+                                          : absl::UnknownError("cannot write " + path);
 }
 
 double CpuNs() { return 1e9 * static_cast<double>(std::clock()) / CLOCKS_PER_SEC; }
@@ -153,13 +156,15 @@ absl::Status Measure(const std::string& folder, const Form& form, Costs* costs) 
                      R"({"form": "%s", "records": %d, "scan_ns": %.0f, "scan_peak_mib": %.1f, )"
                      R"("open_ns": %.0f, "read_ns": %.0f, "read_peak_mib": %.1f})",
                      form.name, sizes[i], scan.ns, scan.peak_mib, open.ns, read.ns, read.peak_mib)
-              << "\n" << std::flush;
+              << "\n"
+              << std::flush;
   }
   return absl::OkStatus();
 }
 
 absl::Status Run() {
-  if (absl::GetFlag(FLAGS_rounds) < 1) return absl::InvalidArgumentError("there is at least 1 round");
+  if (absl::GetFlag(FLAGS_rounds) < 1)
+    return absl::InvalidArgumentError("there is at least 1 round");
   void* const shared =
       mmap(nullptr, 2 * sizeof(Costs), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
   std::string folder = std::filesystem::temp_directory_path() / "tensorkeep-bench-XXXXXX";

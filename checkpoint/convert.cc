@@ -132,7 +132,7 @@ absl::StatusOr<Manifest> FromProto(const v1::Manifest& manifest) {
                .incarnation = manifest.incarnation(),
                .job_id = manifest.job_id(),
                .stages = manifest.stages(),
-.generations = {manifest.generations().begin(), manifest.generations().end()}};
+               .generations = {manifest.generations().begin(), manifest.generations().end()}};
   TK_ASSIGN_OR_RETURN(out.settings, FromProto(manifest.settings()));
   if (!absl::ParseTime(absl::RFC3339_full, manifest.created(), &out.created, nullptr)) {
     return absl::InvalidArgumentError(absl::StrCat(Quote(manifest.created()), " is not a time"));

@@ -58,9 +58,9 @@ class RocksSstCursor final : public SstCursor {
   absl::Status Explain(const rocksdb::Status& status) const {
     TK_RETURN_IF_ERROR(env_.first_error());
     if (status.ok()) return absl::OkStatus();
-    return absl::DataLossError(absl::StrCat(
-        path_.string(), status.IsPathNotFound() ? " is missing" : " is corrupt", " (",
-        status.ToString(), ")"));
+    return absl::DataLossError(absl::StrCat(path_.string(),
+                                            status.IsPathNotFound() ? " is missing" : " is corrupt",
+                                            " (", status.ToString(), ")"));
   }
 
   const std::filesystem::path path_;

@@ -60,7 +60,8 @@ absl::StatusOr<LogRecord> ToRecord(const v1::LogRecord& in, std::vector<Operatio
       return ValuesStaged{in.staged(), std::move(operations)};
     case v1::LogRecord::kDeclared: {
       TK_ASSIGN_OR_RETURN(TensorSpec spec, tensorkeep::FromProto(in.declared().spec()));
-      return TensorDeclared{std::move(spec), in.declared().fingerprint(), in.declared().filled(), in.declared().generation()};
+      return TensorDeclared{std::move(spec), in.declared().fingerprint(), in.declared().filled(),
+                            in.declared().generation()};
     }
     case v1::LogRecord::kDropped:
       return TableDropped{in.dropped().table(), in.dropped().generation()};

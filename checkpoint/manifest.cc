@@ -46,8 +46,8 @@ Generations LatestGenerations(std::span<const ShardReport* const> reports) {
   return latest;
 }
 
-absl::StatusOr<std::vector<SavedTensor>> CommonTensors(
-    std::span<const ShardReport* const> reports, const Generations& latest) {
+absl::StatusOr<std::vector<SavedTensor>> CommonTensors(std::span<const ShardReport* const> reports,
+                                                       const Generations& latest) {
   std::map<std::string, std::vector<const ShardTensor*>> parts_by_name;
   for (const ShardReport* report : reports) {
     for (const ShardTensor& part : report->tensors) {

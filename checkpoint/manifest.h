@@ -106,8 +106,9 @@ struct Manifest {
 };
 
 // Joins one report from each shard, in any order. Leaves `job` empty. A tensor is listed only if
-// every shard has it in one generation, and a stream with no pushes is open if any shard has opened it. ABORTED if
-// the shards differ otherwise: in version, specs, step counts, marks or closed streams.
+// every shard has it in one generation, and a stream with no pushes is open if any shard has opened
+// it. ABORTED if the shards differ otherwise: in version, specs, step counts, marks or closed
+// streams.
 absl::StatusOr<Manifest> AssembleManifest(const ClusterSettings& settings,
                                           std::span<const ShardReport> reports, absl::Time created);
 

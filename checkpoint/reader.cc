@@ -110,13 +110,13 @@ absl::Status CheckpointReader::Damaged(int32_t shard, const std::string& how) co
 absl::Status CheckpointReader::CheckBlock(int32_t shard, const StoredBlock& block) const {
   const SavedTensor& tensor = manifest_.tensors[block.tensor];
   const auto& [layout, full_size] = shapes_[block.tensor];
-  const bool fits =
-      tensor.spec.is_table()
-          ? block.partition == PartitionOfRow(block.id) && block.bytes.size() == (block.is_counter ? kCounterBytes : full_size)
-          : block.partition == kDensePartition && block.id >= 0 &&
-                block.id < layout.slice_count() &&
-                layout.ShardOf(block.id, manifest_.settings.shard_count) == shard &&
-                block.bytes.size() == tensor.BlockSize(layout.WidthOf(block.id));
+  const bool fits = tensor.spec.is_table()
+                        ? block.partition == PartitionOfRow(block.id) &&
+                              block.bytes.size() == (block.is_counter ? kCounterBytes : full_size)
+                        : block.partition == kDensePartition && block.id >= 0 &&
+                              block.id < layout.slice_count() &&
+                              layout.ShardOf(block.id, manifest_.settings.shard_count) == shard &&
+                              block.bytes.size() == tensor.BlockSize(layout.WidthOf(block.id));
   if (fits) return absl::OkStatus();
   return Damaged(shard, absl::StrCat("block ", block.id, ", of ", block.bytes.size(),
                                      " bytes, does not fit ", Quote(tensor.spec.name)));
@@ -179,7 +179,7 @@ absl::Status CheckpointReader::ReadWeights(std::string_view tensor, std::span<co
 }
 
 absl::StatusOr<BlockCounts> CheckpointReader::VisitShard(int32_t shard, PartitionRange range,
-Visitor visit, Counters counters) const {
+                                                         Visitor visit, Counters counters) const {
   TK_ASSIGN_OR_RETURN(const Database* database, OpenShard(shard));
   BlockCounts counts(manifest_.tensors.size());
   std::string name;  // Of the run of keys in hand.
@@ -194,7 +194,9 @@ Visitor visit, Counters counters) const {
       is_counter = name.ends_with(kCountersSuffix);
       const absl::StatusOr<size_t> listed = manifest_.FindTensor(
           key->tensor.substr(0, name.size() - (is_counter ? kCountersSuffix.size() : 0)));
-      const bool wanted = listed.ok() && (!is_counter || (counters == Counters::kVisit && manifest_.tensors[*listed].spec.retention.admits()));
+      const bool wanted =
+          listed.ok() && (!is_counter || (counters == Counters::kVisit &&
+                                          manifest_.tensors[*listed].spec.retention.admits()));
       index = wanted ? std::optional(*listed) : std::nullopt;
     }
     if (!index) return absl::OkStatus();
@@ -212,7 +214,8 @@ Visitor visit, Counters counters) const {
   return counts;
 }
 
-absl::StatusOr<BlockCounts> CheckpointReader::Visit(PartitionRange range, Visitor visit, Counters counters) const {
+absl::StatusOr<BlockCounts> CheckpointReader::Visit(PartitionRange range, Visitor visit,
+                                                    Counters counters) const {
   TK_RETURN_IF_ERROR(CheckRange(range));
   const int32_t shard_count = manifest_.settings.shard_count;
   BlockCounts total(manifest_.tensors.size());

@@ -25,7 +25,7 @@ struct StoredBlock {
   size_t tensor = 0;  // An index into the manifest's tensors.
   int32_t partition = 0;
   int64_t id = 0;
-  BlockBytes bytes;  // Of the right size, and valid only during the call.
+  BlockBytes bytes;         // Of the right size, and valid only during the call.
   bool is_counter = false;  // Of that table, for an id that has no row.
 };
 
@@ -66,7 +66,8 @@ class CheckpointReader {
   // Visits every block in the range, until `visit` fails. Rows come in block order; slices come
   // first, one saved shard after another. Visit disjoint ranges on several threads for speed.
   // Counts are checked wherever the range covers a whole saved shard. They leave counters out.
-  absl::StatusOr<BlockCounts> Visit(PartitionRange range, Visitor visit, Counters counters = Counters::kSkip) const;
+  absl::StatusOr<BlockCounts> Visit(PartitionRange range, Visitor visit,
+                                    Counters counters = Counters::kSkip) const;
 
   // Compares counts, summed over visits, with the manifest's for all saved shards or for one.
   absl::Status CheckCounts(const BlockCounts& counts,
@@ -92,7 +93,8 @@ class CheckpointReader {
                    std::unique_ptr<ReadableFile> manifest_file, uint64_t identity);
 
   absl::StatusOr<const Database*> OpenShard(int32_t shard) const;
-  absl::StatusOr<BlockCounts> VisitShard(int32_t shard, PartitionRange range, Visitor visit, Counters counters) const;
+  absl::StatusOr<BlockCounts> VisitShard(int32_t shard, PartitionRange range, Visitor visit,
+                                         Counters counters) const;
   absl::Status CheckBlock(int32_t shard, const StoredBlock& block) const;
   absl::Status Damaged(int32_t shard, const std::string& how) const;
 

@@ -32,11 +32,6 @@ std::string Tabulate(std::string_view alignment, const std::vector<Row>& rows) {
   });
 }
 
-std::string Size(uint64_t bytes) {
-  std::string text = Abbreviated(static_cast<double>(bytes)) + "B";
-  return text.insert(text.find_last_of("0123456789") + 1, " ");
-}
-
 std::string Count(int64_t count, const char* noun) {
   return absl::StrCat(Grouped(count), " ", noun, count == 1 ? "" : "s");
 }
@@ -81,7 +76,7 @@ std::string DescribeTensors(const Manifest& manifest) {
     if (spec.retention.is_set()) kind += " (" + ToString(spec.retention) + ")";
     rows.push_back({spec.name, kind, ShapeToString(spec.shape),
                     spec.is_table() ? Grouped(tensor.blocks()) : "-", Grouped(tensor.step_count),
-                    Size(BlockBytesOf(tensor)), ToString(spec.initializer),
+                    ByteSize(BlockBytesOf(tensor)), ToString(spec.initializer),
                     ToString(spec.optimizer)});
   }
   return Tabulate("lllrrrll", rows);
@@ -125,7 +120,7 @@ std::string ToText(const Listing& listing) {
     }
     const Manifest& manifest = *info.manifest;
     rows.push_back({version, When(manifest.created), absl::StrCat(manifest.settings.shard_count),
-                    Size(manifest.size()), Size(manifest.written_bytes()), Marks(info)});
+                    ByteSize(manifest.size()), ByteSize(manifest.written_bytes()), Marks(info)});
   }
   return Tabulate("rlrrrl", rows) + damage + log;
 }
@@ -139,9 +134,10 @@ std::string ToText(const Inspection& inspection) {
       {"Created", When(manifest.created)},
       {"Cluster", absl::StrCat(ModeName(settings.mode), " mode, ",
                                Count(settings.shard_count, "shard"), ", seed ", settings.seed)},
-      {"Size", manifest.full() ? Size(manifest.size()) + ", a full save"
-                               : absl::StrCat(Size(manifest.size()), ", of which this save wrote ",
-                                              Size(manifest.written_bytes()))}};
+      {"Size", manifest.full()
+                   ? ByteSize(manifest.size()) + ", a full save"
+                   : absl::StrCat(ByteSize(manifest.size()), ", of which this save wrote ",
+                                  ByteSize(manifest.written_bytes()))}};
   if (inspection.digest) facts.push_back({"Digest", *inspection.digest});
   Lines sections = {Tabulate("ll", facts), DescribeTensors(manifest)};
   if (settings.mode == Mode::kAsync) sections.push_back(DescribeStreams(manifest.streams));
@@ -188,7 +184,7 @@ std::string ToText(const Restoration& restoration) {
   const Manifest& manifest = restoration.manifest;
   return absl::StrFormat("Restored version %d to %s (%s, %s).", manifest.version,
                          restoration.job_dir, Count(manifest.settings.shard_count, "shard"),
-                         Size(manifest.size()));
+                         ByteSize(manifest.size()));
 }
 
 std::string ToText(const Exportation& exportation) {
@@ -204,7 +200,7 @@ std::string ToText(const Exportation& exportation) {
   }
   for (const std::string& name : result.dropped) lines.push_back("  " + name + ": dropped");
   for (const auto& [path, size] : result.files) {
-    lines.push_back(absl::StrCat("Wrote ", path.string(), " (", Size(size), ")"));
+    lines.push_back(absl::StrCat("Wrote ", path.string(), " (", ByteSize(size), ")"));
   }
   if (result.index) lines.push_back("Wrote " + result.index->string());
   return absl::StrJoin(lines, "\n");

@@ -216,8 +216,8 @@ absl::StatusOr<ClusterFlags> WithCommand(const CLI::App& train, const TrainFlags
   for (const CLI::Option* option : train.get_options()) {
     const std::string& group = option->get_group();
     const std::string name = option->get_name();
-    const bool built_in = group == "Data" || group == "Model" || group == "Training" ||
-                          name == "--continue" || name == "--init-from";
+    const bool built_in = group == "Data" || group == "Model" || group == "Tables" ||
+                          group == "Training" || name == "--continue" || name == "--init-from";
     if (!built_in || option->count() == 0) continue;
     return absl::InvalidArgumentError(
         absl::StrCat(name, " is for the built-in models, and not for a worker command"));

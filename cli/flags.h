@@ -134,6 +134,7 @@ struct ShardFlags {
   ShardServerOptions options;  // Without its addresses and credentials.
   Endpoints endpoints;
   int64_t orphan_seconds = 0;  // It ends after this long without a master. 0: never.
+  bool own_container = false;  // No other node shares its memory limit.
 };
 struct WorkerFlags {
   int32_t id = 0;
@@ -151,9 +152,9 @@ struct UsageError {
   bool json = false;
 };
 
-using Command =
-    std::variant<TrainFlags, ScoreFlags, ClusterFlags, ServeFlags, CheckpointArguments, ImageArguments,
-                 ControlArguments, ShardFlags, WorkerFlags, TextToPrint, UsageError>;
+using Command = std::variant<TrainFlags, ScoreFlags, ClusterFlags, ServeFlags, CheckpointArguments,
+                             ImageArguments, ControlArguments, ShardFlags, WorkerFlags, TextToPrint,
+                             UsageError>;
 
 // `arguments` exclude the program's name.
 Command ParseCommandLine(std::span<const std::string> arguments);

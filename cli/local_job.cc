@@ -188,7 +188,8 @@ std::optional<JobOutcome> LocalJob::Run(JobOptions options, const StoredJob* ori
   options.port = endpoints.port;
   options.credentials = credentials_;
   options.page = ports_.url();
-  if (!options.page.empty()) console_.Say("Status page: " + DescribePage(options.page, flags_.in_pod));
+  if (!options.page.empty())
+    console_.Say("Status page: " + DescribePage(options.page, flags_.in_pod));
   page_->Preview();
   options.restarts = flags_.restarts;
   options.workers = site_->Workers().value_or(options.workers);
@@ -309,7 +310,7 @@ NodeCommand LocalJob::ShardCommand(const action::StartNode& start, const Incarna
                                 .restore = incarnation.origin,
                                 .incarnation = incarnation.id,
                                 .launch = start.launch,
-.memory_budget = flags_.memory_budget};
+                                .memory_budget = flags_.memory_budget};
   if (options.restore && options.restore->job_dir.empty()) options.restore->job_dir = dir_->path();
   if (saves) {
     options.job_dir = dir_->path();
@@ -322,8 +323,8 @@ NodeCommand LocalJob::ShardCommand(const action::StartNode& start, const Incarna
   const int64_t orphan_seconds =
       flags_.in_pod ? absl::ToInt64Seconds(kLongestJobBackOff + flags_.restarts.pending_timeout)
                     : 0;
-  return {.arguments = NodeArguments(
-              ShardFlags{options, site_->EndpointsOf(start.node, 0), orphan_seconds, flags_.in_pod})};
+  return {.arguments = NodeArguments(ShardFlags{options, site_->EndpointsOf(start.node, 0),
+                                                orphan_seconds, flags_.in_pod})};
 }
 
 void LocalJob::Log(const StatusEvent& event) {

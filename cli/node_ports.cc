@@ -14,7 +14,8 @@ absl::StatusOr<Credentials> LoadForServers(const rpc::CredentialFiles& files) {
 }
 
 absl::Status NodePorts::Open(NodeId node, const Endpoints& endpoints,
-                             const Credentials& credentials, const monitor::HttpServer::Pages& pages) {
+                             const Credentials& credentials,
+                             const monitor::HttpServer::Pages& pages) {
   if (endpoints.health_port != 0) {
     TK_ASSIGN_OR_RETURN(
         health_, rpc::HealthServer::Start(JoinAddress(endpoints.host, endpoints.health_port)));
@@ -23,8 +24,10 @@ absl::Status NodePorts::Open(NodeId node, const Endpoints& endpoints,
   return Serve(node, endpoints, endpoints.metrics_port, credentials, pages);
 }
 
-absl::Status NodePorts::OpenAnywhere(NodeId node, const Endpoints& endpoints, const Credentials& credentials,
-                    const monitor::HttpServer::Pages& pages, const std::string& earlier_url) {
+absl::Status NodePorts::OpenAnywhere(NodeId node, const Endpoints& endpoints,
+                                     const Credentials& credentials,
+                                     const monitor::HttpServer::Pages& pages,
+                                     const std::string& earlier_url) {
   const std::string digits = earlier_url.substr(earlier_url.rfind(':') + 1);
   int32_t port = 0;
   if (absl::SimpleAtoi(absl::StripSuffix(digits, "/"), &port) &&
@@ -34,9 +37,12 @@ absl::Status NodePorts::OpenAnywhere(NodeId node, const Endpoints& endpoints, co
   return Serve(node, endpoints, 0, credentials, pages);
 }
 
-absl::Status NodePorts::Serve(NodeId node, const Endpoints& endpoints, int32_t port, const Credentials& credentials,
-                    const monitor::HttpServer::Pages& pages) {
-  TK_ASSIGN_OR_RETURN(metrics_, NodeMetrics::Start(node, {JoinAddress(endpoints.host, port), credentials, endpoints.advertised_host, pages}));
+absl::Status NodePorts::Serve(NodeId node, const Endpoints& endpoints, int32_t port,
+                              const Credentials& credentials,
+                              const monitor::HttpServer::Pages& pages) {
+  TK_ASSIGN_OR_RETURN(metrics_,
+                      NodeMetrics::Start(node, {JoinAddress(endpoints.host, port), credentials,
+                                                endpoints.advertised_host, pages}));
   url_ = absl::StrCat(credentials.uses_tls() ? "https://" : "http://",
                       WithHost(metrics_->address(), endpoints.advertised_host), "/");
   return absl::OkStatus();

@@ -24,7 +24,8 @@ class NodePorts {
   // Serves the metrics and `pages` although Open had no port for them: on the port of `earlier_url`
   // if that is free, or else on any.
   absl::Status OpenAnywhere(NodeId node, const Endpoints& endpoints, const Credentials& credentials,
-                    const monitor::HttpServer::Pages& pages, const std::string& earlier_url);
+                            const monitor::HttpServer::Pages& pages,
+                            const std::string& earlier_url);
 
   // Of the page "/". Empty if there is no server.
   const std::string& url() const { return url_; }
@@ -40,8 +41,8 @@ class NodePorts {
   }
 
  private:
-  absl::Status Serve(NodeId node, const Endpoints& endpoints, int32_t port, const Credentials& credentials,
-                     const monitor::HttpServer::Pages& pages);
+  absl::Status Serve(NodeId node, const Endpoints& endpoints, int32_t port,
+                     const Credentials& credentials, const monitor::HttpServer::Pages& pages);
 
   std::unique_ptr<rpc::HealthServer> health_;
   std::unique_ptr<NodeMetrics> metrics_;

@@ -67,10 +67,12 @@ class ServeCommand {
     const Endpoints endpoints =
         MakeProcessSite({.access = flags_.access})->EndpointsOf({Role::kMaster, 0}, 0);
     TK_RETURN_IF_ERROR(ports_.Open(kServingNode, endpoints, credentials));
-    if (ports_.metrics() != nullptr) ports_.metrics()->WatchShard([this] { return model_.Stats(); });
-    TK_ASSIGN_OR_RETURN(server_, ModelServer::Start(model_, {JoinAddress(endpoints.host, endpoints.port),
-                                                     endpoints.advertised_host, credentials,
-                                                     ports_.call_observer()}));
+    if (ports_.metrics() != nullptr)
+      ports_.metrics()->WatchShard([this] { return model_.Stats(); });
+    TK_ASSIGN_OR_RETURN(
+        server_, ModelServer::Start(
+                     model_, {JoinAddress(endpoints.host, endpoints.port),
+                              endpoints.advertised_host, credentials, ports_.call_observer()}));
     return absl::OkStatus();
   }
 

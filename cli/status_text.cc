@@ -87,8 +87,8 @@ void AddNodes(const JobStatus& status, std::vector<std::string>& lines) {
         (pods ? absl::StrFormat("%8d  %s", node.restarts, node.pod.empty() ? "-" : node.pod)
               : absl::StrFormat("%8s  %8d", pid, node.restarts)));
     if (!node.obstacle.empty()) {
- lines.push_back("  " + absl::StrReplaceAll(node.obstacle, {{"\n", "\n  "}}));
-}
+      lines.push_back("  " + absl::StrReplaceAll(node.obstacle, {{"\n", "\n  "}}));
+    }
   }
 }
 
@@ -105,7 +105,7 @@ void AddShardSizes(const JobStatus& status, std::vector<std::string>& lines) {
       add("SHARD", "ROWS", "MEMORY", "BUDGET");
     }
     const auto [rows, memory, budget] = *node.size;
-    add(NodeName(node.node), Grouped(rows), @BYTES@(memory), budget > 0 ? @BYTES@(budget) : "-");
+    add(NodeName(node.node), Grouped(rows), ByteSize(memory), budget > 0 ? ByteSize(budget) : "-");
   }
 }
 
@@ -119,10 +119,12 @@ void AddLastEvents(const JobStatus& status, std::vector<std::string>& lines) {
 
 std::string DescribePage(const std::string& url, bool in_pod) {
   // A pod's is SCHEME://SERVICE.NAMESPACE.svc:PORT/.
-  const std::vector<std::string> parts = absl::StrSplit(url, absl::ByAnyChar(":/."), absl::SkipEmpty());
+  const std::vector<std::string> parts =
+      absl::StrSplit(url, absl::ByAnyChar(":/."), absl::SkipEmpty());
   if (!in_pod || parts.size() != 5) return url;
-  return absl::StrFormat("%s, or %s://localhost:%s/ while you run: kubectl port-forward --namespace %s service/%s %s",
-                         url, parts[0], parts[4], parts[2], parts[1], parts[4]);
+  return absl::StrFormat(
+      "%s, or %s://localhost:%s/ while you run: kubectl port-forward --namespace %s service/%s %s",
+      url, parts[0], parts[4], parts[2], parts[1], parts[4]);
 }
 
 std::string DescribeState(const JobStatus& status) {

@@ -126,6 +126,11 @@ std::string Abbreviated(double amount) {
   return absl::StrFormat("%.3gT", amount);
 }
 
+std::string ByteSize(uint64_t bytes) {
+  std::string text = Abbreviated(static_cast<double>(bytes)) + "B";
+  return text.insert(text.find_last_of("0123456789") + 1, " ");
+}
+
 std::string Brief(absl::Duration duration) {
   const int64_t seconds = absl::ToInt64Seconds(duration);
   if (seconds < 10) return absl::StrFormat("%.1fs", absl::ToDoubleSeconds(duration));

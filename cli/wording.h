@@ -17,6 +17,7 @@ namespace tensorkeep {
 
 std::string Grouped(int64_t count);          // "32,561"
 std::string Abbreviated(double amount);      // "1.25M"
+std::string ByteSize(uint64_t bytes);        // "1.25 MB"
 std::string Brief(absl::Duration duration);  // "3.2s", "4m05s" or "2h30m"
 
 // The effective settings, in groups.

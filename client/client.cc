@@ -141,7 +141,9 @@ absl::StatusOr<Tensor> Client::Declare(const TensorSpec& spec,
     TK_ASSIGN_OR_RETURN(values->assignment,
                         state_->Encode(Update().Assign(tensor, initial_values)));
   }
-  TK_ASSIGN_OR_RETURN(tensor.generation_, DeclareEverywhere(*state_->shards, state_->pusher.screen(), spec, values, state_->Deadline()));
+  TK_ASSIGN_OR_RETURN(tensor.generation_,
+                      DeclareEverywhere(*state_->shards, state_->pusher.screen(), spec, values,
+                                        state_->Deadline()));
   return tensor;
 }
 

@@ -36,8 +36,10 @@ absl::Status Stage(ShardSet& shards, const InitialValues& values, absl::Time dea
 
 }  // namespace
 
-absl::StatusOr<Generation> DeclareEverywhere(ShardSet& shards, PushScreen& screen, const TensorSpec& spec,
-                               const std::optional<InitialValues>& values, absl::Time deadline) {
+absl::StatusOr<Generation> DeclareEverywhere(ShardSet& shards, PushScreen& screen,
+                                             const TensorSpec& spec,
+                                             const std::optional<InitialValues>& values,
+                                             absl::Time deadline) {
   v1::DeclareRequest request;
   *request.mutable_spec() = ToProto(spec);
   if (values) request.set_fingerprint(values->fingerprint);
@@ -55,7 +57,8 @@ absl::StatusOr<Generation> DeclareEverywhere(ShardSet& shards, PushScreen& scree
     screen.NoteGeneration(spec.name, decision.generation());
     TK_ASSIGN_OR_RETURN(const auto replies,
                         shards.AskAll<v1::DeclareReply>(methods::kDeclare, request, deadline));
-    if (std::ranges::any_of(replies, &v1::DeclareReply::short_of_memory)) screen.NoteShortOfMemory();
+    if (std::ranges::any_of(replies, &v1::DeclareReply::short_of_memory))
+      screen.NoteShortOfMemory();
     if (std::ranges::all_of(replies, &v1::DeclareReply::declared)) return decision.generation();
   }
   return absl::DataLossError(absl::StrCat("a shard has lost the initial values of ",
@@ -67,7 +70,8 @@ absl::Status DropEverywhere(ShardSet& shards, PushScreen& screen, const std::str
   TK_RETURN_IF_ERROR(ValidateGeneration(table, 0));
   v1::DropRequest request;
   request.set_table(table);
-  TK_ASSIGN_OR_RETURN(const auto found, AskFirst<v1::DropReply>(shards, methods::kDrop, request, deadline));
+  TK_ASSIGN_OR_RETURN(const auto found,
+                      AskFirst<v1::DropReply>(shards, methods::kDrop, request, deadline));
   request.set_generation(found.generation() + (found.exists() ? 1 : 0));
   if (request.generation() == 0) {
     return absl::NotFoundError(absl::StrCat("no table is named ", Quote(table)));

@@ -181,7 +181,10 @@ absl::Status PushEncoder::Check(const Entry& entry, uint64_t client) {
 absl::StatusOr<PushEncoder::Packing> PushEncoder::Prepare(const Part& part) const {
   const Entry& first = *part.entries.front();
   const TensorSpec& spec = first.tensor.spec();
-  Operation blank{.kind = first.kind, .tensor = spec.name, .learning_rate = part.learning_rate, .generation = first.tensor.generation_};
+  Operation blank{.kind = first.kind,
+                  .tensor = spec.name,
+                  .learning_rate = part.learning_rate,
+                  .generation = first.tensor.generation_};
   if (first.kind == OperationKind::kGradient) blank.precision = transfer_;
   if (!spec.is_table()) return PrepareDense(blank, part.entries);
 

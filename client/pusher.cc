@@ -108,7 +108,8 @@ absl::StatusOr<Version> Pusher::Deliver(const EncodedPush& push, const PushId& i
   TK_RETURN_IF_ERROR(shards_.Run(calls, deadline));
   for (const v1::PushReply& reply : replies) {
     if (reply.short_of_memory()) screen_.NoteShortOfMemory();
-    for (const auto& dropped : reply.dropped()) screen_.NoteGeneration(dropped.first, dropped.second);
+    for (const auto& dropped : reply.dropped())
+      screen_.NoteGeneration(dropped.first, dropped.second);
   }
   return std::ranges::min_element(replies, {}, &v1::PushReply::version)->version();
 }

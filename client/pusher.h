@@ -34,7 +34,8 @@ class Pusher {
   void NoteReachedByAll(Version version);
 
  private:
-  absl::StatusOr<Version> SendScreened(const EncodedPush& push, const PushId& id, absl::Time deadline);
+  absl::StatusOr<Version> SendScreened(const EncodedPush& push, const PushId& id,
+                                       absl::Time deadline);
   absl::StatusOr<Version> Deliver(const EncodedPush& push, const PushId& id, absl::Time deadline);
   absl::Status CheckNoGap(const StreamPosition& position);
   bool IsUndecided(const PushId& id);
@@ -48,7 +49,7 @@ class Pusher {
 
   // The pushes that ended undecided.
   std::mutex gaps_mutex_;
-  std::map<StreamId, int64_t> gaps_;                   // Each stream's sequence.
+  std::map<StreamId, int64_t> gaps_;                     // Each stream's sequence.
   std::set<std::pair<Version, int32_t>> missing_slots_;  // Step and slot.
 
   // Held for a whole push, since a stream has one in flight at a time.

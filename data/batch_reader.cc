@@ -6,8 +6,8 @@
 #include <utility>
 #include <vector>
 
-#include "data/encoding_spec.h"
 #include "data/bad_input.h"
+#include "data/encoding_spec.h"
 #include "data/input_file.h"
 #include "data/limits.h"
 #include "data/record_encoder.h"
@@ -125,8 +125,10 @@ class BatchReader::Impl {
       if (i < range.skip) continue;
       if (!encoder_.Append(stream_.record(), dialect, batch).ok()) return FileChanged(text.path());
       if (batch.ids.size() > kMaxFeaturesPerBatch) {
-        return absl::ResourceExhaustedError(absl::StrFormat(
-            "the first %d records of a minibatch have more than %d features; lower --batch-size, or give records fewer", batch.size(), kMaxFeaturesPerBatch));
+        return absl::ResourceExhaustedError(
+            absl::StrFormat("the first %d records of a minibatch have more than %d features; lower "
+                            "--batch-size, or give records fewer",
+                            batch.size(), kMaxFeaturesPerBatch));
       }
     }
     return absl::OkStatus();

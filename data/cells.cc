@@ -11,8 +11,8 @@
 #include <cstring>
 
 #include "core/text.h"
-#include "data/format.h"
 #include "data/bad_input.h"
+#include "data/format.h"
 #include "data/limits.h"
 
 namespace tensorkeep {

@@ -51,8 +51,8 @@ absl::StatusOr<Dataset> Dataset::ScanWith(const std::vector<std::string>& patter
                                           const Encoding& encoding, uint32_t batch_size,
                                           const ScanProgress& progress) {
   TK_ASSIGN_OR_RETURN(RecordIndex index, EmptyIndex(batch_size));
-  TK_ASSIGN_OR_RETURN(ScannedData data,
-                      ScanToCheck(patterns, encoding, Purpose::kLabelled, std::move(index), progress));
+  TK_ASSIGN_OR_RETURN(ScannedData data, ScanToCheck(patterns, encoding, Purpose::kLabelled,
+                                                    std::move(index), progress));
   return Dataset({.data = std::move(data), .batch_size = batch_size});
 }
 
@@ -60,8 +60,8 @@ absl::StatusOr<Dataset> Dataset::ScanToPredict(const std::vector<std::string>& p
                                                const Encoding& encoding, uint32_t batch_size,
                                                const ScanProgress& progress) {
   TK_ASSIGN_OR_RETURN(RecordIndex index, EmptyIndex(batch_size));
-  TK_ASSIGN_OR_RETURN(ScannedData data,
-                      ScanToCheck(patterns, encoding, Purpose::kScoring, std::move(index), progress));
+  TK_ASSIGN_OR_RETURN(ScannedData data, ScanToCheck(patterns, encoding, Purpose::kScoring,
+                                                    std::move(index), progress));
   return Dataset({.data = std::move(data), .batch_size = batch_size});
 }
 

@@ -133,7 +133,8 @@ TableSample SplitSample(const Sample& sample, char separator) {
   std::vector<TableSample::Row> rows;
   CellSplitter splitter;
   for (const Line& line : sample.lines) {
-    TableSample::Row& row = rows.emplace_back(TableSample::Row{.text = line.text, .position = line.position});
+    TableSample::Row& row =
+        rows.emplace_back(TableSample::Row{.text = line.text, .position = line.position});
     if (splitter.Split(line.text, separator).ok()) {
       row.cells.assign(splitter.cells().begin(), splitter.cells().end());
     }
@@ -158,7 +159,8 @@ std::string_view CandidateSeparators(std::string_view first_line) {
   return declared ? first_line.substr(4, 1) : kSeparators;
 }
 
-absl::StatusOr<std::optional<FileHead>> TableHead(const FileView& file, uint64_t begin, const Line& first_line, const HeadHints& hints) {
+absl::StatusOr<std::optional<FileHead>> TableHead(const FileView& file, uint64_t begin,
+                                                  const Line& first_line, const HeadHints& hints) {
   std::optional<TableSample> best;
   absl::Status unreadable;
   for (const char separator : CandidateSeparators(first_line.text)) {
@@ -197,8 +199,7 @@ std::string FileHead::Describe() const {
                       " skipped");
 }
 
-absl::StatusOr<std::optional<FileHead>> ReadHead(const FileView& file,
-                                                 const HeadHints& hints) {
+absl::StatusOr<std::optional<FileHead>> ReadHead(const FileView& file, const HeadHints& hints) {
   TK_ASSIGN_OR_RETURN(const uint64_t begin, FindText(file));
   const Sample sample = ReadSample(file, kNoSeparator, begin);
   TK_RETURN_IF_ERROR(sample.status);

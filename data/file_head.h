@@ -29,8 +29,8 @@ struct FileHead {
   uint32_t width = 0;
   bool has_header = false;
   bool is_criteo = false;
-  std::string header_line;  // Empty if there is none, or if a record could be spelt like it.
-  std::vector<std::string> names;                 // One a column; empty where it has none.
+  std::string header_line;         // Empty if there is none, or if a record could be spelt like it.
+  std::vector<std::string> names;  // One a column; empty where it has none.
   std::vector<std::vector<std::string>> records;  // The first few that have `width` cells or more.
 };
 
@@ -44,7 +44,6 @@ struct HeadHints {
 };
 
 // Nothing if the file has no records.
-absl::StatusOr<std::optional<FileHead>> ReadHead(const FileView& file,
-                                                 const HeadHints& hints);
+absl::StatusOr<std::optional<FileHead>> ReadHead(const FileView& file, const HeadHints& hints);
 
 }  // namespace tensorkeep

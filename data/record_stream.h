@@ -6,8 +6,8 @@
 #include <string_view>
 
 #include "core/status.h"
-#include "data/format.h"
 #include "data/bad_input.h"
+#include "data/format.h"
 #include "data/input_file.h"
 
 namespace tensorkeep {

@@ -71,7 +71,7 @@ class Scanner {
       : options_(std::move(options)),
         progress_(std::move(progress)),
         hints_{.label_name = options_.label, .purpose = purpose},
- data_{.index = std::move(index)} {}
+        data_{.index = std::move(index)} {}
 
   // If this is not called, the first file starts a survey that learns.
   void StartSurvey(const EncodingSpec& spec, SurveyGoal goal) {
@@ -172,7 +172,8 @@ class Scanner {
       data_.index.AddRecord(offset);
       if (offset - reported < kProgressBytes) continue;
       reported = offset;
-      TK_RETURN_IF_ERROR(Report(pass_begin_ + static_cast<uint64_t>(pace * static_cast<double>(offset))));
+      TK_RETURN_IF_ERROR(
+          Report(pass_begin_ + static_cast<uint64_t>(pace * static_cast<double>(offset))));
     }
     survey_->EndFile(dialect);
     data_.index.EndFile(text.size());
@@ -197,12 +198,14 @@ class Scanner {
 }  // namespace
 
 absl::StatusOr<ScannedData> ScanToLearn(const std::vector<std::string>& patterns,
-                                        const DataOptions& options, RecordIndex index, const ScanProgress& progress) {
+                                        const DataOptions& options, RecordIndex index,
+                                        const ScanProgress& progress) {
   return Scanner(options, Purpose::kLabelled, std::move(index), progress).Run(patterns);
 }
 
 absl::StatusOr<ScannedData> ScanToCheck(const std::vector<std::string>& patterns,
-                                        const Encoding& encoding, Purpose purpose, RecordIndex index, const ScanProgress& progress) {
+                                        const Encoding& encoding, Purpose purpose,
+                                        RecordIndex index, const ScanProgress& progress) {
   Scanner scanner({}, purpose, std::move(index), progress);
   scanner.StartSurvey(encoding.spec(), SurveyGoal::kCheck);
   TK_ASSIGN_OR_RETURN(ScannedData data, std::move(scanner).Run(patterns));

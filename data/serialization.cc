@@ -8,9 +8,9 @@
 #include <map>
 #include <nlohmann/json.hpp>
 
+#include "data/bad_input.h"
 #include "data/encoding.h"
 #include "data/encoding_spec.h"
-#include "data/bad_input.h"
 #include "data/limits.h"
 #include "data/source.h"
 
@@ -163,11 +163,14 @@ absl::StatusOr<Encoding> Encoding::Parse(std::string_view text) try {
 std::string DataSource::Serialize() const {
   // A file at a time, as a tree of them all would take ten times the memory.
   std::string text = absl::StrCat(R"({"version":)", kSourceVersion, R"(,"files":[)");
-  absl::StrAppend(&text, absl::StrJoin(files, ",", [](std::string* out, const SourceFile& file) {
-    *out += ToJson(file).dump();
-  }), "]");
+  absl::StrAppend(
+      &text,
+      absl::StrJoin(files, ",",
+                    [](std::string* out, const SourceFile& file) { *out += ToJson(file).dump(); }),
+      "]");
   if (spool) {
-    absl::StrAppendFormat(&text, R"(,"spool":[%d,%d,%d])", spool->pid, spool->descriptor, spool->id);
+    absl::StrAppendFormat(&text, R"(,"spool":[%d,%d,%d])", spool->pid, spool->descriptor,
+                          spool->id);
   }
   return text + "}";
 }
@@ -183,7 +186,8 @@ absl::StatusOr<DataSource> DataSource::Parse(std::string_view text) try {
     source.files.push_back(std::move(file));
   }
   if (const auto found = json.find("spool"); found != json.end()) {
-    source.spool = SpoolAddress{.pid = found->at(0), .descriptor = found->at(1), .id = found->at(2)};
+    source.spool =
+        SpoolAddress{.pid = found->at(0), .descriptor = found->at(1), .id = found->at(2)};
   }
   return source;
 } catch (const Json::exception& error) {

@@ -6,8 +6,8 @@
 #include <charconv>
 
 #include "core/text.h"
-#include "data/cells.h"
 #include "data/bad_input.h"
+#include "data/cells.h"
 #include "data/limits.h"
 
 namespace tensorkeep {

@@ -56,7 +56,8 @@ std::optional<Spool> Spool::Borrow(const SpoolAddress& address) {
   if (stat(path.c_str(), &info) != 0 || !S_ISREG(info.st_mode)) return std::nullopt;
   UniqueDescriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
   uint64_t id = 0;
-  const bool has_id = file.get() >= 0 && pread(file.get(), &id, sizeof(id), 0) == ssize_t{sizeof(id)};
+  const bool has_id =
+      file.get() >= 0 && pread(file.get(), &id, sizeof(id), 0) == ssize_t{sizeof(id)};
   if (!has_id || id != address.id) return std::nullopt;
   return Spool(std::move(file), id);
 }

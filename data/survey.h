@@ -5,9 +5,9 @@
 #include <string_view>
 
 #include "core/status.h"
+#include "data/bad_input.h"
 #include "data/encoding_spec.h"
 #include "data/format.h"
-#include "data/bad_input.h"
 #include "data/labels.h"
 
 namespace tensorkeep {

@@ -56,6 +56,25 @@ absl::StatusOr<v1::Cut> FreezeAll(ShardSet& shards, const v1::Round& round) {
                                          " to ", highest->version()));
 }
 
+// A table that has been dropped since this checkpoint of the present version.
+absl::StatusOr<std::optional<std::string>> DroppedSince(ShardSet& shards, const Manifest& saved) {
+  TK_ASSIGN_OR_RETURN(const auto replies,
+                      shards.AskAll<v1::DescribeReply>(methods::kDescribe, v1::DescribeRequest(),
+                                                       absl::Now() + kCallTimeout));
+  for (const v1::DescribeReply& reply : replies) {
+    for (const auto& [name, generation] : reply.generations()) {
+      if (generation > GenerationIn(saved.generations, name)) return name;
+    }
+  }
+  return std::nullopt;
+}
+
+absl::Status ChangedSinceSaved(const std::string& tensor, const char* how, Version version) {
+  return absl::FailedPreconditionError(
+      absl::StrCat(Quote(tensor), " was ", how, " after version ", version,
+                   " was saved; push an update, even an empty one, to make a new version"));
+}
+
 absl::StatusOr<Manifest> SaveAll(ShardSet& shards, const v1::Round& round) {
   TK_ASSIGN_OR_RETURN(const auto replies, shards.AskAll<v1::ShardReport>(
                                               methods::kSave, round, absl::Now() + kSaveTimeout));
@@ -162,8 +181,11 @@ absl::StatusOr<TakenCheckpoint> Checkpointer::RunRound(ShardSet& shards,
       manifest.job_id = options_.job_id;
       TK_RETURN_IF_ERROR(store_.Commit(manifest, request.temporary));
     }
+    TK_ASSIGN_OR_RETURN(const bool drop_pending,
+                        saved ? LacksDrop(shards, version, request) : false);
     TK_ASSIGN_OR_RETURN(TakenCheckpoint taken, Keep(version, request));
     taken.is_new = !saved;
+    taken.drop_pending = drop_pending;
     taken.slots_pending = frozen->pending_slots() > 0;
     return taken;
   };
@@ -208,9 +230,16 @@ absl::StatusOr<bool> Checkpointer::IsSaved(ShardSet& shards, Version version) {
     TK_ASSIGN_OR_RETURN(const bool removed, store_.Remove(version));
     if (removed) return false;
   }
-  return absl::FailedPreconditionError(
-      absl::StrCat(Quote(*added), " was declared after version ", version,
-                   " was saved; push an update, even an empty one, to make a new version"));
+  return ChangedSinceSaved(*added, "declared", version);
+}
+
+// Dropping moves no version either. A job may end so if its logs have the drop.
+absl::StatusOr<bool> Checkpointer::LacksDrop(ShardSet& shards, Version version,
+                                             const CheckpointRequest& request) const {
+  TK_ASSIGN_OR_RETURN(const Manifest saved, store_.ReadManifest(version));
+  TK_ASSIGN_OR_RETURN(const std::optional<std::string> dropped, DroppedSince(shards, saved));
+  if (!dropped || (request.last && options_.incarnation != 0)) return dropped.has_value();
+  return ChangedSinceSaved(*dropped, "dropped", version);
 }
 
 absl::StatusOr<TakenCheckpoint> Checkpointer::Keep(Version version,

@@ -50,6 +50,7 @@ struct TakenCheckpoint {
   bool is_new = true;  // Otherwise the version had a checkpoint already.
   CheckpointPin pin;
   bool slots_pending = false;  // The shards had slots of the next step, which it does not hold.
+  bool drop_pending = false;   // It has a table that was dropped after it was saved.
   absl::Status mirrored;
 };
 
@@ -83,6 +84,8 @@ class Checkpointer {
   absl::Status EndRound(const v1::Round& round);
   // Whether the version has a checkpoint that can stand for the shards' state.
   absl::StatusOr<bool> IsSaved(ShardSet& shards, Version version);
+  absl::StatusOr<bool> LacksDrop(ShardSet& shards, Version version,
+                                 const CheckpointRequest& request) const;
   // Pins a committed version, and marks it as the request asks.
   absl::StatusOr<TakenCheckpoint> Keep(Version version, const CheckpointRequest& request);
   absl::Status Tidy();

@@ -59,7 +59,7 @@ struct NodeStatus {
   std::optional<int> pid;  // While it is a process on the master's machine.
   int32_t restarts = 0;    // For a worker: how many it has replaced.
   std::string pod;
-  std::string obstacle;  // Why its pod has not started.
+  std::string obstacle;           // Why its pod has not started.
   std::optional<ShardSize> size;  // Of a shard, while it serves.
 };
 
@@ -89,7 +89,7 @@ struct JobStatus {
 
   Version version = 0;
   std::string address;  // The master's, while it listens.
-  std::string page;  // The URL of its status page, if it has one.
+  std::string page;     // The URL of its status page, if it has one.
   std::vector<Condition> conditions;
   std::optional<absl::Time> start_time;
   std::optional<absl::Time> completion_time;

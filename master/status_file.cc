@@ -116,9 +116,9 @@ NodeStatus NodeFromJson(const StatusJson& json) {
                      .obstacle = json.value("reason", "")};
   if (!json.at("pid").is_null()) node.pid = CountFromJson<int>(json.at("pid"));
   if (json.contains("rows")) {
-    node.size = {CountFromJson<int64_t>(json.at("rows")),
-                 CountFromJson<int64_t>(json.at("memory_bytes")),
-                 json.contains("memory_budget") ? CountFromJson<int64_t>(json.at("memory_budget")) : 0};
+    node.size = {
+        CountFromJson<int64_t>(json.at("rows")), CountFromJson<int64_t>(json.at("memory_bytes")),
+        json.contains("memory_budget") ? CountFromJson<int64_t>(json.at("memory_budget")) : 0};
   }
   return node;
 }
@@ -133,7 +133,7 @@ StatusEvent EventFromJson(const StatusJson& json) {
 JobStatus StatusFromJson(const StatusJson& json) {
   JobStatus status = {.version = CountFromJson<Version>(json.at("version")),
                       .address = json.at("address"),
- .page = json.value("page", ""),
+                      .page = json.value("page", ""),
                       .start_time = TimeFromJson(json.at("start_time")),
                       .completion_time = TimeFromJson(json.at("completion_time"))};
   for (const StatusJson& item : json.at("conditions")) {
@@ -175,15 +175,15 @@ std::filesystem::path StatusPath(const CheckpointStore& store) {
 
 std::string EncodeStatus(const JobStatus& status) {
   StatusJson json = {{"format_version", kStatusFormat},
-                           {"state", ConditionName(status.state())},
-                           {"version", status.version},
-                           {"address", status.address},
-                           {"conditions", ItemsToJson(status.conditions)},
-                           {"start_time", TimeToJson(status.start_time)},
-                           {"completion_time", TimeToJson(status.completion_time)},
-                           {"replicas", CountsToJson(status.counts)},
-                           {"nodes", ItemsToJson(status.nodes)},
-                           {"events", ItemsToJson(status.events)}};
+                     {"state", ConditionName(status.state())},
+                     {"version", status.version},
+                     {"address", status.address},
+                     {"conditions", ItemsToJson(status.conditions)},
+                     {"start_time", TimeToJson(status.start_time)},
+                     {"completion_time", TimeToJson(status.completion_time)},
+                     {"replicas", CountsToJson(status.counts)},
+                     {"nodes", ItemsToJson(status.nodes)},
+                     {"events", ItemsToJson(status.events)}};
   if (!status.page.empty()) json["page"] = status.page;
   // Messages quote file names and logs, which may hold any bytes.
   return json.dump(-1, ' ', /*ensure_ascii=*/false, StatusJson::error_handler_t::replace);

@@ -381,7 +381,8 @@ void Supervisor::Describe(JobStatus& status) const {
     const bool early = place.node.role == Role::kShard && place.stage == Stage::kWaiting;
     status.nodes.push_back({place.node, kStates[static_cast<size_t>(place.stage)], place.info.pid,
                             std::max(place.launch - (early ? 1 : 0), 0), place.info.pod,
-                            place.info.obstacle, place.stage == Stage::kServing ? place.size : std::nullopt});
+                            place.info.obstacle,
+                            place.stage == Stage::kServing ? place.size : std::nullopt});
     status.counts[place.node.role].active += place.running() ? 1 : 0;
   };
   status.counts[Role::kShard].active = status.counts[Role::kWorker].active = 0;

@@ -47,7 +47,8 @@ std::string KeepKnownHeaders(const std::string& head) {
   const std::vector<absl::string_view> lines = absl::StrSplit(head, '\n');
   std::string kept = absl::StrCat(lines.front(), "\n");
   for (const absl::string_view line : std::span(lines).subspan(1)) {
-    if (absl::StartsWithIgnoreCase(line, "Authorization:") || absl::StartsWithIgnoreCase(line, "Host:")) {
+    if (absl::StartsWithIgnoreCase(line, "Authorization:") ||
+        absl::StartsWithIgnoreCase(line, "Host:")) {
       absl::StrAppend(&kept, absl::StrReplaceAll(line, {{"%", "%25"}}), "\n");
     } else if (absl::StartsWithIgnoreCase(line, "Accept-Encoding:") &&
                absl::StrContains(line, "gzip")) {
@@ -129,8 +130,9 @@ class Responder final : private httplib::Server {
       reply(status, {"text/plain; charset=utf-8", [&why] { return why + "\n"; }});
     };
     if (checks_host_ && !IsOwnHost(request.get_header_value("Host"))) {
-      return refuse(403, "call this server localhost or 127.0.0.1; for another name, give the job "
-                         "a --token-file, or that name as --advertise-host");
+      return refuse(403,
+                    "call this server localhost or 127.0.0.1; for another name, give the job "
+                    "a --token-file, or that name as --advertise-host");
     }
     const auto page = pages_.find(request.path);
     if (!token_.empty() && !rpc::CarriesToken(request.get_header_value("Authorization"), token_)) {

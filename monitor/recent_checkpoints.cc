@@ -21,7 +21,8 @@ RecentCheckpoints::List RecentCheckpoints::Get() {
   lock.unlock();
   List list = Read();
   lock.lock();
-  const absl::Duration pause = std::max(kLeastListPause, (absl::Now() - start) * kPauseToReadingRatio);
+  const absl::Duration pause =
+      std::max(kLeastListPause, (absl::Now() - start) * kPauseToReadingRatio);
   due_ = std::min(due_, start + pause);  // It may have expired meanwhile.
   reading_ = false;
   list_ = list;

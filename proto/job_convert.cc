@@ -39,7 +39,7 @@ absl::StatusOr<ModelConfig> FromProto(const v1::ModelConfig& config) {
                         .hidden = {config.hidden().begin(), config.hidden().end()},
                         .learning_rate = config.learning_rate(),
                         .weight_decay = config.weight_decay(),
-.retention = FromProto(config.retention())};
+                        .retention = FromProto(config.retention())};
   TK_ASSIGN_OR_RETURN(result.kind, ParseModelKind(config.kind()));
   TK_ASSIGN_OR_RETURN(result.objective, ParseObjective(config.objective()));
   TK_ASSIGN_OR_RETURN(result.optimizer, ParseOptimizerKind(config.optimizer()));

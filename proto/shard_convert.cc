@@ -27,7 +27,7 @@ absl::StatusOr<Operation> FromWire(WireBlock block) {
                       .tensor = header.tensor(),
                       .ids = std::move(block.ids),
                       .values = std::move(block.values),
-.generation = header.generation()};
+                      .generation = header.generation()};
   if (header.has_learning_rate()) operation.learning_rate = header.learning_rate();
   TK_ASSIGN_OR_RETURN(operation.precision, FromProto(header.precision()));
   if (header.has_scale()) operation.scale = header.scale();

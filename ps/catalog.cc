@@ -97,7 +97,8 @@ absl::Status Catalog::CheckDrop(const std::string& name) const {
     return absl::InvalidArgumentError(
         absl::StrCat(Quote(name), " is a dense tensor, and only a table can be dropped"));
   }
-  if (generations_.size() < kMaxDroppedNames || generations_.contains(name)) return absl::OkStatus();
+  if (generations_.size() < kMaxDroppedNames || generations_.contains(name))
+    return absl::OkStatus();
   return absl::ResourceExhaustedError(
       absl::StrCat("cannot drop ", Quote(name), ": a job may drop tables of ", kMaxDroppedNames,
                    " names; use the names of dropped tables again"));

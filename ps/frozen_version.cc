@@ -34,7 +34,8 @@ absl::Status WritePiece(ShardWriter::Part& part, int32_t partition, const std::s
 }  // namespace
 
 FrozenVersion::FrozenVersion(const std::vector<SharedStore>& stores, ShardReport report,
-                             const ShardWriter& writer, bool may_add, FreezeBudget& budget, size_t max_copy_bytes)
+                             const ShardWriter& writer, bool may_add, FreezeBudget& budget,
+                             size_t max_copy_bytes)
     : stores_(stores), report_(std::move(report)) {
   for (const SharedStore& store : stores) {
     if (store->counters() != nullptr) stores_.emplace_back(store, store->counters());

@@ -17,7 +17,8 @@ class FrozenVersion {
   // `report` has the shard, the version, the streams and the generations. Unless `may_add`, the
   // save is a full one. Copies of overwritten blocks take at most `max_copy_bytes`.
   FrozenVersion(const std::vector<SharedStore>& stores, ShardReport report,
-                const ShardWriter& writer, bool may_add, FreezeBudget& budget, size_t max_copy_bytes);
+                const ShardWriter& writer, bool may_add, FreezeBudget& budget,
+                size_t max_copy_bytes);
   FrozenVersion(const FrozenVersion&) = delete;
   FrozenVersion& operator=(const FrozenVersion&) = delete;
   ~FrozenVersion();

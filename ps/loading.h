@@ -8,7 +8,8 @@
 // From a checkpoint of any shard count into one shard's new stores.
 namespace tensorkeep {
 
-// Weights, optimizer state, counters and step counts. `stores` has one for each of the manifest's tensors.
+// Weights, optimizer state, counters and step counts. `stores` has one for each of the manifest's
+// tensors.
 absl::Status LoadAll(const CheckpointReader& reader, std::span<TensorStore* const> stores,
                      int32_t shard, int32_t shard_count);
 

@@ -199,7 +199,7 @@ absl::StatusOr<BlockBatch> CheckInitialValues(const Catalog& catalog, const Shar
   if (store->spec().is_table() || values.ids.size() != store->block_count()) {
     return absl::InvalidArgumentError(absl::StrCat("the initial values for ",
                                                    Quote(store->spec().name),
- " must assign each slice of a dense tensor"));
+                                                   " must assign each slice of a dense tensor"));
   }
   return values;
 }

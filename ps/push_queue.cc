@@ -12,7 +12,9 @@ PushQueue::Place::~Place() {
 absl::Status PushQueue::Place::AwaitRoom(const Deadline& deadline) {
   constexpr absl::Duration kStall = absl::Seconds(2);
   std::unique_lock lock(queue_.mutex_);
-  const auto has_room = [&] { return queue_.bytes_ < queue_.max_bytes_; };
+  const auto has_room = [&] {
+    return queue_.bytes_ < queue_.max_bytes_ || absl::Now() < queue_.lifted_until_;
+  };
   const auto may_read = [&] {
     return has_room() || queue_.exempt_ == nullptr || queue_.exempt_ == this ||
            absl::Now() >= queue_.exempt_until_;
@@ -22,7 +24,7 @@ absl::Status PushQueue::Place::AwaitRoom(const Deadline& deadline) {
         absl::StrCat("the shard is behind, with ", queue_.bytes_ >> 20,
                      " MiB of pushes queued; allow a longer timeout, or use more shards"));
   }
-  if (!has_room()) {
+  if (queue_.exempt_ == this || !has_room()) {
     queue_.exempt_ = this;
     queue_.exempt_until_ = absl::Now() + kStall;
   }
@@ -34,6 +36,12 @@ void PushQueue::Place::Add(size_t bytes) {
   bytes_ += bytes;
   queue_.bytes_ += bytes;
   if (queue_.exempt_ == this) queue_.exempt_until_ = absl::InfiniteFuture();
+}
+
+void PushQueue::LiftUntil(absl::Time end) {
+  const std::lock_guard lock(mutex_);
+  lifted_until_ = end;
+  changed_.notify_all();
 }
 
 }  // namespace tensorkeep

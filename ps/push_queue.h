@@ -4,6 +4,7 @@
 
 #include <condition_variable>
 #include <cstddef>
+#include <cstdint>
 #include <mutex>
 
 #include "core/deadline.h"
@@ -33,11 +34,16 @@ class PushQueue {
     size_t bytes_ = 0;
   };
 
-  explicit PushQueue(size_t max_bytes) : max_bytes_(max_bytes) {}
+  // Before any push.
+  void set_max_bytes(size_t bytes) { max_bytes_ = bytes; }
+
+  // For a fence: it holds up the pushes that fill the queue, and may wait for one behind them.
+  void LiftUntil(absl::Time end);
 
  private:
-  const size_t max_bytes_;
+  size_t max_bytes_ = SIZE_MAX;
   std::mutex mutex_;
+  absl::Time lifted_until_ = absl::InfinitePast();
   std::condition_variable changed_;
   size_t bytes_ = 0;
   const Place* exempt_ = nullptr;

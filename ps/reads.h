@@ -61,6 +61,7 @@ struct ShardDescription {
 
   Version version = 0;
   std::vector<Tensor> tensors;
+  Generations generations;  // Of a live version, if all tensors are described.
 };
 
 // What one RPC reads a shard through. It trusts no argument. Not thread-safe.

@@ -17,6 +17,11 @@ Shard::Shard(int32_t id, const ClusterSettings& settings,
   writer_.emplace(*store, id);
 }
 
+void Shard::ImposeBudget(uint64_t bytes, MemoryBudget::Gauge used) {
+  memory_.Impose(bytes, std::move(used));
+  queue_.set_max_bytes(memory_.max_queued_bytes());
+}
+
 absl::Status Shard::CheckMemory() {
   if (memory_.CheckNotShort().ok()) return absl::OkStatus();
   const std::lock_guard lock(order_);
@@ -175,7 +180,8 @@ absl::Status Shard::CloseStream(StreamId stream, const StreamMark& last) {
   TK_RETURN_IF_ERROR(Validate(StreamPosition{stream}, settings_.mode));
   // Even an empty push steps its tensors, so that their step counts agree on all shards.
   const std::lock_guard lock(order_);
-  TK_ASSIGN_OR_RETURN(const ModelUpdate update, CheckOperations(catalog_, EmptyGradients(last.stepped)));
+  TK_ASSIGN_OR_RETURN(const ModelUpdate update,
+                      CheckOperations(catalog_, EmptyGradients(last.stepped)));
   TK_ASSIGN_OR_RETURN(const bool lacks_last, streams_.Close(stream, last, Committer()));
   if (lacks_last) MakeVersion(update, /*staleness=*/1, /*unlogged=*/nullptr, std::nullopt);
   return absl::OkStatus();

@@ -27,6 +27,7 @@
 #include "ps/frozen_version.h"
 #include "ps/memory_budget.h"
 #include "ps/previous_version.h"
+#include "ps/push_queue.h"
 #include "ps/reads.h"
 #include "ps/saved_versions.h"
 #include "ps/shard_meter.h"
@@ -99,8 +100,10 @@ class Shard {
 
   // Updates, in shard.cc.
 
-  // Impose it after recovery, which no budget may stop.
+  // Call it after recovery, which no budget may stop, and before any push. 0 bytes: none.
+  void ImposeBudget(uint64_t bytes, MemoryBudget::Gauge used);
   MemoryBudget& memory() { return memory_; }
+  PushQueue& queue() { return queue_; }
   // Refuses if the shard is short of memory even after it has given back what it can.
   absl::Status CheckMemory();
 
@@ -201,6 +204,7 @@ class Shard {
   mutable std::optional<SavedVersions> saved_versions_;
   FreezeBudget budget_;
   MemoryBudget memory_;
+  PushQueue queue_;
   mutable ShardMeter meter_;
   std::atomic<bool> stopped_ = false;
 

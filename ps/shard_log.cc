@@ -148,7 +148,9 @@ absl::Status Shard::Log(const LogRecord& change, Version versions) {
   if (log_) TK_RETURN_IF_ERROR(log_->Append(change, gate_.current() + versions));
   if (const auto* push = std::get_if<Push>(&change)) {
     // A client pushes to a tensor only once it has declared it everywhere.
-    for (const Operation& operation : push->operations) {declarations_.Confirm(operation.tensor, operation.generation);}
+    for (const Operation& operation : push->operations) {
+      declarations_.Confirm(operation.tensor, operation.generation);
+    }
   }
   return absl::OkStatus();
 }
@@ -186,7 +188,9 @@ absl::Status Shard::TrimLog() {
   FitLogLimit();
   TK_RETURN_IF_ERROR(log_->Trim(bases, log_limit_));
   const std::lock_guard lock(order_);
-  for (const SavedTensor& tensor : newest->tensors) {declarations_.Confirm(tensor.spec.name, GenerationIn(newest->generations, tensor.spec.name));}
+  for (const SavedTensor& tensor : newest->tensors) {
+    declarations_.Confirm(tensor.spec.name, GenerationIn(newest->generations, tensor.spec.name));
+  }
   return absl::OkStatus();
 }
 

@@ -235,6 +235,7 @@ absl::StatusOr<ShardDescription> Shard::Describe(const std::string& tensor, Deta
     TK_ASSIGN_OR_RETURN(stores.emplace_back(), catalog_.Find(tensor));
   }
   ShardDescription description{.version = std::get<VersionGate::Hold>(source).version};
+  if (tensor.empty()) description.generations = catalog_.generations();
   for (const SharedStore& store : stores) {
     description.tensors.push_back({store->spec(), store->block_count(), store->step_count(),
                                    detail == Detail::kDigests ? store->Digest() : 0});

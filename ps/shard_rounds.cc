@@ -22,6 +22,7 @@ absl::StatusOr<Cut> Shard::BeginRound(uint64_t round, bool last) {
 
   const std::lock_guard lock(order_);
   fence_ = Fence{absl::Now() + Fence::kLifetime};
+  queue_.LiftUntil(fence_->expiry);
   Cut reached{.version = gate_.current()};
   for (const auto& [id, mark] : streams_.Save().open) reached.sequences[id] = mark.sequence;
   return reached;
@@ -45,6 +46,7 @@ absl::StatusOr<Cut> Shard::Freeze(uint64_t round, Cut cut) {
   const bool reached =
       order_changed_.wait_until(lock, absl::ToChronoTime(fence_->expiry), settled) && fence_;
   fence_.reset();
+  queue_.LiftUntil(absl::InfinitePast());
   order_changed_.notify_all();
   if (!reached) {
     return absl::AbortedError("a push that other shards have did not arrive here in time");
@@ -72,9 +74,9 @@ absl::StatusOr<ShardReport> Shard::Save(uint64_t round) {
     report_ = frozen_->Save(*writer_, gate_, PartitionRange::OfShard(id_, shard_count()),
                             save_cancelled_);
     if (report_->ok()) {
-(*report_)->files.log_segment = frozen_segment_;
-saved_generations_ = (*report_)->generations;
-}
+      (*report_)->files.log_segment = frozen_segment_;
+      saved_generations_ = (*report_)->generations;
+    }
     Thaw();
   }
   return *report_;

@@ -36,8 +36,10 @@ void WatchLog(const std::stop_token& stop, Shard& shard) {
 void AddSize(const ShardStats& stats, v1::HeartbeatRequest::Shard& vitals) {
   for (const ShardStats::Tensor& tensor : stats.tensors) {
     if (tensor.is_table) vitals.set_rows(vitals.rows() + static_cast<int64_t>(tensor.blocks));
-    vitals.set_memory_bytes(vitals.memory_bytes() + static_cast<int64_t>(tensor.bytes));
   }
+  // In whole MiB, so that an idle job's status does not keep changing.
+  vitals.set_memory_bytes(static_cast<int64_t>(OwnMemoryBytes() >> 20 << 20));
+  vitals.set_memory_budget(static_cast<int64_t>(stats.memory_budget));
 }
 
 }  // namespace
@@ -91,7 +93,7 @@ struct ShardServer::State {
       TellMaster<v1::HeartbeatReply>(methods::kHeartbeat, request).IgnoreError();
     }
     TK_ASSIGN_OR_RETURN(recovered, std::move(result));
-    recovered.shard->memory().Impose(options.memory_budget, OwnMemoryBytes);
+    recovered.shard->ImposeBudget(options.memory_budget, OwnMemoryBytes);
     ready = recovered.shard.get();
     return absl::OkStatus();
   }

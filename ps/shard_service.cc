@@ -61,7 +61,8 @@ absl::StatusOr<std::vector<WireBlock>> ReadFramed(rpc::ServerCall& call,
 
 // Reads all messages of a push or a staging. `first` gets the first one's other fields.
 template <class Request>
-absl::StatusOr<std::vector<Operation>> ReadOperations(rpc::ServerCall& call, MemoryBudget& memory, PushQueue::Place& place, Request& first) {
+absl::StatusOr<std::vector<Operation>> ReadOperations(rpc::ServerCall& call, MemoryBudget& memory,
+                                                      PushQueue::Place& place, Request& first) {
   std::vector<Operation> operations;
   size_t bytes = 0;
   Request later;
@@ -115,7 +116,8 @@ absl::StatusOr<v1::DeclareReply> Declare(Shard& shard, const v1::DeclareRequest&
 
 absl::StatusOr<v1::DropReply> Drop(Shard& shard, const v1::DropRequest& request,
                                    absl::Time /*deadline*/) {
-  TK_ASSIGN_OR_RETURN(const Shard::NameState name, shard.Drop(request.table(), request.generation()));
+  TK_ASSIGN_OR_RETURN(const Shard::NameState name,
+                      shard.Drop(request.table(), request.generation()));
   v1::DropReply reply;
   reply.set_generation(name.generation);
   reply.set_exists(name.has_table);
@@ -128,17 +130,18 @@ absl::StatusOr<v1::Empty> CheckMemory(Shard& shard, const v1::Empty& /*request*/
   return v1::Empty();
 }
 
-absl::Status StageValues(Shard& shard, PushQueue& queue, rpc::ServerCall& call) {
-  PushQueue::Place place(queue);
+absl::Status StageValues(Shard& shard, rpc::ServerCall& call) {
+  PushQueue::Place place(shard.queue());
   v1::StageRequest request;
-  TK_ASSIGN_OR_RETURN(std::vector<Operation> values, ReadOperations(call, shard.memory(), place, request));
+  TK_ASSIGN_OR_RETURN(std::vector<Operation> values,
+                      ReadOperations(call, shard.memory(), place, request));
   TK_RETURN_IF_ERROR(shard.StageValues(request.fingerprint(), std::move(values)));
   call.WriteLast({});
   return absl::OkStatus();
 }
 
-absl::Status Accept(Shard& shard, PushQueue& queue, rpc::ServerCall& call) {
-  PushQueue::Place place(queue);
+absl::Status Accept(Shard& shard, rpc::ServerCall& call) {
+  PushQueue::Place place(shard.queue());
   v1::PushRequest request;
   Push push;
   TK_ASSIGN_OR_RETURN(push.operations, ReadOperations(call, shard.memory(), place, request));
@@ -205,6 +208,8 @@ absl::StatusOr<v1::DescribeReply> Describe(CallReads& shard, const v1::DescribeR
       shard.Describe(request.tensor(), static_cast<Detail>(request.detail()), at, deadline));
   v1::DescribeReply reply;
   reply.set_version(description.version);
+  reply.mutable_generations()->insert(description.generations.begin(),
+                                      description.generations.end());
   for (const ShardDescription::Tensor& tensor : description.tensors) {
     v1::DescribeReply::Tensor& out = *reply.add_tensors();
     *out.mutable_spec() = ToProto(tensor.spec);
@@ -305,16 +310,12 @@ std::vector<rpc::Method> ShardMethods(Shard& shard) {
   const auto on_shard = [&shard](auto handler) {
     return std::bind_front(handler, std::ref(shard));
   };
-  const auto queue = std::make_shared<PushQueue>(shard.memory().max_queued_bytes());
-  const auto queued = [&shard, &queue](auto handler) {
-    return [&shard, queue, handler](rpc::ServerCall& call) { return handler(shard, *queue, call); };
-  };
   std::vector<rpc::Method> all = {
       rpc::UnaryMethod<v1::DeclareRequest>(methods::kDeclare, on_shard(Declare)),
       rpc::UnaryMethod<v1::DropRequest>(methods::kDrop, on_shard(Drop)),
       rpc::UnaryMethod<v1::Empty>(methods::kCheckMemory, on_shard(CheckMemory)),
-      {methods::kStageValues, queued(StageValues)},
-      {methods::kPush, queued(Accept)},
+      {methods::kStageValues, on_shard(StageValues)},
+      {methods::kPush, on_shard(Accept)},
       {methods::kGetModel, on_shard(GetModel)},
       rpc::UnaryMethod<v1::StreamRequest>(methods::kOpenStream, on_shard(OpenStream)),
       rpc::UnaryMethod<v1::StreamRequest>(methods::kSealStream, on_shard(SealStream)),

@@ -120,7 +120,8 @@ class TensorStore {
 
   size_t BlockFloats(size_t width) const {
     const size_t stamp = spec_.retention.evicts() ? sizeof(Version) / sizeof(float) : 0;
- return width + optimizer_.StateFloats(width) + stamp; }
+    return width + optimizer_.StateFloats(width) + stamp;
+  }
 
   uint64_t DigestOf(int64_t id, const float* block) const {
     return BlockDigest(name_hash_, id, std::as_bytes(std::span(block, layout_.WidthOf(id))));

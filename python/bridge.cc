@@ -29,9 +29,9 @@ bool HandlesSignals() { return gettid() == getpid(); }
 void Raise(const absl::Status& status) {
   // Bytes, since a message may have been cut within a character.
   const nb::bytes message(status.message().data(), status.message().size());
-  const nb::object error =
-      nb::module_::import_("tensorkeep._errors")
-          .attr("from_status")(absl::StatusCodeToString(status.code()).c_str(), message, WasRefused(status));
+  const nb::object error = nb::module_::import_("tensorkeep._errors")
+                               .attr("from_status")(absl::StatusCodeToString(status.code()).c_str(),
+                                                    message, WasRefused(status));
   PyErr_SetObject(error.type().ptr(), error.ptr());
   throw nb::python_error();
 }

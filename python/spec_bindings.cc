@@ -33,7 +33,8 @@ void BindOptimizer(nb::module_& module) {
 }
 
 TensorSpec TableKeptAs(std::string name, int64_t dim, const OptimizerSpec& optimizer,
-                       const InitializerSpec& initializer, const std::string& storage, const Retention& retention) {
+                       const InitializerSpec& initializer, const std::string& storage,
+                       const Retention& retention) {
   TensorSpec spec = TensorSpec::Table(std::move(name), dim, optimizer, initializer);
   spec.storage = ValueOrRaise(ParsePrecision(storage));
   spec.retention = retention;

@@ -40,8 +40,9 @@ class Staging {
     const auto files = AddedFiles(before_->manifest.shards[shard], next_.manifest.shards[shard]);
     if (!files) return false;
     TK_RETURN_IF_ERROR(StageBlocks(
-        PartitionRange::OfShard(shard, shard_count()), /*whole=*/false,
-        [&](Visitor visit) { return VisitAddedFiles(store, next_.manifest, shard, *files, visit); }));
+        PartitionRange::OfShard(shard, shard_count()), /*whole=*/false, [&](Visitor visit) {
+          return VisitAddedFiles(store, next_.manifest, shard, *files, visit);
+        }));
     return true;
   }
 
@@ -65,7 +66,7 @@ class Staging {
   // DATA_LOSS unless each tensor has as many blocks as the manifest lists.
   absl::Status CheckCounts() const {
     BlockCounts counts;
-    for (const auto& [table, generation, slices] : next_.tensors) {
+    for (const auto& [table, revision, slices] : next_.tensors) {
       counts.push_back(table ? table->staged_size()
                              : std::ssize(slices) - std::ranges::count(slices, nullptr));
     }
@@ -77,7 +78,7 @@ class Staging {
     // It removes the manifest first, so if that is still there, all that was read belongs to it.
     TK_RETURN_IF_ERROR(reader_.Pin().status());
     for (Snapshot::Tensor& tensor : next_.tensors) {
-      if (tensor.table) tensor.generation = tensor.table->Commit();
+      if (tensor.table) tensor.revision = tensor.table->Commit();
     }
     const MoveReport report{next_.manifest.version, blocks_read_, blocks_changed_, rows_removed_};
     return LoadedSnapshot{std::exchange(next_, {}), report};

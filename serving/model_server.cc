@@ -1,10 +1,7 @@
 #include "serving/model_server.h"
 
-#include <google/protobuf/unknown_field_set.h>
-
 #include <filesystem>
 #include <functional>
-#include <optional>
 #include <utility>
 
 #include "core/address.h"
@@ -25,32 +22,6 @@ constexpr const char* kReadOnly =
     "this is `tensorkeep serve`, which only reads checkpoints; to change the model, connect to "
     "its job";
 
-// A GetModel that breaks goes on in another call, from the last cursor, and must read the same
-// checkpoint there. Cursors name it in fields that clients do not know, and so pass back unchanged.
-constexpr int kCursorVersionField = 14;
-constexpr int kCursorFingerprintField = 15;
-
-void MarkCursor(CheckpointId id, v1::ModelCursor& cursor) {
-  auto& fields = *v1::ModelCursor::GetReflection()->MutableUnknownFields(&cursor);
-  fields.Clear();
-  fields.AddFixed64(kCursorVersionField, static_cast<uint64_t>(id.version));
-  fields.AddFixed64(kCursorFingerprintField, id.fingerprint);
-}
-
-std::optional<CheckpointId> MarkOf(const v1::ModelCursor& cursor) {
-  std::optional<uint64_t> version;
-  std::optional<uint64_t> fingerprint;
-  const auto& fields = v1::ModelCursor::GetReflection()->GetUnknownFields(cursor);
-  for (int i = 0; i < fields.field_count(); ++i) {
-    const google::protobuf::UnknownField& field = fields.field(i);
-    if (field.type() != google::protobuf::UnknownField::TYPE_FIXED64) continue;
-    if (field.number() == kCursorVersionField) version = field.fixed64();
-    if (field.number() == kCursorFingerprintField) fingerprint = field.fixed64();
-  }
-  if (!version || !fingerprint) return std::nullopt;
-  return CheckpointId{static_cast<Version>(*version), *fingerprint};
-}
-
 // Both the master's method and the shard's.
 absl::Status ServeModel(const ServedModel& model, rpc::ServerCall& call) {
   v1::GetModelRequest request;
@@ -59,15 +30,17 @@ absl::Status ServeModel(const ServedModel& model, rpc::ServerCall& call) {
   TK_ASSIGN_OR_RETURN(const ReadAt at, FromProto(request.at()));
   const Deadline deadline(call.deadline(), [&call] { return call.abandoned(); });
   ServedReads reads(model);
-  if (const std::optional<CheckpointId> begun = MarkOf(request.resume())) {
-    reads.Resume(at, *begun);
-  } else if (request.resume().ByteSizeLong() > 0) {
+  v1::ModelCursor& cursor = *request.mutable_resume();
+  if (cursor.has_checkpoint()) {
+    reads.Resume(at, {cursor.checkpoint().version(), cursor.checkpoint().fingerprint()});
+  } else if (cursor.ByteSizeLong() > 0) {
     return absl::InvalidArgumentError(
-        "`resume` must be a chunk's `next` from this server, unknown fields included; or leave it "
-        "out, and read from the start");
+        "`resume` must be a chunk's `next` from this server; or leave it out, and read from the "
+        "start");
   }
   TK_ASSIGN_OR_RETURN(const CheckpointId id, reads.Choose(at, deadline));
-  MarkCursor(id, *request.mutable_resume());
+  cursor.mutable_checkpoint()->set_version(id.version);
+  cursor.mutable_checkpoint()->set_fingerprint(id.fingerprint);
   if (request.parts().empty()) {
     TK_ASSIGN_OR_RETURN(const auto all, reads.Describe("", Detail::kSpecs, at, deadline));
     if (all.tensors.empty()) {
@@ -86,9 +59,8 @@ absl::StatusOr<v1::DeclareReply> FindDeclared(const ServedModel& model,
   TK_ASSIGN_OR_RETURN(const OpenedVersion version, reads.Open(ReadAt::Latest(), deadline));
   const absl::StatusOr<size_t> index = version.manifest().FindTensor(spec.name);
   if (!index.ok()) {
-    return absl::FailedPreconditionError(absl::StrCat("cannot declare ", Quote(spec.name), ": ",
-                                                      kReadOnly, " (", index.status().message(),
-                                                      ")"));
+    return absl::FailedPreconditionError(absl::StrCat(
+        "cannot declare ", Quote(spec.name), ": ", kReadOnly, " (", index.status().message(), ")"));
   }
   const TensorSpec& saved = version.manifest().tensors[*index].spec;
   spec.optimizer.learning_rate = saved.optimizer.learning_rate;  // Each run may have another.
@@ -139,9 +111,11 @@ absl::StatusOr<std::unique_ptr<ModelServer>> ModelServer::Start(ServedModel& mod
   for (const char* path : {methods::kGetModel, methods::kGetWholeModel}) {
     all.push_back({path, std::bind_front(ServeModel, std::cref(model))});
   }
-  for (const char* path : {methods::kPush, methods::kStageValues, methods::kLeaseStream,
-                           methods::kRenewStream, methods::kReleaseStream, methods::kCheckpoint}) {
-    all.push_back({path, [](rpc::ServerCall&) { return absl::FailedPreconditionError(kReadOnly); }});
+  for (const char* path :
+       {methods::kPush, methods::kStageValues, methods::kDrop, methods::kLeaseStream,
+        methods::kRenewStream, methods::kReleaseStream, methods::kCheckpoint}) {
+    all.push_back(
+        {path, [](rpc::ServerCall&) { return absl::FailedPreconditionError(kReadOnly); }});
   }
 
   TK_ASSIGN_OR_RETURN(

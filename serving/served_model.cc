@@ -94,9 +94,9 @@ absl::StatusOr<Bookmark> ServedModel::Choose(ReadAt at, const Deadline& deadline
     return absl::DeadlineExceededError(
         "the server has loaded no checkpoint yet; allow a longer timeout, or see what it prints");
   }
-  const std::string behind = absl::StrCat("version ", at.version,
-                                          " or later was asked for, and the server is at version ",
-                                          current_->id.version);
+  const std::string behind =
+      absl::StrCat("version ", at.version, " or later was asked for, and the server is at version ",
+                   current_->id.version);
   if (in_time) return absl::FailedPreconditionError(behind + " for good; start it with --follow");
   return absl::DeadlineExceededError(behind + "; it moves only when the job takes a checkpoint");
 }

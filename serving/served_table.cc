@@ -83,7 +83,7 @@ ServedTable::Changes ServedTable::Stage(int32_t partition, const Rows& rows, boo
     }
     staged_size_ += created - std::ssize(removed);
     // A new table has no state to keep readable, so its lists need not hold all of it.
-    if (generation_ == 0) index_.Insert(std::exchange(entries, {}));
+    if (revision_ == 0) index_.Insert(std::exchange(entries, {}));
   }
   for (size_t i = 0; i < targets.size(); ++i) {
     std::memcpy(targets[i], &packed[written[i] * row_bytes_], row_bytes_);
@@ -99,9 +99,9 @@ int64_t ServedTable::staged_size() const {
   return staged_size_;
 }
 
-ServedTable::Generation ServedTable::Commit() {
+ServedTable::Revision ServedTable::Commit() {
   std::unique_lock lock(mutex_);
-  const Generation committed = ++generation_;
+  const Revision committed = ++revision_;
   lock.unlock();
   std::vector<Entry> arriving;
   for (int32_t partition = 0; partition < kPartitionCount; ++partition) {
@@ -132,20 +132,20 @@ void ServedTable::DropOther() {
   staged_size_ = static_cast<int64_t>(index_.size());
 }
 
-std::span<const RowIndex::Entry> ServedTable::Overrides(Generation generation,
+std::span<const RowIndex::Entry> ServedTable::Overrides(Revision revision,
                                                         int32_t partition) const {
-  if (generation == generation_ || partition >= swapped_) return {};
+  if (revision == revision_ || partition >= swapped_) return {};
   return other_[partition];
 }
 
-void ServedTable::FindRows(Generation generation, std::span<const int64_t> ids,
+void ServedTable::FindRows(Revision revision, std::span<const int64_t> ids,
                            std::span<const float*> rows) const {
   std::array<RowNumber, kRowsInARun> numbers;
   const std::shared_lock lock(mutex_);
   index_.Find(ids, std::span(numbers).first(ids.size()));
-  if (generation != generation_) {
+  if (revision != revision_) {
     for (size_t i = 0; i < ids.size(); ++i) {
-      const Entry* earlier = FindEntry(Overrides(generation, PartitionOfRow(ids[i])), ids[i]);
+      const Entry* earlier = FindEntry(Overrides(revision, PartitionOfRow(ids[i])), ids[i]);
       if (earlier != nullptr) numbers[i] = earlier->row;
     }
   }
@@ -154,13 +154,13 @@ void ServedTable::FindRows(Generation generation, std::span<const int64_t> ids,
   }
 }
 
-void ServedTable::Read(Generation generation, std::span<const int64_t> ids,
+void ServedTable::Read(Revision revision, std::span<const int64_t> ids,
                        const Initializer& initializer, std::span<float> out) const {
   const size_t grain = std::clamp<size_t>(kFloatsInARun / width_, 1, kRowsInARun);
   ParallelFor(ids.size(), grain, [&](size_t begin, size_t end) {
     std::array<const float*, kRowsInARun> room;
     const std::span<const float*> rows = std::span(room).first(end - begin);
-    FindRows(generation, ids.subspan(begin, rows.size()), rows);
+    FindRows(revision, ids.subspan(begin, rows.size()), rows);
     float* const run = &out[begin * width_];
     for (size_t i = 0; i < rows.size(); ++i) {
       if (rows[i] == nullptr) initializer.Fill(ids[begin + i], {run + (i * width_), width_});
@@ -177,10 +177,10 @@ void ServedTable::Read(Generation generation, std::span<const int64_t> ids,
   });
 }
 
-std::vector<int64_t> ServedTable::IdsOf(Generation generation, int32_t partition) const {
+std::vector<int64_t> ServedTable::IdsOf(Revision revision, int32_t partition) const {
   std::vector<int64_t> ids;
   const std::shared_lock lock(mutex_);
-  const std::span<const Entry> overrides = Overrides(generation, partition);
+  const std::span<const Entry> overrides = Overrides(revision, partition);
   for (const Entry& entry : index_.EntriesOf(partition)) {
     if (FindEntry(overrides, entry.id) == nullptr) ids.push_back(entry.id);
   }

@@ -24,7 +24,7 @@ namespace tensorkeep {
 class ServedTable {
  public:
   // Counts the commits. The newest can be read, and the one before it until DropOther.
-  using Generation = uint64_t;
+  using Revision = uint64_t;
 
   // Row numbers are 32 bits, for both states together.
   static constexpr int64_t kMaxRows = (int64_t{1} << 31) - 1;
@@ -48,16 +48,16 @@ class ServedTable {
   // its other rows are removed. Call it once for a partition; several may be staged in parallel.
   Changes Stage(int32_t partition, const Rows& rows, bool whole);
   int64_t staged_size() const;
-  Generation Commit();
+  Revision Commit();
   // Nobody may be reading the state before the newest. If the table has had no commit, drop the
   // table instead.
   void DropOther();
 
   // An id that has no row gets its first value.
-  void Read(Generation generation, std::span<const int64_t> ids, const Initializer& initializer,
+  void Read(Revision revision, std::span<const int64_t> ids, const Initializer& initializer,
             std::span<float> out) const;
   // In no particular order.
-  std::vector<int64_t> IdsOf(Generation generation, int32_t partition) const;
+  std::vector<int64_t> IdsOf(Revision revision, int32_t partition) const;
 
  private:
   using Entry = RowIndex::Entry;
@@ -70,10 +70,10 @@ class ServedTable {
 
   Difference Compare(int32_t partition, const Rows& rows, const std::byte* packed,
                      bool whole) const;
-  void FindRows(Generation generation, std::span<const int64_t> ids,
+  void FindRows(Revision revision, std::span<const int64_t> ids,
                 std::span<const float*> rows) const;
   // Where a state differs from the index. Needs the mutex.
-  std::span<const Entry> Overrides(Generation generation, int32_t partition) const;
+  std::span<const Entry> Overrides(Revision revision, int32_t partition) const;
 
   const size_t width_;
   const Precision storage_;
@@ -84,7 +84,7 @@ class ServedTable {
   RowSlabs slabs_;
   std::vector<std::vector<Entry>> other_;  // By partition. kAbsent: that state has no such row.
   int32_t swapped_ = 0;                    // Below this partition `other_` is the previous state.
-  Generation generation_ = 0;
+  Revision revision_ = 0;
   int64_t staged_size_ = 0;
 };
 

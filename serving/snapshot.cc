@@ -8,10 +8,10 @@ namespace tensorkeep {
 
 Bytes Snapshot::Read(size_t tensor, std::span<const int64_t> ids) const {
   const TensorSpec& spec = manifest.tensors[tensor].spec;
-  const auto& [table, generation, slices] = tensors[tensor];
+  const auto& [table, revision, slices] = tensors[tensor];
   if (table) {
     FloatBuffer weights(ids.size() * spec.elements());
-    table->Read(generation, ids, Initializer(spec, manifest.settings.seed), weights.span());
+    table->Read(revision, ids, Initializer(spec, manifest.settings.seed), weights.span());
     return std::move(weights).Share();
   }
   Bytes weights;
@@ -26,7 +26,7 @@ ScanPage Snapshot::Scan(size_t table, ScanCursor cursor, size_t limit) const {
   std::vector<int64_t> ids;
   for (; cursor.partition < kPartitionCount && !page.next; cursor = {cursor.partition + 1}) {
     std::vector<int64_t> more =
-        tensors[table].table->IdsOf(tensors[table].generation, cursor.partition);
+        tensors[table].table->IdsOf(tensors[table].revision, cursor.partition);
     if (cursor.after_id) std::erase_if(more, [&](int64_t id) { return id <= *cursor.after_id; });
     if (const size_t room = limit - ids.size(); more.size() > room) {
       std::ranges::nth_element(more, more.begin() + static_cast<ptrdiff_t>(room));

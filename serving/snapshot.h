@@ -22,7 +22,7 @@ struct Snapshot {
 
   struct Tensor {
     std::shared_ptr<ServedTable> table;  // Null for a dense tensor.
-    ServedTable::Generation generation = 0;
+    ServedTable::Revision revision = 0;
     std::vector<std::shared_ptr<const Slice>> slices;
   };
 

@@ -122,7 +122,7 @@ function showShards(shards) {
   const largest = Math.max(1, ...shards.map((shard) => shard.memory_bytes ?? 0));
   const budgeted = shards.some((shard) => shard.memory_budget);
   const bar = ({ memory_bytes: used = 0, memory_budget: budget }) =>
-    meter(used / (budget ?? largest), used > 0.9 * budget ? "warn" : "");
+    meter(used / (budget ?? largest), used >= 0.8 * budget ? "warn" : "");
   const known = (value, format) => (value === undefined ? NONE : format(value));
   showTable("shards", shards, [
     ["Shard", "", (shard) => shard.name],

@@ -57,7 +57,13 @@ class Retention:
 class TensorSpec:
     @staticmethod
     def table(
-        name: str, dim: int, optimizer: OptimizerSpec, initializer: InitializerSpec, storage: str, retention: Retention, /
+        name: str,
+        dim: int,
+        optimizer: OptimizerSpec,
+        initializer: InitializerSpec,
+        storage: str,
+        retention: Retention,
+        /,
     ) -> TensorSpec: ...
     @staticmethod
     def dense(

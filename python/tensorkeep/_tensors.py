@@ -46,7 +46,9 @@ class EmbeddingTable(_Declared):
         storage: Precision,
         retention: Retention,
     ) -> None:
-        spec = _core.TensorSpec.table(name, dim, optimizer._spec(), initializer._spec(), storage, retention._spec())
+        spec = _core.TensorSpec.table(
+            name, dim, optimizer._spec(), initializer._spec(), storage, retention._spec()
+        )
         super().__init__(client, client.declare(spec, None), name, optimizer)
         self._dim = dim
         self._initializer = initializer

@@ -25,6 +25,16 @@ TEST(ChaosTest, SyncJobEndsOnTheUndisturbedDigest) {
   CheckSyncTraining(killer);
 }
 
+// Each of the four bounds takes rows or counters away in this job.
+TEST(ChaosTest, SyncJobThatAdmitsAndEvictsEndsOnTheUndisturbedDigest) {
+  const Arguments bounds = {"--admit-after", "2",    "--evict-after",  "30",
+                            "--max-rows",    "1024", "--max-counters", "1024"};
+  for (const int shards : {2, 3}) {
+    Killer killer(UsualEpisodes(), 4);
+    CheckSyncTraining(killer, {.model_flags = bounds, .shards = shards});
+  }
+}
+
 TEST(ChaosTest, SyncJobOnDiskCompletesPushesThatAreCutOff) {
   Killer killer(KillsBetweenShards(), 3);
   CheckSyncTraining(killer, {.flags = {"--durability", "disk"}});

@@ -7,6 +7,7 @@
 #include "client/client.h"
 #include "tests/cli/program.h"
 #include "tests/support/process.h"
+#include "tests/support/sanitized.h"
 #include "tests/support/status_matchers.h"
 
 namespace tensorkeep {
@@ -16,12 +17,6 @@ using nlohmann::json;
 using ::testing::AllOf;
 using ::testing::HasSubstr;
 using ::testing::Not;
-
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
-constexpr bool kSanitized = true;
-#else
-constexpr bool kSanitized = false;
-#endif
 
 // The result of a `train` that should succeed.
 json Train(const Arguments& flags) {

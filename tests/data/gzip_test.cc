@@ -8,7 +8,7 @@
 #include "data/source.h"
 #include "tests/data/data_test.h"
 #include "tests/data/gzipped.h"
-#include "tests/data/resource_cap.h"
+#include "tests/support/resource_cap.h"
 
 namespace tensorkeep {
 namespace {
@@ -33,7 +33,9 @@ class Gzip : public DataTest {
     if (const char* const folder = std::getenv("TMPDIR")) usual_folder_ = folder;
     SpoolIn(spool_dir_.path());
   }
-  ~Gzip() override { usual_folder_ ? setenv("TMPDIR", usual_folder_->c_str(), 1) : unsetenv("TMPDIR"); }
+  ~Gzip() override {
+    usual_folder_ ? setenv("TMPDIR", usual_folder_->c_str(), 1) : unsetenv("TMPDIR");
+  }
 
   static void SpoolIn(const std::filesystem::path& folder) { setenv("TMPDIR", folder.c_str(), 1); }
 
@@ -56,7 +58,8 @@ TEST_F(Gzip, GivesThePlainFilesMinibatchesHoweverItWasPacked) {
   for (size_t at = 0; at < text.size(); at += 999) bgzip += BgzipMember(text.substr(at, 999));
   std::string name = "clicks.csv";
   for (const std::string& packed : {
-           Gzipped(text, Z_DEFAULT_COMPRESSION, {.name = reinterpret_cast<Bytef*>(name.data()), .hcrc = 1}),
+           Gzipped(text, Z_DEFAULT_COMPRESSION,
+                   {.name = reinterpret_cast<Bytef*>(name.data()), .hcrc = 1}),
            Gzipped("\ufeff" + text, Z_NO_COMPRESSION) + std::string(70'000, '\0'),
            Gzipped(text.substr(0, 256 << 10)) + Gzipped("") + Gzipped(text.substr(256 << 10)),
            bgzip + BgzipMember(""),
@@ -130,8 +133,8 @@ TEST_F(Gzip, NoDamagedByteChangesTheRecordsSilently) {
 
 TEST_F(Gzip, WhatIsAfterOrInsideItIsRefusedWithItsPlace) {
   const std::string packed = Gzipped(Clicks(4));
-  EXPECT_THAT(Scan(packed + "1,2,3,c\n"),
-              IsBadInput(absl::StrCat("after byte ", packed.size(), " the file is no longer gzip")));
+  EXPECT_THAT(Scan(packed + "1,2,3,c\n"), IsBadInput(absl::StrCat("after byte ", packed.size(),
+                                                                  " the file is no longer gzip")));
   EXPECT_THAT(Scan(Gzipped("1 1:1\n0 x\n1 1:1\n")), IsBadInput("train, line 2: 'x'"));
   EXPECT_THAT(Scan(packed + packed), IsBadInput("train, line 10: the header again"));
   EXPECT_THAT(Scan(Gzipped(packed)), IsBadInput("gzipped twice"));
@@ -143,7 +146,9 @@ TEST_F(Gzip, AFileThatChangesIsAnErrorAtAnyStage) {
   const std::string packed = Gzipped(Clicks(4));
   ASSERT_OK_AND_ASSIGN(const Dataset dataset, Scan(packed));
   const auto changed = StatusIs(absl::StatusCode::kFailedPrecondition, "train changed");
-  const auto append = [&](uint64_t, uint64_t) { return !dir_.Write("train", packed + "x").empty(); };
+  const auto append = [&](uint64_t, uint64_t) {
+    return !dir_.Write("train", packed + "x").empty();
+  };
   EXPECT_THAT(Dataset::ScanTraining(dataset.files(), {}, 1, append), changed);
   EXPECT_THAT(ReadEpoch(dataset), changed);
   EXPECT_THAT(BatchReader::Open(OutOfReach(dataset), dataset.encoding()), changed);

@@ -7,16 +7,11 @@
 
 #include "tests/data/data_test.h"
 #include "tests/data/gzipped.h"
-#include "tests/data/resource_cap.h"
+#include "tests/support/resource_cap.h"
+#include "tests/support/sanitized.h"
 
 namespace tensorkeep {
 namespace {
-
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
-constexpr bool kSanitized = true;
-#else
-constexpr bool kSanitized = false;
-#endif
 
 std::string Repeated(std::string_view text, size_t count) {
   std::string all;
@@ -25,20 +20,11 @@ std::string Repeated(std::string_view text, size_t count) {
   return all;
 }
 
-// Past its cap on memory a test fails with std::bad_alloc, and past that on time with SIGXCPU.
 class Limits : public DataTest {
  protected:
-  // Beyond what the process has now. Sanitizers need far more of both, so they run without.
-  void Cap(size_t mebibytes) {
-    if (kSanitized) return;
-    size_t pages = 0;
-    ASSERT_TRUE(std::ifstream("/proc/self/statm") >> pages);
-    memory_.emplace(RLIMIT_AS, pages * getpagesize() + (mebibytes << 20));
-    time_.emplace(RLIMIT_CPU, std::clock() / CLOCKS_PER_SEC + 30);
-  }
+  void Cap(size_t mebibytes) { cap_.emplace(mebibytes); }
 
-  std::optional<ResourceCap> memory_;
-  std::optional<ResourceCap> time_;
+  std::optional<MemoryAndTimeCap> cap_;
 };
 
 TEST_F(Limits, BytesOfARecord) {
@@ -55,7 +41,8 @@ TEST_F(Limits, BytesOfARecord) {
 
 TEST_F(Limits, BytesOfAQuotedCell) {
   const auto table = [](size_t bytes) {
-    return "label,text\n0,a\n1,\"" + Repeated("abc\n", bytes / 4 - 1) + std::string(bytes % 4, 'x') + "\"\n";
+    return "label,text\n0,a\n1,\"" + Repeated("abc\n", bytes / 4 - 1) +
+           std::string(bytes % 4, 'x') + "\"\n";
   };
   Cap(160);
   EXPECT_EQ(Read(Scan(table(kMaxRecordBytes))).size(), 2);
@@ -105,7 +92,8 @@ TEST_F(Limits, FeaturesOfAMinibatch) {
   if (kSanitized) GTEST_SKIP() << "a minibatch of 1 GiB is too slow here";
   Cap(3072);
   const std::string lines = "0" + Repeated(" 7:1", kMaxFeaturesPerRecord) + "\n1 7:1\n";
-  ASSERT_OK_AND_ASSIGN(const Dataset dataset, Dataset::ScanTraining({dir_.Write("a", lines)}, {}, 1));
+  ASSERT_OK_AND_ASSIGN(const Dataset dataset,
+                       Dataset::ScanTraining({dir_.Write("a", lines)}, {}, 1));
   ASSERT_OK_AND_ASSIGN(BatchReader reader, BatchReader::Open(dataset.SerializeSource(), {}));
   // 256 long records reach the limit, and one feature more passes it.
   std::vector ranges(kMaxFeaturesPerBatch / kMaxFeaturesPerRecord, dataset.Batch(0, {}).ranges[0]);
@@ -133,7 +121,8 @@ TEST_F(Limits, TheListOfFiles) {
 }
 
 TEST_F(Limits, AGzipBombOfOneLineStopsEarly) {
-  const std::string path = dir_.Write("bomb", Repeated(Gzipped(std::string(1 << 20, '\0'), 9), 10'000));
+  const std::string path =
+      dir_.Write("bomb", Repeated(Gzipped(std::string(1 << 20, '\0'), 9), 10'000));
   Cap(16);
   EXPECT_THAT(Dataset::ScanTraining({path}, {}, 1),
               IsBadInput("at byte 8388608 of its text a line is longer than 8 MiB"));

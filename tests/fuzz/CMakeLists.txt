@@ -1,5 +1,3 @@
-find_package(ZLIB REQUIRED)
-
 # Parsers whose own folders would take minutes to instrument, with the files that they call.
 set(borrowed cli/image_name.cc master/job_record.cc master/run_settings.cc master/script.cc
              master/script_file.cc master/task_plan.cc launcher/kubernetes/untrusted_json.cc

@@ -136,7 +136,8 @@ class MemoryLog {
   }
 
   FaultFileSystem fs_;
-  LogPlace place_ = {.store = CheckpointStore("/job", fs_), .shard = 3, .incarnation = 7, .boot = 1};
+  LogPlace place_ = {
+      .store = CheckpointStore("/job", fs_), .shard = 3, .incarnation = 7, .boot = 1};
 };
 
 // Gives the header at `offset` the checksums that docs/log-format.md asks for, and returns the
@@ -154,8 +155,9 @@ size_t SealRecord(std::string& file, uint64_t number, size_t offset) {
 
 // A record without the magic stays as it is, with all after it, so a sealed file may still be torn.
 void SealRecords(std::string& file, uint64_t number) {
-  for (size_t offset = 0; file.size() - offset >= kRecordHeaderBytes &&
-                          std::string_view(file).substr(offset).starts_with(RecordHeader::kMagic);) {
+  for (size_t offset = 0;
+       file.size() - offset >= kRecordHeaderBytes &&
+       std::string_view(file).substr(offset).starts_with(RecordHeader::kMagic);) {
     offset = SealRecord(file, number, offset);
   }
 }
@@ -239,10 +241,10 @@ void CheckVerdict(const LogDamage& damage, const LogReading& whole, const LogRea
            entry.position.offset + entry.bytes <= damage.offset;
   };
   const auto sound = static_cast<size_t>(std::ranges::count_if(whole.entries, before_damage));
-  const bool torn = damage.in_open_tail &&
-                    (damage.kind == LogDamage::kCut || (damage.kind == LogDamage::kFlip &&
-                                                        damage.rebooted &&
-                                                        sound + 1 == whole.entries.size()));
+  const bool torn =
+      damage.in_open_tail &&
+      (damage.kind == LogDamage::kCut ||
+       (damage.kind == LogDamage::kFlip && damage.rebooted && sound + 1 == whole.entries.size()));
   if (damaged.status.ok()) {
     Require(damage.kind != LogDamage::kRemoval && kept == (torn ? sound : whole.entries.size()),
             "only a torn tail is dropped without an error");

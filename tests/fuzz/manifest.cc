@@ -124,8 +124,8 @@ std::optional<std::string> RecodeManifest(const std::string& text) {
 
 std::vector<std::string> ManifestSeeds() {
   const std::vector reports = {SampleReport(0), SampleReport(1)};
-  Manifest manifest =
-      Must(AssembleManifest({Mode::kAsync, 2, 7}, reports, absl::FromUnixMillis(1'700'000'000'123)));
+  Manifest manifest = Must(
+      AssembleManifest({Mode::kAsync, 2, 7}, reports, absl::FromUnixMillis(1'700'000'000'123)));
   manifest.job = "job";
   manifest.keep = 3;
   manifest.incarnation = 8;
@@ -249,7 +249,8 @@ bool RunImageName(Input input) {
   };
   Require(absl::ascii_isalnum(text.at(0)) && std::ranges::all_of(text, harmless),
           "a name is one word, and no flag, variable or path");
-  Require(text.starts_with(name->registry) && text.ends_with(name->digest), "its parts are its own");
+  Require(text.starts_with(name->registry) && text.ends_with(name->digest),
+          "its parts are its own");
   return true;
 }
 

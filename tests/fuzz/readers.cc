@@ -48,7 +48,8 @@ std::optional<std::string> Resaved(std::string_view text, int resaving) {
   if (resaving == kNotResaved || text.starts_with("\x1f\x8b")) return std::nullopt;
   if (resaving == kGzip) return Gzipped(text);
   const size_t cut = text.size() / 3;
-  if (resaving == kGzipInTwoMembers) return Gzipped(text.substr(0, cut)) + Gzipped(text.substr(cut));
+  if (resaving == kGzipInTwoMembers)
+    return Gzipped(text.substr(0, cut)) + Gzipped(text.substr(cut));
   if (text.find('\r') != std::string_view::npos) return std::nullopt;
   return absl::StrReplaceAll(std::string(text), {{"\n", "\r\n"}});
 }

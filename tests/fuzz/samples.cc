@@ -16,6 +16,7 @@ std::vector<TensorSpec> SampleSpecs() {
     } else {
       specs.push_back(TensorSpec::Table(name, 4, DefaultOptimizer(kind), initializers[i % 4]));
       specs.back().storage = static_cast<Precision>(i % 3);
+      if (i == 1) specs.back().retention = {2, 10, 2048, 4096};
     }
   }
   return specs;
@@ -45,7 +46,8 @@ std::vector<LogRecord> SampleRecords() {
           Push{.id = StepSlot{3, 1, 4, 256}},
           StreamSealed{5},
           StreamClosed{5, {1, {"users"}}},
-          RatesOpen{{"bias", "users"}}};
+          RatesOpen{{"bias", "users"}},
+          TableDropped{"users", 1}};
 }
 
 ShardReport SampleReport(int32_t shard) {
@@ -53,7 +55,8 @@ ShardReport SampleReport(int32_t shard) {
       .shard = shard,
       .version = 20,
       .files = {.files = {{"000008.sst", 1083, 77}}, .written_bytes = 1083, .log_segment = 2},
-      .streams = {.open = {{9, StreamMark{3, {"tensor3"}}}}, .closed = {{1, 4}, {6, 6}}}};
+      .streams = {.open = {{9, StreamMark{3, {"tensor3"}}}}, .closed = {{1, 4}, {6, 6}}},
+      .generations = {{"old", 2}}};
   const std::vector<TensorSpec> specs = SampleSpecs();
   report.tensors.push_back({specs[2], 20, 6, shard == 0 ? 1 : 0});  // Dense, with one slice.
   report.tensors.push_back({specs[3], 20, 4, 100});

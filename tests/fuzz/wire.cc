@@ -146,7 +146,8 @@ std::vector<std::string> NextRequestSeeds() {
 }
 
 std::vector<std::string> NextReplySeeds() {
-  const StageTask task = {.index = 5, .batch_count = 1, .version = 11, .slot_count = 4, .stream = 9};
+  const StageTask task = {
+      .index = 5, .batch_count = 1, .version = 11, .slot_count = 4, .stream = 9};
   return Serialized<StageReply>({{.tasks = {task}, .first_version = 10, .sums = SampleSums()}});
 }
 
@@ -192,19 +193,24 @@ Target WireTarget() {
   return {
       "wire",
       {{"framing", RunFraming, FramingSeeds},
-       {"spec", RunConversion<v1::TensorSpec>, [] { return Serialized(SampleSpecs()); }},
+       {"spec", RunConversion<v1::TensorSpec, Conversion::kNormalizes>,
+        [] { return Serialized(SampleSpecs()); }},
        {"settings", RunConversion<v1::ClusterSettings>,
-        [] { return Serialized<ClusterSettings>({{Mode::kAsync, 3, 7, true}}); }},
+        [] {
+          return Serialized<ClusterSettings>({{Mode::kAsync, 3, 7, true}});
+        }},
        {"read-at", RunConversion<v1::ReadAt>,
         [] { return Serialized<ReadAt>({ReadAt::Fixed(300)}); }},
-       {"model", RunConversion<v1::ModelConfig>,
+       {"model", RunConversion<v1::ModelConfig, Conversion::kNormalizes>,
         [] { return Serialized<ModelConfig>({DefaultModelConfig(ModelKind::kDeepFm)}); }},
        {"report", RunConversion<v1::ShardReport, Conversion::kNormalizes>,
         [] { return Serialized<ShardReport>({SampleReport(1)}); }},
        {"next-request", RunConversion<v1::NextRequest, Conversion::kNormalizes>, NextRequestSeeds},
        {"next-reply", RunConversion<v1::NextReply>, NextReplySeeds},
        {"group", RunConversion<v1::GroupRequest>,
-        [] { return Serialized<GroupRequest>({{SampleCall(), 1, "localhost:1", 10}}); }},
+        [] {
+          return Serialized<GroupRequest>({{SampleCall(), 1, "localhost:1", 10}});
+        }},
        {"accumulator", RunAccumulator, AccumulatorSeeds}}};
 }
 

@@ -7,14 +7,12 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "tests/support/sanitized.h"
+
 namespace tensorkeep {
 namespace {
 
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
-constexpr int32_t kScaleDown = 10;
-#else
-constexpr int32_t kScaleDown = 1;
-#endif
+constexpr int32_t kScaleDown = kSanitized ? 10 : 1;
 
 // At this size an async task has two minibatches, once there are enough of them.
 constexpr int32_t kBatchSize = 1 << 14;

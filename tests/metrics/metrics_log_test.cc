@@ -96,8 +96,8 @@ TEST_F(MetricsLogTest, ResumingDropsATornLine) {
 
 TEST_F(MetricsLogTest, ResumingDropsADeeplyNestedLine) {
   constexpr size_t kDepth = 200'000;
-  dir_.Write("metrics.jsonl", R"({"a":)" + std::string(kDepth, '[') + std::string(kDepth, ']') +
-                                  R"(,"b":1,"c":2})");
+  dir_.Write("metrics.jsonl",
+             R"({"a":)" + std::string(kDepth, '[') + std::string(kDepth, ']') + R"(,"b":1,"c":2})");
   Open(1);
   EXPECT_EQ(Lines(), "");
 }

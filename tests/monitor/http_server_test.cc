@@ -258,5 +258,11 @@ TEST_F(HttpsServerTest, BrokenSettingsStartNoServer) {
   }
 }
 
+TEST_F(HttpServerTest, WithoutATokenItAnswersOnlyToItsOwnNames) {
+  ASSERT_OK(Start());
+  EXPECT_EQ(CodeOf(Get("/page", {{"Host", "localhost:8000"}})), 200);
+  EXPECT_EQ(CodeOf(Get("/page", {{"Host", "rebound.example:8000"}})), 403);
+}
+
 }  // namespace
 }  // namespace tensorkeep::monitor

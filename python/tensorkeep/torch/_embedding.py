@@ -129,7 +129,12 @@ def bind_tables(modules: Sequence[TableModule], rule: Rule, client: Client, read
     bindings: dict[str, Binding] = {}
     for module in modules:
         table = client.embedding_table(
-            module.name, module.embedding_dim, rule, module.initializer, storage=module.storage, retention=module.retention
+            module.name,
+            module.embedding_dim,
+            rule,
+            module.initializer,
+            storage=module.storage,
+            retention=module.retention,
         )
         module.binding = bindings.setdefault(module.name, Binding(table, read))
 

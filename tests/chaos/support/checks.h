@@ -13,6 +13,8 @@ struct ChaosSetup {
   // Whether the faults must cause a rollback, which the status reports. Otherwise there must be
   // none, as it could hide a lost update.
   bool rolls_back = false;
+  Arguments model_flags;  // For the undisturbed run too.
+  int shards = 3;
 };
 
 // A sync `train` ends on the digest and the metrics of an undisturbed run.
@@ -26,6 +28,6 @@ void CheckAsyncTraining(Killer& killer, const Arguments& flags = {});
 void CheckAsyncPushes(Killer& killer, const Arguments& flags = {});
 
 // The flags that all those jobs have.
-Arguments ChaosFlags();
+Arguments ChaosFlags(int shards = 3);
 
 }  // namespace tensorkeep

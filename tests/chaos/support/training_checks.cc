@@ -42,7 +42,7 @@ void TrainUnderFire(Killer& killer, const Arguments& command, const ChaosSetup& 
   bool rolled_back = false;
   int second_chances = 3;
   while (!killer.satisfied() && !::testing::Test::HasFailure()) {
-    WatchedJob job(command + Arguments{"--workers", "3"} + ChaosFlags() + setup.flags,
+    WatchedJob job(command + Arguments{"--workers", "3"} + ChaosFlags(setup.shards) + setup.flags,
                    setup.mirrored);
     killer.Torment(job);
     if (::testing::Test::HasFailure()) return;
@@ -75,20 +75,17 @@ void ExpectSameTraining(const json& expected, const json& result) {
 
 }  // namespace
 
-Arguments ChaosFlags() {
+Arguments ChaosFlags(int shards) {
   // On a busy machine the master suspects healthy nodes, which must cost nothing but time.
-  return {"--ps",
-          "3",
-          "--max-restarts",
-          "1000",
-          "--heartbeat-timeout",
-          absl::StrCat(absl::ToDoubleSeconds(kChaosHeartbeatTimeout))};
+  return {
+      "--ps", absl::StrCat(shards),  "--max-restarts",
+      "1000", "--heartbeat-timeout", absl::StrCat(absl::ToDoubleSeconds(kChaosHeartbeatTimeout))};
 }
 
 void CheckSyncTraining(Killer& killer, const ChaosSetup& setup) {
   const ScratchDir data;
-  const Arguments train =
-      TrainCommand(data) + Arguments{"--batches-per-step", "4", "--eval-every", "20"};
+  const Arguments train = TrainCommand(data) + setup.model_flags +
+                          Arguments{"--batches-per-step", "4", "--eval-every", "20"};
   Program undisturbed(train + Arguments{"--ps", "1", "--workers", "1", "--json"});
   ASSERT_EQ(undisturbed.Wait(), 0) << undisturbed.errors();
   TrainUnderFire(killer, train + Arguments{"--checkpoint-every", "12"}, setup,
