@@ -25,17 +25,17 @@ constexpr absl::Duration kFollowPoll = absl::Seconds(1);
 // For the rest of a log to arrive, once its master has ended.
 constexpr absl::Duration kLogPatience = absl::Seconds(10);
 
-class Follower {
+class PodFollower {
  public:
-  Follower(const PodJob& job, const std::string& uid, absl::Duration pending_timeout,
-           Console& console)
+  PodFollower(const PodJob& job, const std::string& uid, absl::Duration pending_timeout,
+              Console& console)
       : job_(job),
         uid_(uid),
         pending_timeout_(pending_timeout),
         console_(console),
         watcher_([this](const std::stop_token& stop) { WatchBoard(stop); }) {}
 
-  ~Follower() { log_stop_.request_stop(); }
+  ~PodFollower() { log_stop_.request_stop(); }
 
   ExitCode Run() {
     while (true) {
@@ -191,7 +191,7 @@ class Follower {
 
 ExitCode Follow(const PodJob& job, const std::string& uid, absl::Duration pending_timeout,
                 Console& console) {
-  return Follower(job, uid, pending_timeout, console).Run();
+  return PodFollower(job, uid, pending_timeout, console).Run();
 }
 
 }  // namespace tensorkeep

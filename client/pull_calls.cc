@@ -31,9 +31,10 @@ void FillRepeats(const Route& route, size_t width, std::span<float> out) {
   });
 }
 
-WireBlock RowRequest(const TensorSpec& table, Bytes ids, Precision precision) {
+WireBlock RowRequest(const Tensor& table, Bytes ids, Precision precision) {
   WireBlock block{.ids = std::move(ids)};
-  block.header.set_tensor(table.name);
+  block.header.set_tensor(table.spec().name);
+  block.header.set_generation(table.generation());
   block.header.set_precision(ToProto(precision));
   return block;
 }
@@ -105,7 +106,7 @@ absl::Status PullCalls::Plan(const Reads& reads, RouteCache& routes) {
   auto route = routes_.begin();
   for (const Reads::RowRead& read : reads.rows_) {
     const TensorSpec& spec = read.table.spec();
-    PlanRows(spec, **route, {read.out, spec.elements(), transfer_, route->get()});
+    PlanRows(read.table, **route, {read.out, spec.elements(), transfer_, route->get()});
     ++route;
   }
   for (size_t i = 0; i < pooled_.size(); ++i) {
@@ -117,7 +118,6 @@ absl::Status PullCalls::Plan(const Reads& reads, RouteCache& routes) {
 }
 
 void PullCalls::Plan(PooledPull& pooled, const Reads::PooledRead& read) {
-  const TensorSpec& spec = read.table.spec();
   const size_t width = pooled.width;
   const int32_t shard_count = pooled.route->shard_count();
   // A sum of rows that float16 holds may be past its range.
@@ -129,20 +129,20 @@ void PullCalls::Plan(PooledPull& pooled, const Reads::PooledRead& read) {
   pooled.received =
       FloatBuffer(width * (pooled.parts ? pooled.parts->bags().size() : pooled.route->size()));
   if (!pooled.parts)
-    return PlanRows(spec, *pooled.route, {pooled.received.span(), width, transfer_});
+    return PlanRows(read.table, *pooled.route, {pooled.received.span(), width, transfer_});
   for (int32_t shard = 0; shard < shard_count; ++shard) {
     if (pooled.route->begin(shard) == pooled.route->end(shard)) continue;
     ShardPlan& plan = plans_[shard];
     pooled.parts->AddBlocks(shard, plan.outbox, [&](size_t first, auto sizes, Bytes ids) {
       plan.Expect({pooled.received.span(), width, of_sums, nullptr, first, sizes.size()});
-      WireBlock block = RowRequest(spec, std::move(ids), of_sums);
+      WireBlock block = RowRequest(read.table, std::move(ids), of_sums);
       block.header.mutable_bag_sizes()->Add(sizes.begin(), sizes.end());
       return block;
     });
   }
 }
 
-void PullCalls::PlanRows(const TensorSpec& table, const Route& route, Target where) {
+void PullCalls::PlanRows(const Tensor& table, const Route& route, Target where) {
   const size_t bytes_per_id = sizeof(int64_t) + (where.width * sizeof(float));
   for (int32_t shard = 0; shard < route.shard_count(); ++shard) {
     const size_t begin = route.begin(shard);
@@ -173,6 +173,7 @@ absl::Status PullCalls::Plan(DenseCopy& copy) {
       const auto ids = std::span(slices).subspan(first, count);
       WireBlock block{.ids = Bytes::Own(std::vector(ids.begin(), ids.end()))};
       block.header.set_tensor(spec.name);
+      block.header.set_generation(copy.tensor().generation());
       for (const int64_t id : ids) block.header.add_stamps(copy.stamps_[id]);
       return block;
     });

@@ -54,7 +54,7 @@ class PullCalls {
   void Plan(PooledPull& pooled, const Reads::PooledRead& read);
   absl::Status Plan(DenseCopy& copy);
   // Asks for each of the route's ids. `where` lacks only `first` and `count`.
-  void PlanRows(const TensorSpec& table, const Route& route, Target where);
+  void PlanRows(const Tensor& table, const Route& route, Target where);
   absl::Status Receive(ShardPlan& plan, const Bytes& message);
   // Completes the reads from what has been received.
   void Finish(const Reads& reads);

@@ -24,7 +24,7 @@ absl::Status PushScreen::Check(const EncodedPush& push, absl::Time deadline) {
   {
     const std::lock_guard lock(mutex_);
     for (const Tensor& tensor : push.tensors) {
-      if (tensor.generation_ >= GenerationIn(generations_, tensor.spec().name)) continue;
+      if (tensor.generation() >= GenerationIn(generations_, tensor.spec().name)) continue;
       return absl::InvalidArgumentError(absl::StrCat(
           Quote(tensor.spec().name), " has been dropped; declare it again, or leave it out"));
     }

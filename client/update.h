@@ -15,11 +15,11 @@ namespace tensorkeep {
 class Tensor {
  public:
   const TensorSpec& spec() const { return *spec_; }
+  Generation generation() const { return generation_; }
 
  private:
   friend class Client;
   friend class PushEncoder;
-  friend class PushScreen;
   Tensor(TensorSpec spec, uint64_t client)
       : spec_(std::make_shared<const TensorSpec>(std::move(spec))), client_(client) {}
 

@@ -18,12 +18,15 @@ namespace tensorkeep {
 
 // Rows or slices of one tensor.
 struct ReadBlocks {
+  bool IsBefore(Generation present) const { return generation.value_or(present) < present; }
+
   std::string tensor;
   Bytes ids;                     // int64. Left out of a pull's result for a table.
   std::vector<uint64_t> stamps;  // Dense only. A slice whose stamp is current is not returned.
   Bytes values;                  // In a result.
   Precision precision = Precision::kFloat32;
-  std::vector<uint32_t> bag_sizes;  // Unless empty, the result has the sum of each bag of ids.
+  std::vector<uint32_t> bag_sizes;       // Unless empty, the result has the sum of each bag of ids.
+  std::optional<Generation> generation;  // An earlier one than the tensor's is refused.
 };
 
 // Checks all of a pull's block but its `ids`. Returns the bytes of its result, which must fit in a

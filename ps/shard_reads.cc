@@ -30,6 +30,7 @@ absl::StatusOr<std::vector<CheckedRead>> CheckReads(const Catalog& catalog,
   size_t bytes = 0;
   for (const ReadBlocks& blocks : wanted) {
     TK_ASSIGN_OR_RETURN(const SharedStore store, catalog.Find(blocks.tensor));
+    if (blocks.IsBefore(store->generation())) return Catalog::DroppedError(blocks.tensor);
     TK_ASSIGN_OR_RETURN(std::vector<int64_t> ids, catalog.CheckIds(*store, blocks.ids));
     TK_ASSIGN_OR_RETURN(const size_t own_bytes,
                         CheckRead(store->spec(), store->layout(), blocks, ids, bytes));

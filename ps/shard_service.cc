@@ -87,7 +87,8 @@ absl::StatusOr<ReadBlocks> ToRead(WireBlock block) {
   ReadBlocks read{.tensor = header.tensor(),
                   .ids = std::move(block.ids),
                   .stamps = {header.stamps().begin(), header.stamps().end()},
-                  .bag_sizes = {header.bag_sizes().begin(), header.bag_sizes().end()}};
+                  .bag_sizes = {header.bag_sizes().begin(), header.bag_sizes().end()},
+                  .generation = header.generation()};
   TK_ASSIGN_OR_RETURN(read.precision, tensorkeep::FromProto(header.precision()));
   return read;
 }

@@ -12,7 +12,7 @@ cd -P "$(dirname "${BASH_SOURCE[0]}")/.."
 preset=${1:-release}
 if [[ $preset == release ]]; then
   # The venv is a large download, so the compiler works meanwhile.
-  scripts/setup.sh git python3-dev python3-venv
+  scripts/setup.sh git python3-dev python3-venv chromium chromium-driver
   scripts/venv.sh &
   venv=$!
   scripts/build.sh release tensorkeep

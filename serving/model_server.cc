@@ -67,6 +67,7 @@ absl::StatusOr<v1::DeclareReply> FindDeclared(const ServedModel& model,
   TK_RETURN_IF_ERROR(CheckSameSpec(saved, spec));
   v1::DeclareReply reply;
   reply.set_declared(true);
+  reply.set_generation(GenerationIn(version.manifest().generations, spec.name));
   return reply;
 }
 

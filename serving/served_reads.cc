@@ -6,6 +6,7 @@
 #include "core/digest.h"
 #include "core/floats.h"
 #include "core/text.h"
+#include "ps/catalog.h"
 
 namespace tensorkeep {
 namespace {
@@ -142,6 +143,9 @@ absl::StatusOr<PullResult> ServedReads::Pull(std::span<const ReadBlocks> wanted,
   size_t bytes = 0;
   for (const ReadBlocks& blocks : wanted) {
     TK_ASSIGN_OR_RETURN(const OpenedTensor tensor, OpenedTensor::Find(version, blocks.tensor));
+    if (blocks.IsBefore(GenerationIn(version.manifest().generations, blocks.tensor))) {
+      return Catalog::DroppedError(blocks.tensor);
+    }
     TK_ASSIGN_OR_RETURN(std::vector<int64_t> ids, tensor.CheckIds(blocks.ids));
     TK_ASSIGN_OR_RETURN(const size_t own_bytes,
                         CheckRead(tensor.spec(), tensor.layout(), blocks, ids, bytes));

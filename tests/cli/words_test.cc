@@ -44,7 +44,7 @@ TEST(FlagsTest, GivenValuesWin) {
   const RunSettings settings = SettingsOf(flags);
   EXPECT_THAT(settings.model, FieldsAre(ModelKind::kDeepFm, Objective::kRegression, 4,
                                         ElementsAre(8, 4, 2), kDefaultOptimizerKind, 0.5, 1e-3,
-                                        Precision::kBfloat16, Precision::kFloat16));
+                                        Precision::kBfloat16, Precision::kFloat16, Retention()));
   EXPECT_EQ(settings.epochs, 10);
   EXPECT_EQ(settings.seed, UINT64_MAX);
 }
@@ -116,7 +116,7 @@ TEST(FlagsTest, ShardGetsAllOfTheClustersSettings) {
   EXPECT_THAT(got.options,
               FieldsAre(4, FieldsAre(Mode::kAsync, 5, UINT64_MAX, true), testing::_, "127.0.0.1:1",
                         "a b", ::testing::Optional(FieldsAre(kKind, "-c", 7)), UINT64_MAX, 3,
-                        Durability::kDisk, false, 1001, "mirror", "", testing::_, testing::_));
+                        Durability::kDisk, false, 1001, "mirror", "", testing::_, testing::_, 0));
   EXPECT_THAT(got.endpoints, FieldsAre("::", "name", 1, 2, 3));
 }
 

@@ -67,22 +67,22 @@ def test_a_missing_permission_is_named(job):
     assert "deploy/rbac.yaml" in error_of(done)
 
 
-def test_running_out_of_memory_is_named_and_ends_the_job(job):
+def train_too_wide(job, *flags):
     wide = ["--model", "deepfm", "--dim", "256", "--hidden", "4096", "--optimizer", "adam"]
-    done = job.submit(
-        "train",
-        "--json",
-        *A9A,
-        *wide,
-        "--batch-size",
-        "8",
-        "--limits",
-        "ps:memory=48Mi",
-        check=False,
-    )
+    return job.submit("train", "--json", *A9A, *wide, "--batch-size", "8", *flags, check=False)
+
+
+def test_running_out_of_memory_is_named_and_ends_the_job(job):
+    done = train_too_wide(job, "--limits", "ps:memory=48Mi", "--memory-budget", "8GiB")
     assert "ps-0" in error_of(done)
     assert "ran out of memory" in error_of(done)
     assert job.status()["conditions"][-1]["reason"] == "OutOfMemory"
+
+
+def test_a_shard_keeps_to_its_pods_memory_limit(job):
+    done = train_too_wide(job, "--limits", "ps:memory=128Mi")
+    assert "of its budget of 128 MiB" in error_of(done)
+    assert all(each["restarts"] == 0 for each in job.status()["nodes"])
 
 
 def test_bad_input_keeps_its_exit_code(job):

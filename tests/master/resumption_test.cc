@@ -35,9 +35,10 @@ TEST(JobRecordTest, FormatOneReadsAndWritesAsItAlwaysHas) {
                          schedule.seed, schedule.run, schedule.first_version),
               FieldsAre(16, 4, 3, UINT64_MAX, 2, 40));
   EXPECT_THAT(record.training_data, FieldsAre(ElementsAre("/data/a\xff.svm"), false, 320, 77));
-  EXPECT_THAT(record.settings.model,
-              FieldsAre(ModelKind::kDeepFm, Objective::kBinary, 4, ElementsAre(8, 2),
-                        OptimizerKind::kAdam, 0.1, 1e-5, Precision::kFloat32, Precision::kFloat32));
+  EXPECT_THAT(
+      record.settings.model,
+      FieldsAre(ModelKind::kDeepFm, Objective::kBinary, 4, ElementsAre(8, 2), OptimizerKind::kAdam,
+                0.1, 1e-5, Precision::kFloat32, Precision::kFloat32, Retention()));
   EXPECT_EQ(EncodeJobRecord(record).value(), kGoldenRecord);
 }
 

@@ -191,7 +191,9 @@ TEST_P(RetentionModelTest, EqualsPlainMapsThroughSavesRestartsAndResharding) {
     const Change change = RandomChange(ids, random);
     plain.Apply(change);
     ASSERT_OK(StepWith(*job, change));
-    if (step % 7 == 3) ASSERT_OK(job->Restart(static_cast<int32_t>(random() % job->size())));
+    if (step % 7 == 3) {
+      ASSERT_OK(job->Restart(static_cast<int32_t>(random() % job->size())));
+    }
     ASSERT_EQ(RowsOf(*job), plain.weights());
     ASSERT_EQ(PullAt(*job, ids, step), before);
     if (step % 10 != 9) continue;

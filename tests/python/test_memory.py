@@ -1,0 +1,127 @@
+"""A shard's memory, as the kernel counts it."""
+
+import json
+import os
+import re
+import signal
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import tensorkeep as tk
+
+MIB = 2**20
+BATCH = 16384
+DIM = 32
+GRADIENTS = np.ones((BATCH, DIM), np.float32)
+
+
+def batch(number):
+    return np.arange(number * BATCH, (number + 1) * BATCH)
+
+
+class Shard:
+    """Shard 0 of a job."""
+
+    def __init__(self, program, job_dir):
+        status = subprocess.check_output([program, "status", "--job-dir", job_dir, "--json"])
+        self.pid = next(n["pid"] for n in json.loads(status)["nodes"] if n["name"] == "ps-0")
+
+    def _without_files(self, field):
+        status = Path(f"/proc/{self.pid}/status").read_text()
+        all_pages, files = (int(re.search(rf"{f}:\s+(\d+)", status)[1]) for f in (field, "RssFile"))
+        return (all_pages - files) * 1024
+
+    def now(self):
+        return self._without_files("VmRSS")
+
+    def take_peak(self):
+        peak = self._without_files("VmHWM")
+        Path(f"/proc/{self.pid}/clear_refs").write_text("5")
+        return peak
+
+
+def test_growing_saving_and_loading_do_not_double_memory(program, tmp_path):
+    batches = 100
+    with tk.LocalCluster(job_dir=tmp_path) as cluster, ThreadPoolExecutor(1) as pool:
+        client = tk.connect(cluster.address)
+        table = client.embedding_table("t", DIM, tk.Adagrad(lr=1))
+        for number in range(batches):
+            client.push({table: (batch(number), GRADIENTS)})
+        shard = Shard(program, tmp_path)
+        at_rest = shard.now()
+        assert at_rest < 1.3 * batches * BATCH * DIM * 8
+        assert shard.take_peak() < 1.1 * at_rest
+
+        saved = pool.submit(tk.connect(cluster.address).checkpoint)
+        while not saved.done():
+            number = (number + 1) % batches
+            client.push({table: (batch(number), GRADIENTS)})
+        saved.result()
+        assert shard.take_peak() < 1.5 * at_rest
+
+        os.kill(shard.pid, signal.SIGKILL)
+        assert table.count_rows() == batches * BATCH
+        assert Shard(program, tmp_path).take_peak() < 1.25 * at_rest
+
+
+def test_memory_is_flat_under_endless_new_ids(program, tmp_path):
+    with tk.LocalCluster(job_dir=tmp_path, durability="none") as cluster:
+        client = tk.connect(cluster.address)
+        retention = tk.Retention(admit_after=2, max_rows=16 * BATCH, max_counters=8 * BATCH)
+        table = client.embedding_table("t", DIM, tk.Adagrad(lr=1), retention=retention)
+        shard = Shard(program, tmp_path)
+        peaks = []
+        for number in range(1, 301):
+            again, once = batch(number // 2), -batch(number)
+            client.push({table: [(again, GRADIENTS), (once, GRADIENTS)]})
+            if number % 100 == 0:
+                peaks.append(shard.take_peak())
+        assert table.count_rows() == 16 * BATCH
+        assert peaks[2] < 1.1 * peaks[1]
+
+
+@pytest.mark.parametrize("mode", ["sync", "async"])
+def test_near_its_budget_a_shard_refuses_pushes_and_still_works(program, tmp_path, mode):
+    with tk.LocalCluster(ps=2, mode=mode, job_dir=tmp_path, memory_budget="256MiB") as cluster:
+        client = tk.connect(cluster.address)
+        table = client.embedding_table("t", DIM, tk.Adagrad(lr=1))
+        with pytest.raises(tk.ResourceExhaustedError, match="short of memory.*256 MiB") as refusal:
+            for pushed in range(1000):
+                client.push({table: (batch(pushed), GRADIENTS)})
+        assert not refusal.value.undecided
+        assert pushed > 50
+
+        newcomer = tk.connect(cluster.address)
+        same = newcomer.embedding_table("t", DIM, tk.Adagrad(lr=1))
+        with pytest.raises(tk.ResourceExhaustedError, match="nothing changed"):
+            for pushed in range(pushed, 1000):  # noqa: B020
+                newcomer.push({same: (batch(pushed), GRADIENTS)})
+        assert table.count_rows() == pushed * BATCH
+        assert np.allclose(table.pull(batch(pushed - 1)), -1)
+        assert client.checkpoint().version == pushed
+
+        for number in range(pushed // 2):
+            client.push(delete={table: batch(number)})
+        client.push({table: (batch(pushed), GRADIENTS)})
+        assert Shard(program, tmp_path).take_peak() < 256 * MIB
+
+
+def test_a_slow_shard_holds_large_pushes_back(program, tmp_path):
+    """Twelve pushes of 48 MiB at once are more than its budget."""
+    rows, dim = 12288, 1024
+    gradients = np.ones((rows, dim), np.float32)
+    with tk.LocalCluster(job_dir=tmp_path, memory_budget="512MiB", durability="none") as cluster:
+
+        def push(_):
+            with tk.connect(cluster.address) as client:
+                table = client.embedding_table("t", dim, tk.SGD(lr=1))
+                client.push({table: (np.arange(rows), gradients)})
+
+        with ThreadPoolExecutor(12) as pool:
+            list(pool.map(push, range(12)))
+        assert (tk.connect(cluster.address).get_model()["t"].weights == -12).all()
+        assert Shard(program, tmp_path).take_peak() < 512 * MIB
