@@ -24,6 +24,8 @@ inline std::string CountersName(const std::string& table) {
   return table + std::string(kCountersSuffix);
 }
 
+inline constexpr int64_t kFirstId = INT64_MIN;
+
 // Holds every dense slice, and sorts first.
 inline constexpr int32_t kDensePartition = -1;
 

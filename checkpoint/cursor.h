@@ -2,11 +2,8 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <filesystem>
 #include <limits>
-#include <memory>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "checkpoint/block.h"
@@ -53,22 +50,6 @@ class BlockCursor {
   std::vector<std::byte> buffer_;
   size_t position_ = 0;
   bool more_ = false;  // Blocks may follow those in the buffer.
-};
-
-// Walks one SST file's keys in order, deletions included. Not thread-safe.
-class SstCursor {
- public:
-  // Starts at the first key. `fs` must outlive the cursor.
-  static absl::StatusOr<std::unique_ptr<SstCursor>> Open(FileSystem& fs,
-                                                         const std::filesystem::path& path);
-  virtual ~SstCursor() = default;
-
-  // False past the last key, and after an error. The rest need it to be true.
-  virtual bool valid() const = 0;
-  virtual absl::Status Next() = 0;
-  // Both are valid until the cursor moves. A deletion has no bytes.
-  virtual std::string_view key() const = 0;
-  virtual BlockBytes bytes() const = 0;
 };
 
 }  // namespace tensorkeep

@@ -1,13 +1,9 @@
 #include "checkpoint/diff_walk.h"
 
-#include <algorithm>
 #include <cstring>
 #include <optional>
-#include <utility>
 
 #include "checkpoint/cursor.h"
-#include "checkpoint/database.h"
-#include "checkpoint/key.h"
 
 namespace tensorkeep {
 namespace {
@@ -49,56 +45,6 @@ BlockPair Lowest(const SideCursor& before, const SideCursor& after) {
     pair.weights_after = after.weights();
   }
   return pair;
-}
-
-// RocksDB numbers a database's files in the order in which it gets them.
-std::pair<size_t, std::string_view> AgeOrder(const SavedFile& file) {
-  return {file.name.size(), file.name};
-}
-
-std::vector<SavedFile> SstFilesByAge(const ShardFiles& shard) {
-  std::vector<SavedFile> files = shard.files;
-  std::erase_if(files, [](const SavedFile& file) { return !IsSst(file.name); });
-  std::ranges::sort(files, {}, AgeOrder);
-  return files;
-}
-
-// Visits each key once, in order, as the last file that has it does.
-absl::Status VisitMerged(std::span<const std::unique_ptr<SstCursor>> files,
-                         absl::FunctionRef<absl::Status(std::string_view, BlockBytes)> visit) {
-  const auto comes_later = [&](size_t a, size_t b) {
-    const int order = files[a]->key().compare(files[b]->key());
-    return order != 0 ? order > 0 : a < b;
-  };
-  std::vector<size_t> heap;
-  for (size_t i = 0; i < files.size(); ++i) {
-    if (files[i]->valid()) heap.push_back(i);
-  }
-  std::ranges::make_heap(heap, comes_later);
-  for (std::string last; !heap.empty();) {
-    std::ranges::pop_heap(heap, comes_later);
-    SstCursor& file = *files[heap.back()];
-    if (file.key() != last) {
-      last = file.key();
-      TK_RETURN_IF_ERROR(visit(last, file.bytes()));
-    }
-    TK_RETURN_IF_ERROR(file.Next());
-    if (file.valid()) {
-      std::ranges::push_heap(heap, comes_later);
-    } else {
-      heap.pop_back();
-    }
-  }
-  return absl::OkStatus();
-}
-
-bool FitsAsChange(const SavedTensor& tensor, const BlockLayout& layout, const StoredBlock& block) {
-  if (tensor.spec.is_table()) {
-    return block.partition == PartitionOfRow(block.id) &&
-           (block.bytes.empty() || block.bytes.size() == tensor.BlockSize(layout.width()));
-  }
-  return block.partition == kDensePartition && block.id >= 0 && block.id < layout.slice_count() &&
-         block.bytes.size() == tensor.BlockSize(layout.WidthOf(block.id));
 }
 
 }  // namespace
@@ -170,57 +116,6 @@ absl::Status PairWalk::CheckCounts() const {
     return view.reader->CheckCounts(counts);
   }
   return absl::OkStatus();
-}
-
-std::optional<std::vector<std::string>> AddedFiles(const ShardFiles& before,
-                                                   const ShardFiles& after) {
-  // A file's checksum covers its unique id, so only one database's states have files in common.
-  const std::vector<SavedFile> earlier = SstFilesByAge(before);
-  std::vector<std::string> added;
-  size_t kept = 0;
-  for (const SavedFile& file : SstFilesByAge(after)) {
-    if (std::ranges::find(earlier, file) != earlier.end()) {
-      ++kept;
-    } else if (earlier.empty() || AgeOrder(file) <= AgeOrder(earlier.back())) {
-      return std::nullopt;
-    } else {
-      added.push_back(file.name);
-    }
-  }
-  // Only a merge takes files away, and it adds one. Otherwise `after` is the older state.
-  if (kept == 0 || (kept < earlier.size() && added.empty())) return std::nullopt;
-  return added;
-}
-
-absl::Status VisitAddedFiles(const CheckpointStore& store, const Manifest& manifest, int32_t shard,
-                             std::span<const std::string> files, CheckpointReader::Visitor visit) {
-  const std::filesystem::path folder = store.ShardDir(manifest.version, shard);
-  std::vector<std::unique_ptr<SstCursor>> cursors;
-  for (const std::string& name : files) {
-    TK_ASSIGN_OR_RETURN(cursors.emplace_back(), SstCursor::Open(store.fs(), folder / name));
-  }
-  const auto misfit = [&] {
-    return absl::DataLossError(folder.string() + " is corrupt: a block does not fit its manifest");
-  };
-  std::string name;  // Of the run of keys in hand.
-  size_t index = 0;
-  std::optional<BlockLayout> layout;  // Empty if the manifest does not list that name.
-  return VisitMerged(cursors, [&](std::string_view encoded, BlockBytes bytes) {
-    const std::optional<BlockKey> key = BlockKey::Decode(encoded);
-    if (!key) return misfit();
-    if (key->tensor != name) {
-      name = key->tensor;
-      const absl::StatusOr<size_t> listed = manifest.FindTensor(name);
-      index = listed.value_or(0);
-      layout.reset();
-      if (listed.ok()) layout.emplace(manifest.tensors[index].spec);
-    }
-    if (!layout) return absl::OkStatus();
-    const StoredBlock block{index, key->partition, key->id, bytes};
-    const bool fits = FitsAsChange(manifest.tensors[index], *layout, block) &&
-                      layout->ShardOf(block.id, manifest.settings.shard_count) == shard;
-    return fits ? visit(block) : misfit();
-  });
 }
 
 }  // namespace tensorkeep

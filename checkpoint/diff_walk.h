@@ -3,20 +3,14 @@
 #include <absl/functional/function_ref.h>
 
 #include <cstdint>
-#include <limits>
 #include <memory>
-#include <optional>
-#include <span>
 #include <string>
-#include <vector>
 
 #include "checkpoint/export_progress.h"
 #include "checkpoint/reader.h"
 
 // What the offline tools share: whole versions, read alone or side by side.
 namespace tensorkeep {
-
-inline constexpr int64_t kFirstId = std::numeric_limits<int64_t>::min();
 
 struct PinnedReader {
   static absl::StatusOr<PinnedReader> Open(const CheckpointStore& store, Version version);
@@ -85,16 +79,5 @@ class PairWalk {
   Side after_;
   ReadMeter& meter_;
 };
-
-// If `after` is `before` and later increments, the SST files that it has added, oldest first. After
-// a merge they have earlier increments too.
-std::optional<std::vector<std::string>> AddedFiles(const ShardFiles& before,
-                                                   const ShardFiles& after);
-
-// Visits the newest state of each block in those files of a shard, in block order, and reads no
-// other file. A deleted row has no bytes. A merge may drop a deletion, so compare the outcome with
-// the manifest's counts.
-absl::Status VisitAddedFiles(const CheckpointStore& store, const Manifest& manifest, int32_t shard,
-                             std::span<const std::string> files, CheckpointReader::Visitor visit);
 
 }  // namespace tensorkeep

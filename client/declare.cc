@@ -48,6 +48,13 @@ absl::StatusOr<Generation> DeclareEverywhere(ShardSet& shards, PushScreen& scree
   };
   TK_ASSIGN_OR_RETURN(v1::DeclareReply decision, declare_on_first());
   if (!decision.declared() && values) {
+    if (decision.generation() >
+        0) {  // A shard that still has the dropped table would stage nothing.
+      v1::DropRequest drop;
+      drop.set_table(spec.name);
+      drop.set_generation(decision.generation());
+      TK_RETURN_IF_ERROR(shards.AskAll<v1::DropReply>(methods::kDrop, drop, deadline).status());
+    }
     TK_RETURN_IF_ERROR(Stage(shards, *values, deadline));
     TK_ASSIGN_OR_RETURN(decision, declare_on_first());
   }

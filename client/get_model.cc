@@ -15,32 +15,46 @@ namespace {
 
 absl::Status BadChunk() { return absl::InternalError("a shard sent a malformed chunk"); }
 
-}  // namespace
-
-absl::StatusOr<std::vector<std::string>> ListTensors(ShardSet& shards, ReadAt at,
-                                                     absl::Time deadline) {
+absl::StatusOr<std::vector<v1::DescribeReply>> DescribeAll(ShardSet& shards, ReadAt at,
+                                                           absl::Time deadline) {
   v1::DescribeRequest describe;
   *describe.mutable_at() = ToProto(at);
-  TK_ASSIGN_OR_RETURN(const auto replies,
-                      shards.AskAll<v1::DescribeReply>(methods::kDescribe, describe, deadline));
-  std::map<std::string, int32_t> holders;
+  return shards.AskAll<v1::DescribeReply>(methods::kDescribe, describe, deadline);
+}
+
+std::vector<std::string> CommonNames(std::span<const v1::DescribeReply> replies) {
+  std::map<std::string, size_t> holders;
   std::vector<std::string> names;
   for (const v1::DescribeReply& reply : replies) {
     for (const auto& tensor : reply.tensors()) {
-      if (++holders[tensor.spec().name()] == shards.size()) names.push_back(tensor.spec().name());
+      if (++holders[tensor.spec().name()] == replies.size()) names.push_back(tensor.spec().name());
     }
   }
   return names;
 }
 
+absl::Status AskForAllTensors(ShardSet& shards, v1::GetModelRequest& request, absl::Time deadline) {
+  TK_ASSIGN_OR_RETURN(const ReadAt at, FromProto(request.at()));
+  TK_ASSIGN_OR_RETURN(const auto replies, DescribeAll(shards, at, deadline));
+  if (replies.front().served()) return absl::OkStatus();  // It may move on before the next call.
+  const std::vector<std::string> names = CommonNames(replies);
+  if (names.empty()) return absl::NotFoundError("no tensor has been declared yet");
+  for (const std::string& name : names) request.add_parts()->set_tensor(name);
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<std::vector<std::string>> ListTensors(ShardSet& shards, ReadAt at,
+                                                     absl::Time deadline) {
+  TK_ASSIGN_OR_RETURN(const auto replies, DescribeAll(shards, at, deadline));
+  return CommonNames(replies);
+}
+
 absl::Status StreamModel(ShardSet& shards, v1::GetModelRequest request, absl::Duration timeout,
                          const std::function<absl::Status(const Bytes&)>& receive) {
-  if (request.parts().empty()) {
-    TK_ASSIGN_OR_RETURN(const ReadAt at, FromProto(request.at()));
-    TK_ASSIGN_OR_RETURN(const auto names, ListTensors(shards, at, absl::Now() + timeout));
-    if (names.empty()) return absl::NotFoundError("no tensor has been declared yet");
-    for (const std::string& name : names) request.add_parts()->set_tensor(name);
-  }
+  if (request.parts().empty())
+    TK_RETURN_IF_ERROR(AskForAllTensors(shards, request, absl::Now() + timeout));
   request.clear_resume();
   const Bytes common = rpc::Serialize(request);
   std::map<int32_t, v1::ModelCursor> unfinished;

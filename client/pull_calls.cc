@@ -75,12 +75,14 @@ absl::StatusOr<PullCalls::Result> PullCalls::Run(const Reads& reads, ReadAt at, 
                       .one_reply = plan.targets.size() == 1}});
   }
   TK_RETURN_IF_ERROR(shards.Run(calls, deadline));
+  Version lowest = INT64_MAX;
   for (const ShardCall& call : calls) {
     const ShardPlan& plan = pull.plans_[call.shard];
     if (plan.answered != plan.targets.size()) return BadReply();
+    lowest = std::min(lowest, plan.lowest_version);
   }
   pull.Finish(reads);
-  return Result{pull.lowest_version_, std::ssize(calls) == shards.size()};
+  return Result{lowest, std::ssize(calls) == shards.size()};
 }
 
 void PullCalls::ShardPlan::Expect(Target target) {
@@ -206,7 +208,8 @@ absl::Status PullCalls::Receive(ShardPlan& plan, const Bytes& message) {
   });
   if (!matches) return BadReply();
   plan.answered = request + 1;
-  lowest_version_ = std::min(lowest_version_, reply.version());
+  plan.lowest_version =
+      request == 0 ? reply.version() : std::min(plan.lowest_version, reply.version());
   return absl::OkStatus();
 }
 

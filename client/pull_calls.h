@@ -2,7 +2,6 @@
 
 #include <cstdint>
 #include <deque>
-#include <limits>
 #include <memory>
 #include <vector>
 
@@ -45,6 +44,7 @@ class PullCalls {
     Outbox outbox;
     std::vector<std::vector<Target>> targets = std::vector<std::vector<Target>>(1);  // By request.
     size_t answered = 0;
+    Version lowest_version = 0;  // Of those answers.
   };
 
   PullCalls(const ClusterSettings& settings, Precision transfer)
@@ -66,7 +66,6 @@ class PullCalls {
   std::vector<ShardPlan> plans_;
   std::deque<PooledPull> pooled_;
   std::vector<std::shared_ptr<const Route>> routes_;  // Of the row reads, then of the pooled ones.
-  Version lowest_version_ = std::numeric_limits<Version>::max();
 };
 
 }  // namespace tensorkeep

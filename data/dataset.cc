@@ -96,6 +96,13 @@ BatchRanges Dataset::Batch(uint64_t index, std::optional<uint64_t> shuffle_seed)
 
 std::string Dataset::SerializeSource() const { return state_->data.source.Serialize(); }
 
+uint64_t Dataset::unpacked_bytes() const {
+  uint64_t bytes = 0;
+  for (const SourceFile& file : state_->data.source.files)
+    bytes += file.unpacked ? file.text_size() : 0;
+  return bytes;
+}
+
 std::string Dataset::Describe() const {
   return absl::StrFormat("%d record%s in %d file%s (%s)", records(), records() == 1 ? "" : "s",
                          files().size(), files().size() == 1 ? "" : "s",

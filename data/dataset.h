@@ -61,6 +61,9 @@ class Dataset {
   // The files' paths, sizes and dialects, for BatchReader::Open.
   std::string SerializeSource() const;
 
+  // The size of the gzipped files' text.
+  uint64_t unpacked_bytes() const;
+
   // One line for the user: the record and file counts, and how the files are read.
   std::string Describe() const;
 

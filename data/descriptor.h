@@ -6,24 +6,10 @@
 #include <string>
 #include <string_view>
 #include <system_error>
-#include <utility>
+
+#include "core/unique_descriptor.h"
 
 namespace tensorkeep {
-
-class UniqueDescriptor {
- public:
-  explicit UniqueDescriptor(int number) : number_(number) {}
-  UniqueDescriptor(UniqueDescriptor&& other) noexcept : number_(std::exchange(other.number_, -1)) {}
-  UniqueDescriptor& operator=(UniqueDescriptor&&) = delete;
-  ~UniqueDescriptor() {
-    if (number_ >= 0) close(number_);
-  }
-
-  int get() const { return number_; }
-
- private:
-  int number_;
-};
 
 // On failure errno has the cause.
 [[nodiscard]] inline bool WriteAll(int descriptor, std::string_view bytes) {

@@ -47,6 +47,7 @@ JobShape ShapeOf(const JobOptions& options, const IncarnationRun& run) {
   if (options.workload) {
     shape.plan = options.workload->Plan(incarnation.settings.mode);
     shape.objective = options.workload->model.objective;
+    shape.restarts.preparation_time = options.workload->UnpackingTime();
   }
   if (options.storage) {
     shape.checkpoints = options.storage->policy;

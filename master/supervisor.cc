@@ -153,7 +153,10 @@ void Supervisor::HeardWorker(int32_t worker, bool leaving) {
 }
 
 void Supervisor::Answered(int32_t worker) {
-  if (Place* const place = Find({Role::kWorker, worker})) place->busy = absl::ZeroDuration();
+  if (Place* const place = Find({Role::kWorker, worker})) {
+    place->busy = absl::ZeroDuration();
+    place->has_asked = true;
+  }
 }
 
 void Supervisor::Replace(NodeId node, Ledger& ledger) {
@@ -308,7 +311,8 @@ void Supervisor::PassBusy(absl::Duration elapsed, absl::FunctionRef<bool(int32_t
   for (auto& [id, worker] : workers_) {
     const bool busy = worker.stage == Stage::kServing && is_busy(id);
     worker.busy = busy ? worker.busy + elapsed : absl::ZeroDuration();
-    if (busy && worker.busy >= policy_.task_timeout) {
+    const absl::Duration extra = worker.has_asked ? absl::ZeroDuration() : policy_.preparation_time;
+    if (busy && worker.busy >= policy_.task_timeout + extra) {
       worker.busy = absl::ZeroDuration();
       ledger.Warn("TaskTimedOut", absl::StrCat(NodeName(worker.node), " is stuck"));
       End(worker, Notice::kStuck, /*by_force=*/true, ledger);

@@ -31,6 +31,8 @@ struct RestartPolicy {
   absl::Duration pending_timeout = absl::Minutes(30);
   // Of one node, with no progress in between.
   int32_t max_restarts = 10;
+  // Added to a worker's time to ask for its first task.
+  absl::Duration preparation_time;
 };
 
 // What a node's end means for its job.
@@ -156,6 +158,7 @@ class Supervisor {
     std::optional<ShardSize> size;
     std::optional<absl::Duration> silent;  // Empty while no heartbeat is expected.
     absl::Duration busy;
+    bool has_asked = false;               // For a task.
     std::optional<absl::Duration> grace;  // Left before it is killed.
   };
 

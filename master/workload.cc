@@ -8,6 +8,14 @@
 
 namespace tensorkeep {
 
+absl::Duration Workload::UnpackingTime() const {
+  constexpr uint64_t kBytesASecond = 10'000'000;
+  const auto bytes = [](const std::optional<Dataset>& data) {
+    return data ? data->unpacked_bytes() : 0;
+  };
+  return absl::Seconds((bytes(training_data) + bytes(evaluation_data)) / kBytesASecond);
+}
+
 std::string Workload::DescribeRecords(Mode mode, TaskId id) const {
   constexpr size_t kMostRanges = 4;
   const Task task = Plan(mode).TaskAt(id);

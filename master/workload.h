@@ -1,5 +1,7 @@
 #pragma once
 
+#include <absl/time/time.h>
+
 #include <cstdint>
 #include <optional>
 
@@ -21,6 +23,9 @@ struct Workload {
   const Encoding& encoding() const {
     return (training_data ? training_data : evaluation_data).value().encoding();
   }
+
+  // What a slow worker may take to unpack the gzip files.
+  absl::Duration UnpackingTime() const;
 
   // The files and byte ranges of a task's records, for a message.
   std::string DescribeRecords(Mode mode, TaskId id) const;

@@ -76,10 +76,6 @@ absl::Status ListenError(const std::string& address, int error) {
 
 }  // namespace
 
-Socket::~Socket() {
-  if (descriptor_ >= 0) close(descriptor_);
-}
-
 absl::StatusOr<Listener> Listener::Open(const std::string& address) {
   TK_ASSIGN_OR_RETURN(const Addresses addresses, Resolve(address));
   Socket stopped(eventfd(0, EFD_CLOEXEC));

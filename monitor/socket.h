@@ -7,23 +7,12 @@
 #include <utility>
 
 #include "core/status.h"
+#include "core/unique_descriptor.h"
 
 // Sockets that never block and are closed on exec.
 namespace tensorkeep::monitor {
 
-// Owns a file descriptor, or -1.
-class Socket {
- public:
-  explicit Socket(int descriptor) : descriptor_(descriptor) {}
-  Socket(Socket&& other) noexcept : descriptor_(std::exchange(other.descriptor_, -1)) {}
-  Socket& operator=(Socket&&) = delete;
-  ~Socket();
-
-  int get() const { return descriptor_; }
-
- private:
-  int descriptor_;
-};
+using Socket = UniqueDescriptor;
 
 // Thread-safe.
 class Listener {

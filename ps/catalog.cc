@@ -4,6 +4,7 @@
 
 #include "core/text.h"
 #include "ps/dense_tensor.h"
+#include "ps/reads.h"
 #include "ps/table.h"
 
 namespace tensorkeep {
@@ -116,25 +117,7 @@ SharedStore Catalog::Drop(const std::string& name, Generation generation) {
 
 absl::StatusOr<std::vector<int64_t>> Catalog::CheckIds(const TensorStore& store,
                                                        const Bytes& ids) const {
-  const TensorSpec& spec = store.spec();
-  if (ids.size() % sizeof(int64_t) != 0) {
-    return absl::InvalidArgumentError(absl::StrCat("the ids for ", Quote(spec.name), " take ",
-                                                   ids.size(), " bytes, not a multiple of 8"));
-  }
-  std::vector<int64_t> checked = ids.ToVector<int64_t>();
-  if (spec.is_table() && settings_.shard_count == 1) return checked;
-  const BlockLayout& layout = store.layout();
-  for (const int64_t id : checked) {
-    if (!spec.is_table() && (id < 0 || id >= layout.slice_count())) {
-      return absl::InvalidArgumentError(absl::StrCat(Quote(spec.name), " has slices 0 to ",
-                                                     layout.slice_count() - 1, ", not ", id));
-    }
-    if (const int32_t owner = layout.ShardOf(id, settings_.shard_count); owner != shard_) {
-      return absl::InvalidArgumentError(absl::StrCat("id ", id, " of ", Quote(spec.name),
-                                                     " is on shard ", owner, ", not ", shard_));
-    }
-  }
-  return checked;
+  return tensorkeep::CheckIds(store.spec(), store.layout(), ids, shard_, settings_.shard_count);
 }
 
 }  // namespace tensorkeep

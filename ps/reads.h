@@ -1,11 +1,14 @@
 #pragma once
 
+#include <absl/functional/function_ref.h>
+
 #include <cstdint>
 #include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
+#include "checkpoint/manifest.h"
 #include "core/bytes.h"
 #include "core/deadline.h"
 #include "core/placement.h"
@@ -18,16 +21,18 @@ namespace tensorkeep {
 
 // Rows or slices of one tensor.
 struct ReadBlocks {
-  bool IsBefore(Generation present) const { return generation.value_or(present) < present; }
-
   std::string tensor;
   Bytes ids;                     // int64. Left out of a pull's result for a table.
   std::vector<uint64_t> stamps;  // Dense only. A slice whose stamp is current is not returned.
   Bytes values;                  // In a result.
   Precision precision = Precision::kFloat32;
   std::vector<uint32_t> bag_sizes;       // Unless empty, the result has the sum of each bag of ids.
-  std::optional<Generation> generation;  // An earlier one than the tensor's is refused.
+  std::optional<Generation> generation;  // Empty: whichever has the name.
 };
+
+// Reads a block's ids, and refuses any that the shard does not hold.
+absl::StatusOr<std::vector<int64_t>> CheckIds(const TensorSpec& spec, const BlockLayout& layout,
+                                              const Bytes& ids, int32_t shard, int32_t shard_count);
 
 // Checks all of a pull's block but its `ids`. Returns the bytes of its result, which must fit in a
 // message with the `earlier_bytes` of the blocks before it.
@@ -39,6 +44,15 @@ struct PullResult {
   Version version = 0;
   std::vector<ReadBlocks> blocks;
 };
+
+// Given a tensor's index in the manifest, checked ids and the caller's stamps, it returns float32
+// values, and for a dense tensor their ids and stamps.
+using SavedReader = absl::FunctionRef<absl::StatusOr<ReadBlocks>(
+    size_t, const std::vector<int64_t>&, std::span<const uint64_t>)>;
+
+// Answers a pull from a checkpoint, wherever that is.
+absl::StatusOr<PullResult> PullSaved(const Manifest& manifest, std::span<const ReadBlocks> wanted,
+                                     int32_t shard, int32_t shard_count, SavedReader read);
 
 // A place in a scan, which goes through partitions in order, and through each by ascending id.
 struct ScanCursor {
@@ -64,6 +78,7 @@ struct ShardDescription {
 
   Version version = 0;
   std::vector<Tensor> tensors;
+  bool served = false;      // See DescribeReply.
   Generations generations;  // Of a live version, if all tensors are described.
 };
 

@@ -11,11 +11,24 @@ namespace tensorkeep {
 namespace {
 
 constexpr size_t kStampFloats = sizeof(Version) / sizeof(float);
+constexpr size_t kMostShrinkageBytes = size_t{16} << 10;
 
 }  // namespace
 
-RowAges::RowAges(const Retention& retention, const RowIndex& index, const RowSlabs& slabs)
-    : retention_(retention), index_(index), slabs_(slabs), heaps_(kPartitionCount) {}
+RowAges::RowAges(const Retention& retention, size_t block_bytes, const RowIndex& index,
+                 const RowSlabs& slabs)
+    : retention_(retention),
+      most_shrinkage_(std::max<size_t>(1, kMostShrinkageBytes / block_bytes)),
+      index_(index),
+      slabs_(slabs),
+      sizes_before_(kPartitionCount),
+      heaps_(kPartitionCount) {}
+
+void RowAges::NoteSizes() {
+  for (int32_t partition = 0; partition < kPartitionCount; ++partition) {
+    sizes_before_[partition] = index_.SizeOf(partition);
+  }
+}
 
 Version RowAges::StampBefore(const float* end) {
   Version stamp = 0;
@@ -45,7 +58,9 @@ bool RowAges::MayBeDue(int32_t partition, size_t rows, Version version) const {
 
 void RowAges::TakeDueIn(int32_t partition, Version version, std::vector<int64_t>& due) {
   Heap& heap = heaps_[partition];
-  for (size_t rows = index_.SizeOf(partition); MayBeDue(partition, rows, version);) {
+  size_t rows = index_.SizeOf(partition);
+  const size_t usual = std::min(rows, sizes_before_[partition]);
+  while (rows + most_shrinkage_ > usual && MayBeDue(partition, rows, version)) {
     std::pop_heap(heap.begin(), heap.end(), std::greater());
     Entry& oldest = heap.back();
     const RowNumber row = index_.FindOne(oldest.id);

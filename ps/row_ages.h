@@ -16,7 +16,8 @@ namespace tensorkeep {
 // are not saved. Needs the table's lock.
 class RowAges {
  public:
-  RowAges(const Retention& retention, const RowIndex& index, const RowSlabs& slabs);
+  RowAges(const Retention& retention, size_t block_bytes, const RowIndex& index,
+          const RowSlabs& slabs);
 
   // `end` is that of a row or of a block.
   static Version StampBefore(const float* end);
@@ -25,7 +26,11 @@ class RowAges {
 
   void Created(int64_t id, Version stamp);
 
-  // The rows that must go at `version`. The caller removes them all.
+  // Before each update.
+  void NoteSizes();
+
+  // The rows that go at `version`. The caller removes them all. A backlog goes over several
+  // versions, as rows may have to be copied first, for a save or for the previous version.
   std::vector<int64_t> TakeDue(Version version);
 
  private:
@@ -42,9 +47,11 @@ class RowAges {
   Version StampOf(RowNumber row) const { return StampBefore(slabs_[row] + slabs_.row_floats()); }
 
   const Retention retention_;
+  const size_t most_shrinkage_;  // Of a partition in one version, in rows.
   const RowIndex& index_;
   const RowSlabs& slabs_;
-  std::vector<Heap> heaps_;  // By partition. They may still have entries of deleted rows.
+  std::vector<size_t> sizes_before_;  // By partition.
+  std::vector<Heap> heaps_;           // By partition. They may still have entries of deleted rows.
 };
 
 }  // namespace tensorkeep

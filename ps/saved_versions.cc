@@ -1,33 +1,33 @@
 #include "ps/saved_versions.h"
 
-#include <limits>
-
 #include "core/digest.h"
 #include "core/floats.h"
-#include "core/text.h"
+#include "ps/dense_tensor.h"
 
 namespace tensorkeep {
 namespace {
 
 constexpr size_t kOpenReaders = 3;
-constexpr int64_t kFirstId = std::numeric_limits<int64_t>::min();
 
 }  // namespace
 
-absl::Status SavedVersion::CheckShape(const TensorSpec& live) const {
-  TK_ASSIGN_OR_RETURN(const size_t index, reader_->manifest().FindTensor(live.name));
-  const TensorSpec& saved = reader_->manifest().tensors[index].spec;
-  if (saved.kind == live.kind && saved.shape == live.shape &&
-      saved.optimizer.kind == live.optimizer.kind) {
-    return absl::OkStatus();
-  }
-  return absl::FailedPreconditionError(absl::StrCat(
-      Quote(live.name), " was another tensor at version ", reader_->manifest().version));
+absl::StatusOr<PullResult> SavedVersion::Pull(std::span<const ReadBlocks> wanted) const {
+  const Manifest& manifest = reader_->manifest();
+  const auto read = [&](size_t tensor, const std::vector<int64_t>& ids,
+                        std::span<const uint64_t> /*stamps*/) -> absl::StatusOr<ReadBlocks> {
+    const TensorSpec& spec = manifest.tensors[tensor].spec;
+    ReadBlocks result;
+    TK_ASSIGN_OR_RETURN(result.values, Read(spec, ids));
+    if (spec.is_table()) return result;
+    result.ids = Bytes::Own(ids);
+    result.stamps.assign(ids.size(), DenseTensor::kOldStamp);
+    return result;
+  };
+  return PullSaved(manifest, wanted, shard_, shard_count_, read);
 }
 
 absl::StatusOr<Bytes> SavedVersion::Read(const TensorSpec& spec,
                                          std::span<const int64_t> ids) const {
-  TK_RETURN_IF_ERROR(CheckShape(spec));
   FloatBuffer weights(BlockLayout(spec).TotalWidth(ids));
   TK_RETURN_IF_ERROR(reader_->ReadWeights(spec.name, ids, weights.span()));
   return std::move(weights).Share();

@@ -24,12 +24,12 @@ class SavedVersion {
 
   const CheckpointReader& reader() const { return *reader_; }
 
-  absl::StatusOr<Bytes> Read(const TensorSpec& spec, std::span<const int64_t> ids) const;
+  absl::StatusOr<PullResult> Pull(std::span<const ReadBlocks> wanted) const;
   absl::StatusOr<ScanPage> Scan(const TensorSpec& table, ScanCursor cursor, size_t limit) const;
   absl::StatusOr<ShardDescription> Describe(const std::string& tensor, Detail detail) const;
 
  private:
-  absl::Status CheckShape(const TensorSpec& live) const;
+  absl::StatusOr<Bytes> Read(const TensorSpec& spec, std::span<const int64_t> ids) const;
   absl::Status Tally(ShardDescription::Tensor& tensor) const;
 
   std::shared_ptr<const CheckpointReader> reader_;

@@ -8,6 +8,14 @@
 #include "ps/table.h"
 
 namespace tensorkeep {
+namespace {
+
+bool OnlyDeletes(const ModelUpdate& update) {
+  return std::ranges::all_of(update,
+                             [](const auto& part) { return part.second.WrittenBlocks() == 0; });
+}
+
+}  // namespace
 
 Shard::Shard(int32_t id, const ClusterSettings& settings,
              const std::optional<CheckpointStore>& store)
@@ -27,6 +35,19 @@ absl::Status Shard::CheckMemory() {
   const std::lock_guard lock(order_);
   ReleaseMemory();
   return memory_.CheckNotShort();
+}
+
+absl::Status Shard::MakeRoom(size_t bytes) {
+  if (memory_.CheckFits(bytes).ok()) return absl::OkStatus();
+  const std::lock_guard lock(order_);
+  ReleaseMemory();
+  return memory_.CheckFits(bytes);
+}
+
+absl::Status Shard::AwaitTurn(const PushId& id, const Deadline& deadline) const {
+  const auto* slot = std::get_if<StepSlot>(&id);
+  TK_RETURN_IF_ERROR(Validate(id, settings_.mode));
+  return slot != nullptr ? gate_.Await(slot->step, deadline) : absl::OkStatus();
 }
 
 void Shard::ReleaseMemory() {
@@ -56,14 +77,13 @@ absl::StatusOr<Version> Shard::Accept(const Push& push, const Deadline& deadline
   TK_RETURN_IF_ERROR(Validate(push.id, settings_.mode));
   TK_ASSIGN_OR_RETURN(ModelUpdate update, CheckOperations(catalog_, push.operations));
   TK_RETURN_IF_ERROR(CheckRecords(push.id, !SteppedTensors(update).empty()));
-  const auto* slot = std::get_if<StepSlot>(&push.id);
-  if (slot != nullptr) TK_RETURN_IF_ERROR(gate_.Await(slot->step, deadline));
+  TK_RETURN_IF_ERROR(AwaitTurn(push.id, deadline));
 
   std::unique_lock lock(order_);
   AwaitFence(push.id, lock);
   EraseDropped(update);
-  TK_RETURN_IF_ERROR(slot != nullptr ? AcceptSlot(push, std::move(update))
-                                     : AcceptNext(push, update));
+  TK_RETURN_IF_ERROR(std::holds_alternative<StepSlot>(push.id) ? AcceptSlot(push, std::move(update))
+                                                               : AcceptNext(push, update));
   if (fence_) order_changed_.notify_all();
   return gate_.current();
 }
@@ -77,8 +97,10 @@ absl::Status Shard::AcceptSlot(const Push& push, ModelUpdate update) {
     return absl::OkStatus();
   }
   const size_t growth = GrowthOf(update);
-  if (!step_.Has(slot.slot)) TK_RETURN_IF_ERROR(CheckRoom(update, growth));
   const size_t bytes = SizeOf(update);
+  // A step copies what it overwrites, and with several slots it makes their average too.
+  const size_t copies = OnlyDeletes(update) ? 0 : bytes * (slot.slot_count > 1 ? 2 : 1);
+  if (!step_.Has(slot.slot)) TK_RETURN_IF_ERROR(CheckRoom(update, growth + copies));
   const Push* unlogged = nullptr;
   const auto commit = [&](const LogRecord& change, Version versions) -> absl::Status {
     if (versions == 0) return Commit(change, versions);

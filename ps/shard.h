@@ -106,6 +106,11 @@ class Shard {
   PushQueue& queue() { return queue_; }
   // Refuses if the shard is short of memory even after it has given back what it can.
   absl::Status CheckMemory();
+  // The same for so many more bytes, which must fit below the last resort.
+  absl::Status MakeRoom(size_t bytes);
+
+  // Waits until the shard has reached the push's step, if it has one.
+  absl::Status AwaitTurn(const PushId& id, const Deadline& deadline) const;
 
   // Returns the version afterwards. A push for a future step waits for it.
   absl::StatusOr<Version> Accept(const Push& push, const Deadline& deadline);
@@ -191,6 +196,8 @@ class Shard {
   // Needs `order_`. After a declaration, whether or not it has made the tensor.
   void MeasureTensor(const std::string& name);
 
+  // A drop moves no version, so the checkpoint has a table that the live version has lost.
+  std::optional<SavedVersion> SavedBeforeDrop(ReadAt at, const Deadline& deadline) const;
   // A live version one past `at` serves too, if `can_rewind`.
   absl::StatusOr<Source> SourceFor(ReadAt at, bool can_rewind, const Deadline& deadline) const;
 
@@ -207,6 +214,7 @@ class Shard {
   PushQueue queue_;
   mutable ShardMeter meter_;
   std::atomic<bool> stopped_ = false;
+  std::atomic<Version> last_drop_ = -1;  // Later checkpoints have no dropped table.
 
   // May be null. It holds the folder's lock, so it outlives `writer_`.
   std::unique_ptr<UpdateLog> log_;

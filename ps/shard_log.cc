@@ -54,6 +54,7 @@ absl::Status Shard::Load(const SavedVersion& source, bool rates_may_change, bool
                                                    settings_.seed));
   }
   for (const auto& [name, generation] : manifest.generations) catalog_.Drop(name, generation);
+  if (!manifest.generations.empty()) last_drop_ = manifest.version - 1;
   std::vector<TensorStore*> stores;
   for (const SavedTensor& tensor : manifest.tensors) {
     TK_ASSIGN_OR_RETURN(std::unique_ptr<TensorStore> store, catalog_.Make(tensor.spec));

@@ -12,9 +12,6 @@
 namespace tensorkeep {
 namespace {
 
-// Leaves room in a message for what surrounds the values.
-constexpr size_t kMaxResultBytes = kMaxMessageBytes / 2;
-
 struct CheckedRead {
   SharedStore store;
   std::vector<int64_t> ids;
@@ -30,7 +27,9 @@ absl::StatusOr<std::vector<CheckedRead>> CheckReads(const Catalog& catalog,
   size_t bytes = 0;
   for (const ReadBlocks& blocks : wanted) {
     TK_ASSIGN_OR_RETURN(const SharedStore store, catalog.Find(blocks.tensor));
-    if (blocks.IsBefore(store->generation())) return Catalog::DroppedError(blocks.tensor);
+    if (blocks.generation && *blocks.generation < store->generation()) {
+      return Catalog::DroppedError(blocks.tensor);
+    }
     TK_ASSIGN_OR_RETURN(std::vector<int64_t> ids, catalog.CheckIds(*store, blocks.ids));
     TK_ASSIGN_OR_RETURN(const size_t own_bytes,
                         CheckRead(store->spec(), store->layout(), blocks, ids, bytes));
@@ -93,21 +92,6 @@ ReadBlocks ReadLive(const CheckedRead& read, const PreviousVersion* rewind) {
   return {.tensor = spec.name, .values = ReadValues(*read.store, read.ids, rewind)};
 }
 
-absl::StatusOr<ReadBlocks> ReadSaved(const CheckedRead& read, const SavedVersion& saved) {
-  const TensorSpec& spec = read.store->spec();
-  ReadBlocks result{.tensor = spec.name};
-  TK_ASSIGN_OR_RETURN(result.values, saved.Read(spec, read.ids));
-  if (!read.bag_sizes.empty()) {
-    FloatBuffer sums(read.bag_sizes.size() * spec.elements());
-    SumBags(result.values, spec.elements(), read.bag_sizes, sums.span());
-    result.values = std::move(sums).Share();
-  }
-  if (spec.is_table()) return result;
-  result.ids = Bytes::Own(read.ids);
-  result.stamps.assign(read.ids.size(), DenseTensor::kOldStamp);
-  return result;
-}
-
 absl::Status CheckHasRows(const TensorSpec& spec) {
   if (spec.is_table()) return absl::OkStatus();
   return absl::InvalidArgumentError(
@@ -122,23 +106,18 @@ void PrepareForTransfer(const CheckedRead& read, ReadBlocks& result) {
 
 }  // namespace
 
-absl::StatusOr<size_t> CheckRead(const TensorSpec& spec, const BlockLayout& layout,
-                                 const ReadBlocks& blocks, std::span<const int64_t> ids,
-                                 size_t earlier_bytes) {
-  if (!blocks.stamps.empty() && (spec.is_table() || blocks.stamps.size() != ids.size())) {
-    return absl::InvalidArgumentError(absl::StrCat(
-        "a pull of ", Quote(blocks.tensor), " may have a stamp for each dense slice, or none"));
-  }
-  if (!blocks.bag_sizes.empty()) TK_RETURN_IF_ERROR(CheckBags(spec, ids.size(), blocks.bag_sizes));
-  const size_t bytes =
-      sizeof(float) * std::max(layout.TotalWidth(ids), layout.width() * blocks.bag_sizes.size());
-  if (earlier_bytes + bytes <= kMaxResultBytes) return bytes;
-  return absl::InvalidArgumentError(absl::StrCat(
-      "a pull request may ask for ", kMaxResultBytes >> 20, " MiB; split it into several"));
+std::optional<SavedVersion> Shard::SavedBeforeDrop(ReadAt at, const Deadline& deadline) const {
+  if (at.kind != ReadAt::Kind::kFixed || at.version > last_drop_ || !saved_versions_)
+    return std::nullopt;
+  absl::StatusOr<SavedVersion> saved = saved_versions_->Open(at.version, deadline);
+  return saved.ok() ? std::optional(*std::move(saved)) : std::nullopt;
 }
 
 absl::StatusOr<Shard::Source> Shard::SourceFor(ReadAt at, bool can_rewind,
                                                const Deadline& deadline) const {
+  if (!can_rewind) {
+    if (auto saved = SavedBeforeDrop(at, deadline)) return Source(*std::move(saved));
+  }
   // In async mode shards take pushes in different orders, so equal counts need not be the same
   // pushes: only a checkpoint is a version.
   std::string live;
@@ -173,17 +152,17 @@ CheckpointPin Shard::Pin(ReadAt at) const {
 
 absl::StatusOr<PullResult> Shard::Pull(std::span<const ReadBlocks> wanted, ReadAt at,
                                        const Deadline& deadline) const {
-  TK_ASSIGN_OR_RETURN(const std::vector<CheckedRead> reads, CheckReads(catalog_, wanted));
+  const absl::StatusOr<std::vector<CheckedRead>> checked = CheckReads(catalog_, wanted);
+  // A pull that names a live generation goes on training, even if the step was saved before a drop.
+  if (absl::IsNotFound(checked.status()) || (!wanted.empty() && !wanted.front().generation)) {
+    if (const auto saved = SavedBeforeDrop(at, deadline)) return saved->Pull(wanted);
+  }
+  TK_RETURN_IF_ERROR(checked.status());
+  const std::vector<CheckedRead>& reads = *checked;
   TK_ASSIGN_OR_RETURN(const Source source, SourceFor(at, /*can_rewind=*/true, deadline));
   meter_.CountPull(RowsWanted(reads));
+  if (const auto* saved = std::get_if<SavedVersion>(&source)) return saved->Pull(wanted);
   PullResult result{.version = at.version};
-  if (const auto* saved = std::get_if<SavedVersion>(&source)) {
-    for (const CheckedRead& read : reads) {
-      TK_ASSIGN_OR_RETURN(result.blocks.emplace_back(), ReadSaved(read, *saved));
-      PrepareForTransfer(read, result.blocks.back());
-    }
-    return result;
-  }
   for (const CheckedRead& read : reads) {
     if (read.store->dropped()) return Catalog::DroppedError(read.store->spec().name);
   }

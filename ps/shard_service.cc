@@ -7,6 +7,7 @@
 #include <iterator>
 
 #include "checkpoint/convert.h"
+#include "core/bags.h"
 #include "proto/convert.h"
 #include "proto/methods.h"
 #include "proto/shard_convert.h"
@@ -59,27 +60,40 @@ absl::StatusOr<std::vector<WireBlock>> ReadFramed(rpc::ServerCall& call,
   return Unframe(*message, head);
 }
 
-// Reads all messages of a push or a staging. `first` gets the first one's other fields.
+// Reads all messages of a push or a staging. `first` gets the first one's other fields, and
+// `await_turn` is called then.
 template <class Request>
-absl::StatusOr<std::vector<Operation>> ReadOperations(rpc::ServerCall& call, MemoryBudget& memory,
-                                                      PushQueue::Place& place, Request& first) {
+absl::StatusOr<std::vector<Operation>> ReadOperations(
+    rpc::ServerCall& call, Shard& shard, PushQueue::Place& place, Request& first,
+    absl::FunctionRef<absl::Status()> await_turn) {
   std::vector<Operation> operations;
   size_t bytes = 0;
   Request later;
   for (Request* head = &first;; head = &later) {
     TK_RETURN_IF_ERROR(place.AwaitRoom(DeadlineOf(call)));
     TK_ASSIGN_OR_RETURN(std::vector<WireBlock> blocks, ReadFramed(call, *head));
+    if (head == &first) TK_RETURN_IF_ERROR(await_turn());
     for (WireBlock& block : blocks) {
       TK_ASSIGN_OR_RETURN(operations.emplace_back(), FromWire(std::move(block)));
     }
     const size_t added = HeldBytes(std::span(operations).last(blocks.size()));
     place.Add(added);
-    memory.NoteGrowth(added);
+    shard.memory().NoteGrowth(added);
     bytes += added;
     TK_RETURN_IF_ERROR(CheckPushSize(bytes));
     if (!head->more()) return operations;
-    TK_RETURN_IF_ERROR(memory.CheckFits(kChunkBytes));
+    TK_RETURN_IF_ERROR(shard.MakeRoom(kChunkBytes));
   }
+}
+
+// Bags take far more once they are spread over their ids than they did on the wire.
+absl::Status AwaitRoomToSpread(Shard& shard, PushQueue::Place& place, const Push& push,
+                               const Deadline& deadline) {
+  const auto is_plain = [](const Operation& operation) { return operation.bag_sizes.empty(); };
+  if (std::ranges::all_of(push.operations, is_plain)) return absl::OkStatus();
+  TK_RETURN_IF_ERROR(place.AwaitRoom(deadline));
+  place.Add(0);
+  return shard.MakeRoom(std::min(HeldBytes(push.operations), kMaxSpreadBytes));
 }
 
 absl::StatusOr<ReadBlocks> ToRead(WireBlock block) {
@@ -135,7 +149,7 @@ absl::Status StageValues(Shard& shard, rpc::ServerCall& call) {
   PushQueue::Place place(shard.queue());
   v1::StageRequest request;
   TK_ASSIGN_OR_RETURN(std::vector<Operation> values,
-                      ReadOperations(call, shard.memory(), place, request));
+                      ReadOperations(call, shard, place, request, [] { return absl::OkStatus(); }));
   TK_RETURN_IF_ERROR(shard.StageValues(request.fingerprint(), std::move(values)));
   call.WriteLast({});
   return absl::OkStatus();
@@ -145,8 +159,13 @@ absl::Status Accept(Shard& shard, rpc::ServerCall& call) {
   PushQueue::Place place(shard.queue());
   v1::PushRequest request;
   Push push;
-  TK_ASSIGN_OR_RETURN(push.operations, ReadOperations(call, shard.memory(), place, request));
-  TK_ASSIGN_OR_RETURN(push.id, GetPushId(request));
+  // An early push must not fill the queue, in front of those that it waits for.
+  const auto await_turn = [&]() -> absl::Status {
+    TK_ASSIGN_OR_RETURN(push.id, GetPushId(request));
+    return shard.AwaitTurn(push.id, DeadlineOf(call));
+  };
+  TK_ASSIGN_OR_RETURN(push.operations, ReadOperations(call, shard, place, request, await_turn));
+  TK_RETURN_IF_ERROR(AwaitRoomToSpread(shard, place, push, DeadlineOf(call)));
   if (request.has_read_version()) push.read_version = request.read_version();
   TK_ASSIGN_OR_RETURN(const Version version, shard.Accept(push, DeadlineOf(call)));
   v1::PushReply reply;
@@ -209,6 +228,7 @@ absl::StatusOr<v1::DescribeReply> Describe(CallReads& shard, const v1::DescribeR
       shard.Describe(request.tensor(), static_cast<Detail>(request.detail()), at, deadline));
   v1::DescribeReply reply;
   reply.set_version(description.version);
+  reply.set_served(description.served);
   reply.mutable_generations()->insert(description.generations.begin(),
                                       description.generations.end());
   for (const ShardDescription::Tensor& tensor : description.tensors) {

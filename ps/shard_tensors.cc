@@ -15,8 +15,10 @@ absl::StatusOr<std::optional<uint64_t>> Shard::Declare(const TensorSpec& spec, u
   const std::lock_guard lock(order_);
   TK_RETURN_IF_ERROR(DropUpTo(spec.name, generation));
   if (generation < catalog_.GenerationOf(spec.name)) return std::optional(fingerprint);
-  if (!spec.is_table() && !catalog_.Find(spec.name).ok()) {
-    const size_t bytes = DenseTensor::BytesNeeded(spec, shard_count());
+  if (!catalog_.Find(spec.name).ok()) {
+    constexpr size_t kEmptyTableBytes = size_t{512} << 10;
+    const size_t bytes =
+        spec.is_table() ? kEmptyTableBytes : DenseTensor::BytesNeeded(spec, shard_count());
     TK_RETURN_IF_ERROR(memory_.CheckFits(bytes));
   }
   absl::StatusOr<std::optional<uint64_t>> winner;
@@ -49,6 +51,7 @@ absl::Status Shard::DropUpTo(const std::string& table, Generation generation) {
   if (generation <= catalog_.GenerationOf(table)) return absl::OkStatus();
   TK_RETURN_IF_ERROR(catalog_.CheckDrop(table));
   TK_RETURN_IF_ERROR(Commit(TableDropped{table, generation}, 0));
+  last_drop_ = gate_.current();
   declarations_.Forget(table);
   SharedStore dropped;  // Its memory is freed once readers have been let in again.
   const auto drop = [&] {

@@ -30,7 +30,7 @@ Table::Table(TensorSpec spec, uint64_t seed, BlockPool& pool)
       index_(pool),
       slabs_(format_.row_floats()) {
   const Retention& retention = this->spec().retention;
-  if (retention.evicts()) ages_.emplace(retention, index_, slabs_);
+  if (retention.evicts()) ages_.emplace(retention, block_floats() * sizeof(float), index_, slabs_);
   if (retention.admits()) counters_ = std::make_unique<Table>(CountersSpec(this->spec()), 0, pool);
 }
 
@@ -201,6 +201,7 @@ void Table::Delete(std::span<const int64_t> ids) {
 
 void Table::BeginVersion(Version version) {
   version_ = version;
+  if (ages_) ages_->NoteSizes();
   if (counters_) counters_->BeginVersion(version);
 }
 

@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "checkpoint/diff_walk.h"
+#include "checkpoint/increments.h"
 #include "core/random_id.h"
 #include "core/text.h"
 #include "ps/io_threads.h"

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/digest.h"
 #include "core/floats.h"
 
 namespace tensorkeep {
@@ -39,6 +40,25 @@ ScanPage Snapshot::Scan(size_t table, ScanCursor cursor, size_t limit) const {
   page.rows.values = Read(table, ids);
   page.rows.ids = Bytes::Own(std::move(ids));
   return page;
+}
+
+uint64_t Snapshot::Digest(size_t tensor) const {
+  const TensorSpec& spec = manifest.tensors[tensor].spec;
+  const auto& [table, revision, slices] = tensors[tensor];
+  const uint64_t name_hash = HashText(spec.name);
+  uint64_t digest = 0;
+  for (int64_t id = 0; id < std::ssize(slices); ++id) {
+    digest += BlockDigest(name_hash, id, std::as_bytes(std::span(slices[id]->weights)));
+  }
+  for (int32_t partition = 0; table && partition < kPartitionCount; ++partition) {
+    const std::vector<int64_t> ids = table->IdsOf(revision, partition);
+    const std::vector<float> rows = Read(tensor, ids).ToVector<float>();
+    for (size_t i = 0; i < ids.size(); ++i) {
+      const auto row = std::span(rows).subspan(i * spec.elements(), spec.elements());
+      digest += BlockDigest(name_hash, ids[i], std::as_bytes(row));
+    }
+  }
+  return digest;
 }
 
 }  // namespace tensorkeep

@@ -29,6 +29,7 @@ struct Snapshot {
   // `tensor` is an index into the manifest's tensors.
   Bytes Read(size_t tensor, std::span<const int64_t> ids) const;
   ScanPage Scan(size_t table, ScanCursor cursor, size_t limit) const;
+  uint64_t Digest(size_t tensor) const;
 
   Manifest manifest;
   std::vector<Tensor> tensors;  // In the manifest's order.

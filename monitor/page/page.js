@@ -84,7 +84,7 @@ function showFigures(data) {
     ["Throughput", rate === undefined ? NONE : short(rate), `${unit} a second`],
     ["Rows", measured ? short(sum(shards, "rows")) : NONE, `on ${counted(shards.length, "shard")}`],
     ["Memory", measured ? bytes(sum(shards, "memory_bytes")) : NONE,
-      sum(shards, "memory_budget") > 0 ? `of ${bytes(sum(shards, "memory_budget"))}` : "in the shards"],
+      measured && sum(shards, "memory_budget") > 0 ? `of ${bytes(sum(shards, "memory_budget"))}` : "in the shards"],
     ["Restarts", grouped(sum(status.nodes, "restarts")),
       `${counted(active + status.replicas.master.active, "node")} active`],
   ];

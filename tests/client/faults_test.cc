@@ -323,5 +323,22 @@ TEST(Wire, GarbageGetsAnErrorAndHarmsNothing) {
   EXPECT_EQ(*cluster.Connect()->Push(Update()), 1);
 }
 
+TEST(Faults, ADenseTensorMayFollowADropThatReachedOneShard) {
+  const TestCluster cluster(Mode::kAsync, 2);
+  const std::unique_ptr<Client> client = cluster.Connect();
+  ASSERT_OK(client->Declare(TensorSpec::Table("t", 1, {})));
+  v1::DropRequest drop;
+  drop.set_table("t");
+  drop.set_generation(1);
+  ASSERT_OK(rpc::CallUnary<v1::DropReply>(std::make_shared<rpc::Channel>(cluster.shard_address(0)),
+                                          methods::kDrop, drop, Later()));
+  const std::vector<float> values(2 * kMaxSliceElements, 3);
+  ASSERT_OK_AND_ASSIGN(const Tensor dense,
+                       client->Declare(TensorSpec::Dense("t", {std::ssize(values)}, {}), values));
+  DenseCopy copy(dense);
+  ASSERT_OK(client->Pull(Reads().Dense(copy)));
+  EXPECT_TRUE(std::ranges::equal(copy.values(), values));
+}
+
 }  // namespace
 }  // namespace tensorkeep

@@ -172,5 +172,29 @@ TEST(ServerLimitsTest, CallsAtOnce) {
   EXPECT_TRUE(std::ranges::all_of(calls, [](const rpc::Call& call) { return call.status.ok(); }));
 }
 
+TEST(ShardLimitsTest, ShapeOfADenseTensor) {
+  const auto check = [](std::vector<int64_t> shape) {
+    return Validate(TensorSpec::Dense("d", std::move(shape), {}));
+  };
+  EXPECT_OK(check({kMaxDenseElements}));
+  EXPECT_THAT(check({kMaxDenseElements + 1}), StatusIs(StatusCode::kInvalidArgument, "'d'"));
+  EXPECT_OK(check(std::vector<int64_t>(kMaxRank, 1)));
+  EXPECT_THAT(check(std::vector<int64_t>(kMaxRank + 1, 1)),
+              StatusIs(StatusCode::kInvalidArgument, "16"));
+}
+
+TEST_F(LimitsTest, ChosenIdsOfGetModel) {
+  if (kSanitized) GTEST_SKIP() << "it takes minutes";
+  const MemoryAndTimeCap cap(2048);
+  ASSERT_OK(Table("t", 1));
+  const auto read = [&](size_t count) {
+    const ModelPart part = {"t", std::vector<int64_t>(count)};
+    return client_->GetModel({}, [](const ModelChunk&) { return absl::OkStatus(); }, {&part, 1});
+  };
+  EXPECT_OK(read(4'000'000));
+  EXPECT_THAT(read(size_t{4} << 20),
+              StatusIs(StatusCode::kInvalidArgument, "GetModel takes up to"));
+}
+
 }  // namespace
 }  // namespace tensorkeep

@@ -11,6 +11,7 @@
 
 #include "data/batch_reader.h"
 #include "data/dataset.h"
+#include "data/source.h"
 #include "data/synthetic.h"
 #include "tests/fuzz/target.h"
 #include "tests/support/scratch_dir.h"
@@ -181,11 +182,16 @@ bool RunEncoding(Input input) {
   return ReadWithEncoding(dir.Write("test", parts.back()), *encoding);
 }
 
-// Opening reads no file, so no path from the fuzzer is followed.
+// It opens no reader, so that no path from the fuzzer is followed.
 bool RunSource(Input input) {
-  const absl::Status opened = BatchReader::Open(input.Rest(), Encoding()).status();
-  if (!opened.ok()) RequireRefusal(opened, {absl::StatusCode::kInvalidArgument});
-  return opened.ok();
+  const absl::StatusOr<DataSource> source = DataSource::Parse(input.Rest());
+  if (!source.ok()) {
+    RequireRefusal(source.status(), {absl::StatusCode::kInvalidArgument});
+    return false;
+  }
+  const std::string text = source->Serialize();
+  Require(Must(DataSource::Parse(text)).Serialize() == text, "a list of files reads back");
+  return true;
 }
 
 // A worker is told to read a range of a LIBSVM file that no scan has cut.

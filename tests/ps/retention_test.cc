@@ -319,5 +319,35 @@ TEST_F(BoundedTableTest, ASlotForADroppedTableDoesNotReachItsSuccessor) {
   EXPECT_THAT(RowsOf(job_), ElementsAre(Pair(ids_[1], 0.5)));
 }
 
+TEST_F(BoundedTableTest, ABacklogIsEvictedOverSeveralVersionsStalestFirst) {
+  TensorSpec spec = BoundedSpec({.evict_after = 1});
+  spec.shape = {2046};  // With its stamp a row is 8 KiB.
+  Start(spec);
+  const std::vector<int64_t> ids = IdsInPartition(0, 5);
+  const Operation gradient = {.tensor = "t",
+                              .ids = Bytes::Own(ids),
+                              .values = Bytes::Own(std::vector<float>(ids.size() * 2046))};
+  ASSERT_OK(job_[0].Accept({.id = StepSlot{0}, .operations = {gradient}}, Later()));
+  for (const int64_t left : {3, 1, 0}) {
+    ASSERT_OK(job_[0].Accept({StepSlot{job_[0].version()}}, Later()));
+    EXPECT_EQ(job_[0].Scan("t", {}, 9, {}, Later())->rows.ids.ToVector<int64_t>(),
+              std::vector(ids.end() - left, ids.end()));
+  }
+}
+
+TEST_F(BoundedTableTest, TheCopiesThatAStepMakesCountTowardsTheBudget) {
+  Start(TensorSpec::Dense("dense", {1000}, {.learning_rate = 1}));
+  const Push push = {.id = StepSlot{0},
+                     .operations = {{.tensor = "dense",
+                                     .ids = Bytes::Own(std::vector<int64_t>{0}),
+                                     .values = Bytes::Own(std::vector<float>(1000))}}};
+  Shard& owner = job_[BlockLayout(TensorSpec::Dense("dense", {1000}, {})).ShardOf(0, 2)];
+  uint64_t used = 92'000;
+  owner.ImposeBudget(100'000, [&] { return used; });
+  EXPECT_THAT(owner.Accept(push, Later()), StatusIs(StatusCode::kResourceExhausted, "may take"));
+  used = 90'000;
+  EXPECT_OK(owner.Accept(push, Later()));
+}
+
 }  // namespace
 }  // namespace tensorkeep

@@ -78,6 +78,18 @@ def test_a_dropped_table_frees_its_name(cluster, client):
     assert client.get_model(client.checkpoint().version)["t"].weights.shape == (0, 3)
 
 
+def test_a_saved_step_keeps_a_table_that_is_dropped_before_the_next(sync_client):
+    old = sync_client.embedding_table("t", 1, SUBTRACT)
+    add_one(sync_client, old, [1])
+    version, digest = sync_client.checkpoint().version, sync_client.model_digest()
+    sync_client.drop_table("t")
+    new = sync_client.embedding_table("t", 2, SUBTRACT)
+    assert sync_client.model_digest(version) == digest
+    assert sync_client.get_model(version, tensors={"t": [1]})["t"].weights.tolist() == [[1]]
+    assert old.pull([1], version=version).tolist() == [[1]]
+    assert new.pull([1], version=version).tolist() == [[0, 0]]
+
+
 def test_only_a_table_can_be_dropped(client):
     client.dense_tensor("bias", [0], SUBTRACT)
     with pytest.raises(tk.InvalidArgumentError, match="dense"):

@@ -125,3 +125,15 @@ def test_a_slow_shard_holds_large_pushes_back(program, tmp_path):
             list(pool.map(push, range(12)))
         assert (tk.connect(cluster.address).get_model()["t"].weights == -12).all()
         assert Shard(program, tmp_path).take_peak() < 512 * MIB
+
+
+def test_bags_count_as_what_they_spread_to(program, tmp_path):
+    """Each push is half a MiB on the wire, and 64 MiB of gradients."""
+    bags = tk.Bags(np.arange(65536).reshape(64, 1024))
+    with tk.LocalCluster(job_dir=tmp_path, memory_budget="512MiB", durability="none") as cluster:
+        clients = [tk.connect(cluster.address) for _ in range(16)]
+        tables = [client.embedding_table("t", 256, tk.SGD(lr=1)) for client in clients]
+        with ThreadPoolExecutor(16) as pool:
+            list(pool.map(lambda c, t: c.push({t: (bags, np.ones((64, 256)))}), clients, tables))
+        assert (tables[0].pull([0]) == -16).all()
+        assert Shard(program, tmp_path).take_peak() < 512 * MIB

@@ -206,5 +206,23 @@ TEST_F(ServingTest, FollowsAJobThatHasGoneBack) {
   EXPECT_EQ(Reader()->ModelDigest().value(), digest);
 }
 
+TEST_F(ServingTest, AHandleReadsNoOtherTableOfItsName) {
+  Add(table_, {1});
+  SaveAndFollow();
+  const std::unique_ptr<Client> reader = Reader();
+  const Tensor first = reader->Declare(spec_).value();
+  ASSERT_OK(trainer_->Drop("t"));
+  Add(trainer_->Declare(spec_).value(), {2});
+  SaveAndFollow();
+  const Tensor second = reader->Declare(spec_).value();
+  const std::vector<int64_t> ids = {1};
+  std::vector<float> row(4);
+  const auto other = StatusIs(StatusCode::kFailedPrecondition, "another tensor");
+  EXPECT_THAT(reader->Pull(Reads().Rows(first, ids, row)), other);
+  EXPECT_THAT(reader->Pull(Reads().Rows(second, ids, row), ReadAt::Fixed(1)), other);
+  EXPECT_OK(reader->Pull(Reads().Rows(first, ids, row), ReadAt::Fixed(1)));
+  EXPECT_THAT(row, Each(1));
+}
+
 }  // namespace
 }  // namespace tensorkeep
