@@ -19,6 +19,7 @@ class ScoreCommand {
     if (!flags_.command.empty()) return RunScript();
     if (const absl::Status prepared = Prepare(); !prepared.ok()) return job_.Refuse(prepared);
     job_.console().Say(DescribeSettings(flags_, scoring_));
+    for (const std::string& warning : DataWarnings(scoring_.workload)) job_.console().Say(warning);
     if (scoring_.stored_data_changed) {
       job_.console().Say("warning: the job's --eval-data files have changed since it read them");
     }

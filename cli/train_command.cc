@@ -76,6 +76,7 @@ class TrainCommand {
     if (run_.start == Start::kWarm) {
       console.Say(DescribeWarmStart(MatchTensors(tensors_, run_.origin->manifest)));
     }
+    for (const std::string& warning : DataWarnings(run_.workload)) console.Say(warning);
     if (const auto warning =
             IdleWorkerWarning(run_.workload, run_.record.settings.mode, flags_.workers)) {
       console.Say(*warning);

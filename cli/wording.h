@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "cli/flags.h"
 #include "cli/job_dir.h"
@@ -31,6 +32,7 @@ std::optional<std::string> DescribeStart(const PreparedRun& run);
 std::optional<std::string> DescribeLogs(const Succession& succession);
 std::string DescribeWarmStart(const WarmStart& start);
 
+std::vector<std::string> DataWarnings(const Workload& workload);
 std::optional<std::string> IdleWorkerWarning(const Workload& workload, Mode mode, int32_t workers);
 
 // One line.

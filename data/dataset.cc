@@ -67,6 +67,7 @@ absl::StatusOr<Dataset> Dataset::ScanToPredict(const std::vector<std::string>& p
 
 const Encoding& Dataset::encoding() const { return state_->data.encoding; }
 const std::vector<std::string>& Dataset::files() const { return state_->paths; }
+const std::vector<std::string>& Dataset::warnings() const { return state_->data.warnings; }
 uint64_t Dataset::records() const { return state_->data.index.records(); }
 uint64_t Dataset::fingerprint() const { return state_->data.fingerprint; }
 uint64_t Dataset::batch_count() const { return (records() - 1) / state_->batch_size + 1; }

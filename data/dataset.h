@@ -67,6 +67,9 @@ class Dataset {
   // One line for the user: the record and file counts, and how the files are read.
   std::string Describe() const;
 
+  // What the scan accepted but found suspect, a line each.
+  const std::vector<std::string>& warnings() const;
+
  private:
   struct State;
   explicit Dataset(State state);

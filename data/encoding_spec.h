@@ -9,6 +9,7 @@
 #include "data/format.h"
 #include "data/labels.h"
 #include "data/numeric.h"
+#include "data/spellings.h"
 
 namespace tensorkeep {
 
@@ -30,6 +31,7 @@ struct Column {
   std::string name;  // May be empty.
   ColumnRole role = ColumnRole::kUndecided;
   NumericCoding numeric;
+  Spellings spellings;  // Only for warnings.
 };
 
 // The contents of an Encoding.

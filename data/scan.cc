@@ -99,6 +99,7 @@ class Scanner {
     TK_RETURN_IF_ERROR(CheckSourceSize(data_.source));
     TK_ASSIGN_OR_RETURN(EncodingSpec spec, survey_->Finish(records));
     data_.encoding = Encoding(std::move(spec));
+    data_.warnings = survey_->warnings();
     return std::move(data_);
   }
 

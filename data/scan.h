@@ -22,6 +22,7 @@ struct ScannedData {
   std::optional<Spool> spool;
   RecordIndex index;
   std::set<std::string> forms;  // The ways in which the files are saved, in words.
+  std::vector<std::string> warnings;
   uint64_t fingerprint = 0;
 };
 

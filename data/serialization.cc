@@ -57,6 +57,7 @@ Json ToJson(const Column& column) {
   Json json = {{"name", column.name}, {"role", column.role}};
   if (column.role == ColumnRole::kNumeric) json["bounds"] = column.numeric.bounds;
   if (column.numeric.scaling) json["scaling"] = ToJson(*column.numeric.scaling);
+  if (!column.spellings.empty()) json["spellings"] = column.spellings;
   return json;
 }
 
@@ -64,6 +65,7 @@ Column ColumnFrom(const Json& json) {
   Column column{.name = json.at("name"), .role = json.at("role")};
   if (column.role == ColumnRole::kNumeric) json.at("bounds").get_to(column.numeric.bounds);
   if (json.contains("scaling")) column.numeric.scaling = ScalingFrom(json.at("scaling"));
+  if (json.contains("spellings")) json.at("spellings").get_to(column.spellings);
   return column;
 }
 

@@ -2,7 +2,9 @@
 
 #include <cstdint>
 #include <memory>
+#include <string>
 #include <string_view>
+#include <vector>
 
 #include "core/status.h"
 #include "data/bad_input.h"
@@ -23,6 +25,9 @@ class Survey {
 
   // Call once, after `records` > 0 records.
   virtual absl::StatusOr<EncodingSpec> Finish(uint64_t records) = 0;
+
+  // What may not mean what the user thinks, a line each. Call after Finish().
+  virtual std::vector<std::string> warnings() const { return {}; }
 };
 
 enum class SurveyGoal : uint8_t { kLearn, kCheck };

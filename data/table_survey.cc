@@ -1,7 +1,9 @@
+#include <algorithm>
 #include <string>
 #include <utility>
 #include <vector>
 
+#include "core/text.h"
 #include "data/cells.h"
 #include "data/columns.h"
 #include "data/decimal_marks.h"
@@ -10,6 +12,12 @@
 
 namespace tensorkeep {
 namespace {
+
+// Spellings are compared in each file's first records only, which keeps the scan quick.
+constexpr uint64_t kSpelledRecords = 4096;
+constexpr size_t kSpellingsPerColumn = 64;
+constexpr size_t kSpellingsInAll = 16384;
+constexpr size_t kMostWarnings = 5;
 
 // The evidence on whether a column holds quantities. Its faults are reported only if it does.
 struct ColumnSurvey {
@@ -27,6 +35,7 @@ struct ColumnSurvey {
   NumericSurvey values;
   DecimalMarks marks;  // In the current file.
   absl::Status first_fault;
+  std::string respelling;  // The warning about the first.
 };
 
 class TableSurvey final : public Survey {
@@ -34,7 +43,8 @@ class TableSurvey final : public Survey {
   TableSurvey(EncodingSpec spec, SurveyGoal goal)
       : spec_(std::move(spec)),
         labels_(MakeLabelSurvey(spec_.label, goal)),
-        surveys_(spec_.columns.size()) {}
+        surveys_(spec_.columns.size()),
+        learns_(goal == SurveyGoal::kLearn) {}
 
   absl::Status Add(std::string_view record, const Dialect& dialect, const Place& place) override {
     if (first_path_.empty()) first_path_ = place.path;
@@ -51,10 +61,13 @@ class TableSurvey final : public Survey {
         TK_RETURN_IF_ERROR(CheckNumber(i, cell, place));
       }
     }
+    if (records_in_file_++ < kSpelledRecords) CompareSpellings(dialect, place);
+    ++records_;
     return absl::OkStatus();
   }
 
   void EndFile(const Dialect& dialect) override {
+    records_in_file_ = 0;
     DecimalMarks file;
     for (size_t i = 0; i < surveys_.size(); ++i) {
       if (HoldsNumbers(i)) file.Merge(surveys_[i].marks);
@@ -72,6 +85,11 @@ class TableSurvey final : public Survey {
       if (HoldsNumbers(i)) TK_RETURN_IF_ERROR(surveys_[i].first_fault);
       Column& column = spec_.columns[i];
       if (column.role == ColumnRole::kUndecided) Decide(surveys_[i], column);
+      if (column.role != ColumnRole::kCategorical) {
+        column.spellings.clear();
+      } else if (!surveys_[i].respelling.empty() && warnings_.size() < kMostWarnings) {
+        warnings_.push_back(surveys_[i].respelling);
+      }
       if (column.is_feature()) ++spec_.field_count;
       if (column.numeric.scaling) scaled_values += static_cast<double>(surveys_[i].numbers);
     }
@@ -83,6 +101,8 @@ class TableSurvey final : public Survey {
         spec_.field_count + scaled_values / static_cast<double>(records);
     return std::move(spec_);
   }
+
+  std::vector<std::string> warnings() const override { return warnings_; }
 
  private:
   bool HoldsNumbers(size_t column) const {
@@ -126,6 +146,28 @@ class TableSurvey final : public Survey {
     return absl::OkStatus();
   }
 
+  void CompareSpellings(const Dialect& dialect, const Place& place) {
+    // Only the first records of all are learnt, so that splitting the files changes nothing.
+    const size_t room = learns_ && records_ < kSpelledRecords
+                            ? std::min(kSpellingsPerColumn, kSpellingsInAll / surveys_.size())
+                            : 0;
+    std::string scratch;
+    for (size_t i = 0; i < surveys_.size(); ++i) {
+      Column& column = spec_.columns[i];
+      if (column.role != ColumnRole::kCategorical && column.role != ColumnRole::kUndecided)
+        continue;
+      const std::string_view cell = splitter_.cells()[dialect.positions[i]];
+      if (IsMissing(cell)) continue;
+      const std::string_view category = CanonicalCategory(cell, scratch);
+      if (!IsRespelled(category, column.spellings, room) || !surveys_[i].respelling.empty())
+        continue;
+      surveys_[i].respelling = absl::StrFormat(
+          "%s: %s in column %s differs from a category of the training data only in letter case, "
+          "Unicode form or a full stop, and counts as another; if they are one, spell them alike",
+          place.ToString(), Quote(category), ColumnName(spec_.columns, i));
+    }
+  }
+
   static void Decide(const ColumnSurvey& survey, Column& column) {
     if (survey.SeemsNumeric()) {
       column.role = ColumnRole::kNumeric;
@@ -138,8 +180,12 @@ class TableSurvey final : public Survey {
   EncodingSpec spec_;
   LabelSurvey labels_;
   std::vector<ColumnSurvey> surveys_;
+  bool learns_;
   CellSplitter splitter_;
   std::string first_path_;
+  uint64_t records_ = 0;
+  uint64_t records_in_file_ = 0;
+  std::vector<std::string> warnings_;
 };
 
 }  // namespace

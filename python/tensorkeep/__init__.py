@@ -14,6 +14,7 @@ except ImportError as error:
     raise ImportError(
         f"Tensorkeep lacks a system library ({error}). On Debian 12, run: apt-get install "
         "libgrpc++1.51 libprotobuf32 librocksdb7.8 libtbb12 libhwy1 libspdlog1.10 libxxhash0 "
+        "libutf8proc2 "
         "libssl3"
     ) from error
 

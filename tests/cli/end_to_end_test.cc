@@ -133,6 +133,19 @@ TEST_F(TrainTest, SpareWorkersGetAWarningAndDoNotHoldTheJobUp) {
   EXPECT_THAT(FileContent(job_dir / "logs/ps-0.log"), HasSubstr("serving on 127.0.0.1:"));
 }
 
+TEST_F(TrainTest, AFileSavedInCapitalsGetsAWarning) {
+  const std::string job_dir = dir_.path() / "job";
+  const std::string capitals = dir_.Write("capitals.csv", "LABEL,CITY\n1,OSLO\n0,ROME\n");
+  for (const Arguments& arguments :
+       {Arguments{"train", "--data", dir_.Write("cities.csv", "label,city\n1,Oslo\n0,Rome\n"),
+                  "--eval-data", capitals, "--job-dir", job_dir},
+        Arguments{"predict", "--data", capitals, "--job-dir", job_dir}}) {
+    Program program(arguments);
+    ASSERT_EQ(program.Wait(), 0) << program.errors();
+    EXPECT_THAT(program.errors(), HasSubstr("capitals.csv, line 2: 'OSLO' in column city differs"));
+  }
+}
+
 TEST_F(TrainTest, BadInputExitsWithTwoBeforeAnyNodeStarts) {
   const std::string bad = dir_.Write("bad.svm", "1 1:1\n0 2:1\n1 3:oops\n");
   const std::filesystem::path job_dir = dir_.path() / "job";

@@ -55,7 +55,8 @@ double LogisticAuc(const Records& train, const Records& test) {
 using Encodings = DataTest;
 
 constexpr char kVersion1[] =
-    R"({"columns":[{"name":"label","role":"label"},{"name":"city","role":"categorical"},)"
+    R"({"columns":[{"name":"label","role":"label"},{"name":"city","role":"categorical",)"
+    R"("spellings":[[1,18446744073709551615]]},)"
     R"({"bounds":[1.0,5.0],"name":"price","role":"numeric","scaling":[2.0,4.0]}],)"
     R"("field_count":2,"format":"CSV","has_header":true,)"
     R"("label":{"negative":"ham","positive":"spam","positive_share":0.25},)"
