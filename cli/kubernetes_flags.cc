@@ -100,7 +100,7 @@ LauncherFlags::LauncherFlags(CLI::App& command, JobFlags& job) : command_(comman
   AddJobFlags(group);
 }
 
-void LauncherFlags::AddRoleFlags(FlagGroup group) {
+void LauncherFlags::AddRoleFlags(const FlagGroup& group) {
   using Text = const std::string&;
   AddForRoles(group, "--volume", "[ROLE:]KIND:NAME:PATH", "pvc, host, configmap, secret; add :ro",
               ParseVolume);

@@ -30,7 +30,7 @@ class LauncherFlags {
   // Takes a value for one role's pods. False if it is malformed.
   using Setter = std::function<bool(const std::string&, kubernetes::PodSettings&)>;
 
-  void AddRoleFlags(FlagGroup group);
+  void AddRoleFlags(const FlagGroup& group);
   void AddJobFlags(FlagGroup group);
   // A repeatable flag whose value may start with a role and a colon.
   void AddForRoles(FlagGroup group, const char* name, const char* kind, const char* help,

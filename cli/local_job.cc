@@ -174,7 +174,7 @@ std::function<bool(uint64_t, uint64_t)> LocalJob::ShowBytes(const std::string& t
 }
 
 std::optional<JobOutcome> LocalJob::Run(JobOptions options, const StoredJob* origin,
-                                        JobOutlets outlets,
+                                        const JobOutlets& outlets,
                                         const std::vector<std::string>& worker_command) {
   const absl::StatusOr<Launcher*> launcher = site_->OpenLauncher(*dir_);
   if (!launcher.ok()) {

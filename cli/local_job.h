@@ -53,7 +53,8 @@ class LocalJob {
 
   // Empty after a failure, which it has reported. `origin` is the checkpoint that the shards load,
   // and may be null. An empty `worker_command` means the built-in worker.
-  std::optional<JobOutcome> Run(JobOptions options, const StoredJob* origin, JobOutlets outlets,
+  std::optional<JobOutcome> Run(JobOptions options, const StoredJob* origin,
+                                const JobOutlets& outlets,
                                 const std::vector<std::string>& worker_command = {});
   // Does nothing if `file` is empty.
   absl::Status Export(Version version, const std::string& file);

@@ -94,7 +94,7 @@ absl::StatusOr<std::string> Create(const PodJob& job, k8s::Submission submission
   if (submission.secret.is_null()) return uid;
   // The master's pod waits for it.
   submission.secret["metadata"]["ownerReferences"] = k8s::OwnedByJob(job.name(), uid);
-  const absl::Status kept = k8s::EnsureExists(api, k8s::Kind::kSecret, submission.secret);
+  absl::Status kept = k8s::EnsureExists(api, k8s::Kind::kSecret, submission.secret);
   if (kept.ok()) return uid;
   api.Delete(k8s::Kind::kJob, job.name(), {.uid = uid}).IgnoreError();  // It could never start.
   return kept;

@@ -59,7 +59,7 @@ absl::StatusOr<NodeInfo> ProcessLauncher::Start(NodeId node, const NodeCommand& 
                                        on_exit({.node = node, .code = code, .signal = signal});
                                      });
   TK_RETURN_IF_ERROR(WithContext(process.status(), absl::StrCat("starting ", NodeName(node))));
-  const NodeInfo info = {node, (*process)->pid()};
+  NodeInfo info = {node, (*process)->pid()};
   processes_[node] = *std::move(process);
   return info;
 }

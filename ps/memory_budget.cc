@@ -30,7 +30,8 @@ size_t MemoryBudget::max_queued_bytes() const {
 }
 
 void MemoryBudget::NoteGrowth(size_t bytes) {
-  if (bytes_ > 0 && (unmeasured_ += bytes) > bytes_ / kReadingsPerBudget) Measure();
+  if (bytes_ == 0) return;
+  if (unmeasured_.fetch_add(bytes) + bytes > bytes_ / kReadingsPerBudget) Measure();
 }
 
 bool MemoryBudget::is_short() const {

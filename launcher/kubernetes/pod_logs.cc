@@ -27,7 +27,7 @@ absl::Status FollowLog(Api& api, const std::string& pod, std::optional<int64_t> 
     return taken = on_line(line.substr(space + 1));
   };
   while (true) {
-    const absl::Status read = api.ReadLog(pod, request, take, stop);
+    absl::Status read = api.ReadLog(pod, request, take, stop);
     TK_RETURN_IF_ERROR(taken);
     if (absl::IsNotFound(read)) return absl::OkStatus();
     if (absl::IsPermissionDenied(read) || absl::IsCancelled(read)) return read;

@@ -157,9 +157,9 @@ TEST(ServerLimitsTest, CallsAtOnce) {
 
   // Some of these get the threads that are left.
   std::atomic<int> refused = 0;
-  std::vector<std::jthread> past;
-  for (int i = 0; i < 100; ++i) {
-    past.emplace_back([&] {
+  std::vector<std::jthread> past(100);
+  for (std::jthread& caller : past) {
+    caller = std::jthread([&] {
       const auto outcome =
           rpc::CallUnary<v1::Empty>(channel, methods::kReopen, v1::Empty(), Later());
       if (absl::IsResourceExhausted(outcome.status())) ++refused;

@@ -254,8 +254,8 @@ std::vector<std::string> SampleFiles() {
           "1 0:3:1 2:17:0.5\n0 1:4:2001\n",
           SyntheticClicks(),
           CriteoSample(),
-          "\ufeffsep=;\r\nSales in May\r\nuserId;price;city;Label;\r\n7.0;1,5;K\xf6ln;yes;\r\n"
-          "8;\u22122,25;\"a;\"\"b\"\"\r\nc\";No.;\r\n;;;;\r\n9;NA; Oslo ;YES;\r\n",
+          ("\ufeffsep=;\r\nSales in May\r\nuserId;price;city;Label;\r\n7.0;1,5;K\xf6ln;yes;\r\n"
+           "8;\u22122,25;\"a;\"\"b\"\"\r\nc\";No.;\r\n;;;;\r\n9;NA; Oslo ;YES;\r\n"),
           "|y|cost|tag\r0|>50K|3|$1,200\r1|<=50K|4|a\r2|>50K|5.5|b\r",
           "sep=\xa7\nlabel\xa7x\n1\xa7red\n0\xa7tan\n"};
 }

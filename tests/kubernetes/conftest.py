@@ -10,7 +10,7 @@ from harness import Space
 
 @pytest.fixture(scope="session")
 def space(tmp_path_factory):
-    """A namespace with deploy/rbac.yaml, a shared volume with a9a on it, and a user of few rights."""
+    """A namespace with deploy/rbac.yaml, a shared volume with a9a, and a user of few rights."""
     image = os.environ.get("TENSORKEEP_TEST_IMAGE")
     data = os.environ.get("TENSORKEEP_TEST_DATA")
     if not image or not data:

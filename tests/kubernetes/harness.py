@@ -11,7 +11,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 PROGRAM = os.environ.get("TENSORKEEP_BINARY", str(ROOT / "build/release/bin/tensorkeep"))
 PULL_POLICY = os.environ.get("TENSORKEEP_TEST_PULL_POLICY", "IfNotPresent")
-# Of volumes that many nodes can mount. Without one they are host paths, which needs a one-node cluster.
+# Of volumes that many nodes can mount. Without one they are host paths, on a one-node cluster.
 STORAGE_CLASS = os.environ.get("TENSORKEEP_TEST_STORAGE_CLASS")
 PATIENCE = 240
 A9A = ["--data", "/ml/a9a", "--eval-data", "/ml/a9a.t"]

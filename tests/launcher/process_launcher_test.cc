@@ -36,7 +36,7 @@ class ProcessLauncherTest : public ::testing::Test {
   Shell Start(const NodeCommand& command, NodeId node = kNode) {
     auto exit = std::make_shared<std::promise<NodeExit>>();
     const NodeInfo info =
-        *launcher_->Start(node, command, [exit](NodeExit end) { exit->set_value(end); });
+        *launcher_->Start(node, command, [exit](const NodeExit& end) { exit->set_value(end); });
     return {info.pid.value_or(0), exit->get_future()};
   }
 
@@ -68,7 +68,7 @@ TEST_F(ProcessLauncherTest, LogTailIsShort) {
 
 TEST_F(ProcessLauncherTest, MissingProgramIsAnErrorAndNotAnExit) {
   ProcessLauncher launcher(logs_.path() / "absent", logs_.path());
-  EXPECT_THAT(launcher.Start(kNode, {}, [](NodeExit) { ADD_FAILURE(); }),
+  EXPECT_THAT(launcher.Start(kNode, {}, [](const NodeExit&) { ADD_FAILURE(); }),
               StatusIs(absl::StatusCode::kFailedPrecondition, "absent: No such file"));
 }
 
