@@ -50,6 +50,11 @@ def status(job):
     return json.loads(done.stdout) if done.returncode == 0 else {}
 
 
+def all_running(state):
+    """The master, both shards and the worker."""
+    return [node["state"] for node in state.get("nodes", []) if node["pid"]] == ["Running"] * 4
+
+
 def disk_bytes(job):
     sizes = {}
     for folder, _, names in os.walk(job):
@@ -99,10 +104,8 @@ def churn(job, started, seconds):
 def soak(job, seconds):
     with subprocess.Popen([PROGRAM, *TRAIN.split(), "--job-dir", job]) as master:
         try:
-            while not all(node["pid"] for node in status(job).get("nodes", [{"pid": None}])):
+            while not all_running(started := status(job)):
                 assert master.poll() is None
-                time.sleep(0.2)
-            while (started := status(job))["state"] != "Running" or len(started["nodes"]) < 4:
                 time.sleep(0.2)
             quarters, killed = churn(job, started, seconds)
             ended = status(job)
