@@ -101,6 +101,7 @@ void JobState::On(const event::Surveyed& surveyed) {
     ResumeScript(surveyed.shards);
     if (phase_ == Phase::kEnded) return;
   }
+  if (tasks_) tasks_->ShardsReached(surveyed.version);
   checkpoints_ = {shape_.checkpoints, shape_.start.version, surveyed.version, evaluate_it};
   ledger_.Do(action::AdmitClients{surveyed.version});
   if (shape_.only_settle) {
@@ -151,7 +152,10 @@ void JobState::On(const event::TaskFailed& failed) {
   }
 }
 
-void JobState::On(const event::CheckpointFrozen& frozen) { checkpoints_.Frozen(frozen.version); }
+void JobState::On(const event::CheckpointFrozen& frozen) {
+  checkpoints_.Frozen(frozen.version);
+  if (tasks_) tasks_->ShardsReached(frozen.version);
+}
 
 void JobState::On(const event::CheckpointCommitted& committed) {
   if (!checkpoints_.round()) return;
@@ -187,7 +191,7 @@ void JobState::On(const event::CheckpointFailed& failed) {
   // Tasks can be repeated, so a job that is interrupted can resume without its last checkpoint.
   const bool needed = round_is_last_ && !(tasks_ && stop_ > Stop::kToSettle);
   if (needed || !may_pass) return Fail("JobFailed", failed.error);
-  checkpoints_.Abandon(version());
+  checkpoints_.Abandon(shards_version());
   ledger_.Warn("CheckpointFailed", std::string(failed.error.message()));
   if (stop_ == Stop::kNone) nodes_.CheckpointEnded(ledger_);
 }
@@ -306,7 +310,7 @@ std::optional<Round> JobState::DueRound() const {
   if (phase_ > Phase::kTraining || stop_ != Stop::kNone) {
     return last_checkpoint_owed_ ? std::optional(Round{.permanent = true}) : std::nullopt;
   }
-  std::optional<Round> round = checkpoints_.Due(version());
+  std::optional<Round> round = checkpoints_.Due(shards_version());
   if (round && round->evaluated && tasks_->pending_evaluations() >= kMaxPendingEvaluations) {
     return std::nullopt;
   }

@@ -109,6 +109,10 @@ class JobState {
   int64_t worker_count() const { return nodes_.worker_count() + std::ssize(guests_); }
   Version Barrier() const;
   Version version() const { return tasks_ ? tasks_->version() : heard_version_; }
+  // What the checkpoints' schedule goes by.
+  Version shards_version() const {
+    return tasks_ ? tasks_->version_with_other_pushes() : heard_version_;
+  }
   bool has_unsaved_work() const;
   void BeginStop(Stop stop);
   void BeginSaving();

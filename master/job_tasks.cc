@@ -38,8 +38,17 @@ Version JobTasks::version() const {
   return plan_.VersionAfter(plan_.mode() == Mode::kSync ? training_.oldest() : finished_batches_);
 }
 
+void JobTasks::ShardsReached(Version version) {
+  if (plan_.mode() == Mode::kSync) return;
+  int64_t most_pushed = finished_batches_;
+  for (const int64_t task : training_.unfinished()) {
+    most_pushed += plan_.BatchesBefore(task + 1) - plan_.BatchesBefore(task);
+  }
+  other_pushes_ = std::max(other_pushes_, version - plan_.VersionAfter(most_pushed));
+}
+
 Version JobTasks::earliest_barrier() const {
-  if (plan_.mode() == Mode::kAsync || training_.next() == 0) return version();
+  if (plan_.mode() == Mode::kAsync || training_.next() == 0) return version_with_other_pushes();
   return plan_.VersionAfter(training_.next() - 1) + 1;
 }
 
@@ -126,7 +135,7 @@ int64_t JobTasks::LeaseLimit(Version barrier) const {
   // A step that has begun is leased whole. With slots from an earlier master's time one shard can
   // finish it early, and then no checkpoint is possible until the others have.
   barrier = std::max(barrier, earliest_barrier());
-  return version() < barrier ? plan_.LeaseLimit(training_.oldest(), barrier) : 0;
+  return version_with_other_pushes() < barrier ? plan_.LeaseLimit(training_.oldest(), barrier) : 0;
 }
 
 bool JobTasks::LeaseEvaluation(int32_t worker, int64_t workers) {

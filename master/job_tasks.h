@@ -22,6 +22,9 @@ class JobTasks {
 
   // Every shard has reached this version. In async mode, running tasks may have taken them further.
   Version version() const;
+  // The same, with the pushes that were made beside the tasks as far as `ShardsReached` has told.
+  Version version_with_other_pushes() const { return version() + other_pushes_; }
+  void ShardsReached(Version version);
   // The earliest version at which holding back leases can make the shards stop.
   Version earliest_barrier() const;
 
@@ -77,6 +80,7 @@ class JobTasks {
 
   TaskQueue training_;
   int64_t finished_batches_ = 0;
+  int64_t other_pushes_ = 0;  // Never more than the true number, and 0 in sync mode.
   RecentMean loss_;
   int64_t loss_interval_ = 0;  // In versions.
   Version loss_reported_at_ = 0;

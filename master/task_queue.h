@@ -40,6 +40,7 @@ class TaskQueue {
 
   // The lowest unfinished task: all before it are finished.
   int64_t oldest() const { return unfinished_.empty() ? next_ : *unfinished_.begin(); }
+  const std::set<int64_t>& unfinished() const { return unfinished_; }  // Leased, or returned.
   bool oldest_is_returned() const { return returned_.contains(oldest()); }
   bool finished() const { return oldest() >= task_count_; }
 

@@ -97,6 +97,29 @@ TEST(CheckpointStateTest, ResumedAsyncJobLeasesOnlyUnfinishedTasks) {
   EXPECT_EQ(job.outcome().records, 6);
 }
 
+TEST(CheckpointStateTest, PushesBesideTheTasksDoNotMakeCheckpointsRarer) {
+  JobState job = StartedWith(Shape(Mode::kAsync, 60, 0), {.every = 6});
+  std::vector<Version> saved;
+  for (Version shards = 2; shards <= 60; shards += 2) {  // Each task has another push beside it.
+    if (Only<TakeCheckpoint>(RunOneTask(job, 0)).empty()) continue;
+    job.Handle(event::CheckpointFrozen{shards});
+    job.Handle(event::CheckpointCommitted{shards});
+    saved.push_back(shards);
+  }
+  EXPECT_THAT(saved, ElementsAre(12, 24, 36, 48, 60));
+}
+
+TEST(CheckpointStateTest, ResumedJobCountsEarlierPushesBesideItsTasks) {
+  const event::Surveyed start = {25, {.finished = {{0, 5}}}};
+  JobState by_versions = StartedWith(Shape(Mode::kAsync, 60, 0), {.every = 2}, start);
+  EXPECT_THAT(Only<TakeCheckpoint>(RunOneTask(by_versions, 0)), ElementsAre(kPermanent));
+  EXPECT_EQ(Ask(by_versions, 0), std::nullopt);
+
+  JobState by_time = StartedWith(Shape(Mode::kAsync, 60, 0), {.period = absl::Seconds(5)}, start);
+  RunOneTask(by_time, 0);
+  EXPECT_THAT(Only<TakeCheckpoint>(Pass(by_time, absl::Seconds(5))), ElementsAre(kPermanent));
+}
+
 TEST(CheckpointStateTest, ServingOutlivesAFailedCheckpointUnlessItIsTheLast) {
   JobState job = StartedWith(Serving(), {.every = 10, .at_end = true, .resumable = true});
   const event::CheckpointFailed failed = {absl::ResourceExhaustedError("disk full")};
