@@ -7,6 +7,8 @@
 #include <algorithm>
 #include <map>
 #include <nlohmann/json.hpp>
+#include <type_traits>
+#include <utility>
 
 #include "data/bad_input.h"
 #include "data/encoding.h"
@@ -16,7 +18,27 @@
 
 namespace tensorkeep {
 
-using Json = nlohmann::json;
+template <class T, class = void>
+struct CheckedJsonValue : nlohmann::adl_serializer<T> {};
+
+// The library would cast any number to an integer, which is undefined if it does not fit.
+template <class T>
+struct CheckedJsonValue<T, std::enable_if_t<std::is_integral_v<T> && !std::is_same_v<T, bool>>>
+    : nlohmann::adl_serializer<T> {
+  template <class AnyJson>
+  static void from_json(const AnyJson& json, T& value) {
+    const auto* natural = json.template get_ptr<const uint64_t*>();
+    const auto* whole = json.template get_ptr<const int64_t*>();
+    if (natural != nullptr ? !std::in_range<T>(*natural)
+                           : whole == nullptr || !std::in_range<T>(*whole)) {
+      throw AnyJson::out_of_range::create(406, "not a whole number in its range", nullptr);
+    }
+    nlohmann::from_json(json, value);
+  }
+};
+
+using Json = nlohmann::basic_json<std::map, std::vector, std::string, bool, int64_t, uint64_t,
+                                  double, std::allocator, CheckedJsonValue>;
 
 // An unknown name reads as the first entry, which IsValid() refuses.
 NLOHMANN_JSON_SERIALIZE_ENUM(ColumnRole, {{ColumnRole::kUndecided, nullptr},

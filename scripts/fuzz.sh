@@ -17,7 +17,7 @@ fi
 scripts/setup.sh clang-22 libclang-rt-22-dev
 scripts/build.sh fuzz fuzzer
 
-export ASAN_OPTIONS=allow_addr2line=1:${ASAN_OPTIONS:-}
+export ASAN_SYMBOLIZER_PATH=${ASAN_SYMBOLIZER_PATH:-/usr/bin/addr2line}
 export UBSAN_OPTIONS=print_stacktrace=1:${UBSAN_OPTIONS:-}
 mkdir -p build/fuzz/findings
 for target in "${targets[@]}"; do

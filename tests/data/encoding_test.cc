@@ -79,6 +79,10 @@ TEST_F(Encodings, ADamagedOrNewerEncodingIsRefused) {
   };
   EXPECT_THAT(parse("\"version\":1", "\"version\":2"), IsBadInput("has version 2"));
   EXPECT_THAT(parse("\"field_count\":2", "\"field_count\":1"), IsBadInput("damaged"));
+  for (const char* number : {"1e21", "2.5", "-2", "4294967298"}) {
+    EXPECT_THAT(parse(":2,", absl::StrCat(":", number, ",").c_str()), IsBadInput("whole number"));
+  }
+  EXPECT_THAT(parse("551615", "551616"), IsBadInput("whole number"));
   EXPECT_THAT(parse("categorical", "other"), IsBadInput("damaged"));
   EXPECT_THAT(parse("4.0]", "0.0]"), IsBadInput("damaged"));
   EXPECT_THAT(parse("CSV", "XML"), IsBadInput("damaged"));
