@@ -10,6 +10,7 @@ namespace {
 
 constexpr absl::Duration kFirstBackOff = absl::Milliseconds(50);
 constexpr absl::Duration kLongestBackOff = absl::Seconds(5);
+constexpr absl::Duration kLeastTimeToLoad = absl::Seconds(3);
 constexpr absl::Duration kHealthyUptime = absl::Minutes(1);
 // After this long, running out of memory is a leak, which a relaunch does mend.
 constexpr absl::Duration kUptimeThatFits = absl::Hours(1);
@@ -119,8 +120,10 @@ void Supervisor::Started(const event::NodeStarted& started, Ledger& ledger) {
   }
   const bool worker = info.node.role == Role::kWorker;
   if (worker) place->stage = Stage::kServing;
-  // The first heartbeat gets twice as long, as the program has to load.
-  if (!place->silent && !(worker && worker_commands_)) place->silent = -policy_.heartbeat_timeout;
+  // The first heartbeat gets at least twice as long, as the program has to load.
+  if (!place->silent && !(worker && worker_commands_)) {
+    place->silent = -std::max(policy_.heartbeat_timeout, kLeastTimeToLoad);
+  }
   ledger.Note("NodeStarted",
               absl::StrCat(NodeName(info.node), info.pod.empty() ? " has started" : " runs in pod ",
                            info.pod, info.pid ? absl::StrCat(" as pid ", *info.pid) : ""));

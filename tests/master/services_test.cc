@@ -417,8 +417,8 @@ TEST(JobDriverTest, SilenceIsCountedWithoutTheMastersPausesAndComesWithTheLog) {
        }});
   EXPECT_THAT(result.outcome.status, StatusIs(StatusCode::kAborted, "ps-0 sent no heartbeat"));
   EXPECT_EQ(result.log_tail, "log of ps-0");
-  // A pause counts as a quarter of the timeout, and the first heartbeat gets two timeouts.
-  EXPECT_EQ(ticks, 8);
+  // A pause counts as a quarter of the timeout, and the first heartbeat gets 3 s more.
+  EXPECT_EQ(ticks, 34);
 }
 
 }  // namespace

@@ -84,6 +84,14 @@ TEST(HeartbeatTest, WorkerCommandIsWatchedOnlyFromItsFirstBeatUntilItLeaves) {
               ElementsAre(ShardNode(0), ShardNode(1), WorkerNode(1)));
 }
 
+TEST(HeartbeatTest, AShortTimeoutLeavesAProgramTimeToLoad) {
+  JobShape shape = Serving();
+  shape.restarts.heartbeat_timeout = absl::Milliseconds(500);
+  JobState job = Loading(shape);
+  EXPECT_THAT(Ends(Pass(job, absl::Seconds(3))), IsEmpty());
+  EXPECT_THAT(Ends(Pass(job, absl::Milliseconds(500))), SizeIs(2));
+}
+
 TEST(HeartbeatTest, NodeThatThawsAndLeavesBeforeItsKillIsStillReplaced) {
   JobState job = Started(Watched(Shape(Mode::kSync, 4, 0, 1)));
   ASSERT_THAT(Ends(Pass(job, 2 * kSilence)), SizeIs(3));
