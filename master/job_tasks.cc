@@ -42,7 +42,7 @@ void JobTasks::ShardsReached(Version version) {
   if (plan_.mode() == Mode::kSync) return;
   int64_t most_pushed = finished_batches_;
   for (const int64_t task : training_.unfinished()) {
-    most_pushed += plan_.BatchesBefore(task + 1) - plan_.BatchesBefore(task);
+    most_pushed += plan_.TaskAt({TaskKind::kTraining, task}).batch_count;
   }
   other_pushes_ = std::max(other_pushes_, version - plan_.VersionAfter(most_pushed));
 }
