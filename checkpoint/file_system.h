@@ -56,6 +56,8 @@ class AppendableFile {
   // Sets aside space for the next `bytes`, so that only a failing device can refuse them. False if
   // that cannot be done.
   virtual bool Reserve(uint64_t bytes) = 0;
+  // Whether the storage can do that at all.
+  virtual bool CanReserve() { return true; }
   virtual absl::Status Truncate(uint64_t size) = 0;
   virtual absl::Status Sync() = 0;
 };

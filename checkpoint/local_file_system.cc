@@ -181,6 +181,11 @@ class LocalAppendableFile final : public AppendableFile {
     return true;
   }
 
+  bool CanReserve() override {
+    return fallocate(file_.fd(), FALLOC_FL_KEEP_SIZE, 0, 1) == 0 ||
+           (errno != EOPNOTSUPP && errno != ENOSYS);
+  }
+
   absl::Status Truncate(uint64_t size) override {
     reserved_end_ = 0;
     return Check(TEMP_FAILURE_RETRY(ftruncate(file_.fd(), static_cast<off_t>(size))), "truncate",

@@ -3,12 +3,6 @@
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_format.h>
 
-#define XXH_STATIC_LINKING_ONLY  // For a hash's state on the stack.
-#include <xxhash.h>
-#if defined(__x86_64__) && __has_include(<xxh_x86dispatch.h>)
-#include <xxh_x86dispatch.h>  // The same hash, on the widest vectors that the CPU has.
-#endif
-
 #include <algorithm>
 #include <array>
 #include <bit>
@@ -78,21 +72,11 @@ absl::Status LogPlace::CheckOwner(const std::filesystem::path& file, Incarnation
 
 bool RecordHeader::IsSoundAt(LogPosition at) const { return checksum == HeaderChecksum(*this, at); }
 
-uint64_t PayloadChecksum(const Bytes& payload) {
-  XXH3_state_t state;
-  XXH3_INITSTATE(&state);
-  XXH3_64bits_reset(&state);
-  for (const Bytes::Piece& piece : payload.pieces()) {
-    XXH3_64bits_update(&state, piece.data.data(), piece.data.size());
-  }
-  return XXH3_64bits_digest(&state);
-}
-
 Bytes MakeRecord(LogPosition at, Version version, const Bytes& payload) {
   RecordHeader header{.format = kLogFormat,
                       .size = payload.size(),
                       .version = version,
-                      .payload_checksum = PayloadChecksum(payload)};
+                      .payload_checksum = HashPieces(payload)};
   std::memcpy(&header.magic, RecordHeader::kMagic.data(), sizeof(header.magic));
   header.checksum = HeaderChecksum(header, at);
   Bytes record = Bytes::Own(std::vector{header});
@@ -126,7 +110,7 @@ absl::StatusOr<LogHead> ReadLogHead(const LogPlace& place) {
   TK_RETURN_IF_ERROR(CheckLogFormat(header, path));
   const Bytes payload = reader.Take(reader.remaining());
   StoredHead stored;
-  if (payload.size() != sizeof(stored) || PayloadChecksum(payload) != header.payload_checksum) {
+  if (payload.size() != sizeof(stored) || HashPieces(payload) != header.payload_checksum) {
     return corrupt();
   }
   payload.CopyTo(&stored);

@@ -17,7 +17,7 @@
 namespace tensorkeep {
 
 // The newest format that this build reads, and the one that it writes.
-inline constexpr uint32_t kLogFormat = 1;
+inline constexpr uint32_t kLogFormat = 2;
 inline constexpr uint64_t kFirstSegment = 1;
 
 // Changes when the machine restarts, and so when its page cache is lost.
@@ -28,6 +28,7 @@ struct LogPlace {
   FileSystem& fs() const { return store.fs(); }
   std::filesystem::path Folder() const { return store.WorkDir(shard) / "log"; }
   std::filesystem::path HeadPath() const { return Folder() / "head"; }
+  std::filesystem::path LengthPath() const { return Folder() / "length"; }
   std::filesystem::path SegmentPath(uint64_t segment) const;
 
   // The segments that exist, ascending.
@@ -66,8 +67,6 @@ struct RecordHeader {
 };
 
 inline constexpr size_t kRecordHeaderBytes = 40;
-
-uint64_t PayloadChecksum(const Bytes& payload);
 
 // `payload` behind its header.
 Bytes MakeRecord(LogPosition at, Version version, const Bytes& payload);

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "checkpoint/log_length.h"
+
 namespace tensorkeep {
 namespace {
 
@@ -12,21 +14,24 @@ absl::Status MissingSegment(const LogPlace& place, uint64_t segment) {
 
 }  // namespace
 
-LogReader::LogReader(LogPlace place, LogHead head, std::vector<uint64_t> segments)
-    : place_(std::move(place)), head_(head), segments_(std::move(segments)) {}
+LogReader::LogReader(LogPlace place, LogHead head, std::optional<LogPosition> length,
+                     std::vector<uint64_t> segments)
+    : place_(std::move(place)), head_(head), length_(length), segments_(std::move(segments)) {}
 
 absl::StatusOr<LogReader> LogReader::Open(const LogPlace& place) {
   TK_ASSIGN_OR_RETURN(const LogHead head, ReadLogHead(place));
+  // Before the segments, to which a running shard goes on adding.
+  TK_ASSIGN_OR_RETURN(const std::optional<LogPosition> length, ReadLogLength(place));
   absl::StatusOr<std::vector<uint64_t>> segments = place.ListSegments();
   if (!absl::IsNotFound(segments.status())) TK_RETURN_IF_ERROR(segments.status());
   if (!segments.ok() || segments->empty()) {
     return absl::DataLossError(
         absl::StrCat("all segments in ", place.Folder().string(), " are missing"));
   }
-  if (head.closed_at && head.closed_at->segment > segments->back()) {
-    return MissingSegment(place, head.closed_at->segment);
+  for (const std::optional<LogPosition>& end : {head.closed_at, length}) {
+    if (end && end->segment > segments->back()) return MissingSegment(place, end->segment);
   }
-  return LogReader(place, head, *std::move(segments));
+  return LogReader(place, head, length, *std::move(segments));
 }
 
 absl::Status LogReader::CheckComplete() const {
@@ -103,10 +108,16 @@ absl::StatusOr<std::optional<LogEntry>> LogReader::Next() {
 absl::Status LogReader::CheckTail(LogSegment& segment, bool at_end_marker) const {
   const uint64_t offset = position_.offset;
   const auto corrupt = [&] { return segment.Damaged(offset, "a checksum does not match"); };
-  if (known_end_) {
-    if (segment.size() >= *known_end_) return corrupt();
+  std::optional<uint64_t> end = known_end_;
+  // A machine that crashes may keep the length and lose the records, unless those were synced.
+  if (!end && length_ && length_->segment == segment.number() && length_->offset > offset &&
+      CheckComplete().ok()) {
+    end = length_->offset;
+  }
+  if (end) {
+    if (segment.size() >= *end) return corrupt();
     return segment.Damaged(
-        offset, absl::StrCat("it is truncated to ", segment.size(), " of ", *known_end_, " bytes"));
+        offset, absl::StrCat("it is truncated to ", segment.size(), " of ", *end, " bytes"));
   }
   if (at_end_marker) {
     // A running shard may have begun another since the segments were listed.

@@ -22,7 +22,7 @@ struct LogEntry {
 // else does. A newer format is FAILED_PRECONDITION. Not thread-safe.
 class LogReader {
  public:
-  // Reads the head, and lists the segments.
+  // Reads the head and the length, and lists the segments.
   static absl::StatusOr<LogReader> Open(const LogPlace& place);
 
   const LogPlace& place() const { return place_; }
@@ -48,7 +48,8 @@ class LogReader {
   LogPosition position() const { return position_; }
 
  private:
-  LogReader(LogPlace place, LogHead head, std::vector<uint64_t> segments);
+  LogReader(LogPlace place, LogHead head, std::optional<LogPosition> length,
+            std::vector<uint64_t> segments);
 
   bool MachineMayHaveCrashed() const { return !head_.closed_at && head_.boot != place_.boot; }
   uint64_t last_segment() const { return segments_.back(); }
@@ -59,7 +60,8 @@ class LogReader {
 
   LogPlace place_;
   LogHead head_;
-  std::vector<uint64_t> segments_;  // Never empty.
+  std::optional<LogPosition> length_;  // See log_length.h.
+  std::vector<uint64_t> segments_;     // Never empty.
 
   LogPosition position_;
   std::optional<LogSegment> segment_;

@@ -15,10 +15,28 @@ constexpr size_t kBlocksPerMessage = 1 << 16;
 
 // Fills in all but a message's blocks, and says what goes into those.
 struct RecordEncoder {
-  void operator()(const Push& push) {
-    SetPushId(push.id, *out.mutable_push());
-    if (push.read_version) out.mutable_push()->set_read_version(*push.read_version);
+  void Encode(const Push& push, v1::PushRequest& head) {
+    SetPushId(push.id, head);
+    if (push.read_version) head.set_read_version(*push.read_version);
+    if (push.fingerprint != kNoFingerprint) head.set_fingerprint(push.fingerprint);
     operations = push.operations;
+  }
+
+  void operator()(const Push& push) { Encode(push, *out.mutable_push()); }
+  void operator()(const PushPrepared& prepared) { Encode(prepared.push, *out.mutable_prepared()); }
+  void operator()(const PushCommitted& committed) {
+    *out.mutable_committed() = tensorkeep::ToProto(committed.receipt);
+  }
+  void operator()(const PushDiscarded& discarded) {
+    *out.mutable_discarded() = tensorkeep::ToProto(discarded.receipt);
+  }
+  void operator()(const KeptReceipts& kept) {
+    v1::LogRecord::KeptReceipts& message = *out.mutable_kept_receipts();
+    for (const Receipt& receipt : kept.receipts) {
+      *message.add_receipts() = tensorkeep::ToProto(receipt);
+    }
+    message.set_first_step(kept.first_step);
+    message.set_lacks_streams(kept.lacks_streams);
   }
   void operator()(const ValuesStaged& staged) {
     out.set_staged(staged.fingerprint);
@@ -48,13 +66,38 @@ struct RecordEncoder {
   std::span<const Operation> operations;
 };
 
+absl::StatusOr<Push> ToPush(const v1::PushRequest& head, std::vector<Operation> operations) {
+  Push push{.operations = std::move(operations), .fingerprint = head.fingerprint()};
+  TK_ASSIGN_OR_RETURN(push.id, GetPushId(head));
+  if (head.has_read_version()) push.read_version = head.read_version();
+  return push;
+}
+
 absl::StatusOr<LogRecord> ToRecord(const v1::LogRecord& in, std::vector<Operation> operations) {
   switch (in.change_case()) {
     case v1::LogRecord::kPush: {
-      Push push{.operations = std::move(operations)};
-      TK_ASSIGN_OR_RETURN(push.id, GetPushId(in.push()));
-      if (in.push().has_read_version()) push.read_version = in.push().read_version();
+      TK_ASSIGN_OR_RETURN(Push push, ToPush(in.push(), std::move(operations)));
       return push;
+    }
+    case v1::LogRecord::kPrepared: {
+      TK_ASSIGN_OR_RETURN(Push push, ToPush(in.prepared(), std::move(operations)));
+      return PushPrepared{std::move(push)};
+    }
+    case v1::LogRecord::kCommitted: {
+      TK_ASSIGN_OR_RETURN(const Receipt receipt, tensorkeep::FromProto(in.committed()));
+      return PushCommitted{receipt};
+    }
+    case v1::LogRecord::kDiscarded: {
+      TK_ASSIGN_OR_RETURN(const Receipt receipt, tensorkeep::FromProto(in.discarded()));
+      return PushDiscarded{receipt};
+    }
+    case v1::LogRecord::kKeptReceipts: {
+      KeptReceipts kept{.first_step = in.kept_receipts().first_step(),
+                        .lacks_streams = in.kept_receipts().lacks_streams()};
+      for (const v1::Receipt& receipt : in.kept_receipts().receipts()) {
+        TK_ASSIGN_OR_RETURN(kept.receipts.emplace_back(), tensorkeep::FromProto(receipt));
+      }
+      return kept;
     }
     case v1::LogRecord::kStaged:
       return ValuesStaged{in.staged(), std::move(operations)};

@@ -48,8 +48,27 @@ struct RatesOpen {
   std::vector<std::string> tensors;
 };
 
-using LogRecord = std::variant<Push, ValuesStaged, TensorDeclared, StreamOpened, StreamSealed,
-                               StreamClosed, RatesOpen, TableDropped>;
+struct PushPrepared {
+  Push push;
+};
+
+struct PushCommitted {
+  Receipt receipt;
+};
+
+struct PushDiscarded {
+  Receipt receipt;
+};
+
+struct KeptReceipts {
+  std::vector<Receipt> receipts;
+  Version first_step = 0;
+  bool lacks_streams = false;
+};
+
+using LogRecord =
+    std::variant<Push, ValuesStaged, TensorDeclared, StreamOpened, StreamSealed, StreamClosed,
+                 RatesOpen, TableDropped, PushPrepared, PushCommitted, PushDiscarded, KeptReceipts>;
 
 // Neither copies a tensor's bytes.
 Bytes EncodeRecord(const LogRecord& record);

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "core/hash.h"
+
 namespace tensorkeep {
 namespace {
 
@@ -85,7 +87,7 @@ absl::StatusOr<std::optional<Bytes>> LogSegment::PayloadAt(uint64_t offset,
   Stream(offset);
   TK_ASSIGN_OR_RETURN(Bytes payload,
                       Read(offset + kRecordHeaderBytes, header.size, kPayloadReadAhead));
-  if (payload.size() != header.size || PayloadChecksum(payload) != header.payload_checksum) {
+  if (payload.size() != header.size || HashPieces(payload) != header.payload_checksum) {
     return std::nullopt;
   }
   return payload;

@@ -18,6 +18,7 @@ absl::StatusOr<std::unique_ptr<UpdateLog>> UpdateLog::Create(const LogPlace& pla
   std::unique_ptr<UpdateLog> log(new UpdateLog(place, std::move(lock), durability));
   log->first_needed_ = segment;
   TK_RETURN_IF_ERROR(RemoveAll(place.fs(), place.Folder()));
+  TK_RETURN_IF_ERROR(log->FitToStorage());
   TK_RETURN_IF_ERROR(log->Rebuild());
   TK_RETURN_IF_ERROR(log->StartSegment(segment, {}, version));
   return log;
@@ -29,6 +30,7 @@ absl::StatusOr<std::unique_ptr<UpdateLog>> UpdateLog::Resume(const LogReader& re
   const LogPlace& place = reader.place();
   const LogPosition end = reader.position();
   std::unique_ptr<UpdateLog> log(new UpdateLog(place, std::move(lock), durability));
+  TK_RETURN_IF_ERROR(log->FitToStorage());
   TK_ASSIGN_OR_RETURN(const std::vector<uint64_t> segments, place.ListSegments());
   for (const uint64_t segment : segments) {
     if (segment >= end.segment) break;
@@ -37,19 +39,27 @@ absl::StatusOr<std::unique_ptr<UpdateLog>> UpdateLog::Resume(const LogReader& re
   }
   TK_ASSIGN_OR_RETURN(auto file, place.fs().OpenToAppend(place.SegmentPath(end.segment)));
   TK_RETURN_IF_ERROR(file->Truncate(end.offset));
+  // The last process may have died before a sync, and a resend of that push is now a repeat.
+  if (log->syncs()) TK_RETURN_IF_ERROR(log->SyncSegments());
   TK_RETURN_IF_ERROR(log->Adopt(std::move(file), end));
   log->first_needed_ = first_needed;
   log->bytes_before_needed_ = log->StartOf(first_needed);
 
-  // The last process may have died before a sync, and a resend of that push is now a repeat.
-  if (log->syncs()) TK_RETURN_IF_ERROR(log->SyncSegments());
-  if (const LogHead head{durability, place.boot}; head != reader.head()) {
+  if (const LogHead head{log->durability_, place.boot}; head != reader.head()) {
     TK_RETURN_IF_ERROR(log->WithRoom([&] { return WriteLogHead(place, head); }));
   } else {
     // Or before syncing its head, and a crash must not bring back one that says "closed".
     TK_RETURN_IF_ERROR(place.fs().Sync(place.Folder()));
   }
   return log;
+}
+
+absl::Status UpdateLog::FitToStorage() {
+  if (syncs()) return absl::OkStatus();
+  TK_RETURN_IF_ERROR(MakeDirectories(place_.fs(), place_.Folder()));
+  TK_ASSIGN_OR_RETURN(const auto probe, place_.fs().OpenToAppend(place_.LengthPath()));
+  if (!probe->CanReserve()) durability_ = Durability::kDisk;
+  return absl::OkStatus();
 }
 
 absl::Status UpdateLog::Append(const LogRecord& record, Version version) {
@@ -70,12 +80,14 @@ absl::Status UpdateLog::Write(const Bytes& record) {
   if (absl::Status appended = file_->Append(record); !appended.ok()) {
     return file_->Truncate(end_.offset).ok() ? appended : Break(appended);
   }
-  if (const absl::Status synced = syncs() ? file_->Sync() : absl::OkStatus(); !synced.ok()) {
+  if (absl::Status synced = syncs() ? file_->Sync() : absl::OkStatus(); !synced.ok()) {
     // The kernel may now take the record for written when it is not, so no successor should see it.
-    file_->Truncate(end_.offset).IgnoreError();
-    return Break(synced);
+    const bool cut = file_->Truncate(end_.offset).ok();
+    // NFS finds its disk full only now. Every earlier record has been synced, so none is in doubt.
+    return cut && absl::IsResourceExhausted(synced) && file_->Sync().ok() ? synced : Break(synced);
   }
   end_.offset += record.size();
+  length_.Note(end_);
   total_bytes_ += record.size();
   return absl::OkStatus();
 }
@@ -148,6 +160,7 @@ absl::Status UpdateLog::Adopt(std::unique_ptr<AppendableFile> file, LogPosition 
   TK_ASSIGN_OR_RETURN(const FileInfo info, place_.fs().Stat(place_.SegmentPath(end.segment)));
   file_ = std::move(file);
   end_ = end;
+  length_.Restart(place_, end);
   const std::lock_guard lock(mutex_);
   starts_[end.segment] = total_bytes_.fetch_add(end.offset);
   identity_ = info.identity;

@@ -10,6 +10,7 @@
 #include <span>
 
 #include "checkpoint/log_format.h"
+#include "checkpoint/log_length.h"
 #include "checkpoint/log_lock.h"
 #include "checkpoint/log_record.h"
 
@@ -18,8 +19,10 @@ namespace tensorkeep {
 class LogReader;
 
 // Writes a shard's log. A record that Append has taken survives the process, and at
-// Durability::kDisk the machine too. Destruction is like a crash. Append, Reserve, Roll and Close
-// need their owner's lock; the rest is thread-safe, and does not hold them up.
+// Durability::kDisk the machine too. On storage that cannot set space aside, as NFS, a write may
+// still fail after it has returned, so there the log is at kDisk whatever was asked. Destruction is
+// like a crash. Append, Reserve, Roll and Close need their owner's lock; the rest is thread-safe,
+// and does not hold them up.
 class UpdateLog {
  public:
   // Removes any older log, and starts one with `segment`, for a shard at `version`.
@@ -71,6 +74,8 @@ class UpdateLog {
 
   bool syncs() const { return durability_ == Durability::kDisk; }
 
+  // Raises the durability if the storage needs that.
+  absl::Status FitToStorage();
   absl::Status Write(const Bytes& record);
   absl::Status StartSegment(uint64_t segment, std::span<const LogRecord> carried, Version version);
   absl::Status Adopt(std::unique_ptr<AppendableFile> file, LogPosition end);
@@ -84,12 +89,13 @@ class UpdateLog {
   uint64_t StartOf(uint64_t segment) const;  // Needs `mutex_`.
 
   const LogPlace place_;
-  const Durability durability_;
+  Durability durability_;  // Constant once the log is open.
 
   // Under the owner's lock.
   ShardLock lock_;
   std::unique_ptr<AppendableFile> file_;
   LogPosition end_;
+  LogLengthWriter length_;
   absl::Status broken_;
 
   std::mutex removal_mutex_;  // Held while segments are removed. Taken before `mutex_`.

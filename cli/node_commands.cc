@@ -8,7 +8,9 @@
 #include <algorithm>
 #include <atomic>
 #include <csignal>
+#include <cstdio>
 #include <cstdlib>
+#include <exception>
 #include <latch>
 #include <stop_token>
 #include <thread>
@@ -51,6 +53,30 @@ absl::StatusOr<Credentials> OpenPorts(NodeId node, const Endpoints& endpoints, N
   return credentials;
 }
 
+uint64_t MemoryBudgetOf(const ShardFlags& flags) {
+  const int32_t sharing = flags.own_container ? 1 : flags.options.settings.shard_count;
+  const uint64_t given = flags.options.memory_budget;
+  return std::min(MappingLimit(),
+                  given != 0 ? given : std::max(kLeastMemoryBudget, MemoryLimit() / sharing));
+}
+
+// A shard that runs out of memory in spite of its budget would do so again as it replays its log,
+// so it ends with an error, which is not relaunched.
+[[noreturn]] void EndNamingMemory() {
+  try {
+    if (const std::exception_ptr error = std::current_exception()) std::rethrow_exception(error);
+  } catch (const std::bad_alloc&) {
+    std::fputs(
+        "the shard has run out of memory; its log holds every acknowledged push. Resume the job "
+        "with more memory, a higher `ulimit -d` or `ulimit -v`, or more shards\n",
+        stderr);
+    std::_Exit(static_cast<int>(ExitCode::kFailed));
+  } catch (const std::exception& error) {
+    spdlog::critical("{}", error.what());
+  }
+  std::abort();
+}
+
 // A shard's first signal asks it to leave, and its second to hurry. One that comes while it is
 // still recovering ends it at once, as it has nothing to save.
 class ShardSignals {
@@ -89,9 +115,12 @@ class ShardSignals {
 }  // namespace
 
 ExitCode Run(const ShardFlags& flags) {
+  ShardServerOptions options = flags.options;
+  options.memory_budget = MemoryBudgetOf(flags);
+  FitReservesTo(options.memory_budget);
+  std::set_terminate(EndNamingMemory);
   ShardSignals signals;
   SayStarted({Role::kShard, flags.options.shard}, flags.options.master_address);
-  ShardServerOptions options = flags.options;
   NodePorts ports;
   absl::StatusOr<Credentials> credentials =
       OpenPorts({Role::kShard, options.shard}, flags.endpoints, ports);
@@ -100,9 +129,9 @@ ExitCode Run(const ShardFlags& flags) {
   options.advertised_host = flags.endpoints.advertised_host;
   options.credentials = *std::move(credentials);
   options.observer = ports.call_observer();
-  if (options.memory_budget == 0) {
-    const int32_t sharing = flags.own_container ? 1 : options.settings.shard_count;
-    options.memory_budget = std::max(kLeastMemoryBudget, MemoryLimit() / sharing);
+  // A pod's successor may start on another node, which sees only what has been synced.
+  if (flags.own_container && options.durability == Durability::kProcess) {
+    options.durability = Durability::kDisk;
   }
   const absl::StatusOr<std::unique_ptr<ShardServer>> server = ShardServer::Start(options);
   if (!server.ok()) return Failed(server.status());

@@ -11,6 +11,7 @@
 #include "client/get_model.h"
 #include "client/pull_calls.h"
 #include "client/pusher.h"
+#include "client/shard_admin.h"
 #include "core/digest.h"
 #include "core/environment.h"
 #include "core/hash.h"
@@ -107,6 +108,9 @@ absl::StatusOr<std::unique_ptr<Client>> Client::Connect(const std::string& addre
   auto master = std::make_shared<rpc::Channel>(address, "", std::move(credentials));
   TK_ASSIGN_OR_RETURN(
       auto shards, ShardSet::Discover(master, absl::Now() + options.connect_timeout, options.stop));
+  // So that a writer that starts again sees all of its predecessor's last push, or none of it. If
+  // a shard is slow to answer, the master sees to it.
+  CompleteCommits(*shards, absl::Now() + absl::Seconds(1)).IgnoreError();
   return std::unique_ptr<Client>(
       new Client(std::make_unique<State>(options, std::move(shards), std::move(master))));
 }
@@ -157,24 +161,19 @@ absl::StatusOr<Version> Client::Pull(const Reads& reads, ReadAt at) {
       const PullCalls::Result result,
       PullCalls::Run(reads, at, *state_->shards, state_->routes, state_->Deadline()));
   if (result.asked_every_shard) state_->pusher.NoteReachedByAll(result.lowest_version);
-  state_->last_pulled = result.lowest_version;
+  // Gradients come from live weights, whatever old versions are read in between.
+  if (at.kind == ReadAt::Kind::kMinimum) state_->last_pulled = result.lowest_version;
   return result.lowest_version;
 }
 
 absl::StatusOr<Version> Client::LowestVersion() {
-  v1::PullRequest nothing;
-  *nothing.mutable_at() = ToProto(ReadAt::Latest());
-  TK_ASSIGN_OR_RETURN(const auto replies, state_->shards->AskAll<v1::PullReply>(
-                                              methods::kPull, nothing, state_->Deadline()));
-  const Version lowest = std::ranges::min_element(replies, {}, &v1::PullReply::version)->version();
-  state_->pusher.NoteReachedByAll(lowest);
-  return lowest;
+  return state_->pusher.AwaitVersion(0, state_->Deadline());
 }
 
 absl::StatusOr<Version> Client::Push(const Update& update, const PushId& id) {
-  TK_ASSIGN_OR_RETURN(const EncodedPush push, state_->Encode(update));
+  TK_ASSIGN_OR_RETURN(EncodedPush push, state_->Encode(update));
   state_->pushes.Drain();
-  return state_->pusher.Send(push, id, state_->Deadline());
+  return state_->pusher.Send(std::move(push), id, state_->Deadline());
 }
 
 absl::StatusOr<Version> Client::Push(const Update& update) {

@@ -32,7 +32,8 @@ struct ClientOptions {
   std::optional<Credentials> credentials;
 };
 
-// Whether a push that ended so was sent to no shard: it is invalid, or a shard is short of memory.
+// Whether no shard has a push that ended so: it is invalid, a shard lacks the memory, or another
+// push has its slot (ALREADY_EXISTS).
 bool WasRefused(const absl::Status& status);
 
 // A connection to a job's shards. Thread-safe. Each call reaches all the shards it needs at once.
@@ -74,12 +75,13 @@ class Client {
   // The lowest version that any shard is at. It does not count as a pull.
   absl::StatusOr<Version> LowestVersion();
 
-  // Pushes under an identity that the caller chose; sync mode has only this form. Returns the
-  // lowest version that a shard had afterwards. To complete an undecided push, repeat the call.
+  // Pushes under an identity that the caller chose. Returns the lowest version that a shard had
+  // afterwards. To complete an undecided push, repeat the call.
   absl::StatusOr<Version> Push(const Update& update, const PushId& id);
 
-  // Async mode: pushes on a stream that the client leases. After an undecided push, further ones
-  // are refused with FAILED_PRECONDITION until Resend has completed it.
+  // Pushes on a stream that the client leases, or in sync mode as a whole step, the next that is
+  // free. After an undecided push, further ones are refused with FAILED_PRECONDITION until Resend
+  // has completed it.
   absl::StatusOr<Version> Push(const Update& update);
   absl::StatusOr<Version> Resend();
 

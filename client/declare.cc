@@ -64,8 +64,10 @@ absl::StatusOr<Generation> DeclareEverywhere(ShardSet& shards, PushScreen& scree
     screen.NoteGeneration(spec.name, decision.generation());
     TK_ASSIGN_OR_RETURN(const auto replies,
                         shards.AskAll<v1::DeclareReply>(methods::kDeclare, request, deadline));
-    if (std::ranges::any_of(replies, &v1::DeclareReply::short_of_memory))
-      screen.NoteShortOfMemory();
+    for (const v1::DeclareReply& reply : replies) {
+      if (reply.short_of_memory()) screen.NoteShortOfMemory();
+      screen.NoteMemoryBudget(reply.memory_budget());
+    }
     if (std::ranges::all_of(replies, &v1::DeclareReply::declared)) return decision.generation();
   }
   return absl::DataLossError(absl::StrCat("a shard has lost the initial values of ",

@@ -49,6 +49,19 @@ class Outbox {
     return framed;
   }
 
+  // The same step of each tensor, with no ids: for a shard that has had its part.
+  Outbox Emptied() const {
+    Outbox emptied;
+    for (const std::vector<WireBlock>& blocks : messages_) {
+      for (const WireBlock& block : blocks) {
+        WireBlock empty{block.header};
+        empty.header.clear_bag_sizes();
+        emptied.AddWhole(0, [&] { return empty; });
+      }
+    }
+    return emptied;
+  }
+
  private:
   void MakeRoomFor(size_t bytes) {
     if (used_ + bytes <= kChunkBytes) return;

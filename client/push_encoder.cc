@@ -115,7 +115,8 @@ absl::StatusOr<EncodedPush> PushEncoder::Encode(const Update& update, uint64_t c
     TK_RETURN_IF_ERROR(pack.status());
     (*pack)(encoder);
   }
-  TK_RETURN_IF_ERROR(CheckPushSize(std::ranges::max(encoder.held_bytes_)));
+  encoder.push_.largest_part = std::ranges::max(encoder.held_bytes_);
+  TK_RETURN_IF_ERROR(CheckPushSize(encoder.push_.largest_part));
   encoder.push_.computed_at = update.computed_at_;
   return std::move(encoder.push_);
 }

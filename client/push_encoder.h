@@ -19,6 +19,7 @@ namespace tensorkeep {
 struct EncodedPush {
   std::vector<Outbox> shards;
   std::vector<Tensor> tensors;  // Those that it changes. They may repeat.
+  size_t largest_part = 0;      // The most that one shard holds of it, in bytes.
   bool has_gradients = false;
   bool only_deletes = true;
   std::optional<Version> computed_at;

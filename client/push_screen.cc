@@ -34,8 +34,23 @@ absl::Status PushScreen::Check(const EncodedPush& push, absl::Time deadline) {
       shards_.AskAll<v1::Empty>(methods::kCheckMemory, v1::Empty(), deadline).status();
   if (room.ok()) short_of_memory_ = false;
   // The push itself meets any other trouble, and reports it as a push does.
-  if (!absl::IsResourceExhausted(room)) return absl::OkStatus();
-  absl::Status refusal = WithContext(room, "the push was refused, and nothing changed");
+  return absl::IsResourceExhausted(room) ? Refusal(room) : absl::OkStatus();
+}
+
+void PushScreen::NoteMemoryBudget(uint64_t bytes) {
+  const std::lock_guard lock(mutex_);
+  if (bytes > 0 && bytes < least_budget_) least_budget_ = bytes;
+}
+
+bool PushScreen::IsLarge(const EncodedPush& push) const {
+  // With its new rows and their copies a push takes up to 9 times its size, and such a shard has
+  // 15% of its budget to spare.
+  constexpr uint64_t kPushesPerBudget = 128;
+  return !push.only_deletes && push.largest_part > least_budget_ / kPushesPerBudget;
+}
+
+absl::Status PushScreen::Refusal(const absl::Status& cause) {
+  absl::Status refusal = WithContext(cause, "the push was refused, and nothing changed");
   refusal.SetPayload(kRefusedMark, absl::Cord());
   return refusal;
 }

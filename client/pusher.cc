@@ -2,19 +2,29 @@
 
 #include <algorithm>
 
+#include "core/random_id.h"
 #include "proto/convert.h"
 #include "proto/methods.h"
-#include "proto/shard_convert.h"
 
 namespace tensorkeep {
 namespace {
 
-// INVALID_ARGUMENT is kept for refusals, which promise that nothing changed.
-absl::Status Undecided(const absl::Status& cause) {
-  if (absl::IsAborted(cause)) return cause;  // The job has rolled back.
-  if (absl::IsFailedPrecondition(cause)) {
-    return WithContext(cause, "the push was not acknowledged, and cannot be under this identity");
+// A prepared push may lose so many steps to other writers before it has to be sent again.
+constexpr Version kStepsWhilePrepared = 32;
+
+// Whether sending the push again cannot help.
+bool IsFinal(const absl::Status& status) {
+  return absl::IsAborted(status) || absl::IsFailedPrecondition(status) ||
+         PushScreen::HasRefused(status);
+}
+
+// Says what has become of the push. INVALID_ARGUMENT is kept for refusals.
+absl::Status Explain(const absl::Status& cause) {
+  if (absl::IsFailedPrecondition(cause) || absl::IsOutOfRange(cause)) {
+    return absl::FailedPreconditionError(absl::StrCat(
+        "the push was not acknowledged, and cannot be under this identity: ", cause.message()));
   }
+  if (IsFinal(cause)) return cause;
   return {
       absl::IsInvalidArgument(cause) ? absl::StatusCode::kInternal : cause.code(),
       absl::StrCat("the push is undecided, and sending it again completes it: ", cause.message())};
@@ -22,22 +32,31 @@ absl::Status Undecided(const absl::Status& cause) {
 
 }  // namespace
 
-absl::StatusOr<Version> Pusher::Send(const EncodedPush& push, const PushId& id,
-                                     absl::Time deadline) {
+absl::StatusOr<Version> Pusher::Send(EncodedPush push, const PushId& id, absl::Time deadline) {
   TK_RETURN_IF_ERROR(Validate(id, shards_.settings().mode));
   TK_RETURN_IF_ERROR(CheckRecords(id, push.has_gradients));
   const auto* position = std::get_if<StreamPosition>(&id);
   if (position != nullptr) TK_RETURN_IF_ERROR(CheckNoGap(*position));
-  if (!IsUndecided(id)) TK_RETURN_IF_ERROR(screen_.Check(push, deadline));
-  return SendScreened(push, id, deadline);
+  const bool sent_before = IsUndecided(id);
+  if (!sent_before) TK_RETURN_IF_ERROR(screen_.Check(push, deadline));
+  const Fingerprint fingerprint = FingerprintOf(push, id);
+  Delivery delivery(shards_, screen_, std::move(push),
+                    {.fingerprint = fingerprint, .sent_before = sent_before});
+  absl::StatusOr<Version> version = Attempt(delivery, id, deadline);
+  if (!PushScreen::HasRefused(version.status())) NoteOutcome(id, version.ok());
+  if (!version.ok()) return Explain(version.status());
+  return version;
 }
 
-absl::StatusOr<Version> Pusher::SendScreened(const EncodedPush& push, const PushId& id,
-                                             absl::Time deadline) {
-  absl::StatusOr<Version> version = Deliver(push, id, deadline);
-  NoteOutcome(id, version.ok());
-  if (!version.ok()) return Undecided(version.status());
-  NoteReachedByAll(*version);
+absl::StatusOr<Version> Pusher::Attempt(Delivery& delivery, const PushId& id, absl::Time deadline) {
+  // A shard keeps one old version. No shard may finish this step, and so drop the inputs of the one
+  // before, while another still needs that one computed.
+  const auto* slot = std::get_if<StepSlot>(&id);
+  if (slot != nullptr && slot->step > reached_by_all_) {
+    TK_RETURN_IF_ERROR(AwaitVersion(slot->step, deadline).status());
+  }
+  TK_ASSIGN_OR_RETURN(const Version version, delivery.Attempt(id, deadline));
+  NoteReachedByAll(version);
   return version;
 }
 
@@ -80,78 +99,80 @@ void Pusher::NoteOutcome(const PushId& id, bool acknowledged) {
   }
 }
 
-absl::StatusOr<Version> Pusher::Deliver(const EncodedPush& push, const PushId& id,
-                                        absl::Time deadline) {
-  // A shard keeps one old version. No shard may finish this step, and so drop the inputs of the one
-  // before, while another still needs that one computed.
-  const auto* slot = std::get_if<StepSlot>(&id);
-  if (slot != nullptr && slot->step > reached_by_all_) {
-    v1::PullRequest nothing;
-    *nothing.mutable_at() = ToProto(ReadAt::Minimum(slot->step));
-    TK_RETURN_IF_ERROR(shards_.AskAll<v1::PullReply>(methods::kPull, nothing, deadline).status());
-  }
-
-  v1::PushRequest head;
-  SetPushId(id, head);
-  if (push.computed_at) head.set_read_version(*push.computed_at);
-  std::vector<v1::PushReply> replies(shards_.size());
-  std::vector<ShardCall> calls;
-  calls.reserve(replies.size());
-  for (int32_t shard = 0; shard < shards_.size(); ++shard) {
-    calls.push_back({shard,
-                     {.method = methods::kPush,
-                      .requests = push.shards[shard].ToMessages(head),
-                      .on_reply = [&reply = replies[shard]](
-                                      const Bytes& bytes) { return rpc::Parse(bytes, reply); },
-                      .one_reply = true}});
-  }
-  TK_RETURN_IF_ERROR(shards_.Run(calls, deadline));
-  for (const v1::PushReply& reply : replies) {
-    if (reply.short_of_memory()) screen_.NoteShortOfMemory();
-    for (const auto& dropped : reply.dropped())
-      screen_.NoteGeneration(dropped.first, dropped.second);
-  }
-  return std::ranges::min_element(replies, {}, &v1::PushReply::version)->version();
-}
-
 absl::StatusOr<Version> Pusher::SendNext(EncodedPush push, absl::Time deadline) {
-  TK_RETURN_IF_ERROR(Validate(StreamPosition{}, shards_.settings().mode));
-  const std::lock_guard lock(stream_mutex_);
-  if (undecided_) {
+  const std::lock_guard lock(turn_mutex_);
+  if (next_) {
     return absl::FailedPreconditionError(
         "this push was not sent, because an earlier one is undecided; call Resend first");
   }
   TK_RETURN_IF_ERROR(screen_.Check(push, deadline));
-  undecided_ = std::move(push);
-  return SendUndecided(deadline);
+  // Two writers may push the same values, and both must count. A stream has only one writer.
+  Delivery::Options options;
+  if (shards_.settings().mode == Mode::kSync) options = {RandomId(), kStepsWhilePrepared};
+  next_.emplace(shards_, screen_, std::move(push), options);
+  next_step_.reset();
+  return FinishNext(deadline);
 }
 
 absl::StatusOr<Version> Pusher::Resend(absl::Time deadline) {
-  const std::lock_guard lock(stream_mutex_);
-  if (!undecided_) return absl::FailedPreconditionError("no push is undecided");
-  return SendUndecided(deadline);
+  const std::lock_guard lock(turn_mutex_);
+  if (!next_) return absl::FailedPreconditionError("no push is undecided");
+  return FinishNext(deadline);
 }
 
-absl::StatusOr<Version> Pusher::SendUndecided(absl::Time deadline) {
-  if (!lease_) {
-    auto lease = StreamLease::Take(master_, deadline, shards_.stop());
-    if (!lease.ok()) return Undecided(lease.status());
-    lease_ = *std::move(lease);
-    next_sequence_ = 1;
-  }
-  TK_ASSIGN_OR_RETURN(
-      const Version version,
-      SendScreened(*undecided_, StreamPosition{lease_->stream(), next_sequence_}, deadline));
-  undecided_.reset();
-  ++next_sequence_;
+absl::StatusOr<Version> Pusher::FinishNext(absl::Time deadline) {
+  absl::StatusOr<Version> version =
+      shards_.settings().mode == Mode::kSync ? SendAsStep(deadline) : SendOnLease(deadline);
+  if (version.ok() || IsFinal(version.status())) next_.reset();
+  if (absl::IsFailedPrecondition(version.status())) lease_.reset();
+  if (!version.ok()) return Explain(version.status());
   return version;
 }
 
+absl::StatusOr<Version> Pusher::SendOnLease(absl::Time deadline) {
+  for (;; lease_.reset()) {
+    if (!lease_) {
+      TK_ASSIGN_OR_RETURN(lease_, StreamLease::Take(master_, deadline, shards_.stop()));
+      next_sequence_ = 1;
+    }
+    absl::StatusOr<Version> version =
+        Attempt(*next_, StreamPosition{lease_->stream(), next_sequence_}, deadline);
+    if (version.ok()) ++next_sequence_;
+    if (!absl::IsOutOfRange(version.status())) return version;
+  }
+}
+
+absl::StatusOr<Version> Pusher::SendAsStep(absl::Time deadline) {
+  if (!next_step_) {
+    TK_ASSIGN_OR_RETURN(next_step_, AwaitVersion(0, deadline));
+  }
+  while (true) {
+    absl::StatusOr<Version> version = Attempt(*next_, StepSlot{*next_step_}, deadline);
+    if (!absl::IsAlreadyExists(version.status())) return version;
+    version = AwaitVersion(*next_step_ + 1, deadline);
+    TK_RETURN_IF_ERROR(WithContext(
+        version.status(),
+        absl::StrCat("another push has begun step ", *next_step_,
+                     ", which ends once every shard has a push for each of its slots")));
+    next_step_ = *version;
+  }
+}
+
 absl::Status Pusher::ReleaseStream(absl::Time deadline) {
-  const std::lock_guard lock(stream_mutex_);
-  undecided_.reset();
+  const std::lock_guard lock(turn_mutex_);
+  next_.reset();
   if (!lease_) return absl::OkStatus();
   return std::exchange(lease_, nullptr)->Release(deadline, shards_.stop());
+}
+
+absl::StatusOr<Version> Pusher::AwaitVersion(Version version, absl::Time deadline) {
+  v1::PullRequest nothing;
+  *nothing.mutable_at() = ToProto(ReadAt::Minimum(version));
+  TK_ASSIGN_OR_RETURN(const auto replies,
+                      shards_.AskAll<v1::PullReply>(methods::kPull, nothing, deadline));
+  const Version lowest = std::ranges::min_element(replies, {}, &v1::PullReply::version)->version();
+  NoteReachedByAll(lowest);
+  return lowest;
 }
 
 void Pusher::NoteReachedByAll(Version version) {

@@ -36,4 +36,13 @@ absl::StatusOr<int64_t> CloseStream(ShardSet& shards, StreamId stream, absl::Tim
   return close.mark().sequence();
 }
 
+absl::Status CompleteCommits(ShardSet& shards, absl::Time deadline) {
+  if (shards.settings().mode != Mode::kSync || shards.size() == 1) return absl::OkStatus();
+  v1::Receipts receipts;
+  ShardCall first{0, rpc::UnaryCall(nullptr, methods::kGetReceipts, v1::Empty(), receipts)};
+  TK_RETURN_IF_ERROR(shards.Run({&first, 1}, deadline));
+  if (receipts.receipts().empty()) return absl::OkStatus();
+  return shards.AskAll<v1::Empty>(methods::kComplete, receipts, deadline).status();
+}
+
 }  // namespace tensorkeep

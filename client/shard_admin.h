@@ -8,7 +8,7 @@
 #include "core/push_id.h"
 #include "core/status.h"
 
-// What only a master asks of the shards. Each call may be repeated after an error.
+// What is asked of the shards on behalf of other senders. Each call may be repeated after an error.
 namespace tensorkeep {
 
 // Opens a stream on every shard, unless it is open. FAILED_PRECONDITION if it has been closed.
@@ -17,5 +17,8 @@ absl::Status OpenStream(ShardSet& shards, StreamId stream, absl::Time deadline);
 // Closes a stream for good. A push that reached only some shards counts as empty on the rest, so
 // all agree on the version. Returns how many pushes the stream had, or 0 if it was closed already.
 absl::StatusOr<int64_t> CloseStream(ShardSet& shards, StreamId stream, absl::Time deadline);
+
+// Sync mode: commits on every shard the prepared pushes that shard 0 has committed.
+absl::Status CompleteCommits(ShardSet& shards, absl::Time deadline);
 
 }  // namespace tensorkeep

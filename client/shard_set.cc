@@ -63,12 +63,15 @@ absl::Status ShardSet::Run(std::span<ShardCall> calls, absl::Time deadline) {
     std::vector<rpc::Call> attempts;
     for (ShardCall* call : pending) {
       call->call.channel = ChannelTo(call->shard);
+      ++call->attempts;
       attempts.push_back(std::move(call->call));
     }
     rpc::RunCalls(attempts, deadline, stop_);
     for (size_t i = 0; i < pending.size(); ++i) pending[i]->call = std::move(attempts[i]);
 
-    std::erase_if(pending, [](const ShardCall* call) { return call->call.status.ok(); });
+    std::erase_if(pending, [](const ShardCall* call) {
+      return call->call.status.ok() || call->call.status.code() == call->tolerated;
+    });
     if (pending.empty()) return absl::OkStatus();
     for (const ShardCall* call : pending) {
       if (!rpc::IsTransient(call->call.status)) return error_of(*call);

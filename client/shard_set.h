@@ -18,6 +18,9 @@ struct ShardCall {
   int32_t shard = 0;
   rpc::Call call;  // Without a channel.
   bool repeatable = true;
+  // An error that is an answer, and so is left in `call.status` for the caller.
+  absl::StatusCode tolerated = absl::StatusCode::kOk;
+  int attempts = 0;
 };
 
 // For a client of an earlier incarnation.

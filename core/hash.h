@@ -9,6 +9,8 @@
 // format. Golden tests pin them.
 namespace tensorkeep {
 
+class Bytes;
+
 inline constexpr uint64_t kGoldenGamma = 0x9e3779b97f4a7c15ULL;
 
 // SplitMix64's output function: a bijection in which every input bit affects every output bit.
@@ -25,6 +27,9 @@ constexpr uint64_t HashCombine(uint64_t seed, uint64_t value) { return Mix(Mix(s
 
 // XXH3, 64 bits.
 uint64_t HashBytes(std::span<const std::byte> bytes, uint64_t seed = 0);
+
+// The same as for its bytes in one piece.
+uint64_t HashPieces(const Bytes& bytes);
 
 inline uint64_t HashText(std::string_view text, uint64_t seed = 0) {
   return HashBytes(std::as_bytes(std::span(text)), seed);

@@ -36,9 +36,12 @@ struct Operation {
 
 // One shard's part of a push.
 struct Push {
+  Receipt receipt() const { return {id, fingerprint}; }
+
   PushId id;
   std::optional<Version> read_version;  // The shard's version when the gradients' inputs were read.
   std::vector<Operation> operations;
+  Fingerprint fingerprint = kNoFingerprint;
 };
 
 // What counts towards kMaxPushBytes: the ids, a float32 row for each, and an allowance for each

@@ -1,6 +1,14 @@
 #include "core/push_id.h"
 
+#include "core/hash.h"
+
 namespace tensorkeep {
+
+uint64_t HashOf(const PushId& id) {
+  if (const auto* slot = std::get_if<StepSlot>(&id)) return HashCombine(slot->step, slot->slot);
+  const auto& position = std::get<StreamPosition>(id);
+  return HashCombine(position.stream, position.sequence);
+}
 
 absl::Status Validate(const PushId& id, Mode mode) {
   if (const auto* position = std::get_if<StreamPosition>(&id)) {

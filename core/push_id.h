@@ -19,6 +19,9 @@ struct StepSlot {
   int32_t slot = 0;
   int32_t slot_count = 1;
   int64_t records = 1;  // The slot's weight in the step's average. 0 for a skipped minibatch.
+  // The slot stands for a minibatch that may be computed again, so every push for it is the same
+  // push, whatever its values. Otherwise a push with other contents is refused.
+  bool minibatch = false;
 };
 
 // Names an ordered sequence of async pushes. An id is used once in a job's life.
@@ -31,6 +34,8 @@ constexpr uint32_t RunOfStream(StreamId task_stream) { return task_stream >> 40;
 
 // The stream of the job's `number`th lease to a free-standing client.
 constexpr StreamId LeasedStream(uint64_t number) { return (uint64_t{1} << 63) | number; }
+
+constexpr bool IsLeased(StreamId stream) { return stream >= LeasedStream(0); }
 
 // A push's identity in async mode.
 struct StreamPosition {
@@ -45,6 +50,21 @@ struct StreamMark {
 };
 
 using PushId = std::variant<StepSlot, StreamPosition>;
+
+// Tells a repeat from another push with the same identity.
+using Fingerprint = uint64_t;
+
+// For an identity that only one push can have, or that stands for a minibatch.
+inline constexpr Fingerprint kNoFingerprint = 0;
+
+// Names one push.
+struct Receipt {
+  PushId id;
+  Fingerprint fingerprint = kNoFingerprint;
+};
+
+// Differs for any two identities, as far as a hash can.
+uint64_t HashOf(const PushId& id);
 
 // Refuses an identity that is out of range or belongs to the other mode.
 absl::Status Validate(const PushId& id, Mode mode);

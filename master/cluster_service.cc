@@ -24,6 +24,7 @@ namespace {
 constexpr size_t kMaxAddressBytes = 261;  // The longest DNS name, a colon and a port.
 
 constexpr int kChecksPerLease = 15;
+constexpr absl::Duration kSweepTimeout = absl::Seconds(5);
 
 uint64_t RandomLeaseNumber() { return RandomId() >> 32 << 30; }
 
@@ -43,8 +44,9 @@ ClusterService::ClusterService(const ClusterSettings& settings, ClusterServiceOp
       first_lease_(RandomLeaseNumber()),
       addresses_(settings.shard_count),
       admitted_(options_.admit_at_once),
-      lease_checker_(Periodically(options_.lease_lifetime / kChecksPerLease,
-                                  [this](const std::stop_token&) { EndLapsedLeases(); })) {}
+      sweeper_(Periodically(options_.lease_lifetime / kChecksPerLease, [this](const auto&) {
+        settings_.mode == Mode::kAsync ? EndLapsedLeases() : CompleteCommits();
+      })) {}
 
 std::vector<rpc::Method> ClusterService::Methods() {
   const auto register_shard = [this](const v1::RegisterShardRequest& request,
@@ -207,7 +209,7 @@ absl::StatusOr<StreamId> ClusterService::LeaseStream(absl::Time deadline) {
 }
 
 absl::Status ClusterService::ReleaseStream(StreamId stream, absl::Time deadline) {
-  if (stream < LeasedStream(0)) {
+  if (!IsLeased(stream)) {
     return absl::NotFoundError(absl::StrFormat("stream %#x was never leased", stream));
   }
   TK_RETURN_IF_ERROR(AwaitAdmission(deadline));
@@ -241,8 +243,15 @@ void ClusterService::EndLapsedLeases() {
     }
   }
   // One that cannot be closed now stays lapsed, and is tried again.
-  const absl::Time deadline = absl::Now() + absl::Seconds(5);
+  const absl::Time deadline = absl::Now() + kSweepTimeout;
   for (const StreamId stream : lapsed) ReleaseStream(stream, deadline).IgnoreError();
+}
+
+void ClusterService::CompleteCommits() {
+  if (!AwaitAdmission(absl::InfinitePast()).ok()) return;
+  const absl::StatusOr<std::shared_ptr<ShardSet>> shards = AwaitShards(absl::InfinitePast());
+  // What cannot be completed now is tried again.
+  if (shards.ok()) tensorkeep::CompleteCommits(**shards, absl::Now() + kSweepTimeout).IgnoreError();
 }
 
 absl::StatusOr<StreamId> ClusterService::ReserveStream() {

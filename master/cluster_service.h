@@ -87,7 +87,10 @@ class ClusterService {
   absl::Status RenewStream(StreamId stream);
   absl::Status GetModel(rpc::ServerCall& call);
 
+  // What a client that has died leaves undone, in async and in sync mode.
   void EndLapsedLeases();
+  void CompleteCommits();
+
   absl::StatusOr<StreamId> ReserveStream();
   absl::Status AwaitRegistrations(std::unique_lock<std::mutex>& lock, absl::Time deadline);
 
@@ -109,7 +112,7 @@ class ClusterService {
   absl::flat_hash_map<StreamId, int> leased_;
   bool shut_down_ = false;
 
-  std::jthread lease_checker_;
+  std::jthread sweeper_;
 };
 
 }  // namespace tensorkeep

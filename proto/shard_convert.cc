@@ -4,6 +4,35 @@
 #include "proto/convert.h"
 
 namespace tensorkeep {
+namespace {
+
+template <class Message>
+void WriteId(const PushId& id, Message& message) {
+  if (const auto* slot = std::get_if<StepSlot>(&id)) {
+    v1::StepSlot& out = *message.mutable_slot();
+    out.set_step(slot->step);
+    out.set_slot(slot->slot);
+    out.set_slot_count(slot->slot_count);
+    out.set_records(slot->records);
+  } else {
+    message.mutable_position()->set_stream(std::get<StreamPosition>(id).stream);
+    message.mutable_position()->set_sequence(std::get<StreamPosition>(id).sequence);
+  }
+}
+
+template <class Message>
+absl::StatusOr<PushId> ReadId(const Message& message) {
+  if (message.has_slot()) {
+    const v1::StepSlot& slot = message.slot();
+    return PushId(StepSlot{slot.step(), slot.slot(), slot.slot_count(), slot.records()});
+  }
+  if (message.has_position()) {
+    return PushId(StreamPosition{message.position().stream(), message.position().sequence()});
+  }
+  return absl::InvalidArgumentError("a push's first message needs a slot or a stream position");
+}
+
+}  // namespace
 
 WireBlock ToWire(Operation operation) {
   WireBlock block{.ids = std::move(operation.ids), .values = std::move(operation.values)};
@@ -35,28 +64,20 @@ absl::StatusOr<Operation> FromWire(WireBlock block) {
   return operation;
 }
 
-void SetPushId(const PushId& id, v1::PushRequest& request) {
-  if (const auto* slot = std::get_if<StepSlot>(&id)) {
-    v1::StepSlot& out = *request.mutable_slot();
-    out.set_step(slot->step);
-    out.set_slot(slot->slot);
-    out.set_slot_count(slot->slot_count);
-    out.set_records(slot->records);
-  } else {
-    request.mutable_position()->set_stream(std::get<StreamPosition>(id).stream);
-    request.mutable_position()->set_sequence(std::get<StreamPosition>(id).sequence);
-  }
+void SetPushId(const PushId& id, v1::PushRequest& request) { WriteId(id, request); }
+
+absl::StatusOr<PushId> GetPushId(const v1::PushRequest& request) { return ReadId(request); }
+
+v1::Receipt ToProto(const Receipt& receipt) {
+  v1::Receipt out;
+  WriteId(receipt.id, out);
+  out.set_fingerprint(receipt.fingerprint);
+  return out;
 }
 
-absl::StatusOr<PushId> GetPushId(const v1::PushRequest& request) {
-  if (request.has_slot()) {
-    const v1::StepSlot& slot = request.slot();
-    return PushId(StepSlot{slot.step(), slot.slot(), slot.slot_count(), slot.records()});
-  }
-  if (request.has_position()) {
-    return PushId(StreamPosition{request.position().stream(), request.position().sequence()});
-  }
-  return absl::InvalidArgumentError("a push's first message needs a slot or a stream position");
+absl::StatusOr<Receipt> FromProto(const v1::Receipt& receipt) {
+  TK_ASSIGN_OR_RETURN(const PushId id, ReadId(receipt));
+  return Receipt{id, receipt.fingerprint()};
 }
 
 v1::StreamMark ToProto(const StreamMark& mark) {

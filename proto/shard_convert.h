@@ -14,6 +14,9 @@ absl::StatusOr<Operation> FromWire(WireBlock block);
 void SetPushId(const PushId& id, v1::PushRequest& request);
 absl::StatusOr<PushId> GetPushId(const v1::PushRequest& request);
 
+v1::Receipt ToProto(const Receipt& receipt);
+absl::StatusOr<Receipt> FromProto(const v1::Receipt& receipt);
+
 v1::StreamMark ToProto(const StreamMark& mark);
 StreamMark FromProto(const v1::StreamMark& mark);
 

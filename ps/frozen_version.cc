@@ -4,6 +4,7 @@
 
 #include "ps/dense_tensor.h"
 #include "ps/io_threads.h"
+#include "ps/table.h"
 
 namespace tensorkeep {
 namespace {
@@ -108,7 +109,9 @@ absl::Status FrozenVersion::SaveRange(ShardWriter::Part& part, const VersionGate
     for (const SharedStore& store : stores_) {
       if (store->spec().is_table() == (partition == kDensePartition)) continue;
       if (store->spec().is_table()) {
-        TK_RETURN_IF_ERROR(save_piece(*store, partition, partition));
+        if (static_cast<const Table&>(*store).HasFrozen(partition)) {
+          TK_RETURN_IF_ERROR(save_piece(*store, partition, partition));
+        }
         continue;
       }
       for (const int64_t slice : dynamic_cast<const DenseTensor&>(*store).slices()) {

@@ -61,7 +61,7 @@ absl::Status MemoryBudget::Exhausted(size_t growth) const {
       "the shard is short of memory: it uses ", used_ >> 20, " MiB of its budget of ", bytes_ >> 20,
       " MiB", growth > 0 ? absl::StrCat(", and this may take ", (growth >> 20) + 1, " more") : "",
       ". Delete rows or drop a table, or resume the job with more shards or a larger "
-      "--memory-budget"));
+      "--memory-budget, within any `ulimit -d` or `ulimit -v`"));
 }
 
 }  // namespace tensorkeep

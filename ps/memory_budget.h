@@ -20,9 +20,10 @@ class MemoryBudget {
 
   uint64_t bytes() const { return bytes_; }  // 0: none.
 
-  // The shares of a save's copies and of queued pushes.
+  // The shares of a save's copies, of queued pushes and of replies.
   size_t max_copy_bytes() const;
   size_t max_queued_bytes() const;
+  size_t max_reply_bytes() const { return max_queued_bytes(); }
 
   // While the shard saves, the copies do not make it short.
   void set_saving(bool saving) { saving_ = saving; }

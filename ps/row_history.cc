@@ -48,7 +48,8 @@ struct RowHistory::Frozen {
   const Changes changes;
   FreezeBudget& budget;
   RowSlabs copies;
-  std::vector<std::vector<RowIndex::Entry>> copied{kPartitionCount};  // By partition.
+  PartitionSet used;  // Those that had a row or a deletion at the freeze.
+  std::vector<std::vector<RowIndex::Entry>> copied;  // By partition. Empty until the first copy.
   std::vector<uint8_t> taken = std::vector<uint8_t>(kPartitionCount);
   std::mutex mutex;  // For changes to `copies` and `copied`.
 };
@@ -72,8 +73,10 @@ void RowHistory::BeforeWrite(std::span<const int64_t> ids, std::span<const RowNu
       copies.push_back({ids[i], slabs_[rows[i]]});
     }
   }
+  if (copies.empty()) return;
   {
     const std::lock_guard lock(frozen_->mutex);
+    frozen_->copied.resize(kPartitionCount);
     for (Copy& copy : copies) {
       const RowNumber place = frozen_->copies.Allocate();
       frozen_->copied[PartitionOfRow(copy.id)].push_back({copy.id, place});
@@ -122,11 +125,19 @@ void RowHistory::Freeze(bool full, FreezeBudget& budget) {
                   std::exchange(changes_.deleted_count, 0)};
   frozen_ = std::make_unique<Frozen>(full, std::exchange(lost_deletions_, false),
                                      std::move(changes), budget, slabs_.row_floats());
+  frozen_->used = index_.UsedPartitions();
+  const std::vector<std::vector<int64_t>>& deleted = frozen_->changes.deleted;
+  for (size_t partition = 0; partition < deleted.size(); ++partition) {
+    if (!deleted[partition].empty()) frozen_->used.set(partition);
+  }
   ever_frozen_ = true;
 }
 
+bool RowHistory::HasFrozen(int32_t partition) const { return frozen_->used[partition]; }
+
 void RowHistory::TakeFrozen(int32_t partition, FrozenBlocks& out) {
-  const std::vector<RowIndex::Entry> copied = std::exchange(frozen_->copied[partition], {});
+  std::vector<RowIndex::Entry> copied;
+  if (!frozen_->copied.empty()) copied = std::exchange(frozen_->copied[partition], {});
   std::vector<Copy> sources;
   for (const auto& [id, row] : index_.EntriesOf(partition)) {
     if (frozen_->Needs(row) && !changes_.written.Has(row)) sources.push_back({id, slabs_[row]});

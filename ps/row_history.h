@@ -36,6 +36,7 @@ class RowHistory {
   // See TensorStore.
   void Freeze(bool full, FreezeBudget& budget);
   void TakeFrozen(int32_t partition, FrozenBlocks& out);
+  bool HasFrozen(int32_t partition) const;
   void Thaw(bool saved);
 
  private:

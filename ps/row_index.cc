@@ -54,13 +54,37 @@ struct alignas(64) RowIndex::Bucket {
 RowIndex::RowIndex(BlockPool& pool)
     : pool_(pool),
       empty_bucket_(pool.Allocate(sizeof(Bucket))),
-      views_(kPartitionCount, View{static_cast<Bucket*>(empty_bucket_.get()), 0}),
-      partitions_(kPartitionCount) {
+      views_(1, View{static_cast<Bucket*>(empty_bucket_.get()), 0}),
+      partitions_(1) {
   static_assert(sizeof(Bucket) == 64);
 }
 
+void RowIndex::Split() {
+  if (is_split()) return;
+  const std::vector<Entry> entries = EntriesIn(0);
+  views_.assign(kPartitionCount, View{static_cast<Bucket*>(empty_bucket_.get()), 0});
+  partitions_ = std::vector<Partition>(kPartitionCount);
+  table_mask_ = kPartitionCount - 1;
+  PlaceAll(entries);
+}
+
+void RowIndex::SplitIfDue(size_t more_rows) {
+  constexpr size_t kMostSharingRows = 256;
+  if (size_ + more_rows > kMostSharingRows) Split();
+}
+
+PartitionSet RowIndex::UsedPartitions() const {
+  PartitionSet used;
+  if (is_split()) {
+    for (int32_t number = 0; number < kPartitionCount; ++number) used[number] = SizeOf(number) > 0;
+  } else {
+    for (const Entry& entry : EntriesIn(0)) used.set(PartitionOfRow(entry.id));
+  }
+  return used;
+}
+
 RowIndex::Bucket& RowIndex::HomeOf(uint64_t hash) const {
-  const View view = views_[PartitionOfHash(hash)];
+  const View view = views_[TableOf(hash)];
   return view.buckets[hash & view.mask];
 }
 
@@ -103,7 +127,7 @@ RowNumber RowIndex::FindOne(int64_t id) const {
 
 RowNumber RowIndex::FindPastHome(int64_t id) const {
   const uint64_t hash = HashId(id);
-  const View view = views_[PartitionOfHash(hash)];
+  const View view = views_[TableOf(hash)];
   for (size_t distance = 1; distance <= view.mask; ++distance) {
     const Bucket& bucket = view.buckets[(hash + distance) & view.mask];
     if (const RowNumber row = bucket.RowOf(id); row != kAbsent) return row;
@@ -116,6 +140,7 @@ void RowIndex::InsertInParallel(std::span<const Entry> entries) {
   constexpr size_t kWorthThreads = 2048;
   constexpr size_t kTasks = 32;
   if (entries.size() < kWorthThreads) return Insert(entries);
+  Split();
 
   // A counting sort gives each task partitions of its own.
   const auto task_of = [](const Entry& entry) {
@@ -133,6 +158,7 @@ void RowIndex::InsertInParallel(std::span<const Entry> entries) {
 }
 
 void RowIndex::Insert(std::span<const Entry> entries) {
+  SplitIfDue(entries.size());
   PlaceAll(entries);
   size_ += entries.size();
 }
@@ -141,7 +167,7 @@ void RowIndex::PlaceAll(std::span<const Entry> entries) {
   for (size_t i = 0; i < entries.size(); ++i) {
     if (i + kAhead < entries.size()) __builtin_prefetch(&HomeOf(HashId(entries[i + kAhead].id)), 1);
     const uint64_t hash = HashId(entries[i].id);
-    const int32_t number = PartitionOfHash(hash);
+    const int32_t number = TableOf(hash);
     Partition& partition = partitions_[number];
     if (partition.size == partition.grow_at) Grow(number);
     Place(views_[number], hash, entries[i]);
@@ -175,7 +201,7 @@ void RowIndex::Grow(int32_t number) {
 
 RowNumber RowIndex::Erase(int64_t id) {
   const uint64_t hash = HashId(id);
-  const View view = views_[PartitionOfHash(hash)];
+  const View view = views_[TableOf(hash)];
   for (size_t distance = 0; distance <= view.mask; ++distance) {
     Bucket& bucket = view.buckets[(hash + distance) & view.mask];
     const RowNumber row = bucket.RowOf(id);
@@ -187,7 +213,7 @@ RowNumber RowIndex::Erase(int64_t id) {
     bucket.Set(std::ranges::find(bucket.ids, id) - bucket.ids.begin(), bucket.At(bucket.count));
     bucket.Set(bucket.count, {0, kAbsent});
     for (size_t i = 0; i < distance; ++i) --view.buckets[(hash + i) & view.mask].passed;
-    --partitions_[PartitionOfHash(hash)].size;
+    --partitions_[TableOf(hash)].size;
     --size_;
     return row;
   }
@@ -205,9 +231,16 @@ void RowIndex::Renumber(absl::FunctionRef<RowNumber(RowNumber)> renumber) {
 }
 
 std::vector<RowIndex::Entry> RowIndex::EntriesOf(int32_t partition) const {
+  if (is_split()) return EntriesIn(partition);
+  std::vector<Entry> entries = EntriesIn(0);
+  std::erase_if(entries, [&](const Entry& entry) { return PartitionOfRow(entry.id) != partition; });
+  return entries;
+}
+
+std::vector<RowIndex::Entry> RowIndex::EntriesIn(int32_t table) const {
   std::vector<Entry> entries;
-  entries.reserve(partitions_[partition].size);
-  for (const Bucket& bucket : std::span(views_[partition].buckets, views_[partition].mask + 1)) {
+  entries.reserve(partitions_[table].size);
+  for (const Bucket& bucket : std::span(views_[table].buckets, views_[table].mask + 1)) {
     for (uint32_t i = 0; i < bucket.count; ++i) entries.push_back(bucket.At(i));
   }
   return entries;

@@ -6,15 +6,26 @@
 namespace tensorkeep {
 namespace {
 
-// Large enough that a slab's last, partial huge page is a small part of it.
-constexpr size_t kLeastSlabBytes = size_t{64} << 20;
+// A table maps an eighth more at a time, so that it never maps much more than it uses. From this
+// size on, a mapping's last, partial huge page is a small part of it.
+constexpr size_t kSlabsPerNewSlab = 8;
+constexpr size_t kMostSlabsInAMapping = 32;
 
 }  // namespace
 
 RowSlabs::RowSlabs(size_t row_floats)
     : row_floats_(row_floats),
       slab_bits_(
-          static_cast<int>(std::bit_width((kLeastSlabBytes - 1) / (row_floats * sizeof(float))))) {}
+          static_cast<int>(std::bit_width((kHugePageBytes - 1) / (row_floats * sizeof(float))))) {}
+
+void RowSlabs::MapMore() {
+  const size_t count =
+      std::clamp<size_t>(starts_.size() / kSlabsPerNewSlab, 1, kMostSlabsInAMapping);
+  const size_t small_prefix = starts_.empty() ? kHugePageBytes : 0;
+  mappings_.push_back({Pages(count * slab_floats() * sizeof(float), small_prefix), starts_.size()});
+  auto* const first = reinterpret_cast<float*>(mappings_.back().pages.data());
+  for (size_t slab = 0; slab < count; ++slab) starts_.push_back(first + (slab * slab_floats()));
+}
 
 RowNumber RowSlabs::Allocate() {
   if (!freed_.empty()) {
@@ -22,11 +33,7 @@ RowNumber RowSlabs::Allocate() {
     freed_.pop_back();
     return row;
   }
-  if (fresh_ >> slab_bits_ == slabs_.size()) {
-    const size_t small_prefix = slabs_.empty() ? kHugePageBytes : 0;
-    slabs_.emplace_back((row_floats_ * sizeof(float)) << slab_bits_, small_prefix);
-    starts_.push_back(reinterpret_cast<float*>(slabs_.back().data()));
-  }
+  if (fresh_ >> slab_bits_ == starts_.size()) MapMore();
   return fresh_++;
 }
 
@@ -40,11 +47,13 @@ RowNumber RowSlabs::MoveBelow(RowNumber used, RowNumber row) {
 void RowSlabs::Truncate(RowNumber used) {
   freed_ = std::vector<RowNumber>();
   fresh_ = used;
-  const size_t full_slabs = used >> slab_bits_;
-  const size_t rest = used - (full_slabs << slab_bits_);
-  while (slabs_.size() > full_slabs + (rest > 0 ? 1 : 0)) slabs_.pop_back();
-  starts_.resize(slabs_.size());
-  if (rest > 0) slabs_.back().DiscardFrom(rest * row_floats_ * sizeof(float));
+  for (; !mappings_.empty(); mappings_.pop_back()) {
+    Mapping& last = mappings_.back();
+    if (const size_t first_row = last.first_slab << slab_bits_; first_row < used) {
+      return last.pages.DiscardFrom((used - first_row) * row_floats_ * sizeof(float));
+    }
+    starts_.resize(last.first_slab);
+  }
 }
 
 }  // namespace tensorkeep

@@ -34,10 +34,18 @@ class RowSlabs {
   }
 
  private:
+  struct Mapping {
+    Pages pages;
+    size_t first_slab;
+  };
+
+  void MapMore();
+  size_t slab_floats() const { return row_floats_ << slab_bits_; }
+
   size_t row_floats_;
   int slab_bits_;  // A slab has 2^slab_bits_ rows.
-  std::vector<Pages> slabs_;
-  std::vector<float*> starts_;
+  std::vector<Mapping> mappings_;
+  std::vector<float*> starts_;  // By slab.
   RowNumber fresh_ = 0;
   std::vector<RowNumber> freed_;
 };

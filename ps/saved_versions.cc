@@ -99,11 +99,12 @@ absl::Status SavedVersion::Tally(ShardDescription::Tensor& tensor) const {
 }
 
 absl::StatusOr<SavedVersion> SavedVersions::Open(Version version, const Deadline& deadline) {
-  std::unique_lock lock(mutex_);
-  if (!deadline.Wait(settled_, lock, [&] { return pending_ != version; })) {
+  if (std::unique_lock lock(pending_mutex_);
+      !deadline.Wait(settled_, lock, [&] { return pending_ != version; })) {
     return absl::DeadlineExceededError(
         absl::StrCat("version ", version, " is still being saved; allow a longer timeout"));
   }
+  const std::lock_guard lock(readers_mutex_);
   for (const auto& reader : readers_) {
     if (reader->manifest().version != version) continue;
     if (absl::StatusOr<CheckpointPin> pin = reader->Pin(); pin.ok()) {
@@ -119,11 +120,15 @@ absl::StatusOr<SavedVersion> SavedVersions::Open(Version version, const Deadline
 }
 
 void SavedVersions::SetPending(std::optional<Version> version) {
-  const std::lock_guard lock(mutex_);
+  const std::lock_guard lock(pending_mutex_);
   pending_ = version;
   settled_.notify_all();
-  // An open file keeps its disk space, which this save may need.
-  if (version) std::erase_if(readers_, [](const auto& reader) { return !reader->Pin().ok(); });
+}
+
+void SavedVersions::CloseRemoved() {
+  // Other shards hold pushes back meanwhile, so it does not wait for a checkpoint to open.
+  const std::unique_lock lock(readers_mutex_, std::try_to_lock);
+  if (lock) std::erase_if(readers_, [](const auto& reader) { return !reader->Pin().ok(); });
 }
 
 }  // namespace tensorkeep

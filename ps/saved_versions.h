@@ -47,17 +47,23 @@ class SavedVersions {
   // Waits for a version that is being saved. NOT_FOUND names the checkpoints that exist.
   absl::StatusOr<SavedVersion> Open(Version version, const Deadline& deadline);
 
-  // From when a version is frozen until it is committed or given up; otherwise empty.
+  // From when a version is frozen until it is committed or given up; otherwise empty. It waits
+  // for no file.
   void SetPending(std::optional<Version> version);
+
+  // An open file keeps its disk space, which the next save may need.
+  void CloseRemoved();
 
  private:
   const CheckpointStore store_;
   const int32_t shard_;
   const int32_t shard_count_;
 
-  std::mutex mutex_;
+  std::mutex pending_mutex_;
   std::condition_variable settled_;
   std::optional<Version> pending_;
+
+  std::mutex readers_mutex_;  // Held while a checkpoint is opened.
   std::deque<std::shared_ptr<const CheckpointReader>> readers_;  // Newest first.
 };
 

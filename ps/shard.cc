@@ -15,6 +15,13 @@ bool OnlyDeletes(const ModelUpdate& update) {
                              [](const auto& part) { return part.second.WrittenBlocks() == 0; });
 }
 
+absl::StatusOr<ModelUpdate> CheckPush(const Catalog& catalog, Mode mode, const Push& push) {
+  TK_RETURN_IF_ERROR(Validate(push.id, mode));
+  TK_ASSIGN_OR_RETURN(ModelUpdate update, CheckOperations(catalog, push.operations));
+  TK_RETURN_IF_ERROR(CheckRecords(push.id, !SteppedTensors(update).empty()));
+  return update;
+}
+
 }  // namespace
 
 Shard::Shard(int32_t id, const ClusterSettings& settings,
@@ -28,6 +35,7 @@ Shard::Shard(int32_t id, const ClusterSettings& settings,
 void Shard::ImposeBudget(uint64_t bytes, MemoryBudget::Gauge used) {
   memory_.Impose(bytes, std::move(used));
   queue_.set_max_bytes(memory_.max_queued_bytes());
+  replies_.set_max_bytes(memory_.max_reply_bytes());
 }
 
 absl::Status Shard::CheckMemory() {
@@ -60,7 +68,7 @@ void Shard::ReleaseMemory() {
   ReleaseFreeMemory();
 }
 
-absl::Status Shard::CheckRoom(const ModelUpdate& update, size_t growth) {
+absl::Status Shard::CheckRoom(const PushId& id, const ModelUpdate& update) {
   for (const auto& [name, part] : update) {
     const size_t written = part.WrittenBlocks();
     if (written > 0 && part.store->block_count() + written > Table::kMaxRows) {
@@ -68,55 +76,139 @@ absl::Status Shard::CheckRoom(const ModelUpdate& update, size_t growth) {
                                                        " rows on one shard; use more shards"));
     }
   }
-  if (growth == 0 || memory_.CheckFits(step_growth_ + growth).ok()) return absl::OkStatus();
+  size_t needed = GrowthOf(update);
+  // A step copies what it overwrites, and with several slots it makes their average too.
+  if (const auto* slot = std::get_if<StepSlot>(&id); slot != nullptr && !OnlyDeletes(update)) {
+    needed += SizeOf(update) * (slot->slot_count > 1 ? 2 : 1);
+  }
+  if (needed == 0) return absl::OkStatus();
+  needed += step_growth_ + prepared_.growth();
+  if (memory_.CheckFits(needed).ok()) return absl::OkStatus();
   ReleaseMemory();
-  return memory_.CheckFits(step_growth_ + growth);
+  return memory_.CheckFits(needed);
 }
 
 absl::StatusOr<Version> Shard::Accept(const Push& push, const Deadline& deadline) {
-  TK_RETURN_IF_ERROR(Validate(push.id, settings_.mode));
-  TK_ASSIGN_OR_RETURN(ModelUpdate update, CheckOperations(catalog_, push.operations));
-  TK_RETURN_IF_ERROR(CheckRecords(push.id, !SteppedTensors(update).empty()));
+  TK_ASSIGN_OR_RETURN(ModelUpdate update, CheckPush(catalog_, settings_.mode, push));
   TK_RETURN_IF_ERROR(AwaitTurn(push.id, deadline));
 
   std::unique_lock lock(order_);
   AwaitFence(push.id, lock);
-  EraseDropped(update);
-  TK_RETURN_IF_ERROR(std::holds_alternative<StepSlot>(push.id) ? AcceptSlot(push, std::move(update))
-                                                               : AcceptNext(push, update));
-  if (fence_) order_changed_.notify_all();
+  TK_ASSIGN_OR_RETURN(const bool is_new, IsNew(push.receipt()));
+  if (is_new) {
+    TK_RETURN_IF_ERROR(Take(push, std::move(update), Phases::kOne));
+  } else {
+    meter_.CountRepeat();
+  }
   return gate_.current();
 }
 
-absl::Status Shard::AcceptSlot(const Push& push, ModelUpdate update) {
-  const auto& slot = std::get<StepSlot>(push.id);
-  if (const Version version = gate_.current(); slot.step < version) {
-    // A finished step had all its slots.
-    if (slot.step == version - 1) TK_RETURN_IF_ERROR(step_.CheckWasInLastStep(slot));
-    meter_.CountRepeat();
-    return absl::OkStatus();
+bool Shard::HasAccepted(const Receipt& receipt) {
+  const std::lock_guard lock(order_);
+  return !IsNew(receipt).value_or(true);
+}
+
+absl::StatusOr<bool> Shard::Prepare(const Push& push) {
+  TK_ASSIGN_OR_RETURN(ModelUpdate update, CheckPush(catalog_, settings_.mode, push));
+  const std::lock_guard lock(order_);
+  if (IsUsed(push.id) || prepared_.Find(push.receipt()) != nullptr) return false;
+  EraseDropped(update);
+  TK_RETURN_IF_ERROR(CheckRoom(push.id, update));
+  const size_t growth = GrowthOf(update);
+  TK_RETURN_IF_ERROR(prepared_.Add({push, std::move(update), growth}, Committer()));
+  return true;
+}
+
+bool Shard::NeedsPreparing(const Receipt& receipt) {
+  const std::lock_guard lock(order_);
+  return !IsUsed(receipt.id) && prepared_.Find(receipt) == nullptr;
+}
+
+absl::StatusOr<Version> Shard::CommitPrepared(const Receipt& receipt, const Deadline& deadline) {
+  TK_RETURN_IF_ERROR(AwaitTurn(receipt.id, deadline));
+  std::unique_lock lock(order_);
+  AwaitFence(receipt.id, lock);
+  TK_ASSIGN_OR_RETURN(const bool is_new, IsNew(receipt));
+  if (!is_new) return gate_.current();
+  const PreparedPushes::Entry* prepared = prepared_.Find(receipt);
+  if (prepared == nullptr) return absl::NotFoundError("no such push is prepared");
+  TK_RETURN_IF_ERROR(CheckRecords(receipt.id, !SteppedTensors(prepared->update).empty()));
+  Push push = prepared->push;
+  push.id = receipt.id;
+  TK_RETURN_IF_ERROR(Take(push, prepared->update, Phases::kTwo));
+  return gate_.current();
+}
+
+absl::Status Shard::Discard(const Receipt& receipt) {
+  const std::lock_guard lock(order_);
+  if (prepared_.Find(receipt) == nullptr) return absl::OkStatus();
+  TK_RETURN_IF_ERROR(Commit(PushDiscarded{receipt}, 0));
+  prepared_.Erase(receipt);
+  return absl::OkStatus();
+}
+
+std::vector<Receipt> Shard::RecentReceipts() {
+  const std::lock_guard lock(order_);
+  return receipts_.FromStep(gate_.current() - 1);
+}
+
+bool Shard::IsUsed(const PushId& id) const {
+  const auto* slot = std::get_if<StepSlot>(&id);
+  if (slot == nullptr) return !streams_.IsNext(std::get<StreamPosition>(id)).value_or(false);
+  const Version version = gate_.current();
+  return slot->step < version || (slot->step == version && step_.Has(slot->slot));
+}
+
+absl::StatusOr<bool> Shard::IsNew(const Receipt& receipt) const {
+  if (const auto* slot = std::get_if<StepSlot>(&receipt.id)) {
+    if (!IsUsed(*slot)) return true;
+    TK_RETURN_IF_ERROR(receipts_.CheckRepeat(receipt));
+    const Version age = gate_.current() - slot->step;
+    if (age == 0) TK_RETURN_IF_ERROR(step_.CheckIsInStep(*slot));
+    if (age == 1) TK_RETURN_IF_ERROR(step_.CheckWasInLastStep(*slot));
+    return false;
   }
+  const auto& position = std::get<StreamPosition>(receipt.id);
+  if (IsLeased(position.stream) && streams_.HasEnded(position.stream)) {
+    TK_RETURN_IF_ERROR(receipts_.CheckReached(position));
+  } else {
+    TK_ASSIGN_OR_RETURN(const bool is_next, streams_.IsNext(position));
+    if (is_next) return true;
+  }
+  TK_RETURN_IF_ERROR(receipts_.CheckRepeat(receipt));
+  return false;
+}
+
+absl::Status Shard::Take(const Push& push, ModelUpdate update, Phases phases) {
+  EraseDropped(update);
+  if (phases == Phases::kOne) TK_RETURN_IF_ERROR(CheckRoom(push.id, update));
+  const uint64_t rows = ShardMeter::RowsOf(update);
+  TK_RETURN_IF_ERROR(std::holds_alternative<StepSlot>(push.id)
+                         ? TakeSlot(push, std::move(update), phases)
+                         : TakeNext(push, update, phases));
+  receipts_.Add(push.receipt());
+  prepared_.Erase(push.receipt());
+  ExpirePrepared();
+  meter_.CountPush(rows);
+  if (fence_) order_changed_.notify_all();
+  return absl::OkStatus();
+}
+
+void Shard::ExpirePrepared() { prepared_.Expire(std::bind_front(&Shard::IsUsed, this)); }
+
+absl::Status Shard::TakeSlot(const Push& push, ModelUpdate update, Phases phases) {
   const size_t growth = GrowthOf(update);
   const size_t bytes = SizeOf(update);
-  // A step copies what it overwrites, and with several slots it makes their average too.
-  const size_t copies = OnlyDeletes(update) ? 0 : bytes * (slot.slot_count > 1 ? 2 : 1);
-  if (!step_.Has(slot.slot)) TK_RETURN_IF_ERROR(CheckRoom(update, growth + copies));
   const Push* unlogged = nullptr;
   const auto commit = [&](const LogRecord& change, Version versions) -> absl::Status {
+    if (phases == Phases::kTwo) return Commit(PushCommitted{push.receipt()}, versions);
     if (versions == 0) return Commit(change, versions);
     TK_ASSIGN_OR_RETURN(unlogged, CommitOrReserve(push, bytes));
     return absl::OkStatus();
   };
-  const uint64_t rows = ShardMeter::RowsOf(update);
-  const int32_t slots_before = step_.pending_slots();
   TK_RETURN_IF_ERROR(step_.Add(push, std::move(update), commit));
-  if (step_.pending_slots() == slots_before) {
-    meter_.CountRepeat();
-    return absl::OkStatus();
-  }
   step_growth_ += growth;
   if (step_.complete()) ApplyStep(unlogged);
-  meter_.CountPush(rows);
   return absl::OkStatus();
 }
 
@@ -145,24 +237,21 @@ void Shard::MakeVersion(const ModelUpdate& update, int64_t staleness, const Push
   memory_.NoteGrowth(GrowthOf(update));
 }
 
-absl::Status Shard::AcceptNext(const Push& push, const ModelUpdate& update) {
-  const auto& position = std::get<StreamPosition>(push.id);
-  TK_ASSIGN_OR_RETURN(const bool is_next, streams_.IsNext(position));
-  if (!is_next) {
-    meter_.CountRepeat();
-    return absl::OkStatus();
+absl::Status Shard::TakeNext(const Push& push, const ModelUpdate& update, Phases phases) {
+  const Push* unlogged = nullptr;
+  if (phases == Phases::kTwo) {
+    TK_RETURN_IF_ERROR(Commit(PushCommitted{push.receipt()}, 1));
+  } else {
+    TK_ASSIGN_OR_RETURN(unlogged, CommitOrReserve(push, SizeOf(update)));
   }
-  TK_RETURN_IF_ERROR(CheckRoom(update, GrowthOf(update)));
-  TK_ASSIGN_OR_RETURN(const Push* unlogged, CommitOrReserve(push, SizeOf(update)));
 
   int64_t staleness = 0;
   if (push.read_version) {
     staleness = std::max<int64_t>(0, gate_.current() - std::max<Version>(0, *push.read_version));
     meter_.CountStaleness(staleness);
   }
-  ApplyNext(position, update, settings_.staleness_modulation ? std::max<int64_t>(1, staleness) : 1,
-            unlogged);
-  meter_.CountPush(ShardMeter::RowsOf(update));
+  ApplyNext(std::get<StreamPosition>(push.id), update,
+            settings_.staleness_modulation ? std::max<int64_t>(1, staleness) : 1, unlogged);
   return absl::OkStatus();
 }
 
@@ -206,6 +295,7 @@ absl::Status Shard::CloseStream(StreamId stream, const StreamMark& last) {
                       CheckOperations(catalog_, EmptyGradients(last.stepped)));
   TK_ASSIGN_OR_RETURN(const bool lacks_last, streams_.Close(stream, last, Committer()));
   if (lacks_last) MakeVersion(update, /*staleness=*/1, /*unlogged=*/nullptr, std::nullopt);
+  ExpirePrepared();
   return absl::OkStatus();
 }
 

@@ -26,9 +26,12 @@
 #include "ps/fence.h"
 #include "ps/frozen_version.h"
 #include "ps/memory_budget.h"
+#include "ps/prepared_pushes.h"
 #include "ps/previous_version.h"
 #include "ps/push_queue.h"
 #include "ps/reads.h"
+#include "ps/receipts.h"
+#include "ps/reply_budget.h"
 #include "ps/saved_versions.h"
 #include "ps/shard_meter.h"
 #include "ps/shard_stats.h"
@@ -112,8 +115,18 @@ class Shard {
   // Waits until the shard has reached the push's step, if it has one.
   absl::Status AwaitTurn(const PushId& id, const Deadline& deadline) const;
 
-  // Returns the version afterwards. A push for a future step waits for it.
+  // Returns the version afterwards. A push for a future step waits for it. See Receipts for a push
+  // whose identity has been used.
   absl::StatusOr<Version> Accept(const Push& push, const Deadline& deadline);
+  // Whether it has taken this very push.
+  bool HasAccepted(const Receipt& receipt);
+
+  // A push in two phases. proto/shard.proto describes each call.
+  absl::StatusOr<bool> Prepare(const Push& push);
+  bool NeedsPreparing(const Receipt& receipt);
+  absl::StatusOr<Version> CommitPrepared(const Receipt& receipt, const Deadline& deadline);
+  absl::Status Discard(const Receipt& receipt);
+  std::vector<Receipt> RecentReceipts();
 
   // See StreamTable. Closing at a mark one past this shard's counts that push as empty.
   absl::Status OpenStream(StreamId stream);
@@ -146,6 +159,10 @@ class Shard {
   // and lets pushes go on. ABORTED if they do not come before the fence ends.
   absl::StatusOr<Cut> Freeze(uint64_t round, Cut cut);
   absl::StatusOr<ShardReport> Save(uint64_t round);
+  // Call it now and then. Gives up a version that has been frozen for kFreezeLifetime without a
+  // save, so that a master that fails in mid-round holds no push up.
+  void ExpireFreeze(absl::Time now);
+  static constexpr absl::Duration kFreezeLifetime = absl::Seconds(10);
   // Gives up a save in progress. After a commit, call TrimLog too.
   void EndRound(uint64_t round, bool committed = false);
 
@@ -178,10 +195,16 @@ class Shard {
   absl::Status Load(const SavedVersion& source, bool rates_may_change, bool with_leases);
   void FitLogLimit();
 
-  absl::Status AcceptSlot(const Push& push, ModelUpdate update);
-  absl::Status AcceptNext(const Push& push, const ModelUpdate& update);
+  enum class Phases : uint8_t { kOne, kTwo };  // With two, the push is in the log and has its room.
+
   // These need `order_`.
-  absl::Status CheckRoom(const ModelUpdate& update, size_t growth);
+  bool IsUsed(const PushId& id) const;
+  absl::StatusOr<bool> IsNew(const Receipt& receipt) const;  // False for a repeat.
+  absl::Status Take(const Push& push, ModelUpdate update, Phases phases);
+  absl::Status TakeSlot(const Push& push, ModelUpdate update, Phases phases);
+  absl::Status TakeNext(const Push& push, const ModelUpdate& update, Phases phases);
+  void ExpirePrepared();
+  absl::Status CheckRoom(const PushId& id, const ModelUpdate& update);
   void ReleaseMemory();
   // Half an update must never be seen, or be applied again. So if memory runs out in one of these,
   // the process ends.
@@ -198,6 +221,9 @@ class Shard {
 
   // A drop moves no version, so the checkpoint has a table that the live version has lost.
   std::optional<SavedVersion> SavedBeforeDrop(ReadAt at, const Deadline& deadline) const;
+  // A read that waits for its version must not keep others from their replies, so that comes first.
+  absl::StatusOr<ReplyBudget::Share> AwaitRoomToReply(size_t bytes, ReadAt at,
+                                                      const Deadline& deadline) const;
   // A live version one past `at` serves too, if `can_rewind`.
   absl::StatusOr<Source> SourceFor(ReadAt at, bool can_rewind, const Deadline& deadline) const;
 
@@ -212,6 +238,7 @@ class Shard {
   FreezeBudget budget_;
   MemoryBudget memory_;
   PushQueue queue_;
+  ReplyBudget replies_;
   mutable ShardMeter meter_;
   std::atomic<bool> stopped_ = false;
   std::atomic<Version> last_drop_ = -1;  // Later checkpoints have no dropped table.
@@ -231,6 +258,7 @@ class Shard {
   std::optional<FrozenVersion> frozen_;  // Made and destroyed under `order_` too.
   bool round_is_last_ = false;
   std::optional<Cut> frozen_cut_;
+  absl::Time frozen_at_;
   uint64_t frozen_segment_ = 0;
   std::optional<absl::StatusOr<ShardReport>> report_;
   Generations saved_generations_;  // As of the last save that `writer_` has finished.
@@ -242,6 +270,8 @@ class Shard {
   StepCollector step_;
   size_t step_growth_ = 0;  // Of its slots.
   StreamTable streams_;
+  Receipts receipts_;
+  PreparedPushes prepared_;
   std::optional<Fence> fence_;
   Ending ending_ = Ending::kNo;
   absl::Time log_is_slow_until_ = absl::InfinitePast();

@@ -64,6 +64,7 @@ absl::Status Shard::Load(const SavedVersion& source, bool rates_may_change, bool
   TK_RETURN_IF_ERROR(LoadAll(source.reader(), stores, id_, shard_count()));
   for (const TensorStore* store : stores) meter_.Measure(*store);
   streams_.Restore(manifest.streams, with_leases);
+  receipts_.Restore({.first_step = manifest.version});
   gate_.Advance([] {}, manifest.version);
   return absl::OkStatus();
 }
@@ -77,6 +78,19 @@ absl::Status Shard::Replay(const LogEntry& entry) {
   TK_RETURN_IF_ERROR(check_version(version(), version() + 1));
   const Overloaded apply = {
       [&](const Push& push) { return Accept(push, absl::InfinitePast()).status(); },
+      [&](const PushPrepared& prepared) { return Prepare(prepared.push).status(); },
+      [&](const PushCommitted& committed) {
+        return CommitPrepared(committed.receipt, absl::InfinitePast()).status();
+      },
+      [&](const PushDiscarded& discarded) { return Discard(discarded.receipt); },
+      [&](const KeptReceipts& kept) {
+        for (const Receipt& receipt : kept.receipts) {
+          TK_RETURN_IF_ERROR(Validate(receipt.id, settings_.mode));
+        }
+        const std::lock_guard lock(order_);
+        receipts_.Restore(kept);
+        return absl::OkStatus();
+      },
       [&](const ValuesStaged& staged) { return StageValues(staged.fingerprint, staged.values); },
       [&](const TensorDeclared& declared) {
         const std::lock_guard lock(order_);
@@ -160,7 +174,9 @@ absl::StatusOr<uint64_t> Shard::RollLog() {
   if (!log_) return 0;
   std::vector<LogRecord> carried;
   declarations_.Carry(carried);
+  receipts_.Carry(carried);
   step_.Carry(carried);
+  prepared_.Carry(carried);
   for (const StreamId stream : streams_.Sealed()) carried.emplace_back(StreamSealed{stream});
   return log_->Roll(carried, gate_.current());
 }

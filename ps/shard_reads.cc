@@ -5,6 +5,7 @@
 #include "core/floats.h"
 #include "core/parallel.h"
 #include "core/text.h"
+#include "proto/framing.h"
 #include "ps/dense_tensor.h"
 #include "ps/shard.h"
 #include "ps/table.h"
@@ -104,6 +105,24 @@ void PrepareForTransfer(const CheckedRead& read, ReadBlocks& result) {
   result.values = ToPrecision(std::move(result.values), read.precision);
 }
 
+// In async mode shards take pushes in different orders, so equal counts need not be the same
+// pushes: only a checkpoint is a version.
+bool MayBeLive(ReadAt at, Mode mode) {
+  return at.kind == ReadAt::Kind::kMinimum || mode == Mode::kSync;
+}
+
+absl::StatusOr<PullResult> WithShare(absl::StatusOr<PullResult> result,
+                                     const ReplyBudget::Share& share) {
+  if (!result.ok()) return result;
+  for (ReadBlocks& blocks : result->blocks) blocks.values = ReplyBudget::Tie(blocks.values, share);
+  return result;
+}
+
+absl::StatusOr<ScanPage> WithShare(absl::StatusOr<ScanPage> page, const ReplyBudget::Share& share) {
+  if (page.ok()) page->rows.values = ReplyBudget::Tie(page->rows.values, share);
+  return page;
+}
+
 }  // namespace
 
 std::optional<SavedVersion> Shard::SavedBeforeDrop(ReadAt at, const Deadline& deadline) const {
@@ -118,10 +137,8 @@ absl::StatusOr<Shard::Source> Shard::SourceFor(ReadAt at, bool can_rewind,
   if (!can_rewind) {
     if (auto saved = SavedBeforeDrop(at, deadline)) return Source(*std::move(saved));
   }
-  // In async mode shards take pushes in different orders, so equal counts need not be the same
-  // pushes: only a checkpoint is a version.
   std::string live;
-  if (at.kind == ReadAt::Kind::kMinimum || settings_.mode == Mode::kSync) {
+  if (MayBeLive(at, settings_.mode)) {
     TK_ASSIGN_OR_RETURN(VersionGate::Hold hold, gate_.AwaitAndHold(at.version, deadline));
     const Version oldest = can_rewind && previous_ ? hold.version - 1 : hold.version;
     if (at.kind == ReadAt::Kind::kMinimum || at.version >= oldest) return Source(std::move(hold));
@@ -144,6 +161,12 @@ absl::StatusOr<Shard::Source> Shard::SourceFor(ReadAt at, bool can_rewind,
   return Source(*std::move(saved));
 }
 
+absl::StatusOr<ReplyBudget::Share> Shard::AwaitRoomToReply(size_t bytes, ReadAt at,
+                                                           const Deadline& deadline) const {
+  if (MayBeLive(at, settings_.mode)) TK_RETURN_IF_ERROR(gate_.Await(at.version, deadline));
+  return replies_.Take(bytes, deadline);
+}
+
 CheckpointPin Shard::Pin(ReadAt at) const {
   if (at.kind != ReadAt::Kind::kFixed || !store_) return nullptr;
   absl::StatusOr<CheckpointPin> pin = store_->Pin(at.version);
@@ -153,15 +176,25 @@ CheckpointPin Shard::Pin(ReadAt at) const {
 absl::StatusOr<PullResult> Shard::Pull(std::span<const ReadBlocks> wanted, ReadAt at,
                                        const Deadline& deadline) const {
   const absl::StatusOr<std::vector<CheckedRead>> checked = CheckReads(catalog_, wanted);
+  size_t bytes = checked.ok() ? 0 : kChunkBytes;  // Of a table that only a checkpoint has.
+  if (checked.ok()) {
+    for (const CheckedRead& read : *checked) bytes += read.bytes;
+  } else if (at.kind != ReadAt::Kind::kFixed || at.version > last_drop_) {
+    return checked.status();
+  }
+  TK_ASSIGN_OR_RETURN(const ReplyBudget::Share share, AwaitRoomToReply(bytes, at, deadline));
   // A pull that names a live generation goes on training, even if the step was saved before a drop.
   if (absl::IsNotFound(checked.status()) || (!wanted.empty() && !wanted.front().generation)) {
-    if (const auto saved = SavedBeforeDrop(at, deadline)) return saved->Pull(wanted);
+    if (const auto saved = SavedBeforeDrop(at, deadline))
+      return WithShare(saved->Pull(wanted), share);
   }
   TK_RETURN_IF_ERROR(checked.status());
   const std::vector<CheckedRead>& reads = *checked;
   TK_ASSIGN_OR_RETURN(const Source source, SourceFor(at, /*can_rewind=*/true, deadline));
   meter_.CountPull(RowsWanted(reads));
-  if (const auto* saved = std::get_if<SavedVersion>(&source)) return saved->Pull(wanted);
+  if (const auto* saved = std::get_if<SavedVersion>(&source)) {
+    return WithShare(saved->Pull(wanted), share);
+  }
   PullResult result{.version = at.version};
   for (const CheckedRead& read : reads) {
     if (read.store->dropped()) return Catalog::DroppedError(read.store->spec().name);
@@ -170,13 +203,11 @@ absl::StatusOr<PullResult> Shard::Pull(std::span<const ReadBlocks> wanted, ReadA
   if (at.kind == ReadAt::Kind::kMinimum) result.version = live;
   const PreviousVersion* rewind = result.version < live ? &*previous_ : nullptr;
   result.blocks.resize(reads.size());
-  size_t bytes = 0;
-  for (const CheckedRead& read : reads) bytes += read.bytes;
   ForEachTensor(reads.size(), bytes, [&](size_t i) {
     result.blocks[i] = ReadLive(reads[i], rewind);
     PrepareForTransfer(reads[i], result.blocks[i]);
   });
-  return result;
+  return WithShare(std::move(result), share);
 }
 
 absl::StatusOr<ScanPage> Shard::Scan(const std::string& table, ScanCursor cursor, size_t max_rows,
@@ -185,12 +216,13 @@ absl::StatusOr<ScanPage> Shard::Scan(const std::string& table, ScanCursor cursor
     return absl::InvalidArgumentError(absl::StrCat("there is no partition ", cursor.partition));
   }
   const size_t limit = std::max<size_t>(1, max_rows);
+  TK_ASSIGN_OR_RETURN(const ReplyBudget::Share share, AwaitRoomToReply(kChunkBytes, at, deadline));
   TK_ASSIGN_OR_RETURN(const Source source, SourceFor(at, /*can_rewind=*/false, deadline));
   if (const auto* saved = std::get_if<SavedVersion>(&source)) {
     const Manifest& manifest = saved->reader().manifest();
     TK_ASSIGN_OR_RETURN(const size_t index, manifest.FindTensor(table));
     TK_RETURN_IF_ERROR(CheckHasRows(manifest.tensors[index].spec));
-    return saved->Scan(manifest.tensors[index].spec, cursor, limit);
+    return WithShare(saved->Scan(manifest.tensors[index].spec, cursor, limit), share);
   }
   TK_ASSIGN_OR_RETURN(const SharedStore store, catalog_.Find(table));
   TK_RETURN_IF_ERROR(CheckHasRows(store->spec()));
@@ -200,7 +232,7 @@ absl::StatusOr<ScanPage> Shard::Scan(const std::string& table, ScanCursor cursor
   std::vector<int64_t> ids = dynamic_cast<const Table&>(*store).NextIds(page.next, limit);
   page.rows.values = ReadValues(*store, ids, nullptr);
   page.rows.ids = Bytes::Own(std::move(ids));
-  return page;
+  return WithShare(std::move(page), share);
 }
 
 absl::StatusOr<ShardDescription> Shard::Describe(const std::string& tensor, Detail detail,

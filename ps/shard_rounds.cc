@@ -16,6 +16,7 @@ absl::StatusOr<Cut> Shard::BeginRound(uint64_t round, bool last) {
   const std::lock_guard in_round(round_mutex_);
   if (frozen_cut_) return RoundOver();
   TK_RETURN_IF_ERROR(writer_->DiscardIfDamaged());
+  saved_versions_->CloseRemoved();
   round_ = round;
   round_is_last_ = last;
   save_cancelled_ = false;
@@ -63,6 +64,7 @@ absl::StatusOr<Cut> Shard::Freeze(uint64_t round, Cut cut) {
   const bool may_add = report.generations == saved_generations_;
   frozen_.emplace(catalog_.All(), std::move(report), *writer_, may_add, budget_,
                   memory_.max_copy_bytes());
+  frozen_at_ = absl::Now();
   memory_.set_saving(true);
   return frozen_cut_.emplace(Cut{.version = version, .pending_slots = step_.pending_slots()});
 }
@@ -80,6 +82,15 @@ absl::StatusOr<ShardReport> Shard::Save(uint64_t round) {
     Thaw();
   }
   return *report_;
+}
+
+void Shard::ExpireFreeze(absl::Time now) {
+  const std::unique_lock in_round(round_mutex_, std::try_to_lock);  // A save holds it.
+  if (!in_round || !frozen_ || now < frozen_at_ + kFreezeLifetime) return;
+  // The round stays open: if its version was saved before, it may yet be committed.
+  report_ = RoundOver();
+  Thaw();
+  saved_versions_->SetPending(std::nullopt);
 }
 
 void Shard::EndRound(uint64_t round, bool committed) {

@@ -93,7 +93,8 @@ struct ShardServer::State {
       TellMaster<v1::HeartbeatReply>(methods::kHeartbeat, request).IgnoreError();
     }
     TK_ASSIGN_OR_RETURN(recovered, std::move(result));
-    recovered.shard->ImposeBudget(options.memory_budget, OwnMemoryBytes);
+    recovered.shard->ImposeBudget(options.memory_budget,
+                                  std::bind_front(MemoryUsedOf, options.memory_budget));
     ready = recovered.shard.get();
     return absl::OkStatus();
   }
@@ -107,7 +108,11 @@ struct ShardServer::State {
                                            {ShardServerName(options.incarnation, options.shard),
                                             options.credentials, options.observer}));
     address = WithHost(server->address(), options.advertised_host);
-    if (options.durability != Durability::kNone) watcher = std::jthread(WatchLog, std::ref(shard));
+    if (options.durability != Durability::kNone) {
+      log_watcher = std::jthread(WatchLog, std::ref(shard));
+    }
+    freeze_watcher = Periodically(
+        absl::Seconds(1), [&shard](const std::stop_token&) { shard.ExpireFreeze(absl::Now()); });
     request.set_shard(options.shard);
     request.set_address(address);
     request.set_incarnation(options.incarnation);
@@ -121,14 +126,16 @@ struct ShardServer::State {
   void StopServing() {
     if (recovered.shard) recovered.shard->Stop();
     server.reset();
-    watcher = std::jthread();
+    log_watcher = std::jthread();
+    freeze_watcher = std::jthread();
   }
 
   const ShardServerOptions options;
   RecoveredShard recovered;
   std::unique_ptr<rpc::Server> server;
   std::string address;
-  std::jthread watcher;
+  std::jthread log_watcher;
+  std::jthread freeze_watcher;
 
   // For heartbeats, which end before all the above does.
   std::atomic<Version> recovered_version = 0;

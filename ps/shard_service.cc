@@ -8,6 +8,7 @@
 
 #include "checkpoint/convert.h"
 #include "core/bags.h"
+#include "core/hash.h"
 #include "proto/convert.h"
 #include "proto/methods.h"
 #include "proto/shard_convert.h"
@@ -126,6 +127,7 @@ absl::StatusOr<v1::DeclareReply> Declare(Shard& shard, const v1::DeclareRequest&
   reply.set_fingerprint(winner.value_or(0));
   reply.set_generation(generation);
   reply.set_short_of_memory(shard.memory().is_short());
+  reply.set_memory_budget(static_cast<int64_t>(shard.memory().bytes()));
   return reply;
 }
 
@@ -155,26 +157,101 @@ absl::Status StageValues(Shard& shard, rpc::ServerCall& call) {
   return absl::OkStatus();
 }
 
-absl::Status Accept(Shard& shard, rpc::ServerCall& call) {
-  PushQueue::Place place(shard.queue());
+// Fills `push` as far as it comes. Its fingerprint is known from the first message if `named`.
+absl::Status ReadPush(rpc::ServerCall& call, Shard& shard, PushQueue::Place& place, Push& push,
+                      bool& named, absl::FunctionRef<absl::Status()> await_turn) {
   v1::PushRequest request;
-  Push push;
-  // An early push must not fill the queue, in front of those that it waits for.
-  const auto await_turn = [&]() -> absl::Status {
+  const auto read_head = [&]() -> absl::Status {
     TK_ASSIGN_OR_RETURN(push.id, GetPushId(request));
-    return shard.AwaitTurn(push.id, DeadlineOf(call));
+    const auto* position = std::get_if<StreamPosition>(&push.id);
+    const bool of_task = position != nullptr && !IsLeased(position->stream);
+    push.fingerprint = of_task ? kNoFingerprint : request.fingerprint();
+    named = of_task || request.has_fingerprint();
+    return await_turn();
   };
-  TK_ASSIGN_OR_RETURN(push.operations, ReadOperations(call, shard, place, request, await_turn));
-  TK_RETURN_IF_ERROR(AwaitRoomToSpread(shard, place, push, DeadlineOf(call)));
+  TK_ASSIGN_OR_RETURN(push.operations, ReadOperations(call, shard, place, request, read_head));
+  if (!std::exchange(named, true)) push.fingerprint = HashPieces(EncodeRecord(push)) | 1;
   if (request.has_read_version()) push.read_version = request.read_version();
-  TK_ASSIGN_OR_RETURN(const Version version, shard.Accept(push, DeadlineOf(call)));
+  return AwaitRoomToSpread(shard, place, push, DeadlineOf(call));
+}
+
+v1::PushReply ReplyAt(Shard& shard, Version version) {
   v1::PushReply reply;
   reply.set_version(version);
   reply.set_short_of_memory(shard.memory().is_short());
+  return reply;
+}
+
+absl::Status Accept(Shard& shard, rpc::ServerCall& call) {
+  PushQueue::Place place(shard.queue());
+  Push push;
+  bool named = false;
+  // An early push must not fill the queue, in front of those that it waits for.
+  absl::Status read = ReadPush(call, shard, place, push, named,
+                               [&] { return shard.AwaitTurn(push.id, DeadlineOf(call)); });
+  Version version = 0;
+  if (read.ok()) {
+    TK_ASSIGN_OR_RETURN(version, shard.Accept(push, DeadlineOf(call)));
+  } else if (absl::IsResourceExhausted(read) && named && shard.HasAccepted(push.receipt())) {
+    version = shard.version();  // A repeat needs no room.
+  } else {
+    return read;
+  }
+  v1::PushReply reply = ReplyAt(shard, version);
   const Generations dropped = shard.catalog().DroppedAmong(push.operations);
   reply.mutable_dropped()->insert(dropped.begin(), dropped.end());
   call.WriteLast(rpc::Serialize(reply));
   return absl::OkStatus();
+}
+
+absl::Status Prepare(Shard& shard, rpc::ServerCall& call) {
+  PushQueue::Place place(shard.queue());
+  Push push;
+  bool named = false;
+  absl::Status read = ReadPush(call, shard, place, push, named, [] { return absl::OkStatus(); });
+  v1::PrepareReply reply;
+  if (read.ok()) {
+    TK_ASSIGN_OR_RETURN(const bool added, shard.Prepare(push));
+    reply.set_added(added);
+  } else if (!absl::IsResourceExhausted(read) || !named || shard.NeedsPreparing(push.receipt())) {
+    return read;
+  }
+  const Generations dropped = shard.catalog().DroppedAmong(push.operations);
+  reply.mutable_dropped()->insert(dropped.begin(), dropped.end());
+  call.WriteLast(rpc::Serialize(reply));
+  return absl::OkStatus();
+}
+
+absl::StatusOr<v1::PushReply> CommitPrepared(Shard& shard, const v1::Receipt& request,
+                                             absl::Time deadline) {
+  TK_ASSIGN_OR_RETURN(const Receipt receipt, FromProto(request));
+  TK_ASSIGN_OR_RETURN(const Version version, shard.CommitPrepared(receipt, deadline));
+  return ReplyAt(shard, version);
+}
+
+absl::StatusOr<v1::Empty> Discard(Shard& shard, const v1::Receipt& request,
+                                  absl::Time /*deadline*/) {
+  TK_ASSIGN_OR_RETURN(const Receipt receipt, FromProto(request));
+  TK_RETURN_IF_ERROR(shard.Discard(receipt));
+  return v1::Empty();
+}
+
+absl::StatusOr<v1::Receipts> GetReceipts(Shard& shard, const v1::Empty& /*request*/,
+                                         absl::Time /*deadline*/) {
+  v1::Receipts reply;
+  for (const Receipt& receipt : shard.RecentReceipts()) *reply.add_receipts() = ToProto(receipt);
+  return reply;
+}
+
+absl::StatusOr<v1::Empty> Complete(Shard& shard, const v1::Receipts& request, absl::Time deadline) {
+  for (const v1::Receipt& receipt : request.receipts()) {
+    const absl::Status committed = CommitPrepared(shard, receipt, deadline).status();
+    // A push that was sent in one phase is prepared nowhere, and has a fingerprint for each shard.
+    if (!absl::IsNotFound(committed) && !absl::IsAlreadyExists(committed)) {
+      TK_RETURN_IF_ERROR(committed);
+    }
+  }
+  return v1::Empty();
 }
 
 absl::StatusOr<Bytes> AnswerPull(CallReads& shard, ReadAt at, std::vector<WireBlock> blocks,
@@ -337,6 +414,11 @@ std::vector<rpc::Method> ShardMethods(Shard& shard) {
       rpc::UnaryMethod<v1::Empty>(methods::kCheckMemory, on_shard(CheckMemory)),
       {methods::kStageValues, on_shard(StageValues)},
       {methods::kPush, on_shard(Accept)},
+      {methods::kPrepare, on_shard(Prepare)},
+      rpc::UnaryMethod<v1::Receipt>(methods::kCommit, on_shard(CommitPrepared)),
+      rpc::UnaryMethod<v1::Receipt>(methods::kDiscard, on_shard(Discard)),
+      rpc::UnaryMethod<v1::Empty>(methods::kGetReceipts, on_shard(GetReceipts)),
+      rpc::UnaryMethod<v1::Receipts>(methods::kComplete, on_shard(Complete)),
       {methods::kGetModel, on_shard(GetModel)},
       rpc::UnaryMethod<v1::StreamRequest>(methods::kOpenStream, on_shard(OpenStream)),
       rpc::UnaryMethod<v1::StreamRequest>(methods::kSealStream, on_shard(SealStream)),

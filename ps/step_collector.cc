@@ -17,14 +17,17 @@ absl::Status CheckSlotCount(const StepSlot& id, int32_t count) {
 
 }  // namespace
 
+absl::Status StepCollector::CheckIsInStep(const StepSlot& id) const {
+  return CheckSlotCount(id, slot_count_);
+}
+
 absl::Status StepCollector::CheckWasInLastStep(const StepSlot& id) const {
   return CheckSlotCount(id, last_slot_count_);
 }
 
 absl::Status StepCollector::Add(const Push& push, ModelUpdate update, CommitChange commit) {
   const auto& id = std::get<StepSlot>(push.id);
-  TK_RETURN_IF_ERROR(CheckSlotCount(id, slot_count_));
-  if (Has(id.slot)) return absl::OkStatus();
+  TK_RETURN_IF_ERROR(CheckIsInStep(id));
   const size_t bytes = bytes_ + SizeOf(update);
   if (bytes > kMaxPushBytes) {
     return absl::ResourceExhaustedError(

@@ -15,8 +15,7 @@ namespace tensorkeep {
 // Sync mode: holds the slots of the step in progress. Needs its owner's lock.
 class StepCollector {
  public:
-  // `update` is the checked form of `push`. A slot that is already in is ignored. An error changes
-  // nothing.
+  // `update` is the checked form of `push`. Its slot must not be in yet. An error changes nothing.
   absl::Status Add(const Push& push, ModelUpdate update, CommitChange commit);
 
   bool Has(int32_t slot) const { return slots_.contains(slot); }
@@ -24,7 +23,8 @@ class StepCollector {
   // Appends their pushes, which no checkpoint holds.
   void Carry(std::vector<LogRecord>& records) const;
 
-  // For a slot of the step that has just ended: OK if that step had it.
+  // Whether the slot count is that of the step in progress, or of the one that has just ended.
+  absl::Status CheckIsInStep(const StepSlot& id) const;
   absl::Status CheckWasInLastStep(const StepSlot& id) const;
 
   bool complete() const { return !slots_.empty() && std::ssize(slots_) == slot_count_; }

@@ -42,6 +42,11 @@ absl::StatusOr<bool> StreamTable::IsNext(const StreamPosition& position) const {
   return position.sequence == next;
 }
 
+bool StreamTable::HasEnded(StreamId id) const {
+  const auto found = streams_.find(id);
+  return found == streams_.end() ? IsClosed(id) : found->second.sealed;
+}
+
 absl::StatusOr<StreamMark> StreamTable::Seal(StreamId id, CommitChange commit) {
   const auto found = streams_.find(id);
   if (found == streams_.end()) return StreamMark();
@@ -83,7 +88,7 @@ std::vector<StreamId> StreamTable::Sealed() const {
 
 void StreamTable::Restore(const SavedStreams& saved, bool with_leases) {
   for (const auto& [id, mark] : saved.open) {
-    if (with_leases || id < LeasedStream(0)) streams_.emplace(id, Stream{mark});
+    if (with_leases || !IsLeased(id)) streams_.emplace(id, Stream{mark});
   }
   closed_ = {saved.closed.begin(),
              with_leases ? saved.closed.end() : saved.closed.lower_bound(LeasedStream(0))};

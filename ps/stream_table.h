@@ -24,6 +24,7 @@ class StreamTable {
 
   // True if this is the stream's next push; false if it has been applied already.
   absl::StatusOr<bool> IsNext(const StreamPosition& position) const;
+  bool HasEnded(StreamId id) const;  // It is sealed or closed.
   void Advance(StreamId id, StreamMark mark) { streams_.at(id).mark = std::move(mark); }
 
   // The mark stays as it is from now on. An unknown or closed stream's is 0.

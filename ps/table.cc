@@ -30,7 +30,10 @@ Table::Table(TensorSpec spec, uint64_t seed, BlockPool& pool)
       index_(pool),
       slabs_(format_.row_floats()) {
   const Retention& retention = this->spec().retention;
-  if (retention.evicts()) ages_.emplace(retention, block_floats() * sizeof(float), index_, slabs_);
+  if (retention.evicts()) {
+    index_.Split();
+    ages_.emplace(retention, block_floats() * sizeof(float), index_, slabs_);
+  }
   if (retention.admits()) counters_ = std::make_unique<Table>(CountersSpec(this->spec()), 0, pool);
 }
 
@@ -217,8 +220,8 @@ void Table::Pack() {
   constexpr size_t kRowsPerFreeRow = 64;
   if (counters_) counters_->Pack();
   const auto used = static_cast<RowNumber>(index_.size());
-  if (slabs_.free_rows() <= used / kRowsPerFreeRow) return;
   recent_.Clear();
+  if (slabs_.free_rows() <= used / kRowsPerFreeRow) return;
   index_.Renumber([&](RowNumber row) {
     if (row < used) return row;
     const RowNumber hole = slabs_.MoveBelow(used, row);
@@ -245,25 +248,30 @@ void Table::Erase(std::span<const int64_t> ids) {
 
 uint64_t Table::Digest() const {
   std::atomic<uint64_t> digest = 0;
-  ParallelFor(kPartitionCount, 64, [&](size_t begin, size_t end) {
-    uint64_t sum = 0;
-    std::vector<float> weights(width_);
-    for (size_t partition = begin; partition < end; ++partition) {
-      const auto entries = index_.EntriesOf(static_cast<int32_t>(partition));
-      const auto row_of = [&](size_t i) { return slabs_[entries[i].row]; };
-      VisitPrefetched(entries.size(), format_.weight_floats(), row_of, [&](size_t i) {
-        format_.GetWeights(row_of(i), weights.data());
-        sum += DigestOf(entries[i].id, weights.data());
-      });
-    }
-    digest += sum;
-  });
+  const PartitionSet used = index_.UsedPartitions();
+  ParallelFor(kPartitionCount, used.count() > 64 ? 64 : kPartitionCount,
+              [&](size_t begin, size_t end) {
+                uint64_t sum = 0;
+                std::vector<float> weights(width_);
+                for (size_t partition = begin; partition < end; ++partition) {
+                  if (!used[partition]) continue;
+                  const auto entries = index_.EntriesOf(static_cast<int32_t>(partition));
+                  const auto row_of = [&](size_t i) { return slabs_[entries[i].row]; };
+                  VisitPrefetched(entries.size(), format_.weight_floats(), row_of, [&](size_t i) {
+                    format_.GetWeights(row_of(i), weights.data());
+                    sum += DigestOf(entries[i].id, weights.data());
+                  });
+                }
+                digest += sum;
+              });
   return digest;
 }
 
 std::vector<int64_t> Table::NextIds(std::optional<ScanCursor>& cursor, size_t limit) const {
   std::vector<int64_t> page;
+  const PartitionSet used = index_.UsedPartitions();
   for (; cursor->partition < kPartitionCount; cursor = ScanCursor{cursor->partition + 1}) {
+    if (!used[cursor->partition]) continue;
     const auto start = static_cast<ptrdiff_t>(page.size());
     for (const RowIndex::Entry& entry : index_.EntriesOf(cursor->partition)) {
       if (!cursor->after_id || entry.id > *cursor->after_id) page.push_back(entry.id);

@@ -34,6 +34,8 @@ class Table final : public TensorStore {
   void TakeFrozen(int64_t partition, FrozenBlocks& out) override {
     history_.TakeFrozen(static_cast<int32_t>(partition), out);
   }
+  // Whether TakeFrozen may give anything for it. Needs no lock while the table is frozen.
+  bool HasFrozen(int32_t partition) const { return history_.HasFrozen(partition); }
   void Thaw(bool saved) override { history_.Thaw(saved); }
   void Load(std::span<const int64_t> ids, std::span<const float> blocks) override;
 
@@ -49,8 +51,8 @@ class Table final : public TensorStore {
   void BeginVersion(Version version);
   void EndVersion(absl::FunctionRef<void(std::span<const int64_t>)> evicting);
 
-  // Gives the memory of deleted rows back, if there are enough to be worth a pass over the index.
-  // Not while frozen.
+  // Gives back the memory of remembered lookups, and of deleted rows if there are enough to be
+  // worth a pass over the index. Not while frozen.
   void Pack();
 
   // The next `limit` ids, or fewer at the end, where `cursor` becomes empty.

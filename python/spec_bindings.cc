@@ -62,7 +62,8 @@ void BindSpecs(nb::module_& module) {
   nb::class_<ReadAt>(module, "ReadAt")
       .def_static("minimum", &ReadAt::Minimum)
       .def_static("fixed", &ReadAt::Fixed);
-  nb::class_<StepSlot>(module, "StepSlot").def(nb::init<Version, int32_t, int32_t, int64_t>());
+  nb::class_<StepSlot>(module, "StepSlot")
+      .def(nb::init<Version, int32_t, int32_t, int64_t, bool>());
   nb::class_<StreamPosition>(module, "StreamPosition").def(nb::init<StreamId, int64_t>());
 }
 

@@ -111,7 +111,10 @@ class TaskRunner {
     if (task.has_train_slot()) {
       const v1::Task::TrainSlot& slot = task.train_slot();
       return model_->Train(batch, ReadAt::Fixed(slot.step()),
-                           StepSlot{slot.step(), slot.slot(), slot.slot_count()});
+                           StepSlot{.step = slot.step(),
+                                    .slot = slot.slot(),
+                                    .slot_count = slot.slot_count(),
+                                    .minibatch = true});
     }
     if (task.has_train_stream()) {
       return model_->Train(batch, ReadAt::Latest(),

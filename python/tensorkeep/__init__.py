@@ -31,6 +31,7 @@ from tensorkeep._errors import (
     NotFoundError,
     ResourceExhaustedError,
     RolledBackError,
+    SlotTakenError,
     StateError,
     UnavailableError,
 )
@@ -85,6 +86,7 @@ __all__ = [
     "Rows",
     "RowwiseAdagrad",
     "Slot",
+    "SlotTakenError",
     "StateError",
     "StreamPosition",
     "UnavailableError",

@@ -105,7 +105,7 @@ class Client:
         self._transfer = transfer
         self._address = address
         self._mode, self._seed, self._shard_count = self._native.settings()
-        self._pusher = Pusher(self._native, sync=self._mode == "sync")
+        self._pusher = Pusher(self._native)
         self._pending_pulls = threading.Semaphore(_MAX_PENDING_PULLS)
         _connections[self._native] = address
 
@@ -223,7 +223,7 @@ class Client:
 
         A tensor's gradients are summed and stepped once, then come assignments, then deletions.
         Without an `id`, the push is the next of the client's own stream in async mode, and the
-        whole of the present step in sync mode.
+        whole of the next step that is free in sync mode.
 
         After Ctrl-C, or an error whose `undecided` is set, complete the push: repeat the call if it
         had an `id`, and call `resend` if not.

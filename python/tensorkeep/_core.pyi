@@ -85,7 +85,9 @@ class ReadAt:
 
 @final
 class StepSlot:
-    def __init__(self, step: int, slot: int, slot_count: int, records: int, /) -> None: ...
+    def __init__(
+        self, step: int, slot: int, slot_count: int, records: int, minibatch: bool, /
+    ) -> None: ...
 
 @final
 class StreamPosition:

@@ -22,6 +22,10 @@ class StateError(Error):
     """The call does not fit the state of the job or the client, so repeating it will not help."""
 
 
+class SlotTakenError(StateError):
+    """Another push has the slot. No shard has this one."""
+
+
 class UnavailableError(Error):
     """A node could not be reached, or the call's time ran out."""
 
@@ -63,6 +67,7 @@ def from_status(code: str, message: bytes, refused: bool) -> Error:
     # A failed job and a dropped checkpoint round are ABORTED too.
     if code == "ABORTED" and "connect again" in text:
         return RolledBackError(text)
-    error = _BY_CODE.get(code, Error)(text)
+    kind = SlotTakenError if refused and code == "ALREADY_EXISTS" else _BY_CODE.get(code, Error)
+    error = kind(text)
     error._refused = refused
     return error

@@ -12,6 +12,9 @@ class Slot:
     slot_count: int = 1
     records: int = 1
     """The slot's weight in the step's average. 0 for a skipped minibatch."""
+    minibatch: bool = False
+    """The slot's minibatch may be computed again, so every push for it is the same push, whatever
+    its values. Otherwise a push with other contents raises `SlotTakenError`."""
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Sends pushes, and gives an identity to those that come without one."""
+"""Sends pushes, and says of each error whether it leaves one undecided."""
 
 import contextlib
 import threading
@@ -10,58 +10,33 @@ from tensorkeep._ids import Slot, StreamPosition
 from tensorkeep._update import Update, native_id
 
 
-def _is_final(error: BaseException) -> bool:
-    """Whether it leaves no push to be completed by sending it again."""
-    final = InvalidArgumentError | StateError | RolledBackError
-    return isinstance(error, final) or (isinstance(error, Error) and error._refused)
-
-
 def _deliver(send: Callable[[], int]) -> int:
     try:
         return send()
     except Error as error:
-        error.undecided = not _is_final(error)
+        final = InvalidArgumentError | StateError | RolledBackError
+        error.undecided = not (isinstance(error, final) or error._refused)
         raise
 
 
 class Pusher:
     """Thread-safe. Pushes without an identity take turns, as each follows from the one before."""
 
-    def __init__(self, client: _core.Client, *, sync: bool) -> None:
+    def __init__(self, client: _core.Client) -> None:
         self._client = client
-        self._sync = sync
         self._turn = threading.RLock()
         self._pushing = False
-        # Sync mode only. In async mode the native client keeps it.
-        self._undecided: tuple[Update, Slot] | None = None
 
     def send(self, update: Update, id: Slot | StreamPosition) -> int:
         return _deliver(lambda: self._client.push(*update, native_id(id)))
 
     def send_next(self, update: Update) -> int:
         with self._take_turn():
-            if not self._sync:
-                return _deliver(lambda: self._client.push(*update, None))
-            if self._undecided is not None:
-                raise StateError(
-                    "this push was not sent, because an earlier one is undecided; call resend first"
-                )
-            return self._send_step(update, Slot(self._client.lowest_version()))
+            return _deliver(lambda: self._client.push(*update, None))
 
     def resend(self) -> int:
         with self._take_turn():
-            if self._undecided is None:
-                return _deliver(self._client.resend)
-            return self._send_step(*self._undecided)
-
-    def _send_step(self, update: Update, slot: Slot) -> int:
-        self._undecided = None
-        try:
-            return self.send(update, slot)
-        except BaseException as error:
-            if not _is_final(error):
-                self._undecided = update.detached(), slot
-            raise
+            return _deliver(self._client.resend)
 
     @contextlib.contextmanager
     def _take_turn(self) -> Iterator[None]:

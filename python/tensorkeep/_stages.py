@@ -200,7 +200,7 @@ class Stage:
             if task.stream is not None:
                 push_id = StreamPosition(task.stream, position + 1)
             elif self._spec.kind == "train" and task.version is not None:
-                push_id = Slot(task.version, task.slot, task.slot_count)
+                push_id = Slot(task.version, task.slot, task.slot_count, minibatch=True)
             made = self._minibatch(task.epoch, task.first_batch + position, task.version, push_id)
             key, last = f"{self._number:03}-{task.index:06}", position == task.batch_count - 1
             minibatches.append(replace(made, task_key=key, ends_task=last))

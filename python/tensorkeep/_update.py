@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import math
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple, TypeAlias
@@ -24,14 +23,6 @@ class Update(NamedTuple):
     edits: list[_core.Change]
     rates: list[tuple[_core.Tensor, float]]
     computed_at: int | None
-
-    def detached(self) -> Update:
-        """The same update, sharing no memory with the caller's arrays."""
-
-        def copied(changes: list[_core.Change]) -> list[_core.Change]:
-            return [(change[0], *copy.deepcopy(change[1:])) for change in changes]
-
-        return self._replace(gradients=copied(self.gradients), edits=copied(self.edits))
 
 
 def _dense_change(tensor: DenseTensor, given: ArrayLike) -> _core.Change:
@@ -98,6 +89,7 @@ def native_id(id: Slot | StreamPosition) -> _core.StepSlot | _core.StreamPositio
             as_count(id.slot, "slot", bits=31),
             as_count(id.slot_count, "slot_count", bits=31),
             as_count(id.records, "records"),
+            bool(id.minibatch),
         )
     if isinstance(id, StreamPosition):
         return _core.StreamPosition(

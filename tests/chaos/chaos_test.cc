@@ -65,6 +65,11 @@ TEST(ChaosTest, UnansweredPushesTakeEffectOnceOnDisk) {
   CheckAsyncPushes(killer, {"--durability", "disk"});
 }
 
+TEST(ChaosTest, LargePushesOfWritersThatDieAndReturnAreWholeOrAbsent) {
+  Killer killer(UsualEpisodes(), 4);
+  CheckWritersWithoutIds(killer);
+}
+
 TEST(ChaosTest, SyncJobWithoutALogRollsBackAndEndsOnTheDigest) {
   Killer killer({{{kShard, kKill, kTraining}, {kShard, kKill, kShardRecovering}},
                  {{kShard, kKill, kCheckpointing}, {kWorker, kKill, kTraining}},

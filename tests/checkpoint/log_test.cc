@@ -116,17 +116,43 @@ class LogTest : public testing::Test {
   Version last_ = 0;
 };
 
-TEST_F(LogTest, ATailTruncatedAtAnyByteIsCutOffAndTheLogGoesOn) {
+TEST_F(LogTest, ARecordTornAtAnyByteIsCutOffAndTheLogGoesOn) {
   CreateSegments(2);
+  const std::string length = Get(place_.LengthPath());
+  ASSERT_OK(Append());
   const std::string whole = Get(Segment(2));
-  const uint64_t fourth = OffsetOf(4);
-  for (size_t size = OffsetOf(3); size < whole.size(); ++size) {
+  for (size_t size = OffsetOf(5); size < whole.size(); ++size) {
     SCOPED_TRACE(size);
     Put(Segment(2), whole.substr(0, size));
+    Put(place_.LengthPath(), length);
     ASSERT_OK(Resume());
     ASSERT_OK(Append());
-    ASSERT_EQ(Read().value(), (size < fourth ? Versions{1, 2, 3} : Versions{1, 2, 3, 4}));
+    ASSERT_EQ(Read().value(), (Versions{1, 2, 3, 4, 5}));
   }
+}
+
+TEST_F(LogTest, AnOpenLogCutShortOfAnAcknowledgedRecordIsLoss) {
+  for (const Durability durability : {Durability::kProcess, Durability::kDisk}) {
+    CreateSegments(2, durability);
+    const std::string whole = Get(Segment(2));
+    for (size_t size = 0; size < whole.size(); ++size) {
+      Put(Segment(2), whole.substr(0, size));
+      ASSERT_THAT(Read(), IsLoss("00000002.log is damaged at offset")) << size;
+      Put(Segment(2), whole.substr(0, size) + std::string(whole.size() - size, 'x'));
+      ASSERT_THAT(Read(), IsLoss("00000002.log is damaged at offset")) << size;
+    }
+  }
+}
+
+TEST_F(LogTest, ADamagedOrMissingLengthLosesNothing) {
+  CreateSegments(1);
+  const std::string whole = Get(place_.LengthPath());
+  for (size_t at = 0; at < whole.size(); ++at) {
+    Put(place_.LengthPath(), Flipped(whole, at));
+    ASSERT_EQ(Read().value(), (Versions{1, 2}));
+  }
+  ASSERT_OK(fs_.Remove(place_.LengthPath()));
+  EXPECT_EQ(Read().value(), (Versions{1, 2}));
 }
 
 TEST_F(LogTest, JunkAfterTheLastRecordIsCutOff) {
@@ -156,7 +182,11 @@ TEST_F(LogTest, AnyDamagedByteOfAWholeRecordIsLossNamingFileAndOffset) {
 }
 
 TEST_F(LogTest, AfterAMachineCrashOnlyTheLastRecordMayHaveHoles) {
-  CreateSegments(1, Durability::kDisk);
+  Create(Durability::kDisk);
+  ASSERT_OK(Append());
+  const std::string length = Get(place_.LengthPath());
+  ASSERT_OK(Append());
+  Put(place_.LengthPath(), length);  // The second was never acknowledged.
   const std::string whole = Get(Segment(1));
   const uint64_t second = OffsetOf(2);
   place_.boot = kLaterBoot;
@@ -268,7 +298,7 @@ TEST_F(LogTest, ANewerFormatIsRefusedAndIsNotLoss) {
     std::memcpy(&contents[at.offset], &header, sizeof(header));
     Put(path, contents);
     EXPECT_THAT(Read(),
-                StatusIs(StatusCode::kFailedPrecondition, path.string() + " is in log format 2"));
+                StatusIs(StatusCode::kFailedPrecondition, path.string() + " is in log format 3"));
   }
 }
 
@@ -425,30 +455,54 @@ std::vector<LogRecord> GoldenRecords() {
           StreamClosed{LeasedStream(1), {2, {"users"}}}};
 }
 
-const Path kGoldenLog = Path(TENSORKEEP_GOLDEN_DIR) / "log-format-1";
+// Format 2 adds these.
+std::vector<LogRecord> GoldenRecordsOfFormat2() {
+  const Receipt receipt = {StepSlot{1, 2, 3, 4}, 77};
+  const Push push = {receipt.id, 1, {Rows(OperationKind::kDelete, {5}, {})}, receipt.fingerprint};
+  std::vector<LogRecord> records = GoldenRecords();
+  records.insert(records.end(), {push, PushPrepared{push}, PushCommitted{receipt},
+                                 PushDiscarded{receipt}, KeptReceipts{{receipt}, 1, true}});
+  return records;
+}
 
-TEST(Log, ReadsTheGoldenLog) {
-  const LogPlace place{CheckpointStore(kGoldenLog), 3, kIncarnation};
-  ASSERT_OK_AND_ASSIGN(const std::vector<LogEntry> entries, ReadLog(place));
-  const std::vector<LogRecord> records = GoldenRecords();
-  ASSERT_EQ(entries.size(), records.size());
-  for (size_t i = 0; i < records.size(); ++i) {
-    EXPECT_EQ(entries[i].record.index(), records[i].index());
-    EXPECT_EQ(EncodeRecord(entries[i].record).ToString(), EncodeRecord(records[i]).ToString());
+Path GoldenLog(uint32_t format) {
+  return Path(TENSORKEEP_GOLDEN_DIR) / absl::StrCat("log-format-", format);
+}
+
+TEST(Log, ReadsTheGoldenLogs) {
+  for (const uint32_t format : {1, 2}) {
+    const LogPlace place{CheckpointStore(GoldenLog(format)), 3, kIncarnation};
+    ASSERT_OK_AND_ASSIGN(const std::vector<LogEntry> entries, ReadLog(place));
+    const std::vector<LogRecord> records = format == 1 ? GoldenRecords() : GoldenRecordsOfFormat2();
+    ASSERT_EQ(entries.size(), records.size());
+    for (size_t i = 0; i < records.size(); ++i) {
+      EXPECT_EQ(entries[i].record.index(), records[i].index());
+      EXPECT_EQ(EncodeRecord(entries[i].record).ToString(), EncodeRecord(records[i]).ToString());
+    }
   }
 }
 
-TEST(Log, WritesTheGoldenLogByteForByte) {
+TEST(Log, GoesOnFromAFormat1Log) {
   const ScratchDir dir;
-  const LogPlace place{CheckpointStore(dir.path()), 3, kIncarnation, kBoot};
-  const std::vector<LogRecord> records = GoldenRecords();
-  const auto log = UpdateLog::Create(place, LockOf(place), Durability::kProcess, 1, 0).value();
-  for (size_t i = 0; i < 5; ++i) ASSERT_OK(log->Append(records[i], i == 4 ? 1 : 0));
-  ASSERT_OK(log->Roll(std::span(records).subspan(5, 2), 1));
-  ASSERT_OK(log->Append(records[7], 2));
-  ASSERT_OK(log->Close());
-  for (const char* name : {"head", "00000001.log", "00000002.log"}) {
-    EXPECT_EQ(FileContent(place.Folder() / name), FileContent(kGoldenLog / "shards/3/log" / name));
+  std::filesystem::copy(GoldenLog(1), dir.path(), std::filesystem::copy_options::recursive);
+  const LogPlace place{CheckpointStore(dir.path()), 3, kIncarnation};
+  ASSERT_OK_AND_ASSIGN(LogReader reader, LogReader::Open(place));
+  ASSERT_OK(ReadToEnd(reader, 1));
+  ASSERT_OK_AND_ASSIGN(auto log, UpdateLog::Resume(reader, LockOf(place), Durability::kProcess, 1));
+  ASSERT_OK(log->Append(GoldenRecordsOfFormat2().back(), 2));
+  EXPECT_EQ(ReadLog(place).value().size(), GoldenRecords().size() + 1);
+}
+
+TEST_F(LogTest, WritesTheGoldenLogByteForByte) {
+  const std::vector<LogRecord> records = GoldenRecordsOfFormat2();
+  Create();
+  for (size_t i = 0; i < 5; ++i) ASSERT_OK(log_->Append(records[i], i == 4 ? 1 : 0));
+  ASSERT_OK(log_->Roll(std::span(records).subspan(5, 2), 1));
+  for (size_t i = 7; i < records.size(); ++i) ASSERT_OK(log_->Append(records[i], 2));
+  ASSERT_OK(log_->Close());
+  for (const char* name : {"head", "length", "00000001.log", "00000002.log"}) {
+    EXPECT_EQ(Get(place_.Folder() / name),
+              FileContent(GoldenLog(kLogFormat) / "shards/3/log" / name));
   }
 }
 

@@ -13,7 +13,7 @@
 
 #include "proto/methods.h"
 #include "ps/recovery.h"
-#include "tests/monitor/stalling_file_system.h"
+#include "tests/checkpoint/support/stalling_file_system.h"
 #include "tests/support/later.h"
 #include "tests/support/process.h"
 #include "tests/support/scratch_dir.h"
@@ -321,7 +321,7 @@ TEST_F(NodeMetricsTest, AScrapeDoesNotWaitForAnUpdateThatIsStuckOnTheDisk) {
   std::iota(ids.begin(), ids.end(), 0);
   disk_.Stall();
   auto pushed = std::async([&] { return Step(StreamPosition{kStream, 1}, ids); });
-  disk_.AwaitStalledAppend();
+  disk_.AwaitStall();
   ExpectSamples({{"shard_version", 0}, {R"(shard_tensor_rows{tensor="t"})", 0}});
   disk_.Resume();
   ASSERT_OK(pushed.get());

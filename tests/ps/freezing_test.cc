@@ -2,11 +2,14 @@
 
 #include <future>
 #include <map>
+#include <numeric>
 #include <random>
 
 #include "ps/shard.h"
 #include "tests/checkpoint/support/fault_file_system.h"
+#include "tests/checkpoint/support/stalling_file_system.h"
 #include "tests/support/later.h"
+#include "tests/support/scratch_dir.h"
 #include "tests/support/status_matchers.h"
 
 namespace tensorkeep {
@@ -145,6 +148,48 @@ TEST_F(FreezingTest, AFenceThatIsLeftStandingEndsByItself) {
   live_.Push(random_);
   EXPECT_THAT(live_.shard.Freeze(7, cut), StatusIs(StatusCode::kAborted, "over"));
   EXPECT_THAT(live_.shard.Save(7), StatusIs(StatusCode::kAborted, "over"));
+}
+
+TEST_F(FreezingTest, AFreezeThatNoSaveFollowsEndsAndHoldsNoPushUp) {
+  live_.shard.ImposeBudget(100 << 20, [] { return 0; });  // A save's copies may take 10 MiB.
+  live_.Freeze();
+  live_.shard.ExpireFreeze(absl::Now());
+  std::vector<int64_t> ids(30'000);
+  std::iota(ids.begin(), ids.end(), 0);
+  const Push large = {StepSlot{live_.shard.version()},
+                      std::nullopt,
+                      {{OperationKind::kGradient, "t", Bytes::Own(ids),
+                        Bytes::Own(std::vector<float>(ids.size() * 64))}}};
+  auto pushed = std::async(std::launch::async, [&] { return live_.shard.Accept(large, Later()); });
+  live_.shard.ExpireFreeze(absl::Now() + Shard::kFreezeLifetime);
+  ASSERT_OK(pushed.get());
+  EXPECT_THAT(live_.SaveAndCommit(), StatusIs(StatusCode::kAborted, "over"));
+
+  const uint64_t digest = live_.Digest();
+  live_.Freeze();
+  ASSERT_OK_AND_ASSIGN(const Manifest manifest, live_.SaveAndCommit());
+  live_.Push(random_);
+  EXPECT_EQ(live_.Digest(ReadAt::Fixed(manifest.version)), digest);
+}
+
+TEST(Freezing, WaitsForNoCheckpointThatIsBeingOpened) {
+  const ScratchDir dir;
+  StallingFileSystem fs;
+  Trainee live(CheckpointStore(dir.path(), fs));
+  std::mt19937_64 random(1);
+  live.Declare();
+  live.Freeze();
+  ASSERT_OK(live.SaveAndCommit());
+  for (int i = 0; i < 2; ++i) live.Push(random);
+
+  fs.StallOpening("manifest");
+  auto read = std::async(std::launch::async, [&] { return live.Digest(ReadAt::Fixed(0)); });
+  fs.AwaitStall();
+  live.Freeze();
+  live.Push(random);
+  fs.Resume();
+  read.get();
+  EXPECT_OK(live.SaveAndCommit());
 }
 
 TEST(FreezeBudget, HoldsAnUpdateBackUntilTheSaveHasMadeRoom) {

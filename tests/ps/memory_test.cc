@@ -3,6 +3,7 @@
 #include "ps/memory_budget.h"
 #include "ps/process_memory.h"
 #include "ps/push_queue.h"
+#include "ps/reply_budget.h"
 #include "tests/support/later.h"
 #include "tests/support/scratch_dir.h"
 #include "tests/support/status_matchers.h"
@@ -50,6 +51,27 @@ TEST(MemoryLimitTest, IsFoundWhereAContainerSeesOnlyItsOwnGroupOfVersionOne) {
   root.Write("proc/self/cgroup", "5:cpu:/other\n4:memory:/docker/abc\n");
   root.Write("sys/fs/cgroup/memory/memory.limit_in_bytes", "7000000\n");
   EXPECT_EQ(MemoryLimit(root.path()), 7'000'000);
+}
+
+TEST(ReplyBudgetTest, AtItsBoundAReadWaitsUntilAnEarlierReplysBytesAreGone) {
+  ReplyBudget budget;
+  budget.set_max_bytes(1 << 20);
+  Bytes sent = ReplyBudget::Tie(Bytes("rows"), budget.Take(4 << 20, Later()).value());
+  const absl::Time before_it_stalls = absl::Now() + (ReplyBudget::kStall / 2);
+  EXPECT_OK(budget.Take(100, absl::Now()));
+  const absl::Status waited = budget.Take(1 << 20, absl::Now()).status();
+  if (absl::Now() < before_it_stalls) {
+    EXPECT_THAT(waited, StatusIs(StatusCode::kDeadlineExceeded, "replies to send"));
+  }
+  sent = {};
+  EXPECT_OK(budget.Take(1 << 20, absl::Now()));
+}
+
+TEST(ReplyBudgetTest, AReaderThatStallsHoldsNobodyUpForLong) {
+  ReplyBudget budget;
+  budget.set_max_bytes(1 << 20);
+  const auto stalled = budget.Take(1 << 20, Later());
+  EXPECT_OK(budget.Take(1 << 20, Later()));
 }
 
 class PushQueueTest : public testing::Test {

@@ -50,6 +50,20 @@ TEST(RowIndex, AgreesWithAMapUnderChurn) {
   }
 }
 
+TEST(RowIndex, KnowsEachPartitionsRowsBeforeAndAfterItSplits) {
+  BlockPool pool;
+  RowIndex index(pool);
+  std::map<int32_t, size_t> expected;
+  for (RowNumber row = 0; row < 600; ++row) {
+    const RowIndex::Entry entry = {row, row};
+    index.Insert({&entry, 1});
+    const int32_t partition = PartitionOfRow(entry.id);
+    ASSERT_EQ(index.EntriesOf(partition).size(), ++expected[partition]);
+    ASSERT_EQ(index.UsedPartitions().count(), expected.size());
+    ASSERT_EQ(index.FindOne(row / 2), row / 2);
+  }
+}
+
 TEST(RowIndex, GrowthLeavesLittleBehindAndDestructionNothing) {
   constexpr RowNumber kRows = 1'000'000;
   BlockPool pool;

@@ -23,6 +23,14 @@ def batch(number):
     return np.arange(number * BATCH, (number + 1) * BATCH)
 
 
+def on_shard(ids, shard):
+    """Those of the ids that this one of two shards holds, by the formula in proto/shard.proto."""
+    x = ids.astype(np.uint64) + np.uint64(0x9E3779B97F4A7C15)
+    x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    x = (x ^ (x >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return ids[x >> np.uint64(63) == shard]
+
+
 class Shard:
     """Shard 0 of a job."""
 
@@ -137,3 +145,60 @@ def test_bags_count_as_what_they_spread_to(program, tmp_path):
             list(pool.map(lambda c, t: c.push({t: (bags, np.ones((64, 256)))}), clients, tables))
         assert (tables[0].pull([0]) == -16).all()
         assert Shard(program, tmp_path).take_peak() < 512 * MIB
+
+
+@pytest.mark.parametrize("mode", ["sync", "async"])
+def test_a_push_too_large_for_one_shard_is_refused_whole(tmp_path, mode):
+    with tk.LocalCluster(ps=2, mode=mode, job_dir=tmp_path, memory_budget="128MiB") as cluster:
+        client = tk.connect(cluster.address, timeout=60)
+        table = client.embedding_table("t", 256, tk.Adam(lr=1))
+        ids = np.arange(200_000)
+        ids = np.concatenate([on_shard(ids, 0)[:100], on_shard(ids, 1)[:40_000]])
+        with pytest.raises(tk.ResourceExhaustedError, match="nothing changed") as refusal:
+            client.push({table: (ids, np.ones((len(ids), 256), np.float32))})
+        assert not refusal.value.undecided
+        assert table.count_rows() == 0
+        assert client.push({table: (ids[:2000], np.ones((2000, 256), np.float32))}) == 1
+        assert client.checkpoint().version == 1
+
+
+def test_replies_to_pulls_stay_within_the_budget(program, tmp_path):
+    with tk.LocalCluster(job_dir=tmp_path, memory_budget="128MiB", durability="none") as cluster:
+        clients = [tk.connect(cluster.address) for _ in range(32)]
+        tables = [client.embedding_table("t", 256, tk.SGD(), tk.Constant(2)) for client in clients]
+        with ThreadPoolExecutor(32) as pool:
+            assert all(pool.map(lambda table: (table.pull(batch(0)) == 2).all(), tables))
+        assert Shard(program, tmp_path).take_peak() < 64 * MIB
+
+
+def test_a_small_table_takes_little_memory(program, tmp_path):
+    with tk.LocalCluster(job_dir=tmp_path) as cluster:
+        client = tk.connect(cluster.address)
+
+        def add(numbers):
+            tables = [client.embedding_table(f"t{i}", 4, tk.SGD()) for i in numbers]
+            client.push({table: (np.arange(8), np.ones((8, 4))) for table in tables})
+            client.checkpoint()
+            return Shard(program, tmp_path).now()
+
+        before = add(range(10))
+        assert add(range(10, 2010)) - before < 2000 * 16 * 1024
+
+
+@pytest.mark.parametrize("limit", ["--data", "--as"])
+def test_under_a_ulimit_a_shard_refuses_pushes_and_lives(program, tmp_path, limit):
+    command = ["prlimit", f"{limit}={1024 * MIB}", program, "cluster", "--mode", "async", "--json"]
+    with subprocess.Popen([*command, "--job-dir", tmp_path], stdout=subprocess.PIPE) as master:
+        try:
+            client = tk.connect(json.loads(master.stdout.readline())["address"], timeout=60)
+            tables = [client.embedding_table(f"t{i}", DIM, tk.Adagrad()) for i in range(20)]
+            pid = Shard(program, tmp_path).pid
+            with pytest.raises(tk.ResourceExhaustedError, match="nothing changed.*ulimit"):
+                for pushed in range(1000):
+                    client.push({tables[pushed % 20]: (batch(pushed), GRADIENTS)})
+            assert pushed > 40
+            assert sum(table.count_rows() for table in tables) == pushed * BATCH
+            assert client.checkpoint().version == pushed
+            assert Shard(program, tmp_path).pid == pid
+        finally:
+            master.kill()

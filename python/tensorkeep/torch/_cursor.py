@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from tensorkeep._client import Client
-from tensorkeep._errors import Error, NotFoundError, StateError
+from tensorkeep._errors import Error, NotFoundError, SlotTakenError, StateError
 from tensorkeep._ids import Slot
 from tensorkeep._stages import Minibatch, Stage
 from tensorkeep.torch._arrays import Floats
@@ -27,6 +27,15 @@ class Turn:
     minibatch: Minibatch
     pushed: bool = False
     loss: float | None = None
+
+
+def _own_rank() -> tuple[int, int]:
+    """This process's rank, and how many there are."""
+    if "RANK" not in os.environ and os.environ.get("TENSORKEEP_WORKER_ID", "0") != "0":
+        raise StateError(
+            "in sync mode, several workers step either inside job.batches or under torchrun"
+        )
+    return int(os.environ.get("RANK", "0")), int(os.environ.get("WORLD_SIZE", "1"))
 
 
 class Cursor:
@@ -119,10 +128,10 @@ class Cursor:
         if self.turn is not None:
             self._push_turn(self.turn, update)
         elif self.sync:
-            update.push(self.client, self._own_slot())
+            after = self._push_own_step(update)
             upcoming, self._upcoming = self._upcoming, ()
-            self._prefetch = Prefetch(self.client, upcoming, self.version + 1) if upcoming else None
-            self._follow(self.version + 1, for_step=True)
+            self._prefetch = Prefetch(self.client, upcoming, after) if upcoming else None
+            self._follow(after, for_step=True)
             self.catch_up()
         else:
             self.version = max(self.version, update.push(self.client, None))
@@ -139,18 +148,9 @@ class Cursor:
     def overwrite(self, updates: Iterable[Update]) -> None:
         """Pushes that are no training steps."""
         self.check_may_push()
-        first = version = self.client.version()
-        if self.sync:
-            # A dead predecessor's push may be on some shards only, and would shadow our first.
-            Update().push(self.client, Slot(version, 0, 1, records=0))
-            version += 1
         for update in updates:
-            if self.sync:
-                update.push(self.client, Slot(version, 0, 1, records=1))
-            else:
-                update.push(self.client, None)
-            version += 1
-        self._versions_without_step += version - first
+            update.push(self.client, None)
+            self._versions_without_step += 1
         self.refresh()
 
     @contextmanager
@@ -175,15 +175,19 @@ class Cursor:
                 raise
         turn.pushed = True
 
-    def _own_slot(self) -> Slot:
-        if self.alone:
-            return Slot(self.version, 0, 1, records=1)
-        if "RANK" not in os.environ and os.environ.get("TENSORKEEP_WORKER_ID", "0") != "0":
-            raise StateError(
-                "in sync mode, several workers step either inside job.batches or under torchrun"
-            )
-        rank, ranks = int(os.environ.get("RANK", "0")), int(os.environ.get("WORLD_SIZE", "1"))
-        return Slot(self.version, rank, ranks, records=1)
+    def _push_own_step(self, update: Update) -> int:
+        """Sync mode, outside `job.batches`. Returns the version that the step makes."""
+        rank, ranks = (0, 1) if self.alone else _own_rank()
+        if ranks == 1:
+            return update.push(self.client, None)
+        step = self.version
+        while True:
+            try:
+                update.push(self.client, Slot(step, rank, ranks))
+            except SlotTakenError:  # By this rank's predecessor, whose push counts too.
+                step += 1
+            else:
+                return step + 1
 
     def _follow(self, version: int, *, for_step: bool = False) -> None:
         """Shows that version in sync mode, unless others have moved on; else the latest."""

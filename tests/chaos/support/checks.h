@@ -27,6 +27,11 @@ void CheckAsyncTraining(Killer& killer, const Arguments& flags = {});
 // model and in the last checkpoint.
 void CheckAsyncPushes(Killer& killer, const Arguments& flags = {});
 
+// A sync `cluster` has writers without ids, whose pushes take many megabytes, and who are killed
+// and started again. Each acknowledged push takes effect once, and any other wholly or not at all.
+// SIGTERM then ends the job with a checkpoint.
+void CheckWritersWithoutIds(Killer& killer);
+
 // The flags that all those jobs have.
 Arguments ChaosFlags(int shards = 3);
 

@@ -2,17 +2,23 @@
 
 #include <atomic>
 #include <memory>
+#include <string>
 #include <utility>
 
 #include "checkpoint/file_system.h"
 
 namespace tensorkeep {
 
-// The local file system, on which appends to a log can be made to hang.
+// The local file system, on which appends to a log, or the opening of a file, can be made to hang.
 class StallingFileSystem final : public FileSystem {
  public:
   void Stall() { stalls_ = true; }
-  void AwaitStalledAppend() const { stalled_.wait(false); }
+  // Instead of appends, the next call that opens a file of this name for reading.
+  void StallOpening(std::string name) {
+    name_ = std::move(name);
+    stalls_opening_ = stalls_ = true;
+  }
+  void AwaitStall() const { stalled_.wait(false); }
   void Resume() {
     stalls_ = false;
     stalls_.notify_all();
@@ -24,6 +30,7 @@ class StallingFileSystem final : public FileSystem {
   }
 
   absl::StatusOr<std::unique_ptr<ReadableFile>> Open(const Path& path) override {
+    if (stalls_opening_ && path.filename() == name_ && stalls_opening_.exchange(false)) Hang();
     return real_.Open(path);
   }
   absl::StatusOr<std::unique_ptr<WritableFile>> Create(const Path& path) override {
@@ -49,11 +56,7 @@ class StallingFileSystem final : public FileSystem {
         : owner_(owner), file_(std::move(file)) {}
 
     absl::Status Append(const Bytes& data) override {
-      if (owner_.stalls_) {
-        owner_.stalled_ = true;
-        owner_.stalled_.notify_all();
-        owner_.stalls_.wait(true);
-      }
+      if (owner_.stalls_ && owner_.name_.empty()) owner_.Hang();
       return file_->Append(data);
     }
     // So that a large push is logged while it is applied, whatever the disk.
@@ -66,7 +69,15 @@ class StallingFileSystem final : public FileSystem {
     const std::unique_ptr<AppendableFile> file_;
   };
 
+  void Hang() {
+    stalled_ = true;
+    stalled_.notify_all();
+    stalls_.wait(true);
+  }
+
   FileSystem& real_ = LocalFileSystem();
+  std::string name_;
+  std::atomic<bool> stalls_opening_ = false;
   std::atomic<bool> stalls_ = false;
   std::atomic<bool> stalled_ = false;
 };
