@@ -190,7 +190,7 @@ class Scanner {
   ScanProgress progress_;
   HeadHints hints_;
   EncodingSpec spec_;  // As the survey started.
-  std::unique_ptr<Survey> survey_;
+  std::unique_ptr<RecordSurvey> survey_;
   ScannedData data_;
   uint64_t pass_begin_ = 0;  // The progress before the current pass over a file.
   uint64_t bytes_total_ = 0;

@@ -11,7 +11,7 @@ namespace {
 // Bounds the scan's memory and the encoding's size. Any other feature keeps the default Scaling.
 constexpr size_t kMaxScaledFeatures = size_t{1} << 15;
 
-class SparseSurvey final : public Survey {
+class SparseSurvey final : public RecordSurvey {
  public:
   SparseSurvey(EncodingSpec spec, SurveyGoal goal)
       : spec_(std::move(spec)), goal_(goal), labels_(MakeLabelSurvey(spec_.label, goal)) {}
@@ -63,7 +63,7 @@ class SparseSurvey final : public Survey {
 
 }  // namespace
 
-std::unique_ptr<Survey> MakeSparseSurvey(EncodingSpec spec, SurveyGoal goal) {
+std::unique_ptr<RecordSurvey> MakeSparseSurvey(EncodingSpec spec, SurveyGoal goal) {
   return std::make_unique<SparseSurvey>(std::move(spec), goal);
 }
 

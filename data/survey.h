@@ -16,9 +16,9 @@ namespace tensorkeep {
 
 // Sees every record once. It refuses whatever a RecordEncoder would refuse or misread, and learns
 // what the spec that it started from leaves open.
-class Survey {
+class RecordSurvey {
  public:
-  virtual ~Survey() = default;
+  virtual ~RecordSurvey() = default;
 
   virtual absl::Status Add(std::string_view record, const Dialect& dialect, const Place& place) = 0;
   virtual void EndFile(const Dialect& /*dialect*/) {}
@@ -32,8 +32,8 @@ class Survey {
 
 enum class SurveyGoal : uint8_t { kLearn, kCheck };
 
-std::unique_ptr<Survey> MakeTableSurvey(EncodingSpec spec, SurveyGoal goal);
-std::unique_ptr<Survey> MakeSparseSurvey(EncodingSpec spec, SurveyGoal goal);
+std::unique_ptr<RecordSurvey> MakeTableSurvey(EncodingSpec spec, SurveyGoal goal);
+std::unique_ptr<RecordSurvey> MakeSparseSurvey(EncodingSpec spec, SurveyGoal goal);
 
 inline LabelSurvey MakeLabelSurvey(const LabelCoding& coding, SurveyGoal goal) {
   return goal == SurveyGoal::kLearn ? LabelSurvey(coding.objective) : LabelSurvey(coding);

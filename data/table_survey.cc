@@ -38,7 +38,7 @@ struct ColumnSurvey {
   std::string respelling;  // The warning about the first.
 };
 
-class TableSurvey final : public Survey {
+class TableSurvey final : public RecordSurvey {
  public:
   TableSurvey(EncodingSpec spec, SurveyGoal goal)
       : spec_(std::move(spec)),
@@ -190,7 +190,7 @@ class TableSurvey final : public Survey {
 
 }  // namespace
 
-std::unique_ptr<Survey> MakeTableSurvey(EncodingSpec spec, SurveyGoal goal) {
+std::unique_ptr<RecordSurvey> MakeTableSurvey(EncodingSpec spec, SurveyGoal goal) {
   return std::make_unique<TableSurvey>(std::move(spec), goal);
 }
 

@@ -1,4 +1,4 @@
-"""Checks formatting, the folders' include order, clang-tidy, ruff and mypy.
+"""Checks formatting, the folders' include order, types' names, clang-tidy, ruff and mypy.
 
 Start it with lint.sh, which installs the tools. clang-tidy reads a folder's sources together, as
 they are compiled, and sees a header through those that include it.
@@ -43,6 +43,10 @@ MAY_USE: dict[str, list[str]] = {
     "python": ["worker", "checkpoint"],
 }
 MAY_USE_ANYTHING = {"bench", "examples", "tests"}
+
+TYPE_DEFINITION = re.compile(
+    r"(?:class|struct|union|enum(?: class)?) (?:\S+[)\]] )?([\w:]+)(?: final)?(?: [:{]|$)"
+)
 
 
 def run(*command: str | Path) -> bool:
@@ -104,6 +108,32 @@ def check_include_order(names: list[str]) -> bool:
     for error in errors:
         print(error)
     return not errors
+
+
+def shared_types(name: str) -> Iterator[str]:
+    """The qualified names of the types that a formatted file defines outside unnamed namespaces."""
+    namespaces: list[str] = []
+    for line in read_source(name).splitlines():
+        if opened := re.fullmatch(r"namespace ?([\w:]*) \{", line):
+            namespaces.append(opened[1])
+        elif line.startswith("}  // namespace"):
+            del namespaces[-1:]
+        elif (defined := TYPE_DEFINITION.match(line)) and all(namespaces):
+            yield "::".join([*namespaces, defined[1]])
+
+
+def check_one_definition(names: list[str]) -> bool:
+    """No compiler or linker reports two types of one name, and their inline members get mixed."""
+    homes: dict[str, set[str]] = {}
+    for file in files_under(ROOT):
+        if file.suffix in (".h", ".cc"):
+            name = str(file.relative_to(ROOT))
+            for type_name in shared_types(name):
+                homes.setdefault(type_name, set()).add(name)
+    clashes = {key: files for key, files in homes.items() if len(files) > 1 and files & set(names)}
+    for type_name, files in clashes.items():
+        print(f"{type_name} is defined in {' and '.join(sorted(files))}; rename one")
+    return not clashes
 
 
 def check_format(names: list[str]) -> bool:
@@ -185,6 +215,7 @@ def main() -> int:
     checks = [
         ("clang-format", check_format, ending(".h", ".cc", ".proto")),
         ("include order", check_include_order, ending(".h", ".cc")),
+        ("one definition", check_one_definition, ending(".h", ".cc")),
         ("ruff", check_ruff, python),
         ("mypy", check_mypy, [name for name in python if "tests" not in Path(name).parts]),
         ("clang-tidy", check_tidy, ending(".cc")),
