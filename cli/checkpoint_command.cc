@@ -15,6 +15,7 @@
 #include "checkpoint/verify.h"
 #include "cli/checkpoint_flags.h"
 #include "cli/checkpoint_results.h"
+#include "cli/output_guard.h"
 #include "cli/progress_display.h"
 #include "cli/signals.h"
 #include "master/stored_job.h"
@@ -157,7 +158,12 @@ class Tools {
     return Tagging{version, flags_.tag, /*removed=*/true};
   }
 
+  absl::Status Guard(const char* flag, const std::string& output) const {
+    return GuardOutput(flag, output, {.directories = {flags_.job_dir, flags_.checkpoint_dir}});
+  }
+
   absl::StatusOr<Restoration> Restore() {
+    TK_RETURN_IF_ERROR(Guard("--to", flags_.to));
     const Interruption interruption;
     const absl::StatusOr<Version> saved = Pin(flags_.version);
     if (Version step = 0;
@@ -182,6 +188,7 @@ class Tools {
   }
 
   absl::StatusOr<Exportation> Export() {
+    TK_RETURN_IF_ERROR(Guard("--output", flags_.output));
     const Interruption interruption;
     ExportOptions options = {
         .output = flags_.output, .tensors = flags_.tensors, .max_file_size = flags_.max_file_size};

@@ -6,6 +6,7 @@
 #include "cli/commands.h"
 #include "cli/json.h"
 #include "cli/local_job.h"
+#include "cli/output_guard.h"
 #include "cli/progress_display.h"
 #include "cli/wording.h"
 #include "master/resumption.h"
@@ -28,7 +29,21 @@ class ClusterCommand {
   }
 
  private:
+  absl::Status GuardExport(const WorkerCommand& command) const {
+    FilesInUse in_use = FilesOf(flags_.job);
+    // Any word may name the script or its data. An earlier export that it starts from may go.
+    for (const std::string& word : command.words) {
+      if (word.ends_with(".safetensors")) continue;
+      for (const std::string& name : {word, word.substr(word.find('=') + 1)}) {
+        if (std::error_code none; std::filesystem::is_regular_file(name, none))
+          in_use.inputs.push_back(name);
+      }
+    }
+    return GuardOutput("--export", command.export_file, in_use);
+  }
+
   absl::Status Prepare() {
+    if (flags_.command) TK_RETURN_IF_ERROR(GuardExport(*flags_.command));
     TK_RETURN_IF_ERROR(job_.Open());
     if (flags_.command && !flags_.command->export_file.empty()) {
       TK_RETURN_IF_ERROR(CheckExportOutput(job_.store().fs(), flags_.command->export_file));
@@ -78,10 +93,11 @@ class ClusterCommand {
     if (!outcome) return ExitCode::kFailed;
     Console& console = job_.console();
     if (!announced_) {
-      return console.Fail(ExitCode::kFailed, "interrupted before the shards were ready");
+      return job_.Fail(absl::CancelledError("interrupted before the shards were ready"));
     }
     if (!job_.dir().temporary() && (outcome->version > 0 || outcome->settled)) {
-      console.Say(absl::StrCat("Version ", outcome->version, " is saved in ", flags_.job.job_dir));
+      console.Say(
+          absl::StrCat("Version ", outcome->version, " is saved in ", job_.dir().path().string()));
     }
     return *announced_ ? ExitCode::kDone : ExitCode::kFailed;
   }

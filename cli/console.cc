@@ -72,7 +72,8 @@ void Console::Say(const std::string& text) {
 }
 
 bool Console::PrintResult(const std::string& text) {
-  return PrintVerbatim(json_ ? text : WithControlsSpelled(text));
+  if (!json_) return PrintVerbatim(WithControlsSpelled(text));
+  return PrintVerbatim(job_dir_.empty() ? text : WithJobDir(text, job_dir_));
 }
 
 bool Console::PrintVerbatim(const std::string& text) {
@@ -82,6 +83,12 @@ bool Console::PrintVerbatim(const std::string& text) {
   if (take_result_ || Write(stdout, text + "\n")) return true;
   Say("error: cannot write to stdout: " + std::generic_category().message(errno));
   return false;
+}
+
+ExitCode Console::Interrupted(const std::string& message, const std::string& json) {
+  Say(message);
+  if (json_ && !result_printed_) std::ignore = PrintResult(json);
+  return ExitCode::kFailed;
 }
 
 ExitCode Console::Fail(ExitCode code, const std::string& error, const std::string& log) {

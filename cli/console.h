@@ -36,6 +36,12 @@ class Console {
     take_result_ = std::move(take);
   }
 
+  // From now on a result in JSON says where the job is kept.
+  void NameJobDir(std::string path) { job_dir_ = std::move(path); }
+
+  // Reports that the command has ended with work left, which is no error.
+  ExitCode Interrupted(const std::string& message, const std::string& json);
+
   // Reports the error and returns `code`. With --json it is the result too, unless one was printed.
   ExitCode Fail(ExitCode code, const std::string& error, const std::string& log = "");
 
@@ -44,6 +50,7 @@ class Console {
 
   const bool json_;
   const bool terminal_;
+  std::string job_dir_;
   bool status_shown_ = false;
   bool result_printed_ = false;
   std::function<void(const std::string&)> take_result_;

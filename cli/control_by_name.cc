@@ -101,7 +101,7 @@ class JobOnKubernetes final : public ControlledJob {
     TK_RETURN_IF_ERROR(job_.Clear(view->uid, deadline_));
     TK_RETURN_IF_ERROR(AwaitClaims());
     JobStatus& status = view->status;
-    status.Set(ConditionType::kFailed, "Stopped", "the job was deleted while no master ran",
+    status.Set(ConditionType::kSuspended, "Stopped", "the job was deleted while no master ran",
                absl::Now());
     status.NoteMasterGone(absl::Now());
     return Stopped{std::move(status), was_running};

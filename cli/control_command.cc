@@ -70,8 +70,8 @@ class JobControl {
     if (!stopped.status) return Print(R"({"state":null})", "");
     const JobStatus& end = *stopped.status;
     TK_RETURN_IF_ERROR(Print(EncodeStatus(end), DescribeState(end)));
-    const bool as_asked = end.state() == ConditionType::kSucceeded ||
-                          (end.final() && end.conditions.back().reason == "Stopped");
+    const bool as_asked =
+        end.state() == ConditionType::kSucceeded || end.state() == ConditionType::kSuspended;
     if (as_asked || !stopped.was_running) return absl::OkStatus();
     return absl::AbortedError("the job ended in another way before it could stop");
   }

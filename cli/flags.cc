@@ -56,7 +56,8 @@ void AddFailureFlags(CLI::App& command, JobFlags& job, SavingFlags* saving, bool
 // Returns --job-dir.
 CLI::Option* AddCheckpointFlags(FlagGroup group, JobFlags& job, SavingFlags& flags) {
   CLI::Option* job_dir =
-      group.Text("--job-dir", "DIR", job.job_dir, "Keeps checkpoints, and resumes [temporary]");
+      group.Text("--job-dir", "DIR", job.job_dir, "Keeps checkpoints, and resumes [a new one]");
+  group.Switch("--temporary", job.temporary, "Keep nothing")->excludes(job_dir)->option_text(" ");
   group
       .Text("--checkpoint-dir", "DIR", job.checkpoint_dir,
             "Shared storage that gets a copy of each")
@@ -247,6 +248,7 @@ absl::StatusOr<TrainFlags> Checked(TrainFlags flags) {
   if (flags.eval_every > 0 && !flags.data.empty() && flags.eval_data.empty()) {
     return absl::InvalidArgumentError("--eval-every needs --eval-data");
   }
+  if (flags.data.empty() && flags.job.job_dir.empty()) flags.job.temporary = true;  // The demo.
   // What a new run leaves out is only known from its job directory.
   if (!flags.request.next_run) TK_RETURN_IF_ERROR(WithDefaults(flags.request.given).status());
   return flags;

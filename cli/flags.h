@@ -47,8 +47,9 @@ struct KubernetesFlags {
 
 // What every command that runs a master takes.
 struct JobFlags {
-  std::string job_dir;         // Empty: a temporary one.
+  std::string job_dir;         // Empty: a new one.
   std::string checkpoint_dir;  // Empty: none.
+  bool temporary = false;      // Instead of a new directory, one that goes at the end.
   int32_t shards = 1;
   RestartPolicy restarts;
   bool json = false;

@@ -64,6 +64,11 @@ class PodFollower {
       PrintOnce(view.result);
       if (*view.exit_code == ExitCode::kDone || !view.result.empty()) return view.exit_code;
       const std::string& cause = view.status.conditions.back().message;
+      if (view.status.state() == ConditionType::kSuspended) {
+        const std::lock_guard lock(mutex_);
+        return console_.Interrupted(cause,
+                                    InterruptedJson(view.status.state(), cause, std::nullopt));
+      }
       if (!has_said_error_) return Fail(*view.exit_code, cause);
       if (console_.json()) PrintOnce(FailureJson(cause, ""));
       return view.exit_code;

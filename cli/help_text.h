@@ -19,6 +19,7 @@ Files are CSV, TSV, Criteo, LIBSVM, libFM or libFFM, detected from content.
 A COLUMN is a header name or a number from 1.
 Optimizers: sgd, momentum, nesterov, adagrad, rowwise-adagrad, rmsprop, adam,
 adamw, amsgrad, ftrl.
+Without --job-dir, the model is kept in a new folder in ./tensorkeep-jobs.
 The same command on an existing --job-dir resumes it, on any --ps and --workers.
 With --continue, settings that are left out keep their stored values.
 Nodes that die or freeze are relaunched. Ctrl-C and SIGTERM save, then end.

@@ -1,12 +1,16 @@
 #include "cli/job_dir.h"
 
 #include <absl/strings/str_format.h>
+#include <absl/time/clock.h>
 #include <unistd.h>
 
 #include <cerrno>
 #include <cstdlib>
+#include <optional>
 #include <system_error>
 #include <utility>
+
+#include "data/patterns.h"
 
 namespace tensorkeep {
 namespace {
@@ -22,11 +26,38 @@ absl::StatusOr<std::string> MakeTemporaryFolder() {
       "cannot make a temporary folder: %s; set TMPDIR, or give --job-dir", error.message()));
 }
 
+// Named so that a listing is in the order of the jobs' starts.
+std::optional<std::string> MakeDatedFolder(const std::filesystem::path& parent) {
+  const std::string name =
+      absl::FormatTime("%Y%m%d-%H%M%S-XXXXXX", absl::Now(), absl::LocalTimeZone());
+  // A command that was refused may remove the empty parent in between.
+  for (int attempt = 0; attempt < 3; ++attempt) {
+    std::error_code shows_below;
+    std::filesystem::create_directory(parent, shows_below);
+    if (std::string path = parent / name; mkdtemp(path.data()) != nullptr) return path;
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<JobDir>> JobDir::Open(const std::string& path) {
   TK_ASSIGN_OR_RETURN(const std::string root, path.empty() ? MakeTemporaryFolder() : path);
-  std::unique_ptr<JobDir> dir(new JobDir(root, /*temporary=*/path.empty()));
+  return Open(root, path.empty() ? Kind::kTemporary : Kind::kGiven);
+}
+
+absl::StatusOr<std::unique_ptr<JobDir>> JobDir::MakeNew() {
+  std::error_code error;
+  const std::filesystem::path here = std::filesystem::current_path(error);
+  if (const auto root = error ? std::nullopt : MakeDatedFolder(here / kJobsFolder)) {
+    return Open(*root, Kind::kNew);
+  }
+  TK_ASSIGN_OR_RETURN(const std::string root, MakeTemporaryFolder());
+  return Open(root, Kind::kNew);
+}
+
+absl::StatusOr<std::unique_ptr<JobDir>> JobDir::Open(const std::string& root, Kind kind) {
+  std::unique_ptr<JobDir> dir(new JobDir(root, kind));
   std::error_code error;
   std::filesystem::create_directories(dir->logs(), error);
   if (!error && access(dir->logs().c_str(), W_OK | X_OK) != 0) error = LastError();
@@ -35,14 +66,21 @@ absl::StatusOr<std::unique_ptr<JobDir>> JobDir::Open(const std::string& path) {
       "cannot write to %s: %s; give another --job-dir", dir->logs().string(), error.message()));
 }
 
-JobDir::JobDir(std::filesystem::path path, bool temporary)
-    : path_(std::move(path)), temporary_(temporary) {}
+JobDir::JobDir(std::filesystem::path path, Kind kind) : path_(std::move(path)), kind_(kind) {}
+
+bool JobDir::holds_job() const {
+  std::error_code unknown;
+  return std::filesystem::exists(path_ / "incarnation", unknown) || unknown ||
+         std::filesystem::exists(path_ / "checkpoints", unknown) || unknown;
+}
 
 JobDir::~JobDir() {
-  if (!temporary_) return;
+  if (kind_ == Kind::kGiven || (is_new() && holds_job())) return;
   std::error_code ignored;
   if (!keep_logs_) {
     std::filesystem::remove_all(path_, ignored);
+    const std::filesystem::path parent = path_.parent_path();
+    if (is_new() && parent.filename() == kJobsFolder) rmdir(parent.c_str());  // If it is empty.
     return;
   }
   for (std::filesystem::directory_iterator entry(path_, ignored), end; entry != end;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <memory>
 #include <string>
@@ -11,17 +12,23 @@ namespace tensorkeep {
 // In a job directory, if the job has made its own token.
 inline constexpr const char* kTokenFile = "token";
 
-// The folder that a job writes to: the user's, or a temporary one that goes with this object.
+// The folder that a job writes to: the user's, a new one, or a temporary one that goes with this
+// object.
 class JobDir {
  public:
   // Makes the folder and its logs/ if need be. An empty `path` asks for a temporary folder.
   static absl::StatusOr<std::unique_ptr<JobDir>> Open(const std::string& path);
+  // Makes one that stays if a job has begun in it: in kJobsFolder, under the working directory, or
+  // in $TMPDIR if that cannot be written.
+  static absl::StatusOr<std::unique_ptr<JobDir>> MakeNew();
 
   JobDir(const JobDir&) = delete;
   JobDir& operator=(const JobDir&) = delete;
   ~JobDir();
 
-  bool temporary() const { return temporary_; }
+  bool temporary() const { return kind_ == Kind::kTemporary; }
+  bool is_new() const { return kind_ == Kind::kNew; }  // So the user has to be told its path.
+  bool holds_job() const;
   const std::filesystem::path& path() const { return path_; }
   std::filesystem::path logs() const { return path_ / "logs"; }
   std::filesystem::path synthetic_data() const { return path_ / "synthetic"; }
@@ -30,10 +37,13 @@ class JobDir {
   void KeepLogs() { keep_logs_ = true; }
 
  private:
-  JobDir(std::filesystem::path path, bool temporary);
+  enum class Kind : uint8_t { kGiven, kNew, kTemporary };
+
+  JobDir(std::filesystem::path path, Kind kind);
+  static absl::StatusOr<std::unique_ptr<JobDir>> Open(const std::string& root, Kind kind);
 
   const std::filesystem::path path_;
-  const bool temporary_;
+  const Kind kind_;
   bool keep_logs_ = false;
 };
 

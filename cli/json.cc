@@ -54,9 +54,10 @@ std::string PredictJson(const JobOutcome& outcome, int64_t records, const std::s
                {"output", output}});
 }
 
-std::string PreemptedJson(const std::string& message, const JobOutcome& outcome) {
-  Json json = {{"state", "Restarting"}, {"error", message}};
-  if (outcome.settled) json["version"] = outcome.version;
+std::string InterruptedJson(ConditionType state, const std::string& message,
+                            std::optional<Version> saved) {
+  Json json = {{"state", ConditionName(state)}, {"error", message}};
+  if (saved) json["version"] = *saved;
   return Dump(json);
 }
 
@@ -74,6 +75,12 @@ std::string ClusterJson(const JobStatus& status) {
                       {"pid", info.pid ? Json(*info.pid) : Json()}});
   }
   return Dump({{"address", status.address}, {"version", status.version}, {"nodes", listed}});
+}
+
+std::string WithJobDir(const std::string& result, const std::string& job_dir) {
+  Json json = Json::parse(result);
+  json["job_dir"] = job_dir;
+  return Dump(json);
 }
 
 }  // namespace tensorkeep

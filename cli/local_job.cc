@@ -5,12 +5,12 @@
 #include <absl/time/clock.h>
 
 #include <fstream>
-#include <tuple>
 #include <utility>
 
 #include "checkpoint/export.h"
 #include "cli/json.h"
 #include "cli/node_flags.h"
+#include "cli/output_guard.h"
 #include "cli/progress_display.h"
 #include "cli/status_text.h"
 #include "cli/submit.h"
@@ -70,7 +70,8 @@ absl::Status LocalJob::OpenAccess() {
 
 absl::Status LocalJob::OpenPorts(const Endpoints& endpoints) {
   const NodeId master = {Role::kMaster, 0};
-  page_ = std::make_unique<monitor::StatusPage>(flags_.job_dir, store());
+  page_ = std::make_unique<monitor::StatusPage>(
+      dir_->is_new() ? dir_->path().string() : flags_.job_dir, store());
   TK_RETURN_IF_ERROR(ports_.Open(master, endpoints, credentials_, page_->Pages()));
   if (endpoints.metrics_port != 0) return absl::OkStatus();
   // A page that is open in a browser looks for the next master where the last one was.
@@ -90,7 +91,10 @@ absl::Status LocalJob::Open() {
   const std::string& mirror_dir = flags_.checkpoint_dir;
   if (!mirror_dir.empty())
     TK_RETURN_IF_ERROR(CheckpointMirror::CheckPlace(mirror_dir, flags_.job_dir));
-  TK_ASSIGN_OR_RETURN(dir_, JobDir::Open(flags_.job_dir));
+  TK_RETURN_IF_ERROR(GuardOutput("--job-dir", flags_.job_dir, {}));
+  TK_RETURN_IF_ERROR(GuardOutput("--checkpoint-dir", mirror_dir, {}));
+  const bool needs_one = flags_.job_dir.empty() && !flags_.temporary;
+  TK_ASSIGN_OR_RETURN(dir_, needs_one ? JobDir::MakeNew() : JobDir::Open(flags_.job_dir));
   TK_RETURN_IF_ERROR(OpenAccess());
   const CheckpointStore own = store();
   if (site_->has_predecessor())
@@ -133,13 +137,10 @@ absl::StatusOr<JobOptions> LocalJob::Plan(Incarnation wanted, const SavingFlags&
   if (newest && ports_.metrics() != nullptr) {
     ports_.metrics()->ReportCheckpoint(newest->version(), newest->manifest.created);
   }
-  const absl::StatusOr<std::optional<JobStatus>> last = ReadStatus(store());
-  const bool failed = last.ok() && *last && (*last)->state() == ConditionType::kFailed &&
-                      (*last)->conditions.back().reason != "Stopped";
   JobOptions options;
-  TK_ASSIGN_OR_RETURN(options.succession, DecideSuccession(wanted, stored_, newest, failed));
+  TK_ASSIGN_OR_RETURN(options.succession, DecideSuccession(wanted, stored_, newest));
   const bool finished = newest && newest->record && !newest->record->served &&
-                        newest->version() >= newest->record->last_version;
+                        IsFinished(*newest->record, newest->manifest);
   if (refilled_from_ && !finished) {
     options.succession.rollback = "the job directory has lost its logs, with any updates in them";
   }
@@ -192,6 +193,7 @@ std::optional<JobOutcome> LocalJob::Run(JobOptions options, const StoredJob* ori
     console_.Say("Status page: " + DescribePage(options.page, flags_.in_pod));
   page_->Preview();
   options.restarts = flags_.restarts;
+  if (dir_->is_new()) options.resuming_command += " with --job-dir " + dir_->path().string();
   options.workers = site_->Workers().value_or(options.workers);
   const auto command = [&](const action::StartNode& start, const Incarnation& incarnation) {
     return CommandFor(start, incarnation, options.storage.has_value(), worker_command);
@@ -205,6 +207,7 @@ std::optional<JobOutcome> LocalJob::Run(JobOptions options, const StoredJob* ori
                        .scores = outlets.scores,
                        .take_requests = std::bind_front(&JobSite::TakeRequests, site_.get())});
   site_->Ended(result.outcome);
+  NameNewDirectory();
   if (result.outcome.status.ok()) return std::move(result.outcome);
 
   // Some damage shows only when a shard reads the file, and then all that is seen is a node's exit.
@@ -224,6 +227,7 @@ JobObserver LocalJob::WithOwnObservers(const JobObserver& given) {
     // By now the stored status has the rollback. Open() passes over a note that stays.
     RemoveRefillNote(store()).IgnoreError();
     ports_.SetReady(true);
+    NameNewDirectory();
     page_->StartFrom(status.version);
     if (then) then(status);
   };
@@ -266,8 +270,12 @@ ExitCode LocalJob::Refuse(const absl::Status& error) {
 
 ExitCode LocalJob::Fail(const absl::Status& error) {
   const bool interrupted = absl::IsCancelled(error) && interruption_.token().stop_requested();
-  return console_.Fail(ExitCode::kFailed,
-                       interrupted ? "interrupted" : std::string(error.message()));
+  const std::string message(interrupted ? "interrupted" : error.message());
+  if (!interrupted || interruption_.preemption().stop_requested()) {
+    return console_.Fail(ExitCode::kFailed, message);
+  }
+  return console_.Interrupted(message,
+                              InterruptedJson(ConditionType::kSuspended, message, std::nullopt));
 }
 
 ExitCode LocalJob::Succeed(const std::string& result) {
@@ -327,6 +335,10 @@ NodeCommand LocalJob::ShardCommand(const action::StartNode& start, const Incarna
                                                 orphan_seconds, flags_.in_pod})};
 }
 
+void LocalJob::NameNewDirectory() {
+  if (dir_->is_new() && dir_->holds_job()) console_.NameJobDir(dir_->path());
+}
+
 void LocalJob::Log(const StatusEvent& event) {
   // The status has the events too, so a log that cannot be written loses nothing.
   std::ofstream(ProcessLauncher::LogPath(dir_->logs(), {Role::kMaster, 0}), std::ios::app)
@@ -340,11 +352,14 @@ void LocalJob::Log(const StatusEvent& event) {
 void LocalJob::ReportFailure(const JobResult& result) {
   const JobOutcome& outcome = result.outcome;
   const std::string error(outcome.status.message());
-  if (outcome.kind == JobOutcome::Kind::kInterrupted && !result.past.status.final()) {
-    console_.Say(error);
-    if (console_.json()) std::ignore = console_.PrintResult(PreemptedJson(error, outcome));
+  const ConditionType state = result.past.status.state();
+  if (outcome.kind == JobOutcome::Kind::kInterrupted && state != ConditionType::kFailed) {
+    const auto saved = outcome.settled ? std::optional(outcome.version) : std::nullopt;
+    console_.Interrupted(error, InterruptedJson(state, error, saved));
     return;
   }
+  if (dir_->is_new() && dir_->holds_job())
+    console_.Say("The job is kept in " + dir_->path().string());
   // Of a model that diverged, the message says all that there is to say.
   if (!outcome.culprit || absl::IsOutOfRange(outcome.status)) {
     console_.Fail(ExitCode::kFailed, error);

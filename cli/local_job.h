@@ -76,6 +76,7 @@ class LocalJob {
   absl::Status RepairFrom(const std::string& mirror_dir);
   NodeCommand ShardCommand(const action::StartNode& start, const Incarnation& incarnation,
                            bool saves) const;
+  void NameNewDirectory();
   void Log(const StatusEvent& event);
   void ReportFailure(const JobResult& result);
 

@@ -3,6 +3,7 @@
 #include "cli/commands.h"
 #include "cli/json.h"
 #include "cli/local_job.h"
+#include "cli/output_guard.h"
 #include "cli/progress_display.h"
 #include "cli/wording.h"
 #include "master/preparation.h"
@@ -63,6 +64,7 @@ class ScoreCommand {
   }
 
   absl::Status Prepare() {
+    TK_RETURN_IF_ERROR(CheckOutput());
     TK_RETURN_IF_ERROR(job_.OpenTemporary());
     const DataSources sources = {.evaluation = flags_.data,
                                  .synthetic_dir = job_.dir().synthetic_data(),
@@ -74,19 +76,15 @@ class ScoreCommand {
       return absl::InvalidArgumentError("pods cannot share synthetic records here; give --data");
     }
     if (!flags_.predict) return absl::OkStatus();
-    TK_RETURN_IF_ERROR(CheckOutputIsNoInput());
     TK_ASSIGN_OR_RETURN(scores_, ScoreWriter::Open(flags_.output, records()));
     return absl::OkStatus();
   }
 
-  absl::Status CheckOutputIsNoInput() const {
-    for (const std::string& input : data().files()) {
-      std::error_code no_such_output;
-      if (!std::filesystem::equivalent(input, flags_.output, no_such_output)) continue;
-      return absl::InvalidArgumentError(
-          absl::StrCat("the scores would replace the input ", input, "; give another --output"));
-    }
-    return absl::OkStatus();
+  absl::Status CheckOutput() const {
+    if (flags_.output == "-") return absl::OkStatus();
+    FilesInUse in_use = FilesOf(flags_.job);
+    in_use.inputs.insert(in_use.inputs.end(), flags_.data.begin(), flags_.data.end());
+    return GuardOutput("--output", flags_.output, in_use);
   }
 
   std::optional<JobOutcome> Score() {

@@ -6,7 +6,9 @@
 #include "cli/commands.h"
 #include "cli/json.h"
 #include "cli/local_job.h"
+#include "cli/output_guard.h"
 #include "cli/progress_display.h"
+#include "cli/score_trial.h"
 #include "cli/wording.h"
 #include "master/preparation.h"
 #include "worker/model_tensors.h"
@@ -41,7 +43,17 @@ class TrainCommand {
   }
 
  private:
+  absl::Status GuardExport() const {
+    FilesInUse in_use = FilesOf(flags_.job);
+    in_use.directories.push_back(flags_.request.init_from);
+    for (const auto* data : {&flags_.data, &flags_.eval_data}) {
+      in_use.inputs.insert(in_use.inputs.end(), data->begin(), data->end());
+    }
+    return GuardOutput("--export", flags_.export_file, in_use);
+  }
+
   absl::Status Prepare() {
+    TK_RETURN_IF_ERROR(GuardExport());
     TK_RETURN_IF_ERROR(job_.Open());
     if (!flags_.export_file.empty()) {
       TK_RETURN_IF_ERROR(CheckExportOutput(job_.store().fs(), flags_.export_file));
@@ -60,6 +72,7 @@ class TrainCommand {
     TK_ASSIGN_OR_RETURN(options_, job_.Plan(wanted, flags_.checkpoints, newest));
     options_.start = run_.point;
     options_.workload = run_.workload;
+    options_.trial = TrialOf(run_.workload);
     options_.workers = flags_.workers;
     CheckpointPolicy& policy = options_.storage.value().policy;
     policy.eval_every = flags_.eval_every;
@@ -82,7 +95,7 @@ class TrainCommand {
       console.Say(*warning);
     }
     if (job_.dir().temporary() && flags_.checkpoints.every > 0) {
-      console.Say("warning: --checkpoint-every does nothing without --job-dir");
+      console.Say("warning: --checkpoint-every does nothing in a temporary directory");
     }
   }
 

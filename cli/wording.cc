@@ -178,7 +178,7 @@ std::optional<std::string> DescribeStart(const PreparedRun& run) {
   }
   if (run.start == Start::kResume) {
     return absl::StrFormat("Resuming run %d from version %d of %d.", record.run, version,
-                           record.last_version);
+                           EndOfRun(record, run.origin->manifest));
   }
   return absl::StrFormat(
       "Run %d has finished with this data and these settings, at version %d, so nothing is "

@@ -18,7 +18,7 @@ namespace fs = std::filesystem;
 // What Hadoop and Spark leave beside their output: _SUCCESS, .part-0.crc and the like.
 bool IsBookkeeping(const fs::path& path) {
   const std::string name = path.filename();
-  return name.starts_with('.') || name.starts_with('_');
+  return name.starts_with('.') || name.starts_with('_') || name == kJobsFolder;
 }
 
 // A loop of links ends in the system's error for a path with too many of them.
@@ -52,6 +52,7 @@ std::vector<std::string> Matches(const std::string& pattern) {
   const absl::Cleanup release = [&found] { globfree(&found); };
   if (glob(pattern.c_str(), GLOB_NOSORT | GLOB_BRACE, nullptr, &found) != 0) return {};
   std::vector<std::string> paths(found.gl_pathv, found.gl_pathv + found.gl_pathc);
+  std::erase_if(paths, [](const fs::path& path) { return path.filename() == kJobsFolder; });
   std::ranges::sort(paths);  // By bytes, where glob() would follow the locale.
   return paths;
 }

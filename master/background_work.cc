@@ -13,7 +13,7 @@ namespace tensorkeep {
 namespace {
 
 // It may have to wait for a shard to load. Heartbeats find one that never will.
-constexpr absl::Duration kDigestTimeout = absl::Hours(1);
+constexpr absl::Duration kReadTimeout = absl::Hours(1);
 
 Event SurveyEvent(ClusterService& cluster, const std::optional<TaskPlan>& plan) {
   const absl::StatusOr<Survey> survey = SurveyShards(cluster);
@@ -31,12 +31,24 @@ Event SurveyEvent(ClusterService& cluster, const std::optional<TaskPlan>& plan) 
                                                           survey->closed, survey->open)};
 }
 
-Event Digest(const std::string& master_address, const Credentials& credentials, ReadAt at,
-             const std::stop_token& job_ended) {
-  const auto client = Client::Connect(master_address, {.timeout = kDigestTimeout,
-                                                       .connect_timeout = kDigestTimeout,
-                                                       .stop = job_ended,
-                                                       .credentials = credentials});
+absl::StatusOr<std::unique_ptr<Client>> ConnectToOwnJob(const OwnAddress& master,
+                                                        const std::stop_token& job_ended) {
+  return Client::Connect(master.address, {.timeout = kReadTimeout,
+                                          .connect_timeout = kReadTimeout,
+                                          .stop = job_ended,
+                                          .credentials = master.credentials});
+}
+
+Event CheckEvent(const OwnAddress& master, const ScoreTrial& trial,
+                 const std::stop_token& job_ended) {
+  const auto client = ConnectToOwnJob(master, job_ended);
+  const absl::Status verdict = client.ok() ? CheckForDivergence(**client, trial) : client.status();
+  return event::ModelChecked{
+      absl::IsOutOfRange(verdict) ? verdict : WithContext(verdict, "checking the trained model")};
+}
+
+Event Digest(const OwnAddress& master, ReadAt at, const std::stop_token& job_ended) {
+  const auto client = ConnectToOwnJob(master, job_ended);
   const absl::StatusOr<std::string> digest =
       client.ok() ? (*client)->ModelDigest(at) : client.status();
   if (digest.ok()) return event::DigestComputed{*digest};
@@ -72,17 +84,21 @@ void BackgroundWork::Survey(const std::optional<TaskPlan>& plan) {
   surveyor_ = std::jthread([this, plan] { job_.Post(SurveyEvent(cluster_, plan)); });
 }
 
-void BackgroundWork::ComputeDigest(const std::string& master_address,
-                                   const Credentials& credentials, ReadAt at) {
-  digester_ =
-      std::jthread([this, master_address, credentials, at](const std::stop_token& job_ended) {
-        job_.Post(Digest(master_address, credentials, at, job_ended));
-      });
+void BackgroundWork::CheckModel(const OwnAddress& master, const ScoreTrial& trial) {
+  reader_ = std::jthread([this, master, trial](const std::stop_token& job_ended) {
+    job_.Post(CheckEvent(master, trial, job_ended));
+  });
+}
+
+void BackgroundWork::ComputeDigest(const OwnAddress& master, ReadAt at) {
+  reader_ = std::jthread([this, master, at](const std::stop_token& job_ended) {
+    job_.Post(Digest(master, at, job_ended));
+  });
 }
 
 void BackgroundWork::Stop() {
   if (checkpointer_) checkpointer_->Stop();
-  for (std::jthread* thread : {&digester_, &surveyor_, &saver_}) *thread = std::jthread();
+  for (std::jthread* thread : {&reader_, &surveyor_, &saver_}) *thread = std::jthread();
   const std::lock_guard lock(mutex_);
   held_.clear();
 }

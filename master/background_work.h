@@ -10,9 +10,16 @@
 #include "master/checkpointer.h"
 #include "master/cluster_service.h"
 #include "master/job_events.h"
+#include "master/model_check.h"
 #include "master/shared_job_state.h"
 
 namespace tensorkeep {
+
+// How the master reaches its own job as a client.
+struct OwnAddress {
+  std::string address;
+  Credentials credentials;
+};
 
 // Carries out the actions that wait on the shards, each on a thread of its own, so that a death or
 // an interruption still ends the job. Their results are posted to `job`. Call it from one thread.
@@ -28,7 +35,8 @@ class BackgroundWork {
   void TakeCheckpoint(const action::TakeCheckpoint& take);
   absl::Status ReleaseCheckpoint(Version version);
   void Survey(const std::optional<TaskPlan>& plan);
-  void ComputeDigest(const std::string& master_address, const Credentials& credentials, ReadAt at);
+  void CheckModel(const OwnAddress& master, const ScoreTrial& trial);
+  void ComputeDigest(const OwnAddress& master, ReadAt at);
 
   // Waits for the threads, and lets go of all checkpoints. Shut the cluster service down first.
   void Stop();
@@ -46,7 +54,7 @@ class BackgroundWork {
 
   std::jthread saver_;
   std::jthread surveyor_;
-  std::jthread digester_;
+  std::jthread reader_;  // Checks the model, and later digests it.
 };
 
 }  // namespace tensorkeep

@@ -19,6 +19,7 @@
 #include "master/job_events.h"
 #include "master/job_shape.h"
 #include "master/job_status.h"
+#include "master/model_check.h"
 #include "master/progress.h"
 #include "master/succession.h"
 #include "master/workload.h"
@@ -43,6 +44,7 @@ struct JobOptions {
   // As JobShape's plan and success policy.
   std::optional<Workload> workload;
   std::optional<SuccessPolicy> success;
+  ScoreTrial trial;  // Of a built-in model that is trained.
   int32_t workers = 0;
   RestartPolicy restarts;
   NodeInfo master;  // This process.
@@ -51,6 +53,7 @@ struct JobOptions {
   int32_t port = 0;             // 0: the one that the job last had if it is free, or else any.
   Credentials credentials;
   std::string page;  // The URL of the status page, which the caller serves. May be empty.
+  std::string resuming_command = "the same command";
 };
 
 // Each function may be empty.

@@ -43,7 +43,9 @@ JobShape ShapeOf(const JobOptions& options, const IncarnationRun& run) {
                     .survivors = run.survivors,
                     .mode = incarnation.settings.mode,
                     .script = run.script,
-                    .new_logs = incarnation.state == Incarnation::State::kNew};
+                    .new_logs = incarnation.state == Incarnation::State::kNew,
+                    .checks_model = options.storage.has_value(),
+                    .resuming_command = options.resuming_command};
   if (options.workload) {
     shape.plan = options.workload->Plan(incarnation.settings.mode);
     shape.objective = options.workload->model.objective;
@@ -125,6 +127,7 @@ class JobDriver {
         environment_(environment),
         incarnation_(run.incarnation),
         announces_(!run.only_settle),
+        stored_script_(run.script),
         job_(ShapeOf(options, run)),
         reporter_(job_, options, environment),
         cluster_(incarnation_.settings,
@@ -241,11 +244,31 @@ class JobDriver {
     server_.reset();
   }
 
+  absl::Status StoreEnd(const JobResult& result) {
+    if (result.outcome.settled) {
+      incarnation_.settled_version = result.outcome.version;
+      return Store(Incarnation::State::kSettled);
+    }
+    const bool failed = result.past.status.state() == ConditionType::kFailed;
+    if (!failed || incarnation_.state != Incarnation::State::kOpen) return absl::OkStatus();
+    TK_RETURN_IF_ERROR(NoteFailure(incarnation_));
+    return Store(incarnation_.state);
+  }
+
+  // A stage that a rollback has undone would pass for finished again, once any client's pushes had
+  // brought the shards to its last version.
+  absl::Status ForgetUndoneStages(Version version) const {
+    const auto undone = [version](const StageRecord& stage) {
+      return stage.last_version > version;
+    };
+    if (std::ranges::none_of(stored_script_, undone)) return absl::OkStatus();
+    return WriteScriptRecord(options_.storage.value().store, job_.Read(&JobState::script).record());
+  }
+
   void Conclude(JobResult& result) {
     JobOutcome& outcome = result.outcome;
     if (options_.storage) {
-      incarnation_.settled_version = outcome.version;
-      if (outcome.settled) reporter_.Warn(Store(Incarnation::State::kSettled));
+      reporter_.Warn(StoreEnd(result));
       reporter_.Warn(
           WithContext(Tidy(options_.storage->store, incarnation_.keep, outcome.status.ok()),
                       "clearing old checkpoints"));
@@ -280,7 +303,8 @@ class JobDriver {
 
   void Perform(const action::AdmitClients& admit) {
     // From here on a missing log is a lost one, so this comes before the first acknowledgement.
-    const absl::Status stored = Store(Incarnation::State::kOpen);
+    absl::Status stored = Store(Incarnation::State::kOpen);
+    stored.Update(ForgetUndoneStages(admit.version));
     if (!stored.ok()) return job_.Post(event::ActionFailed{stored});
     cluster_.Admit();
     if (announces_) reporter_.Ready(admit.version);
@@ -298,15 +322,9 @@ class JobDriver {
   void Perform(const action::ReleaseCheckpoint& release) {
     reporter_.Warn(background_.ReleaseCheckpoint(release.version));
   }
+  void Perform(const action::CheckModel&) { background_.CheckModel(own_address(), options_.trial); }
   void Perform(const action::ComputeDigest& compute) {
-    // Not every network lets a node reach itself by the name that others use.
-    Credentials credentials = options_.credentials;
-    if (credentials.uses_tls() && credentials.tls_server_name.empty()) {
-      credentials.tls_server_name = options_.advertised_host;
-    }
-    background_.ComputeDigest(
-        WithHost(server_->address(), IsWildcard(options_.host) ? "localhost" : ""), credentials,
-        compute.at);
+    background_.ComputeDigest(own_address(), compute.at);
   }
   void Perform(const action::ReportLoss& report) { reporter_.Report(report); }
   void Perform(const action::ReportEvaluation& report) { reporter_.Report(report); }
@@ -317,6 +335,16 @@ class JobDriver {
     std::ranges::copy_if(started_, std::back_inserter(ending),
                          [role](NodeId node) { return node.role == role; });
     environment_.launcher.End(ending, grace);
+  }
+
+  // Not every network lets a node reach itself by the name that others use.
+  OwnAddress own_address() const {
+    Credentials credentials = options_.credentials;
+    if (credentials.uses_tls() && credentials.tls_server_name.empty()) {
+      credentials.tls_server_name = options_.advertised_host;
+    }
+    return {WithHost(server_->address(), IsWildcard(options_.host) ? "localhost" : ""),
+            credentials};
   }
 
   std::optional<TaskPlan> plan() const {
@@ -330,6 +358,7 @@ class JobDriver {
   const JobEnvironment& environment_;
   Incarnation& incarnation_;
   const bool announces_;
+  const ScriptRecord& stored_script_;
   std::set<NodeId> started_;
 
   // Each of these uses those above it.

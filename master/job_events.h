@@ -121,6 +121,10 @@ struct CheckpointFailed {
 
 struct ScoresDelivered {};
 
+struct ModelChecked {
+  absl::Status verdict;  // OUT_OF_RANGE if it has diverged.
+};
+
 struct DigestComputed {
   std::string digest;
 };
@@ -163,9 +167,9 @@ using Event =
                  event::ShardHeard, event::WorkerHeard, event::LogLost, event::Surveyed,
                  event::TaskWanted, event::TaskFinished, event::TaskFailed, event::CheckpointFrozen,
                  event::CheckpointCommitted, event::CheckpointFailed, event::ScoresDelivered,
-                 event::DigestComputed, event::ActionFailed, event::ScaleRequested,
-                 event::RestartRequested, event::Interrupted, event::TimePassed, StageRequest,
-                 GroupRequest, event::MetricsPublished>;
+                 event::ModelChecked, event::DigestComputed, event::ActionFailed,
+                 event::ScaleRequested, event::RestartRequested, event::Interrupted,
+                 event::TimePassed, StageRequest, GroupRequest, event::MetricsPublished>;
 
 namespace action {
 
@@ -239,6 +243,9 @@ struct Announce {
   StatusEvent event;
 };
 
+// Answered by ModelChecked.
+struct CheckModel {};
+
 // Answered by DigestComputed or ActionFailed.
 struct ComputeDigest {
   ReadAt at;
@@ -246,11 +253,11 @@ struct ComputeDigest {
 
 }  // namespace action
 
-using Action =
-    std::variant<action::StartNode, action::EndNode, action::ForgetShard, action::SurveyShards,
-                 action::AdmitClients, action::AnswerWorker, action::TakeCheckpoint,
-                 action::ReleaseCheckpoint, action::ReportLoss, action::ReportEvaluation,
-                 action::DeliverScores, action::Announce, action::ComputeDigest>;
+using Action = std::variant<action::StartNode, action::EndNode, action::ForgetShard,
+                            action::SurveyShards, action::AdmitClients, action::AnswerWorker,
+                            action::TakeCheckpoint, action::ReleaseCheckpoint, action::ReportLoss,
+                            action::ReportEvaluation, action::DeliverScores, action::Announce,
+                            action::ComputeDigest, action::CheckModel>;
 using Actions = std::vector<Action>;
 
 }  // namespace tensorkeep

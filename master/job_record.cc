@@ -80,7 +80,8 @@ absl::StatusOr<JobRecord> ReadRecord(const v1::JobRecord& message) {
   JobRecord record = {.run = message.run(),
                       .first_version = message.first_version(),
                       .last_version = message.last_version(),
-                      .served = message.served()};
+                      .served = message.served(),
+                      .failed = message.failed()};
   if (message.format_version() < 1 || record.run < 1 || record.run > kMaxRun ||
       record.first_version < 0 || record.last_version <= record.first_version) {
     return absl::InvalidArgumentError("its format, run or versions are out of range");
@@ -104,6 +105,7 @@ absl::StatusOr<std::string> EncodeJobRecord(const JobRecord& record) {
   message.set_first_version(record.first_version);
   message.set_last_version(record.last_version);
   message.set_served(record.served);
+  message.set_failed(record.failed);
   WriteSettings(record.settings, message);
   message.set_init_from(absl::CEscape(record.init_from));
   WriteData(record.training_data, *message.mutable_training_data());

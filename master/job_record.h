@@ -44,6 +44,7 @@ struct JobRecord {
   DataIdentity training_data;
   std::optional<DataIdentity> evaluation_data;
   Encoding encoding;
+  bool failed = false;
 };
 
 absl::StatusOr<std::string> EncodeJobRecord(const JobRecord& record);

@@ -129,7 +129,10 @@ class JobService {
   }
 
   void Describe(TaskId id, v1::Task& message) const {
-    const Task task = plan_.TaskAt(id);
+    Task task = plan_.TaskAt(id);
+    if (id.kind == TaskKind::kEvaluation) {
+      task.work = job_.Read([id](const JobState& state) { return state.StateAt(id.version); });
+    }
     const Dataset& data = id.kind == TaskKind::kTraining ? workload_.training_data.value()
                                                          : workload_.evaluation_data.value();
     for (int64_t i = 0; i < task.batch_count; ++i) {

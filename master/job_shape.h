@@ -72,6 +72,9 @@ struct JobShape {
   Mode mode = Mode::kSync;
   ScriptRecord script;
   bool new_logs = true;  // The shards start with nothing beyond their checkpoint.
+
+  bool checks_model = false;  // For divergence, between its training and its last checkpoint.
+  std::string resuming_command = "the same command";
 };
 
 struct JobOutcome {

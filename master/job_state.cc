@@ -19,6 +19,7 @@ JobState::JobState(JobShape shape)
       heard_version_(shape_.start.version),
       load_time_(shape_.start.load_time),
       script_(shape_.script, shape_.mode),
+      model_check_(shape_.checks_model ? ModelCheck::kOwed : ModelCheck::kOver),
       checkpoints_(shape_.checkpoints, shape_.start.version, shape_.start.version),
       last_checkpoint_owed_(shape_.checkpoints.at_end) {
   std::erase_if(ledger_.status.nodes,
@@ -51,10 +52,8 @@ JobStatus JobState::status() const {
     node.pid.reset();
     node.size.reset();
     counts.active = 0;
-    node.state = status.final() ? NodeState::kFailed : NodeState::kStarting;
-    if (status.state() != ConditionType::kSucceeded) continue;
-    node.state = NodeState::kSucceeded;
-    ++counts.succeeded;
+    node.state = status.final() ? status.fate_of_nodes() : NodeState::kStarting;
+    if (node.state == NodeState::kSucceeded) ++counts.succeeded;
   }
   return status;
 }
@@ -92,7 +91,6 @@ void JobState::On(const event::Surveyed& surveyed) {
     const int64_t every = shape_.checkpoints.eval_every;
     evaluate_it =
         every > 0 && surveyed.version % every == 0 && surveyed.version > plan().VersionAfter(0);
-    if (tasks_->trained() && !has_unsaved_work()) last_checkpoint_owed_ = false;
     // Those from this version on are made again.
     std::ranges::copy_if(
         shape_.past.evaluations, std::back_inserter(outcome_.evaluations),
@@ -141,11 +139,12 @@ void JobState::On(const event::TaskFailed& failed) {
       failed.error,
       absl::StrCat(NodeName(worker), " failed while ", ToString(plan().TaskAt(failed.task))));
   // A model that has diverged does so again.
-  if (absl::IsOutOfRange(error)) return Fail("TaskFailed", error, worker);
+  if (absl::IsOutOfRange(error)) return Fail("Diverged", error, worker);
   ledger_.Warn("TaskFailed", std::string(error.message()));
   nodes_.Answered(failed.worker);
   const bool outwaited = absl::IsDeadlineExceeded(error) || absl::IsUnavailable(error);
-  if (outwaited && (tasks_->IsBlocked(failed.worker) || !nodes_.all_shards_serve())) {
+  const bool closed = stop_ != Stop::kNone && round_is_last_;  // The shards take no more pushes.
+  if (outwaited && (closed || tasks_->IsBlocked(failed.worker) || !nodes_.all_shards_serve())) {
     tasks_->Return(failed.worker);
   } else {
     Strike(failed.worker, &Strikes::errors, failed.error);
@@ -171,16 +170,11 @@ void JobState::On(const event::CheckpointCommitted& committed) {
     outcome_.settled =
         !committed.drop_pending && (tasks_ || !(committed.slots_pending || shard_lost_in_round_));
     if (!committed.mirrored.ok()) return Fail("JobFailed", committed.mirrored);
+    if (shape_.plan && phase_ > Phase::kTraining) tasks_->EndAt(committed.version);
   } else if (!committed.mirrored.ok()) {
     ledger_.Warn("CheckpointFailed", std::string(committed.mirrored.message()));
   }
-  if (!round.evaluated) return;
-  // A cut can slip as far as the last version, which gets its evaluation anyway.
-  if (committed.version >= plan().last_version()) {
-    ledger_.Do(action::ReleaseCheckpoint{committed.version});
-  } else {
-    tasks_->AddEvaluation(committed.version);
-  }
+  if (round.evaluated) tasks_->AddEvaluation(committed.version);
 }
 
 void JobState::On(const event::CheckpointFailed& failed) {
@@ -200,12 +194,17 @@ void JobState::On(const event::ScoresDelivered&) {
   if (tasks_) tasks_->ScoresDelivered();
 }
 
+void JobState::On(const event::ModelChecked& checked) {
+  // A job that is stopping claims nothing, and is checked when it resumes.
+  if (model_check_ != ModelCheck::kRunning || stop_ != Stop::kNone) return;
+  model_check_ = ModelCheck::kOver;
+  if (checked.verdict.ok()) return;
+  Fail(absl::IsOutOfRange(checked.verdict) ? "Diverged" : "JobFailed", checked.verdict);
+}
+
 void JobState::On(const event::DigestComputed& computed) {
   if (phase_ != Phase::kDigesting) return;
-  if (shape_.plan) {
-    outcome_.version = plan().last_version();
-    outcome_.settled = shape_.checkpoints.at_end;
-  }
+  if (shape_.plan) outcome_.version = tasks_->end().value();
   outcome_.records = shape_.plan ? progress().training.done : script_.records_trained();
   outcome_.model_digest = computed.digest;
   if (!outcome_.evaluations.empty()) outcome_.metrics = outcome_.evaluations.back().metrics;
@@ -219,8 +218,8 @@ void JobState::On(const event::Interrupted& interrupted) {
   if (stop_ != Stop::kNone || phase_ == Phase::kStarting) {
     stop_ = std::max(stop_, stop);
     if (phase_ == Phase::kStarting) EndStopped();
-  } else if (phase_ < Phase::kSaving) {  // Later, the job is about to succeed.
-    BeginStop(stop);
+  } else if (phase_ < Phase::kSaving || model_check_ == ModelCheck::kRunning) {
+    BeginStop(stop);  // Later, the job is about to succeed.
   }
 }
 
@@ -254,9 +253,8 @@ void JobState::Advance() {
     shard_lost_in_round_ = false;
     checkpoints_.Begin(*round);
     if (round->permanent) nodes_.CheckpointBegan();
-    ledger_.Do(action::TakeCheckpoint{.temporary = !round->permanent,
-                                      .hold = round->evaluated,
-                                      .last = round_is_last_ && !shape_.plan});
+    ledger_.Do(action::TakeCheckpoint{
+        .temporary = !round->permanent, .hold = round->evaluated, .last = round_is_last_});
   }
   if (!leasing()) return;
   for (const int32_t worker : tasks_->LeaseToIdleWorkers(Barrier(), worker_count())) {
@@ -294,12 +292,22 @@ void JobState::AdvancePhase() {
   // Waiting for the round keeps the evaluations in the order of their versions.
   if (phase_ == Phase::kTraining && tasks_->trained() && !(round && round->evaluated)) {
     phase_ = Phase::kEvaluating;
-    if (plan().task_count(TaskKind::kEvaluation) > 0) tasks_->AddEvaluation(plan().last_version());
+    // In async mode other clients move the version, until the last checkpoint shuts them out.
+    if (plan().mode() == Mode::kSync || !last_checkpoint_owed_) tasks_->EndAt(shards_version());
   }
-  if (phase_ == Phase::kEvaluating && tasks_->pending_evaluations() == 0) BeginSaving();
+  if (phase_ > Phase::kTraining && model_check_ == ModelCheck::kOwed) {
+    model_check_ = ModelCheck::kRunning;
+    ledger_.Do(action::CheckModel{});
+  }
+  if (phase_ == Phase::kEvaluating && tasks_->pending_evaluations() == 0 &&
+      (tasks_->end() || plan().task_count(TaskKind::kEvaluation) == 0)) {
+    BeginSaving();
+  }
   if (phase_ != Phase::kSaving || round || last_checkpoint_owed_) return;
+  if (model_check_ != ModelCheck::kOver) return;
   phase_ = Phase::kDigesting;
-  ledger_.Do(action::ComputeDigest{shape_.plan ? plan().final_state() : ReadAt::Latest()});
+  ledger_.Do(
+      action::ComputeDigest{shape_.plan ? StateAt(tasks_->end().value()) : ReadAt::Latest()});
 }
 
 std::optional<Round> JobState::DueRound() const {
@@ -307,6 +315,8 @@ std::optional<Round> JobState::DueRound() const {
     return std::nullopt;
   }
   if (all_reduces() && !GroupIsAtRest()) return std::nullopt;
+  // A model that has diverged must not become the one that `serve` and `--continue` pick up.
+  if (model_check_ == ModelCheck::kRunning && stop_ == Stop::kNone) return std::nullopt;
   if (phase_ > Phase::kTraining || stop_ != Stop::kNone) {
     return last_checkpoint_owed_ ? std::optional(Round{.permanent = true}) : std::nullopt;
   }
@@ -331,14 +341,15 @@ void JobState::EndStopped() {
   const bool resumable = shape_.checkpoints.resumable;
   const std::string message =
       absl::StrCat(stop_ == Stop::kPreempted ? "preempted" : "interrupted", saved,
-                   resumable ? "; the same command resumes the job" : "");
-  if (stop_ == Stop::kPreempted && resumable) {
-    ledger_.Enter(ConditionType::kRestarting, "Preempted", message);
-    phase_ = Phase::kEnded;
-    outcome_.status = absl::CancelledError(message);
+                   resumable ? "; " + shape_.resuming_command + " resumes the job" : "");
+  if (stop_ == Stop::kByOwner) {
+    ledger_.Enter(ConditionType::kSuspended, "Stopped", message);
   } else {
-    Fail("Stopped", absl::CancelledError(message));
+    ledger_.Enter(resumable ? ConditionType::kRestarting : ConditionType::kFailed, "Preempted",
+                  message);
   }
+  phase_ = Phase::kEnded;
+  outcome_.status = absl::CancelledError(message);
   outcome_.kind = JobOutcome::Kind::kInterrupted;
 }
 

@@ -56,6 +56,8 @@ class JobState {
 
   // The task that the worker should be running.
   std::optional<TaskId> TaskOf(int32_t worker) const;
+  // Where the version of an evaluation task is to be read.
+  ReadAt StateAt(Version version) const { return tasks_.value().StateAt(version); }
   // Whether the worker will get no further task, or the shard may exit.
   bool IsDismissed(NodeId node) const;
   bool IsDismissed(const event::ShardLaunch& from) const;
@@ -78,6 +80,7 @@ class JobState {
 
  private:
   enum class Stop : uint8_t { kNone, kToSettle, kPreempted, kByOwner };
+  enum class ModelCheck : uint8_t { kOwed, kRunning, kOver };
 
   struct Strikes {
     int32_t errors = 0;
@@ -100,6 +103,7 @@ class JobState {
   void On(const event::CheckpointCommitted& committed);
   void On(const event::CheckpointFailed& failed);
   void On(const event::ScoresDelivered& delivered);
+  void On(const event::ModelChecked& checked);
   void On(const event::DigestComputed& computed);
   void On(const event::ActionFailed& failed);
   void On(const event::Interrupted& interrupted);
@@ -193,6 +197,7 @@ class JobState {
   std::optional<Version> decided_step_;
   std::optional<Version> saving_step_;
 
+  ModelCheck model_check_;
   CheckpointSchedule checkpoints_;
   bool last_checkpoint_owed_;
   bool round_is_last_ = false;

@@ -81,6 +81,7 @@ void JobState::On(const event::ShardHeard& heard) {
   if (nodes_.HeardShard(shard, heard.version)) {
     nodes_.Progressed();
     heard_version_ = std::max(heard_version_, heard.version);
+    if (tasks_) tasks_->ShardsReached(heard.version);
   }
   if (heard.size) nodes_.Measured(shard, *heard.size);
   if (heard.wants_checkpoint && has_unsaved_work() && phase_ != Phase::kStarting) {

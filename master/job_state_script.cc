@@ -111,7 +111,7 @@ void JobState::BeginStage(const TaskPosition& position) {
   const StageRecord& stage = *script_.active();
   tasks_.emplace(script_.Plan(), Objective::kBinary, position);
   if (stage.task_limit) tasks_->Truncate(*stage.task_limit);
-  if (stage.spec.kind != StageKind::kTrain) tasks_->AddEvaluation(stage.spec.first_version);
+  if (stage.spec.kind != StageKind::kTrain) tasks_->EndAt(stage.spec.first_version);
   stored_version_ = version();
   reported_version_ = 0;
   saving_step_.reset();

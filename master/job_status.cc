@@ -21,17 +21,23 @@ bool AwaitsAMaster(const JobStatus& status) {
 }  // namespace
 
 std::string ConditionName(ConditionType type) {
-  constexpr std::array kNames = {"Created", "Running", "Restarting", "Succeeded", "Failed"};
+  constexpr std::array kNames = {"Created",   "Running", "Restarting",
+                                 "Succeeded", "Failed",  "Suspended"};
   return kNames[static_cast<size_t>(type)];
 }
 
 std::string NodeStateName(NodeState state) {
-  constexpr std::array kNames = {"Starting", "Running", "Succeeded", "Failed"};
+  constexpr std::array kNames = {"Starting", "Running", "Succeeded", "Failed", "Stopped"};
   return kNames[static_cast<size_t>(state)];
 }
 
 ConditionType JobStatus::state() const {
   return conditions.empty() ? ConditionType::kCreated : conditions.back().type;
+}
+
+NodeState JobStatus::fate_of_nodes() const {
+  if (state() == ConditionType::kSuspended) return NodeState::kStopped;
+  return state() == ConditionType::kSucceeded ? NodeState::kSucceeded : NodeState::kFailed;
 }
 
 void JobStatus::Set(ConditionType type, std::string reason, std::string message, absl::Time now) {
@@ -66,18 +72,20 @@ void JobStatus::Add(StatusEvent event) {
 void JobStatus::NoteMasterGone(absl::Time now) {
   address.clear();  // It may be another job's by now.
   page.clear();
-  const bool succeeded = state() == ConditionType::kSucceeded;
+  const NodeState fate = fate_of_nodes();
   const bool pods_go_on = !final() && !nodes.empty() && !nodes.front().pod.empty();
   const auto has_gone = [&](Role role) { return !pods_go_on || role == Role::kMaster; };
   for (NodeStatus& node : nodes) {
     node.pid.reset();
     node.size.reset();
     if (node.state >= NodeState::kSucceeded || !has_gone(node.node.role)) continue;
-    node.state = succeeded ? NodeState::kSucceeded : NodeState::kFailed;
+    node.state = fate;
   }
   for (auto& [role, count] : counts) {
-    if (has_gone(role))
-      (succeeded ? count.succeeded : count.failed) += std::exchange(count.active, 0);
+    if (!has_gone(role)) continue;
+    const int64_t gone = std::exchange(count.active, 0);
+    if (fate == NodeState::kSucceeded) count.succeeded += gone;
+    if (fate == NodeState::kFailed) count.failed += gone;
   }
   if (final() || AwaitsAMaster(*this)) return;
   const std::string message = pods_go_on

@@ -15,9 +15,16 @@
 // What a job says of itself. It outlives the master, so a job that resumes keeps its past.
 namespace tensorkeep {
 
-enum class ConditionType : uint8_t { kCreated, kRunning, kRestarting, kSucceeded, kFailed };
+enum class ConditionType : uint8_t {
+  kCreated,
+  kRunning,
+  kRestarting,
+  kSucceeded,
+  kFailed,
+  kSuspended,  // By its owner, with work left.
+};
 
-// "Created", "Running", "Restarting", "Succeeded" or "Failed".
+// "Created", "Running", "Restarting", "Succeeded", "Failed" or "Suspended".
 std::string ConditionName(ConditionType type);
 
 struct Condition {
@@ -41,9 +48,10 @@ enum class NodeState : uint8_t {
   kRunning,
   kSucceeded,
   kFailed,
+  kStopped,  // With its job, which is suspended.
 };
 
-// "Starting", "Running", "Succeeded" or "Failed".
+// "Starting", "Running", "Succeeded", "Failed" or "Stopped".
 std::string NodeStateName(NodeState state);
 
 // What a shard holds, as of its last heartbeat.
@@ -75,10 +83,13 @@ struct JobStatus {
 
   // The last condition's type.
   ConditionType state() const;
+  // Only its command, given again, takes the job any further.
   bool final() const { return state() >= ConditionType::kSucceeded; }
+  // The state of the nodes that end with the master.
+  NodeState fate_of_nodes() const;
 
   // Puts the condition last. Running and Restarting replace each other, and nothing follows
-  // Succeeded or Failed. A condition given again with its reason stays in place, and only takes the
+  // a final one. A condition given again with its reason stays in place, and only takes the
   // message. Keeps the start and completion times.
   void Set(ConditionType type, std::string reason, std::string message, absl::Time now);
   // Drops the oldest beyond kMaxEvents.

@@ -1,6 +1,7 @@
 #include "master/job_tasks.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "master/checkpoint_schedule.h"
 
@@ -36,6 +37,11 @@ JobTasks::JobTasks(const TaskPlan& plan, Objective objective, const TaskPosition
 
 Version JobTasks::version() const {
   return plan_.VersionAfter(plan_.mode() == Mode::kSync ? training_.oldest() : finished_batches_);
+}
+
+Version JobTasks::version_with_other_pushes() const {
+  // Until a task has finished the model may not be declared, and no evaluation must fall due.
+  return version() + (finished_batches_ > 0 || trained() ? other_pushes_ : 0);
 }
 
 void JobTasks::ShardsReached(Version version) {
@@ -83,6 +89,26 @@ void JobTasks::AddIdleWorker(int32_t worker) {
 void JobTasks::Return(int32_t worker) {
   training_.Return(worker);
   evaluations_.Return(worker);
+}
+
+void JobTasks::AddEvaluation(Version version) {
+  held_[version] = plan_.RecordsAt(std::max(version - other_pushes_, plan_.VersionAfter(0)));
+  evaluated_ = version;
+  evaluations_.Add(version);
+}
+
+void JobTasks::EndAt(Version version) {
+  end_ = version;
+  if (plan_.task_count(TaskKind::kEvaluation) > 0 &&
+      std::exchange(evaluated_, version) != version) {
+    evaluations_.Add(version);
+  }
+}
+
+ReadAt JobTasks::StateAt(Version version) const {
+  // Async shards serve an exact version only from a checkpoint.
+  const bool exact = plan_.mode() == Mode::kSync || held_.contains(version);
+  return exact ? ReadAt::Fixed(version) : ReadAt::Minimum(version);
 }
 
 std::vector<int32_t> JobTasks::LeaseToIdleWorkers(Version barrier, int64_t workers) {
@@ -152,12 +178,13 @@ Actions JobTasks::FinishTraining(const event::TaskFinished& finished) {
   const bool due = version() / loss_interval_ > loss_reported_at_ / loss_interval_;
   if ((!due && !trained()) || !loss_.mean()) return {};
   loss_reported_at_ = version();
-  return {action::ReportLoss{version(), plan_.RecordsAt(version()), loss_.mean().value_or(0)}};
+  return {action::ReportLoss{version_with_other_pushes(), plan_.RecordsAt(version()),
+                             loss_.mean().value_or(0)}};
 }
 
 absl::StatusOr<Actions> JobTasks::FinishEvaluation(const event::TaskFinished& finished) {
   TK_RETURN_IF_ERROR(evaluations_.Finish(finished.worker, finished.metrics));
-  if (finished.task.version == plan_.last_version()) progress_.evaluation.done += finished.records;
+  if (finished.task.version == end_) progress_.evaluation.done += finished.records;
 
   Actions actions;
   if (!finished.scores.empty()) {
@@ -166,13 +193,12 @@ absl::StatusOr<Actions> JobTasks::FinishEvaluation(const event::TaskFinished& fi
         action::DeliverScores{plan_.TaskAt(finished.task).first_record, finished.scores});
   }
   while (const std::optional<Evaluation> evaluation = evaluations_.TakeFinished()) {
+    const auto held = held_.extract(evaluation->version);
     if (finished.metrics) {
       actions.emplace_back(
-          action::ReportEvaluation{*evaluation, plan_.RecordsAt(evaluation->version)});
+          action::ReportEvaluation{*evaluation, held ? held.mapped() : progress_.training.total});
     }
-    if (evaluation->version != plan_.last_version()) {
-      actions.emplace_back(action::ReleaseCheckpoint{evaluation->version});
-    }
+    if (held) actions.emplace_back(action::ReleaseCheckpoint{evaluation->version});
   }
   return actions;
 }

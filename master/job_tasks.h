@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <deque>
+#include <map>
 #include <optional>
 #include <set>
 #include <vector>
@@ -23,7 +24,7 @@ class JobTasks {
   // Every shard has reached this version. In async mode, running tasks may have taken them further.
   Version version() const;
   // The same, with the pushes that were made beside the tasks as far as `ShardsReached` has told.
-  Version version_with_other_pushes() const { return version() + other_pushes_; }
+  Version version_with_other_pushes() const;
   void ShardsReached(Version version);
   // The earliest version at which holding back leases can make the shards stop.
   Version earliest_barrier() const;
@@ -48,7 +49,14 @@ class JobTasks {
   void RemoveIdleWorker(int32_t worker) { idle_.erase(worker); }  // For good.
   // Frees the task that the worker holds, if any, for the next to ask.
   void Return(int32_t worker);
-  void AddEvaluation(Version version) { evaluations_.Add(version); }
+
+  // Evaluates a checkpoint that is held, and has it released afterwards.
+  void AddEvaluation(Version version);
+  // The shards stay at this version. Evaluates it there, unless it has had its evaluation.
+  void EndAt(Version version);
+  const std::optional<Version>& end() const { return end_; }
+  // Where a version that is being evaluated, or the end, is to be read.
+  ReadAt StateAt(Version version) const;
 
   // Training stops at the version `barrier`: exactly in sync mode, and otherwise once the tasks
   // that were running then have finished.
@@ -86,6 +94,9 @@ class JobTasks {
   Version loss_reported_at_ = 0;
 
   EvaluationQueue evaluations_;
+  std::map<Version, int64_t> held_;   // With the records that each has been trained on.
+  std::optional<Version> evaluated_;  // The latest to have been queued.
+  std::optional<Version> end_;
   int64_t undelivered_ = 0;  // Tasks' worth of scores.
 
   Progress progress_;

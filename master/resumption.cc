@@ -36,7 +36,7 @@ std::vector<Difference> RunDifferences(const RunRequest& request, const RunSetti
   return differences;
 }
 
-bool IsFinished(const StoredJob& stored) { return stored.version() >= stored.record->last_version; }
+bool IsFinished(const StoredJob& stored) { return IsFinished(*stored.record, stored.manifest); }
 
 absl::StatusOr<Start> DecideResume(const std::vector<Difference>& differences,
                                    const StoredJob& stored) {
@@ -66,7 +66,7 @@ absl::StatusOr<Start> DecideNextRun(std::vector<Difference> differences, const S
     return Refusal(
         "--continue needs a finished job, and run %d in %s is at version %d of %d; repeat that "
         "run's command to finish it first%s%s",
-        record.run, stored.job_dir, stored.version(), record.last_version,
+        record.run, stored.job_dir, stored.version(), EndOfRun(record, stored.manifest),
         differences.empty() ? "" : ". This one differs:", ListDifferences(differences));
   }
   std::erase_if(differences, [](const Difference& found) { return found.new_run_may_change; });
@@ -83,6 +83,19 @@ std::string KindAndShape(const TensorSpec& spec) {
 }
 
 }  // namespace
+
+Version EndOfRun(const JobRecord& run, const Manifest& saved) {
+  if (run.settings.mode == Mode::kSync) return run.last_version;
+  const TaskPlan plan(Mode::kAsync, run.schedule(), run.training_data.records, 0);
+  int64_t left = run.last_version - run.first_version;
+  for (const auto& [first, end] : plan.FinishedAt(saved.version, saved.streams.closed)) {
+    left -= plan.BatchesBefore(end) - plan.BatchesBefore(first);
+  }
+  for (const auto& [stream, mark] : saved.streams.open) {
+    if (RunOfStream(stream) == run.run) left -= mark.sequence;
+  }
+  return std::max(run.last_version, saved.version + left);
+}
 
 std::vector<Difference> Differences(const JobRecord& stored, const JobRecord& wanted) {
   return RunDifferences({.init_from = wanted.init_from}, wanted.settings, wanted.training_data,

@@ -31,6 +31,13 @@ struct RunRequest {
   GivenSettings given;
 };
 
+// The version at which a run that goes on from `saved` ends, unless others push as well. In async
+// mode their pushes have moved the version too, so it is the run's own streams that are counted.
+Version EndOfRun(const JobRecord& run, const Manifest& saved);
+inline bool IsFinished(const JobRecord& run, const Manifest& saved) {
+  return saved.version >= EndOfRun(run, saved);
+}
+
 // In the settings and the data of two runs.
 std::vector<Difference> Differences(const JobRecord& stored, const JobRecord& wanted);
 

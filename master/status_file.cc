@@ -99,7 +99,7 @@ std::optional<absl::Time> TimeFromJson(const StatusJson& json) {
 }
 
 Condition ConditionFromJson(const StatusJson& json) {
-  return {.type = EnumFromJson(json.at("type"), ConditionType::kFailed, ConditionName),
+  return {.type = EnumFromJson(json.at("type"), ConditionType::kSuspended, ConditionName),
           .holds = json.at("status") == "True",
           .reason = json.at("reason"),
           .message = json.at("message"),
@@ -110,7 +110,7 @@ Condition ConditionFromJson(const StatusJson& json) {
 NodeStatus NodeFromJson(const StatusJson& json) {
   NodeStatus node = {.node = {EnumFromJson(json.at("role"), Role::kWorker, RoleName),
                               CountFromJson<int32_t>(json.at("id"))},
-                     .state = EnumFromJson(json.at("state"), NodeState::kFailed, NodeStateName),
+                     .state = EnumFromJson(json.at("state"), NodeState::kStopped, NodeStateName),
                      .restarts = CountFromJson<int32_t>(json.at("restarts")),
                      .pod = json.value("pod", ""),
                      .obstacle = json.value("reason", "")};
@@ -130,6 +130,16 @@ StatusEvent EventFromJson(const StatusJson& json) {
           .message = json.at("message")};
 }
 
+// Some files on disk have a job that was stopped as Failed, with all of its nodes.
+void ReadStopAsSuspension(JobStatus& status) {
+  if (status.state() != ConditionType::kFailed || status.conditions.back().reason != "Stopped")
+    return;
+  status.conditions.back().type = ConditionType::kSuspended;
+  for (NodeStatus& node : status.nodes) {
+    if (node.state == NodeState::kFailed) node.state = NodeState::kStopped;
+  }
+}
+
 JobStatus StatusFromJson(const StatusJson& json) {
   JobStatus status = {.version = CountFromJson<Version>(json.at("version")),
                       .address = json.at("address"),
@@ -147,6 +157,7 @@ JobStatus StatusFromJson(const StatusJson& json) {
   }
   for (const StatusJson& item : json.at("nodes")) status.nodes.push_back(NodeFromJson(item));
   for (const StatusJson& item : json.at("events")) status.Add(EventFromJson(item));
+  ReadStopAsSuspension(status);
   return status;
 }
 

@@ -42,7 +42,7 @@ absl::Status Unsaved(const std::string& what, const std::optional<JobRecord>& ru
 
 absl::StatusOr<Succession> DecideSuccession(const Incarnation& wanted,
                                             const std::optional<Incarnation>& stored,
-                                            const std::optional<StoredJob>& newest, bool failed) {
+                                            const std::optional<StoredJob>& newest) {
   Succession next = {wanted};
   if (newest) next.incarnation.job_id = newest->manifest.job_id;
   if (!stored) return next;
@@ -57,7 +57,7 @@ absl::StatusOr<Succession> DecideSuccession(const Incarnation& wanted,
   const std::string what = lost.empty() ? "did not end with a checkpoint" : lost;
   TK_ASSIGN_OR_RETURN(const std::optional<JobRecord> old_run, RunOf(*stored));
   TK_ASSIGN_OR_RETURN(const std::optional<JobRecord> new_run, RunOf(wanted));
-  const bool finished = old_run && newest && newest->version() >= old_run->last_version;
+  const bool finished = old_run && newest && IsFinished(*old_run, newest->manifest);
   const bool unsaved = open && !finished;
 
   if (stored->durability == Durability::kNone) {
@@ -69,8 +69,9 @@ absl::StatusOr<Succession> DecideSuccession(const Incarnation& wanted,
                                                   : Differences(stored->settings, wanted.settings);
   const auto number = [](const std::optional<JobRecord>& run) { return run ? run->run : 0; };
   if (!differences.empty() || number(old_run) != number(new_run)) {
-    if (!unsaved) return next;
-    if (!old_run || !failed) return Unsaved(what, old_run, differences);
+    // In async mode other clients may have pushed since the checkpoint that finished the run.
+    if (!unsaved && !(open && stored->settings.mode == Mode::kAsync)) return next;
+    if (!old_run || !old_run->failed) return Unsaved(what, old_run, differences);
     next.rollback = "the last run failed, and this command is another";
     return next;
   }
@@ -93,6 +94,14 @@ absl::StatusOr<Succession> DecideSuccession(const Incarnation& wanted,
   }
   if (unsaved) next.unsettled = going_on;
   return next;
+}
+
+absl::Status NoteFailure(Incarnation& incarnation) {
+  TK_ASSIGN_OR_RETURN(std::optional<JobRecord> run, RunOf(incarnation));
+  if (!run) return absl::OkStatus();
+  run->failed = true;
+  TK_ASSIGN_OR_RETURN(incarnation.job, EncodeJobRecord(*run));
+  return absl::OkStatus();
 }
 
 Incarnation StartingFrom(const std::optional<StoredJob>& newest, Incarnation incarnation) {

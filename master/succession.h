@@ -20,11 +20,16 @@ struct Succession {
 };
 
 // `wanted` is the incarnation that the command would start from `newest`, the directory's newest
-// checkpoint. Refuses to drop logs that another command could still save, unless its run `failed`.
-// A settled incarnation counts as open again if the checkpoint that settled it is gone.
+// checkpoint. Refuses to drop logs that another command could still save, unless NoteFailure()
+// has marked them. A settled incarnation counts as open again if the checkpoint that settled it is
+// gone.
 absl::StatusOr<Succession> DecideSuccession(const Incarnation& wanted,
                                             const std::optional<Incarnation>& stored,
-                                            const std::optional<StoredJob>& newest, bool failed);
+                                            const std::optional<StoredJob>& newest);
+
+// Lets another command give up the logs of a built-in model's run, which may be beyond finishing.
+// The run's own command takes the mark off again.
+absl::Status NoteFailure(Incarnation& incarnation);
 
 // Makes `incarnation` a new one, with no id yet, that starts from the newest checkpoint.
 Incarnation StartingFrom(const std::optional<StoredJob>& newest, Incarnation incarnation);

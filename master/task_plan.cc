@@ -74,7 +74,7 @@ Task TaskPlan::TaskAt(TaskId id) const {
   task.first_record = task.first_batch * pass.batch_size;
   task.records = std::min(task.batch_count * pass.batch_size, pass.records - task.first_record);
   if (id.kind == TaskKind::kEvaluation) {
-    task.work = id.version == last_version() ? final_state() : ReadAt::Fixed(id.version);
+    task.work = ReadAt::Fixed(id.version);
     return task;
   }
   const uint64_t earlier_runs = schedule_.run - 1;
@@ -109,9 +109,9 @@ int64_t TaskPlan::RecordsAt(Version version) const {
 
 TaskRuns TaskPlan::FinishedAt(Version version, const std::map<StreamId, StreamId>& closed) const {
   const int64_t count = task_count(TaskKind::kTraining);
-  // At the last version every push is in, even if a stream had yet to be closed.
-  if (version >= last_version()) return {{0, count}};
+  if (count <= 0) return {};
   if (mode_ == Mode::kSync) {
+    if (version >= last_version()) return {{0, count}};
     return {{0, (version - schedule_.first_version) * batches_per_version()}};
   }
   const StreamId lowest = TaskStream(schedule_.run, 0);
@@ -151,10 +151,6 @@ int64_t TaskPlan::LeaseLimit(int64_t oldest, Version barrier) const {
 
 int64_t TaskPlan::max_busy_workers() const {
   return mode_ == Mode::kSync ? SlotOf(0).slot_count : task_count(TaskKind::kTraining);
-}
-
-ReadAt TaskPlan::final_state() const {
-  return mode_ == Mode::kSync ? ReadAt::Fixed(last_version()) : ReadAt::Minimum(last_version());
 }
 
 const TaskPlan::Pass& TaskPlan::PassOf(TaskKind kind) const {

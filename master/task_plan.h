@@ -87,13 +87,14 @@ class TaskPlan {
 
   // The version that this many of the run's minibatches make. Sync mode takes them in order.
   Version VersionAfter(int64_t batches) const;
-  Version last_version() const;
+  Version last_version() const;  // Other clients' pushes put the real one off by their number.
 
   // The records trained on up to a version. In async mode the order is unknown, so this may be off
   // by an epoch's short last minibatch.
   int64_t RecordsAt(Version version) const;
 
   // The training tasks that a checkpoint of this run holds whole. `closed` is as in SavedStreams.
+  // In async mode the version says nothing, as any client's push moves it.
   TaskRuns FinishedAt(Version version, const std::map<StreamId, StreamId>& closed) const;
 
   // The same for live shards, which are at `lowest` to `highest`, and have the streams `open`.
@@ -112,9 +113,6 @@ class TaskPlan {
 
   // How many workers can train at the same moment.
   int64_t max_busy_workers() const;
-
-  // The trained model.
-  ReadAt final_state() const;
 
  private:
   // One pass over one dataset.

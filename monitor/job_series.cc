@@ -94,7 +94,7 @@ void JobSeries::AddTo(Scrape& scrape) const {
 void JobSeries::AddStatus(Scrape& scrape) const {
   for (const ConditionType state :
        {ConditionType::kCreated, ConditionType::kRunning, ConditionType::kRestarting,
-        ConditionType::kSucceeded, ConditionType::kFailed}) {
+        ConditionType::kSucceeded, ConditionType::kFailed, ConditionType::kSuspended}) {
     scrape.Gauge({"tensorkeep_job_state", "1 for the job's state, 0 for the others."},
                  state == state_, {{"state", ConditionName(state)}});
   }

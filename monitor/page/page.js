@@ -2,7 +2,7 @@ const POLL_MS = 1000;
 const TIMEOUT_MS = 10000;
 const TOKEN_KEY = "tensorkeep-token";
 const NONE = "–";
-const TONES = { Running: "good", Succeeded: "good", Starting: "warn", Restarting: "warn", Failed: "bad" };
+const TONES = { Running: "good", Succeeded: "good", Starting: "warn", Restarting: "warn", Suspended: "warn", Failed: "bad" };
 
 const byId = (id) => document.getElementById(id);
 const sum = (items, field) => items.reduce((total, item) => total + (item[field] ?? 0), 0);
@@ -183,7 +183,7 @@ function showJob(data) {
   const age = status.start_time && brief(end - Date.parse(status.start_time));
   byId("about").textContent = [data.name, status.address, age && `${hasEnded(status) ? "ran" : "up"} ${age}`]
     .filter(Boolean).join("  ·  ");
-  const troubled = status.state === "Restarting" || status.state === "Failed";
+  const troubled = ["Restarting", "Suspended", "Failed"].includes(status.state);
   showNotice(TONES[status.state], troubled ? status.conditions.at(-1).message : "");
   byId("sign-in").hidden = true;
   byId("job").hidden = false;

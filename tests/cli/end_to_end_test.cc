@@ -20,16 +20,16 @@ using ::testing::Not;
 
 // The result of a `train` that should succeed.
 json Train(const Arguments& flags) {
-  Program program(Arguments{"train", "--json"} + flags);
+  Program program(Arguments{"train", "--json", "--temporary"} + flags);
   EXPECT_EQ(program.Wait(), 0) << program.errors();
   EXPECT_TRUE(std::filesystem::is_empty(program.temporary_dir()));
   return program.json();
 }
 
 // The error of a run that should fail.
-std::string ErrorOf(Program& program, int exit_code) {
+std::string ErrorOf(Program& program, int exit_code, const std::string& state = "Failed") {
   EXPECT_EQ(program.Wait(), exit_code) << program.errors();
-  EXPECT_EQ(program.json().at("state"), "Failed");
+  EXPECT_EQ(program.json().at("state"), state);
   return program.json().at("error");
 }
 
@@ -59,9 +59,9 @@ class TrainTest : public ::testing::Test {
 
   // Starts a job that is far from finished, and waits until it trains.
   std::unique_ptr<Program> StartLongJob(const std::string& mode) {
-    auto program = std::make_unique<Program>(
-        Arguments{"train", "--json", "--mode", mode, "--ps", "2", "--epochs", "1000000"} +
-        Flags({}));
+    auto program = std::make_unique<Program>(Arguments{"train", "--json", "--mode", mode, "--ps",
+                                                       "2", "--epochs", "1000000", "--temporary"} +
+                                             Flags({}));
     for (const char* node : {"ps-0", "ps-1", "worker-0", "worker-1"}) {
       std::string log;
       EXPECT_TRUE(Eventually([&] {
@@ -120,6 +120,7 @@ TEST_F(TrainTest, DemoTrainsOnSyntheticDataAndSaysSo) {
   EXPECT_THAT(program.errors(), AllOf(HasSubstr("synthetic"), HasSubstr("Training 100%"),
                                       Not(HasSubstr("\r")), Not(HasSubstr("warning"))));
   EXPECT_THAT(program.output(), ::testing::ContainsRegex("AUC +0\\.[6-9]"));
+  EXPECT_TRUE(std::filesystem::is_empty(program.working_dir()));
   EXPECT_TRUE(std::filesystem::is_empty(program.temporary_dir()));
 }
 
@@ -171,20 +172,20 @@ TEST_F(TrainTest, DivergenceFailsTheJobWithAdvice) {
   EXPECT_TRUE(std::filesystem::is_empty(program.temporary_dir()));
 }
 
-TEST_F(TrainTest, JobWithoutADirectoryOutlivesItsNodesToo) {
+TEST_F(TrainTest, TemporaryJobOutlivesItsNodesToo) {
   const auto program = StartLongJob("sync");
   kill(pids_[1], SIGKILL);
   kill(pids_[2], SIGKILL);
   EXPECT_TRUE(Eventually([&] { return absl::StrContains(program->errors(), "ps-1 is back"); }));
   program->Signal(SIGINT);
-  EXPECT_EQ(ErrorOf(*program, 1), "interrupted");
+  EXPECT_EQ(ErrorOf(*program, 1, "Suspended"), "interrupted");
 }
 
 TEST_F(TrainTest, CtrlCLeavesNoProcessAndNoFile) {
   const auto program = StartLongJob("sync");
   kill(pids_[0], SIGSTOP);
   program->Signal(SIGINT);
-  EXPECT_EQ(ErrorOf(*program, 1), "interrupted");
+  EXPECT_EQ(ErrorOf(*program, 1, "Suspended"), "interrupted");
   EXPECT_TRUE(AllGone(pids_));
   EXPECT_TRUE(std::filesystem::is_empty(program->temporary_dir()));
 }

@@ -9,13 +9,16 @@ Arguments operator+(Arguments first, const Arguments& second) {
   return first;
 }
 
-Program::Program(const Arguments& arguments) {
+Program::Program(const Arguments& arguments, const std::filesystem::path& working_dir)
+    : working_dir_(working_dir.empty() ? dir_.path() / "work" : working_dir) {
+  std::filesystem::create_directory(working_dir_);
   std::filesystem::create_directory(temporary_dir());
-  const ChildProcess::Command command = {.program = TENSORKEEP_PROGRAM,
-                                         .arguments = arguments,
-                                         .output = dir_.path() / "stdout",
-                                         .errors = dir_.path() / "stderr",
-                                         .environment = {{"TMPDIR", temporary_dir()}}};
+  const ChildProcess::Command command = {
+      .program = "/usr/bin/env",
+      .arguments = Arguments{"-C", working_dir_, TENSORKEEP_PROGRAM} + arguments,
+      .output = dir_.path() / "stdout",
+      .errors = dir_.path() / "stderr",
+      .environment = {{"TMPDIR", temporary_dir()}}};
   const auto on_exit = [this](int code, int signal) { exit_.set_value(code - signal); };
   process_ = ChildProcess::Start(command, on_exit).value();
 }

@@ -60,7 +60,7 @@ TEST(CheckpointStateTest, OverdueCheckpointComesAfterTheStepsThatAreLeased) {
 
 TEST(CheckpointStateTest, JobSucceedsOnlyOnceItsLastCheckpointIsCommitted) {
   JobState job = StartedWith(Shape(Mode::kSync, 2, 1), {.every = 1, .at_end = true});
-  EXPECT_THAT(RunStep(job), ElementsAre(kPermanent));
+  EXPECT_THAT(RunStep(job), ElementsAre(TakeCheckpoint{.last = true}));
   EXPECT_THAT(Only<action::ComputeDigest>(RunOneTask(job, 0)), IsEmpty());
   EXPECT_EQ(job.phase(), Phase::kSaving);
   EXPECT_THAT(Only<action::ComputeDigest>(job.Handle(event::CheckpointCommitted{1})), SizeIs(1));
@@ -118,6 +118,23 @@ TEST(CheckpointStateTest, ResumedJobCountsEarlierPushesBesideItsTasks) {
   JobState by_time = StartedWith(Shape(Mode::kAsync, 60, 0), {.period = absl::Seconds(5)}, start);
   RunOneTask(by_time, 0);
   EXPECT_THAT(Only<TakeCheckpoint>(Pass(by_time, absl::Seconds(5))), ElementsAre(kPermanent));
+}
+
+TEST(CheckpointStateTest, HeartbeatsTellOfPushesBesideTheTasks) {
+  JobState job = StartedWith(Shape(Mode::kAsync, 60, 0), {.every = 6});
+  RunOneTask(job, 0);
+  EXPECT_THAT(Only<TakeCheckpoint>(job.Handle(event::ShardHeard{{0}, 6})), ElementsAre(kPermanent));
+}
+
+TEST(CheckpointStateTest, AsyncRunEndsAtTheVersionOfItsLastCheckpoint) {
+  JobState job = StartedWith(Shape(Mode::kAsync, 1, 1), {.at_end = true});
+  EXPECT_THAT(Only<TakeCheckpoint>(RunOneTask(job, 0)), ElementsAre(TakeCheckpoint{.last = true}));
+  EXPECT_EQ(Ask(job, 0), std::nullopt);
+  job.Handle(event::CheckpointCommitted{7});
+  ASSERT_EQ(job.TaskOf(0), Scoring(7, 0));
+  RunOneTask(job, 0);
+  job.Handle(event::DigestComputed{});
+  EXPECT_EQ(job.outcome().version, 7);
 }
 
 TEST(CheckpointStateTest, ServingOutlivesAFailedCheckpointUnlessItIsTheLast) {

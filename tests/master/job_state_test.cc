@@ -121,7 +121,7 @@ TEST(InterruptionTest, EndsAStartingJobAtOnce) {
   EXPECT_FALSE(job.outcome().settled);  // The logs have not even been read.
 }
 
-TEST(InterruptionTest, SavesTrainingAndThenLeavesItRestartingOrFailed) {
+TEST(InterruptionTest, SavesTrainingAndThenLeavesItRestartingOrSuspended) {
   for (const bool preempted : {true, false}) {
     JobState job = Started(Resumable(Shape(Mode::kAsync, 4, 0)));
     RunOneTask(job, 0);
@@ -131,7 +131,7 @@ TEST(InterruptionTest, SavesTrainingAndThenLeavesItRestartingOrFailed) {
     EXPECT_EQ(job.outcome().kind, JobOutcome::Kind::kInterrupted);
     EXPECT_THAT(job.outcome().status, StatusIs(absl::StatusCode::kCancelled, "version 1 is saved"));
     EXPECT_EQ(job.status().state(),
-              preempted ? ConditionType::kRestarting : ConditionType::kFailed);
+              preempted ? ConditionType::kRestarting : ConditionType::kSuspended);
     EXPECT_EQ(Reason(job), preempted ? "Preempted" : "Stopped");
   }
 }
@@ -195,6 +195,18 @@ TEST(InterruptionTest, ComesTooLateOnceTheTasksAreDone) {
     job.Handle(next);
   }
   EXPECT_EQ(job.status().state(), ConditionType::kSucceeded);
+}
+
+TEST(InterruptionTest, DoesNotWaitForTheCheckOfTheModel) {
+  JobShape shape = Resumable(Shape(Mode::kAsync, 1, 0));
+  shape.checks_model = true;
+  JobState job = Started(shape);
+  const Actions trained = RunOneTask(job, 0);
+  EXPECT_THAT(Only<action::CheckModel>(trained), SizeIs(1));
+  EXPECT_THAT(Only<action::TakeCheckpoint>(trained), IsEmpty());
+  EXPECT_THAT(Only<action::TakeCheckpoint>(job.Handle(kPreempted)), SizeIs(1));
+  job.Handle(event::CheckpointCommitted{1});
+  EXPECT_EQ(Reason(job), "Preempted");
 }
 
 TEST(InterruptionTest, IsHowServingEnds) {

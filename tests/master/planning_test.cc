@@ -36,7 +36,7 @@ TEST(TaskPlanTest, StepsRunAcrossEpochsAndTheLastMayBeShort) {
   EXPECT_THAT(tasks, ElementsAre(FieldsAre(0, 0, 0, 0, 4), FieldsAre(0, 1, 0, 1, 4),
                                  FieldsAre(0, 2, 0, 2, 4), FieldsAre(1, 0, 0, 3, 4),
                                  FieldsAre(1, 1, 1, 0, 2), FieldsAre(1, 2, 1, 1, 2)));
-  EXPECT_THAT(plan.final_state(), FieldsAre(ReadAt::Kind::kFixed, 2));
+  EXPECT_EQ(plan.last_version(), 2);
 }
 
 TEST(TaskPlanTest, AsyncTasksCoverEachEpochOnceOnStreamsOfTheirOwn) {
@@ -52,7 +52,7 @@ TEST(TaskPlanTest, AsyncTasksCoverEachEpochOnceOnStreamsOfTheirOwn) {
       covered += task.batch_count;
     }
     EXPECT_EQ(covered, 3 * batches);
-    EXPECT_THAT(plan.final_state(), FieldsAre(ReadAt::Kind::kMinimum, covered));
+    EXPECT_EQ(plan.last_version(), covered);
   }
 }
 
@@ -105,7 +105,7 @@ TEST(TaskPlanTest, FinishedAsyncTasksAreTheRunsOwnClosedStreams) {
                                                {TaskStream(2, 5), TaskStream(2, 5)},
                                                {LeasedStream(0), LeasedStream(3)}};
   EXPECT_THAT(plan.FinishedAt(5, closed), ElementsAre(Pair(0, 3), Pair(5, 6)));
-  EXPECT_THAT(plan.FinishedAt(9, closed), ElementsAre(Pair(0, 9)));
+  EXPECT_THAT(plan.FinishedAt(9, closed), ElementsAre(Pair(0, 3), Pair(5, 6)));
 }
 
 TEST(TaskQueueTest, OldestWaitsForTheSlowestLease) {

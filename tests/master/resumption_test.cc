@@ -184,7 +184,9 @@ class SuccessionTest : public ::testing::Test {
   }
 
   absl::StatusOr<Succession> Decide(bool failed = false) const {
-    return DecideSuccession(wanted_, stored_, newest_, failed);
+    Incarnation stored = stored_;
+    if (failed) TK_RETURN_IF_ERROR(NoteFailure(stored));
+    return DecideSuccession(wanted_, stored, newest_);
   }
 
   void WantOtherEpochs() {
@@ -209,7 +211,7 @@ class SuccessionTest : public ::testing::Test {
 };
 
 TEST_F(SuccessionTest, StartsAfreshIfNoClientWasEverLetIn) {
-  ExpectNewIncarnation(DecideSuccession(wanted_, std::nullopt, newest_, false), "");
+  ExpectNewIncarnation(DecideSuccession(wanted_, std::nullopt, newest_), "");
   stored_.state = Incarnation::State::kNew;
   ExpectNewIncarnation(Decide(), "");
   EXPECT_EQ(Decide().value().incarnation.address, "a:1");
@@ -280,7 +282,26 @@ TEST_F(SuccessionTest, AnotherCommandMayDropTheLogsOnlyOfARunThatFailedOrFinishe
                                  "did not end with a checkpoint, and its logs may hold updates"));
   ExpectNewIncarnation(Decide(/*failed=*/true), "the last run failed");
   newest_.manifest.version = 100;
+  newest_.manifest.streams.closed = {{TaskStream(2, 0), TaskStream(2, 59)}};
   ExpectNewIncarnation(Decide(), "");
+  stored_.settings.mode = Mode::kAsync;  // Others may have pushed since.
+  EXPECT_THAT(Decide(), StatusIs(StatusCode::kFailedPrecondition, "its logs may hold updates"));
+}
+
+TEST_F(SuccessionTest, RunThatIsResumedNoLongerCountsAsFailed) {
+  stored_ = Decide(/*failed=*/true).value().incarnation;
+  WantOtherEpochs();
+  EXPECT_THAT(Decide(), StatusIs(StatusCode::kFailedPrecondition, "its logs may hold updates"));
+}
+
+TEST_F(SuccessionTest, AsyncRunIsFinishedByItsOwnPushesWhetherOrNotTheirStreamsAreClosed) {
+  Manifest saved = {.version = 500};
+  saved.streams.closed = {{TaskStream(1, 0), TaskStream(1, 99)},
+                          {TaskStream(2, 0), TaskStream(2, 58)}};
+  saved.streams.open[LeasedStream(0)].sequence = 401;
+  EXPECT_EQ(EndOfRun(record_, saved), 501);
+  saved.streams.open[TaskStream(2, 59)].sequence = 1;
+  EXPECT_TRUE(IsFinished(record_, saved));
 }
 
 TEST_F(SuccessionTest, WhatClientsPushedIsNeverDroppedForAnotherCommand) {

@@ -167,7 +167,9 @@ void Simulation::CheckStatus() const {
   EXPECT_EQ(listed.size(), status.conditions.size());
   EXPECT_EQ(status.conditions.at(0).type, ConditionType::kCreated);
   EXPECT_LE(listed[ConditionType::kRunning] + listed[ConditionType::kRestarting], 1);
-  EXPECT_EQ(listed[ConditionType::kSucceeded] + listed[ConditionType::kFailed], status.final());
+  EXPECT_EQ(listed[ConditionType::kSucceeded] + listed[ConditionType::kFailed] +
+                listed[ConditionType::kSuspended],
+            status.final());
   EXPECT_EQ(status.completion_time.has_value(), status.final());
   if (!running()) return;
 
