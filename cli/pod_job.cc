@@ -128,8 +128,10 @@ void PodJob::CorrectForMaster(const k8s::Json& job, const k8s::Json& pod, PodJob
     const bool out_of_memory = state.exit && state.exit->out_of_memory;
     if (out_of_memory) cause += "; raise the master's memory with --limits";
     // A master that is stopped while it reads its data has no status to end yet.
-    const char* reason = view.stopping ? "Stopped" : "JobFailed";
-    status.Set(ConditionType::kFailed, out_of_memory ? "OutOfMemory" : reason, cause,
+    const bool stopped = view.stopping && !out_of_memory && LastError(pod).empty();
+    const char* reason = stopped ? "Stopped" : "JobFailed";
+    status.Set(stopped ? ConditionType::kSuspended : ConditionType::kFailed,
+               out_of_memory ? "OutOfMemory" : reason, stopped ? "interrupted" : cause,
                std::max(TimeAt(end, {"lastTransitionTime"}), status.conditions.back().updated));
     return status.NoteMasterGone(status.conditions.back().updated);
   }

@@ -10,6 +10,8 @@
 #include <system_error>
 #include <utility>
 
+#include "launcher/memory_watch.h"
+
 namespace tensorkeep {
 namespace {
 
@@ -54,10 +56,14 @@ absl::StatusOr<NodeInfo> ProcessLauncher::Start(NodeId node, const NodeCommand& 
   if (const uintmax_t size = SizeOrZero(LogPath(log_dir_, node)); size > 0)
     log_starts_[node] = size;
 
-  auto process = ChildProcess::Start(Expand(node, command),
-                                     [node, on_exit = std::move(on_exit)](int code, int signal) {
-                                       on_exit({.node = node, .code = code, .signal = signal});
-                                     });
+  const std::filesystem::path log = LogPath(log_dir_, node);
+  const auto report = [node, log, start = SizeOrZero(log), memory = MemoryWatch(),
+                       on_exit = std::move(on_exit)](int code, int signal) {
+    NodeExit exit = {.node = node, .code = code, .signal = signal};
+    exit.cause = memory.CauseOf(exit, LastLines(log, start));
+    on_exit(exit);
+  };
+  auto process = ChildProcess::Start(Expand(node, command), report);
   TK_RETURN_IF_ERROR(WithContext(process.status(), absl::StrCat("starting ", NodeName(node))));
   NodeInfo info = {node, (*process)->pid()};
   processes_[node] = *std::move(process);

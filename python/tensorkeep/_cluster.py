@@ -55,6 +55,8 @@ class LocalCluster:
             "port": port,
         }
         words = [f"--{flag}={value}" for flag, value in flags.items() if value is not None]
+        if job_dir is None:
+            words.append("--temporary")
         if staleness_modulation:
             words.append("--staleness-modulation")
         self._owner = os.getpid()

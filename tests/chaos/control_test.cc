@@ -219,7 +219,7 @@ TEST_F(RunningJobTest, ScalesRestartsAndStops) {
   EXPECT_THAT(ErrorOf({"restart", "ps", "2"}, store, 2), HasSubstr("ps-2"));
 
   const json end = JsonOf({"stop"}, store);
-  EXPECT_EQ(StateOf(end), "Failed/Stopped");
+  EXPECT_EQ(StateOf(end), "Suspended/Stopped");
   EXPECT_FALSE(store.IsJobLocked().value());
   EXPECT_EQ(end.at("version"), store.Versions().value().back());
   EXPECT_EQ(end.at("replicas").at("ps").at("failed"), 0);

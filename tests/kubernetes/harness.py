@@ -180,7 +180,9 @@ class Job:
             status = self.status()
             if holds(status):
                 return status
-            assert status["state"] not in ("Failed", "Succeeded"), f"it ended before {what}"
+            assert status["state"] not in ("Failed", "Succeeded", "Suspended"), (
+                f"it ended before {what}"
+            )
             return None
 
         return until(what, look)
@@ -204,7 +206,7 @@ class Job:
             event for event in events["items"] if event["source"].get("component") == "tensorkeep"
         ]
         reasons = [event["reason"] for event in sorted(own, key=lambda e: e["metadata"]["name"])]
-        conditions = ("Created", "Running", "Restarting", "Succeeded", "Failed")
+        conditions = ("Created", "Running", "Restarting", "Succeeded", "Failed", "Suspended")
         return [reason for reason in reasons if reason in conditions]
 
     def describe(self):

@@ -13,7 +13,7 @@ SLOW = ["--limits", "worker:cpu=50m"]
 @pytest.fixture(scope="module")
 def local(space):
     data = ["--data", space.data / "a9a", "--eval-data", space.data / "a9a.t"]
-    return json.loads(run(PROGRAM, "train", *data, *SETTINGS).stdout)
+    return json.loads(run(PROGRAM, "train", "--temporary", *data, *SETTINGS).stdout)
 
 
 def assert_same_model(done, local):
@@ -106,7 +106,7 @@ def test_stop_saves_and_the_same_command_resumes(job, local):
     )
 
     stopped = json.loads(job.control("stop", "--json").stdout)
-    assert stopped["conditions"][-1]["reason"] == "Stopped"
+    assert (stopped["state"], stopped["conditions"][-1]["reason"]) == ("Suspended", "Stopped")
     assert follower.wait().returncode == 1
     assert job.parts() == []
 

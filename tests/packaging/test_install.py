@@ -123,7 +123,7 @@ def test_a_cpp_program_builds_against_the_installed_client(tmp_path: Path) -> No
         "cmake", "-GNinja", "-S", source, "-B", "out", f"-DCMAKE_PREFIX_PATH={prefix}", cwd=tmp_path
     )
     run("cmake", "--build", "out", cwd=tmp_path)
-    serve = [prefix / "bin/tensorkeep", "cluster", "--mode", "async"]
+    serve = [prefix / "bin/tensorkeep", "cluster", "--mode", "async", "--temporary"]
     with subprocess.Popen(serve, stdout=subprocess.PIPE, text=True) as cluster:
         try:
             address = cluster.stdout.readline().strip()

@@ -88,6 +88,7 @@ def test_it_shows_a_training_job_to_its_end(browser, program, tmp_path):
         master.send_signal(signal.SIGINT)
         until(browser, lambda: "The master has exited" in text(browser, "#notice"))
         assert "Stopped" in text(browser, "#conditions")
+        assert text(browser, "#state") == "Suspended"
 
 
 def test_it_needs_the_token_and_finds_the_next_master(browser, program, tmp_path):
