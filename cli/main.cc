@@ -11,6 +11,7 @@
 #include "cli/control_command.h"
 #include "cli/image_command.h"
 #include "rpc/allocator.h"
+#include "rpc/descriptors.h"
 
 namespace tensorkeep {
 namespace {
@@ -40,6 +41,7 @@ void ReserveStandardStreams() {
 
 ExitCode Main(const std::vector<std::string>& arguments) {
   rpc::KeepLargeAllocations();
+  rpc::RaiseDescriptorLimit();
   ReserveStandardStreams();
   std::signal(SIGPIPE, SIG_IGN);  // A reader that has gone must not cut a job's clean-up short.
   std::signal(SIGXFSZ, SIG_IGN);  // A file that may not grow is an error, as on a full disk.

@@ -7,10 +7,13 @@
 #include <string_view>
 
 #include "core/status.h"
-#include "monitor/socket.h"
 #include "monitor/tls_context.h"
+#include "rpc/listener.h"
 
 namespace tensorkeep::monitor {
+
+using rpc::Listener;
+using rpc::Socket;
 
 // The bytes to and from one client, with or without TLS. Each call ends at its deadline, and when
 // the listener stops.

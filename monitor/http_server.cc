@@ -8,17 +8,15 @@
 #include <absl/time/clock.h>
 #include <httplib.h>
 #include <openssl/crypto.h>
-#include <pthread.h>
 
-#include <csignal>
 #include <optional>
-#include <stop_token>
 #include <thread>
 #include <vector>
 
 #include "core/address.h"
 #include "monitor/connection.h"
 #include "rpc/credentials.h"
+#include "rpc/peer_user.h"
 
 namespace tensorkeep::monitor {
 namespace {
@@ -26,6 +24,7 @@ namespace {
 constexpr int kServerThreads = 4;
 constexpr size_t kMaxRequestBytes = 16 << 10;
 constexpr std::string_view kEndOfHead = "\r\n\r\n";
+constexpr const char* kNotAdmitted = "Not-Admitted";  // A header that the server adds.
 
 // A request up to its body, which no page takes. Empty if it is too long or too late.
 std::optional<std::string> ReadHead(Connection& connection, absl::Time deadline) {
@@ -104,10 +103,13 @@ class Responder final : private httplib::Server {
     });
   }
 
-  std::string ReplyTo(const std::string& head) {
+  // `admitted` is false for a user who may see nothing.
+  std::string ReplyTo(const std::string& head, bool admitted) {
     Exchange exchange(KeepKnownHeaders(head));
     bool closed = false;
-    process_request(exchange, /*close_connection=*/true, closed, nullptr);
+    process_request(exchange, /*close_connection=*/true, closed, [=](httplib::Request& request) {
+      if (!admitted) request.set_header(kNotAdmitted, "1");
+    });
     return exchange.TakeReply();
   }
 
@@ -129,6 +131,7 @@ class Responder final : private httplib::Server {
     const auto refuse = [&](int status, const std::string& why) {
       reply(status, {"text/plain; charset=utf-8", [&why] { return why + "\n"; }});
     };
+    if (request.has_header(kNotAdmitted)) return refuse(403, rpc::kOwnerOnly);
     if (checks_host_ && !IsOwnHost(request.get_header_value("Host"))) {
       return refuse(403,
                     "call this server localhost or 127.0.0.1; for another name, give the job "
@@ -163,47 +166,36 @@ class ThreadedServer final : public HttpServer {
   ThreadedServer(const HttpOptions& options, Pages pages, Listener listener, TlsContext tls)
       : request_timeout_(options.request_timeout),
         reply_timeout_(options.reply_timeout),
+        owner_only_(rpc::IsForOwnerOnly(options.address, options.credentials)),
         responder_(options, std::move(pages)),
         listener_(std::move(listener)),
         tls_(std::move(tls)) {
-    // A node may start this before it holds back SIGTERM for a thread of its own. And OpenSSL's
-    // writes raise SIGPIPE.
-    sigset_t all;
-    sigset_t before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_BLOCK, &all, &before);
+    // Clients that find every thread busy wait in the kernel's backlog, and hold no descriptor.
     for (int i = 0; i < kServerThreads; ++i) {
-      threads_.emplace_back([this](const std::stop_token& stop) { Serve(stop); });
+      threads_.push_back(
+          listener_.AcceptOnThread([this](Socket client) { Answer(std::move(client)); }));
     }
-    pthread_sigmask(SIG_SETMASK, &before, nullptr);
   }
 
   const std::string& address() const override { return listener_.address(); }
 
  private:
-  // Clients that find every thread busy wait in the kernel's backlog.
-  void Serve(const std::stop_token& stop) {
-    const std::stop_callback end_waits(stop, [this] { listener_.Stop(); });
-    while (true) {
-      absl::StatusOr<Socket> client = listener_.Accept();
-      if (!client.ok()) return;
-      absl::StatusOr<Connection> connection =
-          Connection::Open(listener_, *std::move(client), tls_.get());
-      if (connection.ok()) Answer(*connection);
-    }
-  }
-
-  void Answer(Connection& connection) {
-    const std::optional<std::string> head = ReadHead(connection, absl::Now() + request_timeout_);
+  void Answer(Socket client) {
+    const bool admitted = !owner_only_ || rpc::IsFromOwner(client);
+    absl::StatusOr<Connection> connection =
+        Connection::Open(listener_, std::move(client), tls_.get());
+    if (!connection.ok()) return;
+    const std::optional<std::string> head = ReadHead(*connection, absl::Now() + request_timeout_);
     if (!head) return;
-    const std::string reply = responder_.ReplyTo(*head);
-    if (connection.Write(reply, absl::Now() + reply_timeout_)) connection.Finish();
+    const std::string reply = responder_.ReplyTo(*head, admitted);
+    if (connection->Write(reply, absl::Now() + reply_timeout_)) connection->Finish();
   }
 
   const absl::Duration request_timeout_;
   const absl::Duration reply_timeout_;
+  const bool owner_only_;
   Responder responder_;
-  Listener listener_;
+  const Listener listener_;
   const TlsContext tls_;  // May be null.
   std::vector<std::jthread> threads_;
 };

@@ -3,12 +3,17 @@
 #include <absl/strings/match.h>
 #include <openssl/crypto.h>
 
+#include <cerrno>
+
+#include "core/environment.h"
+#include "core/worker_environment.h"
 #include "rpc/credentials.h"
 
 namespace tensorkeep::rpc {
 namespace {
 
 constexpr absl::string_view kBearer = "Bearer ";
+constexpr const char* kNodeAgent = "tensorkeep-node";
 
 absl::Status RefuseToken(const char* problem) {
   return absl::UnauthenticatedError(absl::StrCat(
@@ -34,6 +39,17 @@ absl::Status CheckToken(const grpc::ServerContext& context, const std::string& t
   if (header == context.client_metadata().end()) return RefuseToken("the call has no token");
   const bool right = CarriesToken({header->second.data(), header->second.size()}, token);
   return right ? absl::OkStatus() : RefuseToken("the call has the wrong token");
+}
+
+std::string UserAgent() {
+  const bool own = absl::StrContains(program_invocation_short_name, "tensorkeep") ||
+                   !EnvironmentVariable(kWorkerIdVariable).empty();
+  return own ? kNodeAgent : "tensorkeep-client";
+}
+
+bool IsFromJobsOwnProcess(const grpc::ServerContext& context) {
+  const auto header = context.client_metadata().find("user-agent");
+  return header != context.client_metadata().end() && header->second.starts_with(kNodeAgent);
 }
 
 std::shared_ptr<grpc::ChannelCredentials> ChannelSecurity(const Credentials& credentials) {

@@ -21,6 +21,11 @@ std::string Authorization(const Credentials& credentials);
 // UNAUTHENTICATED unless the call carries `token`. The time taken tells nothing of its content.
 absl::Status CheckToken(const grpc::ServerContext& context, const std::string& token);
 
+// What this process's calls have at the start of their user agent. It marks the tensorkeep command
+// and a job's workers, so that a server that is full still takes their calls. It proves nothing.
+std::string UserAgent();
+bool IsFromJobsOwnProcess(const grpc::ServerContext& context);
+
 std::shared_ptr<grpc::ChannelCredentials> ChannelSecurity(const Credentials& credentials);
 std::shared_ptr<grpc::ServerCredentials> ServerSecurity(const Credentials& credentials);
 

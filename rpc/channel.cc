@@ -1,5 +1,6 @@
 #include "rpc/channel.h"
 
+#include <absl/strings/match.h>
 #include <grpcpp/create_channel.h>
 #include <grpcpp/generic/generic_stub.h>
 
@@ -7,6 +8,7 @@
 
 #include "core/sanitizer.h"
 #include "rpc/access.h"
+#include "rpc/descriptors.h"
 #include "rpc/grpc_glue.h"
 #include "rpc/interruption.h"
 
@@ -35,6 +37,7 @@ std::shared_ptr<Channel::Connection> Channel::Connect() {
   arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
   arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
   arguments.SetInt(GRPC_ARG_MIN_RECONNECT_BACKOFF_MS, 5'000);  // Despite its name, a timeout.
+  arguments.SetUserAgentPrefix(UserAgent());
   if (const std::string& name = credentials_.tls_server_name; !name.empty()) {
     arguments.SetSslTargetNameOverride(name);
   }
@@ -130,6 +133,8 @@ class CallRunner {
       Channel& channel = *call_.channel;
       channel.Drop(*connection_);
       outcome = ExplainUnavailable(outcome, channel.credentials_, !channel.server_name_.empty());
+    } else if (absl::StartsWith(outcome.message(), kTooManyClients)) {
+      call_.channel->Drop(*connection_);  // Only a new connection can find room.
     }
     call_.status.Update(std::move(outcome));
     if (!replied_) call_.status.Update(absl::InternalError("the server sent no reply"));

@@ -2,7 +2,6 @@
 
 #include <absl/synchronization/mutex.h>
 #include <grpc/grpc.h>
-#include <grpcpp/server.h>
 
 #include <memory>
 #include <vector>
@@ -86,21 +85,6 @@ std::span<const std::pair<const char*, int>> TransportSettings() {
       {GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0},
   };
   return kSettings;
-}
-
-absl::StatusOr<std::string> BuildServer(grpc::ServerBuilder& builder, const std::string& address,
-                                        std::shared_ptr<grpc::ServerCredentials> security,
-                                        std::unique_ptr<grpc::Server>& server) {
-  int port = 0;
-  builder.AddListeningPort(address, std::move(security), &port);
-  // Otherwise a second server on a port in use would silently take half of its calls.
-  builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
-  server = builder.BuildAndStart();
-  if (!server || port == 0) {
-    return absl::UnavailableError(absl::StrCat(
-        "cannot listen on ", address, ": the port may be in use; choose another, or 0 for any"));
-  }
-  return absl::StrCat(address.substr(0, address.rfind(':')), ":", port);
 }
 
 }  // namespace tensorkeep::rpc

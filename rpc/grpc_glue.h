@@ -1,12 +1,9 @@
 #pragma once
 
-#include <grpcpp/server_builder.h>
 #include <grpcpp/support/byte_buffer.h>
 #include <grpcpp/support/status.h>
 
-#include <memory>
 #include <span>
-#include <string>
 #include <utility>
 
 #include "core/bytes.h"
@@ -29,10 +26,5 @@ void PrepareGrpc();
 
 // Channel arguments for both ends of a connection.
 std::span<const std::pair<const char*, int>> TransportSettings();
-
-// Starts `server` at "host:port". Returns that address with the port that was bound.
-absl::StatusOr<std::string> BuildServer(grpc::ServerBuilder& builder, const std::string& address,
-                                        std::shared_ptr<grpc::ServerCredentials> security,
-                                        std::unique_ptr<grpc::Server>& server);
 
 }  // namespace tensorkeep::rpc

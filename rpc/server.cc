@@ -10,11 +10,14 @@
 
 #include <algorithm>
 #include <iterator>
+#include <thread>
 
 #include "core/sanitizer.h"
+#include "rpc/accepted_server.h"
 #include "rpc/access.h"
 #include "rpc/credentials.h"
 #include "rpc/grpc_glue.h"
+#include "rpc/peer_user.h"
 #include "rpc/reflection.h"
 
 namespace tensorkeep::rpc {
@@ -69,12 +72,26 @@ absl::Status CheckName(const grpc::ServerContext& context, const std::string& na
   return absl::UnavailableError("another server has this address now");
 }
 
+// What is decided of a connection when it is accepted. Each kind has a gRPC server of its own, so
+// no call has to look its connection up.
+enum class Admission : uint8_t {
+  kAdmitted,
+  kSurplus,    // There is no room for it to stay. Only the job's own processes are served.
+  kOtherUser,  // Every call is refused.
+};
+
+absl::Status CheckAdmission(Admission admission, const grpc::ServerContext& context) {
+  if (admission == Admission::kOtherUser) return absl::UnauthenticatedError(kOwnerOnly);
+  const bool served = admission == Admission::kAdmitted || IsFromJobsOwnProcess(context);
+  return served ? absl::OkStatus() : TooManyClientsError();
+}
+
 // Registers methods as generated services do, but with raw messages. On the wire every shape of
 // call is a case of a two-way stream.
 class RawService final : public grpc::Service {
  public:
-  RawService(std::vector<Method> methods, ServerOptions options)
-      : methods_(std::move(methods)), options_(std::move(options)) {
+  RawService(std::vector<Method> methods, ServerOptions options, Admission admission)
+      : methods_(std::move(methods)), options_(std::move(options)), admission_(admission) {
     using grpc::internal::RpcServiceMethod;
     using Handler =
         grpc::internal::BidiStreamingHandler<RawService, grpc::ByteBuffer, grpc::ByteBuffer>;
@@ -114,45 +131,86 @@ class RawService final : public grpc::Service {
     // because another job, with another token, has the port now.
     TK_RETURN_IF_ERROR(CheckName(context, options_.name));
     if (!credentials().token.empty()) TK_RETURN_IF_ERROR(CheckToken(context, credentials().token));
+    TK_RETURN_IF_ERROR(CheckAdmission(admission_, context));
     GrpcCall call(context, stream);
     return Handle(method, call);
   }
 
   const std::vector<Method> methods_;
   const ServerOptions options_;
+  const Admission admission_;
 };
 
-class GrpcServer final : public Server {
+// Serves the connections of one kind of admission.
+class Backend {
  public:
-  GrpcServer(std::vector<Method> methods, ServerOptions options)
-      : service_(std::move(methods), std::move(options)) {}
+  Backend(std::vector<Method> methods, ServerOptions options, Admission admission)
+      : service_(std::move(methods), std::move(options), admission), admission_(admission) {}
 
-  ~GrpcServer() override {
-    // Lets replies that are already on their way get out.
-    constexpr absl::Duration kGrace = absl::Milliseconds(200);
-    if (server_) server_->Shutdown(absl::ToChronoTime(absl::Now() + kGrace));
-  }
-
-  absl::Status Listen(const std::string& address) {
+  // Does nothing once it has succeeded.
+  absl::Status Start() {
+    if (server_.get() != nullptr) return absl::OkStatus();
     grpc::ServerBuilder builder;
     builder.RegisterService(&service_);
     for (const auto& [name, value] : TransportSettings()) builder.AddChannelArgument(name, value);
+    if (admission_ != Admission::kAdmitted) {
+      // Spare descriptors are only lent. A client then connects again, and may find room.
+      constexpr int kLoanMilliseconds = 5'000;
+      builder.AddChannelArgument(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, kLoanMilliseconds);
+      builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_AGE_MS, kLoanMilliseconds);
+    }
     // Once a HealthServer has started, gRPC would add its unguarded service here too.
     builder.SetOption(std::make_unique<grpc::HealthCheckServiceServerBuilderOption>(nullptr));
     builder.SetResourceQuota(grpc::ResourceQuota().SetMaxThreads(kMaxThreads));
     // Idle threads up to this number are kept, rather than started again for the next burst.
     builder.SetSyncServerOption(grpc::ServerBuilder::MAX_POLLERS, 64);
-    TK_ASSIGN_OR_RETURN(
-        address_, BuildServer(builder, address, ServerSecurity(service_.credentials()), server_));
-    return absl::OkStatus();
+    return server_.Start(builder, ServerSecurity(service_.credentials()));
   }
 
-  const std::string& address() const override { return address_; }
+  // Starts on first use, as most jobs never refuse anyone. False if the client is not taken on.
+  bool Serve(const Socket& client, DescriptorRange range) {
+    return Start().ok() && server_.Serve(client, range);
+  }
 
  private:
   RawService service_;
-  std::unique_ptr<grpc::Server> server_;
-  std::string address_;
+  const Admission admission_;
+  AcceptedServer server_{absl::Milliseconds(200)};  // Lets replies that are on their way get out.
+};
+
+class GrpcServer final : public Server {
+ public:
+  GrpcServer(Listener listener, std::vector<Method> methods, ServerOptions options)
+      : owner_only_(IsForOwnerOnly(listener.address(), options.credentials)),
+        admitted_(methods, options, Admission::kAdmitted),
+        surplus_(methods, options, Admission::kSurplus),
+        other_users_(std::move(methods), std::move(options), Admission::kOtherUser),
+        listener_(std::move(listener)) {}
+
+  absl::Status Listen() {
+    TK_RETURN_IF_ERROR(admitted_.Start());
+    accepting_ = listener_.AcceptOnThread([this](const Socket& client) { Admit(client); });
+    return absl::OkStatus();
+  }
+
+  const std::string& address() const override { return listener_.address(); }
+
+ private:
+  // A client that gets not even a spare descriptor is hung up on, and tries again.
+  void Admit(const Socket& client) {
+    if (owner_only_ && !IsFromOwner(client)) {
+      other_users_.Serve(client, DescriptorRange::kHalfOfSpare);
+    } else if (!admitted_.Serve(client, DescriptorRange::kClients)) {
+      surplus_.Serve(client, DescriptorRange::kSpare);
+    }
+  }
+
+  const bool owner_only_;
+  Backend admitted_;
+  Backend surplus_;
+  Backend other_users_;
+  const Listener listener_;  // Closes before they wait for their calls.
+  std::jthread accepting_;
 };
 
 }  // namespace
@@ -168,8 +226,10 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(const std::string& address
   }
   PrepareGrpc();
   std::ranges::move(ReflectionMethods(methods), std::back_inserter(methods));
-  auto server = std::make_unique<GrpcServer>(std::move(methods), std::move(options));
-  TK_RETURN_IF_ERROR(server->Listen(address));
+  TK_ASSIGN_OR_RETURN(Listener listener, Listener::Open(address));
+  auto server =
+      std::make_unique<GrpcServer>(std::move(listener), std::move(methods), std::move(options));
+  TK_RETURN_IF_ERROR(server->Listen());
   return server;
 }
 

@@ -43,7 +43,9 @@ struct Method {
 };
 
 // A gRPC server for methods over raw messages. Each call has a thread, so handlers may block.
-// It also serves reflection. With a token, no method hears of a call that lacks it.
+// It also serves reflection. With a token, no method hears of a call that lacks it. On loopback
+// with neither a token nor mutual TLS, none hears of another Unix user's. Clients that would leave
+// the process short of file descriptors get RESOURCE_EXHAUSTED.
 class Server {
  public:
   // `address` is "host:port"; port 0 picks a free one.

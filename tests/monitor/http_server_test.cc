@@ -7,7 +7,7 @@
 #include <future>
 #include <set>
 
-#include "monitor/socket.h"
+#include "rpc/listener.h"
 #include "tests/monitor/identity.h"
 #include "tests/support/process.h"
 #include "tests/support/scratch_dir.h"
@@ -17,6 +17,7 @@ namespace tensorkeep::monitor {
 namespace {
 
 using absl::StatusCode;
+using rpc::Socket;
 using ::testing::EndsWith;
 using ::testing::HasSubstr;
 using ::testing::StartsWith;
