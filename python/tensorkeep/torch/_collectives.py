@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import hmac
 import ipaddress
 import os
 import socket
@@ -14,9 +15,10 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
-from torch._C._distributed_c10d import Store, TCPStore
+from torch._C._distributed_c10d import Store
 
 from tensorkeep._errors import InvalidArgumentError, UnavailableError
+from tensorkeep.torch._group_store import GroupStore, StoreServer, proof
 
 Backend = str | Callable[[Store, int, int, timedelta], Any]
 """The name of one of torch's, or what makes a process group from (store, rank, size, timeout)."""
@@ -63,7 +65,7 @@ def _source_ip(host: str, port: str) -> str:
 class Collectives:
     """Listens from the start, so that its `address` can be offered before the ranks are known.
 
-    The store and the collectives have neither a token nor TLS.
+    The address holds the group's secret, so it is for the master alone.
     """
 
     def __init__(self, backend: Backend, timeout: float, master_address: str) -> None:
@@ -73,24 +75,27 @@ class Collectives:
         if self._ip == _LOOPBACK and backend != "gloo":  # Only the environment reaches these.
             os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
             os.environ.setdefault("NCCL_SOCKET_IFNAME", "lo")
-        # Left to itself, a store would listen on every interface.
-        family = socket.AF_INET6 if ":" in self._ip else socket.AF_INET
-        self._listener = socket.create_server((self._ip, 0), family=family)
-        self.address = "{}:{}".format(*self._listener.getsockname())
+        # Beyond loopback, only a job that was started with --insecure has no token.
+        if self._ip != _LOOPBACK and backend != "gloo" and os.environ.get("TENSORKEEP_TOKEN_FILE"):
+            raise InvalidArgumentError(
+                f"other machines can reach this worker at {self._ip}, and only gloo's connections "
+                'can be authenticated; use all_reduce="gloo", or start the job with --insecure'
+            )
+        self._server = StoreServer(self._ip, self._timeout)
+        self.address = self._server.address
+        self._store: GroupStore | None = None
         self._group: Any = None
 
     def connect(self, store_address: str, rank: int, size: int) -> None:
-        host, _, port = store_address.rpartition(":")
+        if rank == 0:
+            self._server.serve()
+        else:
+            self._server.close()
         with _failures():
-            store = TCPStore(
-                host,
-                int(port),
-                is_master=rank == 0,
-                timeout=self._timeout,
-                wait_for_workers=False,
-                master_listen_fd=self._listener.detach() if rank == 0 else None,
-            )
-            self._group = self._make_group(store, rank, size)
+            self._store = GroupStore(store_address, self._timeout)
+            self._group = self._make_group(self._store, rank, size)
+            if self._backend == "gloo":
+                self._authenticate_members(store_address, rank, size)
 
     def sum(self, values: torch.Tensor) -> None:
         with _failures():
@@ -102,10 +107,35 @@ class Collectives:
 
     def close(self) -> None:
         """Its connections end, which tells the other members at once."""
-        self._listener.close()
+        self._server.close()
         group, self._group = self._group, None
         if group is not None:
             group.abort()
+        if self._store is not None:
+            self._store.close()
+
+    def _authenticate_members(self, store_address: str, rank: int, size: int) -> None:
+        """Gloo takes whoever connects first for a member. So each connection carries a proof first.
+
+        A proof is good for one direction of one connection. Gloo has a connection for each pair
+        and interface, and picks the interface by the tag.
+        """
+        interfaces = os.environ.get("GLOO_SOCKET_IFNAME", "").count(",") + 1
+        for tag in range(interfaces):
+            sends, receipts = [], []
+            for peer in (peer for peer in range(size) if peer != rank):
+                own = proof(store_address, f"gloo {rank} {peer} {tag}".encode())
+                sent = torch.tensor(list(own), dtype=torch.uint8, device="cpu")
+                received = torch.zeros_like(sent)
+                sends.append(self._group.send([sent], peer, tag))
+                receipts.append((peer, received, self._group.recv([received], peer, tag)))
+            for peer, received, work in receipts:
+                work.wait()
+                expected = proof(store_address, f"gloo {peer} {rank} {tag}".encode())
+                if not hmac.compare_digest(bytes(received.tolist()), expected):
+                    raise GroupFailedError(f"what connected as rank {peer} is no member")
+            for work in sends:
+                work.wait()
 
     def _make_group(self, store: Store, rank: int, size: int) -> Any:
         if callable(self._backend):
