@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "cli/image_runner.h"
+#include "launcher/kubernetes/pod_security.h"
 
 namespace tensorkeep {
 namespace {
@@ -23,11 +24,16 @@ bool IsImageInput(const std::filesystem::path& path) {
 
 // The base's name is the only text of the user's in it.
 std::string ImageRecipe(const ImageName& base, bool has_requirements) {
-  constexpr const char* kInstall = R"(COPY requirements.txt ./
-RUN ["python", "-m", "pip", "install", "--no-cache-dir", "--requirement", "requirements.txt"]
+  constexpr const char* kInstall =
+      R"(RUN ["python", "-m", "pip", "install", "--no-cache-dir", "--requirement", "requirements.txt"]
 )";
-  return absl::StrCat("FROM ", base.text, "\nWORKDIR /model\n", has_requirements ? kInstall : "",
-                      "COPY . ./\n");
+  // The folder is for the user that pods run as. WORKDIR would make it root's, so a COPY is first.
+  const auto copy = [](const char* source) {
+    return absl::StrCat("COPY --chown=", kubernetes::kUnprivilegedId, ":",
+                        kubernetes::kUnprivilegedId, " ", source, " /model/\n");
+  };
+  return absl::StrCat("FROM ", base.text, "\n", copy(has_requirements ? "requirements.txt" : "."),
+                      "WORKDIR /model\n", has_requirements ? kInstall + copy(".") : "");
 }
 
 // A new folder, outside the one that goes into the image.

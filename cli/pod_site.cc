@@ -61,6 +61,7 @@ class PodSite final : public JobSite {
     };
     TK_ASSIGN_OR_RETURN(
         board_, k8s::JobBoard::Open(*api_, plan_, {[this] { interruption_.Request(); }, warn}));
+    plan_.SetBoardUid(k8s::UidOf(board_->inherited()));
     console_.DivertResult([this](const std::string& result) {
       console_.Say(kResultMark +
                    absl::StrReplaceAll(result, {{"\n", absl::StrCat("\n", kResultMark)}}));
@@ -178,7 +179,7 @@ class PodSite final : public JobSite {
 
   Console& console_;
   Interruption& interruption_;
-  const k8s::PodPlan plan_;
+  k8s::PodPlan plan_;
   std::stop_source closing_;
   std::unique_ptr<k8s::Api> api_;
   std::unique_ptr<k8s::JobBoard> board_;

@@ -89,7 +89,8 @@ absl::Status ClearName(const PodJob& job, Console& console) {
 // Returns the Job's uid.
 absl::StatusOr<std::string> Create(const PodJob& job, k8s::Submission submission) {
   k8s::Api& api = job.api();
-  TK_ASSIGN_OR_RETURN(const k8s::Json created, api.Create(k8s::Kind::kJob, submission.job));
+  TK_ASSIGN_OR_RETURN(const k8s::Json created,
+                      k8s::CreateOnce(api, k8s::Kind::kJob, submission.job));
   std::string uid = k8s::UidOf(created);
   if (submission.secret.is_null()) return uid;
   // The master's pod waits for it.

@@ -44,7 +44,9 @@ absl::StatusOr<std::unique_ptr<ShardSet>> ShardSet::Discover(std::shared_ptr<rpc
                                                              absl::Time deadline,
                                                              std::stop_token stop) {
   const absl::StatusOr<ClusterInfo> cluster = AskMaster(master, deadline, stop);
-  const char* doubt = absl::IsUnauthenticated(cluster.status()) ? "" : " (is the job running?)";
+  const bool refused =
+      absl::IsUnauthenticated(cluster.status()) || absl::IsResourceExhausted(cluster.status());
+  const char* doubt = refused ? "" : " (is the job running?)";
   TK_RETURN_IF_ERROR(
       WithContext(cluster.status(), "cannot connect to a master at " + master->address() + doubt));
   auto shards = std::make_unique<ShardSet>(*cluster, std::move(stop), master->credentials());

@@ -4,7 +4,6 @@
 #include <tbb/parallel_for.h>
 
 #include <algorithm>
-#include <memory>
 
 #include "core/cpu_count.h"
 #include "core/sanitizer.h"
@@ -17,11 +16,8 @@ void ParallelFor(size_t size, size_t grain, absl::FunctionRef<void(size_t, size_
     return;
   }
   // TBB goes by the cores, and more threads than a quota allows get the whole process throttled.
-  // It is never destroyed, as that would start threads at exit.
-  [[maybe_unused]] static const tbb::global_control* const kLimit =
-      std::make_unique<tbb::global_control>(tbb::global_control::max_allowed_parallelism,
-                                            UsableCpuCount())
-          .release();
+  static const tbb::global_control kLimit(tbb::global_control::max_allowed_parallelism,
+                                          UsableCpuCount());
   const void* const started = &size;
   const void* const ended = &grain;
   AnnotateHandOff(started);

@@ -6,12 +6,13 @@
 #include <vector>
 
 #include "checkpoint/block.h"
+#include "core/cpu_count.h"
 #include "core/status.h"
 
 namespace tensorkeep {
 
 // For saving and loading. They block on disks and locks, so they are not TBB's.
-inline size_t IoThreadCount() { return std::clamp(std::thread::hardware_concurrency(), 1U, 8U); }
+inline size_t IoThreadCount() { return std::min<size_t>(UsableCpuCount(), 8); }
 
 // Cuts `range` into about `count` runs.
 inline std::vector<PartitionRange> Split(PartitionRange range, size_t count) {

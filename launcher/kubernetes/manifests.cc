@@ -12,6 +12,7 @@
 #include "core/hash.h"
 #include "launcher/kubernetes/json_paths.h"
 #include "launcher/kubernetes/names.h"
+#include "launcher/kubernetes/pod_security.h"
 #include "launcher/kubernetes/pod_template.h"
 
 namespace tensorkeep::kubernetes {
@@ -116,6 +117,7 @@ absl::StatusOr<Json> RoleTemplate(const JobSpec& spec, Role role, bool has_secre
   }
   TK_ASSIGN_OR_RETURN(const Json users, UsersTemplate(spec.roles.at(role)));
   Overlay(pod, users);
+  DropPrivileges(pod);
   Overlay(pod, {{"spec", {{"restartPolicy", "Never"}}}});
   if (has_secret) {
     Overlay(pod, Mounting("tensorkeep-secret", {{"secret", {{"secretName", spec.name}}}},
@@ -258,12 +260,23 @@ Json PodPlan::Metadata(const std::string& name, std::optional<NodeId> node) cons
           {"ownerReferences", OwnedByJob(job_, job_uid_)}};
 }
 
+Json PodPlan::PodMetadata(const std::string& name, std::optional<NodeId> node) const {
+  Json metadata = Metadata(name, node);
+  if (board_uid_.empty()) return metadata;
+  metadata["ownerReferences"].push_back({{"apiVersion", "v1"},
+                                         {"kind", "ConfigMap"},
+                                         {"name", job_},
+                                         {"uid", board_uid_},
+                                         {"controller", true}});
+  return metadata;
+}
+
 Json PodPlan::Pod(const std::string& name, NodeId node, const NodeCommand& command) const {
   Json pod = command.program.empty() ? ServingPod(node.role) : Json::object();
   Overlay(pod, templates_.at(RoleName(node.role)));
   Overlay(pod, Running(command));
   const LaunchId& launch = command.launch;
-  Json own = {{"apiVersion", "v1"}, {"kind", "Pod"}, {"metadata", Metadata(name, node)}};
+  Json own = {{"apiVersion", "v1"}, {"kind", "Pod"}, {"metadata", PodMetadata(name, node)}};
   own["metadata"]["annotations"][kLaunchAnnotation] =
       absl::StrCat(launch.incarnation, "/", launch.number, "/", launch.rank);
   if (node.role == Role::kWorker && !policy_.high_priority_class.empty() &&
@@ -331,7 +344,7 @@ std::optional<Json> PodPlan::TensorBoard() const {
   Json pod = templates_.at(kTensorBoard);
   Overlay(pod, {{"apiVersion", "v1"},
                 {"kind", "Pod"},
-                {"metadata", Metadata(absl::StrCat(job_, "-", kTensorBoard), std::nullopt)}});
+                {"metadata", PodMetadata(absl::StrCat(job_, "-", kTensorBoard), std::nullopt)}});
   pod["metadata"]["labels"][kRoleLabel] = kTensorBoard;
   return pod;
 }

@@ -3,6 +3,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "core/status.h"
@@ -36,6 +37,11 @@ class PodPlan {
   const std::string& job_uid() const { return job_uid_; }
   const PodPolicy& policy() const { return policy_; }
 
+  // Makes the board the controller of the pods that follow, as `kubectl drain` evicts only pods
+  // that have one. The Job cannot be that: its controller would disown pods that its selector
+  // misses.
+  void SetBoardUid(std::string uid) { board_uid_ = std::move(uid); }
+
   Json Pod(const std::string& name, NodeId node, const NodeCommand& command) const;
   Json Service(NodeId node) const;
   // Empty unless the node has a volume of its own. Nothing owns a claim, so the updates in it
@@ -50,11 +56,13 @@ class PodPlan {
 
  private:
   Json Metadata(const std::string& name, std::optional<NodeId> node) const;
+  Json PodMetadata(const std::string& name, std::optional<NodeId> node) const;
   std::string ClaimName(NodeId node) const;
   std::string JobDirHash() const;
 
   std::string job_;
   std::string job_uid_;
+  std::string board_uid_;
   std::string job_dir_;
   PodPolicy policy_;
   std::map<std::string, Json> templates_;  // By role, and TensorBoard's.

@@ -1,5 +1,6 @@
 #include "launcher/kubernetes/objects.h"
 
+#include "core/random_id.h"
 #include "launcher/kubernetes/json_paths.h"
 #include "launcher/kubernetes/names.h"
 
@@ -23,6 +24,19 @@ absl::Status EnsureExists(Api& api, Kind kind, const Json& object) {
     return absl::OkStatus();
   }
   return absl::UnavailableError(absl::StrCat("an earlier ", what, " is still being deleted"));
+}
+
+absl::StatusOr<Json> CreateOnce(Api& api, Kind kind, Json object) {
+  constexpr const char* kAnnotation = "tensorkeep.dev/request";
+  const std::string request = absl::StrCat(absl::Hex(RandomId()));
+  object["metadata"]["annotations"][kAnnotation] = request;
+  absl::StatusOr<Json> created = api.Create(kind, object);
+  if (created.ok()) return created;
+  // A repeat can fail in any way: a quota that the first try filled is checked before the name.
+  absl::StatusOr<Json> there = api.Get(kind, NameOf(object));
+  const bool ours =
+      there.ok() && TextAt(*there, {"metadata", "annotations", kAnnotation}) == request;
+  return ours ? there : created;
 }
 
 }  // namespace tensorkeep::kubernetes

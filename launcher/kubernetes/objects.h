@@ -9,4 +9,8 @@ namespace tensorkeep::kubernetes {
 // Job's is still going, and FAILED_PRECONDITION if the name is another's.
 absl::Status EnsureExists(Api& api, Kind kind, const Json& object);
 
+// Creates an object that must be new, and returns it. Unlike Api::Create, it also succeeds if the
+// object was stored and only the answer was lost.
+absl::StatusOr<Json> CreateOnce(Api& api, Kind kind, Json object);
+
 }  // namespace tensorkeep::kubernetes

@@ -26,6 +26,10 @@ absl::StatusCode CodeOfRefusal(int http_code, const std::string& reason,
     case 401:
       return absl::StatusCode::kUnauthenticated;
     case 403:
+      // A quota that is new, and has not been counted yet.
+      if (absl::StrContains(message, "status unknown for quota")) {
+        return absl::StatusCode::kUnavailable;
+      }
       return absl::StrContains(message, "exceeded quota") ? absl::StatusCode::kResourceExhausted
                                                           : absl::StatusCode::kPermissionDenied;
     case 404:  // One from a proxy does not say that the object is gone.
@@ -68,6 +72,12 @@ absl::Status ErrorOfRefusal(HttpAnswer answer, const Identity& identity, const s
     message = absl::StrCat(url, " answered HTTP ", answer.code, " ", Quote(answer.refusal));
   }
   return {code, message};
+}
+
+// A new object has no version to conflict with. It is the namespace's quota that another request
+// has changed meanwhile, and nothing was stored (kubernetes/kubernetes#67761).
+bool IsQuotaConflict(const HttpRequest& request, const absl::Status& status) {
+  return absl::IsAborted(status) && request.method == "POST";
 }
 
 absl::Status StrangeAnswer(const Endpoint& endpoint, const std::string& what) {
@@ -195,7 +205,7 @@ absl::Status RestClient::Send(const HttpRequest& request, Plan& plan, const std:
       const bool hopeful = identities_.has_files() ? now - *refused_since < limits_.rotation
                                                    : identities_.has_plugin() && first;
       if (!hopeful) return status;
-    } else if (absl::IsUnavailable(status)) {
+    } else if (absl::IsUnavailable(status) || IsQuotaConflict(request, status)) {
       refused_since.reset();
       if (now + pause > *give_up) return status;
     } else {

@@ -107,7 +107,8 @@ TEST_F(ImageCommand, PrefersDockerAndWritesNothingIntoTheFolder) {
   EXPECT_THAT(Calls(),
               ElementsAre("docker version", absl::StrCat("docker inspect --type image ", kBase),
                           "docker build --file TMP/Dockerfile --tag NAME MODEL"));
-  EXPECT_EQ(Read("recipe"), absl::StrCat("FROM ", kBase, "\nWORKDIR /model\nCOPY . ./\n"));
+  EXPECT_EQ(Read("recipe"),
+            absl::StrCat("FROM ", kBase, "\nCOPY --chown=65534:65534 . /model/\nWORKDIR /model\n"));
   EXPECT_EQ(Read("stdout"), absl::StrCat(kName, "\n"));
   EXPECT_THAT(Read("stderr"),
               AllOf(HasSubstr("progress\ncomplaint\n"),
@@ -121,9 +122,10 @@ TEST_F(ImageCommand, InstallsRequirementsBeforeItCopiesTheRest) {
   dir_.Write("model/requirements.txt", "pandas\n");
   ASSERT_EQ(Build({"--base", "registry.test/base@" + digest_}), 0) << Read("stderr");
   const Words lines = absl::StrSplit(Read("recipe"), '\n', absl::SkipEmpty());
-  EXPECT_THAT(lines, ElementsAre("FROM registry.test/base@" + digest_, "WORKDIR /model",
-                                 "COPY requirements.txt ./", HasSubstr(R"("pip", "install")"),
-                                 "COPY . ./"));
+  EXPECT_THAT(lines,
+              ElementsAre("FROM registry.test/base@" + digest_,
+                          "COPY --chown=65534:65534 requirements.txt /model/", "WORKDIR /model",
+                          HasSubstr(R"("pip", "install")"), "COPY --chown=65534:65534 . /model/"));
 }
 
 TEST_F(ImageCommand, GivesTheDigestThatDockerPushed) {

@@ -175,6 +175,10 @@ def test_the_registry_gets_the_folder_on_a_layer_of_requirements(
     assert installed["installed"].endswith(b"--requirement requirements.txt saw requirements.txt\n")
     assert {*copied, "model/requirements.txt"} == {f"model/{path}" for path in kept}
     assert sorted(model.rglob("*")) == before
+    with tarfile.open(
+        fileobj=io.BytesIO(registry.get(f"ads/model/blobs/{first['layers'][-1]['digest']}"))
+    ) as tar:
+        assert {tar.getmember(path).uid for path in ("model", "model/train.py")} == {65534}
 
     (model / "train.py").write_text("second")
     second = push()

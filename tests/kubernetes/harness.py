@@ -56,11 +56,14 @@ class Space:
         for _ in range(0 if STORAGE_CLASS else count):
             self._volumes += 1
             name = f"{self.name}-{self._volumes}"
+            # Kubernetes does not give a host path to a pod's fsGroup.
+            (self.folder / name).mkdir()
+            (self.folder / name).chmod(0o777)
             spec = {
                 "storageClassName": self.storage_class,
                 "accessModes": [mode],
                 "capacity": {"storage": "1Gi"},
-                "hostPath": {"path": str(self.folder / name), "type": "DirectoryOrCreate"},
+                "hostPath": {"path": str(self.folder / name), "type": "Directory"},
             }
             self.create("PersistentVolume", name, spec=spec)
 

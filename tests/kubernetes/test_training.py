@@ -86,6 +86,40 @@ def test_survives_a_deleted_shard_an_evicted_worker_and_a_deleted_master(job, lo
     assert job.parts() == []
 
 
+def test_a_drain_evicts_every_pod_and_the_job_goes_on(job, local):
+    space = job.space
+    follower = job.follow("train", *A9A, *SETTINGS, *SLOW)
+    before = job.await_running(5, after=0)
+    pods = job.parts("pod")
+    assert space.get("job", job.name)["status"]["active"] == 1
+    machines = {pod["spec"]["nodeName"] for pod in pods}
+    selector = f"--pod-selector=tensorkeep.dev/job={job.name}"
+    try:
+        space.kubectl("drain", *machines, selector, "--delete-emptydir-data")
+    finally:
+        space.kubectl("uncordon", *machines)
+    assert not set(pods_of(before)) & {pod["metadata"]["name"] for pod in job.parts("pod")}
+    assert_same_model(follower.wait(), local)
+    assert "failed" not in space.get("job", job.name)["status"]
+    job.control("stop")
+    assert job.parts() == []
+
+
+def test_every_pod_passes_the_restricted_level(job):
+    space = job.space
+    space.offer_volumes(1)
+    flags = ["--shard-volume", f"1Gi:{space.storage_class}", "--tensorboard", space.image]
+    flags += ["--epochs", "1", "--clean-pods", "none", "--pending-timeout", "60"]
+    level = "pod-security.kubernetes.io/enforce"
+    space.kubectl("label", "namespace", space.name, f"{level}=restricted")
+    try:
+        job.submit("train", *A9A, *flags)
+    finally:
+        space.kubectl("label", "namespace", space.name, f"{level}-")
+    roles = {part["metadata"]["labels"]["tensorkeep.dev/role"] for part in job.parts("pod")}
+    assert roles == {"master", "ps", "tensorboard", "worker"}
+
+
 def test_stop_saves_and_the_same_command_resumes(job, local):
     job.space.offer_volumes(4)
     flags = [*A9A, *SETTINGS, "--shard-volume", f"1Gi:{job.space.storage_class}"]

@@ -63,6 +63,15 @@ TEST_F(CallTest, CreateAndPatchSendJsonAndReturnTheObject) {
   EXPECT_EQ(LastRequest().request.body, R"({"note":null})");
 }
 
+TEST_F(CallTest, EveryCreationOutwaitsABusyQuota) {
+  for (const Kind kind : {Kind::kJob, Kind::kSecret, Kind::kService, Kind::kConfigMap}) {
+    server_->Script({Refusal(409, "Conflict", "Operation cannot be fulfilled on resourcequotas"),
+                     Refusal(403, "Forbidden", "status unknown for quota: q"),
+                     {.code = 201, .body = PodAt("p", 1).dump()}});
+    EXPECT_OK(api_->Create(kind, PodAt("p", 1)));
+  }
+}
+
 TEST_F(CallTest, DeleteIsDoneIfTheObjectIsGoneOrIsAnother) {
   server_->Script({Refusal(404, "NotFound", "gone"), Refusal(409, "Conflict", "Precondition")});
   EXPECT_OK(api_->Delete(Kind::kJob, "j", {}));

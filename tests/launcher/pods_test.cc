@@ -129,10 +129,41 @@ spec:
   EXPECT_EQ(pod["spec"]["automountServiceAccountToken"], false);
   const Json& container = ContainerOf(pod);
   EXPECT_EQ(container["env"],
-            Json::parse(R"x([{"name":"A","value":"a"},{"name":"B","value":"$$(A)"}])x"));
+            Json::parse(R"x([{"name":"A","value":"a"},{"name":"B","value":"$$(A)"},
+                             {"name":"HOME","value":"/tmp"}])x"));
   EXPECT_EQ(container["args"], Json::array({"$$(A)"}));
   EXPECT_EQ(container["resources"]["limits"], (Json{{"cpu", 1}, {"memory", "1Gi"}}));
   EXPECT_FALSE(container.contains("readinessProbe"));
+}
+
+TEST(ManifestTest, PrivilegesAreDroppedWhereTheTemplateSaysNothing) {
+  const ScratchDir dir;
+  const auto pod_with = [&](const std::string& text) {
+    JobSpec spec = SmallJob();
+    spec.roles[Role::kShard].template_files = {dir.Write("pod.yaml", "spec: " + text)};
+    return PlanOf(spec).Pod("pod", kPs, {});
+  };
+  const auto context_of = [](const Json& pod) {
+    return FieldAt(ContainerOf(pod), {"securityContext"});
+  };
+  const Json usual = pod_with("{}");
+  EXPECT_EQ(context_of(usual), Json::parse(R"({
+      "runAsNonRoot": true, "runAsUser": 65534, "runAsGroup": 65534,
+      "allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]},
+      "seccompProfile": {"type": "RuntimeDefault"}})"));
+  EXPECT_EQ(usual["spec"]["securityContext"]["fsGroup"], 65534);
+
+  const Json own = pod_with("{securityContext: {runAsUser: 7, seccompProfile: {type: Localhost}}}");
+  EXPECT_EQ(context_of(own), Json::parse(R"({"runAsNonRoot": true,
+      "allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}})"));
+  EXPECT_FALSE(own["spec"]["securityContext"].contains("fsGroup"));
+
+  for (const char* privileged :
+       {"{securityContext: {runAsUser: 0}}", "{securityContext: {runAsNonRoot: false}}",
+        "{containers: [{name: tensorkeep, securityContext: {privileged: true}}]}",
+        "{containers: [{name: tensorkeep, securityContext: {capabilities: {add: [IPC_LOCK]}}}]}"}) {
+    EXPECT_FALSE(context_of(pod_with(privileged)).contains("runAsNonRoot")) << privileged;
+  }
 }
 
 TEST(ManifestTest, RefusesWhatWouldLoseTheJobsFilesOrNeverEnd) {

@@ -130,7 +130,8 @@ class GroupStore(Store):
 
     def __init__(self, address: str, timeout: timedelta) -> None:
         super().__init__()
-        self.set_timeout(timeout)
+        self.set_timeout(timeout)  # For C++, which reads its own copy.
+        self._timeout = timeout
         self._turn = threading.Lock()
         host, _, port = address.partition("@")[2].rpartition(":")
         try:
@@ -154,7 +155,7 @@ class GroupStore(Store):
         self._ask("set", key, _text(value))
 
     def get(self, key: str) -> bytes:
-        return self._await([key], self.timeout)[0].encode("latin-1")
+        return self._await([key], self._timeout)[0].encode("latin-1")
 
     def add(self, key: str, value: int) -> int:
         return int(self._ask("add", key, value))
@@ -167,7 +168,7 @@ class GroupStore(Store):
         return None not in self._ask("read", keys, 0)
 
     def wait(self, keys: Sequence[str], timeout: timedelta | None = None) -> None:
-        self._await(keys, timeout or self.timeout)
+        self._await(keys, timeout or self._timeout)
 
     def delete_key(self, key: str) -> bool:
         return bool(self._ask("delete", key))
@@ -187,7 +188,7 @@ class GroupStore(Store):
     def _ask(self, *request: Any, wait: timedelta = timedelta()) -> Any:
         with self._turn:
             try:
-                self._socket.settimeout((self.timeout + wait).total_seconds())
+                self._socket.settimeout((self._timeout + wait).total_seconds())
                 self._socket.sendall(json.dumps(request).encode() + b"\n")
                 return json.loads(self._replies.readline())
             except (OSError, ValueError) as error:
