@@ -46,21 +46,16 @@ bool SameState(const BlockPair& pair) {
 }
 
 absl::Status CompareRows(PairWalk& walk, TensorDiff& diff) {
-  const auto compare = [&](const BlockPair& pair) {
+  return walk.VisitRows([&](const BlockPair& pair) {
     if (pair.before.empty() || pair.after.empty()) {
       ++(pair.before.empty() ? diff.added : diff.removed);
-      return true;
+      return;
     }
     const bool changed =
         CompareWeights(pair.weights_before, pair.weights_after, pair.id, 0, diff.largest) > 0;
     ++(changed ? diff.changed : diff.unchanged);
     diff.state_changed = diff.state_changed || !SameState(pair);
-    return true;
-  };
-  for (int32_t partition = 0; partition < kPartitionCount; ++partition) {
-    TK_RETURN_IF_ERROR(walk.Visit(partition, kFirstId, compare));
-  }
-  return walk.CheckCounts();
+  });
 }
 
 absl::Status CompareSlices(PairWalk& walk, TensorDiff& diff) {
@@ -112,9 +107,8 @@ absl::StatusOr<std::vector<TensorDiff>> DiffCheckpoints(const CheckpointStore& s
   ReadMeter meter(progress, BlockBytesOf(first.manifest()) + BlockBytesOf(second.manifest()));
   std::vector<TensorDiff> diffs;
   for (const std::string& name : names) {
-    TK_ASSIGN_OR_RETURN(diffs.emplace_back(),
-                        Compare(TensorView::Of(first.reader.get(), name),
-                                TensorView::Of(second.reader.get(), name), meter));
+    TK_ASSIGN_OR_RETURN(diffs.emplace_back(), Compare(TensorView::Of(&first, name),
+                                                      TensorView::Of(&second, name), meter));
   }
   TK_RETURN_IF_ERROR(meter.Finish());
   return diffs;

@@ -1,7 +1,9 @@
 #include "checkpoint/diff_walk.h"
 
+#include <algorithm>
 #include <cstring>
 #include <optional>
+#include <utility>
 
 #include "checkpoint/cursor.h"
 
@@ -47,12 +49,40 @@ BlockPair Lowest(const SideCursor& before, const SideCursor& after) {
   return pair;
 }
 
+// What is left of a small table's rows. Empty if the version lacks the table.
+class SideRows {
+ public:
+  absl::Status Start(const TensorView& view) {
+    if (!view) return absl::OkStatus();
+    weight_bytes_ = BlockLayout(view.tensor->spec).width() * sizeof(float);
+    TK_ASSIGN_OR_RETURN(rows_, view.small_tables->RowsOf(*view.tensor));
+    return absl::OkStatus();
+  }
+
+  // The next row's partition and id. At the end, a partition after the last.
+  std::pair<int32_t, int64_t> place() const {
+    if (rows_.empty()) return {kPartitionCount, 0};
+    return {PartitionOfRow(rows_[0].id), rows_[0].id};
+  }
+
+  void Take(BlockBytes& bytes, BlockBytes& weights) {
+    bytes = rows_[0].bytes;
+    weights = bytes.first(weight_bytes_);
+    rows_ = rows_.subspan(1);
+  }
+
+ private:
+  std::span<const SmallTables::Row> rows_;
+  size_t weight_bytes_ = 0;
+};
+
 }  // namespace
 
 absl::StatusOr<PinnedReader> PinnedReader::Open(const CheckpointStore& store, Version version) {
   PinnedReader pinned;
   TK_ASSIGN_OR_RETURN(pinned.pin, store.Pin(version));
   TK_ASSIGN_OR_RETURN(pinned.reader, CheckpointReader::Open(store, version));
+  pinned.small_tables = std::make_unique<SmallTables>(*pinned.reader);
   return pinned;
 }
 
@@ -78,10 +108,11 @@ bool SameLayout(const TensorSpec& a, const TensorSpec& b) {
   return a.kind == b.kind && a.shape == b.shape && BlockLayout(a).width() == BlockLayout(b).width();
 }
 
-TensorView TensorView::Of(const CheckpointReader* reader, const std::string& name) {
-  if (reader == nullptr) return {};
-  const absl::StatusOr<size_t> index = reader->manifest().FindTensor(name);
-  return index.ok() ? TensorView{reader, &reader->manifest().tensors[*index]} : TensorView{};
+TensorView TensorView::Of(const PinnedReader* version, const std::string& name) {
+  if (version == nullptr) return {};
+  const std::optional<size_t> index = version->manifest().IndexOf(name);
+  if (!index) return {};
+  return {version->reader.get(), version->small_tables.get(), &version->manifest().tensors[*index]};
 }
 
 absl::Status PairWalk::Visit(int32_t partition, int64_t first_id,
@@ -104,6 +135,40 @@ absl::Status PairWalk::Visit(int32_t partition, int64_t first_id,
     }
   }
   return absl::OkStatus();
+}
+
+bool PairWalk::is_small() const {
+  const auto small = [](const TensorView& view) {
+    return !view || SmallTables::IsSmall(*view.tensor);
+  };
+  return small(before_.view) && small(after_.view);
+}
+
+absl::Status PairWalk::VisitRows(absl::FunctionRef<void(const BlockPair&)> visit) {
+  if (is_small()) return VisitSmall(visit);
+  for (int32_t partition = 0; partition < kPartitionCount; ++partition) {
+    TK_RETURN_IF_ERROR(Visit(partition, kFirstId, [&](const BlockPair& pair) {
+      visit(pair);
+      return true;
+    }));
+  }
+  return CheckCounts();
+}
+
+absl::Status PairWalk::VisitSmall(absl::FunctionRef<void(const BlockPair&)> visit) {
+  SideRows before;
+  SideRows after;
+  TK_RETURN_IF_ERROR(before.Start(before_.view));
+  TK_RETURN_IF_ERROR(after.Start(after_.view));
+  while (true) {
+    const std::pair<int32_t, int64_t> place = std::min(before.place(), after.place());
+    if (place.first == kPartitionCount) return absl::OkStatus();
+    BlockPair pair{.id = place.second};
+    if (before.place() == place) before.Take(pair.before, pair.weights_before);
+    if (after.place() == place) after.Take(pair.after, pair.weights_after);
+    visit(pair);
+    TK_RETURN_IF_ERROR(meter_.Add(pair.before.size() + pair.after.size()));
+  }
 }
 
 absl::Status PairWalk::CheckCounts() const {

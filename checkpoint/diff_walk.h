@@ -8,6 +8,7 @@
 
 #include "checkpoint/export_progress.h"
 #include "checkpoint/reader.h"
+#include "checkpoint/small_tables.h"
 
 // What the offline tools share: whole versions, read alone or side by side.
 namespace tensorkeep {
@@ -19,6 +20,7 @@ struct PinnedReader {
 
   CheckpointPin pin;
   std::unique_ptr<CheckpointReader> reader;
+  std::unique_ptr<SmallTables> small_tables;
 };
 
 // The size of all the blocks, with their optimizer state.
@@ -36,12 +38,14 @@ bool SameLayout(const TensorSpec& a, const TensorSpec& b);
 
 // One tensor in one version, which may lack it.
 struct TensorView {
-  static TensorView Of(const CheckpointReader* reader, const std::string& name);
+  // `version` may be null.
+  static TensorView Of(const PinnedReader* version, const std::string& name);
 
   explicit operator bool() const { return tensor != nullptr; }
   uint64_t block_bytes() const { return tensor != nullptr ? BlockBytesOf(*tensor) : 0; }
 
   const CheckpointReader* reader = nullptr;
+  SmallTables* small_tables = nullptr;
   const SavedTensor* tensor = nullptr;
 };
 
@@ -66,6 +70,11 @@ class PairWalk {
   absl::Status Visit(int32_t partition, int64_t first_id,
                      absl::FunctionRef<bool(const BlockPair&)> visit);
 
+  // Whether both sides are small tables, or missing.
+  bool is_small() const;
+  // Visits all rows of a table, by partition and then by id, and checks their counts.
+  absl::Status VisitRows(absl::FunctionRef<void(const BlockPair&)> visit);
+
   // Once every block has been visited once: DATA_LOSS unless the manifests list as many.
   absl::Status CheckCounts() const;
 
@@ -74,6 +83,8 @@ class PairWalk {
     TensorView view;
     int64_t blocks = 0;
   };
+
+  absl::Status VisitSmall(absl::FunctionRef<void(const BlockPair&)> visit);
 
   Side before_;
   Side after_;

@@ -37,8 +37,8 @@ absl::Status SyncAndClose(WritableFile& file) {
 class Exporter {
  public:
   // `before` is null unless only changes are wanted.
-  Exporter(FileSystem& fs, const Path& output, const CheckpointReader* before,
-           const CheckpointReader& after, ReadMeter& meter)
+  Exporter(FileSystem& fs, const Path& output, const PinnedReader* before,
+           const PinnedReader& after, ReadMeter& meter)
       : before_(before),
         after_(after),
         meter_(meter),
@@ -140,8 +140,8 @@ class Exporter {
   absl::Status WriteDense(const ExportArray& array, WritableFile& file) {
     const BlockLayout layout(TensorView::Of(&after_, array.tensor).tensor->spec);
     absl::Status status;
-    TK_RETURN_IF_ERROR(
-        after_.VisitFrom(array.tensor, kDensePartition, 0, [&](int64_t id, BlockBytes bytes) {
+    TK_RETURN_IF_ERROR(after_.reader->VisitFrom(
+        array.tensor, kDensePartition, 0, [&](int64_t id, BlockBytes bytes) {
           status = file.Append(WeightsOf(layout, id, bytes));
           status.Update(meter_.Add(bytes.size()));
           return status.ok();
@@ -177,8 +177,8 @@ class Exporter {
       ++found;
       bytes_read += bytes.size();
     };
-    TK_RETURN_IF_ERROR(before_ == nullptr ? LookUpRange(after_, table, ids, take)
-                                          : after_.Lookup(table, ids, take));
+    TK_RETURN_IF_ERROR(
+        LookUpRows(TensorView::Of(&after_, table), ids, /*range=*/before_ == nullptr, take));
     if (found != ids.size()) {
       return absl::DataLossError(absl::StrCat("version ", after_.manifest().version,
                                               " is corrupt: it lists rows of ", Quote(table),
@@ -188,8 +188,8 @@ class Exporter {
     return meter_.Add(bytes_read);
   }
 
-  const CheckpointReader* before_;
-  const CheckpointReader& after_;
+  const PinnedReader* before_;
+  const PinnedReader& after_;
   ReadMeter& meter_;
   ExportFiles files_;
   IdSpool ids_;
@@ -200,15 +200,15 @@ class Exporter {
   ExportResult result_;
 };
 
-absl::StatusOr<std::set<std::string>> ChooseTensors(const CheckpointReader* before,
-                                                    const CheckpointReader& after,
+absl::StatusOr<std::set<std::string>> ChooseTensors(const PinnedReader* before,
+                                                    const PinnedReader& after,
                                                     const std::vector<std::string>& wanted) {
   for (const std::string& name : wanted) {
     if (!TensorView::Of(before, name))
       TK_RETURN_IF_ERROR(after.manifest().FindTensor(name).status());
   }
   std::set<std::string> names(wanted.begin(), wanted.end());
-  for (const CheckpointReader* reader : {before, &after}) {
+  for (const PinnedReader* reader : {before, &after}) {
     if (reader == nullptr || !wanted.empty()) continue;
     for (const SavedTensor& tensor : reader->manifest().tensors) names.insert(tensor.spec.name);
   }
@@ -216,7 +216,7 @@ absl::StatusOr<std::set<std::string>> ChooseTensors(const CheckpointReader* befo
 }
 
 // As if everything had changed.
-uint64_t BytesToRead(const CheckpointReader* before, const CheckpointReader& after,
+uint64_t BytesToRead(const PinnedReader* before, const PinnedReader& after,
                      const std::set<std::string>& names) {
   uint64_t bytes = 0;
   for (const std::string& name : names) {
@@ -257,15 +257,16 @@ absl::StatusOr<ExportResult> ExportCheckpoint(const CheckpointStore& store, Vers
         "--since ", *options.since, " is later than version ", version, "; give an earlier one"));
   }
   TK_ASSIGN_OR_RETURN(const PinnedReader after, PinnedReader::Open(store, version));
-  PinnedReader before;
+  PinnedReader since;
   if (options.since) {
-    TK_ASSIGN_OR_RETURN(before, PinnedReader::Open(store, *options.since));
+    TK_ASSIGN_OR_RETURN(since, PinnedReader::Open(store, *options.since));
   }
+  const PinnedReader* const before = options.since ? &since : nullptr;
   TK_ASSIGN_OR_RETURN(const std::set<std::string> names,
-                      ChooseTensors(before.reader.get(), *after.reader, options.tensors));
+                      ChooseTensors(before, after, options.tensors));
   TK_RETURN_IF_ERROR(CheckExportOutput(store.fs(), options.output));
-  ReadMeter meter(progress, BytesToRead(before.reader.get(), *after.reader, names));
-  Exporter exporter(store.fs(), options.output, before.reader.get(), *after.reader, meter);
+  ReadMeter meter(progress, BytesToRead(before, after, names));
+  Exporter exporter(store.fs(), options.output, before, after, meter);
   for (const std::string& name : names) TK_RETURN_IF_ERROR(exporter.Survey(name));
   return std::move(exporter).Write(options.max_file_size);
 }

@@ -16,13 +16,12 @@ struct ChangedRow {
 };
 
 // Visits, by ascending id, the rows of a table that are new, gone, or differ in their weights. It
-// holds a bounded number of ids from each partition, and no rows.
+// holds a bounded number of ids from each partition.
 absl::Status VisitChangedRows(PairWalk& walk, absl::FunctionRef<absl::Status(ChangedRow)> visit);
 
-// As CheckpointReader::Lookup, and several times faster, for ascending `ids` that leave out none of
-// the table's rows between the first and the last.
-absl::Status LookUpRange(const CheckpointReader& reader, const std::string& table,
-                         std::span<const int64_t> ids,
-                         absl::FunctionRef<void(size_t, BlockBytes)> found);
+// As CheckpointReader::Lookup, for ascending `ids`. It is several times faster if they are a
+// `range` that leaves out none of the table's rows between the first and the last.
+absl::Status LookUpRows(const TensorView& table, std::span<const int64_t> ids, bool range,
+                        absl::FunctionRef<void(size_t, BlockBytes)> found);
 
 }  // namespace tensorkeep

@@ -1,5 +1,7 @@
 #include "checkpoint/file_system.h"
 
+#include <algorithm>
+
 namespace tensorkeep {
 namespace {
 
@@ -23,16 +25,28 @@ absl::StatusOr<bool> Exists(FileSystem& fs, const Path& path) {
 absl::StatusOr<std::string> ReadFile(FileSystem& fs, const Path& path) {
   constexpr uint64_t kMaxBytes = uint64_t{1} << 30;
   TK_ASSIGN_OR_RETURN(const FileInfo info, fs.Stat(path));
-  if (info.size > kMaxBytes) {
-    return absl::DataLossError(
-        absl::StrCat(path.string(), " should be a small file, and has ", info.size, " bytes"));
-  }
   TK_ASSIGN_OR_RETURN(const std::unique_ptr<ReadableFile> file, fs.Open(path));
-  std::string contents(info.size, '\0');
-  TK_ASSIGN_OR_RETURN(const size_t size,
-                      file->Read(0, std::as_writable_bytes(std::span(contents))));
-  contents.resize(size);
-  return contents;
+  std::string contents;
+  // The size is a guess: the name may be another file's by now. Only a short read shows the end.
+  for (uint64_t guess = info.size; guess <= kMaxBytes; guess = 2 * contents.size()) {
+    const size_t done = contents.size();
+    contents.resize(guess + 1);
+    TK_ASSIGN_OR_RETURN(
+        const size_t size,
+        file->Read(done, std::as_writable_bytes(std::span(contents).subspan(done))));
+    contents.resize(done + size);
+    if (contents.size() <= guess) return contents;
+  }
+  return absl::DataLossError(
+      absl::StrCat(path.string(), " should be a small file, and has at least ",
+                   std::max<uint64_t>(info.size, contents.size()), " bytes"));
+}
+
+absl::Status Touch(FileSystem& fs, const Path& path) {
+  const absl::StatusOr<std::unique_ptr<WritableFile>> file = fs.Create(path);
+  if (!file.ok()) return fs.Stat(path).ok() ? absl::OkStatus() : file.status();
+  TK_RETURN_IF_ERROR((*file)->Sync());
+  return (*file)->Close();
 }
 
 absl::Status WriteFileAtomically(FileSystem& fs, const Path& path, std::string_view contents) {

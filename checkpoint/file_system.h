@@ -110,7 +110,12 @@ FileSystem& LocalFileSystem();
 
 absl::StatusOr<bool> Exists(FileSystem& fs, const std::filesystem::path& path);
 
+// All of a small file, even if it is replaced meanwhile.
 absl::StatusOr<std::string> ReadFile(FileSystem& fs, const std::filesystem::path& path);
+
+// Makes an empty file and syncs it, but not its directory. OK if it exists and cannot be written
+// again, as in a bucket.
+absl::Status Touch(FileSystem& fs, const std::filesystem::path& path);
 
 // After a crash `path` has its old contents or the new ones. Uses the name `path` + ".tmp".
 absl::Status WriteFileAtomically(FileSystem& fs, const std::filesystem::path& path,

@@ -140,10 +140,15 @@ size_t SavedTensor::BlockSize(size_t width) const {
   return (width + (state_floats * width / BlockLayout(spec).width())) * sizeof(float);
 }
 
-absl::StatusOr<size_t> Manifest::FindTensor(std::string_view name) const {
+std::optional<size_t> Manifest::IndexOf(std::string_view name) const {
   const auto name_of = [](const SavedTensor& t) -> std::string_view { return t.spec.name; };
   const auto found = std::ranges::lower_bound(tensors, name, {}, name_of);
   if (found != tensors.end() && found->spec.name == name) return found - tensors.begin();
+  return std::nullopt;
+}
+
+absl::StatusOr<size_t> Manifest::FindTensor(std::string_view name) const {
+  if (const std::optional<size_t> index = IndexOf(name)) return *index;
   const std::string names = absl::StrJoin(
       tensors, ", ", [](std::string* out, const SavedTensor& t) { *out += Quote(t.spec.name); });
   return absl::NotFoundError(absl::StrCat("version ", version, " has no tensor named ", Quote(name),

@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -82,6 +83,7 @@ struct SavedTensor {
 
 // Describes one checkpoint.
 struct Manifest {
+  std::optional<size_t> IndexOf(std::string_view name) const;
   // The tensor's index, or NOT_FOUND naming those that exist.
   absl::StatusOr<size_t> FindTensor(std::string_view name) const;
 

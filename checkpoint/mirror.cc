@@ -1,27 +1,20 @@
 #include "checkpoint/mirror.h"
 
 #include <algorithm>
-#include <system_error>
 
 #include "checkpoint/mirror_catalog.h"
 #include "checkpoint/mirror_file_system.h"
+#include "checkpoint/mirror_history.h"
 #include "checkpoint/mirror_repair.h"
 #include "checkpoint/mirror_transfer.h"
 #include "checkpoint/mirror_upload.h"
+#include "checkpoint/scrub.h"
 #include "core/text.h"
 
 namespace tensorkeep {
 namespace {
 
 using Path = std::filesystem::path;
-
-// Follows symbolic links as far as the path exists.
-Path RealPath(const Path& path) {
-  std::error_code error;
-  const Path absolute = std::filesystem::absolute(path, error);
-  const Path real = std::filesystem::weakly_canonical(absolute, error);
-  return ((error ? absolute : real) / "").lexically_normal();
-}
 
 bool IsWithin(const Path& inner, const Path& outer) {
   return RealPath(inner).native().starts_with(RealPath(outer).native());
@@ -43,22 +36,6 @@ absl::Status CheckUnused(FileSystem& fs, const Path& dir) {
   return refuse(" is not a mirror of checkpoints, and holds " + Quote(names.front()));
 }
 
-struct CatalogPair {
-  Catalog own;
-  Catalog mirrored;
-};
-
-absl::StatusOr<CatalogPair> ReadOneJob(const CheckpointStore& job, const CheckpointStore& mirror,
-                                       uint64_t job_id) {
-  CatalogPair catalogs;
-  TK_ASSIGN_OR_RETURN(catalogs.own, ReadCatalog(job));
-  TK_ASSIGN_OR_RETURN(catalogs.mirrored, ReadCatalog(mirror));
-  if (IsSameJob(catalogs.own, catalogs.mirrored, job_id)) return catalogs;
-  return absl::FailedPreconditionError(absl::StrCat(
-      mirror.job_dir().string(), " holds the checkpoints of another job than the one in ",
-      job.job_dir().string(), "; give each job its own --checkpoint-dir"));
-}
-
 // An error counts as having one, so that it reaches the user.
 bool HasCheckpoint(const CheckpointStore& store, std::string_view tag_or_number) {
   if (!tag_or_number.empty()) return !absl::IsNotFound(store.Resolve(tag_or_number).status());
@@ -75,7 +52,9 @@ absl::Status CheckpointMirror::CheckPlace(const Path& dir, const Path& job_dir) 
   const CheckpointStore job(job_dir);
   const Path own_folders[] = {job.CheckpointsDir(), job.WorkDir(0).parent_path(),
                               job.RemovedTagsDir(), StagingDir(job),
-                              DamagedDir(job),      job_dir / "logs"};
+                              job.DamagedDir(),     job.RetaggedDir(),
+                              CorruptNotesDir(job), MirrorRecordsDir(job),
+                              job_dir / "logs"};
   const auto overlaps = [&](const Path& own) { return IsWithin(dir, own) || IsWithin(own, dir); };
   if (!IsWithin(job_dir, dir) && std::ranges::none_of(own_folders, overlaps)) {
     return absl::OkStatus();
@@ -85,7 +64,10 @@ absl::Status CheckpointMirror::CheckPlace(const Path& dir, const Path& job_dir) 
                                                  "; give a --checkpoint-dir elsewhere"));
 }
 
-CheckpointMirror::CheckpointMirror(const Path& dir, FileSystem& fs) : view_(ViewMirror(fs, dir)) {}
+CheckpointMirror::CheckpointMirror(const Path& dir, FileSystem& fs)
+    : view_(ViewMirror(fs, dir)), state_(std::make_unique<MirrorState>(view_)) {}
+
+CheckpointMirror::~CheckpointMirror() = default;
 
 absl::StatusOr<std::unique_ptr<CheckpointMirror>> CheckpointMirror::Open(const Path& dir,
                                                                          FileSystem& fs) {
@@ -101,6 +83,7 @@ absl::Status CheckpointMirror::Claim() {
   TK_ASSIGN_OR_RETURN(const bool marked, IsMirror(fs, dir));
   if (!marked) {
     lock_.reset();  // The directory may have been emptied while the job ran.
+    state_->Invalidate();
     TK_RETURN_IF_ERROR(CheckUnused(fs, dir));
     TK_RETURN_IF_ERROR(MakeDirectories(fs, dir));
     TK_RETURN_IF_ERROR(WriteInPlace(fs, MirrorMarkerPath(dir), ""));
@@ -110,27 +93,51 @@ absl::Status CheckpointMirror::Claim() {
   return absl::OkStatus();
 }
 
+absl::Status CheckpointMirror::CheckOwner(const CheckpointStore& job, const VersionCatalog& own,
+                                          const VersionCatalog& mirrored, uint64_t job_id) const {
+  if (IsSameJob(own, mirrored, job_id)) return state_->history.Check(job, own, mirrored);
+  return absl::FailedPreconditionError(absl::StrCat(
+      view_.job_dir().string(), " holds the checkpoints of another job than the one in ",
+      job.job_dir().string(), "; give each job its own --checkpoint-dir"));
+}
+
 absl::StatusOr<std::optional<Version>> CheckpointMirror::Repair(
     const CheckpointStore& store, uint64_t job_id, bool thorough,
     const SetAsideHandler& on_set_aside) {
   const std::lock_guard lock(mutex_);
   TK_RETURN_IF_ERROR(CheckPlace(view_.job_dir(), store.job_dir()));
   TK_RETURN_IF_ERROR(Claim());
-  TK_ASSIGN_OR_RETURN(CatalogPair catalogs, ReadOneJob(store, view_, job_id));
+  state_->Invalidate();
+  TK_ASSIGN_OR_RETURN(VersionCatalog own, ReadCatalog(store));
+  TK_ASSIGN_OR_RETURN(VersionCatalog mirrored, ReadCatalog(view_));
+  TK_RETURN_IF_ERROR(CheckOwner(store, own, mirrored, job_id));
   return RepairFromMirror(
-      store, std::move(catalogs.own), view_, std::move(catalogs.mirrored),
+      store, std::move(own), view_, std::move(mirrored),
       {.thorough = thorough, .refill = job_id == 0, .on_set_aside = on_set_aside});
 }
 
 absl::Status CheckpointMirror::Add(const CheckpointStore& store, Version version,
                                    const std::stop_token& stop) {
+  CatalogCache job(store);
+  return Add(job, version, stop);
+}
+
+absl::Status CheckpointMirror::Add(CatalogCache& job, Version version,
+                                   const std::stop_token& stop) {
   const std::lock_guard lock(mutex_);
+  const CheckpointStore& store = job.store();
   TK_RETURN_IF_ERROR(CheckPlace(view_.job_dir(), store.job_dir()));
   TK_ASSIGN_OR_RETURN(const CheckpointPin pin, store.Pin(version));
   TK_RETURN_IF_ERROR(Claim());
-  TK_ASSIGN_OR_RETURN(CatalogPair catalogs, ReadOneJob(store, view_, /*job_id=*/0));
-  if (!catalogs.own.contains(version)) return absl::OkStatus();  // It is temporary.
-  return UploadToMirror(store, catalogs.own, view_, std::move(catalogs.mirrored), version, stop);
+  for (CatalogCache* cache : {&job, &state_->versions}) {
+    cache->catalog().erase(version);  // It may have been replaced, or damaged.
+    TK_RETURN_IF_ERROR(cache->Refresh());
+  }
+  TK_RETURN_IF_ERROR(CheckOwner(store, job.catalog(), state_->versions.catalog(), /*job_id=*/0));
+  if (!job.catalog().contains(version)) return absl::OkStatus();  // It is temporary.
+  absl::Status uploaded = UploadToMirror(store, job.catalog(), *state_, version, stop);
+  if (!uploaded.ok()) state_->Invalidate();
+  return uploaded;
 }
 
 absl::StatusOr<std::optional<std::string>> ReadRefillNote(const CheckpointStore& store) {

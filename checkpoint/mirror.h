@@ -9,10 +9,13 @@
 #include <string>
 #include <string_view>
 
+#include "checkpoint/catalog.h"
 #include "checkpoint/store.h"
 #include "core/status.h"
 
 namespace tensorkeep {
+
+struct MirrorState;
 
 // Copies of a job's permanent checkpoints on shared storage, which may lack hard links and locks.
 // A file that several versions share is kept once. Thread-safe: calls take turns.
@@ -31,11 +34,14 @@ class CheckpointMirror {
   static absl::StatusOr<std::unique_ptr<CheckpointMirror>> Open(const std::filesystem::path& dir,
                                                                 FileSystem& fs = LocalFileSystem());
 
+  ~CheckpointMirror();
+
   // Before a job starts or rolls back, under its job lock. Refuses a mirror of another job than
-  // `job_id`, which is 0 if the directory holds none yet. Then, if `store` has lost its newest
-  // version, or any part of it, puts back the newest that the mirror has, and mends or sets aside
-  // every other damaged one. Returns the newest version if it did so: the one put back, or a later
-  // one that was whole. The mirror is left with nothing after the job's newest.
+  // `job_id`, which is 0 if the directory holds none yet, or of another copy of the job. Then, if
+  // `store` has lost its newest version, or any part of it, puts back the newest that the mirror
+  // has, and mends or sets aside every other damaged one. Returns the newest version if it did so:
+  // the one put back, or a later one that was whole. The mirror is left with nothing after the
+  // job's newest.
   //
   // Refuses a mirror that has gone on without the job's newest version, if that is whole.
   // Changes nothing if the mirror is empty, or if no version can be made whole; the latter is
@@ -48,16 +54,22 @@ class CheckpointMirror {
   // its manifest says. Brings tags up to date, with any tagged version that the mirror lacks. Does
   // nothing for a temporary version. After an error the mirror's versions are still whole.
   absl::Status Add(const CheckpointStore& store, Version version, const std::stop_token& stop = {});
+  // The same, without reading every version of the job again.
+  absl::Status Add(CatalogCache& job, Version version, const std::stop_token& stop = {});
 
  private:
   CheckpointMirror(const std::filesystem::path& dir, FileSystem& fs);
 
   // Marks the directory as a mirror, and locks it. Needs the mutex.
   absl::Status Claim();
+  // `job_id` is 0 to go by the manifests. Needs the mutex.
+  absl::Status CheckOwner(const CheckpointStore& job, const VersionCatalog& own,
+                          const VersionCatalog& mirrored, uint64_t job_id) const;
 
   const CheckpointStore view_;
   std::mutex mutex_;
   std::unique_ptr<FileLock> lock_;
+  const std::unique_ptr<MirrorState> state_;
 };
 
 // A repair of a directory that held no job brings back no logs, so later updates are gone. It notes

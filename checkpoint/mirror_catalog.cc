@@ -6,7 +6,7 @@ namespace tensorkeep {
 namespace {
 
 // Ascending.
-std::vector<const Manifest*> ManifestsOf(const Catalog& catalog) {
+std::vector<const Manifest*> ManifestsOf(const VersionCatalog& catalog) {
   std::vector<const Manifest*> manifests;
   for (const auto& [version, entry] : catalog) {
     if (entry.manifest) manifests.push_back(&*entry.manifest);
@@ -14,7 +14,7 @@ std::vector<const Manifest*> ManifestsOf(const Catalog& catalog) {
   return manifests;
 }
 
-uint64_t JobIdOf(const Catalog& catalog) {
+uint64_t JobIdOf(const VersionCatalog& catalog) {
   uint64_t id = 0;
   for (const Manifest* manifest : ManifestsOf(catalog)) {
     if (manifest->job_id != 0) id = manifest->job_id;
@@ -30,31 +30,14 @@ bool WasSavedAfter(const Manifest& a, const Manifest& b) {
 
 }  // namespace
 
-absl::StatusOr<Catalog> ReadCatalog(const CheckpointStore& store) {
-  TK_ASSIGN_OR_RETURN(std::vector<Version> versions, store.Versions());
-  TK_ASSIGN_OR_RETURN(const std::vector<Version> lost, store.LostVersions());
-  versions.insert(versions.end(), lost.begin(), lost.end());
-  Catalog catalog;
-  for (const Version version : versions) {
-    absl::StatusOr<CheckpointInfo> info = store.ReadMarkers(version);
-    if (absl::IsNotFound(info.status())) continue;  // Pruned since the listing.
-    TK_RETURN_IF_ERROR(info.status());
-    if (info->temporary) continue;
-    CatalogEntry entry{.tags = std::move(info->tags)};
-    if (!std::ranges::binary_search(lost, version)) {
-      absl::StatusOr<Manifest> manifest = store.ReadManifest(version);
-      if (absl::IsNotFound(manifest.status())) continue;
-      if (!absl::IsDataLoss(manifest.status())) {
-        TK_ASSIGN_OR_RETURN(entry.manifest, std::move(manifest));
-        std::string().swap(entry.manifest->job);  // It may be large, and there may be many.
-      }
-    }
-    catalog[version] = std::move(entry);
+const Manifest* NewestManifest(const VersionCatalog& catalog) {
+  for (auto entry = catalog.rbegin(); entry != catalog.rend(); ++entry) {
+    if (entry->second.manifest) return &*entry->second.manifest;
   }
-  return catalog;
+  return nullptr;
 }
 
-bool Holds(const Catalog& catalog, const Manifest& manifest) {
+bool Holds(const VersionCatalog& catalog, const Manifest& manifest) {
   const auto found = catalog.find(manifest.version);
   if (found == catalog.end()) return false;
   const std::optional<Manifest>& held = found->second.manifest;
@@ -62,7 +45,7 @@ bool Holds(const Catalog& catalog, const Manifest& manifest) {
          held->job_id == manifest.job_id && held->shards == manifest.shards;
 }
 
-bool IsSameJob(const Catalog& job, const Catalog& mirror, uint64_t job_id) {
+bool IsSameJob(const VersionCatalog& job, const VersionCatalog& mirror, uint64_t job_id) {
   const uint64_t our_id = job_id != 0 ? job_id : JobIdOf(job);
   const uint64_t their_id = JobIdOf(mirror);
   if (our_id != 0 && their_id != 0) return our_id == their_id;
@@ -74,19 +57,21 @@ bool IsSameJob(const Catalog& job, const Catalog& mirror, uint64_t job_id) {
   if (std::ranges::any_of(ours, [&](const Manifest* one) { return Holds(mirror, *one); })) {
     return true;
   }
-  return their_id == 0 && ours.front()->version > theirs.back()->version;  // It has been pruned.
+  // It has been pruned, or saved again.
+  return their_id == 0 && ours.front()->version >= theirs.back()->version;
 }
 
-bool IsStale(const Catalog& job, const Catalog& mirror, Version version) {
+bool IsStale(const VersionCatalog& job, const VersionCatalog& mirror, Version version) {
   const std::optional<Manifest>& mirrored = mirror.at(version).manifest;
   if (!mirrored || Holds(job, *mirrored)) return false;
   // What the mirror has after a checkpoint that both hold was added later, whatever the clock says.
-  return std::ranges::any_of(ManifestsOf(job), [&](const Manifest* own) {
-    return own->version <= version && !Holds(mirror, *own) && !WasSavedAfter(*mirrored, *own);
+  return std::any_of(job.begin(), job.upper_bound(version), [&](const auto& entry) {
+    const std::optional<Manifest>& own = entry.second.manifest;
+    return own && !WasSavedAfter(*mirrored, *own) && !Holds(mirror, *own);
   });
 }
 
-absl::Status DiscardIf(const CheckpointStore& store, Catalog& catalog,
+absl::Status DiscardIf(const CheckpointStore& store, VersionCatalog& catalog,
                        absl::FunctionRef<bool(Version)> unwanted) {
   std::vector<Version> versions;
   for (const auto& [version, entry] : catalog) {

@@ -32,8 +32,8 @@ struct RepairPlan {
 // costs a version.
 class JobRepair {
  public:
-  JobRepair(const CheckpointStore& job, Catalog own, const CheckpointStore& mirror,
-            Catalog mirrored, RepairOptions options)
+  JobRepair(const CheckpointStore& job, VersionCatalog own, const CheckpointStore& mirror,
+            VersionCatalog mirrored, RepairOptions options)
       : job_(job),
         fs_(job.fs()),
         mirror_(mirror),
@@ -198,21 +198,14 @@ class JobRepair {
   }
 
   absl::Status SetAside(Version version) {
-    const Path folder = DamagedDir(job_);
-    TK_RETURN_IF_ERROR(MakeDirectories(fs_, folder));
-    TK_ASSIGN_OR_RETURN(const std::vector<std::string> taken, fs_.List(folder));
-    std::string name = absl::StrCat(version);
-    for (int copy = 2; std::ranges::binary_search(taken, name); ++copy) {
-      name = absl::StrCat(version, "-", copy);
-    }
-    TK_RETURN_IF_ERROR(fs_.Rename(job_.VersionDir(version), folder / name));
+    TK_ASSIGN_OR_RETURN(const Path aside, job_.SetAside(version));
     if (options_.on_set_aside) {
       options_.on_set_aside(absl::StrFormat(
           "version %d is damaged and could not be mended from %s, so it has been moved to %s; "
           "remove it once it is of no more use",
-          version, mirror_.job_dir().string(), (folder / name).string()));
+          version, mirror_.job_dir().string(), aside.string()));
     }
-    TK_RETURN_IF_ERROR(fs_.Sync(folder));
+    TK_RETURN_IF_ERROR(fs_.Sync(job_.DamagedDir()));
     return fs_.Sync(job_.CheckpointsDir());
   }
 
@@ -263,8 +256,8 @@ class JobRepair {
   FileSystem& fs_;
   const CheckpointStore& mirror_;
   const RepairOptions options_;
-  Catalog own_;
-  Catalog mirrored_;
+  VersionCatalog own_;
+  VersionCatalog mirrored_;
   // Of the SST files that have been read whole, by identity and checksum.
   std::map<std::pair<uint64_t, uint64_t>, absl::Status> verdicts_;
   std::set<std::string> staged_;  // Pool names.
@@ -275,13 +268,13 @@ class JobRepair {
 
 Path StagingDir(const CheckpointStore& job) { return job.job_dir() / "restoring"; }
 
-Path DamagedDir(const CheckpointStore& job) { return job.job_dir() / "damaged"; }
-
 Path RefillNotePath(const CheckpointStore& job) { return job.job_dir() / "refilled"; }
 
-absl::StatusOr<std::optional<Version>> RepairFromMirror(const CheckpointStore& job, Catalog own,
+absl::StatusOr<std::optional<Version>> RepairFromMirror(const CheckpointStore& job,
+                                                        VersionCatalog own,
                                                         const CheckpointStore& mirror,
-                                                        Catalog mirrored, RepairOptions options) {
+                                                        VersionCatalog mirrored,
+                                                        RepairOptions options) {
   absl::StatusOr<std::optional<Version>> newest =
       JobRepair(job, std::move(own), mirror, std::move(mirrored), std::move(options)).Run();
   // The versions are as good without this, and the next repair tries again.

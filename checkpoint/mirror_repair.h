@@ -12,8 +12,6 @@ namespace tensorkeep {
 
 // Where a repair gathers files in the job directory, before it changes any version.
 std::filesystem::path StagingDir(const CheckpointStore& job);
-// Where it keeps the damaged versions that it cannot mend, which may be the only copies.
-std::filesystem::path DamagedDir(const CheckpointStore& job);
 std::filesystem::path RefillNotePath(const CheckpointStore& job);
 
 struct RepairOptions {
@@ -23,8 +21,10 @@ struct RepairOptions {
 };
 
 // CheckpointMirror::Repair(), once the two directories are known to be of one job.
-absl::StatusOr<std::optional<Version>> RepairFromMirror(const CheckpointStore& job, Catalog own,
+absl::StatusOr<std::optional<Version>> RepairFromMirror(const CheckpointStore& job,
+                                                        VersionCatalog own,
                                                         const CheckpointStore& mirror,
-                                                        Catalog mirrored, RepairOptions options);
+                                                        VersionCatalog mirrored,
+                                                        RepairOptions options);
 
 }  // namespace tensorkeep

@@ -178,10 +178,10 @@ absl::Status CheckpointReader::ReadWeights(std::string_view tensor, std::span<co
   return absl::OkStatus();
 }
 
-absl::StatusOr<BlockCounts> CheckpointReader::VisitShard(int32_t shard, PartitionRange range,
-                                                         Visitor visit, Counters counters) const {
+absl::Status CheckpointReader::VisitKeys(int32_t shard, std::string_view begin,
+                                         std::string_view end, Visitor visit, Counters counters,
+                                         BlockCounts& counts) const {
   TK_ASSIGN_OR_RETURN(const Database* database, OpenShard(shard));
-  BlockCounts counts(manifest_.tensors.size());
   std::string name;  // Of the run of keys in hand.
   std::optional<size_t> index;
   bool is_counter = false;
@@ -192,12 +192,12 @@ absl::StatusOr<BlockCounts> CheckpointReader::VisitShard(int32_t shard, Partitio
     if (key->tensor != name) {
       name = key->tensor;
       is_counter = name.ends_with(kCountersSuffix);
-      const absl::StatusOr<size_t> listed = manifest_.FindTensor(
+      const std::optional<size_t> listed = manifest_.IndexOf(
           key->tensor.substr(0, name.size() - (is_counter ? kCountersSuffix.size() : 0)));
       const bool wanted =
-          listed.ok() && (!is_counter || (counters == Counters::kVisit &&
-                                          manifest_.tensors[*listed].spec.retention.admits()));
-      index = wanted ? std::optional(*listed) : std::nullopt;
+          listed && (!is_counter || (counters == Counters::kVisit &&
+                                     manifest_.tensors[*listed].spec.retention.admits()));
+      index = wanted ? listed : std::nullopt;
     }
     if (!index) return absl::OkStatus();
     const StoredBlock block{*index, key->partition, key->id, bytes, is_counter};
@@ -205,13 +205,11 @@ absl::StatusOr<BlockCounts> CheckpointReader::VisitShard(int32_t shard, Partitio
     if (!is_counter) ++counts[*index];
     return visit(block);
   };
-  TK_RETURN_IF_ERROR(database->Scan(BlockKey::StartOf(range.begin), BlockKey::StartOf(range.end),
-                                    [&](std::string_view key, BlockBytes bytes) {
-                                      status.Update(take(key, bytes));
-                                      return status.ok();
-                                    }));
-  TK_RETURN_IF_ERROR(status);
-  return counts;
+  TK_RETURN_IF_ERROR(database->Scan(begin, end, [&](std::string_view key, BlockBytes bytes) {
+    status.Update(take(key, bytes));
+    return status.ok();
+  }));
+  return status;
 }
 
 absl::StatusOr<BlockCounts> CheckpointReader::Visit(PartitionRange range, Visitor visit,
@@ -225,7 +223,9 @@ absl::StatusOr<BlockCounts> CheckpointReader::Visit(PartitionRange range, Visito
           tables ? PartitionRange::OfShard(shard, shard_count) : PartitionRange::Dense();
       const PartitionRange part{std::max(range.begin, held.begin), std::min(range.end, held.end)};
       if (part.begin >= part.end) continue;
-      TK_ASSIGN_OR_RETURN(const BlockCounts counts, VisitShard(shard, part, visit, counters));
+      BlockCounts counts(total.size());
+      TK_RETURN_IF_ERROR(VisitKeys(shard, BlockKey::StartOf(part.begin),
+                                   BlockKey::StartOf(part.end), visit, counters, counts));
       const bool whole = part.begin == held.begin && part.end == held.end;
       for (size_t i = 0; i < counts.size(); ++i) {
         const SavedTensor& tensor = manifest_.tensors[i];
@@ -238,6 +238,28 @@ absl::StatusOr<BlockCounts> CheckpointReader::Visit(PartitionRange range, Visito
     }
   }
   return total;
+}
+
+absl::Status CheckpointReader::VisitTables(size_t first, size_t count, Visitor visit) const {
+  const auto tensors = std::span(manifest_.tensors).subspan(first, count);
+  BlockCounts counts(manifest_.tensors.size());
+  const auto visit_wanted = [&](const StoredBlock& block) {
+    return block.tensor >= first && block.tensor < first + count
+               ? visit(block)
+               : absl::DataLossError(store_.VersionDir(manifest_.version).string() +
+                                     " is corrupt: its keys are out of order");
+  };
+  for (int32_t partition = 0; partition < kPartitionCount; ++partition) {
+    TK_RETURN_IF_ERROR(VisitKeys(ShardOfPartition(partition, manifest_.settings.shard_count),
+                                 BlockKey{partition, tensors.front().spec.name, kFirstId}.Encode(),
+                                 BlockKey::EndOf(partition, tensors.back().spec.name), visit_wanted,
+                                 Counters::kSkip, counts));
+  }
+  for (size_t i = 0; i < counts.size(); ++i) {
+    const SavedTensor& tensor = manifest_.tensors[i];
+    if (i < first || i >= first + count || !tensor.spec.is_table()) counts[i] = tensor.blocks();
+  }
+  return CheckCounts(counts);
 }
 
 absl::Status CheckpointReader::CheckCounts(const BlockCounts& counts,

@@ -69,6 +69,10 @@ class CheckpointReader {
   absl::StatusOr<BlockCounts> Visit(PartitionRange range, Visitor visit,
                                     Counters counters = Counters::kSkip) const;
 
+  // Visits the rows of `count` tensors from the index `first`, at least one, in block order. Checks
+  // their counts.
+  absl::Status VisitTables(size_t first, size_t count, Visitor visit) const;
+
   // Compares counts, summed over visits, with the manifest's for all saved shards or for one.
   absl::Status CheckCounts(const BlockCounts& counts,
                            std::optional<int32_t> shard = std::nullopt) const;
@@ -93,8 +97,9 @@ class CheckpointReader {
                    std::unique_ptr<ReadableFile> manifest_file, uint64_t identity);
 
   absl::StatusOr<const Database*> OpenShard(int32_t shard) const;
-  absl::StatusOr<BlockCounts> VisitShard(int32_t shard, PartitionRange range, Visitor visit,
-                                         Counters counters) const;
+  // Visits the keys in [begin, end), and adds to `counts`.
+  absl::Status VisitKeys(int32_t shard, std::string_view begin, std::string_view end, Visitor visit,
+                         Counters counters, BlockCounts& counts) const;
   absl::Status CheckBlock(int32_t shard, const StoredBlock& block) const;
   absl::Status Damaged(int32_t shard, const std::string& how) const;
 

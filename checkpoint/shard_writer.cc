@@ -37,12 +37,27 @@ ShardWriter::~ShardWriter() {
 
 absl::Status ShardWriter::DiscardIfDamaged() {
   if (database_ && !store_.fs().Stat(DatabaseDir()).ok()) return Discard();
+  const CorruptNotes notes(store_);
   for (const SavedFile& file : published_) {
     if (!IsSst(file.name)) continue;
     const absl::StatusOr<SavedFile> now = SyncAndDescribe(store_.fs(), DatabaseDir() / file.name);
-    if (!now.ok() || *now != file) return Discard();
+    if (!now.ok() || *now != file || notes.Has(file)) return Discard();
   }
-  return absl::OkStatus();
+  const absl::Status scrubbed =
+      scrubber_.Scrub(published_, [this](const SavedFile& file) { return ReadBackCopies(file); });
+  return scrubbed.ok() ? absl::OkStatus() : Discard();
+}
+
+// On a volume of its own the database has one copy, and the checkpoints share another.
+absl::Status ShardWriter::ReadBackCopies(const SavedFile& file) const {
+  const Path working = DatabaseDir() / file.name;
+  TK_RETURN_IF_ERROR(ReadBack(store_, working, file));
+  TK_ASSIGN_OR_RETURN(const FileInfo info, store_.fs().Stat(working));
+  // The version may have been removed, and the next save then looks for the file elsewhere.
+  const Path saved = store_.ShardDir(last_version_, shard_) / file.name;
+  const absl::StatusOr<FileInfo> copy = store_.fs().Stat(saved);
+  if (!copy.ok() || copy->identity == info.identity) return absl::OkStatus();
+  return ReadBack(store_, saved, file);
 }
 
 // A damaged file must not get a fresh checksum.
@@ -95,7 +110,11 @@ absl::StatusOr<uint64_t> ShardWriter::MergeIfDue() {
 
 absl::Status ShardWriter::Publish(Version version, ShardFiles& saved) {
   FileSystem& fs = store_.fs();
-  TK_ASSIGN_OR_RETURN(const bool committed, Exists(fs, store_.ManifestPath(version)));
+  // The master may have removed an earlier attempt. NFS may still find it, but will not list it.
+  TK_ASSIGN_OR_RETURN(const std::vector<Version> folders, store_.Folders());
+  TK_ASSIGN_OR_RETURN(const bool committed, std::ranges::binary_search(folders, version)
+                                                ? Exists(fs, store_.ManifestPath(version))
+                                                : false);
   if (committed) {
     return absl::AlreadyExistsError(
         absl::StrCat(store_.VersionDir(version).string(), " is already a checkpoint"));
@@ -120,6 +139,8 @@ absl::Status ShardWriter::Publish(Version version, ShardFiles& saved) {
   TK_RETURN_IF_ERROR(fs.Sync(folder));
   TK_RETURN_IF_ERROR(fs.Sync(folder.parent_path()));
   published_ = saved.files;
+  last_version_ = version;
+  scrubber_.CountSaved(saved.written_bytes);
   return absl::OkStatus();
 }
 

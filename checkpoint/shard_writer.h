@@ -10,6 +10,7 @@
 
 #include "checkpoint/block.h"
 #include "checkpoint/manifest.h"
+#include "checkpoint/scrub.h"
 #include "checkpoint/store.h"
 #include "core/status.h"
 
@@ -42,6 +43,7 @@ class ShardWriter {
   ~ShardWriter();
 
   // If a file that the next increment would build on has been damaged, makes the next save full.
+  // Gives each a quick check, and reads a few of them back.
   absl::Status DiscardIfDamaged();
 
   // Both sizes count the blocks' own bytes. Asks for a full save once the increments since the
@@ -54,6 +56,7 @@ class ShardWriter {
  private:
   std::filesystem::path DatabaseDir() const;
   absl::Status Discard();
+  absl::Status ReadBackCopies(const SavedFile& file) const;
   absl::Status CheckUnchanged(const std::filesystem::path& folder, const SavedFile& file) const;
   absl::StatusOr<uint64_t> MergeIfDue();
   // Sets `saved.files`, and adds the bytes that it writes.
@@ -64,6 +67,8 @@ class ShardWriter {
   std::unique_ptr<Database> database_;  // Null if the next save must be full.
   std::vector<SavedFile> published_;    // By the last save.
   Version base_version_ = 0;            // Of the last full save.
+  Version last_version_ = 0;
+  Scrubber scrubber_;
   bool saving_ = false;
   uint64_t base_bytes_ = 0;       // Of the last full save's blocks.
   uint64_t increment_bytes_ = 0;  // Of all blocks saved since.

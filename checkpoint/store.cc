@@ -7,7 +7,9 @@
 #include <algorithm>
 #include <charconv>
 #include <optional>
+#include <set>
 
+#include "checkpoint/pruning.h"
 #include "checkpoint/verify.h"
 #include "core/text.h"
 
@@ -31,17 +33,11 @@ std::optional<Version> ParseVersion(std::string_view text) {
   return version;
 }
 
-absl::Status Touch(FileSystem& fs, const Path& path) {
-  TK_ASSIGN_OR_RETURN(const std::unique_ptr<WritableFile> file, fs.Create(path));
-  TK_RETURN_IF_ERROR(file->Sync());
-  return file->Close();
-}
-
 // Whether a save or a removal that was cut short could have left this in a version's folder.
 bool IsLeftover(std::string_view name) {
   if (name.ends_with(".tmp")) name.remove_suffix(4);
   constexpr std::string_view kShardPrefix = "shard-";
-  return name == "manifest" || name == kTemporaryMarker ||
+  return name == "manifest" || name == kTemporaryMarker || name.starts_with(kTagPrefix) ||
          (name.starts_with(kShardPrefix) && ParseVersion(name.substr(kShardPrefix.size())));
 }
 
@@ -66,6 +62,14 @@ absl::Status ValidateTag(std::string_view tag) {
                    " letters, digits, '.', '_' or '-'"));
 }
 
+absl::Status CheckTagIsFree(std::string_view tag, std::span<const Version> holders,
+                            Version version) {
+  if (holders.empty() || holders.back() == version) return absl::OkStatus();
+  return absl::AlreadyExistsError(
+      absl::StrCat("version ", holders.back(), " already has the tag ", Quote(tag),
+                   "; choose another, or ask to move it (--move, or move=True in Python)"));
+}
+
 CheckpointStore::CheckpointStore(Path job_dir, FileSystem& fs)
     : CheckpointStore(std::move(job_dir),
                       std::shared_ptr<FileSystem>(std::shared_ptr<void>(), &fs)) {}
@@ -88,6 +92,10 @@ Path CheckpointStore::CommittedPath(Version version) const {
 }
 
 Path CheckpointStore::RemovedTagsDir() const { return job_dir_ / "untagged"; }
+
+Path CheckpointStore::RetaggedDir() const { return job_dir_ / "retagged"; }
+
+Path CheckpointStore::DamagedDir() const { return job_dir_ / "damaged"; }
 
 Path CheckpointStore::ShardDir(Version version, int32_t shard) const {
   return VersionDir(version) / absl::StrCat("shard-", shard);
@@ -196,22 +204,29 @@ absl::StatusOr<std::vector<CheckpointInfo>> CheckpointStore::List() const {
     TK_RETURN_IF_ERROR(UnlessGone(info.status()));
     if (info.ok()) list.push_back(*std::move(info));
   }
+  std::set<std::string> later_tags;
+  for (auto info = list.rbegin(); info != list.rend(); ++info) {
+    std::erase_if(info->tags,
+                  [&](const std::string& tag) { return !later_tags.insert(tag).second; });
+  }
   return list;
 }
 
-absl::StatusOr<Version> CheckpointStore::FindTag(std::string_view tag) const {
+absl::StatusOr<std::vector<Version>> CheckpointStore::FindTag(std::string_view tag) const {
   TK_RETURN_IF_ERROR(ValidateTag(tag));
   TK_ASSIGN_OR_RETURN(const std::vector<Version> versions, Versions());
+  std::vector<Version> holders;
   std::vector<std::string> others;
   for (const Version version : versions) {
     const absl::StatusOr<CheckpointInfo> info = ReadMarkers(version);
     TK_RETURN_IF_ERROR(UnlessGone(info.status()));
     if (!info.ok()) continue;
     for (const std::string& other : info->tags) {
-      if (other == tag) return version;
+      if (other == tag) holders.push_back(version);
       others.push_back(absl::StrCat(Quote(other), " (version ", version, ")"));
     }
   }
+  if (!holders.empty()) return holders;
   return absl::NotFoundError(absl::StrCat(
       "no checkpoint in ", job_dir_.string(), " is tagged ", Quote(tag), "; ",
       others.empty() ? "there are no tags" : "the tags are " + absl::StrJoin(others, ", "), "; ",
@@ -224,7 +239,13 @@ absl::StatusOr<Version> CheckpointStore::Resolve(std::string_view tag_or_number)
     if (!committed) return NoSuchVersion(*version);
     return *version;
   }
-  if (ValidateTag(tag_or_number).ok()) return FindTag(tag_or_number);
+  if (ValidateTag(tag_or_number).ok()) {
+    // A search can miss a tag that moves meanwhile, but the next one then finds it.
+    absl::StatusOr<std::vector<Version>> holders = FindTag(tag_or_number);
+    if (absl::IsNotFound(holders.status())) holders = FindTag(tag_or_number);
+    TK_RETURN_IF_ERROR(holders.status());
+    return holders->back();
+  }
   return absl::InvalidArgumentError(absl::StrCat(
       Quote(tag_or_number), " is neither a version (a number from 0) nor a tag (from a letter)"));
 }
@@ -248,7 +269,14 @@ absl::StatusOr<CheckpointPin> CheckpointStore::Pin(Version version) const {
       absl::StrCat(path.string(), " stays locked by a process that is removing it; try again"));
 }
 
-absl::Status CheckpointStore::Commit(const Manifest& manifest, bool temporary) const {
+absl::StatusOr<bool> CheckpointStore::IsPinned(Version version) const {
+  const auto probe = fs_->TryLock(ManifestPath(version), LockMode::kExclusive);
+  TK_RETURN_IF_ERROR(UnlessGone(probe.status()));
+  return probe.ok() && *probe == nullptr;
+}
+
+absl::Status CheckpointStore::Commit(const Manifest& manifest, bool temporary,
+                                     std::span<const std::string> tags) const {
   TK_ASSIGN_OR_RETURN(const std::string text, EncodeManifest(manifest));
   const Path folder = VersionDir(manifest.version);
   TK_ASSIGN_OR_RETURN(const bool committed, Exists(*fs_, ManifestPath(manifest.version)));
@@ -256,6 +284,10 @@ absl::Status CheckpointStore::Commit(const Manifest& manifest, bool temporary) c
     return absl::AlreadyExistsError(absl::StrCat(folder.string(), " is already a checkpoint"));
   }
   TK_RETURN_IF_ERROR(CheckFiles(*this, manifest));
+  // An earlier attempt may have left markers.
+  TK_ASSIGN_OR_RETURN(const CheckpointInfo left, ReadMarkers(manifest.version));
+  for (const std::string& tag : left.tags) TK_RETURN_IF_ERROR(fs_->Remove(folder / TagMarker(tag)));
+  for (const std::string& tag : tags) TK_RETURN_IF_ERROR(Touch(*fs_, folder / TagMarker(tag)));
   const Path marker = folder / kTemporaryMarker;
   TK_RETURN_IF_ERROR(temporary ? Touch(*fs_, marker) : RemoveAll(*fs_, marker));
   // Whoever made these folders may have failed before syncing them.
@@ -264,7 +296,13 @@ absl::Status CheckpointStore::Commit(const Manifest& manifest, bool temporary) c
   }
   const absl::Status above = fs_->Sync(job_dir_ / "..");
   if (!absl::IsPermissionDenied(above)) TK_RETURN_IF_ERROR(above);
-  TK_RETURN_IF_ERROR(WriteFileAtomically(*fs_, ManifestPath(manifest.version), text));
+  const Path path = ManifestPath(manifest.version);
+  if (absl::Status written = WriteFileAtomically(*fs_, path, text); !written.ok()) {
+    // It may have its name, if only the last sync failed.
+    const auto unpinned = fs_->TryLock(path, LockMode::kExclusive);
+    if (unpinned.ok() && *unpinned) fs_->Remove(path).IgnoreError();
+    return written;
+  }
   // Tells a lost manifest from one that was never written. The version is whole without it.
   fs_->Create(CommittedPath(manifest.version)).IgnoreError();
   return absl::OkStatus();
@@ -276,26 +314,71 @@ absl::Status CheckpointStore::MakePermanent(Version version) const {
   return fs_->Sync(VersionDir(version));
 }
 
-absl::Status CheckpointStore::Tag(Version version, std::string_view tag) const {
-  const absl::StatusOr<Version> holder = FindTag(tag);
-  if (!absl::IsNotFound(holder.status())) TK_RETURN_IF_ERROR(holder.status());
+absl::Status CheckpointStore::Tag(Version version, std::string_view tag, bool move) const {
+  const absl::StatusOr<std::vector<Version>> found = FindTag(tag);
+  TK_RETURN_IF_ERROR(UnlessGone(found.status()));
+  const std::vector<Version> holders = found.value_or(std::vector<Version>());
   TK_ASSIGN_OR_RETURN(const CheckpointPin pin, Pin(version));
-  if (holder.ok() && *holder != version) {
-    return absl::AlreadyExistsError(absl::StrCat("version ", *holder, " already has the tag ",
-                                                 Quote(tag), "; remove it there first"));
-  }
-  TK_RETURN_IF_ERROR(MakePermanent(version));
-  TK_RETURN_IF_ERROR(ForgetRemovedTag(tag));
-  TK_RETURN_IF_ERROR(Touch(*fs_, VersionDir(version) / TagMarker(tag)));
-  return fs_->Sync(VersionDir(version));
+  if (!move) TK_RETURN_IF_ERROR(CheckTagIsFree(tag, holders, version));
+  return PlaceTag(version, tag, holders);
 }
 
 absl::Status CheckpointStore::Untag(std::string_view tag) const {
-  TK_ASSIGN_OR_RETURN(const Version version, FindTag(tag));
-  TK_ASSIGN_OR_RETURN(const CheckpointPin pin, Pin(version));
+  TK_ASSIGN_OR_RETURN(const std::vector<Version> holders, FindTag(tag));
   TK_RETURN_IF_ERROR(UnlessGone(Touch(*fs_, RemovedTagsDir() / tag)));
-  TK_RETURN_IF_ERROR(fs_->Remove(VersionDir(version) / TagMarker(tag)));
+  return RemoveTag(tag, holders);
+}
+
+// The new marker is durable before an old one goes, so the tag always names a version.
+absl::Status CheckpointStore::PlaceTag(Version version, std::string_view tag,
+                                       std::span<const Version> holders) const {
+  TK_ASSIGN_OR_RETURN(const CheckpointPin pin, Pin(version));
+  TK_RETURN_IF_ERROR(MakePermanent(version));
+  TK_RETURN_IF_ERROR(ForgetRemovedTag(tag));
+  std::vector<Version> others(holders.begin(), holders.end());
+  const bool had_it = std::erase(others, version) > 0;
+  absl::Status placed = SetTagMarker(version, tag, /*present=*/true);
+  if (placed.ok()) placed = RemoveTag(tag, others);
+  if (placed.ok() || had_it) return placed;
+  // Undone in the same order.
+  if (others.empty() || SetTagMarker(others.back(), tag, /*present=*/true).ok()) {
+    SetTagMarker(version, tag, /*present=*/false).IgnoreError();
+  }
+  return placed;
+}
+
+absl::Status CheckpointStore::RemoveTag(std::string_view tag,
+                                        std::span<const Version> holders) const {
+  for (const Version version : holders) {
+    TK_RETURN_IF_ERROR(UnlessGone(SetTagMarker(version, tag, /*present=*/false)));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CheckpointStore::SetTagMarker(Version version, std::string_view tag,
+                                           bool present) const {
+  const Path marker = VersionDir(version) / TagMarker(tag);
+  const Path note = RetaggedDir() / absl::StrCat(version);
+  TK_RETURN_IF_ERROR(fs_->MakeDirectory(RetaggedDir()));
+  TK_RETURN_IF_ERROR(Touch(*fs_, note));
+  const absl::Status changed = present ? Touch(*fs_, marker) : RemoveAll(*fs_, marker);
+  // A master may have taken the first note before the change.
+  if (fs_->MakeDirectory(RetaggedDir()).ok()) Touch(*fs_, note).IgnoreError();
+  TK_RETURN_IF_ERROR(changed);
   return fs_->Sync(VersionDir(version));
+}
+
+absl::Status CheckpointStore::TakeRetagged(absl::FunctionRef<void(Version)> visit) const {
+  const absl::StatusOr<std::vector<std::string>> notes = fs_->List(RetaggedDir());
+  if (!notes.ok()) return UnlessGone(notes.status());
+  for (const std::string& note : *notes) {
+    const std::optional<Version> version = ParseVersion(note);
+    if (!version) continue;
+    visit(*version);
+    // One that stays, as it does in a folder that another user's tool made, is only visited again.
+    fs_->Remove(RetaggedDir() / note).IgnoreError();
+  }
+  return absl::OkStatus();
 }
 
 absl::Status CheckpointStore::StartRecordingRemovedTags() const {
@@ -341,55 +424,49 @@ absl::Status CheckpointStore::Discard(Version version) const {
   }
   for (const Path& path : {CommittedPath(version), ManifestPath(version)}) {
     TK_RETURN_IF_ERROR(RemoveAll(*fs_, path));
-    TK_RETURN_IF_ERROR(fs_->Sync(folder));
+    TK_RETURN_IF_ERROR(UnlessGone(fs_->Sync(folder)));  // In a bucket it goes with its last file.
   }
   return RemoveAll(*fs_, folder);
 }
 
+absl::StatusOr<Path> CheckpointStore::SetAside(Version version) const {
+  TK_RETURN_IF_ERROR(MakeDirectories(*fs_, DamagedDir()));
+  TK_ASSIGN_OR_RETURN(const std::vector<std::string> taken, fs_->List(DamagedDir()));
+  std::string name = absl::StrCat(version);
+  for (int copy = 2; std::ranges::binary_search(taken, name); ++copy) {
+    name = absl::StrCat(version, "-", copy);
+  }
+  TK_RETURN_IF_ERROR(fs_->Rename(VersionDir(version), DamagedDir() / name));
+  return DamagedDir() / name;
+}
+
 absl::StatusOr<std::vector<Version>> CheckpointStore::Prune(int64_t keep) const {
-  if (keep < 0) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("cannot keep ", keep, " checkpoints; 0 keeps them all"));
-  }
   std::vector<Version> removed;
-  TK_ASSIGN_OR_RETURN(std::vector<Version> older, Versions());
-  if (keep == 0 || std::ssize(older) <= keep) return removed;
-  for (int64_t kept = 0; kept < keep && !older.empty(); older.pop_back()) {
-    TK_ASSIGN_OR_RETURN(const CheckpointInfo info, Describe(older.back()));
-    if (info.temporary || !info.manifest.ok()) continue;
-    // Its commit may have been cut off just before this sync.
-    TK_RETURN_IF_ERROR(fs_->Sync(VersionDir(info.version)));
-    ++kept;
-  }
-  for (const Version version : older) {
-    TK_ASSIGN_OR_RETURN(const CheckpointInfo info, ReadMarkers(version));
-    if (info.temporary) continue;
-    TK_ASSIGN_OR_RETURN(const bool gone, Remove(version));
-    if (gone) removed.push_back(version);
-  }
+  if (keep == 0) return removed;
+  TK_ASSIGN_OR_RETURN(VersionCatalog catalog, ReadCatalog(*this));
+  TK_ASSIGN_OR_RETURN(const VersionCatalog pruned, PruneCatalog(*this, catalog, keep));
+  for (const auto& [version, entry] : pruned) removed.push_back(version);
   return removed;
 }
 
-absl::StatusOr<std::vector<Version>> CheckpointStore::LostVersions() const {
-  TK_ASSIGN_OR_RETURN(const std::vector<Version> folders, Folders());
-  std::vector<Version> lost;
-  for (const Version version : folders) {
-    // The marker comes after the manifest and goes before it, so it is looked for on both sides.
-    const Path marker = CommittedPath(version);
-    TK_ASSIGN_OR_RETURN(const bool was_marked, Exists(*fs_, marker));
-    TK_ASSIGN_OR_RETURN(const bool committed, Exists(*fs_, ManifestPath(version)));
-    TK_ASSIGN_OR_RETURN(const bool is_marked, Exists(*fs_, marker));
-    if (!committed && was_marked && is_marked) lost.push_back(version);
-  }
-  return lost;
+absl::StatusOr<bool> CheckpointStore::IsLost(Version version) const {
+  // The marker comes after the manifest and goes before it, so it is looked for on both sides.
+  TK_ASSIGN_OR_RETURN(const bool was_marked, Exists(*fs_, CommittedPath(version)));
+  if (!was_marked) return false;
+  TK_ASSIGN_OR_RETURN(const bool committed, Exists(*fs_, ManifestPath(version)));
+  return committed ? false : Exists(*fs_, CommittedPath(version));
 }
 
 absl::Status CheckpointStore::CheckForLostManifests() const {
-  TK_ASSIGN_OR_RETURN(const std::vector<Version> lost, LostVersions());
-  if (lost.empty()) return absl::OkStatus();
-  return WithGoodVersions(
-      *this, absl::DataLossError(absl::StrCat(ManifestPath(lost.front()).string(),
-                                              " is missing; put it back, or remove its folder")));
+  TK_ASSIGN_OR_RETURN(const std::vector<Version> folders, Folders());
+  for (const Version version : folders) {
+    TK_ASSIGN_OR_RETURN(const bool lost, IsLost(version));
+    if (!lost) continue;
+    return WithGoodVersions(
+        *this, absl::DataLossError(absl::StrCat(ManifestPath(version).string(),
+                                                " is missing; put it back, or remove its folder")));
+  }
+  return absl::OkStatus();
 }
 
 absl::Status CheckpointStore::RemoveUncommitted() const {

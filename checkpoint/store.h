@@ -1,5 +1,7 @@
 #pragma once
 
+#include <absl/functional/function_ref.h>
+
 #include <cstdint>
 #include <filesystem>
 #include <memory>
@@ -43,6 +45,9 @@ class CheckpointStore {
   std::filesystem::path ManifestPath(Version version) const;
   std::filesystem::path CommittedPath(Version version) const;
   std::filesystem::path RemovedTagsDir() const;
+  std::filesystem::path RetaggedDir() const;
+  // Holds the versions that were set aside, which may be the only copies.
+  std::filesystem::path DamagedDir() const;
   std::filesystem::path ShardDir(Version version, int32_t shard) const;
   // The record of a script's stages.
   std::filesystem::path StagesPath() const { return job_dir_ / "stages"; }
@@ -63,8 +68,8 @@ class CheckpointStore {
   absl::StatusOr<CheckpointInfo> ReadMarkers(Version version) const;
   // With or without a manifest, ascending.
   absl::StatusOr<std::vector<Version>> Folders() const;
-  // Those that were committed and have lost their manifest, ascending.
-  absl::StatusOr<std::vector<Version>> LostVersions() const;
+  // Whether it was committed and has lost its manifest.
+  absl::StatusOr<bool> IsLost(Version version) const;
 
   // Does not look at the shards' files.
   absl::StatusOr<Manifest> ReadManifest(Version version) const;
@@ -74,15 +79,25 @@ class CheckpointStore {
 
   // Takes a few system calls, and works on a read-only directory.
   absl::StatusOr<CheckpointPin> Pin(Version version) const;
+  absl::StatusOr<bool> IsPinned(Version version) const;
 
-  // Makes a version exist, durably, once every shard has saved it. ALREADY_EXISTS if it does.
-  // After any other error the version is either absent or whole.
-  absl::Status Commit(const Manifest& manifest, bool temporary = false) const;
+  // Makes a version exist, durably and with its tags, once every shard has saved it. ALREADY_EXISTS
+  // if it does. After any other error it is absent, or whole if the storage refuses to undo it.
+  absl::Status Commit(const Manifest& manifest, bool temporary = false,
+                      std::span<const std::string> tags = {}) const;
   absl::Status MakePermanent(Version version) const;
 
-  // Also makes the version permanent. ALREADY_EXISTS if the tag is on another version.
-  absl::Status Tag(Version version, std::string_view tag) const;
+  // Also makes the version permanent. A tag that is on another version is ALREADY_EXISTS, unless
+  // `move` is set. A crash may leave a moving tag on both, and then it names the later one.
+  absl::Status Tag(Version version, std::string_view tag, bool move = false) const;
   absl::Status Untag(std::string_view tag) const;
+  // For one who knows the tag's `holders`, ascending: these look at no other version.
+  absl::Status PlaceTag(Version version, std::string_view tag,
+                        std::span<const Version> holders) const;
+  absl::Status RemoveTag(std::string_view tag, std::span<const Version> holders) const;
+
+  // Visits each version whose tags any process has changed since the last call.
+  absl::Status TakeRetagged(absl::FunctionRef<void(Version)> visit) const;
 
   // For a mirror, which must tell a tag that was taken off from one that was lost with its version.
   // Once started, the directory records each Untag() until the tag is used again or forgotten.
@@ -95,9 +110,12 @@ class CheckpointStore {
   absl::StatusOr<bool> Remove(Version version) const;
   // Removes it in spite of pins and tags: for one that is damaged, or of an abandoned history.
   absl::Status Discard(Version version) const;
+  // Moves it to DamagedDir() in spite of pins and tags, and returns its new path. Syncs nothing.
+  absl::StatusOr<std::filesystem::path> SetAside(Version version) const;
 
   // Removes what is older than the newest `keep` permanent checkpoints that show no damage, unless
-  // it is pinned, tagged or temporary. 0 keeps all. Returns the versions removed, ascending.
+  // it is pinned, tagged or temporary. 0 keeps all. A version goes only once one of those
+  // has been read back, as far as their files differ. Returns the versions removed, ascending.
   absl::StatusOr<std::vector<Version>> Prune(int64_t keep) const;
 
   // DATA_LOSS if a version that was committed has lost its manifest.
@@ -110,7 +128,9 @@ class CheckpointStore {
   absl::Status RemoveTemporaries() const;
 
  private:
-  absl::StatusOr<Version> FindTag(std::string_view tag) const;
+  // Ascending. NOT_FOUND if there are none.
+  absl::StatusOr<std::vector<Version>> FindTag(std::string_view tag) const;
+  absl::Status SetTagMarker(Version version, std::string_view tag, bool present) const;
   absl::Status NoSuchVersion(Version version) const;
 
   std::filesystem::path job_dir_;
@@ -119,6 +139,10 @@ class CheckpointStore {
 
 // A tag is a letter, then up to 63 letters, digits, '.', '_' or '-'.
 absl::Status ValidateTag(std::string_view tag);
+
+// ALREADY_EXISTS if a tag with these `holders`, ascending, names another version.
+absl::Status CheckTagIsFree(std::string_view tag, std::span<const Version> holders,
+                            Version version);
 
 // For `which` "exist": "versions that exist: 10, 20", or "no versions exist". `versions` ascend.
 std::string DescribeVersions(std::span<const Version> versions, const char* which);

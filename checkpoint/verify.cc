@@ -4,6 +4,7 @@
 #include <map>
 
 #include "checkpoint/database.h"
+#include "checkpoint/scrub.h"
 #include "core/hash.h"
 
 namespace tensorkeep {
@@ -46,8 +47,13 @@ absl::Status Verify(const CheckpointStore& store, Version version,
   for (int32_t shard = 0; shard < manifest.settings.shard_count; ++shard) {
     const Path folder = store.ShardDir(version, shard);
     for (const SavedFile& file : manifest.shards[shard].files) {
-      if (IsSst(file.name))
-        TK_RETURN_IF_ERROR(VerifyOnce(store.fs(), folder / file.name, verdicts));
+      const absl::Status verified = IsSst(file.name)
+                                        ? VerifyOnce(store.fs(), folder / file.name, verdicts)
+                                        : absl::OkStatus();
+      // A running job can still save those blocks again.
+      if (absl::IsDataLoss(verified) && store.IsJobLocked().value_or(false))
+        NoteCorrupt(store, file);
+      TK_RETURN_IF_ERROR(verified);
       if (progress) progress(file.size);
     }
   }

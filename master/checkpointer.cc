@@ -6,6 +6,8 @@
 #include <algorithm>
 
 #include "checkpoint/convert.h"
+#include "checkpoint/pruning.h"
+#include "checkpoint/scrub.h"
 #include "client/get_model.h"
 #include "core/deadline.h"
 #include "core/periodic.h"
@@ -85,11 +87,21 @@ absl::StatusOr<Manifest> SaveAll(ShardSet& shards, const v1::Round& round) {
   return AssembleManifest(shards.settings(), reports, absl::Now());
 }
 
+// The manifest, or the damage that is known without reading every block.
+absl::StatusOr<Manifest> UndamagedManifest(const CheckpointStore& store, Version version) {
+  TK_ASSIGN_OR_RETURN(CheckpointInfo info, store.Describe(version));
+  TK_RETURN_IF_ERROR(info.manifest.status());
+  const CorruptNotes notes(store);
+  TK_RETURN_IF_ERROR(
+      ReadBack(store, *info.manifest, [&](const SavedFile& file) { return notes.Has(file); }));
+  return std::move(info.manifest);
+}
+
 }  // namespace
 
 Checkpointer::Checkpointer(ClusterService& cluster, CheckpointStore store,
                            CheckpointerOptions options)
-    : cluster_(cluster), store_(std::move(store)), options_(std::move(options)) {}
+    : cluster_(cluster), store_(std::move(store)), options_(std::move(options)), catalog_(store_) {}
 
 std::vector<rpc::Method> Checkpointer::Methods() {
   const auto checkpoint = [this](const v1::CheckpointRequest& request,
@@ -97,7 +109,7 @@ std::vector<rpc::Method> Checkpointer::Methods() {
     TK_RETURN_IF_ERROR(cluster_.AwaitAdmission(deadline, request.incarnation()));
     TK_ASSIGN_OR_RETURN(const TakenCheckpoint taken,
                         Take({.tag = request.tag(), .deadline = deadline}));
-    TK_RETURN_IF_ERROR(taken.mirrored);
+    Warn(taken.mirrored);
     v1::CheckpointReply reply;
     reply.set_version(taken.manifest.version);
     return reply;
@@ -119,18 +131,53 @@ absl::StatusOr<TakenCheckpoint> Checkpointer::Take(const CheckpointRequest& requ
     turn_ended_.notify_all();
   };
 
-  TK_ASSIGN_OR_RETURN(TakenCheckpoint taken, RunRounds(request));
-  const Version version = taken.manifest.version;
-  if (options_.on_permanent && !request.temporary) options_.on_permanent(taken.manifest);
-  if (options_.mirror != nullptr && !request.temporary) {
-    taken.mirrored = WithContext(
-        options_.mirror->Add(store_, version, stop_.get_token()),
-        absl::StrCat("version ", version, " is saved, but not copied to --checkpoint-dir"));
+  TK_ASSIGN_OR_RETURN(TakenCheckpoint taken, SaveAndMirror(request));
+  if (const absl::Status damage = FindDamage(taken, request); !damage.ok()) {
+    Warn(WithContext(damage, "saving the model again"));
+    CheckpointRequest again = request;
+    again.move_tag = true;
+    absl::StatusOr<TakenCheckpoint> healed = SaveAndMirror(again);
+    if (!healed.ok()) {
+      return absl::DataLossError(absl::StrCat(
+          damage.message(), "; and saving the model again failed: ", healed.status().message()));
+    }
+    taken = *std::move(healed);
+    TK_RETURN_IF_ERROR(FindDamage(taken, request));
   }
   // Pruning waits for the commit, so the newest good version is never at risk. If it fails, the
   // checkpoint still stands, and the job's end tries again and tells the user.
   Tidy().IgnoreError();
   return taken;
+}
+
+absl::StatusOr<TakenCheckpoint> Checkpointer::SaveAndMirror(const CheckpointRequest& request) {
+  TK_ASSIGN_OR_RETURN(TakenCheckpoint taken, RunRounds(request));
+  const Version version = taken.manifest.version;
+  if (options_.on_permanent && !request.temporary) options_.on_permanent(taken.manifest);
+  if (options_.mirror != nullptr && !request.temporary) {
+    taken.mirrored = WithContext(
+        options_.mirror->Add(catalog_, version, stop_.get_token()),
+        absl::StrCat("version ", version, " is saved, but not copied to --checkpoint-dir"));
+  }
+  return taken;
+}
+
+// After the last checkpoint the shards' memory is gone, and with it the chance to heal an old file.
+absl::Status Checkpointer::FindDamage(const TakenCheckpoint& taken,
+                                      const CheckpointRequest& request) const {
+  const bool has_old_files = !taken.is_new || !taken.manifest.full();
+  if (!(request.last && has_old_files) && !absl::IsDataLoss(taken.mirrored))
+    return absl::OkStatus();
+  absl::Status read = ReadBack(
+      store_, taken.manifest, [](const SavedFile&) { return true; }, stop_.get_token());
+  if (absl::IsDataLoss(read)) return read;
+  Warn(WithContext(
+      read, absl::StrCat("version ", taken.manifest.version, " is saved, but not read back")));
+  return absl::OkStatus();
+}
+
+void Checkpointer::Warn(const absl::Status& error) const {
+  if (!error.ok() && !absl::IsCancelled(error) && options_.on_warning) options_.on_warning(error);
 }
 
 absl::StatusOr<TakenCheckpoint> Checkpointer::RunRounds(const CheckpointRequest& request) {
@@ -163,6 +210,7 @@ absl::StatusOr<TakenCheckpoint> Checkpointer::RunRound(ShardSet& shards,
   v1::Round round;
   round.set_number(RandomId());
   round.set_last(request.last);
+  Undo undo;
   const auto freeze_and_save = [&]() -> absl::StatusOr<TakenCheckpoint> {
     absl::StatusOr<v1::Cut> frozen;
     cluster_.WithStreamsHeld([&] { frozen = FreezeAll(shards, round); });
@@ -171,66 +219,94 @@ absl::StatusOr<TakenCheckpoint> Checkpointer::RunRound(ShardSet& shards,
     TK_ASSIGN_OR_RETURN(const std::string stages,
                         options_.stages ? options_.stages(version) : std::string());
     if (request.on_frozen) request.on_frozen(version);
-    TK_ASSIGN_OR_RETURN(const bool saved, IsSaved(shards, version));
-    if (!saved) {
-      TK_ASSIGN_OR_RETURN(Manifest manifest, SaveAll(shards, round));
-      manifest.job = options_.job;
-      manifest.keep = options_.keep;
-      manifest.incarnation = options_.incarnation;
-      manifest.stages = stages;
-      manifest.job_id = options_.job_id;
-      TK_RETURN_IF_ERROR(store_.Commit(manifest, request.temporary));
-    }
-    TK_ASSIGN_OR_RETURN(const bool drop_pending,
-                        saved ? LacksDrop(shards, version, request) : false);
-    TK_ASSIGN_OR_RETURN(TakenCheckpoint taken, Keep(version, request));
-    taken.is_new = !saved;
-    taken.drop_pending = drop_pending;
+    TK_RETURN_IF_ERROR(CheckTag(version, request).status());
+    TK_ASSIGN_OR_RETURN(const bool saved, IsSaved(shards, version, undo));
+    TK_ASSIGN_OR_RETURN(TakenCheckpoint taken, saved
+                                                   ? KeepSaved(shards, version, request)
+                                                   : SaveNew(shards, round, stages, request, undo));
     taken.slots_pending = frozen->pending_slots() > 0;
     return taken;
   };
   absl::StatusOr<TakenCheckpoint> taken = freeze_and_save();
   round.set_committed(taken.ok() && !request.temporary);
   const absl::Status ended = EndRound(round);
-  if (taken.ok()) TK_RETURN_IF_ERROR(ended);
-  // What a failed round wrote may be what fills the disk. The round's own error is the one to tell.
-  if (!taken.ok() && ended.ok()) store_.RemoveUncommitted().IgnoreError();
+  if (undo.version) catalog_.catalog().erase(*undo.version);
+  if (taken.ok()) {
+    Warn(WithContext(ended, absl::StrCat("version ", taken->manifest.version,
+                                         " is saved, but a shard could not tidy up after it")));
+    if (undo.set_aside) Warn(RemoveAll(store_.fs(), *undo.set_aside));
+  } else if (ended.ok()) {
+    // What a failed round wrote may be what fills the disk. The round's own error is the one to
+    // tell.
+    store_.RemoveUncommitted().IgnoreError();
+    Warn(Revert(undo));
+  }
   return taken;
 }
 
 // The other shards keep their version frozen until they hear of this, so it outwaits a lost one.
 absl::Status Checkpointer::EndRound(const v1::Round& round) {
+  const absl::Time give_up = absl::Now() + options_.cut_patience;
   while (true) {
     TK_ASSIGN_OR_RETURN(const std::shared_ptr<ShardSet> shards,
                         cluster_.AwaitShards(absl::Now() + kSaveTimeout));
     absl::Status ended =
         shards->AskAll<v1::Empty>(methods::kEndRound, round, absl::Now() + kCallTimeout).status();
-    if (ended.ok() || !shards->stop().stop_requested()) return ended;
+    if (ended.ok()) return ended;
+    if (shards->stop().stop_requested()) continue;
+    // A round that failed is repeated whole.
+    if (!round.committed() || !MayPass(ended) || absl::Now() >= give_up) return ended;
+    PauseFor(absl::Milliseconds(100), shards->stop());
   }
 }
 
-absl::StatusOr<bool> Checkpointer::IsSaved(ShardSet& shards, Version version) {
+absl::Status Checkpointer::Revert(const Undo& undo) {
+  const std::lock_guard lock(removal_mutex_);
+  if (undo.was_discarded) discarded_.insert(*undo.version);
+  if (!undo.set_aside) return absl::OkStatus();
+  TK_RETURN_IF_ERROR(store_.fs().Rename(*undo.set_aside, store_.VersionDir(*undo.version)));
+  return store_.fs().Sync(store_.CheckpointsDir());
+}
+
+absl::StatusOr<std::vector<Version>> Checkpointer::CheckTag(Version version,
+                                                            const CheckpointRequest& request) {
+  if (request.tag.empty()) return std::vector<Version>();
+  TK_RETURN_IF_ERROR(catalog_.Refresh());
+  std::vector<Version> holders = TagHolders(catalog_.catalog(), request.tag);
+  if (!request.move_tag) TK_RETURN_IF_ERROR(CheckTagIsFree(request.tag, holders, version));
+  return holders;
+}
+
+absl::StatusOr<bool> Checkpointer::IsSaved(ShardSet& shards, Version version, Undo& undo) {
+  undo.version = version;
   {
     // From here on nothing removes it.
     const std::lock_guard lock(removal_mutex_);
-    discarded_.erase(version);
+    undo.was_discarded = discarded_.erase(version) > 0;
   }
-  const absl::StatusOr<CheckpointInfo> info = store_.Describe(version);
-  if (absl::IsNotFound(info.status())) return false;
-  TK_RETURN_IF_ERROR(info.status());
-  TK_RETURN_IF_ERROR(info->manifest.status());
-
-  // Declaring moves no version.
-  TK_ASSIGN_OR_RETURN(const std::vector<std::string> live,
-                      ListTensors(shards, ReadAt::Latest(), absl::Now() + kCallTimeout));
-  const auto added = std::ranges::find_if(
-      live, [&](const std::string& name) { return !info->manifest->FindTensor(name).ok(); });
-  if (added == live.end()) return true;
-  if (info->manifest->tensors.empty()) {
-    TK_ASSIGN_OR_RETURN(const bool removed, store_.Remove(version));
-    if (removed) return false;
+  TK_ASSIGN_OR_RETURN(const bool committed, Exists(store_.fs(), store_.ManifestPath(version)));
+  TK_ASSIGN_OR_RETURN(const bool lost, store_.IsLost(version));
+  if (!committed && !lost) return false;
+  TK_ASSIGN_OR_RETURN(undo.replaced, store_.ReadMarkers(version));
+  const absl::StatusOr<Manifest> manifest =
+      lost ? absl::DataLossError(store_.ManifestPath(version).string() + " is missing")
+           : UndamagedManifest(store_, version);
+  if (!absl::IsDataLoss(manifest.status())) {
+    TK_RETURN_IF_ERROR(manifest.status());
+    // Declaring moves no version.
+    TK_ASSIGN_OR_RETURN(const std::vector<std::string> live,
+                        ListTensors(shards, ReadAt::Latest(), absl::Now() + kCallTimeout));
+    const auto added = std::ranges::find_if(
+        live, [&](const std::string& name) { return !manifest->IndexOf(name); });
+    if (added == live.end()) return true;
+    TK_ASSIGN_OR_RETURN(const bool pinned, store_.IsPinned(version));
+    if (!manifest->tensors.empty() || !undo.replaced.tags.empty() || pinned) {
+      return ChangedSinceSaved(*added, "declared", version);
+    }
   }
-  return ChangedSinceSaved(*added, "declared", version);
+  Warn(WithContext(manifest.status(), absl::StrCat("saving version ", version, " again")));
+  TK_ASSIGN_OR_RETURN(undo.set_aside, store_.SetAside(version));
+  return false;
 }
 
 // Dropping moves no version either. A job may end so if its logs have the drop.
@@ -242,14 +318,49 @@ absl::StatusOr<bool> Checkpointer::LacksDrop(ShardSet& shards, Version version,
   return ChangedSinceSaved(*dropped, "dropped", version);
 }
 
-absl::StatusOr<TakenCheckpoint> Checkpointer::Keep(Version version,
-                                                   const CheckpointRequest& request) {
-  const std::lock_guard lock(removal_mutex_);
+absl::StatusOr<TakenCheckpoint> Checkpointer::SaveNew(ShardSet& shards, const v1::Round& round,
+                                                      const std::string& stages,
+                                                      const CheckpointRequest& request,
+                                                      const Undo& undo) {
+  TK_ASSIGN_OR_RETURN(Manifest manifest, SaveAll(shards, round));
+  manifest.job = options_.job;
+  manifest.keep = options_.keep;
+  manifest.incarnation = options_.incarnation;
+  manifest.stages = stages;
+  manifest.job_id = options_.job_id;
+  const Version version = manifest.version;
+  // A tool may have used the tag while the shards wrote.
+  TK_ASSIGN_OR_RETURN(std::vector<Version> holders, CheckTag(version, request));
+  std::vector<std::string> tags = undo.replaced.tags;
+  if (!request.tag.empty()) tags.push_back(request.tag);
+  const bool temporary =
+      request.temporary && tags.empty() && (!undo.set_aside || undo.replaced.temporary);
+  TK_RETURN_IF_ERROR(store_.Commit(manifest, temporary, tags));
+
+  // The checkpoint stands now, and as the latest version it has won the tag.
+  if (!request.tag.empty()) {
+    holders.push_back(version);
+    Warn(store_.PlaceTag(version, request.tag, holders));
+  }
+  absl::StatusOr<CheckpointPin> pin = store_.Pin(version);
+  Warn(pin.status());
+  return TakenCheckpoint{.manifest = std::move(manifest),
+                         .pin = pin.ok() ? *std::move(pin) : nullptr};
+}
+
+absl::StatusOr<TakenCheckpoint> Checkpointer::KeepSaved(ShardSet& shards, Version version,
+                                                        const CheckpointRequest& request) {
   TakenCheckpoint taken{.is_new = false};
+  TK_ASSIGN_OR_RETURN(taken.drop_pending, LacksDrop(shards, version, request));
+  TK_ASSIGN_OR_RETURN(const std::vector<Version> holders, CheckTag(version, request));
+  const std::lock_guard lock(removal_mutex_);
   TK_ASSIGN_OR_RETURN(taken.pin, store_.Pin(version));
   TK_ASSIGN_OR_RETURN(taken.manifest, store_.ReadManifest(version));
-  if (!request.tag.empty()) TK_RETURN_IF_ERROR(store_.Tag(version, request.tag));
-  if (!request.temporary) TK_RETURN_IF_ERROR(store_.MakePermanent(version));
+  if (!request.tag.empty()) {
+    TK_RETURN_IF_ERROR(store_.PlaceTag(version, request.tag, holders));
+  } else if (!request.temporary) {
+    TK_RETURN_IF_ERROR(store_.MakePermanent(version));
+  }
   return taken;
 }
 
@@ -260,9 +371,13 @@ absl::Status Checkpointer::Discard(Version version) {
 }
 
 absl::Status Checkpointer::Tidy() {
-  const std::lock_guard lock(removal_mutex_);
-  TK_RETURN_IF_ERROR(RemoveDiscarded());
-  return store_.Prune(options_.keep).status();
+  {
+    const std::lock_guard lock(removal_mutex_);
+    TK_RETURN_IF_ERROR(RemoveDiscarded());
+  }
+  if (options_.keep == 0) return absl::OkStatus();
+  TK_RETURN_IF_ERROR(catalog_.Refresh());
+  return PruneCatalog(store_, catalog_.catalog(), options_.keep, stop_.get_token()).status();
 }
 
 absl::Status Checkpointer::RemoveDiscarded() {

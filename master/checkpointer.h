@@ -4,12 +4,15 @@
 
 #include <condition_variable>
 #include <cstdint>
+#include <filesystem>
 #include <functional>
 #include <mutex>
+#include <optional>
 #include <set>
 #include <string>
 #include <vector>
 
+#include "checkpoint/catalog.h"
 #include "checkpoint/mirror.h"
 #include "checkpoint/store.h"
 #include "master/cluster_service.h"
@@ -30,6 +33,8 @@ struct CheckpointerOptions {
   // version cannot be saved. May be empty.
   std::function<absl::StatusOr<std::string>(Version)> stages;
   std::function<void(const Manifest&)> on_permanent;  // May be empty.
+  // Told what went wrong beside a checkpoint that stands. May be empty.
+  std::function<void(const absl::Status&)> on_warning;
   // How long a round keeps trying to find a moment at which all shards agree.
   absl::Duration cut_patience = absl::Seconds(60);
 };
@@ -38,6 +43,7 @@ struct CheckpointRequest {
   bool temporary = false;  // Lasts until Discard.
   bool last = false;       // The shards take no update after it.
   std::string tag;         // May be empty.
+  bool move_tag = false;   // Otherwise a tag that another version has is ALREADY_EXISTS.
   // Called once all shards have frozen the version, and pushes may go on: again if the round has to
   // be repeated. May be empty.
   std::function<void(Version)> on_frozen;
@@ -66,8 +72,9 @@ class Checkpointer {
 
   // Freezes the version that the shards are at, waits while they write it, commits it, and prunes.
   // For an exact version, keep pushes back from when the shards reach it until `on_frozen`. After
-  // an error training can go on, and earlier checkpoints are as they were. If a shard is lost, it
-  // starts again once that is back.
+  // an error training can go on, and the checkpoints and tags are as they were; except that after
+  // DATA_LOSS a damaged one may have been added. If a shard is lost, it starts again once that is
+  // back. A checkpoint that is found damaged is saved again, and the last one is read back first.
   absl::StatusOr<TakenCheckpoint> Take(const CheckpointRequest& request = {});
 
   // Removes a checkpoint if it is temporary: now, or after a later round if it is being read. Drop
@@ -78,16 +85,37 @@ class Checkpointer {
   void Stop() { stop_.request_stop(); }
 
  private:
+  // What a round has changed before its commit, to be undone if it fails.
+  struct Undo {
+    std::optional<Version> version;
+    bool was_discarded = false;
+    // The version's earlier checkpoint, if the round is to replace it.
+    std::optional<std::filesystem::path> set_aside;
+    CheckpointInfo replaced;
+  };
+
+  absl::StatusOr<TakenCheckpoint> SaveAndMirror(const CheckpointRequest& request);
+  // OK or DATA_LOSS.
+  absl::Status FindDamage(const TakenCheckpoint& taken, const CheckpointRequest& request) const;
   // ABORTED if the shards found no common version.
   absl::StatusOr<TakenCheckpoint> RunRounds(const CheckpointRequest& request);
   absl::StatusOr<TakenCheckpoint> RunRound(ShardSet& shards, const CheckpointRequest& request);
   absl::Status EndRound(const v1::Round& round);
-  // Whether the version has a checkpoint that can stand for the shards' state.
-  absl::StatusOr<bool> IsSaved(ShardSet& shards, Version version);
+  absl::Status Revert(const Undo& undo);
+  // The versions that have the request's tag, if this one may take it.
+  absl::StatusOr<std::vector<Version>> CheckTag(Version version, const CheckpointRequest& request);
+  // Whether the version has a checkpoint that can stand for the shards' state. Sets aside one that
+  // is damaged, or empty and out of date.
+  absl::StatusOr<bool> IsSaved(ShardSet& shards, Version version, Undo& undo);
   absl::StatusOr<bool> LacksDrop(ShardSet& shards, Version version,
                                  const CheckpointRequest& request) const;
-  // Pins a committed version, and marks it as the request asks.
-  absl::StatusOr<TakenCheckpoint> Keep(Version version, const CheckpointRequest& request);
+  // These pin the version, and mark it as the request asks.
+  absl::StatusOr<TakenCheckpoint> SaveNew(ShardSet& shards, const v1::Round& round,
+                                          const std::string& stages,
+                                          const CheckpointRequest& request, const Undo& undo);
+  absl::StatusOr<TakenCheckpoint> KeepSaved(ShardSet& shards, Version version,
+                                            const CheckpointRequest& request);
+  void Warn(const absl::Status& error) const;
   absl::Status Tidy();
   absl::Status RemoveDiscarded();
 
@@ -99,6 +127,7 @@ class Checkpointer {
   std::mutex turn_mutex_;
   std::condition_variable turn_ended_;
   bool taking_ = false;
+  CatalogCache catalog_;  // For the call whose turn it is.
 
   std::mutex removal_mutex_;  // Orders removals with changes of mind. Guards what follows.
   std::set<Version> discarded_;

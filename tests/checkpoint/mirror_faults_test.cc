@@ -1,4 +1,3 @@
-#include "checkpoint/mirror_transfer.h"
 #include "tests/checkpoint/mirrored_job.h"
 #include "tests/support/status_matchers.h"
 
@@ -6,23 +5,8 @@ namespace tensorkeep {
 namespace {
 
 using Fault = FaultFileSystem::Fault;
-using Path = std::filesystem::path;
 using testing::AnyOf;
 using testing::ElementsAre;
-
-// Much quicker than saving again for each round.
-void CloneTree(FileSystem& from, FileSystem& to, const Path& folder) {
-  ASSERT_OK(MakeDirectories(to, folder));
-  ASSERT_OK_AND_ASSIGN(const std::vector<std::string> names, from.List(folder));
-  for (const std::string& name : names) {
-    const Path path = folder / name;
-    if (from.Stat(path)->is_directory) {
-      if (path != "/job/shards") CloneTree(from, to, path);
-    } else {
-      ASSERT_OK(WriteInPlace(to, path, ReadFile(from, path).value()));
-    }
-  }
-}
 
 // Which must all pass a quick look. No fault here can change the middle of a file alone.
 std::vector<Version> WholeVersions(const CheckpointStore& store) {
@@ -46,7 +30,7 @@ class MirrorFaultTest : public testing::TestWithParam<Fault> {
     for (bool failed = true; failed && !HasFailure(); ++operations) {
       SCOPED_TRACE(absl::StrCat("fault, and seed, at operation ", operations));
       MirroredJob job(1);
-      CloneTree(start_.fs, job.fs, "/");
+      CloneTree(start_.fs, "/", job.fs, "/");
       job.states = start_.states;
       job.fs.FailAfter(operations, GetParam());
       const bool done = act(job).ok();
@@ -59,7 +43,7 @@ class MirrorFaultTest : public testing::TestWithParam<Fault> {
       job.ExpectWhole(job.store);
       job.ExpectWhole(job.Mirrored());
     }
-    EXPECT_GT(operations, 50);
+    EXPECT_GT(operations, 30);
   }
 
   // With an even seed, a random half of what was not synced survives.
@@ -99,6 +83,39 @@ TEST_P(MirrorFaultTest, AnAddThatIsCutShortHarmsNoVersionAndIsClearedAway) {
     CutPower(job, 1);
     EXPECT_THAT(WholeVersions(job.Mirrored()), ElementsAre(20));
     EXPECT_EQ(job.Mirrored().Resolve("best").value(), 20);
+  });
+}
+
+TEST_P(MirrorFaultTest, ATagThatMovesAlwaysNamesOneVersionAndAnErrorLeavesItWhereItWas) {
+  for (const Version version : {10, 20}) start_.CommitAndAdd(version);
+  for (const auto& way : {std::pair<Version, Version>(10, 20), {20, 10}}) {
+    ASSERT_OK(start_.store.Tag(way.first, "best", /*move=*/true));
+    const auto move = [&](MirroredJob& job) { return job.store.Tag(way.second, "best", true); };
+    AtEachOperation(move, [&](MirroredJob& job, bool done) {
+      ASSERT_OK_AND_ASSIGN(const Version named, job.store.Resolve("best"));
+      if (done || GetParam() == Fault::kOneError) {
+        EXPECT_EQ(named, done ? way.second : way.first);
+      }
+      const std::vector<CheckpointInfo> list = job.store.List().value();
+      for (const CheckpointInfo& info : list) EXPECT_EQ(info.tags.empty(), info.version != named);
+      ASSERT_OK(job.store.Untag("best"));
+      EXPECT_FALSE(job.store.Resolve("best").ok());
+    });
+  }
+}
+
+TEST_P(MirrorFaultTest, ATagThatMovesIsNeverMissingFromTheMirror) {
+  start_.keep = 1;
+  start_.Commit(10);
+  ASSERT_OK(start_.store.Tag(10, "best"));
+  start_.CommitAndAdd(20, SaveKind::kIncremental);
+  ASSERT_OK(start_.store.Tag(20, "best", /*move=*/true));
+  const auto add = [](MirroredJob& job) { return job.mirror->Add(job.store, 20); };
+  AtEachOperation(add, [&](MirroredJob& job, bool) {
+    ASSERT_OK(job.Mirrored().Resolve("best"));
+    ASSERT_OK(add(job));
+    EXPECT_EQ(job.Mirrored().Resolve("best").value(), 20);
+    EXPECT_THAT(WholeVersions(job.Mirrored()), ElementsAre(20));
   });
 }
 

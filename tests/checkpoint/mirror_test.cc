@@ -9,6 +9,7 @@
 #include "checkpoint/mirror_transfer.h"
 #include "checkpoint/verify.h"
 #include "tests/checkpoint/mirrored_job.h"
+#include "tests/checkpoint/support/shared_storage.h"
 #include "tests/support/scratch_dir.h"
 #include "tests/support/status_matchers.h"
 
@@ -20,37 +21,6 @@ using absl::StatusCode;
 using testing::ElementsAre;
 using testing::HasSubstr;
 using testing::IsEmpty;
-
-// Storage with no hard link, rename, lock or directory sync, which notes the files written to it.
-class Bucket final : public FileSystem {
- public:
-  absl::StatusOr<std::unique_ptr<ReadableFile>> Open(const Path& path) override {
-    return base_.Open(path);
-  }
-  absl::StatusOr<std::unique_ptr<WritableFile>> Create(const Path& path) override {
-    created.insert(path);
-    return base_.Create(path);
-  }
-  absl::StatusOr<FileInfo> Stat(const Path& path) override { return base_.Stat(path); }
-  absl::StatusOr<std::vector<std::string>> List(const Path& path) override {
-    return base_.List(path);
-  }
-  absl::Status MakeDirectory(const Path& path) override { return base_.MakeDirectory(path); }
-  absl::Status Remove(const Path& path) override { return base_.Remove(path); }
-  absl::Status Rename(const Path&, const Path&) override { return Unsupported(); }
-  absl::Status Link(const Path&, const Path&) override { return Unsupported(); }
-  absl::Status Sync(const Path&) override { return Unsupported(); }
-  absl::StatusOr<std::unique_ptr<FileLock>> TryLock(const Path&, LockMode) override {
-    return Unsupported();
-  }
-
-  std::set<Path> created;
-
- private:
-  static absl::Status Unsupported() { return absl::UnknownError("Function not implemented"); }
-
-  FaultFileSystem base_;
-};
 
 class MirrorTest : public testing::Test, public MirroredJob {
  protected:
@@ -79,7 +49,8 @@ TEST_F(MirrorTest, ReadsLikeTheJobDirectoryOnceThatIsGone) {
 }
 
 TEST(MirrorOnABucket, NeedsNoLinkRenameLockOrDirectorySync) {
-  Bucket bucket;
+  FaultFileSystem objects;
+  Bucket bucket(objects);
   MirroredJob job(2, &bucket);
   job.keep = 2;
   for (const Version version : {10, 20, 30}) job.CommitAndAdd(version);
@@ -92,11 +63,24 @@ TEST(MirrorOnABucket, NeedsNoLinkRenameLockOrDirectorySync) {
   job.ExpectWhole(job.store);
 }
 
-TEST(MirrorOnABucket, AnIncrementCopiesOnlyItsNewFiles) {
-  Bucket bucket;
+TEST(MirrorOnABucket, OpensAgainAndTakesATagTwiceThoughNoFileCanBeTruncated) {
+  FaultFileSystem objects;
+  Bucket bucket(objects);
   MirroredJob job(1, &bucket);
   job.CommitAndAdd(10);
-  bucket.created.clear();
+  ASSERT_NO_FATAL_FAILURE(job.OpenMirror());
+  job.CommitAndAdd(20);
+  for (int time = 0; time < 2; ++time) EXPECT_OK(job.Mirrored().Tag(20, "best"));
+  EXPECT_OK(job.Mirrored().Discard(10));
+  EXPECT_THAT(job.Mirrored().Versions().value(), ElementsAre(20));
+}
+
+TEST(MirrorOnABucket, AnIncrementCopiesOnlyItsNewFiles) {
+  FaultFileSystem objects;
+  Bucket bucket(objects);
+  MirroredJob job(1, &bucket);
+  job.CommitAndAdd(10);
+  bucket.TakeCreated();
   job.CommitAndAdd(20, SaveKind::kIncremental);
 
   const CheckpointStore mirrored = job.Mirrored();
@@ -107,10 +91,10 @@ TEST(MirrorOnABucket, AnIncrementCopiesOnlyItsNewFiles) {
     if (std::ranges::count(before, file) > 0) continue;
     expected.insert(PoolDir(MirroredJob::kMirrorDir) / PoolName(file));
   }
-  EXPECT_EQ(std::exchange(bucket.created, {}), expected);
+  EXPECT_EQ(bucket.TakeCreated(), expected);
   EXPECT_EQ(expected.size(), 5);  // Also two SST files, and RocksDB's list of files.
   ASSERT_OK(job.mirror->Add(job.store, 20));
-  EXPECT_THAT(bucket.created, IsEmpty());
+  EXPECT_THAT(bucket.TakeCreated(), IsEmpty());
 }
 
 TEST_F(MirrorTest, FilesThatDifferOnlyFarFromTheirEndsStayApart) {

@@ -63,10 +63,10 @@ void MirroredJob::ExpectTidy() const {
   EXPECT_EQ(mirror_fs.List(PoolDir(kMirrorDir)).value(), std::vector(used.begin(), used.end()));
 }
 
-void MirroredJob::CorruptDeeply(const std::filesystem::path& path) {
+void MirroredJob::CorruptDeeply(const std::filesystem::path& path, size_t offset) {
   ASSERT_OK_AND_ASSIGN(const uint64_t checksum, QuickChecksum(fs, path));
   ASSERT_OK_AND_ASSIGN(std::string bytes, ReadFile(fs, path));
-  bytes[20] ^= 1;
+  bytes.at(offset) ^= 1;
   ASSERT_OK(WriteInPlace(fs, path, bytes));
   ASSERT_EQ(QuickChecksum(fs, path).value(), checksum);
 }
@@ -78,6 +78,19 @@ SavedFile MirroredJob::LastSst(Version version) const {
     if (file.name.ends_with(".sst")) last = file;
   }
   return last;
+}
+
+void CloneTree(FileSystem& from_fs, const std::filesystem::path& from, FileSystem& to_fs,
+               const std::filesystem::path& to) {
+  ASSERT_OK(MakeDirectories(to_fs, to));
+  ASSERT_OK_AND_ASSIGN(const std::vector<std::string> names, from_fs.List(from));
+  for (const std::string& name : names) {
+    if (!from_fs.Stat(from / name)->is_directory) {
+      ASSERT_OK(WriteInPlace(to_fs, to / name, ReadFile(from_fs, from / name).value()));
+    } else if (name != "shards") {
+      CloneTree(from_fs, from / name, to_fs, to / name);
+    }
+  }
 }
 
 }  // namespace tensorkeep

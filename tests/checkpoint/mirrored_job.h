@@ -33,8 +33,8 @@ struct MirroredJob {
   // The pool has the files of the mirror's versions, and no others.
   void ExpectTidy() const;
 
-  // Changes an early byte of an SST file under all of its names, which a quick look misses.
-  void CorruptDeeply(const std::filesystem::path& path);
+  // Changes a byte of an SST file under all of its names, which a quick look misses.
+  void CorruptDeeply(const std::filesystem::path& path, size_t offset = 20);
   // The last one in shard 0's folder.
   SavedFile LastSst(Version version) const;
 
@@ -50,5 +50,9 @@ struct MirroredJob {
   int64_t keep = 0;
   int64_t clock = 0;  // In seconds.
 };
+
+// Copies a folder, without the shards' own. Much quicker than saving again.
+void CloneTree(FileSystem& from_fs, const std::filesystem::path& from, FileSystem& to_fs,
+               const std::filesystem::path& to);
 
 }  // namespace tensorkeep

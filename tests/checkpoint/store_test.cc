@@ -177,6 +177,25 @@ TEST(Durability, TagsAndTheTemporaryFlagSurviveAPowerCut) {
   EXPECT_EQ(*store.Resolve("best"), 2);
 }
 
+TEST(Durability, ACommitThatFailsLeavesNoVersionAndNoTagForTheNext) {
+  FaultFileSystem fs;
+  const CheckpointStore store("/job", fs);
+  const Manifest manifest = TestJob(store, 1).Save(1).value();
+  const std::vector<std::string> tags = {"best"};
+  for (int64_t operations = 0; operations == 0 || fs.failed(); ++operations) {
+    fs.FailAfter(operations, FaultFileSystem::Fault::kOneError);
+    const bool done = store.Commit(manifest, /*temporary=*/false, tags).ok();
+    fs.Heal();
+    ASSERT_EQ(store.Resolve("best").ok(), done) << operations;
+    if (!done) {
+      ASSERT_OK(store.Commit(manifest));
+      EXPECT_THAT(store.Describe(1)->tags, IsEmpty());
+    }
+    ASSERT_OK(RemoveAll(fs, store.CommittedPath(1)));
+    ASSERT_OK(fs.Remove(store.ManifestPath(1)));
+  }
+}
+
 class Assembling : public testing::Test {
  protected:
   Assembling() {

@@ -26,6 +26,7 @@ using Floats = std::vector<float>;
 
 constexpr int64_t kLowest = std::numeric_limits<int64_t>::min();
 constexpr int64_t kHighest = std::numeric_limits<int64_t>::max();
+constexpr int64_t kLargeTableRows = 90'000;
 constexpr int64_t kDenseElements = kMaxSliceElements + 3;
 
 // The arrays of an export, joined over its files.
@@ -241,15 +242,82 @@ TEST_F(ToolsTest, ACopyOnADiskThatFillsLeavesNothing) {
 }
 
 TEST_F(ToolsTest, AnExportHoldsAllWeightsByAscendingId) {
-  // More rows in one partition than are buffered at once.
+  // Too large to be held in memory, and with more rows in one partition than are buffered at once.
+  job_.SetUsers(kLargeTableRows, 0);
   for (int64_t id = 1000, rows = 0; rows < 5000; ++id) {
     if (PartitionOfRow(id) != 7) continue;
-    job_.Set("items", id, static_cast<float>(rows++));
+    job_.Set("users", id, static_cast<float>(rows++));
   }
+  job_.Set("items", 5, 1);
   ASSERT_OK(job_.SaveAndCommit(2));
   EXPECT_EQ(Load(Export(2)), WeightsOf(job_.blocks()));
   EXPECT_EQ(metadata_, json({{"version", "2"}}));
   EXPECT_THAT(Outputs(), ElementsAre("m.safetensors"));
+}
+
+TEST_F(ToolsTest, ALargeTableIsComparedWithASmallOneAndWithItself) {
+  job_.SetUsers(kLargeTableRows, 1e6);
+  ASSERT_OK(job_.SaveAndCommit(2));
+  job_.Set("users", 8, 50);
+  job_.Erase("users", 2);
+  ASSERT_OK(job_.SaveAndCommit(3));
+  const TensorDiff grown = DiffCheckpoints(store_, 1, 2).value().back();
+  EXPECT_EQ(grown.added + grown.changed, kLargeTableRows);
+  EXPECT_EQ(grown.changed + grown.unchanged, 203);
+  const TensorDiff stepped = DiffCheckpoints(store_, 2, 3).value().back();
+  EXPECT_THAT((Ids{stepped.added, stepped.removed, stepped.changed}), ElementsAre(0, 1, 1));
+  Arrays changes = Load(Export(3, {.since = 2}));
+  EXPECT_THAT(changes.ids["users/deleted_ids"], ElementsAre(2));
+  EXPECT_THAT(changes.floats["users/weight"], ElementsAre(50, 51, 52, 53));
+}
+
+// Tables of width 1, in which row r of table t is t + r * scale.
+Arrays SaveSmallTables(const CheckpointStore& store, Version version, int count, float scale) {
+  constexpr int64_t kRows = 8;
+  Manifest manifest{.version = version};
+  Arrays arrays;
+  Blocks blocks;
+  for (int table = 0; table < count; ++table) {
+    const std::string name = absl::StrCat("t", 1000 + table);
+    manifest.tensors.push_back(
+        {TensorSpec::Table(name, 1, DefaultOptimizer(OptimizerKind::kSgd)), 0, 0, {kRows}});
+    for (int64_t id = 0; id < kRows; ++id) {
+      const float weight = static_cast<float>(table) + (static_cast<float>(id) * scale);
+      blocks[{PartitionOfRow(id), name, id}] = {weight};
+      arrays.ids[name + "/ids"].push_back(id);
+      arrays.floats[name + "/weight"].push_back(weight);
+    }
+  }
+  ShardWriter writer(store, 0);
+  const auto save = writer.Begin(SaveKind::kFull).value();
+  const auto part = save->NewPart();
+  for (const auto& [key, values] : blocks) {
+    const auto& [partition, name, id] = key;
+    EXPECT_OK(part->Put(partition, name, id, std::as_bytes(std::span(values))));
+  }
+  EXPECT_OK(part->Close());
+  manifest.shards = {save->Finish(version).value()};
+  EXPECT_OK(store.Commit(manifest));
+  return arrays;
+}
+
+TEST_F(ToolsTest, ExportAndDiffReadNoMoreForManyTablesThanForOne) {
+  std::vector<int64_t> operations;
+  for (const int tables : {1, 40}) {
+    const CheckpointStore store(absl::StrCat("/tables-", tables), fs_);
+    SaveSmallTables(store, 1, tables, 1);
+    const Arrays expected = SaveSmallTables(store, 2, tables, 2);
+    const int64_t before = fs_.operations();
+    const auto exported = ExportCheckpoint(store, 2, {.output = "/out/m.safetensors"});
+    ASSERT_OK_AND_ASSIGN(const std::vector<TensorDiff> diffs, DiffCheckpoints(store, 1, 2));
+    operations.push_back(fs_.operations() - before);
+    EXPECT_EQ(Load(exported), expected);
+    ASSERT_EQ(diffs.size(), tables);
+    for (const TensorDiff& diff : diffs) {
+      EXPECT_THAT((Ids{diff.changed, diff.unchanged}), ElementsAre(7, 1)) << diff.name;
+    }
+  }
+  EXPECT_LT(operations[1], 2 * operations[0]);
 }
 
 TEST_F(ToolsTest, AnExportHoldsOnlyTheChosenTensors) {
