@@ -33,6 +33,14 @@ absl::StatusOr<CatalogEntry> ReadEntry(const CheckpointStore& store, Version ver
   return entry;
 }
 
+absl::Status AddEntry(const CheckpointStore& store, Version version, VersionCatalog& catalog) {
+  absl::StatusOr<CatalogEntry> entry = ReadEntry(store, version);
+  if (absl::IsNotFound(entry.status())) return absl::OkStatus();
+  TK_ASSIGN_OR_RETURN(CatalogEntry found, std::move(entry));
+  catalog[version] = std::move(found);
+  return absl::OkStatus();
+}
+
 // Drops the versions that have gone, and reads those that are new.
 absl::Status UpdateCatalog(const CheckpointStore& store, VersionCatalog& catalog) {
   TK_ASSIGN_OR_RETURN(const std::vector<Version> folders, store.Folders());
@@ -40,11 +48,7 @@ absl::Status UpdateCatalog(const CheckpointStore& store, VersionCatalog& catalog
     return !std::ranges::binary_search(folders, entry.first);
   });
   for (const Version version : folders) {
-    if (catalog.contains(version)) continue;
-    absl::StatusOr<CatalogEntry> entry = ReadEntry(store, version);
-    if (absl::IsNotFound(entry.status())) continue;
-    TK_RETURN_IF_ERROR(entry.status());
-    catalog[version] = *std::move(entry);
+    if (!catalog.contains(version)) TK_RETURN_IF_ERROR(AddEntry(store, version, catalog));
   }
   return absl::OkStatus();
 }
@@ -68,6 +72,11 @@ std::vector<Version> TagHolders(const VersionCatalog& catalog, std::string_view 
 absl::Status CatalogCache::Refresh() {
   TK_RETURN_IF_ERROR(store_.TakeRetagged([this](Version version) { catalog_.erase(version); }));
   return UpdateCatalog(store_, catalog_);
+}
+
+absl::Status CatalogCache::Reload(Version version) {
+  catalog_.erase(version);
+  return AddEntry(store_, version, catalog_);
 }
 
 }  // namespace tensorkeep

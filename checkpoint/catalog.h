@@ -44,6 +44,8 @@ class CatalogCache {
   VersionCatalog& catalog() { return catalog_; }
 
   absl::Status Refresh();
+  // Reads one version again, without listing the others.
+  absl::Status Reload(Version version);
 
  private:
   const CheckpointStore store_;

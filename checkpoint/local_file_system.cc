@@ -13,6 +13,7 @@
 #include <utility>
 
 #include "checkpoint/file_system.h"
+#include "checkpoint/revalidating_file_system.h"
 #include "core/hash.h"
 
 namespace tensorkeep {
@@ -302,7 +303,8 @@ class Local final : public FileSystem {
 
 FileSystem& LocalFileSystem() {
   static Local local;
-  return local;
+  static const std::unique_ptr<FileSystem> revalidating = RevalidatingFileSystem(local);
+  return *revalidating;
 }
 
 }  // namespace tensorkeep

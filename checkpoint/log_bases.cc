@@ -10,7 +10,7 @@ absl::Status ForEachBase(const CheckpointStore& store, IncarnationId incarnation
                          absl::FunctionRef<bool(const Manifest&)> visit,
                          absl::FunctionRef<void(Version, const absl::Status&)> on_damage) {
   if (incarnation == 0) return absl::OkStatus();
-  TK_ASSIGN_OR_RETURN(std::vector<Version> versions, store.Versions());
+  TK_ASSIGN_OR_RETURN(std::vector<Version> versions, store.Folders());
   std::ranges::reverse(versions);
   for (const Version version : versions) {
     // A master may remove it meanwhile. The manifest goes before the markers, so it is read last.

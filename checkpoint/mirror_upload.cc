@@ -110,7 +110,7 @@ class MirrorUpload {
     // An earlier commit may have been cut off just before its last sync.
     if (Holds(mirrored_, manifest)) return fs_.Sync(mirror_.VersionDir(version));
     TK_RETURN_IF_ERROR(Commit(manifest));
-    return state_.versions.Refresh();
+    return state_.versions.Reload(version);
   }
 
   // Notes what it finds among the files that the version will share, so that it is copied again.
@@ -174,9 +174,11 @@ class MirrorUpload {
     for (const auto& [version, entry] : mirrored_) {
       for (const std::string& tag : entry.tags) holders[tag].push_back(version);
     }
+    bool changed = false;
     for (const auto& [tag, version] : wanted) {
       const std::vector<Version>& now = holders[tag];
       if ((now.size() == 1 && now[0] == version) || !ValidateTag(tag).ok()) continue;
+      changed = true;
       const auto entry = mirrored_.find(version);
       TK_RETURN_IF_ERROR(entry != mirrored_.end() && entry->second.manifest
                              ? mirror_.PlaceTag(version, tag, now)
@@ -189,7 +191,7 @@ class MirrorUpload {
       TK_RETURN_IF_ERROR(mirror_.RemoveTag(tag, holders[tag]));
       TK_RETURN_IF_ERROR(job_.ForgetRemovedTag(tag));
     }
-    return state_.versions.Refresh();
+    return changed || !removed.empty() ? state_.versions.Refresh() : absl::OkStatus();
   }
 
   absl::Status Prune() {

@@ -110,11 +110,9 @@ absl::StatusOr<uint64_t> ShardWriter::MergeIfDue() {
 
 absl::Status ShardWriter::Publish(Version version, ShardFiles& saved) {
   FileSystem& fs = store_.fs();
-  // The master may have removed an earlier attempt. NFS may still find it, but will not list it.
-  TK_ASSIGN_OR_RETURN(const std::vector<Version> folders, store_.Folders());
-  TK_ASSIGN_OR_RETURN(const bool committed, std::ranges::binary_search(folders, version)
-                                                ? Exists(fs, store_.ManifestPath(version))
-                                                : false);
+  // The master may have removed an earlier attempt, which NFS finds until its parent is opened.
+  fs.Open(store_.CheckpointsDir()).IgnoreError();
+  TK_ASSIGN_OR_RETURN(const bool committed, Exists(fs, store_.ManifestPath(version)));
   if (committed) {
     return absl::AlreadyExistsError(
         absl::StrCat(store_.VersionDir(version).string(), " is already a checkpoint"));

@@ -147,7 +147,7 @@ class Tools {
 
   absl::StatusOr<Tagging> Tag() {
     TK_ASSIGN_OR_RETURN(const Version version, Pin(flags_.version));
-    TK_RETURN_IF_ERROR(store_.Tag(version, flags_.tag));
+    TK_RETURN_IF_ERROR(store_.Tag(version, flags_.tag, flags_.move_tag));
     return Tagging{version, flags_.tag};
   }
 

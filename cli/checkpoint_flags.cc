@@ -147,6 +147,9 @@ class ToolParser {
     group.Switch("--remove", flags_.remove_tag, "Take the tag off its version")
         ->option_text(" ")
         ->excludes("--version");
+    group.Switch("--move", flags_.move_tag, "Take the tag from the version that has it")
+        ->option_text(" ")
+        ->excludes("--remove");
   }
 
   void AddRestore() {

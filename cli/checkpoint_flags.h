@@ -27,6 +27,7 @@ struct CheckpointToolFlags {
 
   std::string tag;
   bool remove_tag = false;
+  bool move_tag = false;
 
   // restore.
   std::string to;

@@ -208,10 +208,11 @@ std::future<absl::StatusOr<Version>> Client::PushAsync(const Update& update) {
   });
 }
 
-absl::StatusOr<Version> Client::Checkpoint(const std::string& tag) {
+absl::StatusOr<Version> Client::Checkpoint(const std::string& tag, bool move) {
   state_->pushes.Drain();
   v1::CheckpointRequest request;
   request.set_tag(tag);
+  request.set_move_tag(move);
   request.set_incarnation(state_->shards->incarnation());
   TK_ASSIGN_OR_RETURN(const auto reply, rpc::CallPatiently<v1::CheckpointReply>(
                                             state_->master, methods::kCheckpoint, request,

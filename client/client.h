@@ -92,8 +92,9 @@ class Client {
   std::future<absl::StatusOr<Version>> PushAsync(const Update& update);
 
   // Saves the job's present version while pushes go on, and returns it once it is committed. A
-  // tagged checkpoint is never pruned.
-  absl::StatusOr<Version> Checkpoint(const std::string& tag = "");
+  // tagged checkpoint is never pruned. A tag that another version has is ALREADY_EXISTS, and
+  // nothing is saved, unless `move` is set.
+  absl::StatusOr<Version> Checkpoint(const std::string& tag = "", bool move = false);
 
   // Visits the whole model, or the parts given, in bounded chunks and no particular order. At a
   // FIXED version it is exactly that version; otherwise each chunk says which it is from. The model

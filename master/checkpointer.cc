@@ -107,8 +107,9 @@ std::vector<rpc::Method> Checkpointer::Methods() {
   const auto checkpoint = [this](const v1::CheckpointRequest& request,
                                  absl::Time deadline) -> absl::StatusOr<v1::CheckpointReply> {
     TK_RETURN_IF_ERROR(cluster_.AwaitAdmission(deadline, request.incarnation()));
-    TK_ASSIGN_OR_RETURN(const TakenCheckpoint taken,
-                        Take({.tag = request.tag(), .deadline = deadline}));
+    TK_ASSIGN_OR_RETURN(
+        const TakenCheckpoint taken,
+        Take({.tag = request.tag(), .move_tag = request.move_tag(), .deadline = deadline}));
     Warn(taken.mirrored);
     v1::CheckpointReply reply;
     reply.set_version(taken.manifest.version);

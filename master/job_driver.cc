@@ -76,7 +76,9 @@ BackgroundWork MakeBackgroundWork(const std::optional<JobStorage>& storage,
                  [version](const JobState& state) { return state.CheckMaySave(version); }));
              return EncodeScriptRecord(job.Read(&JobState::script).record());
            },
-           .on_permanent = observer.on_checkpoint}};
+           .on_permanent = observer.on_checkpoint,
+           .on_warning =
+               [&job](const absl::Status& error) { job.Post(event::CheckpointWarned{error}); }}};
 }
 
 // Removes what evaluations were still holding, and any save that the job's end cut short. After a

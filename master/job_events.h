@@ -119,6 +119,11 @@ struct CheckpointFailed {
   absl::Status error;
 };
 
+// Something went wrong beside a checkpoint that stands.
+struct CheckpointWarned {
+  absl::Status error;
+};
+
 struct ScoresDelivered {};
 
 struct ModelChecked {
@@ -169,7 +174,8 @@ using Event =
                  event::CheckpointCommitted, event::CheckpointFailed, event::ScoresDelivered,
                  event::ModelChecked, event::DigestComputed, event::ActionFailed,
                  event::ScaleRequested, event::RestartRequested, event::Interrupted,
-                 event::TimePassed, StageRequest, GroupRequest, event::MetricsPublished>;
+                 event::TimePassed, StageRequest, GroupRequest, event::MetricsPublished,
+                 event::CheckpointWarned>;
 
 namespace action {
 

@@ -190,6 +190,10 @@ void JobState::On(const event::CheckpointFailed& failed) {
   if (stop_ == Stop::kNone) nodes_.CheckpointEnded(ledger_);
 }
 
+void JobState::On(const event::CheckpointWarned& warned) {
+  ledger_.Warn("CheckpointFailed", std::string(warned.error.message()));
+}
+
 void JobState::On(const event::ScoresDelivered&) {
   if (tasks_) tasks_->ScoresDelivered();
 }

@@ -102,6 +102,7 @@ class JobState {
   void On(const event::CheckpointFrozen& frozen);
   void On(const event::CheckpointCommitted& committed);
   void On(const event::CheckpointFailed& failed);
+  void On(const event::CheckpointWarned& warned);
   void On(const event::ScoresDelivered& delivered);
   void On(const event::ModelChecked& checked);
   void On(const event::DigestComputed& computed);

@@ -4,6 +4,7 @@
 #include <condition_variable>
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -249,6 +250,10 @@ class Shard {
   std::atomic<uint64_t> log_limit_ = 0;
 
   // The locks, in the order in which they are taken.
+
+  // Held while the log is trimmed.
+  std::mutex trim_mutex_;
+  std::map<Version, uint64_t> base_segments_;  // So that each base's manifest is read once.
 
   // Held by each call of a round.
   std::mutex round_mutex_;

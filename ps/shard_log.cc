@@ -184,6 +184,7 @@ absl::StatusOr<uint64_t> Shard::RollLog() {
 absl::Status Shard::TrimLog() {
   if (!log_) return absl::OkStatus();
   const CheckpointStore& store = log_->place().store;
+  const std::lock_guard trimming(trim_mutex_);
   const uint64_t oldest_segment = log_->oldest_segment();
   std::optional<Manifest> newest;
   std::vector<uint64_t> bases;
@@ -195,9 +196,14 @@ absl::Status Shard::TrimLog() {
   TK_RETURN_IF_ERROR(ForEachBase(store, log_->place().incarnation, [&](const Manifest& base) {
     if (!newest) newest = base;
     bases.push_back(SegmentAfter(base, id_));
-    return wants_more();
+    return base_segments_.insert_or_assign(base.version, bases.back()).second && wants_more();
   }));
   if (!newest) return absl::OkStatus();
+  auto older = base_segments_.upper_bound(newest->version);
+  for (bases.clear(); older != base_segments_.begin() && (bases.empty() || wants_more());) {
+    bases.push_back((--older)->second);
+  }
+  base_segments_.erase(base_segments_.begin(), older);
   if (wants_more()) bases.push_back(kFirstSegment);
 
   // The master may have died between naming the manifest and syncing that name.

@@ -234,8 +234,8 @@ class BoundClient {
   Version Resend() const { return Run(std::mem_fn(&Client::Resend)); }
   Version LowestVersion() const { return Run(std::mem_fn(&Client::LowestVersion)); }
 
-  Version Checkpoint(const std::string& tag) const {
-    return Run([&](Client& client) { return client.Checkpoint(tag); });
+  Version Checkpoint(const std::string& tag, bool move) const {
+    return Run([&](Client& client) { return client.Checkpoint(tag, move); });
   }
 
   int64_t CountRows(const Tensor& table, ReadAt at) const {

@@ -235,9 +235,12 @@ class Client:
         """Completes the undecided push that had no `id`. StateError if there is none."""
         return self._pusher.resend()
 
-    def checkpoint(self, tag: str | None = None) -> Checkpoint:
-        """Saves the present version while pushes go on. A tagged one is never pruned."""
-        return Checkpoint(self._native.checkpoint(tag or ""), tag)
+    def checkpoint(self, tag: str | None = None, *, move: bool = False) -> Checkpoint:
+        """Saves the present version while pushes go on. A tagged one is never pruned.
+
+        A tag that another version has is an error, and nothing is saved, unless `move` is set.
+        """
+        return Checkpoint(self._native.checkpoint(tag or "", bool(move)), tag)
 
     def get_model(
         self,

@@ -90,6 +90,15 @@ TEST_F(CheckpointCommandTest, AStepBetweenCheckpointsIsRestoredFromTheLogAndTrai
   EXPECT_EQ(Train().at("model_digest"), digest);
 }
 
+TEST_F(CheckpointCommandTest, ATagMovesWhenAsked) {
+  Train();
+  Run({"tag", "best", "--version", "2"});
+  EXPECT_THAT(Error({"tag", "best"}, 2), HasSubstr("--move"));
+  EXPECT_EQ(Run({"tag", "best", "--move"}).at("version"), 4);
+  EXPECT_EQ(Run({"inspect", "--version", "2"}).at("tags"), json::array());
+  EXPECT_EQ(Run({"inspect", "--version", "best"}).at("version"), 4);
+}
+
 TEST_F(CheckpointCommandTest, ATagStandsForItsVersionUntilRemoved) {
   Train();
   Run({"tag", "early", "--version", "2"});

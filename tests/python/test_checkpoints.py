@@ -96,6 +96,20 @@ def test_a_mirror_is_read_with_no_cluster_up(tmp_path):
     assert tk.open_checkpoint(tmp_path / "mirror").dense("bias") == 4
 
 
+def test_a_tag_moves_only_when_asked(tmp_path):
+    with tk.LocalCluster(job_dir=tmp_path / "job", checkpoint_dir=tmp_path / "mirror") as cluster:
+        client = tk.connect(cluster.address)
+        bias = client.dense_tensor("bias", [5], EXACT)
+        client.checkpoint("best")
+        client.push({bias: [1]})
+        with pytest.raises(tk.StateError, match="move=True"):
+            client.checkpoint("best")
+        assert tk.open_checkpoint(tmp_path / "job").version == 0
+        assert client.checkpoint("best", move=True).version == 1
+        for folder in ("job", "mirror"):
+            assert tk.open_checkpoint(tmp_path / folder, "best").version == 1
+
+
 def test_the_reader_names_what_is_missing(job, folder, tmp_path):
     with pytest.raises(tk.NotFoundError, match="no checkpoint"):
         tk.open_checkpoint(tmp_path)

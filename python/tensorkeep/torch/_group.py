@@ -158,7 +158,7 @@ class GroupStage(Stage):
         self._losses = []
         self._dense.begin_step()
         for slot in range(self._rank, len(batches), self._size):
-            push_id = Slot(step.version, slot, len(batches) + 1)
+            push_id = Slot(step.version, slot, len(batches) + 1, minibatch=True)
             minibatch = self._minibatch(step.epoch, batches[slot], step.version, push_id)
             self._pending.append(minibatch)
             self._untaken.append(minibatch)
@@ -194,7 +194,8 @@ class GroupStage(Stage):
         if task.save:
             self._dense.save(update)
         slots = len(self._batches_of(task.first_batch))
-        update.push(self._worker.client, Slot(task.version, slots, slots + 1, records=0))
+        slot = Slot(task.version, slots, slots + 1, records=0, minibatch=True)
+        update.push(self._worker.client, slot)
         loss = sum(self._losses) / len(self._losses) if self._losses else None
         self._report = _core.StageReport(task=task.index, mean_loss=loss, sums={}, version=0)
 
