@@ -135,7 +135,7 @@ struct ShardFlags {
   ShardServerOptions options;  // Without its addresses and credentials.
   Endpoints endpoints;
   int64_t orphan_seconds = 0;  // It ends after this long without a master. 0: never.
-  bool own_container = false;  // No other node shares its memory limit.
+  bool own_container = false;  // It shares no memory limit, and may be relaunched elsewhere.
 };
 struct WorkerFlags {
   int32_t id = 0;

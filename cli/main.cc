@@ -10,6 +10,7 @@
 #include "cli/commands.h"
 #include "cli/control_command.h"
 #include "cli/image_command.h"
+#include "ps/process_memory.h"
 #include "rpc/allocator.h"
 #include "rpc/descriptors.h"
 
@@ -41,6 +42,7 @@ void ReserveStandardStreams() {
 
 ExitCode Main(const std::vector<std::string>& arguments) {
   rpc::KeepLargeAllocations();
+  FitReservesTo(MappingLimit());
   rpc::RaiseDescriptorLimit();
   ReserveStandardStreams();
   std::signal(SIGPIPE, SIG_IGN);  // A reader that has gone must not cut a job's clean-up short.

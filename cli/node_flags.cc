@@ -65,7 +65,8 @@ CLI::App* AddShardCommand(CLI::App& app, ShardFlags& flags, RestoreOptions& rest
   group.Text("--checkpoint-dir", "DIR", options.checkpoint_dir, "Copies of its checkpoints");
   AddDurability(group, options.durability, options.log_limit);
   AddMemoryBudget(group, options.memory_budget);
-  group.Switch("--own-container", flags.own_container, "No other node shares its memory limit");
+  group.Switch("--own-container", flags.own_container,
+               "It shares no memory limit, and may be relaunched on another machine");
   group.Whole("--orphan-seconds", "T", int64_t{0}, INT64_MAX, Into(flags.orphan_seconds),
               "Without a master");
   options.new_log = false;

@@ -30,6 +30,13 @@ absl::Status Explain(const absl::Status& cause) {
       absl::StrCat("the push is undecided, and sending it again completes it: ", cause.message())};
 }
 
+absl::Status CheckStepsAreFree(const ShardSet& shards) {
+  if (!shards.steps_are_planned()) return absl::OkStatus();
+  return absl::FailedPreconditionError(
+      "this push was not sent, because it would take a step from the built-in model that the job "
+      "is training in sync mode; to push beside that, train with --mode async");
+}
+
 }  // namespace
 
 absl::StatusOr<Version> Pusher::Send(EncodedPush push, const PushId& id, absl::Time deadline) {
@@ -40,6 +47,7 @@ absl::StatusOr<Version> Pusher::Send(EncodedPush push, const PushId& id, absl::T
   const bool sent_before = IsUndecided(id);
   if (!sent_before) TK_RETURN_IF_ERROR(screen_.Check(push, deadline));
   const Fingerprint fingerprint = FingerprintOf(push, id);
+  if (fingerprint != kNoFingerprint) TK_RETURN_IF_ERROR(CheckStepsAreFree(shards_));
   Delivery delivery(shards_, screen_, std::move(push),
                     {.fingerprint = fingerprint, .sent_before = sent_before});
   absl::StatusOr<Version> version = Attempt(delivery, id, deadline);
@@ -100,6 +108,7 @@ void Pusher::NoteOutcome(const PushId& id, bool acknowledged) {
 }
 
 absl::StatusOr<Version> Pusher::SendNext(EncodedPush push, absl::Time deadline) {
+  TK_RETURN_IF_ERROR(CheckStepsAreFree(shards_));
   const std::lock_guard lock(turn_mutex_);
   if (next_) {
     return absl::FailedPreconditionError(

@@ -20,7 +20,8 @@ absl::StatusOr<ClusterInfo> AskMaster(const std::shared_ptr<rpc::Channel>& maste
   return ClusterInfo{settings,
                      {reply.shard_addresses().begin(), reply.shard_addresses().end()},
                      reply.incarnation(),
-                     reply.first_version()};
+                     reply.first_version(),
+                     reply.steps_are_planned()};
 }
 
 }  // namespace
@@ -34,6 +35,7 @@ absl::Status RolledBackError(Version first_version) {
 ShardSet::ShardSet(const ClusterInfo& cluster, std::stop_token stop, Credentials credentials)
     : settings_(cluster.settings),
       incarnation_(cluster.incarnation),
+      steps_are_planned_(cluster.steps_are_planned),
       stop_(std::move(stop)),
       credentials_(std::move(credentials)),
       channels_(cluster.shard_addresses.size()) {

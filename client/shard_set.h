@@ -43,6 +43,7 @@ class ShardSet {
   const std::stop_token& stop() const { return stop_; }
   const ClusterSettings& settings() const { return settings_; }
   IncarnationId incarnation() const { return incarnation_; }
+  bool steps_are_planned() const { return steps_are_planned_; }
   int32_t size() const { return settings_.shard_count; }
 
   // Runs the calls at once, repeating those that find their shard unavailable until the deadline.
@@ -71,6 +72,7 @@ class ShardSet {
 
   const ClusterSettings settings_;
   const IncarnationId incarnation_;
+  const bool steps_are_planned_;
   const std::stop_token stop_;
   const Credentials credentials_;
   std::shared_ptr<rpc::Channel> master_;  // May be null. Constant once shared.

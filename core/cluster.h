@@ -38,7 +38,8 @@ struct ClusterInfo {
   ClusterSettings settings;
   std::vector<std::string> shard_addresses;  // By shard id.
   IncarnationId incarnation = 0;
-  Version first_version = 0;  // Of the incarnation.
+  Version first_version = 0;       // Of the incarnation.
+  bool steps_are_planned = false;  // Each belongs to a built-in model's minibatches.
 };
 
 }  // namespace tensorkeep

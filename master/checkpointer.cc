@@ -181,6 +181,13 @@ void Checkpointer::Warn(const absl::Status& error) const {
   if (!error.ok() && !absl::IsCancelled(error) && options_.on_warning) options_.on_warning(error);
 }
 
+// An interrupted job waits only for what ends a dead writer's push: the master's next sweep, or in
+// async mode the end of its lease. The logs keep everything either way.
+absl::Duration Checkpointer::CutPatience(Mode mode) const {
+  if (!options_.interrupted || !options_.interrupted()) return options_.cut_patience;
+  return absl::Seconds(mode == Mode::kSync ? 8 : 24);
+}
+
 absl::StatusOr<TakenCheckpoint> Checkpointer::RunRounds(const CheckpointRequest& request) {
   absl::Duration tried_for;
   while (true) {
@@ -195,7 +202,7 @@ absl::StatusOr<TakenCheckpoint> Checkpointer::RunRounds(const CheckpointRequest&
     // A failed cut held pushes back, so training gets at least as long to go on.
     const absl::Duration took = absl::Now() - started;
     tried_for += 2 * took;
-    if (tried_for >= options_.cut_patience || absl::Now() >= request.deadline) {
+    if (tried_for >= CutPatience(shards->settings().mode) || absl::Now() >= request.deadline) {
       if (!absl::IsAborted(taken.status())) return taken;
       return WithContext(taken.status(),
                          "no checkpoint was taken, because the shards do not have the same pushes; "

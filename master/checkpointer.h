@@ -35,6 +35,8 @@ struct CheckpointerOptions {
   std::function<void(const Manifest&)> on_permanent;  // May be empty.
   // Told what went wrong beside a checkpoint that stands. May be empty.
   std::function<void(const absl::Status&)> on_warning;
+  // Whether the job has had a signal, and so may soon be killed. May be empty.
+  std::function<bool()> interrupted;
   // How long a round keeps trying to find a moment at which all shards agree.
   absl::Duration cut_patience = absl::Seconds(60);
 };
@@ -115,6 +117,7 @@ class Checkpointer {
                                           const CheckpointRequest& request, const Undo& undo);
   absl::StatusOr<TakenCheckpoint> KeepSaved(ShardSet& shards, Version version,
                                             const CheckpointRequest& request);
+  absl::Duration CutPatience(Mode mode) const;
   void Warn(const absl::Status& error) const;
   absl::Status Tidy();
   absl::Status RemoveDiscarded();

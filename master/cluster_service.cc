@@ -62,6 +62,7 @@ std::vector<rpc::Method> ClusterService::Methods() {
     for (const std::string& address : cluster.shard_addresses) reply.add_shard_addresses(address);
     reply.set_incarnation(cluster.incarnation);
     reply.set_first_version(cluster.first_version);
+    reply.set_steps_are_planned(cluster.steps_are_planned);
     return reply;
   };
   const auto lease = [this](const v1::Empty&,
@@ -193,7 +194,8 @@ absl::StatusOr<ClusterInfo> ClusterService::GetCluster(absl::Time deadline) {
   TK_RETURN_IF_ERROR(AwaitAdmission(deadline));
   std::unique_lock lock(mutex_);
   TK_RETURN_IF_ERROR(AwaitRegistrations(lock, deadline));
-  return ClusterInfo{settings_, addresses_, options_.incarnation, options_.first_version};
+  return ClusterInfo{settings_, addresses_, options_.incarnation, options_.first_version,
+                     options_.steps_are_planned};
 }
 
 absl::StatusOr<StreamId> ClusterService::LeaseStream(absl::Time deadline) {

@@ -33,8 +33,9 @@ struct ClusterServiceOptions {
   // The stream of a client that does not renew it for this long is closed.
   absl::Duration lease_lifetime = absl::Seconds(15);
   IncarnationId incarnation = 0;
-  Version first_version = 0;  // Of the incarnation.
-  bool admit_at_once = true;  // Otherwise clients wait for Admit.
+  Version first_version = 0;       // Of the incarnation.
+  bool steps_are_planned = false;  // As in ClusterInfo.
+  bool admit_at_once = true;       // Otherwise clients wait for Admit.
   // Decides on each registration, from its handler's thread. Empty: all are taken.
   std::function<bool(int32_t shard, int32_t launch, Version version)> accept_shard;
   Credentials credentials;  // For its calls to the shards.

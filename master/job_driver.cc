@@ -78,7 +78,8 @@ BackgroundWork MakeBackgroundWork(const std::optional<JobStorage>& storage,
            },
            .on_permanent = observer.on_checkpoint,
            .on_warning =
-               [&job](const absl::Status& error) { job.Post(event::CheckpointWarned{error}); }}};
+               [&job](const absl::Status& error) { job.Post(event::CheckpointWarned{error}); },
+           .interrupted = [&job] { return job.Read(&JobState::interrupted); }}};
 }
 
 // Removes what evaluations were still holding, and any save that the job's end cut short. After a
@@ -132,12 +133,14 @@ class JobDriver {
         stored_script_(run.script),
         job_(ShapeOf(options, run)),
         reporter_(job_, options, environment),
-        cluster_(incarnation_.settings,
-                 {.incarnation = incarnation_.id,
-                  .first_version = incarnation_.first_version(),
-                  .admit_at_once = false,
-                  .accept_shard = std::bind_front(&JobDriver::AcceptShard, this),
-                  .credentials = options.credentials}),
+        cluster_(
+            incarnation_.settings,
+            {.incarnation = incarnation_.id,
+             .first_version = incarnation_.first_version(),
+             .steps_are_planned = options.workload && incarnation_.settings.mode == Mode::kSync,
+             .admit_at_once = false,
+             .accept_shard = std::bind_front(&JobDriver::AcceptShard, this),
+             .credentials = options.credentials}),
         background_(MakeBackgroundWork(options.storage, incarnation_, job_, cluster_,
                                        environment.observer)) {
     for (const Survivor& survivor : run.survivors) started_.insert(survivor.node);

@@ -183,7 +183,7 @@ void JobState::On(const event::CheckpointFailed& failed) {
   // moment at which the shards agree. A serving job goes on for its clients' sake.
   const bool may_pass = !shape_.plan || absl::IsAborted(failed.error);
   // Tasks can be repeated, so a job that is interrupted can resume without its last checkpoint.
-  const bool needed = round_is_last_ && !(tasks_ && stop_ > Stop::kToSettle);
+  const bool needed = round_is_last_ && !(tasks_ && interrupted());
   if (needed || !may_pass) return Fail("JobFailed", failed.error);
   checkpoints_.Abandon(shards_version());
   ledger_.Warn("CheckpointFailed", std::string(failed.error.message()));

@@ -48,6 +48,7 @@ class JobState {
   Actions Handle(const Event& event);
 
   Phase phase() const { return phase_; }
+  bool interrupted() const { return stop_ > Stop::kToSettle; }
   Progress progress() const;
   const JobOutcome& outcome() const { return outcome_; }  // Final once the job has ended.
   // Once the job has ended, it shows the nodes as they will be when they have gone.

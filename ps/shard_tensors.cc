@@ -16,7 +16,7 @@ absl::StatusOr<std::optional<uint64_t>> Shard::Declare(const TensorSpec& spec, u
   TK_RETURN_IF_ERROR(DropUpTo(spec.name, generation));
   if (generation < catalog_.GenerationOf(spec.name)) return std::optional(fingerprint);
   if (!catalog_.Find(spec.name).ok()) {
-    constexpr size_t kEmptyTableBytes = size_t{512} << 10;
+    constexpr size_t kEmptyTableBytes = size_t{64} << 10;
     const size_t bytes =
         spec.is_table() ? kEmptyTableBytes : DenseTensor::BytesNeeded(spec, shard_count());
     TK_RETURN_IF_ERROR(memory_.CheckFits(bytes));

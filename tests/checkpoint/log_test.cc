@@ -324,6 +324,19 @@ TEST_F(LogTest, AFullDiskRefusesARecordUntilThereIsSpace) {
   EXPECT_EQ(Read().value(), (Versions{1, 2, 3}));
 }
 
+TEST_F(LogTest, OnNfsAFullDiskIsFoundBeforeTheAcknowledgementAndAnotherNodeHasEveryRecord) {
+  fs_.WriteAsNfsDoes();
+  CreateSegments(1);
+  fs_.SetCapacity(fs_.used_bytes() + 10);
+  EXPECT_THAT(Append(), StatusIs(StatusCode::kResourceExhausted, "No space"));
+  fs_.SetCapacity(std::nullopt);
+  ASSERT_OK(Append());
+  log_.reset();
+  fs_.DropUnsynced();
+  place_.boot = kLaterBoot;
+  EXPECT_EQ(Read().value(), (Versions{1, 2, 3}));
+}
+
 TEST_F(LogTest, AFullDiskDropsTheHistoryButNothingThatRecoveryNeeds) {
   CreateSegments(3);
   ASSERT_OK(log_->Trim(std::vector<uint64_t>{2, 1}, 1 << 20));

@@ -249,6 +249,17 @@ TEST_F(SafeguardTest, RunBesideOtherClientsReportsEvaluatesAndExportsItsRealVers
     EXPECT_EQ(saved.at(key), result.at(key));
 }
 
+TEST_F(SafeguardTest, OtherClientsCannotTakeAStepFromASyncRun) {
+  const auto train = Launch(TrainIn("job") + WorkersHeld());
+  ASSERT_TRUE(Eventually([&] { return Stored().state() == ConditionType::kRunning; }));
+  ASSERT_OK_AND_ASSIGN(const auto client, Client::Connect(Stored().address));
+  const auto refused = StatusIs(absl::StatusCode::kFailedPrecondition, "--mode async");
+  EXPECT_THAT(client->Push(Update()), refused);
+  EXPECT_THAT(client->Push(Update(), StepSlot{.records = 0}), refused);
+  OpenGate();
+  EXPECT_EQ(ResultOf(*train, 0).at("model_digest"), Do(TrainIn("alone")).at("model_digest"));
+}
+
 TEST_F(SafeguardTest, OtherClientsPushesDoNotFinishAStageThatARollbackUndid) {
   fs::create_directory(store_.job_dir());
   const StageSpec spec = {.kind = StageKind::kTrain, .records = 3, .batch_size = 1};

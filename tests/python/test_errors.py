@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import threading
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -22,6 +23,11 @@ def shard_pid(program, job_dir):
 def frozen(pid):
     os.kill(pid, signal.SIGSTOP)
     try:
+        # Each thread takes the signal in its own time.
+        for stat in Path(f"/proc/{pid}/task").glob("*/stat"):
+            with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+                while stat.read_text().rpartition(")")[2].split()[0] != "T":
+                    os.sched_yield()
         yield
     finally:
         os.kill(pid, signal.SIGCONT)
@@ -158,23 +164,18 @@ def test_an_interrupted_push_is_resent_as_it_was(sync_client):
     assert bias.pull() == -3
 
 
-def test_a_sync_push_without_an_id_is_resent_to_the_same_step(sync_client, monkeypatch):
-    bias = sync_client.dense_tensor("bias", [0], EXACT)
-    gradient = np.ones(1, np.float32)
-    send = sync_client._pusher.send
-
-    def lose_the_answer(*arguments):
-        send(*arguments)
-        raise KeyboardInterrupt
-
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(sync_client._pusher, "send", lose_the_answer)
-        sync_client.push({bias: gradient})
-    gradient[0] = np.nan
-    with pytest.raises(tk.StateError, match="undecided"):
-        sync_client.push()
-    assert sync_client.resend() == 1
-    assert bias.pull() == -1
+def test_a_sync_push_without_an_id_is_resent_as_it_was(program, tmp_path):
+    with tk.LocalCluster(mode="sync", job_dir=tmp_path / "job") as cluster:
+        client = tk.connect(cluster.address)
+        bias = client.dense_tensor("bias", [0], EXACT)
+        gradient = np.ones(1, np.float32)
+        with frozen(shard_pid(program, tmp_path / "job")), ctrl_c():
+            client.push({bias: gradient})
+        gradient[0] = np.nan
+        with pytest.raises(tk.StateError, match="undecided"):
+            client.push()
+        assert client.resend() == 1
+        assert bias.pull() == -1
 
 
 def test_a_signal_handler_cannot_deadlock_on_the_push_it_interrupted(program, tmp_path, client):

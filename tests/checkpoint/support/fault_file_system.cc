@@ -75,7 +75,8 @@ class FaultFileSystem::File final : public ReadableFile,
     const std::lock_guard lock(fs_.mutex_);
     absl::Status status = fs_.Count(path_, Needs::kSpace);
     // A write that fails is torn.
-    const size_t size = std::min(status.ok() ? data.size() : data.size() / 2, fs_.FreeBytes());
+    size_t size = status.ok() ? data.size() : data.size() / 2;
+    if (!fs_.nfs_) size = std::min(size, fs_.FreeBytes());
     node_->contents.append(reinterpret_cast<const char*>(data.data()), size);
     return status.ok() && size < data.size() ? NoSpace(path_) : status;
   }
@@ -87,7 +88,12 @@ class FaultFileSystem::File final : public ReadableFile,
 
   bool Reserve(uint64_t bytes) override {
     const std::lock_guard lock(fs_.mutex_);
-    return fs_.Count(path_, Needs::kSpace).ok() && bytes <= fs_.FreeBytes();
+    return fs_.Count(path_, Needs::kSpace).ok() && !fs_.nfs_ && bytes <= fs_.FreeBytes();
+  }
+
+  bool CanReserve() override {
+    const std::lock_guard lock(fs_.mutex_);
+    return !fs_.nfs_;
   }
 
   absl::Status Truncate(uint64_t size) override {
@@ -100,6 +106,8 @@ class FaultFileSystem::File final : public ReadableFile,
   absl::Status Sync() override {
     const std::lock_guard lock(fs_.mutex_);
     TK_RETURN_IF_ERROR(fs_.Count(path_, Needs::kSpace));
+    const bool grown = node_->contents.size() > node_->synced_contents.size();
+    if (fs_.nfs_ && grown && fs_.FreeBytes() == 0) return NoSpace(path_);
     node_->Sync();
     return absl::OkStatus();
   }
@@ -163,6 +171,11 @@ void FaultFileSystem::Heal() {
 void FaultFileSystem::SetCapacity(std::optional<uint64_t> bytes) {
   const std::lock_guard lock(mutex_);
   capacity_ = bytes;
+}
+
+void FaultFileSystem::WriteAsNfsDoes() {
+  const std::lock_guard lock(mutex_);
+  nfs_ = true;
 }
 
 uint64_t FaultFileSystem::FreeBytes() const {

@@ -35,6 +35,9 @@ class FaultFileSystem final : public FileSystem {
   // From now on an append that would take used_bytes() past `bytes` fails, having filled the disk.
   void SetCapacity(std::optional<uint64_t> bytes);
 
+  // From now on no space can be reserved, and a file that is past the capacity fails at its sync.
+  void WriteAsNfsDoes();
+
   // Makes `path`, durably, as the root of another device, with a "lost+found". No link or rename
   // crosses into it or out of it, and it cannot itself be removed or renamed.
   absl::Status Mount(const Path& path);
@@ -78,6 +81,7 @@ class FaultFileSystem final : public FileSystem {
   Fault fault_ = Fault::kOneError;
   bool failed_ = false;
   std::optional<uint64_t> capacity_;
+  bool nfs_ = false;
 };
 
 }  // namespace tensorkeep
