@@ -5,6 +5,8 @@
 #include <csignal>
 #include <random>
 
+#include "checkpoint/incarnation.h"
+#include "checkpoint/log_reader.h"
 #include "client/client.h"
 #include "master/script_file.h"
 #include "master/status_file.h"
@@ -106,6 +108,17 @@ TEST_F(SafeguardTest, StatusFileCannotHaveLogsDiscarded) {
 
   EXPECT_THAT(Refusal(train + Arguments{"--lr", "0.5"}), HasSubstr("its logs may hold updates"));
   EXPECT_EQ(Do(train).at("version"), 3 + kMinibatches);
+}
+
+TEST_F(SafeguardTest, LogOfAShardInAPodIsWholeOnAnotherNode) {
+  const auto cluster = Launch(Arguments{"cluster", "--mode", "async", "--job-dir", "job"} +
+                              Wrapping(R"([ $2 = run-shard ] && set -- "$@" --own-container)"));
+  PushBeside(3);
+  const IncarnationId incarnation = ReadIncarnation(store_).value().value().id;
+  ASSERT_OK_AND_ASSIGN(const LogReader log,
+                       LogReader::Open({store_, 0, incarnation, CurrentBoot() + 1}));
+  EXPECT_OK(log.CheckComplete());
+  EXPECT_EQ(log.LastVersion().value(), 3);
 }
 
 TEST_F(SafeguardTest, FailedRunGivesWayToAnotherWithAWarningEvenWithoutItsStatus) {
