@@ -1,5 +1,6 @@
 #include "cli/output_guard.h"
 
+#include <absl/strings/match.h>
 #include <absl/strings/str_format.h>
 #include <absl/strings/strip.h>
 
@@ -54,7 +55,8 @@ bool LiesIn(const GuardedPath& path, const GuardedPath& folder) {
 // `named` says that `dir` is to be a job directory or a mirror, even if it is none yet.
 bool IsOwnEntry(const GuardedPath& dir, const std::string& entry, bool named) {
   const absl::string_view name = absl::StripSuffix(entry, ".tmp");
-  if (name == PoolDir(dir).filename().native() || name.rfind("tensorkeep-mirror", 0) == 0) {
+  if (name == PoolDir(dir).filename().native() || absl::StartsWith(name, "tensorkeep-mirror") ||
+      absl::StartsWith(name, "id-")) {
     return IsMirror(LocalFileSystem(), dir).value_or(false);
   }
   if (std::ranges::count(kJobEntries, std::string_view(name.data(), name.size())) == 0)

@@ -19,7 +19,13 @@ import numpy.typing as npt
 from tensorkeep import _core
 from tensorkeep._arrays import Precision
 from tensorkeep._client import Client, connect
-from tensorkeep._errors import Error, InvalidArgumentError, NotFoundError, StateError
+from tensorkeep._errors import (
+    Error,
+    InvalidArgumentError,
+    NotFoundError,
+    SlotTakenError,
+    StateError,
+)
 from tensorkeep._ids import Slot, StreamPosition
 from tensorkeep._order import Indices, Order, Shuffle, derive_seed
 
@@ -152,6 +158,8 @@ class Stage:
                 push_id = replace(push_id, records=0)
             try:
                 self._worker.client.push(id=push_id)
+            except SlotTakenError:
+                pass
             except Error as error:
                 if not self.is_done_already(minibatch, error):
                     raise

@@ -125,7 +125,7 @@ class ServingTest : public ::testing::Test {
   fs::path LastSegment(int32_t shard) const {
     fs::path last;
     for (const auto& file : fs::directory_iterator(job_->store().WorkDir(shard) / "log")) {
-      if (file.path().filename() != "head") last = std::max(last, file.path());
+      if (file.path().extension() == ".log") last = std::max(last, file.path());
     }
     return last;
   }

@@ -74,6 +74,7 @@ class MemoryLog {
     Must(WriteFileAtomically(fs_, PathOf(file), bytes));
   }
   void Remove(uint64_t file) { Must(fs_.Remove(PathOf(file))); }
+  void ForgetLength() { Must(fs_.Remove(place_.LengthPath())); }
   void Reboot() { ++place_.boot; }
 
   // An empty record starts a segment. Versions count the others. Returns the last segment.
@@ -223,7 +224,7 @@ struct LogDamage {
   Kind kind = kFlip;
   uint64_t file = 0;
   uint64_t offset = 0;
-  bool in_open_tail = false;  // In the changes of the last segment of a log that was not closed.
+  bool in_open_tail = false;  // In the changes of the last segment, which nothing vouches for.
   bool rebooted = false;
 };
 
@@ -289,8 +290,10 @@ bool RunDamagedLog(Input input) {
   damage.file %= last_segment + 1;
   std::string file = log.File(damage.file);
   damage.offset %= file.size();
-  damage.in_open_tail =
-      !close && damage.file == last_segment && damage.offset >= LogSegment::kFirstOffset;
+  const bool has_length = flipped_bits % 2 == 1;
+  if (!has_length) log.ForgetLength();
+  damage.in_open_tail = !close && !has_length && damage.file == last_segment &&
+                        damage.offset >= LogSegment::kFirstOffset;
   file[damage.offset] = static_cast<char>(file[damage.offset] ^ flipped_bits);
   if (damage.kind == LogDamage::kCut) file.resize(damage.offset);
   log.Put(damage.file, file);
@@ -310,7 +313,8 @@ std::vector<std::string> DamagedLogSeeds() {
     for (const uint8_t file : {0, 1, 2}) {
       for (const uint8_t offset : {70, 170}) {  // In the last segment: a header, the last payload.
         seeds.push_back(Input::Of({0, kind, file, 0, 0, offset, 1}, parts));
-        seeds.push_back(Input::Of({0, kind, file, 0, 1, offset, 1}, parts));
+        seeds.push_back(Input::Of({0, kind, file, 0, 0, offset, 2}, parts));
+        seeds.push_back(Input::Of({0, kind, file, 0, 1, offset, 2}, parts));
         seeds.push_back(Input::Of({1, kind, file, 0, 0, offset, 1}, parts));
       }
     }

@@ -161,11 +161,19 @@ def test_a_minibatch_that_others_have_done_is_dropped(job: Job) -> None:
         steps.append(job.step)
         if job.step == 0:
             for step in range(4):
-                job.client.push(id=tk.Slot(step, records=0))
+                job.client.push(id=tk.Slot(step, records=0, minibatch=True))
         model.step(batch)
     assert steps[0] == 0
     assert 1 not in steps
     assert model.counts(6) == [0, 0, 0, 0, 1, 1]
+
+
+def test_a_push_that_takes_a_minibatchs_step_is_an_error(job: Job) -> None:
+    model = Tally(job)
+    batch = next(iter(job.batches(range(2), 1, batches_per_step=1)))
+    job.client.push()
+    with pytest.raises(tk.SlotTakenError):
+        model.step(batch)
 
 
 def test_a_stage_inside_a_loop_and_a_second_step_are_refused(job: Job) -> None:
