@@ -140,6 +140,13 @@ absl::Status CheckpointMirror::Add(CatalogCache& job, Version version,
   return uploaded;
 }
 
+absl::Status CheckpointMirror::ReadBack(Version version, const std::stop_token& stop) {
+  const std::lock_guard lock(mutex_);
+  TK_ASSIGN_OR_RETURN(const Manifest manifest, view_.ReadManifest(version));
+  return tensorkeep::ReadBack(
+      view_, manifest, [](const SavedFile&) { return true; }, stop);
+}
+
 absl::StatusOr<std::optional<std::string>> ReadRefillNote(const CheckpointStore& store) {
   absl::StatusOr<std::string> mirror = ReadFile(store.fs(), RefillNotePath(store));
   if (absl::IsNotFound(mirror.status())) return std::optional<std::string>();

@@ -41,7 +41,7 @@ class CheckpointMirror {
   // `store` has lost its newest version, or any part of it, puts back the newest that the mirror
   // has, and mends or sets aside every other damaged one. Returns the newest version if it did so:
   // the one put back, or a later one that was whole. The mirror is left with nothing after the
-  // job's newest.
+  // job's newest. Tagged versions that `store` has lost, or knows to be corrupt, are put back too.
   //
   // Refuses a mirror that has gone on without the job's newest version, if that is whole.
   // Changes nothing if the mirror is empty, or if no version can be made whole; the latter is
@@ -56,6 +56,9 @@ class CheckpointMirror {
   absl::Status Add(const CheckpointStore& store, Version version, const std::stop_token& stop = {});
   // The same, without reading every version of the job again.
   absl::Status Add(CatalogCache& job, Version version, const std::stop_token& stop = {});
+
+  // Reads all of a version's copy, so that the next Add() replaces the files that are corrupt.
+  absl::Status ReadBack(Version version, const std::stop_token& stop);
 
  private:
   CheckpointMirror(const std::filesystem::path& dir, FileSystem& fs);

@@ -24,14 +24,9 @@ std::string RecordName(const Manifest& manifest) {
 }
 
 // For a mirror with no id, of which no directory has records: whether `newest` can have been lost
-// or pruned there, with nothing saved in its place.
-bool MayHaveHeld(const VersionCatalog& own, const VersionCatalog& mirrored, Version newest) {
-  if (own.contains(newest)) return !own.at(newest).manifest;
-  return std::all_of(own.begin(), own.lower_bound(newest), [&](const auto& older) {
-    const CatalogEntry& entry = older.second;
-    return own.rbegin()->first > newest && !entry.tags.empty() && entry.manifest &&
-           Holds(mirrored, *entry.manifest);
-  });
+// there, with nothing saved since.
+bool MayHaveHeld(const VersionCatalog& own, Version newest) {
+  return own.empty() || (own.contains(newest) && !own.at(newest).manifest);
 }
 
 }  // namespace
@@ -65,7 +60,7 @@ absl::Status MirrorHistory::Check(const CheckpointStore& job, const VersionCatal
     TK_ASSIGN_OR_RETURN(const bool recorded, Exists(job.fs(), folder / record));
     if (recorded) return CheckNotACopy(job, *id, record);
   }
-  if (Holds(own, *newest) || (!id && MayHaveHeld(own, mirrored, newest->version))) {
+  if (Holds(own, *newest) || (!id && MayHaveHeld(own, newest->version))) {
     return absl::OkStatus();
   }
   if (own.empty()) {
@@ -73,7 +68,8 @@ absl::Status MirrorHistory::Check(const CheckpointStore& job, const VersionCatal
     if (!incarnation) return absl::OkStatus();
   }
   return absl::FailedPreconditionError(absl::StrFormat(
-      "%1$s has a checkpoint of version %2$d that did not come from %3$s, but from another copy of "
+      "%1$s has a checkpoint of version %2$d that is not known to be from %3$s, and may be from "
+      "another copy of "
       "the job. To go on from what is in %3$s, give a new --checkpoint-dir; to go on from version "
       "%2$d, give a new --job-dir",
       mirror_.job_dir().string(), newest->version, job.job_dir().string()));

@@ -10,6 +10,7 @@
 #include "checkpoint/database.h"
 #include "checkpoint/mirror_file_system.h"
 #include "checkpoint/mirror_transfer.h"
+#include "checkpoint/scrub.h"
 
 namespace tensorkeep {
 namespace {
@@ -62,7 +63,10 @@ class JobRepair {
       if (version == newest && !plan) return !Holds(mirrored_, *own_.at(version).manifest);
       return version > newest || IsStale(own_, mirrored_, version);
     }));
-    if (!plan && !damaged) return kUnchanged;
+    if (!plan && !damaged) {
+      TK_RETURN_IF_ERROR(RestoreTagged(*newest));
+      return kUnchanged;
+    }
     if (options_.refill) {
       TK_RETURN_IF_ERROR(MakeDirectories(fs_, job_.job_dir()));
       TK_RETURN_IF_ERROR(
@@ -73,6 +77,7 @@ class JobRepair {
       TK_RETURN_IF_ERROR(SetAside(later->first));
     }
     if (plan) TK_RETURN_IF_ERROR(Install(*plan));
+    TK_RETURN_IF_ERROR(RestoreTagged(*newest));
     return newest;
   }
 
@@ -96,7 +101,8 @@ class JobRepair {
   absl::StatusOr<bool> IsGood(const NeededFile& needed) {
     const auto& [path, file] = needed;
     TK_ASSIGN_OR_RETURN(const bool intact, IsIntact(fs_, path, file));
-    if (!intact || !options_.thorough || !IsSst(file.name)) return intact;
+    const bool suspect = options_.thorough || notes_.Has(file);
+    if (!intact || !suspect || !IsSst(file.name)) return intact;
     TK_ASSIGN_OR_RETURN(const FileInfo info, fs_.Stat(path));
     const auto [verdict, is_new] = verdicts_.try_emplace({info.identity, file.checksum});
     if (is_new) verdict->second = VerifySst(fs_, path);
@@ -197,6 +203,29 @@ class JobRepair {
     return absl::OkStatus();
   }
 
+  // A tag that the job did not know of would be taken for free, and its only copy then pruned.
+  absl::Status RestoreTagged(Version newest) {
+    TK_ASSIGN_OR_RETURN(const std::vector<std::string> removed, job_.RemovedTags());
+    for (const auto& [version, entry] : mirrored_) {
+      const auto is_lost = [&, holder = version](const std::string& tag) {
+        const std::vector<Version> holders = TagHolders(own_, tag);
+        return holders.empty() ? !own_.contains(holder) && !std::ranges::binary_search(removed, tag)
+                               : holders.back() == holder && HasCorruptFile(holder);
+      };
+      if (version >= newest || std::ranges::none_of(entry.tags, is_lost)) continue;
+      TK_ASSIGN_OR_RETURN(const std::optional<RepairPlan> plan, TryToStage(version));
+      if (plan) TK_RETURN_IF_ERROR(Install(*plan));
+    }
+    return absl::OkStatus();
+  }
+
+  bool HasCorruptFile(Version version) const {
+    const std::optional<Manifest>& manifest = own_.at(version).manifest;
+    return manifest && std::ranges::any_of(AllFiles(*manifest), [&](const NeededFile& needed) {
+             return notes_.Has(needed.file);
+           });
+  }
+
   absl::Status SetAside(Version version) {
     TK_ASSIGN_OR_RETURN(const Path aside, job_.SetAside(version));
     if (options_.on_set_aside) {
@@ -258,6 +287,7 @@ class JobRepair {
   const RepairOptions options_;
   VersionCatalog own_;
   VersionCatalog mirrored_;
+  const CorruptNotes notes_{job_};
   // Of the SST files that have been read whole, by identity and checksum.
   std::map<std::pair<uint64_t, uint64_t>, absl::Status> verdicts_;
   std::set<std::string> staged_;  // Pool names.

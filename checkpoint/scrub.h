@@ -29,6 +29,7 @@ class CorruptNotes {
  public:
   explicit CorruptNotes(const CheckpointStore& store);
 
+  bool empty() const { return names_.empty(); }
   bool Has(const SavedFile& file) const;
 
  private:

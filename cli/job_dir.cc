@@ -41,6 +41,12 @@ std::optional<std::string> MakeDatedFolder(const std::filesystem::path& parent) 
 
 }  // namespace
 
+void MakePrivateIfNew(const std::filesystem::path& folder) {
+  std::error_code error;
+  if (folder.empty() || !std::filesystem::create_directories(folder, error)) return;
+  std::filesystem::permissions(folder, std::filesystem::perms::owner_all, error);
+}
+
 absl::StatusOr<std::unique_ptr<JobDir>> JobDir::Open(const std::string& path) {
   TK_ASSIGN_OR_RETURN(const std::string root, path.empty() ? MakeTemporaryFolder() : path);
   return Open(root, path.empty() ? Kind::kTemporary : Kind::kGiven);

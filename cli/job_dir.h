@@ -12,6 +12,9 @@ namespace tensorkeep {
 // In a job directory, if the job has made its own token.
 inline constexpr const char* kTokenFile = "token";
 
+// Makes a missing folder, for its owner alone. A failure shows when the folder is used.
+void MakePrivateIfNew(const std::filesystem::path& folder);
+
 // The folder that a job writes to: the user's, a new one, or a temporary one that goes with this
 // object.
 class JobDir {

@@ -93,6 +93,10 @@ absl::Status LocalJob::Open() {
     TK_RETURN_IF_ERROR(CheckpointMirror::CheckPlace(mirror_dir, flags_.job_dir));
   TK_RETURN_IF_ERROR(GuardOutput("--job-dir", flags_.job_dir, {}));
   TK_RETURN_IF_ERROR(GuardOutput("--checkpoint-dir", mirror_dir, {}));
+  // A pod may be given another user each time, who shares the volume's group.
+  if (!flags_.in_pod) {
+    for (const std::string& folder : {flags_.job_dir, mirror_dir}) MakePrivateIfNew(folder);
+  }
   const bool needs_one = flags_.job_dir.empty() && !flags_.temporary;
   TK_ASSIGN_OR_RETURN(dir_, needs_one ? JobDir::MakeNew() : JobDir::Open(flags_.job_dir));
   TK_RETURN_IF_ERROR(OpenAccess());

@@ -1,25 +1,33 @@
 #include "client/delivery.h"
 
+#include <absl/strings/match.h>
 #include <absl/time/clock.h>
 
 #include <algorithm>
 #include <utility>
 
+#include "client/shard_admin.h"
 #include "core/hash.h"
 #include "proto/methods.h"
 #include "proto/shard_convert.h"
+#include "rpc/retry.h"
 
 namespace tensorkeep {
 namespace {
 
-// A prepared push that stays behind costs only memory, and only until its identity is used.
+// A prepared push that stays behind holds memory until the master discards it.
 constexpr absl::Duration kDiscardTimeout = absl::Seconds(10);
+constexpr Version kMostLaterSteps = 1 << 20;
 
 template <class Reply>
 void NoteDrops(const std::vector<Reply>& replies, PushScreen& screen) {
   for (const Reply& reply : replies) {
     for (const auto& [name, generation] : reply.dropped()) screen.NoteGeneration(name, generation);
   }
+}
+
+bool IsForgotten(const absl::Status& status) {
+  return absl::IsFailedPrecondition(status) && absl::EndsWith(status.message(), kReceiptForgotten);
 }
 
 }  // namespace
@@ -55,15 +63,23 @@ absl::StatusOr<Version> Delivery::Attempt(const PushId& id, absl::Time deadline)
   if (!two_phases_ && !(MayHaveRival(id) && shards_.size() > 1)) return PushAtOnce(id, deadline);
   for (;; prepared_ = false) {
     if (!prepared_) TK_RETURN_IF_ERROR(Prepare(id, deadline));
+    if (const auto* slot = std::get_if<StepSlot>(&id); slot && slot->step == lost_step_ && !sent_) {
+      return PushScreen::Refusal(absl::AlreadyExistsError(
+          absl::StrCat("another push has taken slot ", slot->slot, " of step ", slot->step)));
+    }
     absl::StatusOr<Version> version = Commit(id, deadline);
-    if (!absl::IsNotFound(version.status())) return version;  // Otherwise it has expired.
+    if (!absl::IsNotFound(version.status())) return version;
+    options_.later_steps =
+        std::min(2 * options_.later_steps,
+                 kMostLaterSteps);  // It has expired, as it would again on a slow link.
   }
 }
 
 template <class Reply>
 std::vector<ShardCall> Delivery::Carry(const char* method, const PushId& id,
-                                       std::vector<Reply>& replies) {
+                                       std::vector<Reply>& replies, bool decided) {
   v1::PushRequest head;
+  head.set_decided(decided);
   SetPushId(id, head);
   head.set_fingerprint(options_.fingerprint);
   if (push_.computed_at) head.set_read_version(*push_.computed_at);
@@ -81,25 +97,42 @@ std::vector<ShardCall> Delivery::Carry(const char* method, const PushId& id,
   return calls;
 }
 
-absl::Status Delivery::Prepare(PushId id, absl::Time deadline) {
+absl::Status Delivery::Prepare(const PushId& id, absl::Time deadline) {
+  rpc::Backoff backoff(deadline, shards_.stop());
+  while (true) {
+    absl::Status status = TryToPrepare(id, deadline);
+    if (!absl::IsResourceExhausted(status)) return status;
+    // The room may be another prepared push's, which is soon committed or else discarded.
+    const auto is_anothers = [&](const Receipt& held) {
+      return held.fingerprint != options_.fingerprint;
+    };
+    const auto held = ListPrepared(shards_, deadline).value_or(std::vector<Receipt>());
+    if (std::ranges::any_of(held, is_anothers) && backoff.Pause()) continue;
+    return sent_ || in_part_ ? status : PushScreen::Refusal(status);
+  }
+}
+
+absl::Status Delivery::TryToPrepare(PushId id, absl::Time deadline) {
   if (auto* slot = std::get_if<StepSlot>(&id)) slot->step += options_.later_steps;
   std::vector<v1::PrepareReply> replies;
   std::vector<ShardCall> calls = Carry(methods::kPrepare, id, replies);
   absl::Status status = shards_.Run(calls, deadline);
   NoteDrops(replies, screen_);
   prepared_ = status.ok();
+  const Version taken = std::ranges::max(replies, {}, &v1::PrepareReply::taken_step).taken_step();
+  if (prepared_ && MayHaveRival(id) && taken > replies[0].taken_step()) lost_step_ = taken;
   if (!absl::IsResourceExhausted(status)) return status;
 
-  // What a shard held already is another sender's, who may have committed it on shard 0.
+  // What a shard held already may have been committed on shard 0, by another sender or earlier.
   const v1::Receipt receipt = ToProto(Receipt{id, options_.fingerprint});
   v1::Empty ignored;
   calls.clear();
   for (int32_t shard = 0; shard < shards_.size(); ++shard) {
-    if (!replies[shard].added()) continue;
+    if (!replies[shard].added() && (sent_ || !options_.unique)) continue;
     calls.push_back({shard, rpc::UnaryCall(nullptr, methods::kDiscard, receipt, ignored)});
   }
   shards_.Run(calls, absl::Now() + kDiscardTimeout).IgnoreError();
-  return sent_ || in_part_ ? status : PushScreen::Refusal(status);
+  return status;
 }
 
 absl::StatusOr<Version> Delivery::Commit(const PushId& id, absl::Time deadline) {
@@ -132,23 +165,44 @@ absl::StatusOr<Version> Delivery::PushAtOnce(const PushId& id, absl::Time deadli
   return version;
 }
 
-absl::StatusOr<Version> Delivery::Apply(const PushId& id, std::vector<ShardCall>& calls,
-                                        const std::vector<v1::PushReply>& replies,
-                                        absl::Time deadline) {
-  std::span<ShardCall> rest = calls;
+absl::Status Delivery::Decide(ShardCall& first, absl::Time deadline) {
   const bool sent_before = std::exchange(sent_, true);
-  if (MayHaveRival(id)) {
-    const absl::Status decided = shards_.Run(rest.first(1), deadline);
-    if (absl::IsAlreadyExists(decided)) {
-      sent_ = false;
-      return PushScreen::Refusal(decided);
-    }
-    if (absl::IsNotFound(decided)) sent_ = sent_before;
-    TK_RETURN_IF_ERROR(decided);
-    rest = rest.subspan(1);
+  absl::Status decided = shards_.Run({&first, 1}, deadline);
+  // The step of a sender that was paused is long past, and not to a push that it had yet to send.
+  if (IsForgotten(first.call.status) && options_.unique && !sent_before && first.attempts == 1) {
+    decided = absl::AlreadyExistsError("another push has taken the step");
   }
+  if (absl::IsNotFound(decided)) sent_ = sent_before;
+  if (!absl::IsAlreadyExists(decided)) return decided;
+  sent_ = false;
+  return PushScreen::Refusal(decided);
+}
+
+absl::Status Delivery::SendAgainAsDecided(const PushId& id, std::vector<ShardCall>& calls,
+                                          std::vector<v1::PushReply>& replies,
+                                          absl::Time deadline) {
+  const auto has_it = [](const ShardCall& call) { return call.call.status.ok(); };
+  if (std::ranges::all_of(calls, has_it)) return absl::OkStatus();
+  calls = Carry(methods::kPush, id, replies, /*decided=*/true);
+  return shards_.Run(calls, deadline);
+}
+
+absl::StatusOr<Version> Delivery::Apply(const PushId& id, std::vector<ShardCall>& calls,
+                                        std::vector<v1::PushReply>& replies, absl::Time deadline) {
+  const bool is_slot = std::holds_alternative<StepSlot>(id);
+  const bool in_order = MayHaveRival(id) || (is_slot && prepared_);
+  if (in_order) TK_RETURN_IF_ERROR(Decide(calls.front(), deadline));
+  sent_ = true;
+  const std::span<ShardCall> rest = std::span(calls).subspan(in_order ? 1 : 0);
   for (ShardCall& call : rest) call.tolerated = absl::StatusCode::kOutOfRange;
-  const absl::Status status = rest.empty() ? absl::OkStatus() : shards_.Run(rest, deadline);
+  absl::Status status = rest.empty() ? absl::OkStatus() : shards_.Run(rest, deadline);
+  // Every shard has followed shard 0, if the job is so many steps further.
+  if (in_order && IsForgotten(status)) return replies.front().version();
+  if (is_slot && status.ok()) status = SendAgainAsDecided(id, calls, replies, deadline);
+  if (is_slot && absl::IsAlreadyExists(calls.front().call.status)) {
+    sent_ = false;
+    return PushScreen::Refusal(status);
+  }
   // Other shards may have taken it, so it cannot move to another identity.
   if (absl::IsAlreadyExists(status)) return absl::FailedPreconditionError(status.message());
   TK_RETURN_IF_ERROR(status);

@@ -2,6 +2,7 @@
 
 #include <absl/time/time.h>
 
+#include <optional>
 #include <vector>
 
 #include "client/push_encoder.h"
@@ -25,12 +26,14 @@ class Delivery {
     Fingerprint fingerprint = kNoFingerprint;
     Version later_steps = 0;  // How many steps after its first it may still ask for, once prepared.
     bool sent_before = false;
+    bool unique = false;  // Nobody else sends a push with this fingerprint.
   };
 
   Delivery(ShardSet& shards, PushScreen& screen, EncodedPush push, Options options);
 
   // Returns the lowest version that a shard had afterwards. In sync mode every shard must have
-  // reached the step. After an error it may be called again, with the same identity unless:
+  // reached the step. After an error it may be called again. That needs the same identity, except
+  // after these two, which need another:
   //
   //   ALREADY_EXISTS  another push has the slot, and no shard has this one.
   //   OUT_OF_RANGE    the stream's lease has ended. The next attempt brings what the shards lack.
@@ -43,22 +46,29 @@ class Delivery {
 
   // Calls that carry each shard's part, and that fill `replies`.
   template <class Reply>
-  std::vector<ShardCall> Carry(const char* method, const PushId& id, std::vector<Reply>& replies);
+  std::vector<ShardCall> Carry(const char* method, const PushId& id, std::vector<Reply>& replies,
+                               bool decided = false);
 
-  absl::Status Prepare(PushId id, absl::Time deadline);
+  absl::Status Prepare(const PushId& id, absl::Time deadline);
+  absl::Status TryToPrepare(PushId id, absl::Time deadline);
   absl::StatusOr<Version> Commit(const PushId& id, absl::Time deadline);
   absl::StatusOr<Version> PushAtOnce(const PushId& id, absl::Time deadline);
 
-  // Runs the calls that make the push take effect, and reads their outcome.
+  // These run the calls that make the push take effect, and read their outcome.
+  absl::Status Decide(ShardCall& first, absl::Time deadline);
+  absl::Status SendAgainAsDecided(const PushId& id, std::vector<ShardCall>& calls,
+                                  std::vector<v1::PushReply>& replies, absl::Time deadline);
   absl::StatusOr<Version> Apply(const PushId& id, std::vector<ShardCall>& calls,
-                                const std::vector<v1::PushReply>& replies, absl::Time deadline);
+                                std::vector<v1::PushReply>& replies, absl::Time deadline);
 
   ShardSet& shards_;
   PushScreen& screen_;
   EncodedPush push_;
-  const Options options_;
+  Options options_;
   bool two_phases_;
   bool prepared_ = false;
+  std::optional<Version>
+      lost_step_;         // A minibatch has its slot on some shard, if not yet on shard 0.
   bool sent_;             // Some shard may have it, under the present identity.
   bool in_part_ = false;  // Some shards have it, under an earlier identity.
 };

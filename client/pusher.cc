@@ -115,10 +115,10 @@ absl::StatusOr<Version> Pusher::SendNext(EncodedPush push, absl::Time deadline) 
         "this push was not sent, because an earlier one is undecided; call Resend first");
   }
   TK_RETURN_IF_ERROR(screen_.Check(push, deadline));
-  // Two writers may push the same values, and both must count. A stream has only one writer.
-  Delivery::Options options;
-  if (shards_.settings().mode == Mode::kSync) options = {RandomId(), kStepsWhilePrepared};
-  next_.emplace(shards_, screen_, std::move(push), options);
+  // Two writers may push the same values, and both must count.
+  next_.emplace(shards_, screen_, std::move(push),
+                Delivery::Options{
+                    .fingerprint = RandomId(), .later_steps = kStepsWhilePrepared, .unique = true});
   next_step_.reset();
   return FinishNext(deadline);
 }

@@ -4,6 +4,7 @@
 
 #include "proto/methods.h"
 #include "proto/shard.pb.h"
+#include "proto/shard_convert.h"
 
 namespace tensorkeep {
 
@@ -43,6 +44,30 @@ absl::Status CompleteCommits(ShardSet& shards, absl::Time deadline) {
   TK_RETURN_IF_ERROR(shards.Run({&first, 1}, deadline));
   if (receipts.receipts().empty()) return absl::OkStatus();
   return shards.AskAll<v1::Empty>(methods::kComplete, receipts, deadline).status();
+}
+
+absl::StatusOr<std::vector<Receipt>> ListPrepared(ShardSet& shards, absl::Time deadline) {
+  TK_ASSIGN_OR_RETURN(const auto replies,
+                      shards.AskAll<v1::Receipts>(methods::kGetReceipts, v1::Empty(), deadline));
+  std::vector<Receipt> prepared;
+  for (const v1::Receipts& reply : replies) {
+    for (const v1::Receipt& receipt : reply.prepared()) {
+      TK_ASSIGN_OR_RETURN(prepared.emplace_back(), FromProto(receipt));
+    }
+  }
+  return prepared;
+}
+
+absl::Status AbortPrepared(ShardSet& shards, std::span<const Receipt> pushes, absl::Time deadline) {
+  for (const Receipt& push : pushes) {
+    const v1::Receipt receipt = ToProto(push);
+    v1::Empty ignored;
+    ShardCall first{0, rpc::UnaryCall(nullptr, methods::kDiscard, receipt, ignored)};
+    TK_RETURN_IF_ERROR(shards.Run({&first, 1}, deadline));
+    TK_RETURN_IF_ERROR(CompleteCommits(shards, deadline));
+    TK_RETURN_IF_ERROR(shards.AskAll<v1::Empty>(methods::kDiscard, receipt, deadline).status());
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace tensorkeep

@@ -3,6 +3,8 @@
 #include <absl/time/time.h>
 
 #include <memory>
+#include <span>
+#include <vector>
 
 #include "client/shard_set.h"
 #include "core/push_id.h"
@@ -20,5 +22,12 @@ absl::StatusOr<int64_t> CloseStream(ShardSet& shards, StreamId stream, absl::Tim
 
 // Sync mode: commits on every shard the prepared pushes that shard 0 has committed.
 absl::Status CompleteCommits(ShardSet& shards, absl::Time deadline);
+
+// The pushes that wait for their commit on any shard, once for each shard.
+absl::StatusOr<std::vector<Receipt>> ListPrepared(ShardSet& shards, absl::Time deadline);
+
+// Sync mode: drops these prepared pushes, unless shard 0 has committed them. A sender that is still
+// there prepares its push again.
+absl::Status AbortPrepared(ShardSet& shards, std::span<const Receipt> pushes, absl::Time deadline);
 
 }  // namespace tensorkeep

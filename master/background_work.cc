@@ -112,8 +112,9 @@ Event BackgroundWork::Save(const action::TakeCheckpoint& take) {
     const absl::Status error = WithContext(taken.status(), "cannot take a checkpoint");
     // Finding the good versions reads them all, which must not hold up a job that is ending.
     const bool ended = job_.Read(&JobState::phase) == Phase::kEnded;
-    return event::CheckpointFailed{
-        ended || absl::IsAborted(error) ? error : WithGoodVersions(*store_, error)};
+    return event::CheckpointFailed{ended || absl::IsAborted(error) || absl::IsOutOfRange(error)
+                                       ? error
+                                       : WithGoodVersions(*store_, error)};
   }
   const Version version = taken->manifest.version;
   if (take.hold) {

@@ -87,6 +87,14 @@ absl::StatusOr<Manifest> SaveAll(ShardSet& shards, const v1::Round& round) {
   return AssembleManifest(shards.settings(), reports, absl::Now());
 }
 
+// A caller that has been told of an error must not find that a tag has moved.
+absl::Status CheckStillWanted(const CheckpointRequest& request) {
+  constexpr absl::Duration kTimeToCommit = absl::Milliseconds(50);
+  if (absl::Now() + kTimeToCommit < request.deadline) return absl::OkStatus();
+  return absl::CancelledError(
+      "nothing was saved, as the checkpoint took longer than the client's timeout; raise that");
+}
+
 // The manifest, or the damage that is known without reading every block.
 absl::StatusOr<Manifest> UndamagedManifest(const CheckpointStore& store, Version version) {
   TK_ASSIGN_OR_RETURN(CheckpointInfo info, store.Describe(version));
@@ -148,7 +156,22 @@ absl::StatusOr<TakenCheckpoint> Checkpointer::Take(const CheckpointRequest& requ
   // Pruning waits for the commit, so the newest good version is never at risk. If it fails, the
   // checkpoint still stands, and the job's end tries again and tells the user.
   Tidy().IgnoreError();
+  WarnOfDamagedVersions();
   return taken;
+}
+
+// A shard that finds a corrupt file only leaves a note, and saves anew.
+void Checkpointer::WarnOfDamagedVersions() {
+  const CorruptNotes notes(store_);
+  if (notes.empty() || !catalog_.Refresh().ok()) return;
+  for (const auto& [version, entry] : catalog_.catalog()) {
+    if (!entry.manifest || warned_of_.contains(version)) continue;
+    const absl::Status read =
+        ReadBack(store_, *entry.manifest, [&](const SavedFile& file) { return notes.Has(file); });
+    if (!absl::IsDataLoss(read)) continue;
+    warned_of_.insert(version);
+    Warn(WithContext(read, absl::StrCat("version ", version, " is damaged")));
+  }
 }
 
 absl::StatusOr<TakenCheckpoint> Checkpointer::SaveAndMirror(const CheckpointRequest& request) {
@@ -156,8 +179,15 @@ absl::StatusOr<TakenCheckpoint> Checkpointer::SaveAndMirror(const CheckpointRequ
   const Version version = taken.manifest.version;
   if (options_.on_permanent && !request.temporary) options_.on_permanent(taken.manifest);
   if (options_.mirror != nullptr && !request.temporary) {
+    const auto add = [&] { return options_.mirror->Add(catalog_, version, stop_.get_token()); };
+    taken.mirrored = add();
+    // No later copy will come by to mend the files that this one shares with earlier ones.
+    if (taken.mirrored.ok() && request.last && !taken.manifest.full() &&
+        absl::IsDataLoss(options_.mirror->ReadBack(version, stop_.get_token()))) {
+      taken.mirrored = add();
+    }
     taken.mirrored = WithContext(
-        options_.mirror->Add(catalog_, version, stop_.get_token()),
+        taken.mirrored,
         absl::StrCat("version ", version, " is saved, but not copied to --checkpoint-dir"));
   }
   return taken;
@@ -182,7 +212,8 @@ void Checkpointer::Warn(const absl::Status& error) const {
 }
 
 // An interrupted job waits only for what ends a dead writer's push: the master's next sweep, or in
-// async mode the end of its lease. The logs keep everything either way.
+// async mode the end of its lease. The logs keep everything either way. The patience includes a
+// pause after the last try, which is not taken.
 absl::Duration Checkpointer::CutPatience(Mode mode) const {
   if (!options_.interrupted || !options_.interrupted()) return options_.cut_patience;
   return absl::Seconds(mode == Mode::kSync ? 8 : 24);
@@ -337,6 +368,7 @@ absl::StatusOr<TakenCheckpoint> Checkpointer::SaveNew(ShardSet& shards, const v1
   manifest.stages = stages;
   manifest.job_id = options_.job_id;
   const Version version = manifest.version;
+  TK_RETURN_IF_ERROR(CheckStillWanted(request));
   // A tool may have used the tag while the shards wrote.
   TK_ASSIGN_OR_RETURN(std::vector<Version> holders, CheckTag(version, request));
   std::vector<std::string> tags = undo.replaced.tags;
@@ -358,6 +390,7 @@ absl::StatusOr<TakenCheckpoint> Checkpointer::SaveNew(ShardSet& shards, const v1
 
 absl::StatusOr<TakenCheckpoint> Checkpointer::KeepSaved(ShardSet& shards, Version version,
                                                         const CheckpointRequest& request) {
+  TK_RETURN_IF_ERROR(CheckStillWanted(request));
   TakenCheckpoint taken{.is_new = false};
   TK_ASSIGN_OR_RETURN(taken.drop_pending, LacksDrop(shards, version, request));
   TK_ASSIGN_OR_RETURN(const std::vector<Version> holders, CheckTag(version, request));

@@ -119,6 +119,7 @@ class Checkpointer {
                                             const CheckpointRequest& request);
   absl::Duration CutPatience(Mode mode) const;
   void Warn(const absl::Status& error) const;
+  void WarnOfDamagedVersions();
   absl::Status Tidy();
   absl::Status RemoveDiscarded();
 
@@ -130,7 +131,9 @@ class Checkpointer {
   std::mutex turn_mutex_;
   std::condition_variable turn_ended_;
   bool taking_ = false;
-  CatalogCache catalog_;  // For the call whose turn it is.
+  // For the call whose turn it is.
+  CatalogCache catalog_;
+  std::set<Version> warned_of_;
 
   std::mutex removal_mutex_;  // Orders removals with changes of mind. Guards what follows.
   std::set<Version> discarded_;

@@ -24,6 +24,7 @@ namespace {
 constexpr size_t kMaxAddressBytes = 261;  // The longest DNS name, a colon and a port.
 
 constexpr int kChecksPerLease = 15;
+constexpr int kSweepsUntilAbandoned = 10;
 constexpr absl::Duration kSweepTimeout = absl::Seconds(5);
 
 uint64_t RandomLeaseNumber() { return RandomId() >> 32 << 30; }
@@ -252,8 +253,20 @@ void ClusterService::EndLapsedLeases() {
 void ClusterService::CompleteCommits() {
   if (!AwaitAdmission(absl::InfinitePast()).ok()) return;
   const absl::StatusOr<std::shared_ptr<ShardSet>> shards = AwaitShards(absl::InfinitePast());
-  // What cannot be completed now is tried again.
-  if (shards.ok()) tensorkeep::CompleteCommits(**shards, absl::Now() + kSweepTimeout).IgnoreError();
+  if (!shards.ok()) return;
+  // What cannot be done now is tried again.
+  const absl::Time deadline = absl::Now() + kSweepTimeout;
+  tensorkeep::CompleteCommits(**shards, deadline).IgnoreError();
+  std::map<Fingerprint, int> sweeps;
+  std::vector<Receipt> abandoned;
+  for (const Receipt& push : ListPrepared(**shards, deadline).value_or(std::vector<Receipt>())) {
+    // A minibatch is issued again, and its successor commits what is prepared.
+    if (push.fingerprint == kNoFingerprint) continue;
+    const int seen = (sweeps_prepared_[push.fingerprint] + 1) % kSweepsUntilAbandoned;
+    if (sweeps.emplace(push.fingerprint, seen).second && seen == 0) abandoned.push_back(push);
+  }
+  sweeps_prepared_ = std::move(sweeps);
+  AbortPrepared(**shards, abandoned, deadline).IgnoreError();
 }
 
 absl::StatusOr<StreamId> ClusterService::ReserveStream() {

@@ -8,6 +8,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <span>
@@ -113,6 +114,7 @@ class ClusterService {
   absl::flat_hash_map<StreamId, int> leased_;
   bool shut_down_ = false;
 
+  std::map<Fingerprint, int> sweeps_prepared_;  // The sweeper's: how often it has seen each push.
   std::jthread sweeper_;
 };
 

@@ -184,14 +184,16 @@ void JobState::On(const event::CheckpointFailed& failed) {
   const bool may_pass = !shape_.plan || absl::IsAborted(failed.error);
   // Tasks can be repeated, so a job that is interrupted can resume without its last checkpoint.
   const bool needed = round_is_last_ && !(tasks_ && interrupted());
-  if (needed || !may_pass) return Fail("JobFailed", failed.error);
+  if (needed || !may_pass) {
+    return Fail(absl::IsOutOfRange(failed.error) ? "Diverged" : "JobFailed", failed.error);
+  }
   checkpoints_.Abandon(shards_version());
   ledger_.Warn("CheckpointFailed", std::string(failed.error.message()));
   if (stop_ == Stop::kNone) nodes_.CheckpointEnded(ledger_);
 }
 
 void JobState::On(const event::CheckpointWarned& warned) {
-  ledger_.Warn("CheckpointFailed", std::string(warned.error.message()));
+  ledger_.Warn("StorageFault", std::string(warned.error.message()));
 }
 
 void JobState::On(const event::ScoresDelivered&) {
@@ -222,9 +224,10 @@ void JobState::On(const event::Interrupted& interrupted) {
   if (stop_ != Stop::kNone || phase_ == Phase::kStarting) {
     stop_ = std::max(stop_, stop);
     if (phase_ == Phase::kStarting) EndStopped();
-  } else if (phase_ < Phase::kSaving || model_check_ == ModelCheck::kRunning) {
-    BeginStop(stop);  // Later, the job is about to succeed.
+    return;
   }
+  const bool about_to_succeed = phase_ >= Phase::kSaving && model_check_ != ModelCheck::kRunning;
+  if (!about_to_succeed) BeginStop(stop);
 }
 
 bool JobState::has_unsaved_work() const {

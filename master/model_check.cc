@@ -23,9 +23,10 @@ absl::Status CheckForDivergence(Client& client, const ScoreTrial& trial) {
   bool suspect = false;
   const absl::Status read = client.GetModel(ReadAt::Latest(), [&](const ModelChunk& chunk) {
     if (!AllFinite(std::as_bytes(chunk.values))) {
-      return absl::OutOfRangeError(absl::StrCat(
-          "the model has diverged: ", Quote(chunk.spec.name),
-          " holds NaN or Inf; train again with a lower learning rate", trial ? " (--lr)" : ""));
+      return absl::OutOfRangeError(
+          absl::StrCat("the model has diverged: ", Quote(chunk.spec.name),
+                       " holds NaN or Inf; train again with a lower learning rate",
+                       trial ? " (--lr)" : ", in a new --job-dir"));
     }
     suspect = suspect || std::ranges::any_of(chunk.values, [](float weight) {
                 return std::abs(weight) > kSuspectWeight;

@@ -130,7 +130,7 @@ StatusEvent EventFromJson(const StatusJson& json) {
           .message = json.at("message")};
 }
 
-// Some files on disk have a job that was stopped as Failed, with all of its nodes.
+// Release 0.1.0 stored a job that was stopped as Failed, with all of its nodes.
 void ReadStopAsSuspension(JobStatus& status) {
   if (status.state() != ConditionType::kFailed || status.conditions.back().reason != "Stopped")
     return;

@@ -32,7 +32,7 @@ absl::Status Unsaved(const std::string& what, const std::optional<JobRecord>& ru
   return absl::FailedPreconditionError(
       absl::StrCat("the job in this directory ", what,
                    ", and its logs may hold updates that no checkpoint has. ",
-                   run ? "Repeat its `train` command to finish it"
+                   run ? "Repeat its `train` command until it finishes or fails"
                        : "Repeat its command, and stop it so that it saves them",
                    ", or give another --job-dir.",
                    found.empty() ? "" : " This command differs:", ListDifferences(found)));

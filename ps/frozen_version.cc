@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "core/floats.h"
+#include "core/text.h"
 #include "ps/dense_tensor.h"
 #include "ps/io_threads.h"
 #include "ps/table.h"
@@ -12,8 +14,9 @@ namespace {
 constexpr size_t kFileBytes = size_t{64} << 20;
 constexpr size_t kLeastBudget = size_t{64} << 20;
 
-absl::Status WritePiece(ShardWriter::Part& part, int32_t partition, const std::string& tensor,
+absl::Status WritePiece(ShardWriter::Part& part, int32_t partition, const TensorStore& store,
                         FrozenBlocks& piece) {
+  const std::string& tensor = store.spec().name;
   // A row that was deleted and written again comes before its deletions, which are then skipped.
   std::ranges::sort(piece.entries, [](const auto& a, const auto& b) {
     return a.id != b.id ? a.id < b.id : a.size > b.size;
@@ -26,6 +29,11 @@ absl::Status WritePiece(ShardWriter::Part& part, int32_t partition, const std::s
     const auto& [id, offset, size] = piece.entries[i];
     if (i > 0 && id == piece.entries[i - 1].id) continue;
     const BlockBytes bytes = std::as_bytes(std::span(piece.values).subspan(offset, size));
+    // Such a version must not displace a good one, or be served.
+    if (size > 0 && !AllFinite(bytes.first(store.layout().WidthOf(id) * sizeof(float)))) {
+      return absl::OutOfRangeError(
+          absl::StrCat("the model has diverged: ", Quote(tensor), " holds NaN or Inf"));
+    }
     TK_RETURN_IF_ERROR(size == 0 ? part.Delete(partition, tensor, id)
                                  : part.Put(partition, tensor, id, bytes));
   }
@@ -103,7 +111,7 @@ absl::Status FrozenVersion::SaveRange(ShardWriter::Part& part, const VersionGate
       const VersionGate::Hold no_writes = gate.HoldCurrent();
       store.TakeFrozen(piece, blocks);
     }
-    return WritePiece(part, partition, store.spec().name, blocks);
+    return WritePiece(part, partition, store, blocks);
   };
   for (int32_t partition = range.begin; partition < range.end; ++partition) {
     for (const SharedStore& store : stores_) {

@@ -1,5 +1,6 @@
 #include "ps/prepared_pushes.h"
 
+#include <algorithm>
 #include <utility>
 
 namespace tensorkeep {
@@ -35,6 +36,18 @@ void PreparedPushes::Expire(absl::FunctionRef<bool(const PushId&)> is_used) {
     growth_ -= entry.second.growth;
     return true;
   });
+}
+
+std::vector<Receipt> PreparedPushes::List() const {
+  std::vector<Receipt> receipts;
+  receipts.reserve(entries_.size());
+  for (const auto& [key, entry] : entries_) receipts.push_back(entry.push.receipt());
+  return receipts;
+}
+
+bool PreparedPushes::has_rivals() const {
+  return std::ranges::any_of(
+      entries_, [](const auto& entry) { return entry.second.push.fingerprint != kNoFingerprint; });
 }
 
 void PreparedPushes::Carry(std::vector<LogRecord>& records) const {

@@ -33,6 +33,9 @@ class PreparedPushes {
   // Drops those whose last identity `is_used`.
   void Expire(absl::FunctionRef<bool(const PushId&)> is_used);
 
+  std::vector<Receipt> List() const;
+  // Whether one of them may yet take a slot that a minibatch is for.
+  bool has_rivals() const;
   size_t growth() const { return growth_; }
 
   // Appends them all, as no checkpoint holds them.

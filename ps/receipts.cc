@@ -18,8 +18,7 @@ absl::Status TakenError(const PushId& id) {
 }
 
 absl::Status ForgottenError(const PushId& id) {
-  return absl::FailedPreconditionError(absl::StrCat(
-      NameOf(id), " is so far back that the shard cannot tell whether this push took it"));
+  return absl::FailedPreconditionError(absl::StrCat(NameOf(id), kReceiptForgotten));
 }
 
 }  // namespace

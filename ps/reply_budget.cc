@@ -47,8 +47,8 @@ class ReplyBudget::Holder {
 ReplyBudget::ReplyBudget() : state_(std::make_shared<State>()) {}
 
 absl::StatusOr<ReplyBudget::Share> ReplyBudget::Take(size_t bytes, const Deadline& deadline) const {
-  constexpr size_t kLessThanItsThread = 32 << 10;
-  if (bytes < kLessThanItsThread) return Share();
+  constexpr size_t kUncounted = 32 << 10;  // The call's thread takes more memory than that.
+  if (bytes < kUncounted) return Share();
   State& state = *state_;
   std::unique_lock lock(state.mutex);
   const auto fits = [&] {

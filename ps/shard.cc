@@ -88,7 +88,7 @@ absl::Status Shard::CheckRoom(const PushId& id, const ModelUpdate& update) {
   return memory_.CheckFits(needed);
 }
 
-absl::StatusOr<Version> Shard::Accept(const Push& push, const Deadline& deadline) {
+absl::StatusOr<Version> Shard::Accept(const Push& push, const Deadline& deadline, bool decided) {
   TK_ASSIGN_OR_RETURN(ModelUpdate update, CheckPush(catalog_, settings_.mode, push));
   TK_RETURN_IF_ERROR(AwaitTurn(push.id, deadline));
 
@@ -96,6 +96,10 @@ absl::StatusOr<Version> Shard::Accept(const Push& push, const Deadline& deadline
   AwaitFence(push.id, lock);
   TK_ASSIGN_OR_RETURN(const bool is_new, IsNew(push.receipt()));
   if (is_new) {
+    const bool is_minibatch = settings_.mode == Mode::kSync && push.fingerprint == kNoFingerprint;
+    if (is_minibatch && !decided && id_ != 0 && prepared_.has_rivals()) {
+      return absl::OutOfRangeError("the slot may have a rival, so shard 0 has to decide first");
+    }
     TK_RETURN_IF_ERROR(Take(push, std::move(update), Phases::kOne));
   } else {
     meter_.CountRepeat();
@@ -150,6 +154,17 @@ absl::Status Shard::Discard(const Receipt& receipt) {
 std::vector<Receipt> Shard::RecentReceipts() {
   const std::lock_guard lock(order_);
   return receipts_.FromStep(gate_.current() - 1);
+}
+
+std::vector<Receipt> Shard::PreparedReceipts() {
+  const std::lock_guard lock(order_);
+  return prepared_.List();
+}
+
+Version Shard::TakenStep(const StepSlot& slot) {
+  const std::lock_guard lock(order_);
+  const bool taken = step_.Has(slot.slot) || !step_.CheckIsInStep(slot).ok();
+  return gate_.current() - (taken ? 0 : 1);
 }
 
 bool Shard::IsUsed(const PushId& id) const {

@@ -117,8 +117,9 @@ class Shard {
   absl::Status AwaitTurn(const PushId& id, const Deadline& deadline) const;
 
   // Returns the version afterwards. A push for a future step waits for it. See Receipts for a push
-  // whose identity has been used.
-  absl::StatusOr<Version> Accept(const Push& push, const Deadline& deadline);
+  // whose identity has been used. A minibatch that shard 0 has not `decided` on is OUT_OF_RANGE
+  // while it may have a rival.
+  absl::StatusOr<Version> Accept(const Push& push, const Deadline& deadline, bool decided = true);
   // Whether it has taken this very push.
   bool HasAccepted(const Receipt& receipt);
 
@@ -128,6 +129,8 @@ class Shard {
   absl::StatusOr<Version> CommitPrepared(const Receipt& receipt, const Deadline& deadline);
   absl::Status Discard(const Receipt& receipt);
   std::vector<Receipt> RecentReceipts();
+  std::vector<Receipt> PreparedReceipts();
+  Version TakenStep(const StepSlot& slot);
 
   // See StreamTable. Closing at a mark one past this shard's counts that push as empty.
   absl::Status OpenStream(StreamId stream);

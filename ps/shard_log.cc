@@ -161,7 +161,8 @@ absl::Status Shard::CheckTakesChanges() const {
 
 absl::Status Shard::Log(const LogRecord& change, Version versions) {
   if (log_) TK_RETURN_IF_ERROR(log_->Append(change, gate_.current() + versions));
-  if (const auto* push = std::get_if<Push>(&change)) {
+  const auto* prepared = std::get_if<PushPrepared>(&change);
+  if (const Push* push = prepared != nullptr ? &prepared->push : std::get_if<Push>(&change)) {
     // A client pushes to a tensor only once it has declared it everywhere.
     for (const Operation& operation : push->operations) {
       declarations_.Confirm(operation.tensor, operation.generation);

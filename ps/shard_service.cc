@@ -157,20 +157,30 @@ absl::Status StageValues(Shard& shard, rpc::ServerCall& call) {
   return absl::OkStatus();
 }
 
-// Fills `push` as far as it comes. Its fingerprint is known from the first message if `named`.
-absl::Status ReadPush(rpc::ServerCall& call, Shard& shard, PushQueue::Place& place, Push& push,
-                      bool& named, absl::FunctionRef<absl::Status()> await_turn) {
+struct IncomingPush {
+  Push push;
+  bool has_fingerprint = false;  // From its first message, or else once all of it has been read.
+  bool decided = false;
+};
+
+// Fills `incoming` as far as it comes.
+absl::Status ReadPush(rpc::ServerCall& call, Shard& shard, PushQueue::Place& place,
+                      IncomingPush& incoming, absl::FunctionRef<absl::Status()> await_turn) {
+  Push& push = incoming.push;
   v1::PushRequest request;
   const auto read_head = [&]() -> absl::Status {
     TK_ASSIGN_OR_RETURN(push.id, GetPushId(request));
     const auto* position = std::get_if<StreamPosition>(&push.id);
     const bool of_task = position != nullptr && !IsLeased(position->stream);
     push.fingerprint = of_task ? kNoFingerprint : request.fingerprint();
-    named = of_task || request.has_fingerprint();
+    incoming.has_fingerprint = of_task || request.has_fingerprint();
+    incoming.decided = request.decided();
     return await_turn();
   };
   TK_ASSIGN_OR_RETURN(push.operations, ReadOperations(call, shard, place, request, read_head));
-  if (!std::exchange(named, true)) push.fingerprint = HashPieces(EncodeRecord(push)) | 1;
+  if (!std::exchange(incoming.has_fingerprint, true)) {
+    push.fingerprint = HashPieces(EncodeRecord(push)) | 1;
+  }
   if (request.has_read_version()) push.read_version = request.read_version();
   return AwaitRoomToSpread(shard, place, push, DeadlineOf(call));
 }
@@ -184,15 +194,16 @@ v1::PushReply ReplyAt(Shard& shard, Version version) {
 
 absl::Status Accept(Shard& shard, rpc::ServerCall& call) {
   PushQueue::Place place(shard.queue());
-  Push push;
-  bool named = false;
+  IncomingPush incoming;
+  const Push& push = incoming.push;
   // An early push must not fill the queue, in front of those that it waits for.
-  absl::Status read = ReadPush(call, shard, place, push, named,
+  absl::Status read = ReadPush(call, shard, place, incoming,
                                [&] { return shard.AwaitTurn(push.id, DeadlineOf(call)); });
   Version version = 0;
   if (read.ok()) {
-    TK_ASSIGN_OR_RETURN(version, shard.Accept(push, DeadlineOf(call)));
-  } else if (absl::IsResourceExhausted(read) && named && shard.HasAccepted(push.receipt())) {
+    TK_ASSIGN_OR_RETURN(version, shard.Accept(push, DeadlineOf(call), incoming.decided));
+  } else if (absl::IsResourceExhausted(read) && incoming.has_fingerprint &&
+             shard.HasAccepted(push.receipt())) {
     version = shard.version();  // A repeat needs no room.
   } else {
     return read;
@@ -206,16 +217,19 @@ absl::Status Accept(Shard& shard, rpc::ServerCall& call) {
 
 absl::Status Prepare(Shard& shard, rpc::ServerCall& call) {
   PushQueue::Place place(shard.queue());
-  Push push;
-  bool named = false;
-  absl::Status read = ReadPush(call, shard, place, push, named, [] { return absl::OkStatus(); });
+  IncomingPush incoming;
+  const Push& push = incoming.push;
+  absl::Status read = ReadPush(call, shard, place, incoming, [] { return absl::OkStatus(); });
   v1::PrepareReply reply;
   if (read.ok()) {
     TK_ASSIGN_OR_RETURN(const bool added, shard.Prepare(push));
     reply.set_added(added);
-  } else if (!absl::IsResourceExhausted(read) || !named || shard.NeedsPreparing(push.receipt())) {
+  } else if (!absl::IsResourceExhausted(read) || !incoming.has_fingerprint ||
+             shard.NeedsPreparing(push.receipt())) {
     return read;
   }
+  if (const auto* slot = std::get_if<StepSlot>(&push.id))
+    reply.set_taken_step(shard.TakenStep(*slot));
   const Generations dropped = shard.catalog().DroppedAmong(push.operations);
   reply.mutable_dropped()->insert(dropped.begin(), dropped.end());
   call.WriteLast(rpc::Serialize(reply));
@@ -240,6 +254,7 @@ absl::StatusOr<v1::Receipts> GetReceipts(Shard& shard, const v1::Empty& /*reques
                                          absl::Time /*deadline*/) {
   v1::Receipts reply;
   for (const Receipt& receipt : shard.RecentReceipts()) *reply.add_receipts() = ToProto(receipt);
+  for (const Receipt& receipt : shard.PreparedReceipts()) *reply.add_prepared() = ToProto(receipt);
   return reply;
 }
 

@@ -46,10 +46,10 @@ class FlakyLink {
     std::vector<rpc::Method> forwarded;
     for (const char* method :
          {methods::kDeclare, methods::kPull, methods::kPush, methods::kPrepare, methods::kCommit,
-          methods::kDiscard, methods::kComplete, methods::kCheckMemory, methods::kGetProgress,
-          methods::kDescribe, methods::kOpenStream, methods::kSealStream, methods::kCloseStream,
-          methods::kGetModel, methods::kBeginRound, methods::kFreeze, methods::kSave,
-          methods::kEndRound}) {
+          methods::kDiscard, methods::kComplete, methods::kGetReceipts, methods::kCheckMemory,
+          methods::kGetProgress, methods::kDescribe, methods::kOpenStream, methods::kSealStream,
+          methods::kCloseStream, methods::kGetModel, methods::kBeginRound, methods::kFreeze,
+          methods::kSave, methods::kEndRound}) {
       forwarded.push_back({method, std::bind_front(&FlakyLink::Forward, this, method)});
     }
     server_ =

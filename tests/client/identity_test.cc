@@ -1,7 +1,9 @@
 // An acknowledgement means that this very push has been applied, on every shard.
 #include <future>
 
+#include "client/shard_admin.h"
 #include "tests/client/flaky_cluster.h"
+#include "tests/support/process.h"
 
 namespace tensorkeep {
 namespace {
@@ -46,7 +48,52 @@ TEST_F(SyncFaultsTest, AMinibatchAndAnotherPushAreNoRepeatsOfEachOther) {
   EXPECT_THAT(client_->Push(Ones(), StepSlot{0}), StatusIs(StatusCode::kAlreadyExists, "taken"));
   ASSERT_OK(client_->Push(Ones(), StepSlot{1}));
   EXPECT_THAT(client_->Push(Ones(), StepSlot{.step = 1, .minibatch = true}),
-              StatusIs(StatusCode::kFailedPrecondition, "taken"));
+              StatusIs(StatusCode::kAlreadyExists, "taken"));
+}
+
+TEST_F(SyncFaultsTest, AMinibatchAndARivalLeaveTheSameWinnerOnEveryShard) {
+  constexpr int kSteps = 300;
+  auto others = std::async(std::launch::async, [&] {
+    const Rival rival(cluster_);
+    int pushes = 0;
+    for (Version version = 0; version < kSteps; ++pushes) {
+      version = rival.client->Push(rival.Tens()).value();
+    }
+    return pushes;
+  });
+  int minibatches = 0;
+  for (Version step = 0; step < kSteps; step = *client_->LowestVersion()) {
+    const absl::Status pushed =
+        client_->Push(Ones(), StepSlot{.step = step, .minibatch = true}).status();
+    ASSERT_TRUE(pushed.ok() || WasRefused(pushed)) << pushed;
+    if (pushed.ok()) ++minibatches;
+  }
+  const auto expected = static_cast<float>((10 * others.get()) - minibatches);
+  EXPECT_THAT(Rows(), ElementsAre(expected, expected));
+}
+
+struct QuickSweepTest : FaultsTest {
+  QuickSweepTest() : FaultsTest(Mode::kSync, {.lease_lifetime = absl::Milliseconds(300)}) {}
+};
+
+TEST_F(QuickSweepTest, ADeadWritersPreparedPushIsDiscardedAndALiveOnePreparesAgain) {
+  link_.prepares_to_block = 1;
+  ASSERT_FALSE(client_->Push(Ones()).ok());
+  ASSERT_TRUE(Eventually([&] { return ListPrepared(*cluster_.shard_set(), Later())->empty(); }));
+  EXPECT_EQ(*client_->Resend(), 1);
+  EXPECT_THAT(Rows(), ElementsAre(-1, -1));
+}
+
+TEST_F(SyncFaultsTest, AWriterThatWasPausedForLongerThanReceiptsLastTakesTheNextStep) {
+  link_.prepares_to_block = 1;
+  ASSERT_FALSE(client_->Push(Ones()).ok());
+  constexpr Version kSteps = 8200;
+  const Rival rival(cluster_);
+  for (Version step = 0; step < kSteps; ++step) {
+    ASSERT_OK(rival.client->Push(Update()));
+  }
+  EXPECT_EQ(*client_->Resend(), kSteps + 1);
+  EXPECT_THAT(Rows(), ElementsAre(-1, -1));
 }
 
 TEST_F(SyncFaultsTest, WritersWithoutIdsEachGetAStepOfTheirOwn) {

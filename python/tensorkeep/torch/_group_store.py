@@ -79,9 +79,13 @@ class StoreServer:
         self._listener.close()
 
     def _accept(self) -> None:
-        with contextlib.suppress(OSError):
-            while True:
+        while not self._closed:
+            try:
                 connection, _ = self._listener.accept()
+            except OSError:  # Closed, or out of descriptors for now.
+                with self._changed:
+                    self._changed.wait_for(lambda: self._closed, timeout=0.05)
+            else:
                 threading.Thread(target=self._talk, args=[connection], daemon=True).start()
 
     def _talk(self, connection: socket.socket) -> None:
