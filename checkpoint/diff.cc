@@ -104,6 +104,7 @@ absl::StatusOr<std::vector<TensorDiff>> DiffCheckpoints(const CheckpointStore& s
   for (const Manifest* manifest : {&first.manifest(), &second.manifest()}) {
     for (const SavedTensor& tensor : manifest->tensors) names.insert(tensor.spec.name);
   }
+  std::erase_if(names, IsInternalTensor);
   ReadMeter meter(progress, BlockBytesOf(first.manifest()) + BlockBytesOf(second.manifest()));
   std::vector<TensorDiff> diffs;
   for (const std::string& name : names) {

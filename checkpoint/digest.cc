@@ -18,8 +18,10 @@ absl::StatusOr<std::string> Digest(const CheckpointReader& reader, ReadMeter& me
   }
   uint64_t sum = 0;
   const auto add = [&](const StoredBlock& block) {
-    sum += BlockDigest(name_hashes[block.tensor], block.id,
-                       WeightsOf(layouts[block.tensor], block.id, block.bytes));
+    if (!IsInternalTensor(reader.manifest().tensors[block.tensor].spec.name)) {
+      sum += BlockDigest(name_hashes[block.tensor], block.id,
+                         WeightsOf(layouts[block.tensor], block.id, block.bytes));
+    }
     return meter.Add(block.bytes.size());
   };
   TK_ASSIGN_OR_RETURN(const BlockCounts counts, reader.Visit(PartitionRange::All(), add));

@@ -211,6 +211,7 @@ absl::StatusOr<std::set<std::string>> ChooseTensors(const PinnedReader* before,
   for (const PinnedReader* reader : {before, &after}) {
     if (reader == nullptr || !wanted.empty()) continue;
     for (const SavedTensor& tensor : reader->manifest().tensors) names.insert(tensor.spec.name);
+    std::erase_if(names, IsInternalTensor);
   }
   return names;
 }

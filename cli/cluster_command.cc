@@ -3,13 +3,17 @@
 #include <utility>
 
 #include "checkpoint/export.h"
+#include "checkpoint/mirror_history.h"
 #include "cli/commands.h"
 #include "cli/json.h"
 #include "cli/local_job.h"
 #include "cli/output_guard.h"
 #include "cli/progress_display.h"
 #include "cli/wording.h"
+#include "core/worker_environment.h"
 #include "master/resumption.h"
+#include "master/script_file.h"
+#include "master/script_runs.h"
 
 namespace tensorkeep {
 namespace {
@@ -31,6 +35,7 @@ class ClusterCommand {
  private:
   absl::Status GuardExport(const WorkerCommand& command) const {
     FilesInUse in_use = FilesOf(flags_.job);
+    in_use.directories.push_back(command.init_from);
     // Any word may name the script or its data. An earlier export that it starts from may go.
     for (const std::string& word : command.words) {
       if (word.ends_with(".safetensors")) continue;
@@ -56,7 +61,25 @@ class ClusterCommand {
     }
     TK_ASSIGN_OR_RETURN(options_, job_.Plan(wanted, flags_.checkpoints, stored_));
     if (stored_) options_.start = {stored_->version(), LoadTime(stored_->manifest)};
-    return absl::OkStatus();
+    return flags_.command ? PrepareScript(*flags_.command) : absl::OkStatus();
+  }
+
+  absl::Status PrepareScript(const WorkerCommand& command) {
+    TK_ASSIGN_OR_RETURN(const ScriptRecord record,
+                        ReadScriptRecord(job_.store(), flags_.cluster.mode));
+    if (command.next_run && record.empty() && !stored_) {
+      return absl::FailedPreconditionError(
+          absl::StrCat("--continue needs a finished job, and ", flags_.job.job_dir, " holds none"));
+    }
+    const std::string run = RunPrefix(record, command.next_run);
+    worker_ = {command.words, {{kRunVariable, run}}};
+    if (!command.init_from.empty() && run.empty()) {
+      // Once the script has had a stage, it may no longer need the source.
+      if (record.empty())
+        TK_RETURN_IF_ERROR(PinJob(OpenCheckpoints(command.init_from), "").status());
+      worker_.environment[kInitFromVariable] = RealPath(command.init_from);
+    }
+    return ReleaseKeptVersions(job_.store(), record, run);
   }
 
   ExitCode RunWorkers(const WorkerCommand& command) {
@@ -76,8 +99,7 @@ class ClusterCommand {
                                       [this](const Evaluation& evaluation) {
                                         job_.console().Say(DescribeEvaluation(evaluation));
                                       }};
-    const std::optional<JobOutcome> outcome =
-        job_.Run(options_, origin(), {observer}, command.words);
+    const std::optional<JobOutcome> outcome = job_.Run(options_, origin(), {observer}, worker_);
     if (!outcome) return ExitCode::kFailed;
     const absl::Status exported = job_.Export(outcome->version, command.export_file);
     if (!exported.ok()) return job_.Fail(exported);
@@ -117,6 +139,7 @@ class ClusterCommand {
   LocalJob& job_;
   std::optional<StoredJob> stored_;
   JobOptions options_;
+  WorkerProgram worker_;
   std::optional<bool> announced_;  // Whether stdout took the address.
 };
 

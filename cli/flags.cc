@@ -217,8 +217,8 @@ absl::StatusOr<ClusterFlags> WithCommand(const CLI::App& train, const TrainFlags
   for (const CLI::Option* option : train.get_options()) {
     const std::string& group = option->get_group();
     const std::string name = option->get_name();
-    const bool built_in = group == "Data" || group == "Model" || group == "Tables" ||
-                          group == "Training" || name == "--continue" || name == "--init-from";
+    const bool built_in =
+        group == "Data" || group == "Model" || group == "Tables" || group == "Training";
     if (!built_in || option->count() == 0) continue;
     return absl::InvalidArgumentError(
         absl::StrCat(name, " is for the built-in models, and not for a worker command"));
@@ -226,6 +226,8 @@ absl::StatusOr<ClusterFlags> WithCommand(const CLI::App& train, const TrainFlags
   if (command.words.empty()) return absl::InvalidArgumentError("name a worker command after --");
   command.workers = flags.workers;
   command.export_file = flags.export_file;
+  command.next_run = flags.request.next_run;
+  command.init_from = flags.request.init_from;
   TK_ASSIGN_OR_RETURN(const RunSettings settings, WithDefaults(flags.request.given));
   return ClusterFlags{.job = flags.job,
                       .cluster = settings.Cluster(flags.job.shards),

@@ -101,6 +101,8 @@ struct WorkerCommand {
   int32_t workers = kDefaultWorkers;
   SuccessPolicy success = SuccessPolicy::kAllWorkers;
   std::string export_file;
+  bool next_run = false;
+  std::string init_from;
 };
 
 // Of `cluster`, and of `train` with a worker command.

@@ -1,5 +1,6 @@
 #include "cli/local_job.h"
 
+#include <absl/strings/numbers.h>
 #include <absl/strings/str_format.h>
 #include <absl/strings/str_replace.h>
 #include <absl/time/clock.h>
@@ -9,11 +10,13 @@
 
 #include "checkpoint/export.h"
 #include "cli/json.h"
+#include "cli/log_echo.h"
 #include "cli/node_flags.h"
 #include "cli/output_guard.h"
 #include "cli/progress_display.h"
 #include "cli/status_text.h"
 #include "cli/submit.h"
+#include "core/environment.h"
 #include "core/worker_environment.h"
 #include "launcher/process_launcher.h"
 #include "master/status_file.h"
@@ -179,8 +182,7 @@ std::function<bool(uint64_t, uint64_t)> LocalJob::ShowBytes(const std::string& t
 }
 
 std::optional<JobOutcome> LocalJob::Run(JobOptions options, const StoredJob* origin,
-                                        const JobOutlets& outlets,
-                                        const std::vector<std::string>& worker_command) {
+                                        const JobOutlets& outlets, const WorkerProgram& worker) {
   const absl::StatusOr<Launcher*> launcher = site_->OpenLauncher(*dir_);
   if (!launcher.ok()) {
     Fail(launcher.status());
@@ -199,17 +201,27 @@ std::optional<JobOutcome> LocalJob::Run(JobOptions options, const StoredJob* ori
   options.restarts = flags_.restarts;
   if (dir_->is_new()) options.resuming_command += " with --job-dir " + dir_->path().string();
   options.workers = site_->Workers().value_or(options.workers);
+  LogEcho echo(console_);
   const auto command = [&](const action::StartNode& start, const Incarnation& incarnation) {
-    return CommandFor(start, incarnation, options.storage.has_value(), worker_command);
+    const bool is_chief = start.node.role == Role::kWorker && start.rank == 0;
+    if (is_chief && !worker.words.empty())
+      echo.Follow(ProcessLauncher::LogPath(dir_->logs(), start.node));
+    return CommandFor(start, incarnation, options.storage.has_value(), worker);
+  };
+  JobObserver observer = WithOwnObservers(outlets.observer);
+  observer.on_progress = [&echo, then = observer.on_progress](const Progress& progress) {
+    echo.ShowMore();
+    then(progress);
   };
   JobResult result =
       RunJob(options, {.launcher = **launcher,
                        .command = command,
                        .interruption = interruption_.token(),
                        .preemption = interruption_.preemption(),
-                       .observer = WithOwnObservers(outlets.observer),
+                       .observer = observer,
                        .scores = outlets.scores,
                        .take_requests = std::bind_front(&JobSite::TakeRequests, site_.get())});
+  echo.ShowRest();
   site_->Ended(result.outcome);
   NameNewDirectory();
   if (result.outcome.status.ok()) return std::move(result.outcome);
@@ -295,20 +307,27 @@ absl::Status LocalJob::Export(Version version, const std::string& file) {
 }
 
 NodeCommand LocalJob::CommandFor(const action::StartNode& start, const Incarnation& incarnation,
-                                 bool saves, const std::vector<std::string>& worker_command) const {
+                                 bool saves, const WorkerProgram& worker) const {
   NodeCommand command;
   if (start.node.role == Role::kShard) {
     command = ShardCommand(start, incarnation, saves);
-  } else if (worker_command.empty()) {
+  } else if (worker.words.empty()) {
     command.arguments = NodeArguments(WorkerFlags{start.node.id, incarnation.address,
                                                   site_->EndpointsOf(start.node, start.rank)});
   } else {
-    command = {worker_command.front(),
-               {worker_command.begin() + 1, worker_command.end()},
+    command = {worker.words.front(),
+               {worker.words.begin() + 1, worker.words.end()},
                {{kAddressVariable, incarnation.address},
                 {kWorkerIdVariable, absl::StrCat(start.node.id)},
                 {kRankVariable, absl::StrCat(start.rank)},
-                {kWorkerCountVariable, absl::StrCat(start.workers)}}};
+                {kWorkerCountVariable, absl::StrCat(start.workers)},
+                {kSeedVariable, absl::StrCat(incarnation.settings.seed)},
+                {"PYTHONUNBUFFERED", "1"}}};
+    command.environment.insert(worker.environment.begin(), worker.environment.end());
+    // So that a set of strings has one order on every worker.
+    if (uint32_t own = 0; !absl::SimpleAtoi(EnvironmentVariable("PYTHONHASHSEED"), &own)) {
+      command.environment["PYTHONHASHSEED"] = "0";
+    }
   }
   command.environment.merge(credential_files_.ToEnvironment());
   return command;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -24,6 +25,12 @@ namespace tensorkeep {
 struct JobOutlets {
   JobObserver observer;           // Its events are logged, and the warnings among them printed.
   ScoreWriter* scores = nullptr;  // May be null.
+};
+
+// What each worker runs. Without words it is the built-in worker.
+struct WorkerProgram {
+  std::vector<std::string> words;
+  std::map<std::string, std::string> environment;
 };
 
 // What the commands that run a master share: the console, the signals, the job directory, the
@@ -52,10 +59,9 @@ class LocalJob {
   std::function<bool(uint64_t, uint64_t)> ShowBytes(const std::string& title);
 
   // Empty after a failure, which it has reported. `origin` is the checkpoint that the shards load,
-  // and may be null. An empty `worker_command` means the built-in worker.
+  // and may be null.
   std::optional<JobOutcome> Run(JobOptions options, const StoredJob* origin,
-                                const JobOutlets& outlets,
-                                const std::vector<std::string>& worker_command = {});
+                                const JobOutlets& outlets, const WorkerProgram& worker = {});
   // Does nothing if `file` is empty.
   absl::Status Export(Version version, const std::string& file);
 
@@ -72,7 +78,7 @@ class LocalJob {
   absl::Status OpenPorts(const Endpoints& endpoints);
   JobObserver WithOwnObservers(const JobObserver& given);
   NodeCommand CommandFor(const action::StartNode& start, const Incarnation& incarnation, bool saves,
-                         const std::vector<std::string>& worker_command) const;
+                         const WorkerProgram& worker) const;
   absl::Status RepairFrom(const std::string& mirror_dir);
   NodeCommand ShardCommand(const action::StartNode& start, const Incarnation& incarnation,
                            bool saves) const;

@@ -47,7 +47,7 @@ class ScoreCommand {
     const StoredJob& stored = pinned->job;
     JobOptions options = OptionsFor(stored);
     options.success = SuccessPolicy::kAllWorkers;
-    std::optional<JobOutcome> outcome = job_.Run(options, &stored, {}, flags_.command);
+    std::optional<JobOutcome> outcome = job_.Run(options, &stored, {}, {flags_.command});
     if (!outcome) return ExitCode::kFailed;
     outcome->version = stored.version();
     return job_.Succeed(flags_.job.json ? EvaluateJson(*outcome) : DescribeEvaluated(*outcome));

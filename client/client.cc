@@ -237,6 +237,16 @@ absl::Status Client::GetModel(ReadAt at, const ModelVisitor& visit,
                      [&](const Bytes& message) { return VisitChunk(message, visit); });
 }
 
+absl::StatusOr<std::vector<TensorSpec>> Client::Tensors() {
+  TK_ASSIGN_OR_RETURN(const auto replies,
+                      state_->Describe("", v1::DescribeRequest::SPECS, ReadAt::Latest()));
+  std::vector<TensorSpec> specs;
+  for (const v1::DescribeReply::Tensor& tensor : replies.front().tensors()) {
+    TK_ASSIGN_OR_RETURN(specs.emplace_back(), FromProto(tensor.spec()));
+  }
+  return specs;
+}
+
 absl::StatusOr<int64_t> Client::CountRows(const Tensor& table, ReadAt at) {
   TK_RETURN_IF_ERROR(CheckIsTable(table));
   TK_ASSIGN_OR_RETURN(const auto replies,
@@ -261,7 +271,9 @@ absl::StatusOr<std::string> Client::ModelDigest(ReadAt at) {
   TK_ASSIGN_OR_RETURN(const auto replies, state_->Describe("", v1::DescribeRequest::DIGESTS, at));
   uint64_t sum = 0;
   for (const v1::DescribeReply& reply : replies) {
-    for (const v1::DescribeReply::Tensor& part : reply.tensors()) sum += part.digest();
+    for (const v1::DescribeReply::Tensor& part : reply.tensors()) {
+      if (!IsInternalTensor(part.spec().name())) sum += part.digest();
+    }
   }
   return FormatDigest(sum);
 }

@@ -103,6 +103,9 @@ class Client {
   absl::Status GetModel(ReadAt at, const ModelVisitor& visit,
                         std::span<const ModelPart> parts = {});
 
+  // Those that have been declared, by any client.
+  absl::StatusOr<std::vector<TensorSpec>> Tensors();
+
   absl::StatusOr<int64_t> CountRows(const Tensor& table, ReadAt at = ReadAt::Latest());
 
   // Visits a table's rows in bounded chunks, in no particular order. A row that exists throughout

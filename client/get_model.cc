@@ -37,7 +37,8 @@ absl::Status AskForAllTensors(ShardSet& shards, v1::GetModelRequest& request, ab
   TK_ASSIGN_OR_RETURN(const ReadAt at, FromProto(request.at()));
   TK_ASSIGN_OR_RETURN(const auto replies, DescribeAll(shards, at, deadline));
   if (replies.front().served()) return absl::OkStatus();  // It may move on before the next call.
-  const std::vector<std::string> names = CommonNames(replies);
+  std::vector<std::string> names = CommonNames(replies);
+  std::erase_if(names, IsInternalTensor);
   if (names.empty()) return absl::NotFoundError("no tensor has been declared yet");
   for (const std::string& name : names) request.add_parts()->set_tensor(name);
   return absl::OkStatus();

@@ -131,6 +131,14 @@ class Update {
     return Add({Kind::kAssign, std::move(dense), std::nullopt, values});
   }
 
+  // The same before the optimizer step, for weights that were changed since they were pulled.
+  Update& Preset(Tensor table, std::span<const int64_t> ids, std::span<const float> rows) {
+    return Add({Kind::kPreset, std::move(table), ids, rows});
+  }
+  Update& Preset(Tensor dense, std::span<const float> values) {
+    return Add({Kind::kPreset, std::move(dense), std::nullopt, values});
+  }
+
   // Removes rows with their optimizer state. They read as new rows again.
   Update& Delete(Tensor table, std::span<const int64_t> ids) {
     return Add({Kind::kDelete, std::move(table), ids, {}});

@@ -53,7 +53,7 @@ absl::Status CheckRecords(const PushId& id, bool has_gradients) {
 
 std::string OperationName(OperationKind kind) {
   if (kind == OperationKind::kGradient) return "gradient";
-  return kind == OperationKind::kAssign ? "assignment" : "deletion";
+  return kind == OperationKind::kDelete ? "deletion" : "assignment";
 }
 
 }  // namespace tensorkeep

@@ -18,7 +18,8 @@ inline constexpr size_t kMaxMessageBytes = size_t{64} << 20;
 inline constexpr size_t kMaxPushBytes = size_t{16} << 30;
 inline constexpr size_t kMaxIdsPerTensor = size_t{1} << 26;
 
-enum class OperationKind : uint8_t { kGradient, kAssign, kDelete };
+// A preset is an assignment that comes before the update's optimizer step.
+enum class OperationKind : uint8_t { kGradient, kAssign, kDelete, kPreset };
 
 // One shard's part of a change to one tensor. For a dense tensor the ids are slice numbers.
 struct Operation {

@@ -35,9 +35,11 @@ struct StageSpec {
   std::string shuffle;
   bool all_reduce = false;
   Version first_version = 0;
+  std::string data;
+  int32_t first_workers = 0;
 };
 
-// All that workers have to agree on, which is all but the first version.
+// All that workers have to agree on, beside the data.
 std::string ToString(const StageSpec& spec);
 
 struct Sum {
@@ -52,6 +54,16 @@ struct StageReport {
   std::optional<double> mean_loss;
   Sums sums;
   Version version = 0;
+  int64_t records = 0;
+};
+
+struct RunState {
+  int32_t stages = 0;
+  std::optional<Version> first_version;
+  int32_t first_workers = 0;
+  int32_t workers = 0;
+  std::vector<int32_t> finished_ranks;
+  bool read_only = false;
 };
 
 // Which stage a worker has reached.

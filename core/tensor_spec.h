@@ -5,6 +5,7 @@
 #include <map>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "core/optimizer_spec.h"
@@ -18,6 +19,10 @@ inline constexpr int64_t kMaxRowWidth = 1 << 16;
 inline constexpr int64_t kMaxDenseElements = int64_t{1} << 36;
 inline constexpr size_t kMaxRank = 16;
 inline constexpr size_t kMaxNameBytes = 256;
+
+// Such a tensor is versioned and saved with the model, but is no part of it: digests, exports and
+// differences leave it out. The PyTorch layer keeps its workers' state in one.
+inline bool IsInternalTensor(std::string_view name) { return name.starts_with("tensorkeep:"); }
 
 // How a value is set before its first update.
 struct InitializerSpec {

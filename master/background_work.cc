@@ -122,7 +122,7 @@ Event BackgroundWork::Save(const action::TakeCheckpoint& take) {
     held_[version] = std::move(taken->pin);
   }
   return event::CheckpointCommitted{version, LoadTime(taken->manifest), taken->slots_pending,
-                                    taken->mirrored, taken->drop_pending};
+                                    taken->mirrored, taken->tensors_pending};
 }
 
 }  // namespace tensorkeep

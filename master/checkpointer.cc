@@ -58,6 +58,15 @@ absl::StatusOr<v1::Cut> FreezeAll(ShardSet& shards, const v1::Round& round) {
                                          " to ", highest->version()));
 }
 
+// A tensor that has been declared since this checkpoint of the present version.
+absl::StatusOr<std::optional<std::string>> DeclaredSince(ShardSet& shards, const Manifest& saved) {
+  TK_ASSIGN_OR_RETURN(const std::vector<std::string> live,
+                      ListTensors(shards, ReadAt::Latest(), absl::Now() + kCallTimeout));
+  const auto added =
+      std::ranges::find_if(live, [&](const std::string& name) { return !saved.IndexOf(name); });
+  return added == live.end() ? std::nullopt : std::optional(*added);
+}
+
 // A table that has been dropped since this checkpoint of the present version.
 absl::StatusOr<std::optional<std::string>> DroppedSince(ShardSet& shards, const Manifest& saved) {
   TK_ASSIGN_OR_RETURN(const auto replies,
@@ -332,29 +341,26 @@ absl::StatusOr<bool> Checkpointer::IsSaved(ShardSet& shards, Version version, Un
            : UndamagedManifest(store_, version);
   if (!absl::IsDataLoss(manifest.status())) {
     TK_RETURN_IF_ERROR(manifest.status());
-    // Declaring moves no version.
-    TK_ASSIGN_OR_RETURN(const std::vector<std::string> live,
-                        ListTensors(shards, ReadAt::Latest(), absl::Now() + kCallTimeout));
-    const auto added = std::ranges::find_if(
-        live, [&](const std::string& name) { return !manifest->IndexOf(name); });
-    if (added == live.end()) return true;
+    TK_ASSIGN_OR_RETURN(const auto declared, DeclaredSince(shards, *manifest));
     TK_ASSIGN_OR_RETURN(const bool pinned, store_.IsPinned(version));
-    if (!manifest->tensors.empty() || !undo.replaced.tags.empty() || pinned) {
-      return ChangedSinceSaved(*added, "declared", version);
-    }
+    if (!declared || !manifest->tensors.empty() || !undo.replaced.tags.empty() || pinned)
+      return true;
   }
   Warn(WithContext(manifest.status(), absl::StrCat("saving version ", version, " again")));
   TK_ASSIGN_OR_RETURN(undo.set_aside, store_.SetAside(version));
   return false;
 }
 
-// Dropping moves no version either. A job may end so if its logs have the drop.
-absl::StatusOr<bool> Checkpointer::LacksDrop(ShardSet& shards, Version version,
-                                             const CheckpointRequest& request) const {
+// Declaring and dropping move no version. A job may end so if its logs have the change.
+absl::StatusOr<bool> Checkpointer::LacksTensorChange(ShardSet& shards, Version version,
+                                                     const CheckpointRequest& request) const {
   TK_ASSIGN_OR_RETURN(const Manifest saved, store_.ReadManifest(version));
-  TK_ASSIGN_OR_RETURN(const std::optional<std::string> dropped, DroppedSince(shards, saved));
-  if (!dropped || (request.last && options_.incarnation != 0)) return dropped.has_value();
-  return ChangedSinceSaved(*dropped, "dropped", version);
+  TK_ASSIGN_OR_RETURN(const auto declared, DeclaredSince(shards, saved));
+  TK_ASSIGN_OR_RETURN(const auto dropped, DroppedSince(shards, saved));
+  if (!declared && !dropped) return false;
+  if (request.last && options_.incarnation != 0) return true;
+  return declared ? ChangedSinceSaved(*declared, "declared", version)
+                  : ChangedSinceSaved(*dropped, "dropped", version);
 }
 
 absl::StatusOr<TakenCheckpoint> Checkpointer::SaveNew(ShardSet& shards, const v1::Round& round,
@@ -392,7 +398,7 @@ absl::StatusOr<TakenCheckpoint> Checkpointer::KeepSaved(ShardSet& shards, Versio
                                                         const CheckpointRequest& request) {
   TK_RETURN_IF_ERROR(CheckStillWanted(request));
   TakenCheckpoint taken{.is_new = false};
-  TK_ASSIGN_OR_RETURN(taken.drop_pending, LacksDrop(shards, version, request));
+  TK_ASSIGN_OR_RETURN(taken.tensors_pending, LacksTensorChange(shards, version, request));
   TK_ASSIGN_OR_RETURN(const std::vector<Version> holders, CheckTag(version, request));
   const std::lock_guard lock(removal_mutex_);
   TK_ASSIGN_OR_RETURN(taken.pin, store_.Pin(version));

@@ -57,8 +57,8 @@ struct TakenCheckpoint {
   Manifest manifest;
   bool is_new = true;  // Otherwise the version had a checkpoint already.
   CheckpointPin pin;
-  bool slots_pending = false;  // The shards had slots of the next step, which it does not hold.
-  bool drop_pending = false;   // It has a table that was dropped after it was saved.
+  bool slots_pending = false;    // The shards had slots of the next step, which it does not hold.
+  bool tensors_pending = false;  // A tensor was declared or dropped after it was saved.
   absl::Status mirrored;
 };
 
@@ -109,8 +109,8 @@ class Checkpointer {
   // Whether the version has a checkpoint that can stand for the shards' state. Sets aside one that
   // is damaged, or empty and out of date.
   absl::StatusOr<bool> IsSaved(ShardSet& shards, Version version, Undo& undo);
-  absl::StatusOr<bool> LacksDrop(ShardSet& shards, Version version,
-                                 const CheckpointRequest& request) const;
+  absl::StatusOr<bool> LacksTensorChange(ShardSet& shards, Version version,
+                                         const CheckpointRequest& request) const;
   // These pin the version, and mark it as the request asks.
   absl::StatusOr<TakenCheckpoint> SaveNew(ShardSet& shards, const v1::Round& round,
                                           const std::string& stages,

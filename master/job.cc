@@ -75,7 +75,8 @@ class Job {
     if (!options_.storage) return outcome.status;
     if (!rolls_back && !outcome.settled) {
       return absl::FailedPreconditionError(absl::StrCat(
-          "a step has only some of its slots, or a table was dropped since the last push, which no "
+          "a step has only some of its slots, or a tensor was declared or dropped since the last "
+          "push, which no "
           "checkpoint holds; run the job with --ps ",
           ended.settings.shard_count,
           " and its log until its clients have finished that step, or pushed an update"));

@@ -273,6 +273,10 @@ class JobDriver {
   void Conclude(JobResult& result) {
     JobOutcome& outcome = result.outcome;
     if (options_.storage) {
+      if (const ScriptRecord script = job_.Read(&JobState::script).record();
+          !script.empty() && script.back().ends_run) {
+        reporter_.Warn(WriteScriptRecord(options_.storage->store, script));
+      }
       reporter_.Warn(StoreEnd(result));
       reporter_.Warn(
           WithContext(Tidy(options_.storage->store, incarnation_.keep, outcome.status.ok()),

@@ -112,7 +112,7 @@ struct CheckpointCommitted {
   absl::Duration load_time;    // What a shard may take to load it.
   bool slots_pending = false;  // The shards had slots of the next step, which only their logs hold.
   absl::Status mirrored;
-  bool drop_pending = false;  // Only their logs say that one of its tables has been dropped.
+  bool tensors_pending = false;  // Only their logs say that a tensor was declared or dropped.
 };
 
 struct CheckpointFailed {

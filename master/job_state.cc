@@ -167,8 +167,8 @@ void JobState::On(const event::CheckpointCommitted& committed) {
   }
   if (round_is_last_) {
     // A relaunched shard takes updates again. Tasks can be repeated, but not what clients pushed.
-    outcome_.settled =
-        !committed.drop_pending && (tasks_ || !(committed.slots_pending || shard_lost_in_round_));
+    outcome_.settled = !committed.tensors_pending &&
+                       (tasks_ || !(committed.slots_pending || shard_lost_in_round_));
     if (!committed.mirrored.ok()) return Fail("JobFailed", committed.mirrored);
     if (shape_.plan && phase_ > Phase::kTraining) tasks_->EndAt(committed.version);
   } else if (!committed.mirrored.ok()) {

@@ -71,6 +71,7 @@ class JobState {
 
   // For a script's workers.
   const Script& script() const { return script_; }
+  RunState StateOf(const std::string& run) const;
   absl::Status Check(const StageRequest& request) const;
   // The task that the request would finish.
   std::optional<Task> ReportedTask(const StageRequest& request) const;

@@ -190,7 +190,10 @@ void JobState::EndIfNoWorkerIsLeft(std::optional<NodeId> last) {
 }
 
 void JobState::EndWorkers(std::optional<NodeId> last) {
-  if (!tasks_) return BeginSaving();
+  if (!tasks_) {
+    script_.EndRun();
+    return BeginSaving();
+  }
   Fail("WorkersExited",
        absl::AbortedError(shape_.plan ? "every worker has exited, with tasks left"
                                       : "the script has exited, with tasks left; to end training "

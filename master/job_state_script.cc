@@ -34,6 +34,15 @@ absl::Status JobState::Check(const StageCall& call) const {
   return script_.Check(call);
 }
 
+RunState JobState::StateOf(const std::string& run) const {
+  RunState state = script_.StateOf(run);
+  state.workers = workers_;
+  if (state.stages == 0) state.first_workers = workers_;
+  state.finished_ranks = nodes_.FinishedRanks();
+  state.read_only = shape_.recovery == ShardRecovery::kReload;
+  return state;
+}
+
 absl::Status JobState::Check(const StageRequest& request) const {
   TK_RETURN_IF_ERROR(Check(request.call));
   return ReportedTask(request) ? script_.Check(request.finished->sums) : absl::OkStatus();
@@ -153,7 +162,11 @@ bool JobState::Reach(const StageCall& call) {
 }
 
 void JobState::On(const StageRequest& request) {
-  if (!Check(request).ok() || !Reach(request.call)) return;
+  if (!Check(request).ok()) return;
+  if (!Reach(request.call)) {
+    if (request.finished) script_.CountRecords(request.call, request.finished->records);
+    return;
+  }
   const int32_t worker = request.call.worker;
   if (request.stop && request.call.spec.kind == StageKind::kTrain) {
     script_.Limit(tasks_->EarlyEnd(worker, request.first_held));

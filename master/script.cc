@@ -34,6 +34,23 @@ StreamId HighestTaskStream(const Survey& shards) {
   return highest;
 }
 
+absl::Status CheckAgreement(int32_t stage, const StageSpec& known, const StageSpec& given) {
+  constexpr const char* kWayOut =
+      "To go on from this model with others, give `train` --continue once this run has finished, "
+      "or "
+      "name a new run, as in Job(run=\"tuesday\")";
+  if (ToString(known) != ToString(given)) {
+    return absl::FailedPreconditionError(absl::StrFormat(
+        "the script's stage %d was %s, and is now %s. Every worker has to make the same calls. %s",
+        stage, ToString(known), ToString(given), kWayOut));
+  }
+  if (known.data.empty() || known.data == given.data) return absl::OkStatus();
+  return absl::FailedPreconditionError(absl::StrFormat(
+      "the data differs: the script's stage %d was for %s, and is now for %s. Every worker has to "
+      "prepare the same records in the same order, so seed whatever draws them. %s",
+      stage, Quote(known.data), Quote(given.data), kWayOut));
+}
+
 }  // namespace
 
 absl::Status Validate(const StageSpec& spec, Mode mode) {
@@ -49,6 +66,9 @@ absl::Status Validate(const StageSpec& spec, Mode mode) {
                                 kMaxStageRecords / 2));
   TK_RETURN_IF_ERROR(
       CheckRange("the length of shuffle", std::ssize(spec.shuffle), 0, kMaxNameBytes));
+  TK_RETURN_IF_ERROR(
+      CheckRange("the length of the data's fingerprint", std::ssize(spec.data), 0, kMaxNameBytes));
+  TK_RETURN_IF_ERROR(CheckRange("the number of workers", spec.first_workers, 0, kMaxWorkers));
   if (!spec.all_reduce || (mode == Mode::kSync && spec.kind == StageKind::kTrain)) {
     return absl::OkStatus();
   }
@@ -90,11 +110,7 @@ absl::Status Script::Check(const StageCall& call) const {
   TK_RETURN_IF_ERROR(
       CheckRange("the length of a run's name", std::ssize(call.run), 0, kMaxNameBytes));
   if (const StageRecord* known = Find(call.run, call.stage)) {
-    if (ToString(known->spec) == ToString(call.spec)) return absl::OkStatus();
-    return absl::FailedPreconditionError(absl::StrFormat(
-        "the script's stage %d was %s, and is now %s. Every worker has to make the same calls. To "
-        "go on from this model with others, name a new run, as in Job(run=\"tuesday\")",
-        call.stage, ToString(known->spec), ToString(call.spec)));
+    return CheckAgreement(call.stage, known->spec, call.spec);
   }
   const std::span<const StageRecord> earlier = StagesOf(call.run);
   if (active() != nullptr && !(may_abandon_ && earlier.empty())) {
@@ -208,6 +224,25 @@ void Script::Finish(Version version, int64_t records) {
   stage.sums = std::exchange(totals_, {});
   next_to_add_ = 0;
   ++revision_;
+}
+
+void Script::CountRecords(const StageCall& call, int64_t records) {
+  const StageRecord* const stage = Find(call.run, call.stage);
+  if (stage == nullptr || stage->spec.kind != StageKind::kOnce || stage->records >= records) return;
+  stages_[stage - stages_.data()].records = records;
+  ++revision_;
+}
+
+void Script::EndRun() {
+  if (!stages_.empty() && !std::exchange(stages_.back().ends_run, true)) ++revision_;
+}
+
+RunState Script::StateOf(const std::string& run) const {
+  const std::span<const StageRecord> stages = StagesOf(run);
+  if (stages.empty()) return {};
+  return {.stages = static_cast<int32_t>(stages.size()),
+          .first_version = stages.front().spec.first_version,
+          .first_workers = stages.front().spec.first_workers};
 }
 
 int64_t Script::StepsBefore(const StageCall& call) const {

@@ -27,6 +27,7 @@ struct StageRecord {
   int64_t records = 0;
   Sums sums;
   std::string run;
+  bool ends_run = false;
 };
 
 // All that has to outlive a master for a script to be run again from its top. Only the last stage
@@ -62,6 +63,13 @@ class Script {
   // Each task's, once. They are added in the tasks' order, so that timing changes no bit.
   void Add(int64_t task, Sums sums);
   void Finish(Version version, int64_t records);
+
+  // For a finished stage of the kind kOnce: those that were trained on after it.
+  void CountRecords(const StageCall& call, int64_t records);
+  // The script has come to its end.
+  void EndRun();
+  // Without what only the job knows.
+  RunState StateOf(const std::string& run) const;
 
   // Both count within a run: the call's, or the latest.
   int64_t StepsBefore(const StageCall& call) const;

@@ -7,8 +7,10 @@ namespace tensorkeep {
 namespace {
 
 absl::StatusOr<StageRecord> ReadStage(const v1::StagesFile::Stage& message, Mode mode) {
-  StageRecord stage = {
-      .stream_run = message.stream_run(), .records = message.records(), .run = message.run()};
+  StageRecord stage = {.stream_run = message.stream_run(),
+                       .records = message.records(),
+                       .run = message.run(),
+                       .ends_run = message.ends_run()};
   TK_ASSIGN_OR_RETURN(stage.spec, FromProto(message.spec()));
   TK_RETURN_IF_ERROR(Validate(stage.spec, mode));
   TK_ASSIGN_OR_RETURN(stage.sums, FromProto(message.sums()));
@@ -29,6 +31,7 @@ absl::StatusOr<std::string> EncodeScriptRecord(const ScriptRecord& record) {
     if (stage.task_limit) out.set_task_limit(*stage.task_limit);
     if (stage.last_version) out.set_last_version(*stage.last_version);
     out.set_run(stage.run);
+    out.set_ends_run(stage.ends_run);
     out.set_records(stage.records);
     ToProto(stage.sums, *out.mutable_sums());
   }

@@ -10,7 +10,7 @@
 // A script's record, in JOB/stages and in each manifest.
 namespace tensorkeep {
 
-inline constexpr int32_t kStagesFormat = 1;
+inline constexpr int32_t kStagesFormat = 2;
 
 // Empty for a job that no script has run in.
 absl::StatusOr<std::string> EncodeScriptRecord(const ScriptRecord& record);

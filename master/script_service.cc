@@ -25,6 +25,11 @@ class ScriptService {
   ScriptService(SharedJobState& job, ClusterService& cluster, std::optional<CheckpointStore> store)
       : job_(job), cluster_(cluster), store_(std::move(store)) {}
 
+  absl::StatusOr<v1::RunState> GetRun(const v1::GetRunRequest& request, absl::Time deadline) {
+    TK_RETURN_IF_ERROR(cluster_.AwaitAdmission(deadline));  // Until then stages may be undone.
+    return ToProto(job_.Read([&](const JobState& state) { return state.StateOf(request.run()); }));
+  }
+
   absl::StatusOr<v1::NextReply> Next(const v1::NextRequest& message, absl::Time deadline) {
     TK_ASSIGN_OR_RETURN(const StageRequest request, FromProto(message));
     TK_RETURN_IF_ERROR(job_.Read([&](const JobState& state) { return state.Check(request); }));
@@ -120,7 +125,9 @@ class ScriptService {
 std::vector<rpc::Method> ScriptServiceMethods(SharedJobState& job, ClusterService& cluster,
                                               std::optional<CheckpointStore> store) {
   const auto service = std::make_shared<ScriptService>(job, cluster, std::move(store));
-  return {rpc::UnaryMethod<v1::NextRequest>(methods::kNextInStage,
+  return {rpc::UnaryMethod<v1::GetRunRequest>(methods::kGetRun,
+                                              std::bind_front(&ScriptService::GetRun, service)),
+          rpc::UnaryMethod<v1::NextRequest>(methods::kNextInStage,
                                             std::bind_front(&ScriptService::Next, service)),
           rpc::UnaryMethod<v1::GroupRequest>(methods::kJoinGroup,
                                              std::bind_front(&ScriptService::JoinGroup, service)),

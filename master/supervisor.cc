@@ -379,6 +379,14 @@ std::vector<int32_t> Supervisor::Workers() const {
   return ids;
 }
 
+std::vector<int32_t> Supervisor::FinishedRanks() const {
+  std::vector<int32_t> finished;
+  for (const auto& [rank, id] : ranks_) {
+    if (workers_.at(id).stage == Stage::kSucceeded) finished.push_back(rank);
+  }
+  return finished;
+}
+
 void Supervisor::Describe(JobStatus& status) const {
   const auto add = [&](const Place& place) {
     static constexpr NodeState kStates[] = {NodeState::kStarting, NodeState::kStarting,

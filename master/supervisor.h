@@ -116,6 +116,7 @@ class Supervisor {
   bool AwaitsCheckpoint(int32_t shard) const;
   // Those of the ranks that run or are about to.
   std::vector<int32_t> Workers() const;
+  std::vector<int32_t> FinishedRanks() const;
   bool has_workers() const { return ended_ranks_ < worker_count(); }
   int64_t worker_count() const { return std::ssize(ranks_); }
 

@@ -75,6 +75,8 @@ v1::StageSpec ToProto(const StageSpec& spec) {
   out.set_shuffle(spec.shuffle);
   out.set_all_reduce(spec.all_reduce);
   out.set_first_version(spec.first_version);
+  out.set_data(spec.data);
+  out.set_first_workers(spec.first_workers);
   return out;
 }
 
@@ -82,7 +84,28 @@ absl::StatusOr<StageSpec> FromProto(const v1::StageSpec& spec) {
   TK_ASSIGN_OR_RETURN(const StageKind kind, ParseStageKind(spec.kind()));
   return StageSpec{kind,           spec.records(),          spec.batch_size(),
                    spec.epochs(),  spec.batches_per_step(), spec.batches_per_task(),
-                   spec.shuffle(), spec.all_reduce(),       spec.first_version()};
+                   spec.shuffle(), spec.all_reduce(),       spec.first_version(),
+                   spec.data(),    spec.first_workers()};
+}
+
+v1::RunState ToProto(const RunState& run) {
+  v1::RunState out;
+  out.set_stages(run.stages);
+  if (run.first_version) out.set_first_version(*run.first_version);
+  out.set_first_workers(run.first_workers);
+  out.set_workers(run.workers);
+  out.mutable_finished_ranks()->Add(run.finished_ranks.begin(), run.finished_ranks.end());
+  out.set_read_only(run.read_only);
+  return out;
+}
+
+RunState FromProto(const v1::RunState& run) {
+  return {run.stages(),
+          IfPresent(run.has_first_version(), run.first_version()),
+          run.first_workers(),
+          run.workers(),
+          {run.finished_ranks().begin(), run.finished_ranks().end()},
+          run.read_only()};
 }
 
 v1::NextRequest ToProto(const StageRequest& request) {
@@ -94,6 +117,7 @@ v1::NextRequest ToProto(const StageRequest& request) {
     if (report->mean_loss) finished.set_mean_loss(*report->mean_loss);
     ToProto(report->sums, *finished.mutable_sums());
     finished.set_version(report->version);
+    finished.set_records(report->records);
   }
   out.set_held(request.held);
   out.set_more(request.more);
@@ -116,7 +140,8 @@ absl::StatusOr<StageRequest> FromProto(const v1::NextRequest& request) {
   out.finished = {
       report.task(),
       IfPresent(report.has_mean_loss() && std::isfinite(report.mean_loss()), report.mean_loss()),
-      std::move(sums), report.version()};
+      std::move(sums), report.version(),
+      std::clamp<int64_t>(report.records(), 0, kMaxStageRecords)};
   return out;
 }
 

@@ -8,6 +8,7 @@
 namespace tensorkeep {
 
 namespace methods {
+inline constexpr const char* kGetRun = "/tensorkeep.v1.Script/GetRun";
 inline constexpr const char* kNextInStage = "/tensorkeep.v1.Script/Next";
 inline constexpr const char* kJoinGroup = "/tensorkeep.v1.Script/JoinGroup";
 inline constexpr const char* kPublish = "/tensorkeep.v1.Script/Publish";
@@ -20,6 +21,9 @@ absl::StatusOr<Sums> FromProto(const SumMessages& sums);
 
 v1::StageSpec ToProto(const StageSpec& spec);
 absl::StatusOr<StageSpec> FromProto(const v1::StageSpec& spec);
+
+v1::RunState ToProto(const RunState& run);
+RunState FromProto(const v1::RunState& run);
 
 v1::NextRequest ToProto(const StageRequest& request);
 absl::StatusOr<StageRequest> FromProto(const v1::NextRequest& request);

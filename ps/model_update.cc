@@ -76,7 +76,7 @@ absl::Status Normalize(const TensorStore& store, OperationKind kind, BlockBatch&
   if (kind == OperationKind::kGradient) {
     batch = SumById(store.layout(), {&term, 1});
     if (!AllFinite(batch.values)) return NotFiniteError(store.spec().name, kind);
-  } else if (kind == OperationKind::kAssign) {
+  } else if (kind != OperationKind::kDelete) {
     batch = MergeById(store.layout(), {&term, 1},
                       [](std::span<float> block, float /*weight*/, const std::byte* values) {
                         CopyFloats(block.data(), values, block.size());
@@ -253,6 +253,9 @@ void ApplyUpdate(const ModelUpdate& update, int64_t staleness) {
   for (const auto& [name, part] : update) parts.push_back(&part);
   ForEachTensor(parts.size(), SizeOf(update), [&](size_t i) {
     const TensorUpdate& part = *parts[i];
+    for (const TensorUpdate::Edit& edit : part.edits) {
+      if (edit.kind == OperationKind::kPreset) part.store->Assign(edit.batch);
+    }
     if (part.gradient) {
       const double rate = part.learning_rate.value_or(part.store->spec().optimizer.learning_rate);
       part.store->Step(*part.gradient, rate / static_cast<double>(staleness), part.before_step);
@@ -260,7 +263,7 @@ void ApplyUpdate(const ModelUpdate& update, int64_t staleness) {
     for (const TensorUpdate::Edit& edit : part.edits) {
       if (edit.kind == OperationKind::kAssign) {
         part.store->Assign(edit.batch);
-      } else {
+      } else if (edit.kind == OperationKind::kDelete) {
         dynamic_cast<Table&>(*part.store).Delete(edit.batch.ids);
       }
     }

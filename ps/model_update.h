@@ -13,10 +13,11 @@
 
 namespace tensorkeep {
 
-// What an update does to one tensor: one optimizer step, then the edits in order.
+// What an update does to one tensor: the presets, one optimizer step, then the other edits in
+// order.
 struct TensorUpdate {
   struct Edit {
-    OperationKind kind;  // An assignment or a deletion.
+    OperationKind kind;  // Any but a gradient.
     BlockBatch batch;
   };
 
@@ -30,7 +31,7 @@ struct TensorUpdate {
   size_t WrittenBlocks() const {
     size_t blocks = gradient ? gradient->ids.size() : 0;
     for (const Edit& edit : edits) {
-      if (edit.kind == OperationKind::kAssign) blocks += edit.batch.ids.size();
+      if (edit.kind != OperationKind::kDelete) blocks += edit.batch.ids.size();
     }
     return blocks;
   }

@@ -89,9 +89,17 @@ void Pool(const RowRead& read, const Values& rows) {
       PoolHeldRows(table.spec(), MakeBags(places, cuts.value()), SpanOf(rows), SpanOf(out)));
 }
 
-Update MakeUpdate(const std::vector<Change>& gradients, const std::vector<Change>& edits,
-                  const std::vector<Rate>& rates, std::optional<Version> computed_at) {
+Update MakeUpdate(const std::vector<Change>& presets, const std::vector<Change>& gradients,
+                  const std::vector<Change>& edits, const std::vector<Rate>& rates,
+                  std::optional<Version> computed_at) {
   Update update;
+  for (const auto& [tensor, ids, cuts, values] : presets) {
+    if (ids) {
+      update.Preset(tensor, SpanOf(*ids), SpanOf(values.value()));
+    } else {
+      update.Preset(tensor, SpanOf(values.value()));
+    }
+  }
   for (const auto& [tensor, ids, cuts, values] : gradients) {
     if (cuts) {
       update.PooledGradient(tensor, MakeBags(ids.value(), *cuts), SpanOf(values.value()));
@@ -223,10 +231,10 @@ class BoundClient {
     });
   }
 
-  Version Push(const std::vector<Change>& gradients, const std::vector<Change>& edits,
-               const std::vector<Rate>& rates, std::optional<Version> computed_at,
-               const std::optional<PushId>& id) const {
-    Update update = MakeUpdate(gradients, edits, rates, computed_at);
+  Version Push(const std::vector<Change>& presets, const std::vector<Change>& gradients,
+               const std::vector<Change>& edits, const std::vector<Rate>& rates,
+               std::optional<Version> computed_at, const std::optional<PushId>& id) const {
+    Update update = MakeUpdate(presets, gradients, edits, rates, computed_at);
     update.Transfer(transfer_);
     return Run([&](Client& client) { return id ? client.Push(update, *id) : client.Push(update); });
   }
@@ -237,6 +245,8 @@ class BoundClient {
   Version Checkpoint(const std::string& tag, bool move) const {
     return Run([&](Client& client) { return client.Checkpoint(tag, move); });
   }
+
+  std::vector<TensorSpec> Tensors() const { return Run(std::mem_fn(&Client::Tensors)); }
 
   int64_t CountRows(const Tensor& table, ReadAt at) const {
     return Run([&](Client& client) { return client.CountRows(table, at); });
@@ -299,10 +309,11 @@ void BindClient(nb::module_& module) {
       .def("declare", &BoundClient::Declare, nb::arg(), or_none)
       .def("drop", &BoundClient::Drop)
       .def("pull", &BoundClient::Pull, as_is, as_is, nb::arg(), nb::arg())
-      .def("push", &BoundClient::Push, nb::arg(), nb::arg(), nb::arg(), or_none, or_none)
+      .def("push", &BoundClient::Push, nb::arg(), nb::arg(), nb::arg(), nb::arg(), or_none, or_none)
       .def("resend", &BoundClient::Resend)
       .def("lowest_version", &BoundClient::LowestVersion)
       .def("checkpoint", &BoundClient::Checkpoint)
+      .def("tensors", &BoundClient::Tensors)
       .def("count_rows", &BoundClient::CountRows)
       .def("model_digest", &BoundClient::ModelDigest)
       .def("stream_model", &BoundClient::StreamModel);

@@ -56,15 +56,25 @@ void BindMessages(nb::module_& module) {
       .def_rw("batches_per_task", &StageSpec::batches_per_task)
       .def_rw("shuffle", &StageSpec::shuffle)
       .def_rw("all_reduce", &StageSpec::all_reduce)
-      .def_rw("first_version", &StageSpec::first_version);
+      .def_rw("first_version", &StageSpec::first_version)
+      .def_rw("data", &StageSpec::data)
+      .def_rw("first_workers", &StageSpec::first_workers);
+  nb::class_<RunState>(module, "RunState")
+      .def_ro("stages", &RunState::stages)
+      .def_ro("first_version", &RunState::first_version)
+      .def_ro("first_workers", &RunState::first_workers)
+      .def_ro("workers", &RunState::workers)
+      .def_ro("finished_ranks", &RunState::finished_ranks)
+      .def_ro("read_only", &RunState::read_only);
   nb::class_<StageReport>(module, "StageReport")
       .def(
           "__init__",
           [](StageReport* report, int64_t task, std::optional<double> mean_loss,
-             const PackedSums& sums, Version version) {
-            std::construct_at(report, StageReport{task, mean_loss, Unpack(sums), version});
+             const PackedSums& sums, Version version, int64_t records) {
+            std::construct_at(report, StageReport{task, mean_loss, Unpack(sums), version, records});
           },
-          nb::arg("task"), nb::arg("mean_loss").none(), nb::arg("sums"), nb::arg("version"));
+          nb::arg("task"), nb::arg("mean_loss").none(), nb::arg("sums"), nb::arg("version"),
+          nb::arg("records") = 0);
   nb::class_<StageTask>(module, "StageTask")
       .def_ro("index", &StageTask::index)
       .def_ro("epoch", &StageTask::epoch)
@@ -97,6 +107,16 @@ void Open(Session* session, const std::string& address, std::optional<int32_t> w
           const std::string& run) {
   ClaimNetwork();
   std::construct_at(session, std::make_shared<ScriptSession>(address, worker, run), "job");
+}
+
+// Empty at `tensorkeep serve`, which has no scripts.
+std::optional<RunState> GetRun(const Session& session) {
+  return Blocking([live = session.Get()]() -> absl::StatusOr<std::optional<RunState>> {
+    absl::StatusOr<RunState> run = live->GetRun();
+    if (absl::IsUnimplemented(run.status())) return std::optional<RunState>();
+    TK_RETURN_IF_ERROR(run.status());
+    return std::optional(*std::move(run));
+  });
 }
 
 StageReply Next(const Session& session, int32_t stage, const StageSpec& spec,
@@ -134,6 +154,7 @@ void BindScript(nb::module_& module) {
   BindMessages(module);
   nb::class_<Session>(module, "ScriptSession")
       .def("__init__", Open, nb::arg("address"), nb::arg("worker").none(), nb::arg("run"))
+      .def("get_run", GetRun)
       .def("next", Next, nb::arg("stage"), nb::arg("spec"), nb::arg("finished").none(),
            nb::arg("held"), nb::arg("more"), nb::arg("wait"), nb::arg("stop"))
       .def("join_group", JoinGroup, nb::arg("stage"), nb::arg("spec"), nb::arg("after"),

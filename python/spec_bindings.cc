@@ -58,6 +58,8 @@ void BindSpecs(nb::module_& module) {
       .def_static("dense", &TensorSpec::Dense)
       .def_ro("name", &TensorSpec::name)
       .def_ro("shape", &TensorSpec::shape)
+      .def_prop_ro("learning_rate",
+                   [](const TensorSpec& spec) { return spec.optimizer.learning_rate; })
       .def_prop_ro("is_table", &TensorSpec::is_table);
   nb::class_<ReadAt>(module, "ReadAt")
       .def_static("minimum", &ReadAt::Minimum)

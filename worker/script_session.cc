@@ -48,6 +48,13 @@ ScriptSession::ScriptSession(const std::string& master_address, std::optional<in
 
 ScriptSession::~ScriptSession() = default;
 
+absl::StatusOr<RunState> ScriptSession::GetRun() const {
+  v1::GetRunRequest request;
+  request.set_run(state_->run);
+  TK_ASSIGN_OR_RETURN(const auto run, state_->Call<v1::RunState>(methods::kGetRun, request));
+  return FromProto(run);
+}
+
 absl::StatusOr<StageReply> ScriptSession::Next(StageRequest request) const {
   request.call.worker = state_->worker;
   request.call.run = state_->run;

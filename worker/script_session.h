@@ -20,6 +20,8 @@ class ScriptSession {
   ScriptSession(const std::string& master_address, std::optional<int32_t> worker, std::string run);
   ~ScriptSession();
 
+  absl::StatusOr<RunState> GetRun() const;
+
   // Each fills in the call's worker and run.
   absl::StatusOr<StageReply> Next(StageRequest request) const;
   absl::StatusOr<GroupPlace> JoinGroup(GroupRequest request) const;

@@ -49,9 +49,12 @@ from tensorkeep._optimizers import (
     RowwiseAdagrad,
 )
 from tensorkeep._retention import Retention
+from tensorkeep._seeds import seed_unseeded
 from tensorkeep._tensors import DenseTensor, EmbeddingTable
 
 __version__: str = _core.VERSION
+
+seed_unseeded()
 
 __all__ = [
     "SGD",

@@ -210,6 +210,7 @@ class Client:
         self,
         gradients: Changes | None = None,
         *,
+        preset: Changes | None = None,
         assign: Changes | None = None,
         delete: Mapping[EmbeddingTable, ArrayLike] | None = None,
         learning_rates: Mapping[Any, float] | None = None,
@@ -218,17 +219,20 @@ class Client:
     ) -> int:
         """Sends one update, and returns the lowest version that a shard had afterwards.
 
-        `gradients` and `assign` are `{table: (ids, values), dense: values}`; a table may have a
-        list of pairs. A gradient may have `Bags` for its ids, and then has a row for each bag.
+        `gradients`, `preset` and `assign` are `{table: (ids, values), dense: values}`; a table may
+        have a list of pairs. A gradient may have `Bags` for its ids, and then has a row for each.
 
-        A tensor's gradients are summed and stepped once, then come assignments, then deletions.
+        `preset` sets weights first. Then a tensor's gradients are summed and stepped once, then
+        come assignments, then deletions.
         Without an `id`, the push is the next of the client's own stream in async mode, and the
         whole of the next step that is free in sync mode.
 
         After Ctrl-C, or an error whose `undecided` is set, complete the push: repeat the call if it
         had an `id`, and call `resend` if not.
         """
-        update = make_update(self._native, gradients, assign, delete, learning_rates, computed_at)
+        update = make_update(
+            self._native, preset, gradients, assign, delete, learning_rates, computed_at
+        )
         return self._pusher.send_next(update) if id is None else self._pusher.send(update, id)
 
     def resend(self) -> int:

@@ -75,6 +75,8 @@ class TensorSpec:
     def shape(self) -> list[int]: ...
     @property
     def is_table(self) -> bool: ...
+    @property
+    def learning_rate(self) -> float: ...
 
 @final
 class ReadAt:
@@ -137,6 +139,7 @@ class Client:
     ) -> int: ...
     def push(
         self,
+        presets: Sequence[Change],
         gradients: Sequence[Change],
         edits: Sequence[Change],
         rates: Sequence[tuple[Tensor, float]],
@@ -147,6 +150,7 @@ class Client:
     def resend(self) -> int: ...
     def lowest_version(self) -> int: ...
     def checkpoint(self, tag: str, move: bool, /) -> int: ...
+    def tensors(self) -> list[TensorSpec]: ...
     def count_rows(self, table: Tensor, at: ReadAt, /) -> int: ...
     def model_digest(self, at: ReadAt, /) -> str: ...
     def stream_model(self, at: ReadAt, parts: Sequence[Part], /) -> ModelStream: ...
@@ -179,6 +183,16 @@ class StageSpec:
     shuffle: str
     all_reduce: bool
     first_version: int
+    data: str
+    first_workers: int
+
+class RunState:
+    stages: int
+    first_version: int | None
+    first_workers: int
+    workers: int
+    finished_ranks: list[int]
+    read_only: bool
 
 class StageReport:
     def __init__(
@@ -187,6 +201,7 @@ class StageReport:
         mean_loss: float | None,
         sums: dict[str, tuple[list[int], bytes]],
         version: int,
+        records: int = 0,
     ) -> None: ...
 
 class StageTask:
@@ -220,6 +235,8 @@ class GroupPlace:
 
 class ScriptSession:
     def __init__(self, address: str, worker: int | None, run: str) -> None: ...
+    # None at `tensorkeep serve`.
+    def get_run(self) -> RunState | None: ...
     def next(
         self,
         stage: int,

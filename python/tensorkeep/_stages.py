@@ -6,19 +6,16 @@ first worker to reach one declares it. For one that has finished, a latecomer ge
 
 from __future__ import annotations
 
-import atexit
 import math
-import os
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 import numpy.typing as npt
 
 from tensorkeep import _core
-from tensorkeep._arrays import Precision
-from tensorkeep._client import Client, connect
 from tensorkeep._errors import (
     Error,
     InvalidArgumentError,
@@ -27,12 +24,12 @@ from tensorkeep._errors import (
     StateError,
 )
 from tensorkeep._ids import Slot, StreamPosition
-from tensorkeep._order import Indices, Order, Shuffle, derive_seed
+from tensorkeep._order import Indices, Order, derive_seed
+
+if TYPE_CHECKING:
+    from tensorkeep._worker import Worker
 
 Sums = dict[str, npt.NDArray[np.float64]]
-
-# How many minibatches are shuffled as one, unless the script says.
-_DEFAULT_RUN = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,6 +121,16 @@ class Stage:
         # With tasks in hand the next call may be far off, and others wait for this report.
         if self._held:
             self._ask()
+
+    def wait(self) -> None:
+        """Until others have done the stage."""
+        while not self.done:
+            self._ask(wait=True)
+
+    def count_records(self, records: int) -> None:
+        """Tells the job how many were trained on, outside stages, after this finished one."""
+        self._report = _core.StageReport(0, None, {}, 0, records)
+        self._ask()
 
     def is_done_already(self, minibatch: Minibatch, error: Error) -> bool:
         """Whether a pull or a push failed only because another worker has done this minibatch."""
@@ -235,82 +242,3 @@ def _add_sums(totals: Sums, more: Mapping[str, npt.ArrayLike]) -> None:
             raise InvalidArgumentError(
                 f"the sum {name!r} has shape {array.shape}, but had {totals[name].shape} before"
             )
-
-
-class Worker:
-    """This process's place in a job: the one that launched it, or else the one at `address`.
-
-    `run` names the script's run. A job that has finished one starts the stages again under another.
-    """
-
-    def __init__(
-        self, address: str | None = None, run: str = "", transfer: Precision = "float32"
-    ) -> None:
-        self.client: Client = connect(address, transfer=transfer)
-        launched = self.client.address == os.environ.get("TENSORKEEP_ADDRESS")
-        worker_id = os.environ.get("TENSORKEEP_WORKER_ID") if launched else None
-        self.session = _core.ScriptSession(
-            self.client.address, None if worker_id is None else int(worker_id), run
-        )
-        atexit.register(self.session.close)
-        self._run = run
-        self._stages = 0
-
-    def train(
-        self,
-        size: int,
-        batch_size: int,
-        *,
-        epochs: int = 1,
-        shuffle: Shuffle = "none",
-        batches_per_step: int = 4,
-        batches_per_task: int | None = None,
-        drop_last: bool = False,
-        group: MakeStage | None = None,
-    ) -> Stage:
-        """With a `group`, that makes the stage, and the workers train by all-reduce."""
-        kept = size - size % batch_size if drop_last and batch_size > 0 else size
-        spec = _spec("train", kept, batch_size, shuffle, batches_per_task)
-        spec.epochs, spec.batches_per_step = epochs, batches_per_step
-        spec.all_reduce = group is not None
-        return self._begin(spec, shuffle, group or Stage, left_out=size - kept)
-
-    def read(self, size: int, batch_size: int, *, batches_per_task: int | None = None) -> Stage:
-        """One pass in order that pushes nothing: an evaluation, or a prediction."""
-        return self._begin(_spec("read", size, batch_size, "none", batches_per_task), "none", Stage)
-
-    def once(self) -> Stage:
-        """One minibatch for one worker, which may push as it likes."""
-        return self._begin(_spec("once", 1, 1, "none", None), "none", Stage)
-
-    def _begin(
-        self, spec: _core.StageSpec, shuffle: Shuffle, make: MakeStage, left_out: int = 0
-    ) -> Stage:
-        spec.first_version = self.client.version()
-        seed = derive_seed(self.client.seed, self._run, self._stages)
-        order = Order(spec.records, spec.batch_size, shuffle, spec.batches_per_task, seed, left_out)
-        stage = make(self, self._stages, spec, order)
-        self._stages += 1
-        return stage
-
-    def close(self) -> None:
-        self.session.close()
-        self.client.close()
-
-
-MakeStage = Callable[[Worker, int, _core.StageSpec, Order], Stage]
-
-
-def _spec(
-    kind: str, size: int, batch_size: int, shuffle: Shuffle, batches_per_task: int | None
-) -> _core.StageSpec:
-    if shuffle not in ("none", "records", "tasks"):
-        raise InvalidArgumentError(f"shuffle 'records' or 'tasks', not {shuffle!r}")
-    if batches_per_task is None:
-        batches_per_task = _DEFAULT_RUN if shuffle == "tasks" else 0
-    elif batches_per_task < 1:
-        raise InvalidArgumentError(f"a task has at least 1 minibatch, not {batches_per_task}")
-    spec = _core.StageSpec()
-    spec.kind, spec.records, spec.batch_size = kind, size, batch_size
-    spec.shuffle, spec.batches_per_task = shuffle, batches_per_task
-    return spec

@@ -19,6 +19,7 @@ Changes: TypeAlias = Mapping[Any, Any]
 
 
 class Update(NamedTuple):
+    presets: list[_core.Change]
     gradients: list[_core.Change]
     edits: list[_core.Change]
     rates: list[tuple[_core.Tensor, float]]
@@ -65,6 +66,7 @@ def _changes(
 
 def make_update(
     client: _core.Client,
+    preset: Changes | None,
     gradients: Changes | None,
     assign: Changes | None,
     delete: Mapping[EmbeddingTable, ArrayLike] | None,
@@ -75,6 +77,7 @@ def make_update(
     for table, ids in (delete or {}).items():
         edits.append((check_own(client, table)._native, as_ids(ids, table.name), None, None))
     return Update(
+        list(_changes(client, preset, are_gradients=False)),
         list(_changes(client, gradients, are_gradients=True)),
         edits,
         [(check_own(client, key)._native, float(lr)) for key, lr in (learning_rates or {}).items()],

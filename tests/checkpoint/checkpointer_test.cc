@@ -231,5 +231,46 @@ TEST_F(Checkpointing, TheCallsOnStorageDoNotGrowWithTheNumberKept) {
   }
 }
 
+TEST_F(Checkpointing, ADivergedVersionIsRefusedAndDisplacesNoGoodOne) {
+  Start(400, {.keep = 1});
+  ASSERT_OK(client_->Checkpoint());
+  const std::vector<int64_t> ids = {0};
+  const std::vector<float> huge(kWidth, 1e30F);
+  ASSERT_OK(client_->Push(Update().Gradient(*table_, ids, huge).LearningRate(*table_, 1e30)));
+  EXPECT_THAT(client_->Checkpoint(), StatusIs(StatusCode::kOutOfRange, "holds NaN or Inf"));
+  EXPECT_THAT(GoodVersions(store_).value(), ElementsAre(1));
+  ASSERT_OK(client_->Push(Update().Assign(*table_, ids, huge)));
+  ExpectToHoldTheModel(client_->Checkpoint().value());
+}
+
+TEST_F(Checkpointing, NoTagMovesOnceTheCallerHasGivenUp) {
+  Start();
+  ASSERT_OK(client_->Checkpoint("best"));
+  Push();
+  EXPECT_THAT(
+      cluster_->checkpointer().Take({.tag = "best", .move_tag = true, .deadline = absl::Now()}),
+      StatusIs(StatusCode::kCancelled, "nothing was saved"));
+  EXPECT_THAT(store_.Versions().value(), ElementsAre(1));
+  EXPECT_EQ(store_.Resolve("best").value(), 1);
+}
+
+TEST_F(Checkpointing, DamageThatAShardFindsIsToldOnceAndMendedFromTheMirror) {
+  const auto mirror = CheckpointMirror::Open(store_.job_dir() / "mirror").value();
+  std::vector<std::string> warnings;
+  Start(400, {.keep = 0, .mirror = mirror.get(), .on_warning = [&](const absl::Status& warning) {
+                warnings.emplace_back(warning.message());
+              }});
+  ASSERT_OK(client_->Checkpoint("old"));
+  FlipBit(1);
+  for (int round = 0; round < 2; ++round) {
+    Push();
+    ASSERT_OK(client_->Checkpoint());
+  }
+  EXPECT_THAT(warnings, ElementsAre(testing::HasSubstr("version 1 is damaged")));
+  cluster_.reset();
+  ASSERT_OK(mirror->Repair(store_, 0));
+  EXPECT_THAT(GoodVersions(store_).value(), ElementsAre(1, 2, 3));
+}
+
 }  // namespace
 }  // namespace tensorkeep

@@ -114,12 +114,22 @@ TEST_F(CopiedJob, TheOriginalKeepsItsMirrorThroughLossesAndRunsWithoutIt) {
   EXPECT_THAT(InMirror(), ElementsAre(30));
 }
 
-TEST_F(CopiedJob, AMirrorWithNoIdGoesToADirectoryThatHasPrunedItsVersions) {
+TEST_F(CopiedJob, AMirrorWithNoIdRefusesADirectoryThatSharesNoCheckpointWithIt) {
+  CommitAndAdd(20);
   ForgetOwner();
-  Commit(20);
-  ASSERT_OK(store.Prune(1));
-  EXPECT_OK(Start(store));
+  CommitIn(copy_, 30);
+  ASSERT_OK(copy_.Prune(1));
   EXPECT_THAT(Start(copy_), Refused());
+  EXPECT_OK(Start(store));
+}
+
+TEST_F(CopiedJob, AnEmptyDirectoryGetsTheTaggedVersionsToo) {
+  ASSERT_OK(store.Tag(10, "best"));
+  CommitAndAdd(20);
+  const CheckpointStore empty("/empty", fs);
+  ASSERT_OK(Start(empty, 0));
+  EXPECT_EQ(empty.Resolve("best").value(), 10);
+  EXPECT_THAT(GoodVersions(empty).value(), ElementsAre(10, 20));
 }
 
 TEST_F(CopiedJob, AMirrorWithNoIdMendsItsOwnDirectoryButRefusesAnother) {

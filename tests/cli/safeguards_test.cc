@@ -183,6 +183,13 @@ TEST_F(SafeguardTest, EachCommandRefusesAnOutputThatIsInUseUnderAnyName) {
   Do({"checkpoint", "verify", "--job-dir", "job"});
 }
 
+TEST_F(SafeguardTest, NewJobDirectoryAndMirrorAreForTheirOwnerAlone) {
+  Do(TrainIn("job", {"--checkpoint-dir", "mirror"}));
+  for (const char* folder : {"job", "mirror"}) {
+    EXPECT_EQ(fs::status(dir_.path() / folder).permissions(), fs::perms::owner_all);
+  }
+}
+
 TEST_F(SafeguardTest, OutputMayBeNewOrEarlierInTheJobDirectory) {
   for (int round = 0; round < 2; ++round) {
     Do(TrainIn("job", {"--export", "job/model.safetensors"}));

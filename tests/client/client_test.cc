@@ -66,6 +66,23 @@ TEST_P(OnShards, ExtremeIdsBehaveLikeAnyId) {
   EXPECT_EQ(*client_->CountRows(table_), 0);
 }
 
+TEST_P(OnShards, APresetComesBeforeTheStepAndAnAssignmentAfterIt) {
+  const Ids ids = {1, 2, 3};
+  ASSERT_OK(client_->Push(Update()
+                              .Assign(table_, Ids{3}, Floats{7})
+                              .Gradient(table_, ids, Floats{1, 1, 1})
+                              .Preset(table_, Ids{2, 3}, Floats{10, 10})));
+  EXPECT_THAT(PullRows(*client_, table_, ids), ElementsAre(-1, 9, 7));
+}
+
+TEST_P(OnShards, AnInternalTensorIsNoPartOfTheDigest) {
+  const std::string before = *client_->ModelDigest();
+  const Tensor own = client_->Declare(TensorSpec::Table("tensorkeep:own", 1, kSubtract)).value();
+  ASSERT_OK(client_->Push(Update().Assign(own, Ids{1}, Floats{1})));
+  EXPECT_EQ(*client_->ModelDigest(), before);
+  EXPECT_EQ(client_->Tensors()->size(), 2);
+}
+
 TEST_P(OnShards, ANewRowHasOneFirstValueAndReadsCreateNothing) {
   const TensorSpec spec = TensorSpec::Table("r", 3, kSubtract, InitializerSpec::Normal(0, 1));
   ASSERT_OK_AND_ASSIGN(const Tensor table, client_->Declare(spec));

@@ -84,16 +84,18 @@ TEST_F(QuickSweepTest, ADeadWritersPreparedPushIsDiscardedAndALiveOnePreparesAga
   EXPECT_THAT(Rows(), ElementsAre(-1, -1));
 }
 
-TEST_F(SyncFaultsTest, AWriterThatWasPausedForLongerThanReceiptsLastTakesTheNextStep) {
-  link_.prepares_to_block = 1;
-  ASSERT_FALSE(client_->Push(Ones()).ok());
+TEST(Identity, AWriterThatWasPausedForLongerThanReceiptsLastTakesTheNextStep) {
+  const TestCluster cluster(Mode::kSync, 1);
+  const Rival other(cluster);
+  const auto writer = cluster.Connect({.timeout = absl::Seconds(1)});
+  ASSERT_OK(other.client->Push(Update(), StepSlot{0, 0, 2}));
+  ASSERT_THAT(writer->Push(Update()), StatusIs(StatusCode::kDeadlineExceeded, "undecided"));
+  ASSERT_OK(other.client->Push(Update(), StepSlot{0, 1, 2}));
   constexpr Version kSteps = 8200;
-  const Rival rival(cluster_);
-  for (Version step = 0; step < kSteps; ++step) {
-    ASSERT_OK(rival.client->Push(Update()));
+  for (Version step = 1; step < kSteps; ++step) {
+    ASSERT_OK(other.client->Push(Update(), StepSlot{step}));
   }
-  EXPECT_EQ(*client_->Resend(), kSteps + 1);
-  EXPECT_THAT(Rows(), ElementsAre(-1, -1));
+  EXPECT_EQ(writer->Resend().value(), kSteps + 1);
 }
 
 TEST_F(SyncFaultsTest, WritersWithoutIdsEachGetAStepOfTheirOwn) {

@@ -1,5 +1,6 @@
 #include "master/job_state.h"
 #include "master/script_file.h"
+#include "master/script_runs.h"
 #include "tests/master/job_state_fixture.h"
 #include "tests/support/status_matchers.h"
 
@@ -84,6 +85,18 @@ TEST_F(ScriptTest, FirstDeclarationWinsAndAnotherShowsBoth) {
               StatusIs(StatusCode::kFailedPrecondition, "batch_size=2"));
   spec_.records = 0;
   EXPECT_THAT(job_.Check(StageRequest{Call(1)}), StatusIs(StatusCode::kInvalidArgument, "records"));
+}
+
+TEST_F(ScriptTest, OtherDataIsRefusedAndTheRunKeepsItsFirstWorkerCount) {
+  spec_ = Train(8);
+  spec_.data = "monday";
+  spec_.first_workers = job_.StateOf(run_).first_workers;
+  Take(0);
+  job_.Handle(event::ScaleRequested{3});
+  EXPECT_EQ(job_.StateOf(run_).first_workers, 2);
+  EXPECT_EQ(job_.StateOf(run_).workers, 3);
+  spec_.data = "tuesday";
+  EXPECT_THAT(job_.ReplyTo(Call(1)), StatusIs(StatusCode::kFailedPrecondition, "the data differs"));
 }
 
 TEST_F(ScriptTest, ReadingAheadTakesOnlyAWorkersShareOfNewTasks) {
@@ -316,6 +329,51 @@ TEST(ScriptFileTest, FormatOneReadsAsItAlwaysHas) {
   EXPECT_THAT(record[1].sums.at("auc").values, ElementsAre(0.5, 3));
   EXPECT_THAT(DecodeScriptRecord(std::string(kGoldenStages) + " ", Mode::kSync),
               StatusIs(StatusCode::kDataLoss, ""));
+  EXPECT_EQ(RunPrefix(record, /*next_run=*/true), "2#");
+}
+
+constexpr const char* kGoldenStagesOfFormat2 = R"({
+ "format_version": 2,
+ "checksum": "27a93f55186abbe4",
+ "stages": [
+  {
+   "spec": {
+    "kind": "once",
+    "records": "1",
+    "batch_size": "1",
+    "epochs": "1",
+    "batches_per_step": "1",
+    "shuffle": "none",
+    "data": "x",
+    "first_workers": 3
+   },
+   "stream_run": 1,
+   "last_version": "0",
+   "records": "7",
+   "run": "a",
+   "ends_run": true
+  }
+ ]
+}
+)";
+
+TEST(ScriptFileTest, FormatTwoReadsAndIsWrittenAsItAlwaysHasBeen) {
+  ASSERT_OK_AND_ASSIGN(const ScriptRecord record,
+                       DecodeScriptRecord(kGoldenStagesOfFormat2, Mode::kSync));
+  ASSERT_THAT(record, SizeIs(1));
+  EXPECT_EQ(record[0].spec.data, "x");
+  EXPECT_EQ(record[0].spec.first_workers, 3);
+  EXPECT_EQ(record[0].records, 7);
+  EXPECT_TRUE(record[0].ends_run);
+  EXPECT_EQ(EncodeScriptRecord(record).value(), kGoldenStagesOfFormat2);
+}
+
+TEST(ScriptRunsTest, ContinueStartsARunOnlyAfterOneThatHasFinished) {
+  ScriptRecord record = {{.spec = {.first_workers = 1}, .last_version = 3, .run = "2#a"}};
+  EXPECT_EQ(RunPrefix(record, /*next_run=*/true), "2#");
+  record.back().ends_run = true;
+  EXPECT_EQ(RunPrefix(record, /*next_run=*/false), "2#");
+  EXPECT_EQ(RunPrefix(record, /*next_run=*/true), "3#");
 }
 
 }  // namespace

@@ -14,9 +14,9 @@ import tensorkeep as tk
 EXACT = tk.SGD(lr=1)
 
 
-def shard_pid(program, job_dir):
+def shard_pid(program, job_dir, shard=0):
     status = subprocess.check_output([program, "status", "--job-dir", job_dir, "--json"])
-    return next(node["pid"] for node in json.loads(status)["nodes"] if node["role"] == "ps")
+    return [node["pid"] for node in json.loads(status)["nodes"] if node["role"] == "ps"][shard]
 
 
 @contextlib.contextmanager

@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from test_errors import frozen, shard_pid
 
 import tensorkeep as tk
 
@@ -53,3 +54,33 @@ def test_reading_an_old_version_makes_no_push_stale(tmp_path):
             table.pull(IDS, version=old)
             client.push({table: (IDS, MINUS_ONES)})
         assert (table.pull(IDS) == 10).all()
+
+
+def ids_by_shard(count):
+    """Of two shards, as proto/shard.proto places rows."""
+    ids = np.arange(count, dtype=np.uint64)
+    mixed = ids + np.uint64(0x9E3779B97F4A7C15)
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        mixed = (mixed ^ (mixed >> np.uint64(shift))) * np.uint64(factor)
+    second = mixed >> np.uint64(63) == 1
+    return ids[~second].astype(np.int64), ids[second].astype(np.int64)
+
+
+def test_a_large_push_that_was_refused_never_stands_in_for_the_next(program, tmp_path):
+    with tk.LocalCluster(ps=2, job_dir=tmp_path, memory_budget="128MiB") as cluster:
+        client = tk.connect(cluster.address, timeout=3)
+        table = client.embedding_table("counter", 16, tk.SGD(lr=1))
+        first, second = ids_by_shard(2_000_000)
+
+        def count(*parts):
+            ids = np.concatenate(parts)
+            client.push({table: (ids, -np.ones((len(ids), 16), np.float32))})
+
+        client.push()
+        with frozen(shard_pid(program, tmp_path, 1)), pytest.raises(tk.UnavailableError):
+            count(first[:100], second[:900_000])
+        with pytest.raises(tk.ResourceExhaustedError, match="nothing changed"):
+            client.resend()
+        count(first[100:20_000], second[-20_000:])
+        assert (table.pull(first[:100]) == 0).all()
+        assert (table.pull(first[100:20_000]) == 1).all()

@@ -1,19 +1,20 @@
-"""Where this worker stands: the version that its models show, and whose push comes next."""
+"""Where a `Job`'s worker stands: the version that its models show, and whose push comes next."""
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
-from tensorkeep._client import Client
 from tensorkeep._errors import Error, NotFoundError, SlotTakenError, StateError
 from tensorkeep._ids import Slot
 from tensorkeep._stages import Minibatch, Stage
-from tensorkeep.torch._arrays import Floats
+from tensorkeep._worker import Worker
 from tensorkeep.torch._dense import DenseState
+from tensorkeep.torch._models import Models
 from tensorkeep.torch._rows import Lookup, Prefetch, View
 from tensorkeep.torch._schedule import Schedule
 from tensorkeep.torch._update import Update
@@ -26,6 +27,10 @@ class Turn:
     stage: Stage
     minibatch: Minibatch
     pushed: bool = False
+    deferred: Update | None = None
+    """A step whose learning rate is not known yet."""
+    follows_step: bool = False
+    """The models show the version that this minibatch's step has made."""
     loss: float | None = None
 
 
@@ -41,10 +46,12 @@ def _own_rank() -> tuple[int, int]:
 class Cursor:
     """In a `turn` a push takes the minibatch's identity. Outside one, the script runs the loop."""
 
-    def __init__(self, client: Client) -> None:
-        self.client = client
-        self.sync = client.mode == "sync"
-        self.dense: list[DenseState] = []
+    def __init__(self, worker: Worker, models: Models) -> None:
+        self.client = worker.client
+        self.models = models
+        self.sync = self.client.mode == "sync"
+        self.shared = worker.launched or worker.first_workers > 1
+        """Other workers or replacements run the script too."""
         self.schedules: list[Schedule] = []
         self.turn: Turn | None = None
         self.alone = False
@@ -52,67 +59,109 @@ class Cursor:
         self.after_loop = False
         self.scheduled_step = 0
         """Where the schedules are. Unlike `step` it starts at 0, in a latecomer too."""
-        self.version = self.step = client.version()
+        self.version = self.step = self.client.version()
         self.pinned = False
+        self.held_back: Update | None = None
+        """A step whose slot this rank's predecessor had filled. It goes with the next."""
+        self._worker = worker
         self._versions_without_step = 0
         self._own_steps = 0  # Taken outside stages, so the master does not count them.
         self._upcoming: Sequence[Lookup] = ()
         self._prefetch: Prefetch | None = None
-        self._view = self._loose_view()
-
-    def read(self, lookups: Sequence[Lookup]) -> list[Floats]:
-        return self._view.read(lookups)
+        self._between_stages = worker.first_version
+        """The version at which the last stage ended, until this worker moves on."""
+        models.view = self._loose_view()
 
     def begin(self, stage: Stage, minibatch: Minibatch, prefetch: Prefetch | None) -> bool:
         """Readies the models for a training minibatch. False if another worker has done it."""
+        carries_edits = self.turn is not None and self.turn.follows_step
         self.turn, self.after_loop = Turn(stage, minibatch), False
-        self._view = View(
-            minibatch.version, lambda e: stage.is_done_already(minibatch, e), prefetch
-        )
-        try:
-            self._load(minibatch.version, for_step=True)
-        except NotFoundError as error:
-            if not stage.is_done_already(minibatch, error):
-                raise
-            self.turn.pushed = True
-            return False
+        self._between_stages = None
+        view = View(minibatch.version, lambda e: stage.is_done_already(minibatch, e), prefetch)
+        if carries_edits and minibatch.version == self.models.version:
+            self.models.view = view
+        else:
+            try:
+                self.models.read_rows_from(view)
+                self._load(minibatch.version, for_step=True)
+            except NotFoundError as error:
+                if not stage.is_done_already(minibatch, error):
+                    raise
+                self.turn.pushed = True
+                return False
+        self.version = max(self.version, minibatch.version or 0)
         self._reach(self._own_steps + stage.step_at(self.version))
         return True
 
-    def end(self) -> None:
+    def end(self, *, was_needed: bool) -> None:
         """Finishes the turn's minibatch, with an empty push if it has had none."""
         turn = self.turn
         assert turn is not None
+        if was_needed:
+            for schedule in self.schedules:
+                schedule.end_minibatch(ends_step=bool(self.ends_step()))
+            self._check_nothing_is_carried(turn)
+        self.push_deferred()
         if not turn.pushed:
             self._push_turn(turn, None)
-        self.turn = None
         turn.stage.finish(turn.minibatch, loss=turn.loss)
+
+    def ends_step(self) -> bool | None:
+        if self.turn is None:
+            return None
+        slot = self.turn.minibatch.push_id
+        if not isinstance(slot, Slot):
+            return True
+        return slot.slot == slot.slot_count - 1
+
+    def push_deferred(self) -> None:
+        if self.turn is not None and (update := self.turn.deferred) is not None:
+            self.turn.deferred = None
+            self._push_turn(self.turn, update)
 
     def show(self, version: int | None) -> None:
         """Has the models show exactly that version, or the latest, with rows unrounded."""
-        self._view = View(version, exact=True)
+        self.models.read_rows_from(View(version, exact=True))
         self._load(version)
 
     def settle(self, stage: Stage) -> None:
         """After a stage, whether this worker took part in it or found it done."""
-        self.turn, self._upcoming, self._prefetch = None, (), None
+        turn, self.turn, self._upcoming, self._prefetch = self.turn, None, (), None
         self._reach(self._own_steps + stage.step_at(stage.version))
         self._versions_without_step = stage.version - self.step
-        self.refresh()
+        self._between_stages = stage.version
+        if turn is not None and turn.follows_step and self.models.version == stage.version:
+            self.version = stage.version  # With the edits that followed the last step.
+            self.models.view = self._loose_view()
+        else:
+            self.refresh()
 
     def refresh(self) -> None:
-        """Has the models show the job's present version."""
+        """Has the models show the job's version: the last stage's, however far others have come."""
+        if (version := self._kept_version()) is not None:
+            try:
+                self._load(version)
+                self.models.read_rows_from(View(version))
+                return
+            except NotFoundError:
+                pass  # An earlier release has kept none, or the model was declared afterwards.
         self._follow(self.client.version())
 
     def adopt(self, dense: DenseState) -> None:
         """Takes up a model that has just been declared."""
-        self.dense.append(dense)
-        self._follow(self.version, for_step=True)
+        with ExitStack() as others:
+            for earlier in self.models.dense:
+                others.enter_context(earlier.set_aside())
+            self.models.dense.append(dense)
+            if self._kept_version() is None:
+                self._follow(self.version, for_step=True)
+            else:
+                self.refresh()
 
     def check_may_push(self) -> None:
         if self.pinned:
             raise StateError("a fixed version cannot be changed: leave job.at or the evaluation")
-        if self.turn is not None and self.turn.pushed:
+        if self.turn is not None and (self.turn.pushed or self.turn.deferred):
             raise StateError("a minibatch takes one optimizer step, and this one has had it")
 
     def catch_up(self) -> None:
@@ -121,22 +170,19 @@ class Cursor:
             step = self.version - self._versions_without_step
             self.after_loop = False
             self._own_steps += max(0, step - self.scheduled_step)
-            self._reach(step)
+            self._reach(step, unseen=False)
 
     def push(self, update: Update) -> None:
         """One training step."""
-        if self.turn is not None:
-            self._push_turn(self.turn, update)
-        elif self.sync:
-            after = self._push_own_step(update)
-            upcoming, self._upcoming = self._upcoming, ()
-            self._prefetch = Prefetch(self.client, upcoming, after) if upcoming else None
-            self._follow(after, for_step=True)
-            self.catch_up()
+        self.models.fetch_requested()
+        if self.turn is None:
+            self._push_own(update)
+        elif any(schedule.is_undecided() for schedule in self.schedules):
+            update.gradients = {t: copy.deepcopy(g) for t, g in update.gradients.items()}
+            self.turn.deferred = update
+            self._accept_edits()
         else:
-            self.version = max(self.version, update.push(self.client, None))
-            self._follow(self.version, for_step=True)
-            self.catch_up()
+            self._push_turn(self.turn, update)
 
     def prefetch(self, lookups: Sequence[Lookup]) -> None:
         """For the step after this one. Its version exists only after this one's push."""
@@ -148,49 +194,107 @@ class Cursor:
     def overwrite(self, updates: Iterable[Update]) -> None:
         """Pushes that are no training steps."""
         self.check_may_push()
+        self.models.fetch_requested()
         for update in updates:
             update.push(self.client, None)
             self._versions_without_step += 1
+        self._between_stages = None
         self.refresh()
 
     @contextmanager
     def pin(self) -> Iterator[None]:
         """For a while the models may `show` other versions, and nothing may be pushed."""
-        before = self._view, self.version, self.pinned
+        before = self.models.view, self.version, self.pinned
         self.pinned = True
         try:
             yield
         finally:
-            self._view, self.version, self.pinned = before
+            view, self.version, self.pinned = before
+            self.models.read_rows_from(view)
+
+    def _kept_version(self) -> int | None:
+        """Between stages, once another worker has gone on to the next, and so has kept it."""
+        version = self._between_stages
+        if version is None or not self.shared or self.alone or self._worker.read_only:
+            return None
+        if self.sync and version == self.client.version():
+            return version
+        if not self.sync and self._worker.is_first_here():
+            self._worker.keep(version)
+            return version if version == self.client.version() else None
+        return None if self._worker.is_first_here() else version
+
+    def _check_nothing_is_carried(self, turn: Turn) -> None:
+        """The next minibatch may be another worker's."""
+        if not turn.follows_step and (edited := self.models.edited(buffers=False)):
+            raise StateError(
+                f"{edited[0]!r} was changed in place, and no optimizer.step() followed in the same "
+                "minibatch, so the change would be lost. Make it before the forward pass, or use "
+                "tk.torch.prepare, under which each worker takes every step"
+            )
+        stepped = turn.pushed or turn.deferred is not None
+        if not stepped and self._worker.first_workers > 1 and self.models.has_gradients():
+            raise StateError(
+                "gradients are left for a later minibatch, which may be another worker's. To "
+                "accumulate, raise batches_per_step, or use tk.torch.prepare; to skip a minibatch, "
+                "call zero_grad()"
+            )
+
+    def _accept_edits(self) -> None:
+        for dense in self.models.dense:
+            dense.accept_edits()
 
     def _push_turn(self, turn: Turn, update: Update | None) -> None:
         push_id = turn.minibatch.push_id
         if update is None and isinstance(push_id, Slot):
             push_id = dataclasses.replace(push_id, records=0)
+        reached = self.version
         try:
-            if not self._view.moved_on:
-                self.version = max(self.version, (update or Update()).push(self.client, push_id))
+            if not self.models.view.moved_on:
+                reached = (update or Update()).push(self.client, push_id)
         except Error as error:
             if not turn.stage.is_done_already(turn.minibatch, error):
                 raise
         turn.pushed = True
+        if update is not None and update.preset:
+            self._accept_edits()
+        is_whole_step = isinstance(push_id, Slot) and push_id.slot_count == 1
+        if update is not None and is_whole_step and not self.shared and reached == self.version + 1:
+            self.models.show(reached)
+            turn.follows_step = True
+        self.version = max(self.version, reached)
+
+    def _push_own(self, update: Update) -> None:
+        """Outside `job.batches`."""
+        self._between_stages = None
+        if self.sync:
+            after = self._push_own_step(update)
+            upcoming, self._upcoming = self._upcoming, ()
+            self._prefetch = Prefetch(self.client, upcoming, after) if upcoming else None
+        else:
+            after = self.version = max(self.version, update.push(self.client, None))
+        self._follow(after, for_step=True)
+        self.catch_up()
 
     def _push_own_step(self, update: Update) -> int:
-        """Sync mode, outside `job.batches`. Returns the version that the step makes."""
+        """Returns the version that the step makes."""
         rank, ranks = (0, 1) if self.alone else _own_rank()
         if ranks == 1:
             return update.push(self.client, None)
-        step = self.version
-        while True:
-            try:
-                update.push(self.client, Slot(step, rank, ranks))
-            except SlotTakenError:  # By this rank's predecessor, whose push counts too.
-                step += 1
-            else:
-                return step + 1
+        if self.held_back is not None:
+            update.add_gradients_of(self.held_back)
+        try:
+            update.push(self.client, Slot(self.version, rank, ranks))
+            self.held_back = None
+        except SlotTakenError:
+            # Taking the next step with it now would leave this rank a step ahead of the others.
+            update.gradients = {t: copy.deepcopy(g) for t, g in update.gradients.items()}
+            self.held_back = update
+        return self.version + 1
 
     def _follow(self, version: int, *, for_step: bool = False) -> None:
         """Shows that version in sync mode, unless others have moved on; else the latest."""
+        self.models.fetch_requested()
         while True:
             try:
                 self._load(version if self.sync else None, for_step=for_step)
@@ -199,21 +303,19 @@ class Cursor:
                 missing, version = version, self.client.version()
                 if not self.sync or version <= missing:
                     raise
-        self._view, self._prefetch = self._loose_view(), None
+        self.models.read_rows_from(self._loose_view())
+        self._prefetch = None
 
     def _loose_view(self) -> View:
-        return View(self.version if self.sync else None, lambda _: True, self._prefetch)
+        served = self._worker.served
+        return View(self.version if self.sync else None, lambda _: not served, self._prefetch)
 
     def _load(self, version: int | None, *, for_step: bool = False) -> None:
-        if not self.dense:
-            # A sync push tells the shards that all of them have reached its step: wait for that.
-            loaded = [self.client.pull({}, version=version).version]
-        else:
-            loaded = [d.load_for_step(version) if for_step else d.load(version) for d in self.dense]
-        self.version = max(self.version, *loaded) if version is None else version
+        loaded = self.models.load_dense(version, for_step=for_step)
+        self.version = max(self.version, loaded) if version is None else version
 
-    def _reach(self, step: int) -> None:
+    def _reach(self, step: int, *, unseen: bool = True) -> None:
         self.step = step
         self.scheduled_step = max(self.scheduled_step, step)
         for schedule in self.schedules:
-            schedule.advance(step)
+            schedule.advance(step, unseen=unseen)

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+import numpy as np
 import torch
 from torch import nn
 
@@ -15,6 +17,8 @@ from tensorkeep._errors import InvalidArgumentError
 from tensorkeep._optimizers import SGD
 from tensorkeep._tensors import DenseTensor
 from tensorkeep.torch._arrays import Encoding, Floats, to_floats
+from tensorkeep.torch._declarations import Declaration
+from tensorkeep.torch._leftovers import exempt
 from tensorkeep.torch._parameter_groups import Group
 from tensorkeep.torch._update import Update
 
@@ -30,6 +34,15 @@ class DenseState(Protocol):
 
     def contribute(self, update: Update) -> None:
         """Adds the model's dense gradients and buffers to a step."""
+
+    def edits(self, *, buffers: bool) -> Mapping[DenseTensor, Floats]:
+        """The tensors that the script has changed since they were loaded."""
+
+    def accept_edits(self) -> None:
+        """The parameters' are on their way to the shards."""
+
+    def set_aside(self) -> AbstractContextManager[None]:
+        """Afterwards the model has its values again, edits included."""
 
     def assignments(self) -> Iterator[Update]:
         """The pushes that make the model's present values the job's."""
@@ -69,7 +82,12 @@ class DenseOnShards:
     """The shards step the parameters, and the model holds a copy."""
 
     def __init__(
-        self, client: Client, groups: Sequence[Group], buffers: Sequence[Buffer], local_steps: int
+        self,
+        client: Client,
+        declaration: Declaration,
+        groups: Sequence[Group],
+        buffers: Sequence[Buffer],
+        local_steps: int = 1,
     ) -> None:
         self._client = client
         self._local_steps = local_steps
@@ -77,12 +95,13 @@ class DenseOnShards:
             (group, local_optimizer(group)) for group in groups if group.dense and local_steps > 1
         ]
         self._parameters = {
-            client.dense_tensor(name, to_floats(parameter), group.rule): (parameter, group)
+            declaration.dense(name, to_floats(parameter), group.rule): (parameter, group)
             for group in groups
             for name, parameter in group.dense.items()
             if parameter.numel() > 0
         }
-        self._buffers = {client.dense_tensor(b.name, b.encode(), SGD()): b for b in buffers}
+        self._buffers = {declaration.dense(b.name, b.encode(), SGD()): b for b in buffers}
+        self._unedited: dict[DenseTensor, torch.Tensor] = {}
         self._pulled_version = 0
         self._steps_until_pull = 0
 
@@ -98,11 +117,8 @@ class DenseOnShards:
         return self._pulled_version
 
     def contribute(self, update: Update) -> None:
-        for tensor, (parameter, group) in self._parameters.items():
-            if parameter.grad is not None:
-                update.gradients[tensor] = to_floats(parameter.grad)
-                update.learning_rates[tensor] = group.rate
-        update.assign.update({tensor: b.encode() for tensor, b in self._buffers.items()})
+        self.add_gradients(update)
+        self.add_buffers(update)
         if self._local:
             update.computed_at = self._pulled_version
         self._steps_until_pull -= 1
@@ -111,6 +127,45 @@ class DenseOnShards:
             for group, optimizer in self._local:
                 optimizer.param_groups[0]["lr"] = group.rate
                 optimizer.step()
+            self.accept_edits()
+
+    def add_gradients(self, update: Update, only: Container[Group] | None = None) -> None:
+        for tensor, (parameter, group) in self._parameters.items():
+            if (only is None or group in only) and (gradient := parameter.grad) is not None:
+                update.gradients[tensor] = to_floats(gradient)
+                update.groups[tensor] = group.options
+
+    def add_buffers(self, update: Update) -> None:
+        update.assign.update({tensor: b.encode() for tensor, b in self._buffers.items()})
+
+    def edits(self, *, buffers: bool) -> dict[DenseTensor, Floats]:
+        unedited = self._unedited
+        edits = {
+            tensor: to_floats(parameter).copy()
+            for tensor, (parameter, _) in self._parameters.items()
+            if tensor in unedited and not torch.equal(parameter, unedited[tensor].to(parameter))
+        }
+        for tensor, buffer in self._buffers.items() if buffers else ():
+            values = buffer.encode()
+            if tensor in unedited and not np.array_equal(values, unedited[tensor].numpy()):
+                edits[tensor] = values.copy()
+        return edits
+
+    def accept_edits(self) -> None:
+        for tensor, (parameter, _) in self._parameters.items():
+            self._unedited[tensor] = parameter.detach().clone()
+
+    @contextmanager
+    def set_aside(self) -> Iterator[None]:
+        tensors = [p for p, _ in self._parameters.values()]
+        tensors += [buffer.values for buffer in self._buffers.values()]
+        before, unedited = [tensor.detach().clone() for tensor in tensors], dict(self._unedited)
+        try:
+            yield
+        finally:
+            self._unedited = unedited
+            for tensor, values in zip(tensors, before, strict=True):
+                tensor.data.copy_(values)
 
     def assignments(self) -> Iterator[Update]:
         values = {tensor: to_floats(p) for tensor, (p, _) in self._parameters.items()}
@@ -121,8 +176,9 @@ class DenseOnShards:
     def _pull(self, version: int | None) -> int:
         wanted: dict[DenseTensor, None] = dict.fromkeys([*self._parameters, *self._buffers])
         pulled = self._client.pull(wanted, version=version)
+        self._unedited = {tensor: torch.from_numpy(pulled[tensor]) for tensor in wanted}
         for tensor, (parameter, _) in self._parameters.items():
-            parameter.data.copy_(torch.from_numpy(pulled[tensor]))
+            parameter.data.copy_(self._unedited[tensor])
         for tensor, buffer in self._buffers.items():
             buffer.restore(pulled[tensor])
         return pulled.version
@@ -139,4 +195,5 @@ def local_optimizer(group: Group) -> torch.optim.Optimizer:
     if twin is None:
         raise InvalidArgumentError(f"a worker can only step by a rule that torch has, not {name}")
     optimizer: torch.optim.Optimizer = twin(group.dense.values(), **dataclasses.asdict(group.rule))
+    exempt(optimizer)
     return optimizer

@@ -1,55 +1,37 @@
-"""Modules that stand in for torch's embeddings, with their rows on the shards."""
+"""Torch's embeddings without a size: any int64 is an id."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, MutableMapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
 import torch
 from torch import nn
-from torch.nn import functional
 
-from tensorkeep._arrays import Precision, as_integers, as_precision
-from tensorkeep._bags import Bags, Keys
-from tensorkeep._client import Client
-from tensorkeep._errors import InvalidArgumentError, StateError
+from tensorkeep._arrays import Precision, as_precision
+from tensorkeep._errors import InvalidArgumentError
 from tensorkeep._initializers import Initializer, Normal
-from tensorkeep._optimizers import Optimizer as Rule
 from tensorkeep._retention import Retention, as_retention
 from tensorkeep._tensors import EmbeddingTable
-from tensorkeep.torch._arrays import Floats, Ids, to_ids
-from tensorkeep.torch._gradients import track_rows
+from tensorkeep.torch._arrays import Ids, to_floats, to_ids
+from tensorkeep.torch._declarations import padding_mark
 from tensorkeep.torch._rows import Lookup
+from tensorkeep.torch._tables.table import Table
+from tensorkeep.torch._tables.weight import TableWeight
+from tensorkeep.torch._update import Update
 
 Feature = torch.Tensor | Sequence[torch.Tensor | None]
 """A module's input, or all of its arguments."""
-Read = Callable[[Sequence[Lookup]], list[Floats]]
-
-
-@dataclass(frozen=True)
-class Binding:
-    """What declaring a table gives its modules."""
-
-    table: EmbeddingTable
-    read: Read
-
-
-@dataclass(frozen=True)
-class _Input:
-    given: Ids
-    """In the shape of the input."""
-    ids: Ids
-    """Flat, and without the padding."""
-    is_real: np.ndarray[Any, np.dtype[np.bool_]] | None
-    """Over the flat input. None if there is no padding in it."""
 
 
 class TableModule(nn.Module):
     """A view of one table. Modules of one name share their rows."""
 
-    def __init__(
+    weight: Any
+    padding_idx: int | None
+
+    def _become(
         self,
         name: str,
         dim: int,
@@ -57,118 +39,80 @@ class TableModule(nn.Module):
         initializer: Initializer | None,
         storage: Precision,
         retention: Retention | None,
-        device: torch.device | str | None,
-        dtype: torch.dtype | None,
     ) -> None:
-        super().__init__()
-        if not isinstance(name, str):
-            raise InvalidArgumentError(f"a table takes a name, and no number of rows: got {name!r}")
-        if dim < 1:
-            raise InvalidArgumentError(f"the table {name!r} needs a dim of at least 1, not {dim}")
-        self.name = name
-        self.embedding_dim = dim
-        self.padding_idx = padding_idx
+        """Turns torch's module, of one row, into this."""
+        self.name, self.padding_idx = name, padding_idx
         self.initializer = Normal(0.0, 1.0) if initializer is None else initializer
         self.storage = as_precision(storage, "storage")
         self.retention = as_retention(retention)
-        self.handle = nn.Parameter(torch.empty(0, dim, device=device, dtype=dtype))
-        """Stands for the table among the parameters: in groups, in freezing and in `to`."""
-        self.binding: Binding | None = None
+        table = Table(name, None, dim, self.initializer, self.storage, self.retention)
+        self.weight = nn.Parameter(TableWeight.of(table, self.weight.dtype, self.weight.device))
+
+    @property
+    def handle(self) -> nn.Parameter:
+        weight: nn.Parameter = self.weight
+        return weight
 
     @property
     def table(self) -> EmbeddingTable:
-        return self._bound().table
+        stored: EmbeddingTable = self.weight.table.declared()
+        return stored
 
     def extra_repr(self) -> str:
         padding = "" if self.padding_idx is None else f", padding_idx={self.padding_idx}"
         storage = "" if self.storage == "float32" else f", storage={self.storage!r}"
         retention = "" if self.retention == Retention() else f", retention={self.retention}"
-        return f"{self.name!r}, {self.embedding_dim}{padding}{storage}{retention}"
+        return f"{self.name!r}, {self.weight.shape[1]}{padding}{storage}{retention}"
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "binding": None}
+    def reset_parameters(self) -> None:
+        nn.init.normal_(self.weight)
 
-    def _save_to_state_dict(self, *args: Any, **kwargs: Any) -> None:
-        """The rows stay on the shards, and the handle holds nothing."""
+    def assignments(self, ids: Ids, rows: torch.Tensor) -> Iterator[Update]:
+        """The pushes that give these ids these rows."""
+        table: Table = self.weight.table
+        if isinstance(self, nn.Embedding) and rows[torch.from_numpy(ids == self.padding_idx)].any():
+            yield padding_mark(table)
+        for places in table.chunks(np.arange(len(ids))):
+            yield Update(assign={table.stored: (ids[places], to_floats(rows[places]))})
 
     def _load_from_state_dict(
-        self,
-        state_dict: Mapping[str, Any],
-        prefix: str,
-        local_metadata: Any,
-        strict: bool,
-        missing_keys: list[str],
-        unexpected_keys: list[str],
-        error_msgs: list[str],
+        self, state_dict: MutableMapping[str, Any], prefix: str, *rest: Any
     ) -> None:
-        unexpected_keys.extend(key for key in state_dict if key.startswith(prefix))
+        """Also takes a plain module's weight, and a table that has been saved to a file."""
+        saved = state_dict.get(prefix + "weight")
+        if saved is not None and not isinstance(saved, TableWeight):
+            self._load_rows(saved)
+            state_dict[prefix + "weight"] = self.weight
+        super()._load_from_state_dict(state_dict, prefix, *rest)
 
-    def _bound(self) -> Binding:
-        if self.binding is None:
-            raise StateError(
-                f"the table {self.name!r} is not declared: call job.optimizer(model, ...) first"
+    def _load_rows(self, saved: torch.Tensor | Mapping[str, torch.Tensor]) -> None:
+        is_whole = isinstance(saved, Mapping)
+        rows = saved["rows"] if isinstance(saved, Mapping) else saved
+        ids = to_ids(saved["ids"]) if isinstance(saved, Mapping) else np.arange(len(rows))
+        if rows.shape[1:] != self.weight.shape[1:]:
+            raise InvalidArgumentError(
+                f"the table {self.name!r} has {self.weight.shape[1]} columns, and cannot load a "
+                f"weight of shape {tuple(rows.shape)}"
             )
-        return self.binding
 
-    def _parse(self, ids: torch.Tensor) -> _Input:
-        flat = to_ids(ids)
-        if self.padding_idx is None or (is_real := flat != self.padding_idx).all():
-            return _Input(flat.reshape(ids.shape), flat, None)
-        return _Input(flat.reshape(ids.shape), flat[is_real], is_real)
+        def writes() -> Iterator[Update]:
+            for written, _ in self.table.scan() if is_whole else ():
+                yield Update(delete={self.table: np.setdiff1d(written, ids)})
+            yield from self.assignments(ids, rows)
 
-    def _keys(self, parsed: _Input, *arguments: Any) -> Keys:
-        """What to read. The rows of bags are the output, and those of ids go to `_output`."""
-        return parsed.ids
-
-    def _output(self, parsed: _Input, rows: torch.Tensor, *arguments: Any) -> torch.Tensor:
-        raise NotImplementedError
+        self.weight.table.overwrite(writes)
 
 
-def bind_tables(modules: Sequence[TableModule], rule: Rule, client: Client, read: Read) -> None:
-    """Each module declares its table, so that the shards refuse two of one name that differ."""
-    bindings: dict[str, Binding] = {}
-    for module in modules:
-        table = client.embedding_table(
-            module.name,
-            module.embedding_dim,
-            rule,
-            module.initializer,
-            storage=module.storage,
-            retention=module.retention,
-        )
-        module.binding = bindings.setdefault(module.name, Binding(table, read))
+def _one_row(name: object, dim: int, device: Any, dtype: torch.dtype | None) -> torch.Tensor:
+    if not isinstance(name, str):
+        raise InvalidArgumentError(f"a table takes a name, and no number of rows: got {name!r}")
+    if dim < 1:
+        raise InvalidArgumentError(f"the table {name!r} needs a dim of at least 1, not {dim}")
+    return torch.empty(1, dim, device=device, dtype=dtype)
 
 
-def _look_up(features: Sequence[tuple[TableModule, Sequence[Any]]]) -> list[torch.Tensor]:
-    """Each module's output for its arguments, in one round trip."""
-    if not features:
-        return []
-    inputs = [module._parse(arguments[0]) for module, arguments in features]
-    lookups = [
-        (module.table, module._keys(x, *arguments[1:]))
-        for (module, arguments), x in zip(features, inputs, strict=True)
-    ]
-    pulled = features[0][0]._bound().read(lookups)
-    outputs = []
-    for (module, arguments), x, (_, keys), values in zip(
-        features, inputs, lookups, pulled, strict=True
-    ):
-        rows = track_rows(module.handle, module.name, keys, values)
-        outputs.append(rows if isinstance(keys, Bags) else module._output(x, rows, *arguments[1:]))
-    return outputs
-
-
-def _as_weight(parsed: _Input, rows: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, int | None]:
-    """The input, weight and padding index with which torch's functions give the same output."""
-    if parsed.is_real is None:
-        return torch.arange(len(rows), device=rows.device).view(parsed.given.shape), rows, None
-    places = torch.from_numpy(np.where(parsed.is_real, parsed.is_real.cumsum() - 1, len(rows)))
-    weight = functional.pad(rows, (0, 0, 0, 1))
-    return places.to(rows.device).view(parsed.given.shape), weight, len(rows)
-
-
-class Embedding(TableModule):
-    """`torch.nn.Embedding` over any int64 ids. The id `padding_idx` reads as zeros."""
+class Embedding(TableModule, nn.Embedding):
+    """`torch.nn.Embedding` over any int64 ids. The id `padding_idx` starts as zeros."""
 
     def __init__(
         self,
@@ -182,20 +126,19 @@ class Embedding(TableModule):
         device: torch.device | str | None = None,
         dtype: torch.dtype | None = None,
     ) -> None:
-        super().__init__(name, dim, padding_idx, initializer, storage, retention, device, dtype)
+        nn.Embedding.__init__(self, 1, dim, _weight=_one_row(name, dim, device, dtype))
+        del self.num_embeddings
+        self._become(name, dim, padding_idx, initializer, storage, retention)
 
     def forward(self, input: torch.Tensor) -> torch.Tensor:
-        return _look_up([(self, (input,))])[0]
-
-    def _output(self, parsed: _Input, rows: torch.Tensor, *arguments: Any) -> torch.Tensor:
-        if arguments:
-            raise InvalidArgumentError(f"the Embedding of {self.name!r} takes only ids")
-        if parsed.is_real is None:
-            return rows.view(*parsed.given.shape, self.embedding_dim)
-        return functional.embedding(*_as_weight(parsed, rows))
+        if not input.is_nested:
+            return super().forward(input)
+        jagged: Any = input
+        rows = super().forward(jagged.values()).clone()
+        return torch.nested.nested_tensor_from_jagged(rows, jagged.offsets(), jagged.lengths())
 
 
-class EmbeddingBag(TableModule):
+class EmbeddingBag(TableModule, nn.EmbeddingBag):
     """`torch.nn.EmbeddingBag` over any int64 ids. The id `padding_idx` is in no bag."""
 
     def __init__(
@@ -212,70 +155,17 @@ class EmbeddingBag(TableModule):
         device: torch.device | str | None = None,
         dtype: torch.dtype | None = None,
     ) -> None:
-        super().__init__(name, dim, padding_idx, initializer, storage, retention, device, dtype)
         if mode not in ("sum", "mean", "max"):
             raise InvalidArgumentError(f"a bag's mode is 'sum', 'mean' or 'max', not {mode!r}")
-        self.mode = mode
-        self.include_last_offset = include_last_offset
-
-    def forward(
-        self,
-        input: torch.Tensor,
-        offsets: torch.Tensor | None = None,
-        per_sample_weights: torch.Tensor | None = None,
-    ) -> torch.Tensor:
-        return _look_up([(self, (input, offsets, per_sample_weights))])[0]
+        row = _one_row(name, dim, device, dtype)
+        nn.EmbeddingBag.__init__(
+            self, 1, dim, mode=mode, include_last_offset=include_last_offset, _weight=row
+        )
+        del self.num_embeddings
+        self._become(name, dim, padding_idx, initializer, storage, retention)
 
     def extra_repr(self) -> str:
         return f"{super().extra_repr()}, mode={self.mode!r}"
-
-    def _keys(self, parsed: _Input, *arguments: Any) -> Keys:
-        return self._bags(parsed, *arguments) or parsed.ids
-
-    def _output(self, parsed: _Input, rows: torch.Tensor, *arguments: Any) -> torch.Tensor:
-        return self._reduce(parsed, rows, *arguments)
-
-    def _bags(
-        self,
-        parsed: _Input,
-        offsets: torch.Tensor | None = None,
-        weights: torch.Tensor | None = None,
-    ) -> Bags | None:
-        """None if the pooling takes more than a sum or a mean, and so is torch's to do."""
-        if self.mode == "max" or weights is not None:
-            return None
-        ids = parsed.given
-        starts = None if offsets is None else as_integers(offsets, "the offsets of bags").copy()
-        if self.include_last_offset and starts is not None and starts.ndim == ids.ndim == 1:
-            if len(starts) == 0 or not 0 <= starts[-1] <= len(ids):
-                raise InvalidArgumentError(
-                    "with include_last_offset, the offsets must end where the last bag does, "
-                    f"within the {len(ids)} ids for {self.name!r}"
-                )
-            ids, starts = ids[: starts[-1]], starts[:-1]
-        bags = Bags(ids, starts, self.mode)
-        if parsed.is_real is None:
-            return bags
-        real_before = np.append(0, parsed.is_real.cumsum())
-        return Bags(parsed.ids[: real_before[ids.size]], real_before[bags.offsets], self.mode)
-
-    def _reduce(
-        self,
-        parsed: _Input,
-        rows: torch.Tensor,
-        offsets: torch.Tensor | None = None,
-        weights: torch.Tensor | None = None,
-    ) -> torch.Tensor:
-        places, weight, padding = _as_weight(parsed, rows)
-        return functional.embedding_bag(
-            places,
-            weight,
-            None if offsets is None else offsets.to(rows.device, torch.int64),
-            mode=self.mode,
-            per_sample_weights=None if weights is None else weights.to(rows.device, rows.dtype),
-            include_last_offset=self.include_last_offset,
-            padding_idx=padding,
-        )
 
 
 class EmbeddingCollection(nn.ModuleDict):
@@ -283,7 +173,8 @@ class EmbeddingCollection(nn.ModuleDict):
 
     def forward(self, features: Mapping[str, Feature]) -> dict[str, torch.Tensor]:
         """A feature is its ids or, for a bag, a tuple (ids, offsets[, per_sample_weights])."""
-        return dict(zip(features, _look_up(self._resolve(features)), strict=True))
+        outputs = [module(*arguments) for module, arguments in self._resolve(features)]
+        return dict(zip(features, outputs, strict=True))
 
     def _resolve(self, features: Mapping[str, Feature]) -> list[tuple[TableModule, Sequence[Any]]]:
         resolved = []
@@ -302,6 +193,24 @@ def _arguments(feature: Feature) -> Sequence[Any]:
     return feature if isinstance(feature, tuple | list) else (feature,)
 
 
+def share_weights(model: nn.Module) -> dict[int, nn.Parameter]:
+    """Ties the modules that name one table. Returns the weight that replaces each, by its `id`."""
+    first: dict[str, TableModule] = {}
+    replaced = {}
+    for module in model.modules():
+        if not isinstance(module, TableModule):
+            continue
+        leader = first.setdefault(module.name, module)
+        ours, theirs = (m.weight.table for m in (module, leader))
+        for setting in ("dim", "initializer", "storage", "retention"):
+            if getattr(ours, setting) != getattr(theirs, setting):
+                raise InvalidArgumentError(
+                    f"the modules that share the table {module.name!r} differ in {setting}"
+                )
+        replaced[id(module.weight)] = module.weight = leader.weight
+    return replaced
+
+
 def lookups_of(inputs: Mapping[nn.Module, Any]) -> list[Lookup]:
     """The ids that each module would read if it were called with its input."""
     features: list[tuple[TableModule, Sequence[Any]]] = []
@@ -312,4 +221,4 @@ def lookups_of(inputs: Mapping[nn.Module, Any]) -> list[Lookup]:
             features.append((module, _arguments(given)))
         else:
             raise InvalidArgumentError(f"a {type(module).__name__} has no rows to prefetch")
-    return [(module.table, module._parse(arguments[0]).ids) for module, arguments in features]
+    return [(module.table, to_ids(arguments[0])) for module, arguments in features]

@@ -22,7 +22,8 @@ from tensorkeep import _core
 from tensorkeep._errors import UnavailableError
 from tensorkeep._ids import Slot
 from tensorkeep._order import Order
-from tensorkeep._stages import Minibatch, Stage, Worker
+from tensorkeep._stages import Minibatch, Stage
+from tensorkeep._worker import Worker
 from tensorkeep.torch._collectives import Backend, Collectives, GroupFailedError
 from tensorkeep.torch._replica import DenseOnWorkers
 from tensorkeep.torch._update import Update

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import atexit
 import numbers
 import sys
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any, Literal, Self, SupportsFloat, TypeVar
 
@@ -18,28 +19,34 @@ from tensorkeep._client import Client
 from tensorkeep._errors import InvalidArgumentError, StateError
 from tensorkeep._optimizers import Optimizer as Rule
 from tensorkeep._order import Indices, Shuffle, derive_seed
-from tensorkeep._stages import Minibatch, Stage, Worker
+from tensorkeep._stages import Minibatch, Stage
+from tensorkeep._worker import Worker
 from tensorkeep.torch._collectives import Backend, check_backend
 from tensorkeep.torch._cursor import Cursor, Turn
+from tensorkeep.torch._declarations import Declaration, Names, find_padding_marks
 from tensorkeep.torch._dense import DenseOnShards, DenseState, persistent_buffers
-from tensorkeep.torch._embedding import bind_tables, lookups_of
+from tensorkeep.torch._embedding import lookups_of
+from tensorkeep.torch._exit import exit_on_error, has_failed
 from tensorkeep.torch._files import Files
 from tensorkeep.torch._group import AllReduce, GroupStage
 from tensorkeep.torch._loader import Collate, Data, Loaded, Source
 from tensorkeep.torch._loops import Inputs, read_batches, training_batches
 from tensorkeep.torch._metrics import Metrics, Scorer
+from tensorkeep.torch._models import Models
 from tensorkeep.torch._optimizer import Optimizer
-from tensorkeep.torch._parameter_groups import make_groups
+from tensorkeep.torch._parameter_groups import make_groups, names_of
 from tensorkeep.torch._plain import Twins
 from tensorkeep.torch._replica import DenseOnWorkers
 from tensorkeep.torch._schedule import Schedule
 from tensorkeep.torch._seeding import seed_all
+from tensorkeep.torch._tables.table import Writes
+from tensorkeep.torch._watch import watch
 
 Built = TypeVar("Built")
 
 
 class Job:
-    """Joins the job that launched this process, or the one at `address`.
+    """Joins the job at `address`, or the one that launched this process, or starts a temporary one.
 
     `batches`, `evaluate`, `predict` and `once` are stages. Every worker must call the same ones in
     the same order, and a replacement passes through those that have finished. To run a script
@@ -59,14 +66,16 @@ class Job:
         if threads is not None:
             torch.set_num_threads(threads)
         self._worker = Worker(address, run, transfer)
-        self._cursor = Cursor(self._worker.client)
-        self._run = run
-        self._models: list[nn.Module] = []
+        self._models = Models(self._worker.client, _Driver(self))
+        self._cursor = Cursor(self._worker, self._models)
+        self._names = Names()
+        self._modules: list[nn.Module] = []
         self._all_reduce: AllReduce | None = None
         self._builds = 0
-        self._stages = 0
         self._stage: Stage | None = None
         self._broken_off = False
+        self._at: int | None = None
+        atexit.register(self._leave_at_exit)
 
     @property
     def client(self) -> Client:
@@ -96,7 +105,7 @@ class Job:
         sparse: Rule | None = None,
         groups: Iterable[Mapping[str, Any]] = (),
         local_steps: int = 1,
-        follow_schedulers: bool = True,
+        follow_schedulers: bool | None = None,
         prefix: str = "",
         all_reduce: Backend | None = None,
         all_reduce_timeout: float = 30.0,
@@ -113,23 +122,33 @@ class Job:
             raise InvalidArgumentError("local_steps is at least 1, and more only in async mode")
         made = make_groups(model, dense, sparse, groups, prefix)
         buffers = persistent_buffers(model, prefix)
+        if all_reduce is not None:
+            if not cursor.sync or self._all_reduce is not None:
+                raise InvalidArgumentError("all_reduce is for one optimizer of a job in sync mode")
+            check_backend(all_reduce)
+        worker = self._worker
+        names = names_of(made) + [buffer.name for buffer in buffers]
+        suffix = (
+            "" if worker.format_1 or worker.read_only else self._names.suffix_for(prefix, names)
+        )
+        declaration = Declaration(self.client, names, suffix, may_create=worker.is_first_here())
         state: DenseState
         if all_reduce is None:
-            state = DenseOnShards(self.client, made, buffers, local_steps)
-        elif not cursor.sync or self._all_reduce is not None:
-            raise InvalidArgumentError("all_reduce is for one optimizer of a job in sync mode")
+            state = DenseOnShards(self.client, declaration, made, buffers, local_steps)
         else:
-            check_backend(all_reduce)
-            state = DenseOnWorkers(self.client, made, buffers)
+            state = DenseOnWorkers(self.client, declaration, made, buffers)
             self._all_reduce = AllReduce(state, all_reduce, all_reduce_timeout)
-        for group in made:
-            bind_tables(group.tables, group.rule, self.client, cursor.read)
-        schedule = None
-        if follow_schedulers:
-            schedule = Schedule(cursor.scheduled_step, lambda: cursor.after_loop)
-            cursor.schedules.append(schedule)
-        self._models.append(model)
+        self._models.adopt(declaration, made)
+        if follow_schedulers is None and worker.format_1:
+            follow_schedulers = True
+        schedule = Schedule(cursor.scheduled_step, cursor, follow_schedulers)
+        cursor.schedules.append(schedule)
+        self._modules.append(model)
         cursor.adopt(state)
+        if worker.served:
+            watch(model, lambda: cursor.pinned or cursor.refresh())
+        if (source := worker.init_from) is not None:
+            self._overwrite(lambda: declaration.writes_from(source))
         return Optimizer(cursor, made, state, schedule, self._leave_broken_loop)
 
     def batches(
@@ -139,7 +158,7 @@ class Job:
         *,
         epochs: int = 1,
         shuffle: bool | Literal["records", "tasks"] = False,
-        batches_per_step: int = 4,
+        batches_per_step: int | None = None,
         batches_per_task: int | None = None,
         drop_last: bool = False,
         prefetch: Inputs | None = None,
@@ -154,6 +173,8 @@ class Job:
         """
         self._between_stages("job.batches")
         source = Source(data, collate_fn, num_workers, loader_options)
+        self._cursor.check_may_push()
+        self._before_stage()
         stage = self._worker.train(
             len(data),
             batch_size,
@@ -163,6 +184,7 @@ class Job:
             batches_per_task=batches_per_task,
             drop_last=drop_last,
             group=partial(GroupStage, self._all_reduce) if self._all_reduce else None,
+            data=source.fingerprint(),
         )
         self._stage = stage
         try:
@@ -207,7 +229,7 @@ class Job:
         scorer = Scorer(metrics)
         source = Source(data, collate_fn, num_workers, loader_options)
         with self._reading(model, source, batch_size, batches_per_task) as (stage, loader):
-            for minibatch, result in read_batches(self._cursor, stage, loader, function):
+            for minibatch, result in read_batches(self._cursor, stage, loader, function, self._at):
                 stage.finish(minibatch, sums=scorer.measure(result))
         scores = scorer.finish(stage.sums)
         stage.publish({name: float(x) for name, x in scores.items() if isinstance(x, numbers.Real)})
@@ -234,7 +256,7 @@ class Job:
         source = Source(data, collate_fn, num_workers, loader_options)
         indices, outputs = [], []
         with self._reading(model, source, batch_size, batches_per_task) as (stage, loader):
-            for minibatch, output in read_batches(self._cursor, stage, loader, function):
+            for minibatch, output in read_batches(self._cursor, stage, loader, function, self._at):
                 indices.append(minibatch.indices)
                 outputs.append(output)
                 if minibatch.ends_task:
@@ -245,31 +267,28 @@ class Job:
     def once(self, function: Callable[[], object]) -> None:
         """One worker calls `function` while the others wait. If that one dies, another calls it."""
         self._between_stages("job.once")
-        stage = self._stage = self._worker.once()
-        while (minibatch := stage.take()) is not None:
-            self._cursor.refresh()
-            self._cursor.alone = True
-            seed_all(minibatch.seed)
-            try:
-                function()
-            finally:
-                self._cursor.alone = False
-            stage.finish(minibatch)
-        self._end_stage(stage)
+        self._before_stage()
+        self._once(function)
 
     @contextmanager
     def at(self, version: int) -> Iterator[None]:
-        """Inside, the models are exactly that version, and no gradients are taken."""
+        """Inside, the models are exactly that version, for `evaluate` and `predict` too.
+
+        No gradients are taken.
+        """
         self._leave_broken_loop()
-        tensors = [t for model in self._models for t in (*model.parameters(), *model.buffers())]
-        before = [tensor.detach().clone() for tensor in tensors]
-        try:
-            with self._cursor.pin(), torch.no_grad():
-                self._cursor.show(version)
+        outer = self._at
+        with ExitStack() as stack:
+            for dense in self._models.dense:
+                stack.enter_context(dense.set_aside())
+            stack.enter_context(self._cursor.pin())
+            stack.enter_context(torch.no_grad())
+            self._cursor.show(version)
+            self._at = version
+            try:
                 yield
-        finally:
-            for tensor, values in zip(tensors, before, strict=True):
-                tensor.data.copy_(values)
+            finally:
+                self._at = outer
 
     def load_from(
         self,
@@ -284,17 +303,7 @@ class Job:
         """
         self._between_stages("job.load_from", or_alone=True)
         twins = self._twins(model, plain, ids)
-        self._cursor.check_may_push()
-
-        def load() -> None:
-            self._cursor.refresh()
-            self._cursor.overwrite(twins.load(self._cursor))
-
-        # Otherwise a replacement would load again, over what has been trained since.
-        if self._cursor.alone:
-            load()
-        else:
-            self.once(load)
+        self._overwrite(lambda: twins.load(self._cursor))
 
     def save_to(
         self, model: nn.Module, plain: nn.Module, *, ids: Mapping[str, torch.Tensor] | None = None
@@ -302,35 +311,106 @@ class Job:
         """Fills a plain twin of `model`, at the version of an enclosing `at` or the present one."""
         twins = self._twins(model, plain, ids)
         if self._cursor.pinned:
-            twins.save(plain, self._cursor)
+            twins.save(plain)
             return
         self._between_stages("job.save_to", or_alone=True)
+        self._write_edits()
         self._cursor.refresh()
         with self._cursor.pin():
-            self._cursor.show(self._cursor.version if self._cursor.sync else None)
-            twins.save(plain, self._cursor)
+            self._cursor.show(self._models.version)
+            twins.save(plain)
 
     def close(self) -> None:
         """Leaves the job. A `break` that no other call has followed ends the training here."""
-        try:
-            self._leave_broken_loop()
-        finally:
-            self._worker.close()
+        self._close(failed=sys.exception() is not None)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
-        if error_type is not None:
-            self._broken_off = False
-        self.close()
+        self._close(failed=error_type is not None)
+
+    def _close(self, *, failed: bool) -> None:
+        atexit.unregister(self._leave_at_exit)
+        try:
+            if not failed:
+                self._leave_broken_loop()
+                self._finish()
+        finally:
+            self._models.close()
+            self._worker.close()
+
+    def _leave_at_exit(self) -> None:
+        if not has_failed() and not self.client._native.inherited:
+            exit_on_error(self._finish)
+
+    def _finish(self) -> None:
+        if self._stage is None:
+            self._write_edits()
+        if self._cursor.held_back is not None:
+            self._cursor.held_back = None
+            raise StateError(
+                "this rank's last step has not been applied: its predecessor had filled the slot, "
+                "and no further step has followed"
+            )
+
+    def _before_stage(self) -> None:
+        """What the script has seen of the models stays readable for those who come later."""
+        self._write_edits()
+        if self._cursor.shared and self._modules and not self._cursor.pinned:
+            self._worker.keep(self._cursor.version)
+
+    def _write_edits(self) -> None:
+        # Format 1 dropped them, and had no stage for them.
+        ignored = self._cursor.pinned or self._worker.format_1 or self._worker.read_only
+        if not ignored and self._models.edited():
+            self._overwrite(tuple)
+
+    def _overwrite(self, writes: Writes) -> None:
+        """In a stage, or a replacement would do it again, over what has been trained since."""
+        self._between_stages("loading a table", or_alone=True)
+        cursor = self._cursor
+        cursor.check_may_push()
+        edits = [] if self._worker.format_1 else list(self._models.edit_writes())
+
+        def push() -> None:
+            cursor.overwrite(edits)
+            cursor.overwrite(writes())
+
+        if cursor.alone:
+            push()
+            find_padding_marks(self.client, self._models.tables)
+            return
+        if cursor.shared:
+            self._worker.keep(cursor.version)
+        self._once(push)
+
+    def _once(self, function: Callable[[], object]) -> None:
+        stage = self._stage = self._worker.once()
+        while (minibatch := stage.take()) is not None:
+            self._cursor.alone = True
+            try:
+                self._cursor.refresh()
+                seed_all(minibatch.seed)
+                function()
+                self._write_edits()
+            finally:
+                self._cursor.alone = False
+            stage.finish(minibatch)
+        find_padding_marks(self.client, self._models.tables)
+        self._end_stage(stage)
 
     @contextmanager
     def _reading(
         self, model: nn.Module, source: Source, batch_size: int, batches_per_task: int | None
     ) -> Iterator[tuple[Stage, Iterator[Loaded | None]]]:
-        size = len(source.data)
-        stage = self._stage = self._worker.read(size, batch_size, batches_per_task=batches_per_task)
+        self._write_edits()
+        stage = self._stage = self._worker.read(
+            len(source.data),
+            batch_size,
+            batches_per_task=batches_per_task,
+            data=source.fingerprint(),
+        )
         modes = [(module, module.training) for module in model.modules()]
         model.eval()
         try:
@@ -347,7 +427,7 @@ class Job:
         plain: nn.Module | Mapping[str, Any],
         ids: Mapping[str, torch.Tensor] | None,
     ) -> Twins:
-        if not any(model is module for declared in self._models for module in declared.modules()):
+        if not any(model is module for declared in self._modules for module in declared.modules()):
             raise StateError(
                 "the model has not been declared: call job.optimizer(model, ...) first"
             )
@@ -378,10 +458,30 @@ class Job:
 
     def _end_stage(self, stage: Stage) -> None:
         self._stage = None
-        self._stages += 1
         self._cursor.settle(stage)
+        if self._at is not None:
+            self._cursor.show(self._at)
         # Workers have drawn different numbers in the stage, and go on to run the same code.
-        seed_all(derive_seed(self.client.seed, self._run, "after", self._stages))
+        seed_all(derive_seed(self.client.seed, self._worker.run, "after", self._worker.stages))
+
+
+class _Driver:
+    """A job, as its models need it."""
+
+    def __init__(self, job: Job) -> None:
+        self._job = job
+
+    def overwrite(self, writes: Writes) -> None:
+        self._job._overwrite(writes)
+
+    def use(self) -> None:
+        pass
+
+    def keep(self) -> int:
+        version = self._job._models.version
+        version = self._job.client.version() if version is None else version
+        self._job._worker.keep(version)
+        return version
 
 
 def _shuffle(shuffle: bool | Literal["records", "tasks"], data: Data) -> Shuffle:

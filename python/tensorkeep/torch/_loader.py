@@ -13,6 +13,7 @@ from torch.utils.data import DataLoader, Dataset, IterableDataset, default_colla
 from tensorkeep._errors import InvalidArgumentError
 from tensorkeep._order import derive_seed
 from tensorkeep._stages import Minibatch, Stage
+from tensorkeep.torch._fingerprint import probe
 from tensorkeep.torch._seeding import one_thread, seed_all
 
 Collate = Callable[[Any], Any]
@@ -20,6 +21,7 @@ Collate = Callable[[Any], Any]
 # What a script may pass on to the DataLoader. The rest would change which batch is which.
 _OPTIONS = (
     "multiprocessing_context",
+    "persistent_workers",
     "pin_memory",
     "prefetch_factor",
     "timeout",
@@ -58,6 +60,9 @@ class Source:
             raise InvalidArgumentError("the data set is empty")
         if unknown := self.options.keys() - _OPTIONS:
             raise InvalidArgumentError(f"{min(unknown)!r} is not one of the options {_OPTIONS}")
+
+    def fingerprint(self) -> str:
+        return probe(self.data, self.num_workers, self.options).fingerprint
 
     @contextmanager
     def load(self, stage: Stage) -> Iterator[Iterator[Loaded | None]]:

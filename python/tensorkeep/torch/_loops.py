@@ -41,19 +41,27 @@ def training_batches(
         if is_needed:
             seed_all(minibatch.seed)
             yield current.batch
-        cursor.end()
+        cursor.end(was_needed=is_needed)
 
 
 def read_batches(
-    cursor: Cursor, stage: Stage, loader: Iterator[Loaded | None], function: Callable[[Any], Any]
+    cursor: Cursor,
+    stage: Stage,
+    loader: Iterator[Loaded | None],
+    function: Callable[[Any], Any],
+    version: int | None,
 ) -> Iterator[tuple[Minibatch, Any]]:
-    """What `function` makes of each batch. The caller finishes the minibatch."""
+    """What `function` makes of each batch, at `version` or the stage's own.
+
+    The caller finishes the minibatch.
+    """
     shown: int | None = None
     for minibatch, batch in filter(None, loader):
         try:
-            if shown is None or shown != minibatch.version:
-                cursor.show(minibatch.version)
-                shown = minibatch.version
+            wanted = minibatch.version if version is None else version
+            if shown is None or shown != wanted:
+                cursor.show(wanted)
+                shown = wanted
             seed_all(minibatch.seed)
             result = function(batch)
         except NotFoundError:

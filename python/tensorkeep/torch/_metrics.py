@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -9,10 +10,14 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 import torch
+from torch.nn import functional
 
 from tensorkeep._errors import InvalidArgumentError
 
 Totals = npt.NDArray[np.float64]
+
+_AUC_BINS = 1 << 14
+_SMALL_SCORE, _LARGEST_SCORE = 1e-3, 1e4
 
 
 @dataclass(frozen=True)
@@ -31,6 +36,80 @@ class Metric:
             return float(values.sum()), values.size
 
         return Metric(measure, lambda totals: float(totals[0] / totals[1]))
+
+    @staticmethod
+    def log_loss() -> Metric:
+        """Of logits, for labels from 0 to 1."""
+        return Metric.mean(
+            lambda logits, labels: functional.binary_cross_entropy_with_logits(
+                logits.double().flatten(), labels.double().flatten(), reduction="none"
+            )
+        )
+
+    @staticmethod
+    def auc() -> Metric:
+        """The area under the ROC curve, of logits or any scores, for labels of 0 and 1."""
+        return Metric(_histograms, _area)
+
+    @staticmethod
+    def recall(k: int) -> Metric:
+        """The share of a user's relevant items that are among the top `k`, as a mean over users.
+
+        The output has a row of scores for each user. The label is the column of the one relevant
+        item, or a row that is nonzero for each. Users without any are left out.
+        """
+        return _ranking(k, lambda hits, relevant: hits.sum(1) / relevant)
+
+    @staticmethod
+    def ndcg(k: int) -> Metric:
+        """Normalized discounted cumulative gain in the top `k`. It takes what `recall` does."""
+
+        def gain(hits: torch.Tensor, relevant: torch.Tensor) -> torch.Tensor:
+            discounts = 1 / torch.arange(2, hits.shape[1] + 2, dtype=torch.float64).log2()
+            return hits @ discounts / discounts.cumsum(0)[relevant.clamp(max=hits.shape[1]) - 1]
+
+        return _ranking(k, gain)
+
+
+def _histograms(scores: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+    """Of the negatives' scores and the positives'. Unlike areas, these add up over batches."""
+    scores, labels = scores.detach().cpu().double().flatten(), labels.cpu().flatten()
+    if (
+        scores.shape != labels.shape
+        or scores.isnan().any()
+        or ((labels != 0) & (labels != 1)).any()
+    ):
+        raise InvalidArgumentError("AUC takes one score, not NaN, for each label of 0 or 1")
+    # The bins are narrowest near 0, and as wide in proportion to larger scores.
+    reach = math.asinh(_LARGEST_SCORE / _SMALL_SCORE)
+    places = ((scores / _SMALL_SCORE).asinh() / reach + 1) / 2
+    bins = (places * _AUC_BINS).clamp(0, _AUC_BINS - 1).long()
+    return torch.bincount(labels.long() * _AUC_BINS + bins, minlength=2 * _AUC_BINS).view(2, -1)
+
+
+def _area(counts: Totals) -> float:
+    """The share of pairs whose positive scores higher. A pair in one bin counts as half."""
+    negatives, positives = counts
+    pairs = positives.sum() * negatives.sum()
+    return float(positives @ (negatives.cumsum() - negatives / 2) / pairs) if pairs else math.nan
+
+
+def _ranking(k: int, score: Callable[[torch.Tensor, torch.Tensor], torch.Tensor]) -> Metric:
+    if k < 1:
+        raise InvalidArgumentError(f"k must be at least 1, not {k}")
+
+    def of_each_user(scores: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+        top = scores.topk(min(k, scores.shape[1])).indices
+        if labels.shape == scores.shape:
+            hits, relevant = labels.gather(1, top) != 0, labels.count_nonzero(1).cpu()
+        else:
+            hits, relevant = (
+                top == labels.view(len(top), 1),
+                torch.ones(len(top), dtype=torch.int64),
+            )
+        return score(hits.cpu().double(), relevant)[relevant > 0]
+
+    return Metric.mean(of_each_user)
 
 
 Metrics = Mapping[str, Metric | Mapping[str, Metric]]

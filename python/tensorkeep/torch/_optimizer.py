@@ -11,10 +11,26 @@ import torch
 from tensorkeep._errors import InvalidArgumentError, StateError
 from tensorkeep.torch._cursor import Cursor
 from tensorkeep.torch._dense import DenseState
-from tensorkeep.torch._gradients import RowGradient
+from tensorkeep.torch._leftovers import exempt
 from tensorkeep.torch._parameter_groups import Group
 from tensorkeep.torch._schedule import Schedule
 from tensorkeep.torch._update import Update
+
+
+def state_dict_of(optimizer: torch.optim.Optimizer) -> dict[str, Any]:
+    """It can be saved beside a model. Torch fails to load it, where it would take none for new."""
+    return {**torch.optim.Optimizer.state_dict(optimizer), "state": "in the job's checkpoints"}
+
+
+def refuse_state_dict(optimizer: torch.optim.Optimizer, state_dict: object) -> None:
+    raise StateError(
+        "the optimizer's state is on the shards: to restore it, resume the job or give --continue"
+    )
+
+
+def refuse_scaling(optimizer: torch.optim.Optimizer) -> None:
+    if hasattr(optimizer, "found_inf"):
+        raise InvalidArgumentError("a GradScaler's scale is each worker's own: use bfloat16")
 
 
 class Optimizer(torch.optim.Optimizer):
@@ -28,7 +44,7 @@ class Optimizer(torch.optim.Optimizer):
         cursor: Cursor,
         groups: Sequence[Group],
         dense: DenseState,
-        schedule: Schedule | None,
+        schedule: Schedule,
         before_step: Callable[[], None],
     ) -> None:
         self._cursor = cursor
@@ -39,11 +55,11 @@ class Optimizer(torch.optim.Optimizer):
         # A scheduler that catches up would otherwise warn that it runs ahead of `step`.
         self._opt_called = True
         super().__init__([group.options for group in groups], defaults={})
+        exempt(self)
 
     @property
     def param_groups(self) -> list[dict[str, Any]]:
-        if self._schedule is not None:
-            self._schedule.notice(sys._getframe(1))
+        self._schedule.notice(sys._getframe(1))
         groups: list[dict[str, Any]] = self.__dict__["param_groups"]
         return groups
 
@@ -66,16 +82,18 @@ class Optimizer(torch.optim.Optimizer):
             for parameter in group.options["params"]:
                 parameter.grad = None
 
+    def state_dict(self) -> dict[str, Any]:
+        return state_dict_of(self)
+
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        raise StateError("the optimizer's state is on the shards: resume the job to restore it")
+        refuse_state_dict(self, state_dict)
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Pushes all gradients, buffers and learning rates as one update.
 
         A NaN or an infinity among them is an `InvalidArgumentError`, and changes nothing.
         """
-        if hasattr(self, "found_inf"):
-            raise InvalidArgumentError("a GradScaler's scale is each worker's own: use bfloat16")
+        refuse_scaling(self)
         self._before_step()
         self._cursor.check_may_push()
         loss = None
@@ -84,18 +102,10 @@ class Optimizer(torch.optim.Optimizer):
                 loss = closure()
         self._cursor.catch_up()
         update = Update()
+        self._cursor.models.add_edits(update)
         for group in self._groups:
             group.check_unchanged()
-            _add_rows(group, update)
+            group.add_row_gradients(update)
         self._dense.contribute(update)
         self._cursor.push(update)
         return loss
-
-
-def _add_rows(group: Group, update: Update) -> None:
-    for module in group.tables:
-        gradient = module.handle.grad
-        if isinstance(gradient, RowGradient) and gradient.parts:
-            parts = update.gradients.setdefault(module.table, [])
-            parts.extend((keys, values.numpy()) for keys, values in gradient.parts)
-            update.learning_rates[module.table] = group.rate

@@ -7,35 +7,56 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 
 from tensorkeep._errors import InvalidArgumentError
 from tensorkeep._optimizers import Optimizer as Rule
-from tensorkeep.torch._embedding import TableModule
+from tensorkeep.torch._embedding import share_weights
+from tensorkeep.torch._tables.gradient import parts_of
+from tensorkeep.torch._tables.weight import TableWeight
+from tensorkeep.torch._update import Update
 
 
-@dataclass
+@dataclass(eq=False)
 class Group:
-    """All dense, or all tables."""
-
     rule: Rule
     dense: dict[str, nn.Parameter]
-    tables: list[TableModule]
+    tables: list[TableWeight]
     options: dict[str, Any]
     """The optimizer's entry in `param_groups`."""
+    settings: Mapping[str, Any]
+    """What `options` had when the rule was made of them."""
 
     @property
     def rate(self) -> float:
         return float(self.options["lr"])
 
+    def parameters(self) -> list[tuple[str, torch.Tensor]]:
+        return [*self.dense.items(), *((weight.table.name, weight) for weight in self.tables)]
+
     def check_unchanged(self) -> None:
-        for name, declared in dataclasses.asdict(self.rule).items():
+        for name, declared in self.settings.items():
             if name != "lr" and self.options.get(name) != declared:
                 raise InvalidArgumentError(
                     f"{name} has changed from {declared} to {self.options.get(name)}, but the "
-                    "shards take only the learning rate anew at each step"
+                    "shards take only the learning rate anew at each step. OneCycleLR and CyclicLR "
+                    "need cycle_momentum=False"
                 )
+
+    def add_row_gradients(self, update: Update) -> None:
+        for weight in self.tables:
+            if (gradient := weight.grad) is not None:
+                stored = weight.table.stored
+                parts = [(keys, values.numpy()) for keys, values in parts_of(gradient)]
+                # Even without rows, the table's count of steps moves as torch's does.
+                update.gradients[stored] = parts or [([], np.empty((0, weight.table.dim)))]
+                update.groups[stored] = self.options
+
+
+def names_of(groups: Iterable[Group]) -> list[str]:
+    return [name for group in groups for name, p in group.parameters() if p.numel() > 0]
 
 
 def make_groups(
@@ -46,21 +67,22 @@ def make_groups(
     prefix: str,
 ) -> list[Group]:
     """The given groups in order, then the rest. Where one has both, dense ones precede tables."""
-    tables = {id(m.handle): m for m in model.modules() if isinstance(m, TableModule)}
     unclaimed = {id(p): (prefix + name, p) for name, p in model.named_parameters()}
     claims = [(options, [_claim(unclaimed, p) for p in _parameters(options)]) for options in given]
+    shared = share_weights(model)
     groups = []
     for options, members in [*claims, ({}, list(unclaimed.values()))]:
-        its_dense = {name: p for name, p in members if id(p) not in tables}
-        its_tables = [tables[id(p)] for _, p in members if id(p) in tables]
+        its_dense = {name: p for name, p in members if id(p) not in shared}
+        its_tables: list[Any] = list(
+            {id(w): w for _, p in members if (w := shared.get(id(p))) is not None}.values()
+        )
         if its_dense:
-            _check_storable(its_dense)
+            check_storable(its_dense)
             rule = _rule(options, dense, "dense", next(iter(its_dense)))
-            groups.append(Group(rule, its_dense, [], _options(rule, its_dense.values(), options)))
+            groups.append(_group(rule, its_dense, [], options))
         if its_tables:
-            rule = _rule(options, sparse, "sparse", its_tables[0].name)
-            handles = (module.handle for module in its_tables)
-            groups.append(Group(rule, {}, its_tables, _options(rule, handles, options)))
+            rule = _rule(options, sparse, "sparse", its_tables[0].table.name)
+            groups.append(_group(rule, {}, its_tables, options))
     _check_shared_tables(groups)
     return groups
 
@@ -81,10 +103,14 @@ def _claim(
     return unclaimed.pop(id(parameter))
 
 
-def _check_storable(parameters: Mapping[str, nn.Parameter]) -> None:
+def check_storable(parameters: Mapping[str, nn.Parameter]) -> None:
     for name, parameter in parameters.items():
         if isinstance(parameter, nn.UninitializedParameter):
             raise InvalidArgumentError(f"{name!r} is lazy: give its module its sizes")
+        if isinstance(parameter, TableWeight) or parameter.is_meta:
+            raise InvalidArgumentError(
+                f"the parameter {name!r} has no values here, as only an embedding's weight may"
+            )
         if not parameter.is_floating_point():
             raise InvalidArgumentError(
                 f"the parameter {name!r} is {parameter.dtype}: make it a float, or a buffer"
@@ -104,18 +130,20 @@ def _rule(options: Mapping[str, Any], default: Rule | None, argument: str, membe
     return dataclasses.replace(rule, **settings)
 
 
-def _options(
-    rule: Rule, parameters: Iterable[nn.Parameter], given: Mapping[str, Any]
-) -> dict[str, Any]:
+def _group(
+    rule: Rule, dense: dict[str, nn.Parameter], tables: list[TableWeight], given: Mapping[str, Any]
+) -> Group:
+    settings = dataclasses.asdict(rule)
     name = {"name": given["name"]} if "name" in given else {}
-    return {"params": list(parameters), **dataclasses.asdict(rule), **name}
+    options = {"params": [*dense.values(), *tables], **settings, **name}
+    return Group(rule, dense, tables, options, settings)
 
 
 def _check_shared_tables(groups: list[Group]) -> None:
     owners: dict[str, Group] = {}
     for group in groups:
-        for module in group.tables:
-            if owners.setdefault(module.name, group) is not group:
+        for name in (weight.table.name for weight in group.tables):
+            if owners.setdefault(name, group) is not group:
                 raise InvalidArgumentError(
-                    f"the modules that share the table {module.name!r} must be in one group"
+                    f"the modules that share the table {name!r} must be in one group"
                 )

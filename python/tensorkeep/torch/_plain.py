@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 import torch
 from torch import nn
+from torch.nn import functional
 
 from tensorkeep._errors import InvalidArgumentError
-from tensorkeep.torch._arrays import Ids, to_floats, to_ids
+from tensorkeep.torch._arrays import Ids, to_ids
 from tensorkeep.torch._cursor import Cursor
 from tensorkeep.torch._embedding import TableModule
+from tensorkeep.torch._tables.weight import TableWeight
 from tensorkeep.torch._update import Update
-
-_CHUNK_FLOATS = 4 << 20
 
 
 class Twins:
@@ -49,49 +49,48 @@ class Twins:
                     f"the modules that share the table {module.name!r} have different weights in "
                     "the plain model"
                 )
-        self._model.load_state_dict(self._dense)
+        self._model.load_state_dict(self._dense, strict=False)
         return self._assignments(cursor, tables.values())
 
     def _assignments(
         self, cursor: Cursor, tables: Iterable[tuple[TableModule, torch.Tensor]]
     ) -> Iterator[Update]:
-        for dense in cursor.dense if self._dense else ():
+        for dense in cursor.models.dense if self._dense else ():
             yield from dense.assignments()
         for module, weight in tables:
-            for ids, rows in self._chunks(module, weight):
-                yield Update(assign={module.table: (ids, to_floats(rows))})
+            yield from module.assignments(self._ids_of(module, weight), weight)
 
-    def save(self, plain: nn.Module, cursor: Cursor) -> None:
-        plain.load_state_dict(self._model.state_dict(), strict=False)
+    @torch.no_grad()
+    def save(self, plain: nn.Module) -> None:
+        plain.load_state_dict(self._own_dense(), strict=False)
         for module, weight in self._tables:
-            for ids, rows in self._chunks(module, weight):
-                (pulled,) = cursor.read([(module.table, ids)])
-                if module.padding_idx is not None:
-                    pulled[ids == module.padding_idx] = 0
-                rows.copy_(torch.from_numpy(pulled))
+            ids = torch.from_numpy(self._ids_of(module, weight))
+            for places in module.weight.table.chunks(np.arange(len(ids))):
+                weight[places] = functional.embedding(
+                    ids[places], module.weight, module.padding_idx
+                ).to(weight)
 
-    def _chunks(self, module: TableModule, weight: torch.Tensor) -> Iterator[tuple[Ids, Any]]:
-        size = max(1, _CHUNK_FLOATS // module.embedding_dim)
-        given = self._ids.get(module.name)
-        for start in range(0, len(weight), size):
-            stop = min(start + size, len(weight))
-            ids = np.arange(start, stop, dtype=np.int64) if given is None else given[start:stop]
-            yield ids, weight[start:stop]
+    def _ids_of(self, module: TableModule, weight: torch.Tensor) -> Ids:
+        return self._ids.get(module.name, np.arange(len(weight)))
+
+    def _own_dense(self) -> dict[str, Any]:
+        own = self._model.state_dict()
+        return {key: values for key, values in own.items() if not isinstance(values, TableWeight)}
 
     def _take_weight(self, path: str, module: TableModule) -> torch.Tensor:
         key = f"{path}.weight" if path else "weight"
         weight = self._dense.pop(key, None)
-        if not isinstance(weight, torch.Tensor) or weight.shape[1:] != (module.embedding_dim,):
+        if not isinstance(weight, torch.Tensor) or weight.shape[1:] != (module.weight.shape[1],):
             raise InvalidArgumentError(
                 f"for the table {module.name!r}, the plain model needs {key!r} "
-                f"with {module.embedding_dim} columns"
+                f"with {module.weight.shape[1]} columns"
             )
         if len(self._ids.get(module.name, weight)) != len(weight):
             raise InvalidArgumentError(f"give one id for each of the {len(weight)} rows of {key!r}")
         return weight
 
     def _check_dense(self) -> None:
-        own = self._model.state_dict()
+        own = self._own_dense()
         if different := own.keys() ^ self._dense.keys():
             raise InvalidArgumentError(f"only one of the two models has {sorted(different)}")
         for key, values in own.items():

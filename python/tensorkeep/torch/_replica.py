@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 
 import torch
 from torch import nn
@@ -10,7 +11,9 @@ from torch import nn
 from tensorkeep._client import Client
 from tensorkeep._errors import InvalidArgumentError, StateError
 from tensorkeep._optimizers import SGD
-from tensorkeep.torch._arrays import to_floats
+from tensorkeep._tensors import DenseTensor
+from tensorkeep.torch._arrays import Floats, to_floats
+from tensorkeep.torch._declarations import Declaration
 from tensorkeep.torch._dense import Buffer, DenseOnShards, local_optimizer
 from tensorkeep.torch._parameter_groups import Group
 from tensorkeep.torch._update import Update
@@ -22,14 +25,21 @@ class DenseOnWorkers:
     A stage's last step does, so between stages the model is loaded as from `DenseOnShards`.
     """
 
-    def __init__(self, client: Client, groups: Sequence[Group], buffers: Sequence[Buffer]) -> None:
+    def __init__(
+        self,
+        client: Client,
+        declaration: Declaration,
+        groups: Sequence[Group],
+        buffers: Sequence[Buffer],
+    ) -> None:
         self._client = client
-        self._copy = DenseOnShards(client, groups, buffers, local_steps=1)
+        self._copy = DenseOnShards(client, declaration, groups, buffers)
+
         self._buffers = buffers
         self._optimizers = [(group, _with_state(group)) for group in groups if group.dense]
         self._parameters = [p for group, _ in self._optimizers for p in group.dense.values()]
         self._state = {
-            client.dense_tensor(f"{name}:{key}", to_floats(values), SGD()): values
+            declaration.dense(f"{name}:{key}", to_floats(values), SGD()): values
             for group, optimizer in self._optimizers
             for name, parameter in group.dense.items()
             for key, values in sorted(optimizer.state[parameter].items())
@@ -65,6 +75,16 @@ class DenseOnWorkers:
                 used[i] = 1
         records += self.records
         rates += self.records * rates.new_tensor([group.rate for group, _ in self._optimizers])
+
+    def edits(self, *, buffers: bool) -> Mapping[DenseTensor, Floats]:
+        """In a group the model is the state, so an edit takes effect where it is made."""
+        return {} if self.in_group else self._copy.edits(buffers=buffers)
+
+    def accept_edits(self) -> None:
+        pass
+
+    def set_aside(self) -> AbstractContextManager[None]:
+        return self._copy.set_aside()
 
     def assignments(self) -> Iterator[Update]:
         return self._copy.assignments()

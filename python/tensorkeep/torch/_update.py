@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,16 +15,32 @@ class Update:
     """The arguments of `Client.push`, each keyed by tensor."""
 
     gradients: dict[Any, Any] = field(default_factory=dict)
+    preset: dict[Any, Any] = field(default_factory=dict)
     assign: dict[Any, Any] = field(default_factory=dict)
-    learning_rates: dict[Any, float] = field(default_factory=dict)
+    delete: dict[Any, Any] = field(default_factory=dict)
+    groups: dict[Any, Mapping[str, Any]] = field(default_factory=dict)
+    """The entry of `param_groups` whose rate, as it is at the push, steps each gradient."""
     computed_at: int | None = None
+    declare: Callable[[Client], object] | None = None
+    """Comes just before the push, so that what it declares belongs to the push's version."""
+
+    def add_gradients_of(self, other: Update) -> None:
+        for tensor, more in other.gradients.items():
+            own = self.gradients.get(tensor)
+            # A table's are lists of pairs, which this joins.
+            self.gradients[tensor] = more if own is None else own + more
+            self.groups.setdefault(tensor, other.groups[tensor])
 
     def push(self, client: Client, push_id: Slot | StreamPosition | None) -> int:
         """Returns the version afterwards."""
+        if self.declare is not None:
+            self.declare(client)
         return client.push(
             self.gradients,
+            preset=self.preset,
             assign=self.assign,
-            learning_rates=self.learning_rates,
+            delete=self.delete,
+            learning_rates={tensor: float(group["lr"]) for tensor, group in self.groups.items()},
             id=push_id,
             computed_at=self.computed_at,
         )

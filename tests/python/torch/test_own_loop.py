@@ -25,13 +25,13 @@ def test_a_step_whose_version_another_writer_has_ended_still_counts(job):
     assert table.pull([0]) == 101
 
 
-def test_a_rank_whose_slot_its_predecessor_filled_steps_next(job, monkeypatch):
+def test_a_rank_whose_slot_its_predecessor_filled_keeps_pace_and_loses_nothing(job, monkeypatch):
     monkeypatch.setenv("RANK", "0")
     monkeypatch.setenv("WORLD_SIZE", "2")
     add, table = stepper(job)
     job.client.push({table: ([0], [[-100]])}, id=tk.Slot(0, 0, 2))
-    for step in (0, 1):
+    for step, total in ((0, 100), (1, 111)):
         job.client.push(id=tk.Slot(step, 1, 2, records=0))
-    add(1)
-    assert table.pull([0], version=2) == 101
-    assert job.step == 2
+        add(10**step)
+        assert job.step == step + 1
+        assert table.pull([0]) == total

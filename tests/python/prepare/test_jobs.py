@@ -1,0 +1,158 @@
+"""Prepared scripts as jobs: their data, their runs, their workers and their output."""
+
+import json
+import signal
+import subprocess
+import textwrap
+
+import pytest
+from running import PROGRAM, SCRIPTS, environment_with, job_command, launch, run, run_alone
+
+import tensorkeep as tk
+
+HEAD = """
+import os
+import tensorkeep as tk
+import torch
+from torch import nn
+from torch.utils.data import DataLoader, TensorDataset, random_split
+
+def train(data, epochs=2, **options):
+    rows = nn.Embedding(64, 1, _weight=torch.zeros(64, 1))
+    model = nn.ModuleDict({os.environ.get("NAME", "rows"): rows})
+    optimizer = torch.optim.SGD(model.parameters(), lr=float(os.environ.get("LR", 1)))
+    loader = DataLoader(data, batch_size=2, shuffle=True)
+    model, optimizer, loader = tk.torch.prepare(model, optimizer, loader, **options)
+    for _ in range(epochs):
+        for ids in loader:
+            optimizer.zero_grad()
+            (-rows(ids).sum()).backward()
+            optimizer.step()
+    return rows.weight.detach().flatten().tolist()
+"""
+
+
+@pytest.fixture
+def write(tmp_path):
+    def write(body):
+        (tmp_path / "train.py").write_text(HEAD + textwrap.dedent(body))
+        return tmp_path / "train.py"
+
+    return write
+
+
+def rows_of(job, name="rows.weight"):
+    with tk.open_checkpoint(job.folder / "job") as saved:
+        return saved.rows(name, range(64)).flatten().tolist()
+
+
+def test_workers_agree_on_unseeded_splits_and_sets_and_one_prints(write, tmp_path):
+    script = write("""
+        vocabulary = {word: i for i, word in enumerate({f"sku{i}" for i in range(64)})}
+        part, _ = random_split([vocabulary[f"sku{i}"] for i in range(64)], [32, 32])
+        print("sum", sum(train(part)))
+        tk.torch.once(lambda: open("once", "a").write("x"))
+    """)
+    job = launch(tmp_path, script, "--workers=2")
+    assert sorted(rows_of(job)) == 32 * [0] + 32 * [1]
+    assert job.result["records"] == 64
+    assert job.said.count("sum 32.0") == 1
+    assert (tmp_path / "once").read_text() == "x"
+
+
+def test_workers_with_other_data_are_an_error(write, tmp_path):
+    script = write("train([int(os.environ['TENSORKEEP_RANK'])] * 8)")
+    assert "the data differs" in launch(tmp_path, script, "--workers=2", succeeds=False).said
+
+
+def test_a_short_last_step_counts_each_record_once(write, tmp_path):
+    job = launch(tmp_path, write("train(range(6), epochs=1)"), "--workers=2")
+    assert sorted(rows_of(job)[:6]) == [0.5, 0.5, 0.5, 0.5, 1, 1]
+    assert job.result["records"] == 6
+
+
+def test_daily_training_continues_and_a_mere_repeat_is_no_new_day(write, tmp_path):
+    script = write("first = int(os.environ['DAY']); train(range(first, first + 4), epochs=1)")
+    first = launch(tmp_path, script, "--workers=1", DAY="0")
+    assert launch(tmp_path, script, "--workers=1", DAY="0").result == first.result
+    assert "--continue" in launch(tmp_path, script, "--workers=1", DAY="2", succeeds=False).said
+    misnamed = launch(tmp_path, script, "--workers=1", DAY="0", NAME="row", succeeds=False)
+    assert "has no 'row.weight'" in misnamed.said
+    second = launch(tmp_path, script, "--workers=1 --continue", DAY="2", LR="10")
+    assert rows_of(second)[:7] == [1, 1, 11, 11, 10, 10, 0]
+    assert second.result["records"] == 4
+
+    source = tmp_path / "job"
+    other = launch(tmp_path / "other", script, f"--workers=1 --init-from={source}", DAY="0")
+    assert rows_of(other)[:7] == [2, 2, 12, 12, 10, 10, 0]
+
+
+def test_evaluate_runs_the_script_on_the_saved_model_or_not_at_all(write, tmp_path):
+    script = write("print('sum', sum(train(range(8))))")
+    launch(tmp_path, script, "--workers=1")
+    assert "sum 16.0" in launch(tmp_path, script, "--workers=2", "evaluate").said
+    assert (
+        "has no 'x.weight'"
+        in launch(tmp_path, script, "", "evaluate", NAME="x", succeeds=False).said
+    )
+
+
+def test_a_second_model_inherits_nothing(write, tmp_path):
+    script = write("print([sum(train(range(8))) for fold in range(3)])")
+    assert "[16.0, 16.0, 16.0]" in run_alone(tmp_path, script).said
+
+
+def test_ranks_that_go_different_ways_are_an_error(write, tmp_path):
+    script = write(
+        "train(range(8), epochs=0); m = nn.Linear(1, 1); o = torch.optim.SGD(m.parameters())\n"
+        "tk.torch.prepare(m, o)\nfor _ in range(1 + int(os.environ['TENSORKEEP_RANK'])): o.step()"
+    )
+    assert (
+        "another has left the loop" in launch(tmp_path, script, "--workers=2", succeeds=False).said
+    )
+
+
+def test_a_debugger_works_without_a_launcher(write, tmp_path):
+    script = write("rows = train(range(8)); breakpoint()")
+    command = job_command(script, "")[-2:]
+    said = subprocess.check_output(
+        command, input="p sum(rows) + 1\nc\n", text=True, env=environment_with()
+    )
+    assert "17.0" in said
+
+
+def test_scaling_and_resuming_on_fewer_workers_keep_the_bits(tmp_path):
+    script = tmp_path / "slow.py"
+    gate = """\
+        while step == int(os.environ.get("HOLD", -1)) and not os.path.exists(f"go {step}"):
+            print("waiting", step)
+            time.sleep(0.1)
+"""
+    text = (
+        (SCRIPTS / "factorization.py")
+        .read_text()
+        .replace("        others =", gate + "        others =")
+    )
+    script.write_text(f"import os, sys, time; sys.path.append({str(SCRIPTS)!r})\n{text}")
+    calm = launch(tmp_path / "calm", script, "--workers=2")
+
+    def start(flags, hold):
+        variables = environment_with(WAY="tensorkeep", HOLD=hold)
+        job = subprocess.Popen(
+            job_command(script, flags),
+            cwd=tmp_path,
+            env=variables,
+            text=True,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+        )
+        assert any(line.startswith("waiting") for line in job.stderr)
+        return job
+
+    with start("--workers=2", "25") as first:
+        first.send_signal(signal.SIGTERM)
+        assert json.loads(first.communicate()[0])["state"] == "Restarting"
+    with start("--workers=3 --ps=2", "45") as second:
+        run(tmp_path, [PROGRAM, "scale", "--job-dir=job", "--workers=1"])
+        (tmp_path / "go 45").touch()
+        assert json.loads(second.communicate()[0])["model_digest"] == calm.result["model_digest"]
