@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import atexit
+import functools
 import os
+import weakref
 from collections.abc import Callable
 
 from tensorkeep import _core
@@ -20,6 +22,11 @@ LONG_WAIT = 4 * 3600.0
 _DEFAULT_RUN = 16
 # What a step had by default when stages were stored in format 1.
 _FORMAT_1_STEP = 4
+
+
+@functools.cache
+def _workers_of_process() -> weakref.WeakSet[Worker]:
+    return weakref.WeakSet()
 
 
 class Worker:
@@ -50,7 +57,12 @@ class Worker:
         atexit.register(self.session.close)
         self.stages = 0
         """How many this worker has begun."""
+        self.broken_off: Stage | None = None
+        """A stage whose loop has been left, by a break or by an exception."""
         self._kept: set[int] = set()
+        for earlier in _workers_of_process():
+            earlier._make_way_for(self)
+        _workers_of_process().add(self)
 
         state = self.session.get_run()
         self.served = state is None
@@ -119,10 +131,17 @@ class Worker:
         return self._begin(_spec("once", 1, 1, "none", None, data), "none", Stage)
 
     def close(self) -> None:
+        _workers_of_process().discard(self)
         self.session.close()
         self.client.close()
         if self.embedded:
             self.embedded.close()
+
+    def _make_way_for(self, later: Worker) -> None:
+        """A process that begins another run, as a notebook does after an error, gives this up."""
+        is_next_run = later.client.address == self.client.address and later.run != self.run
+        if is_next_run and self.broken_off is not None and not self.launched:
+            self.broken_off.leave()
 
     def _begin(
         self, spec: _core.StageSpec, shuffle: Shuffle, make: MakeStage, left_out: int = 0

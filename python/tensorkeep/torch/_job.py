@@ -192,7 +192,7 @@ class Job:
                 yield from training_batches(self._cursor, stage, loader, prefetch)
         except GeneratorExit:
             # A break and a crash look alike from here, and a crash must not end the training.
-            self._broken_off = True
+            self._broken_off, self._worker.broken_off = True, stage
             raise
         self._end_stage(stage)
         self._cursor.after_loop = True
@@ -457,7 +457,7 @@ class Job:
             self._end_stage(self._stage)
 
     def _end_stage(self, stage: Stage) -> None:
-        self._stage = None
+        self._stage = self._worker.broken_off = None
         self._cursor.settle(stage)
         if self._at is not None:
             self._cursor.show(self._at)

@@ -48,6 +48,7 @@ def test_alone_it_trains_what_torch_trains(script, tmp_path):
 def test_two_workers_train_what_two_ranks_train(script, calm, tmp_path):
     expected, job = run_two_ranks(tmp_path, script).weights, calm(script)
     assert_close(job.weights, expected, **ROUNDING)
+    assert len(list(job.folder.glob("job/checkpoints/*"))) <= 6 + len(progress(job))  # And loops.
     # The job's own last version is the model that the script ended with.
     with tk.open_checkpoint(job.folder / "job") as saved:
         for name, values in job.weights.items():

@@ -24,6 +24,7 @@ from tensorkeep.torch._parameter_groups import Group, names_of
 from tensorkeep.torch._ranks.gradients import Gradients
 from tensorkeep.torch._ranks.history import History
 from tensorkeep.torch._ranks.hosting import HOSTED_RANK, RELAUNCH, Host
+from tensorkeep.torch._ranks.looks import Looks
 from tensorkeep.torch._ranks.side_effects import SavedFiles, Silence
 from tensorkeep.torch._ranks.stand_ins import StandIns
 from tensorkeep.torch._ranks.storage import Plan
@@ -79,9 +80,11 @@ class Rank:
         self._groups: list[Group] = []
         self._stand_ins = StandIns()
         self._loops = 0
+        self._may_have_drifted = False
         self.exact = True
         """The models are the version that the script is at. While it is behind, they may not be."""
-        self._to_keep = self._looked = self._looked_last_step = False
+        self._to_keep = False
+        self._looks = Looks()
         self._in_stage = False
         self._failed_task: tuple[Stage, Minibatch] | None = None
         self._awaited: int | None = None
@@ -114,11 +117,12 @@ class Rank:
 
     def use(self) -> None:
         self._declare()
-        self._looked |= not torch.is_grad_enabled()
+        if not torch.is_grad_enabled():
+            self._looks.note()
 
     def keep(self) -> int:
         self._worker.keep(self._version)
-        self._looked = True
+        self._looks.note()
         return self._version
 
     def overwrite(self, writes: Writes) -> None:
@@ -143,6 +147,7 @@ class Rank:
         stage = self._stage(f"{data}, {self.count} a step", lambda: self._push_all(tuple), roots)
         self._uncounted = stage, 0
         self._loops += 1
+        self._may_have_drifted = bool(self._groups)
         try:
             yield
         finally:
@@ -158,7 +163,8 @@ class Rank:
 
     def end_loop(self) -> None:
         """So that all ranks go on alike, and shuffle alike."""
-        if self._history is not None and self.count > 1 and self.exact:
+        drifted, self._may_have_drifted = self._may_have_drifted, False
+        if drifted and self._history is not None and self.count > 1 and self.exact:
             with self._relaunch_if_overtaken():
                 self._history.agree(self.count, self._version, always=not self._weight_is_spent)
         if self._weight_is_spent:
@@ -180,11 +186,14 @@ class Rank:
                 group.add_row_gradients(update)
             for dense in self._dense:
                 dense.add_gradients(update, groups)
+        self._to_keep |= self._looks.end_version()
+        self._looks.end_step(id(groups))
         self._advance(update, averages=False)
         self._weight_is_spent = True
 
     def _average(self) -> None:
         self.gradients.will_average()
+        self._to_keep |= self._looks.end_version()
         self._advance(Update(), averages=True)
         if self.exact and self._history is not None:
             with self._relaunch_if_overtaken():
@@ -192,10 +201,6 @@ class Rank:
 
     def _advance(self, update: Update, *, averages: bool) -> None:
         self.models.fetch_requested()
-        # What the script reads at every step is part of its training, and not worth a checkpoint.
-        self._to_keep |= self._looked and not self._looked_last_step
-        if not averages:
-            self._looked_last_step, self._looked = self._looked, False
         self.pushes += 1
         if self.is_behind():
             self._pass_over()
@@ -377,7 +382,7 @@ class Rank:
 
     def _on_inspection(self) -> None:
         self._declare()
-        self._looked = True
+        self._looks.note()
 
     def is_behind(self) -> bool:
         return self._history is not None and self._version < self._history.reached

@@ -65,14 +65,16 @@ class _Read:
 
 class _Rows(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, weight: torch.Tensor, read: _Read, eager: bool) -> torch.Tensor:
+    def forward(
+        ctx: Any, weight: torch.Tensor, read: _Read, fetch: Callable[[], Floats], eager: bool
+    ) -> torch.Tensor:
         ctx.weight, ctx.read = weight, read
         rows = PendingRows.shaped((*read.shape, read.table.dim), weight.dtype, weight.device)
-        rows._fetch = read.request()
+        rows._fetch = fetch
         return rows.resolve() if eager else rows
 
     @staticmethod
-    def backward(ctx: Any, *gradients: torch.Tensor) -> tuple[torch.Tensor, None, None]:
+    def backward(ctx: Any, *gradients: torch.Tensor) -> tuple[torch.Tensor, None, None, None]:
         read: _Read = ctx.read
         if gradients[0].requires_grad and torch.is_grad_enabled():
             raise StateError(
@@ -87,11 +89,11 @@ class _Rows(torch.autograd.Function):
             values.numpy()[keys.sizes() == 0] = 0
         elif read.is_padding is not None:
             keys, values = keys[~read.is_padding], values[torch.from_numpy(~read.is_padding)]
-        return RowGradient.of(ctx.weight, read.table, (keys, values)), None, None
+        return RowGradient.of(ctx.weight, read.table, (keys, values)), None, None, None
 
 
 def _look_up(weight: torch.Tensor, read: _Read, eager: bool) -> torch.Tensor:
-    rows: torch.Tensor = _Rows.apply(weight, read, eager)
+    rows: torch.Tensor = _Rows.apply(weight, read, read.request(), eager)
     return rows
 
 

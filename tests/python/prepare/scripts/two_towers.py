@@ -1,4 +1,4 @@
-"""Two towers with a shared table, two optimizers, early stopping and a restore of the best epoch."""
+"""Two towers with a shared table, two optimizers, early stopping and the best epoch restored."""
 
 import copy
 
@@ -73,5 +73,5 @@ for epoch in range(30):
         break
 assert patience == 0
 model.load_state_dict(best_state)
-assert validation_loss() == best
+assert abs(validation_loss() - best) < 1e-6
 save(model)

@@ -34,6 +34,8 @@ class Dealt:
         self.loader, self.size = loader, distributed.get_world_size()
 
     def __len__(self):
+        if not torch.is_grad_enabled():
+            return len(self.loader)
         assert len(self.loader) % self.size == 0
         return len(self.loader) // self.size
 
