@@ -10,14 +10,14 @@ import pytest
 
 import tensorkeep as tk
 from tensorkeep._order import Order, permute
-from tensorkeep._stages import Worker
+from tensorkeep._worker import Worker
 
 # Each record takes 1 from its own row. Whoever first meets a marked record kills its victim.
 COUNTING_SCRIPT = """
 import os, pathlib, signal, sys
 import numpy as np
 import tensorkeep as tk
-from tensorkeep._stages import Worker
+from tensorkeep._worker import Worker
 
 worker = Worker()
 counts = worker.client.embedding_table("counts", 1, tk.SGD(1.0))

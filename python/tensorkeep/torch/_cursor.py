@@ -66,6 +66,7 @@ class Cursor:
         self._worker = worker
         self._versions_without_step = 0
         self._own_steps = 0  # Taken outside stages, so the master does not count them.
+        self._has_stepped = False
         self._upcoming: Sequence[Lookup] = ()
         self._prefetch: Prefetch | None = None
         self._between_stages = worker.first_version
@@ -112,7 +113,8 @@ class Cursor:
         slot = self.turn.minibatch.push_id
         if not isinstance(slot, Slot):
             return True
-        return slot.slot == slot.slot_count - 1
+        # After the last slot, this worker may yet be given one of a worker that has died.
+        return slot.slot == slot.slot_count - 1 and (slot.slot_count == 1 or not self.shared)
 
     def push_deferred(self) -> None:
         if self.turn is not None and (update := self.turn.deferred) is not None:
@@ -169,6 +171,9 @@ class Cursor:
         if self.turn is None and not self.alone:
             step = self.version - self._versions_without_step
             self.after_loop = False
+            if step > self.scheduled_step and not self._has_stepped:
+                for schedule in self.schedules:
+                    schedule.check_may_join_late(step)
             self._own_steps += max(0, step - self.scheduled_step)
             self._reach(step, unseen=False)
 
@@ -266,7 +271,7 @@ class Cursor:
 
     def _push_own(self, update: Update) -> None:
         """Outside `job.batches`."""
-        self._between_stages = None
+        self._between_stages, self._has_stepped = None, True
         if self.sync:
             after = self._push_own_step(update)
             upcoming, self._upcoming = self._upcoming, ()

@@ -120,7 +120,7 @@ class Declaration:
 def padding_mark(table: Table) -> Update:
     """Has every worker read a sizeless table's padding row from the shards, and not as zeros."""
     name = _PADDING_MARK + _plain(table.declared().name)
-    return Update(declare=lambda client: client.dense_tensor(name, np.zeros(1), SGD()))
+    return Update(prelude=lambda client: client.dense_tensor(name, np.zeros(1), SGD()))
 
 
 def find_padding_marks(client: Client, tables: Sequence[Table]) -> None:

@@ -14,6 +14,7 @@ from tensorkeep.torch._dense import DenseState
 from tensorkeep.torch._leftovers import exempt
 from tensorkeep.torch._parameter_groups import Group
 from tensorkeep.torch._schedule import Schedule
+from tensorkeep.torch._tables.gradient import NO_SCALING
 from tensorkeep.torch._update import Update
 
 
@@ -30,7 +31,7 @@ def refuse_state_dict(optimizer: torch.optim.Optimizer, state_dict: object) -> N
 
 def refuse_scaling(optimizer: torch.optim.Optimizer) -> None:
     if hasattr(optimizer, "found_inf"):
-        raise InvalidArgumentError("a GradScaler's scale is each worker's own: use bfloat16")
+        raise InvalidArgumentError(NO_SCALING)
 
 
 class Optimizer(torch.optim.Optimizer):

@@ -74,7 +74,9 @@ class DenseOnWorkers:
                 gradients[i].add_(parameter.grad.to_dense().flatten(), alpha=self.records)
                 used[i] = 1
         records += self.records
-        rates += self.records * rates.new_tensor([group.rate for group, _ in self._optimizers])
+        update.prelude = lambda _: rates.add_(
+            rates.new_tensor([group.rate for group, _ in self._optimizers]), alpha=self.records
+        )
 
     def edits(self, *, buffers: bool) -> Mapping[DenseTensor, Floats]:
         """In a group the model is the state, so an edit takes effect where it is made."""

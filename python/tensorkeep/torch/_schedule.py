@@ -22,7 +22,7 @@ class Loop(Protocol):
     after_loop: bool
 
     def ends_step(self) -> bool | None:
-        """Whether the present minibatch is the last of its step. None outside the loop."""
+        """Whether this is surely the worker's last minibatch of the step. None outside the loop."""
 
     def push_deferred(self) -> None: ...
 
@@ -90,6 +90,14 @@ class Schedule:
             for each in self._running:
                 each.move_to(reached)
         self._step = max(self._step, step)
+
+    def check_may_join_late(self, step: int) -> None:
+        """In the script's own loop, nothing tells how often the missed steps called a scheduler."""
+        if self._follow is None and self._new:
+            raise StateError(
+                f"the job is at step {step}, and a scheduler is at its start. Give job.optimizer "
+                "follow_schedulers=True to move it once for each step, or False to leave it to you"
+            )
 
     def is_undecided(self) -> bool:
         """Whether the rate depends on calls that the script may be about to make."""

@@ -21,8 +21,8 @@ class Update:
     groups: dict[Any, Mapping[str, Any]] = field(default_factory=dict)
     """The entry of `param_groups` whose rate, as it is at the push, steps each gradient."""
     computed_at: int | None = None
-    declare: Callable[[Client], object] | None = None
-    """Comes just before the push, so that what it declares belongs to the push's version."""
+    prelude: Callable[[Client], object] | None = None
+    """Comes just before the push: the rates are final, and what it declares has that version."""
 
     def add_gradients_of(self, other: Update) -> None:
         for tensor, more in other.gradients.items():
@@ -33,8 +33,8 @@ class Update:
 
     def push(self, client: Client, push_id: Slot | StreamPosition | None) -> int:
         """Returns the version afterwards."""
-        if self.declare is not None:
-            self.declare(client)
+        if self.prelude is not None:
+            self.prelude(client)
         return client.push(
             self.gradients,
             preset=self.preset,

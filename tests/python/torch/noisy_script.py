@@ -44,7 +44,9 @@ def train(job: tk.torch.Job, *, read_ahead: bool, death_mark: Path | None = None
     scheduler = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, 30)
     options: Any = {"num_workers": 2, "prefetch": lambda batch: {model.items: batch["items"]}}
     options = options if read_ahead else {}
-    for batch in job.batches(Clicks(), batch_size=16, epochs=3, shuffle=True, **options):
+    for batch in job.batches(
+        Clicks(), batch_size=16, epochs=3, shuffle=True, batches_per_step=4, **options
+    ):
         optimizer.zero_grad()
         loss = nn.functional.binary_cross_entropy_with_logits(model(batch), batch["label"].float())
         loss.backward()  # type: ignore[no-untyped-call]

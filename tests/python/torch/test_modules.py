@@ -171,15 +171,24 @@ def test_outputs_follow_the_modules_device_and_dtype(job: Job) -> None:
     assert model.to("meta")(IDS, OFFSETS).device.type == "meta"
 
 
-def test_state_dict_holds_no_table(job: Job, row_pulls: list[Any]) -> None:
-    model = nn.Sequential(Embedding("t", 4), nn.Linear(4, 1))
-    job.optimizer(model, dense=tk.SGD(), sparse=tk.SGD())
-    state = model.state_dict()
-    assert list(state) == ["1.weight", "1.bias"]
+def test_state_dict_holds_the_table_and_reads_it_only_to_save(job: Job, row_pulls, tmp_path):
+    model = nn.Sequential(Embedding("t", 4, initializer=tk.Zeros()), nn.Linear(4, 1))
+    optimizer = job.optimizer(model, dense=tk.SGD(), sparse=tk.SGD(1.0))
+    assert list(model.state_dict()) == ["0.weight", "1.weight", "1.bias"]
     assert not row_pulls
-    copy.deepcopy(model).load_state_dict(state)
-    with pytest.raises(RuntimeError, match=r"Unexpected key.*0\.weight"):
-        model.load_state_dict({**state, "0.weight": torch.zeros(8, 4)})
+
+    def add_one(ids):
+        optimizer.zero_grad()
+        (-model[0](torch.tensor(ids)).sum()).backward()
+        optimizer.step()
+
+    add_one([2])
+    copied = copy.deepcopy(model.state_dict())
+    torch.save(model.state_dict(), tmp_path / "model.pt")
+    for state in copied, torch.load(tmp_path / "model.pt"):
+        add_one([1, 2])
+        model.load_state_dict(state)
+        assert model[0](torch.arange(3))[:, 0].tolist() == [0, 0, 1]
 
 
 def test_a_large_table_is_loaded_in_chunks(async_job: Job) -> None:

@@ -154,7 +154,7 @@ def test_a_latecomer_uses_the_undisturbed_rates(
 
     for calls in (1, 0, 2):  # Of scheduler.step(), by each of three workers in a row.
         with Job(sync_cluster.address) as job:
-            model, optimizer = counter(job)
+            model, optimizer = counter(job, follow_schedulers=True)
             schedulers = SCHEDULES[schedule](optimizer)
             for _ in range(4):
                 model.step(optimizer)
@@ -166,8 +166,24 @@ def test_a_latecomer_uses_the_undisturbed_rates(
     assert job.step == len(rates)
 
 
-def test_a_later_scheduler_replaces_an_earlier(job: Job) -> None:
-    model, optimizer = counter(job)
+def test_the_scripts_calls_move_a_scheduler_and_a_latecomer_must_choose(sync_cluster) -> None:
+    def script() -> tuple[float, float]:
+        with Job(sync_cluster.address) as job:
+            model, optimizer = counter(job)
+            scheduler = lr.ExponentialLR(optimizer, 2.0)
+            for calls in (0, 1, 2, 0):
+                model.step(optimizer)
+                for _ in range(calls):
+                    scheduler.step()
+            return model.values()
+
+    assert script() == (1 + 1 + 2 + 8,) * 2
+    with pytest.raises(tk.StateError, match="follow_schedulers=True"):
+        script()
+
+
+def test_a_later_followed_scheduler_replaces_an_earlier(job: Job) -> None:
+    model, optimizer = counter(job, follow_schedulers=True)
     for factor in (2.0, 0.25):
         lr.ExponentialLR(optimizer, factor)
         model.step(optimizer)

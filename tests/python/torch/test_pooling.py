@@ -44,7 +44,7 @@ def test_long_bags_equal_torchs(job_mode: str, shards: int, row_pulls: list[Any]
                     model = EmbeddingBag("t", 8, mode=mode, **options)
                     row_pulls.clear()
                     check_same_step(job, model, plain, partial(call, arguments))
-                    assert row_pulls[0] == [("t", mode)]
+                    assert row_pulls[0] == [(model.table.name, mode)]
 
 
 def test_bags_that_share_a_table_share_a_read(either_job: Job, row_pulls: list[Any]) -> None:

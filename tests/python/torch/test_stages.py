@@ -170,10 +170,11 @@ def test_a_minibatch_that_others_have_done_is_dropped(job: Job) -> None:
 
 def test_a_push_that_takes_a_minibatchs_step_is_an_error(job: Job) -> None:
     model = Tally(job)
-    batch = next(iter(job.batches(range(2), 1, batches_per_step=1)))
+    batch = next(batches := job.batches(range(2), 1))
     job.client.push()
     with pytest.raises(tk.SlotTakenError):
         model.step(batch)
+    batches.close()
 
 
 def test_a_stage_inside_a_loop_and_a_second_step_are_refused(job: Job) -> None:
@@ -224,12 +225,12 @@ def test_a_replacement_passes_through_finished_stages(sync_cluster: tk.LocalClus
     def script() -> tuple[int, list[Any]]:
         work, results = 0, []
         with Job(sync_cluster.address) as job:
-            model = Tally(job)
+            model = Tally(job, follow_schedulers=True)
             job.once(lambda: job.load_from(model.rows, nn.Embedding(4, 1)))
             lr.ExponentialLR(model.optimizer, 0.5)
             plateau = lr.ReduceLROnPlateau(model.optimizer, factor=0.25, patience=0)
             for _ in range(2):
-                for batch in job.batches(range(8), 1):
+                for batch in job.batches(range(8), 1, batches_per_step=4):
                     model.step(batch)
                     work += 1
                 metrics = {"mean": Metric.mean(lambda output, _: output)}
@@ -247,7 +248,7 @@ def test_a_replacement_passes_through_finished_stages(sync_cluster: tk.LocalClus
 
 
 def test_steps_of_the_scripts_own_count_across_stages(either_job: Job) -> None:
-    job, model = either_job, Tally(either_job)
+    job, model = either_job, Tally(either_job, follow_schedulers=True)
     lr.ExponentialLR(model.optimizer, 0.5)
     model.step(torch.tensor([0]))
     job.once(lambda: job.client.push())
@@ -267,6 +268,53 @@ def test_a_scheduler_for_epochs_has_to_be_declared(job: Job, follow: bool, recwa
     scheduler.step()
     assert scheduler.get_last_lr() == [0.5**3 if follow else 0.5]
     assert any("follow_schedulers" in str(warning.message) for warning in recwarn) == follow
+
+
+@pytest.mark.parametrize("batches_per_step", [1, 2])
+def test_schedulers_move_as_the_script_calls_them(job: Job, batches_per_step: int) -> None:
+    model = Tally(job)
+    by_step, by_epoch = (lr.ExponentialLR(model.optimizer, factor) for factor in (2.0, 0.125))
+    for _ in range(2):
+        for batch in job.batches([0] * 2 * batches_per_step, 1, batches_per_step=batches_per_step):
+            model.step(batch)
+            by_step.step()
+        by_epoch.step()
+    assert model.counts(1) == [1 + 2 + 0.5 + 1]
+
+
+def test_a_change_in_place_goes_with_its_step_or_is_an_error(job: Job) -> None:
+    model = nn.Linear(1, 1, bias=False)
+    optimizer = job.optimizer(model, dense=tk.SGD(1.0))
+    nn.init.constant_(model.weight, 10)
+    for _ in job.batches(range(3), 1):
+        optimizer.zero_grad()
+        (-model.weight.sum()).backward()
+        optimizer.step()
+        model.weight.data.mul_(2)
+    assert model.weight.item() == (((10 + 1) * 2 + 1) * 2 + 1) * 2
+    with pytest.raises(tk.StateError, match="changed in place"):
+        [model.weight.data.mul_(2) for _ in job.batches(range(4), 1, batches_per_step=2)]
+
+
+def test_evaluation_and_prediction_follow_at(job: Job) -> None:
+    model, seen = Tally(job), []
+    model.step(torch.tensor([0]))
+    first = job.client.checkpoint().version
+    model.step(torch.tensor([0]))
+    metrics = {"row": Metric.mean(lambda output, _: output)}
+    with job.at(first):
+        scores = job.evaluate(model, [0], lambda x: (model.rows(x), x), metrics, batch_size=1)
+        job.predict(model, [0], model.rows, lambda *task: seen.extend(task[2]), batch_size=1)
+    assert (scores["row"], seen[0].item(), model.counts(1)) == (1, 1, [2])
+
+
+def test_a_new_run_of_this_process_ends_a_loop_that_failed(sync_cluster: tk.LocalCluster) -> None:
+    failed = Job(sync_cluster.address)
+    with pytest.raises(ZeroDivisionError):
+        [1 / 0 for _ in failed.batches(range(40), 1)]
+    with Job(sync_cluster.address, run="next") as job:
+        assert len(list(job.batches(range(3), 1))) == 3
+    failed.close()
 
 
 class Lines:

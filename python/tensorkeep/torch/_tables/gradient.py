@@ -12,11 +12,13 @@ import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from tensorkeep._bags import Bags, Keys, ids_of
+from tensorkeep._errors import InvalidArgumentError
 from tensorkeep.torch._arrays import Ids
 from tensorkeep.torch._tables.proxy import Operator, Proxy, on_values, writes_to_first
 from tensorkeep.torch._tables.table import Table
 
 aten = torch.ops.aten
+NO_SCALING = "a GradScaler's scale is each worker's own: use bfloat16"
 Part = tuple[Keys, torch.Tensor]
 """A row for each id or bag, on the CPU. It is shared, and so never changed."""
 
@@ -86,6 +88,8 @@ class RowGradient(Proxy):
         cls, func: Operator, types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
         kwargs = kwargs or {}
+        if func is aten._amp_foreach_non_finite_check_and_unscale_.default:
+            raise InvalidArgumentError(NO_SCALING)
         first = args[0]
         if isinstance(first, RowGradient):
             if func in (aten.detach.default, aten.alias.default):
@@ -101,6 +105,11 @@ class RowGradient(Proxy):
         other = args[1] if len(args) > 1 else None
         if func is aten.clone.default:
             return self._with(dataclasses.replace(self._contents))
+        if func is aten._to_copy.default and not self.table.fits:  # As by `module.to`.
+            dtype, device = kwargs.get("dtype") or self.dtype, kwargs.get("device") or self.device
+            moved = self.of(self.shaped(self.shape, dtype, device), self.table)
+            moved._contents = dataclasses.replace(self._contents)
+            return moved if dtype.is_floating_point else None
         if func is aten.zero_.default:
             return self._result(func, _Contents())
         if func in (aten.zeros_like.default, aten.new_empty_strided.default):
