@@ -1,7 +1,7 @@
 """Parquet files as a data set. Needs `pip install pyarrow`.
 
 data = tk.torch.Files(sorted(Path("clicks").glob("*.parquet")), ParquetReader(["item", "label"]))
-for batch in job.batches(data, batch_size=512, shuffle=True):
+for batch in tk.torch.prepare(DataLoader(data, batch_size=512)):
     model(batch["item"])
 """
 

@@ -3,16 +3,18 @@
 tensorkeep train --ps 2 --workers 2 -- python two_tower.py
 """
 
+import copy
+
 import torch
 from torch import nn
-from torch.utils.data import TensorDataset
+from torch.utils.data import DataLoader, TensorDataset
 
 import tensorkeep as tk
 
 TOPICS, ITEMS_PER_TOPIC = 50, 20
 ITEMS = TOPICS * ITEMS_PER_TOPIC
 HISTORY = 10
-NO_ITEM = -1
+NO_ITEM = ITEMS
 DIM = 32
 TEMPERATURE = 0.1
 TOP = 20
@@ -35,19 +37,18 @@ def generate(users: int, seed: int) -> TensorDataset:
 class TwoTowers(nn.Module):
     def __init__(self) -> None:
         super().__init__()
-        small = tk.Normal(std=0.05)
-        # Both modules name one table, so the towers share its rows.
-        history = tk.torch.EmbeddingBag("items", DIM, padding_idx=NO_ITEM, initializer=small)
-        item = tk.torch.Embedding("items", DIM, initializer=small)
-        self.tables = tk.torch.EmbeddingCollection({"history": history, "item": item})
+        self.items = nn.Embedding(ITEMS + 1, DIM, sparse=True)
+        nn.init.normal_(self.items.weight, std=0.05)
+        self.history = nn.EmbeddingBag(ITEMS + 1, DIM, padding_idx=NO_ITEM, sparse=True)
+        self.history.weight = self.items.weight
         self.user_tower = nn.Linear(DIM, DIM, bias=False)
         self.item_tower = nn.Linear(DIM, DIM, bias=False)
 
     def forward(self, histories: torch.Tensor, items: torch.Tensor) -> torch.Tensor:
         """Each user's score for each item."""
-        vectors = self.tables({"history": histories, "item": items})
-        queries = nn.functional.normalize(self.user_tower(vectors["history"]))
-        keys = nn.functional.normalize(self.item_tower(vectors["item"]))
+        users, goods = self.history(histories), self.items(items)  # One round trip for both.
+        queries = nn.functional.normalize(self.user_tower(users))
+        keys = nn.functional.normalize(self.item_tower(goods))
         return queries @ keys.T / TEMPERATURE
 
 
@@ -58,39 +59,36 @@ def in_batch_loss(scores: torch.Tensor, items: torch.Tensor) -> torch.Tensor:
     return nn.functional.cross_entropy(scores.masked_fill(repeats, -torch.inf), own)
 
 
-def is_recalled(scores: torch.Tensor, items: torch.Tensor) -> torch.Tensor:
-    return (scores.topk(TOP).indices == items[:, None]).any(1)
-
-
-def recall(job: tk.torch.Job, model: TwoTowers, data: TensorDataset) -> float:
+@torch.no_grad()
+def recall(model: TwoTowers, data: TensorDataset) -> float:
     """The share of users whose next item is among their top ones, out of all items."""
-    catalog = torch.arange(ITEMS)
-    metrics = {"recall": tk.torch.Metric.mean(is_recalled)}
-    scores = job.evaluate(
-        model, data, lambda b: (model(b[0], catalog), b[1]), metrics, batch_size=512
-    )
-    return float(scores["recall"])
+    histories, items = data.tensors
+    return float(tk.torch.Metric.recall(TOP)(model(histories, torch.arange(ITEMS)), items))
 
 
 def main() -> None:
     train, validation = generate(16_384, seed=0), generate(4096, seed=1)
-    with tk.torch.Job() as job:
-        model = job.build(TwoTowers)
-        optimizer = job.optimizer(model, dense=tk.Adam(lr=0.01), sparse=tk.Adagrad(lr=0.05))
-        best = 0.0
-        for epoch in range(1, MOST_EPOCHS + 1):
-            for histories, items in job.batches(train, batch_size=256, shuffle=True):
-                optimizer.zero_grad()
-                loss = in_batch_loss(model(histories, items), items)
-                loss.backward()  # type: ignore[no-untyped-call]
-                optimizer.step()
-                job.report_loss(loss)
-            # All workers get the same result, replacements too, so all stop at the same epoch.
-            latest = recall(job, model, validation)
-            print(f"epoch {epoch}: recall {latest:.4f}", flush=True)
-            if latest < best + LEAST_GAIN:
-                break
-            best = latest
+    torch.manual_seed(0)
+    model = TwoTowers()
+    towers = [*model.user_tower.parameters(), *model.item_tower.parameters()]
+    rows, dense = torch.optim.Adagrad([model.items.weight], 0.05), torch.optim.Adam(towers, 0.01)
+    loader = DataLoader(train, batch_size=256, shuffle=True)
+    model, rows, dense, loader = tk.torch.prepare(model, rows, dense, loader)
+
+    best, best_state = 0.0, {}
+    for epoch in range(1, MOST_EPOCHS + 1):
+        for histories, items in loader:
+            model.zero_grad()
+            in_batch_loss(model(histories, items), items).backward()  # type: ignore[no-untyped-call]
+            rows.step()
+            dense.step()
+        latest = recall(model, validation)
+        print(f"epoch {epoch}: recall {latest:.4f}")
+        if latest < best + LEAST_GAIN:
+            break
+        best, best_state = latest, copy.deepcopy(model.state_dict())
+    model.load_state_dict(best_state)
+    print(f"kept: recall {recall(model, validation):.4f}")
 
 
 if __name__ == "__main__":

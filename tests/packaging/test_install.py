@@ -97,7 +97,8 @@ def test_the_quick_start_runs_once_torch_is_there(venv: Venv) -> None:
     venv.borrow_torch()
     script = shutil.copy(ROOT / "examples/quick_start.py", venv.folder)
     train = ["train", "--json", "--ps", "2", "--workers", "1", "--", venv.bin / "python", script]
-    assert json.loads(venv.run("tensorkeep", *train))["metrics"]["accuracy"] > 0.9
+    assert json.loads(venv.run("tensorkeep", *train))["records"] == 60_000
+    assert float(venv.run("python", script).split()[-1]) > 0.9
 
 
 def test_a_missing_library_is_named_with_its_debian_package(tmp_path: Path) -> None:

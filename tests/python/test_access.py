@@ -5,6 +5,7 @@ import json
 import os
 import socket
 import subprocess
+import tempfile
 import sys
 import time
 import urllib.error
@@ -53,7 +54,9 @@ def fetch(url):
 
 @contextlib.contextmanager
 def running(*command):
-    with subprocess.Popen([*command, "--json"], stdout=subprocess.PIPE) as process:
+    folder = tempfile.TemporaryDirectory()
+    command = [*command, "--json"]
+    with folder, subprocess.Popen(command, cwd=folder.name, stdout=subprocess.PIPE) as process:
         try:
             yield json.loads(process.stdout.readline())["address"]
         finally:

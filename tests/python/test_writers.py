@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from test_access import running
 from test_errors import frozen, shard_pid
 
 import tensorkeep as tk
@@ -67,8 +68,9 @@ def ids_by_shard(count):
 
 
 def test_a_large_push_that_was_refused_never_stands_in_for_the_next(program, tmp_path):
-    with tk.LocalCluster(ps=2, job_dir=tmp_path, memory_budget="128MiB") as cluster:
-        client = tk.connect(cluster.address, timeout=3)
+    flags = ["--mode=async", "--ps=2", "--memory-budget=128MiB", "--heartbeat-timeout=300"]
+    with running(program, "cluster", *flags, "--job-dir", tmp_path) as address:
+        client = tk.connect(address, timeout=3)
         table = client.embedding_table("counter", 16, tk.SGD(lr=1))
         first, second = ids_by_shard(2_000_000)
 

@@ -109,7 +109,7 @@ class Collectives:
         """Its connections end, which tells the other members at once."""
         self._server.close()
         group, self._group = self._group, None
-        if group is not None:
+        if hasattr(group, "abort"):  # Gloo's end with the last reference in any case.
             group.abort()
         if self._store is not None:
             self._store.close()

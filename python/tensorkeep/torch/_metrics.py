@@ -27,6 +27,10 @@ class Metric:
     measure: Callable[[Any, Any], Any]
     finish: Callable[[Totals], Any]
 
+    def __call__(self, output: Any, label: Any) -> Any:
+        """Of one batch by itself."""
+        return self.finish(_to_array(self.measure(output, label)))
+
     @staticmethod
     def mean(function: Callable[[Any, Any], torch.Tensor]) -> Metric:
         """The mean of all the elements that `function(output, label)` gives."""

@@ -27,7 +27,8 @@ class LaunchedJob:
         # A worker that `gather` holds must not be taken for a frozen one.
         common = ["--job-dir=job", "--json", f"--heartbeat-timeout={_TIMEOUT}"]
         command = [program, "train", *common, *flags, "--", *workers]
-        self._process = subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE)
+        variables = {**os.environ, "PYTHONPATH": f"{EXAMPLES}:{Path(tk.__file__).parents[1]}"}
+        self._process = subprocess.Popen(command, cwd=folder, env=variables, stdout=subprocess.PIPE)
 
     def ask(self, *words: str) -> Any:
         command = [self._program, *words, "--job-dir=job", "--json"]

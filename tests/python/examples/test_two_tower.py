@@ -1,3 +1,4 @@
+import re
 from collections.abc import Callable
 
 import torch
@@ -9,14 +10,15 @@ import tensorkeep as tk
 
 def test_it_learns_one_shared_table_and_stops_early(launch: Callable[..., LaunchedJob]) -> None:
     job = launch("--ps=2 --workers=2", "two_tower.py")
-    recalls = [evaluation["metrics"]["recall"] for evaluation in job.result()["evaluations"]]
-    assert recalls[-1] > 0.7  # Chance is 0.02, and knowing each user's topic gives 0.80.
-    assert 1 < len(recalls) < two_tower.MOST_EPOCHS
-    assert recalls[-1] < recalls[-2] + two_tower.LEAST_GAIN
+    job.result()
     logs = job.logs()
-    assert logs["worker-0"].count("recall") == logs["worker-1"].count("recall") == len(recalls)
+    said = [re.findall(r"recall (.*)", logs[f"worker-{rank}"]) for rank in (0, 1)]
+    assert said[0] == said[1]
+    *recalls, kept = map(float, said[0])
+    assert 1 < len(recalls) < two_tower.MOST_EPOCHS
+    assert kept == recalls[-2] > 0.7  # Chance is 0.02, and knowing each user's topic gives 0.80.
     with tk.open_checkpoint(job.folder / "job") as checkpoint:
-        assert checkpoint.count_rows("items") == two_tower.ITEMS
+        assert list(checkpoint.tables) == ["items.weight"]
 
 
 def test_an_item_is_not_its_own_negative() -> None:

@@ -202,6 +202,15 @@ def test_a_view_of_the_weight_follows_the_training(embedded):
     assert ours.weight.table.held is None
 
 
+def test_a_view_of_the_initial_values_follows_too(embedded):
+    model = nn.Embedding(2, 1, _weight=torch.zeros(2, 1))
+    model, optimizer = tk.torch.prepare(model, torch.optim.SGD(model.parameters(), lr=1))
+    view = model.weight.data[1]
+    model(torch.tensor(1)).backward()
+    optimizer.step()
+    assert view.item() == -1
+
+
 def test_a_meta_table_is_never_held(embedded, monkeypatch):
     monkeypatch.setattr(table.Table, "whole", None)
     model = nn.Embedding(10**12, 16, padding_idx=0, device="meta")

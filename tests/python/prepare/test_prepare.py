@@ -177,6 +177,15 @@ def test_a_compiled_model_trains_the_same():
 
 
 @pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("kind", [optim.SGD, optim.Adagrad, optim.Adam, optim.SparseAdam])
+def test_torchs_optimizers_take_a_table_without_a_size(kind):
+    model = tk.torch.Embedding(kind.__name__, 1, initializer=tk.Zeros())
+    model, optimizer = tk.torch.prepare(model, kind(model.parameters(), lr=0.5))
+    model(torch.tensor(-7)).backward()
+    optimizer.step()
+    assert model(torch.tensor([-7, 7])).flatten().tolist() == pytest.approx([-0.5, 0], abs=1e-5)
+
+
 def test_tracing_is_refused():
     model = small()
     tk.torch.prepare(model, optim.SGD(model.parameters()))

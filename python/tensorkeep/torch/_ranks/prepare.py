@@ -68,6 +68,10 @@ def prepare(*objects: Any, batches_per_step: int | None = None, threads: int | N
     return prepared[0] if len(prepared) == 1 else tuple(prepared)
 
 
+def this_rank() -> Rank:
+    return _process().rank()
+
+
 def once(function: Callable[[], object]) -> None:
     """One worker calls `function` while the others wait. If that one dies, it is called again."""
-    _process().rank().once(function)
+    this_rank().once(function)

@@ -73,6 +73,7 @@ class Table:
             self.size is not None and 4 * self.size * self.dim <= MOST_WHOLE_BYTES
         )
         self._unchanged: torch.Tensor | None = None
+        self._was_asked_for = False
 
     def declared(self) -> EmbeddingTable:
         if self.holder is not None:
@@ -107,6 +108,7 @@ class Table:
             with torch.inference_mode(False):
                 self._unchanged = self._pull_all().to(device, dtype)
                 self.held = self._unchanged.clone()
+        self._was_asked_for = True
         return self.held
 
     def convert(self, dtype: torch.dtype, device: torch.device) -> None:
@@ -117,10 +119,11 @@ class Table:
 
     def refresh(self) -> None:
         """For when another version is read. A copy stays only while the script has a view of it."""
-        if self.held is None or self._unchanged is None or not _has_views(self.held):
+        if self.held is None or not self._was_asked_for or not _has_views(self.held):
             self.held = self._unchanged = None
         else:
-            self.held.copy_(self._unchanged.copy_(self._pull_all()))
+            self._unchanged = self._pull_all().to(self.held)
+            self.held.copy_(self._unchanged)
 
     def edited_ids(self) -> Ids:
         if self.held is None or self._unchanged is None:
@@ -195,5 +198,7 @@ class Table:
 
 
 def _has_views(tensor: torch.Tensor) -> bool:
-    own_uses = 2  # The tensor's, and that of the storage object that asks.
-    return bool(torch._C._storage_Use_Count(tensor.untyped_storage()._cdata) > own_uses)
+    def uses(x: torch.Tensor) -> int:
+        return int(torch._C._storage_Use_Count(x.untyped_storage()._cdata))
+
+    return uses(tensor) > uses(torch.empty(1))

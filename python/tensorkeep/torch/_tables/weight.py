@@ -78,6 +78,9 @@ class TableWeight(Proxy):
                 return self.of(table, dtype, device)
         if func is aten.zeros_like.default and (dtype, device) == (self.dtype, self.device):
             return RowGradient.of(self, table)
+        if func is aten.full_like.default and not table.fits:  # As by Adagrad's constructor.
+            zeros: torch.Tensor = RowGradient.of(self, table)
+            return zeros.add_(args[0])
         if func in _INITIALIZERS and table.held is None and table.stored is None:
             table.initializer, table.zero_rows = _INITIALIZERS[func](*args), frozenset()
             return self

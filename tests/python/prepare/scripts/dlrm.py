@@ -26,7 +26,7 @@ def collate(batch):
 tables = [
     EmbeddingBagConfig(name="users", embedding_dim=8, num_embeddings=100, feature_names=["user"]),
     EmbeddingBagConfig(
-        name="items", embedding_dim=8, num_embeddings=100, feature_names=FEATURES[1:]
+        name="goods", embedding_dim=8, num_embeddings=100, feature_names=FEATURES[1:]
     ),
 ]
 model = DLRM(EmbeddingBagCollection(tables), 4, [16, 8], [16, 1])
