@@ -11,6 +11,9 @@ from tensorkeep._arrays import ArrayLike, Floats, as_count, as_ids
 from tensorkeep._errors import DataLossError, InvalidArgumentError, NotFoundError
 from tensorkeep._model import Model, Rows, join_rows
 
+INTERNAL_PREFIX = "tensorkeep:"
+"""Of the tensors that the package keeps for itself."""
+
 
 class CheckpointReader:
     """One saved version, made by `open_checkpoint`. A running job does not prune it while open."""
@@ -70,7 +73,8 @@ class CheckpointReader:
         return f"CheckpointReader(version={self.version}, tensors={list(self._saved)})"
 
     def _specs(self, *, tables: bool) -> list[_core.TensorSpec]:
-        return [spec for spec, _ in self._saved.values() if spec.is_table == tables]
+        specs = [spec for spec, _ in self._saved.values() if spec.is_table == tables]
+        return [spec for spec in specs if not spec.name.startswith(INTERNAL_PREFIX)]
 
     def _find(self, name: str, *, table: bool) -> _core.TensorSpec:
         if name not in self._saved:

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from tensorkeep._checkpoint import open_checkpoint
+from tensorkeep._checkpoint import INTERNAL_PREFIX, open_checkpoint
 from tensorkeep._client import Client
 from tensorkeep._errors import InvalidArgumentError, NotFoundError, StateError
 from tensorkeep._optimizers import SGD
@@ -18,7 +18,7 @@ from tensorkeep.torch._arrays import Floats
 from tensorkeep.torch._tables.table import Table
 from tensorkeep.torch._update import Update
 
-_PADDING_MARK = "tensorkeep:padding of "
+_PADDING_MARK = INTERNAL_PREFIX + "padding of "
 
 
 def _plain(name: str) -> str:
@@ -57,7 +57,7 @@ class Declaration:
         self._tables: list[Table] = []
         missing = [name for name in names if _plain(name) + suffix not in self._found]
         if missing and not may_create:
-            known = sorted(name for name in self._found if not name.startswith("tensorkeep:"))
+            known = sorted(name for name in self._found if not name.startswith(INTERNAL_PREFIX))
             raise NotFoundError(
                 f"the job's model has no {_some(missing)}; it has {_some(known)}. Give the "
                 "script's tensors the names that they were trained under, or use a new --job-dir"
@@ -105,7 +105,7 @@ class Declaration:
             tables = [(table, find(table.name, (table.dim,))) for table in self._tables]
             yield Update(assign={t: source.dense(find(t.name, t.shape)) for t in self._dense})
             for table, name in tables:
-                if _PADDING_MARK + name in shapes:
+                if _PADDING_MARK + name in source._saved:
                     yield padding_mark(table)
                 for rows in source.scan(name):
                     yield Update(assign={table.stored: tuple(rows)})

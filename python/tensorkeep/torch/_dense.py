@@ -157,7 +157,7 @@ class DenseOnShards:
 
     @contextmanager
     def set_aside(self) -> Iterator[None]:
-        tensors = [p for p, _ in self._parameters.values()]
+        tensors: list[torch.Tensor] = [p for p, _ in self._parameters.values()]
         tensors += [buffer.values for buffer in self._buffers.values()]
         before, unedited = [tensor.detach().clone() for tensor in tensors], dict(self._unedited)
         try:

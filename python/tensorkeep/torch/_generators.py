@@ -22,7 +22,8 @@ _MOST_ITEMS, _MOST_OBJECTS = 1000, 20_000
 
 def reachable(roots: Mapping[str, object]) -> Iterator[tuple[str, object]]:
     """Each object that the roots lead to, named by the shortest way there."""
-    queue, seen = deque(roots.items()), set()
+    queue = deque(roots.items())
+    seen: set[int] = set()
     while queue and len(seen) < _MOST_OBJECTS:
         name, value = queue.popleft()
         if id(value) not in seen:
@@ -69,7 +70,7 @@ class Generators:
         self._known: dict[str, Any] = {
             "torch": torch.default_generator,
             "numpy": np.random.mtrand._rand,
-            "random": random._inst,  # type: ignore[attr-defined]
+            "random": random._inst,
         }
         if torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
             self._known["cuda"] = torch.cuda.default_generators[torch.cuda.current_device()]

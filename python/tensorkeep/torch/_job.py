@@ -146,7 +146,7 @@ class Job:
         self._modules.append(model)
         cursor.adopt(state)
         if worker.served:
-            watch(model, lambda: cursor.pinned or cursor.refresh())
+            watch(model, lambda: None if cursor.pinned else cursor.refresh())
         if (source := worker.init_from) is not None:
             self._overwrite(lambda: declaration.writes_from(source))
         return Optimizer(cursor, made, state, schedule, self._leave_broken_loop)

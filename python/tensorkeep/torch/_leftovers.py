@@ -28,7 +28,7 @@ class Guard:
             if hasattr(optimizer, _EXEMPT):
                 return
             for group in optimizer.param_groups:
-                for name, _ in (names[id(p)] for p in group["params"] if id(p) in names):
+                for name in (names[id(p)][0] for p in group["params"] if id(p) in names):
                     raise StateError(
                         f"this {type(optimizer).__name__} would step {name!r} on this worker "
                         "alone. Pass it to tk.torch.prepare, or use job.optimizer's"

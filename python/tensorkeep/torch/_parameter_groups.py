@@ -50,8 +50,9 @@ class Group:
             if (gradient := weight.grad) is not None:
                 stored = weight.table.stored
                 parts = [(keys, values.numpy()) for keys, values in parts_of(gradient)]
+                no_rows = np.empty(0, np.int64), np.empty((0, weight.table.dim))
                 # Even without rows, the table's count of steps moves as torch's does.
-                update.gradients[stored] = parts or [([], np.empty((0, weight.table.dim)))]
+                update.gradients[stored] = parts or [no_rows]
                 update.groups[stored] = self.options
 
 

@@ -47,4 +47,4 @@ def watch(
     model.register_forward_pre_hook(_Hook(on_forward))
     if on_inspection is not None:
         model.register_state_dict_pre_hook(_Hook(on_inspection))  # type: ignore[no-untyped-call]
-        model.train = functools.partial(_train, model, _Hook(on_inspection))  # type: ignore[method-assign,assignment]
+        model.train = functools.partial(_train, model, _Hook(on_inspection))  # type: ignore[method-assign]

@@ -33,7 +33,7 @@ class Strategy(SingleDeviceStrategy):  # type: ignore[misc]
     def load_checkpoint(self, *args: Any, **kwargs: Any) -> Any:
         if this_rank().count > 1:
             raise StateError(
-                "only rank 0 has Lightning's checkpoints. Pass the model, as in trainer.test(model), "
+                "only rank 0 has Lightning's checkpoints. Pass the model, as trainer.test(model), "
                 "or load the file in another script; the same command resumes the job by itself"
             )
         return super().load_checkpoint(*args, **kwargs)

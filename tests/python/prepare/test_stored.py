@@ -23,7 +23,8 @@ def test_a_script_of_format_1_resumes_with_its_steps_and_its_schedule(tmp_path):
         assert saved.rows("rows", [0]).item() == 2 - 0.5**7
 
 
-def test_the_ranks_table_of_format_1_reads_as_it_always_has(client):
+def test_the_ranks_table_of_format_1_reads_as_it_always_has(sync_client):
+    client = sync_client
     rows = np.zeros((2, 256), np.float32)
     rows[0, :7] = [3, 0, 0, 0, 0x315B, 0x392C, 0x205D]
     rows[1, :18] = [14, 0, 0, 0, 5, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0.5, -2]

@@ -88,7 +88,7 @@ class _Pass:
     def take(self) -> tuple[_Turn, Any] | None:
         if self._stream is not None:
             turn = next(self._stream, None)
-            return turn and (turn, turn.item)
+            return None if turn is None else (turn, turn.item)
         assert self._sampler is not None
         for batch in itertools.islice(self._batches, self._unwanted, None):
             self._unwanted = 0

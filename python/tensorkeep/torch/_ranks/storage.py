@@ -158,7 +158,7 @@ class Plan:
         hooks = list((weight._backward_hooks or {}).values())
         attributes = vars(weight)
         try:
-            torch.utils.swap_tensors(weight, rows)
+            torch.utils.swap_tensors(weight, rows)  # type: ignore[no-untyped-call]
         except RuntimeError as error:
             raise StateError(
                 f"the table {name!r} is still in use, as by an output that has a gradient. Prepare "
@@ -173,15 +173,12 @@ class Plan:
     def _initialize_as_configured(self, weight: TableWeight) -> None:
         """TorchRec's collections leave a table on the meta device to its config's `init_fn`."""
         for module in (part for model in self.modules for part in model.modules()):
-            tables = getattr(module, "embedding_bags", None) or getattr(module, "embeddings", None)
-            configs = getattr(module, "embedding_bag_configs", None) or getattr(
-                module, "embedding_configs", None
-            )
-            for config in (
-                configs() if callable(configs) and isinstance(tables, nn.ModuleDict) else ()
-            ):
-                if tables[config.name].weight is weight:
-                    config.init_fn(weight)
+            for kind in ("embedding_bag", "embedding"):
+                tables = getattr(module, f"{kind}s", None)
+                configs = getattr(module, f"{kind}_configs", None)
+                if isinstance(tables, nn.ModuleDict) and callable(configs):
+                    for config in (c for c in configs() if tables[c.name].weight is weight):
+                        config.init_fn(weight)
 
     def _why_dense(self, weight: torch.Tensor) -> str | None:
         for owner in self._owners(weight):

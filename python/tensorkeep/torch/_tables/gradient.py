@@ -78,7 +78,7 @@ class RowGradient(Proxy):
             )
         return contents.whole
 
-    def __repr__(self, *, tensor_contents: Any = None) -> str:
+    def __repr__(self) -> str:  # type: ignore[override]
         if self.table.fits:
             return super().__repr__()
         return f"RowGradient({self.table.name!r}, {len(self.coalesced()[0])} rows)"

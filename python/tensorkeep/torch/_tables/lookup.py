@@ -32,14 +32,14 @@ class PendingRows(Proxy):
     """A lookup's result."""
 
     _fetch: Callable[[], Floats] | None
-    _values: torch.Tensor
+    _rows: torch.Tensor
 
     def resolve(self) -> torch.Tensor:
         if self._fetch is not None:
             with torch.inference_mode(self.is_inference()):
                 rows = torch.from_numpy(self._fetch().reshape(self.shape))
-                self._values, self._fetch = rows.to(self.device, self.dtype), None
-        return self._values
+                self._rows, self._fetch = rows.to(self.device, self.dtype), None
+        return self._rows
 
 
 @dataclass(frozen=True)
@@ -106,7 +106,7 @@ def untraceable(what: str) -> StateError:
 
 def _parse(table: Table, input: torch.Tensor, padding_idx: int | None) -> tuple[Ids, Mask | None]:
     """The flat ids, and which of them are padding, unless none is."""
-    if torch.jit.is_tracing() or isinstance(input, FakeTensor | FunctionalTensor):
+    if torch._C._is_tracing() or isinstance(input, FakeTensor | FunctionalTensor):
         raise untraceable(f"the table {table.name!r}")
     ids = to_ids(input)
     table.declared()

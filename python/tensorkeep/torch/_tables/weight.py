@@ -93,7 +93,7 @@ class TableWeight(Proxy):
             return self
         return None
 
-    @property  # type: ignore[override]
+    @property
     def data(self) -> torch.Tensor:
         alias: torch.Tensor = torch.Tensor.data.__get__(self)  # type: ignore[attr-defined]
         return alias
@@ -108,7 +108,7 @@ class TableWeight(Proxy):
         if not (isinstance(values, TableWeight) and values.table is self.table):
             converted.copy_(values.detach())
 
-    def size(self, dim: int | None = None) -> Any:  # type: ignore[override]
+    def size(self, dim: int | None = None) -> Any:
         if self.table.size is None and dim in (0, -2):
             raise self.table.refusal("whatever goes by its number of rows")
         return self.shape if dim is None else self.shape[dim]
@@ -132,9 +132,9 @@ class TableWeight(Proxy):
         plain = (
             nn.Parameter(values, self.requires_grad) if isinstance(self, nn.Parameter) else values
         )
-        return plain.__reduce_ex__(protocol)
+        return plain.__reduce_ex__(protocol)  # type: ignore[no-untyped-call]
 
-    def __repr__(self, *, tensor_contents: Any = None) -> str:
+    def __repr__(self) -> str:  # type: ignore[override]
         table = self.table
         return f"TableWeight({table.name!r}, rows={table.size or 'any'}, dim={table.dim})"
 
