@@ -1,6 +1,7 @@
 #include "checkpoint/mirror_catalog.h"
 
 #include <algorithm>
+#include <ranges>
 
 namespace tensorkeep {
 namespace {
@@ -31,8 +32,8 @@ bool WasSavedAfter(const Manifest& a, const Manifest& b) {
 }  // namespace
 
 const Manifest* NewestManifest(const VersionCatalog& catalog) {
-  for (auto entry = catalog.rbegin(); entry != catalog.rend(); ++entry) {
-    if (entry->second.manifest) return &*entry->second.manifest;
+  for (const auto& [version, entry] : std::views::reverse(catalog)) {
+    if (entry.manifest) return &*entry.manifest;
   }
   return nullptr;
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 #include <optional>
+#include <ranges>
 #include <utility>
 #include <vector>
 
@@ -51,8 +52,7 @@ class Pruning {
   // Nothing if too few versions are free of known damage.
   absl::StatusOr<std::optional<Version>> FindOldestKept() {
     int64_t kept = 0;
-    for (auto next = catalog_.rbegin(); next != catalog_.rend(); ++next) {
-      auto& [version, entry] = *next;
+    for (auto& [version, entry] : std::views::reverse(catalog_)) {
       if (!entry.manifest) continue;
       if (!entry.damaged.has_value()) {
         TK_ASSIGN_OR_RETURN(entry.damaged, IsDamage(QuickCheck(version)));

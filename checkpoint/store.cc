@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <charconv>
 #include <optional>
+#include <ranges>
 #include <set>
 
 #include "checkpoint/pruning.h"
@@ -205,8 +206,8 @@ absl::StatusOr<std::vector<CheckpointInfo>> CheckpointStore::List() const {
     if (info.ok()) list.push_back(*std::move(info));
   }
   std::set<std::string> later_tags;
-  for (auto info = list.rbegin(); info != list.rend(); ++info) {
-    std::erase_if(info->tags,
+  for (auto& info : std::views::reverse(list)) {
+    std::erase_if(info.tags,
                   [&](const std::string& tag) { return !later_tags.insert(tag).second; });
   }
   return list;

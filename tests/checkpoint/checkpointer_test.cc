@@ -40,7 +40,7 @@ class Checkpointing : public testing::Test {
  protected:
   static constexpr int64_t kWidth = 64;
 
-  void Start(int64_t rows = 400, CheckpointerOptions options = {.keep = 2}) {
+  void Start(int64_t rows = 400, const CheckpointerOptions& options = {.keep = 2}) {
     cluster_.emplace(Mode::kAsync, 1, 1,
                      TestCluster::Storage{.job_dir = store_.job_dir(), .checkpoints = options});
     client_ = cluster_->Connect();

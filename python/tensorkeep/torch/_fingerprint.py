@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import zlib
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -19,13 +18,6 @@ from tensorkeep.torch._seeding import one_thread, seed_all
 
 _RUNS, _RUN_LENGTH = 8, 32
 _MOST_ITEMS, _DEEPEST = 10_000, 6
-
-
-@dataclass(frozen=True)
-class Probe:
-    fingerprint: str
-    draws: bool
-    """Loading a record draws random numbers."""
 
 
 def checksum(value: object, start: int = 0, depth: int = 0) -> int:
@@ -55,13 +47,13 @@ def _whole(data: object) -> list[object]:
     return list(data.tensors) if isinstance(data, TensorDataset) else []
 
 
-class _Sample(Dataset[Probe]):
-    """Its one record is the probe, so that a loader's worker can take it."""
+class _Sample(Dataset[str]):
+    """Its one record is the fingerprint, so that a loader's worker can take it."""
 
     def __init__(self, data: Any) -> None:
         self._data = data
 
-    def __getitem__(self, index: int) -> Probe:
+    def __getitem__(self, index: int) -> str:
         data, size = self._data, len(self._data)
         starts = np.linspace(0, max(0, size - _RUN_LENGTH), _RUNS).astype(np.int64).tolist()
         indices = sorted(
@@ -81,10 +73,10 @@ class _Sample(Dataset[Probe]):
             generators.restore(original)
         # A generator of the data set's own need not be seeded, as the global ones were just now.
         sample = records if drawn <= generators.global_names else None
-        return Probe(f"{size} records, {checksum([_whole(data), sample]):08x}", bool(drawn))
+        return f"{size} records, {checksum([_whole(data), sample]):08x}"
 
 
-def probe(data: Any, num_workers: int, options: Mapping[str, Any]) -> Probe:
+def fingerprint(data: Any, num_workers: int, options: Mapping[str, Any]) -> str:
     """Reads where the script's loader would, as a file that is opened here must not be forked."""
     if num_workers == 0:
         return _Sample(data)[0]

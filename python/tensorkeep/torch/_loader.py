@@ -13,7 +13,7 @@ from torch.utils.data import DataLoader, Dataset, IterableDataset, default_colla
 from tensorkeep._errors import InvalidArgumentError
 from tensorkeep._order import derive_seed
 from tensorkeep._stages import Minibatch, Stage
-from tensorkeep.torch._fingerprint import probe
+from tensorkeep.torch._fingerprint import fingerprint
 from tensorkeep.torch._seeding import one_thread, seed_all
 
 Collate = Callable[[Any], Any]
@@ -62,7 +62,7 @@ class Source:
             raise InvalidArgumentError(f"{min(unknown)!r} is not one of the options {_OPTIONS}")
 
     def fingerprint(self) -> str:
-        return probe(self.data, self.num_workers, self.options).fingerprint
+        return fingerprint(self.data, self.num_workers, self.options)
 
     @contextmanager
     def load(self, stage: Stage) -> Iterator[Iterator[Loaded | None]]:

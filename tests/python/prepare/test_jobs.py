@@ -112,6 +112,86 @@ def test_ranks_that_go_different_ways_are_an_error(write, tmp_path):
     )
 
 
+HABITS = """
+import copy, signal
+torch.manual_seed(0)
+
+class Model(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.rows, self.calls = nn.Embedding(64, 2), 0
+
+    def forward(self, ids):
+        self.calls, rows = self.calls + 1, self.rows(ids)
+        self.penalty = rows.square().mean() / self.calls
+        return rows[ids % 3 > 0].sum(1)
+
+model, seen, lowest = Model(), torch.ones(64), 1e9
+average = copy.deepcopy(model)
+optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+loader = DataLoader(range(64), batch_size=8, shuffle=True)
+model, optimizer, loader = tk.torch.prepare(model, optimizer, loader)
+for epoch in range(3):
+    for ids in loader:
+        optimizer.zero_grad()
+        seen[ids // 4] += 1
+        loss = (model(ids) - seen[ids[ids % 3 > 0]]).square().sum() / 50 + model.penalty
+        loss.backward()
+        optimizer.step()
+        if loss.item() < lowest:
+            lowest, best = loss.item(), copy.deepcopy(model.state_dict())
+        if "AVERAGE" in os.environ:
+            average.rows.weight.data.lerp_(model.rows.weight.data, 0.1)
+        if model.calls == int(os.environ["DIE"]) and not os.path.exists("died"):
+            open("died", "w").close()
+            os.kill(os.getpid(), signal.SIGKILL)
+model.load_state_dict({k: (v + model.state_dict()[k]) / 2 for k, v in best.items()})
+"""
+
+
+def test_a_replacement_rebuilds_the_scripts_own_state_or_fails(write, tmp_path):
+    script = write(HABITS)
+    calm, killed = (
+        launch(tmp_path / step, script, "--workers=1", DIE=step) for step in ("0", "21")
+    )
+    assert (killed.folder / "died").exists()
+    assert killed.result["model_digest"] == calm.result["model_digest"]
+    script.write_text(script.read_text().replace("lr=0.1", "lr=0.1, momentum=0.5"))
+    failed = launch(tmp_path, script, "--workers=1", DIE="21", AVERAGE="", succeeds=False)
+    assert "a copy of its model" in failed.said
+
+
+def test_len_counts_what_the_loop_yields(write, tmp_path):
+    script = write("""
+        model = nn.Linear(1, 1)
+        loaders = [DataLoader(torch.ones(size, 1)) for size in (8, 4)]
+        optimizer = torch.optim.SGD(model.parameters())
+        model, optimizer, *loaders = tk.torch.prepare(model, optimizer, *loaders)
+        for _ in range(2):
+            lengths, seen = [len(loader) for loader in loaders], []
+            for x in loaders[0]:
+                model(x).sum().backward()
+                optimizer.step()
+                seen.append(x)
+            with torch.no_grad():
+                assert lengths == [len(seen), sum(1 for _ in loaders[1])] == [4, 4]
+                assert len(loaders[0]) == sum(1 for _ in loaders[0]) == 8
+    """)
+    assert launch(tmp_path, script, "--workers=2").result["records"] == 16
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        ("train(range(8), epochs=1 + rank)", "another has left the loop"),
+        ("os.environ['LR'] = str(1 + rank); train(range(8))", "different learning rates"),
+    ],
+)
+def test_ranks_that_disagree_between_loops_are_an_error(write, tmp_path, body, message):
+    script = write(f"rank = int(os.environ['TENSORKEEP_RANK']); {body}")
+    assert message in launch(tmp_path, script, "--workers=2", succeeds=False).said
+
+
 def test_a_debugger_works_without_a_launcher(write, tmp_path):
     script = write("rows = train(range(8)); breakpoint()")
     command = job_command(script, "")[-2:]

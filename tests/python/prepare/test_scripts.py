@@ -65,5 +65,4 @@ def test_kills_change_no_bit_and_repeat_no_line(script, calm, tmp_path):
     for key in ("model_digest", "records", "version"):
         assert killed.result[key] == calm(script).result[key]
     assert_close(killed.weights, calm(script).weights, rtol=0, atol=0)
-    heads = [[line.split(":")[0] for line in progress(run)] for run in (killed, calm(script))]
-    assert heads[0] == heads[1]
+    assert progress(killed) == progress(calm(script))

@@ -7,13 +7,15 @@ import sysconfig
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from torch.optim.swa_utils import AveragedModel
+from torch import nn
 
 from tensorkeep._errors import NotFoundError, StateError
 from tensorkeep._worker import Worker
 from tensorkeep.torch._generators import Generators, States, reachable
 from tensorkeep.torch._ranks import records
+from tensorkeep.torch._ranks.copies import Copies
 from tensorkeep.torch._ranks.gradients import Gradients
+from tensorkeep.torch._ranks.losses import Losses
 from tensorkeep.torch._ranks.records import Key, Records
 from tensorkeep.torch._update import Update
 
@@ -27,11 +29,10 @@ class History:
         self._client, self._rank, self._first_version = worker.client, rank, first_version
         self._records: Records | None = None
         self._generators = Generators()
-        self._averages: dict[str, AveragedModel] = {}
-        self._averaged = 0
+        self._copies = Copies()
+        self._losses = Losses()
         self._written: dict[Key, Any] = {}
         self._writing: dict[Key, Any] = {}
-        self._rates: list[float] = []
         self.reached = first_version
         self.kept: set[int] = set()
         if any(spec.name == records.TABLE for spec in self._client._native.tensors()):
@@ -42,16 +43,25 @@ class History:
         """Declares the table, so a push has to follow."""
         self._records = self._records or Records(self._client)
 
-    def look_around(self, roots: Mapping[str, object]) -> None:
-        """Finds the generators that the script has by now, in its variables or in `roots`."""
+    def look_around(self, roots: Mapping[str, object], models: Sequence[nn.Module] = ()) -> None:
+        """Finds the script's generators, and copies of `models`, in its variables or in `roots`."""
         found = list(reachable({**dict(_script_variables()), **roots}))
         self._generators.add(found)
-        self._averages.update({name: x for name, x in found if isinstance(x, AveragedModel)})
+        if models:
+            self._copies = Copies((value for _, value in found), models)
 
     def write(self, update: Update, version: int, rates: Sequence[float], gradients: Any) -> None:
         """With the push that makes `version`. Call `written` once that has succeeded."""
         assert self._records is not None
-        progress = {"first_version": self._first_version, "version": version, "rates": list(rates)}
+        progress = {
+            "first_version": self._first_version,
+            "version": version,
+            "rates": list(rates),
+            "copies": self._copies.checksum(),
+            "losses": len(self._losses.values),
+        }
+        stored = self._written.get(Key.PROGRESS, {}).get("losses", 0)
+        self._records.append(update, self._rank, Key.LOSSES, self._losses.values, stored)
         values = {Key.PROGRESS: progress, Key.GENERATORS: self._generators.states()}
         if self._rank == 0:
             values[Key.KEPT] = sorted(self.kept)  # type: ignore[assignment]
@@ -65,25 +75,10 @@ class History:
     def written(self) -> None:
         self._written = self._writing
 
-    def pass_over(self, *, was_exact: bool) -> None:
-        """For each step that is caught up on."""
-        averaged = sum(int(model.n_averaged) for model in self._averages.values())
-        if averaged != self._averaged and not was_exact:
-            raise StateError(
-                "an AveragedModel is updated at every step, and a replacement cannot compute it "
-                "again. Update it between loops, or once in some steps"
-            )
-        self._averaged = averaged
-
     def restore(self, version: int, rates: Sequence[float], gradients: Gradients) -> None:
         """To what this rank had when it pushed for that version."""
-        if version == self.reached and list(rates) != self._rates:
-            raise StateError(
-                f"the job was trained with the learning rates {self._rates} at this point, and the "
-                f"script now has {list(rates)}. To train on with others, give --continue. If the "
-                "script steers by its training loss, which a replacement does not know, steer by a "
-                "validation instead"
-            )
+        if version == self.reached:
+            self._check_is_alike(self._written[Key.PROGRESS], rates)
         self._generators.restore(self._read([self._rank], Key.GENERATORS, version)[0] or {})
         self.load_gradients([self._rank], version, gradients)
 
@@ -93,26 +88,50 @@ class History:
 
     def agree(self, ranks: int, version: int, *, always: bool) -> None:
         """If the ranks' generators have drifted apart, all take rank 0's."""
+        rates = [each["rates"] for each in self._read(range(ranks), Key.PROGRESS, version) if each]
+        if any(other != rates[0] for other in rates):
+            raise StateError(
+                f"the ranks have trained with different learning rates: {rates}. Each has its own "
+                "training loss, so steer by a validation"
+            )
         states: list[States] = self._read(range(ranks), Key.GENERATORS, version)
         if states[0] and (always or any(other != states[0] for other in states)):
             self._generators.restore(states[0])
+
+    def _check_is_alike(self, progress: Mapping[str, Any], rates: Sequence[float]) -> None:
+        way_out = "To go on from the job's weights, give --init-from in a new job"
+        if list(rates) != progress["rates"]:
+            raise StateError(
+                f"the job was trained with the learning rates {progress['rates']} at this point, "
+                f"and the script now has {list(rates)}. {way_out}"
+            )
+        if self._copies.checksum() != progress["copies"]:
+            raise StateError(
+                "the script keeps a copy of its model that a replacement cannot compute again. "
+                "Update a moving average between loops, or from state_dict(), and choose a best "
+                f"state by a validation. {way_out}"
+            )
 
     def _read(self, ranks: Sequence[int], key: Key, version: int) -> list[Any]:
         assert self._records is not None
         return [records.decode(words) for words in self._records.read(ranks, key, version)]
 
     def _read_progress(self) -> None:
+        assert self._records is not None
         while True:
             version = self._client.version()
             try:
                 (progress,) = self._read([self._rank], Key.PROGRESS, version)
+                if progress is None or progress["first_version"] != self._first_version:
+                    return
                 (kept,) = self._read([0], Key.KEPT, version)
+                losses = self._records.series(self._rank, Key.LOSSES, progress["losses"], version)
                 break
             except NotFoundError:
                 if self._client.version() == version:
                     raise
-        if progress is not None and progress["first_version"] == self._first_version:
-            self.reached, self._rates, self.kept = progress["version"], progress["rates"], set(kept)
+        self.reached, self.kept = progress["version"], set(kept)
+        self._losses.values, self._written = losses, {Key.PROGRESS: progress}
 
 
 def _script_variables() -> Iterator[tuple[str, object]]:

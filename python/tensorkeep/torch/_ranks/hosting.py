@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import IO
 
 from tensorkeep._errors import Error
+from tensorkeep._stages import Stage
 from tensorkeep._worker import Worker
 
 HOSTED_RANK = "TENSORKEEP_HOSTED_RANK"
@@ -73,16 +74,17 @@ class Host:
     """With fewer workers than ranks, worker w of M also runs ranks w + M, w + 2M and so on.
 
     It also ends a rank that would wait for ever, as the others have gone another way.
-    `awaited` gives the version that the rank is waiting for, if any.
+    `awaited` gives the version or the unfinished stage that the rank is waiting for, if any.
     """
 
     def __init__(
-        self, worker: Worker, rank: int, ranks: int, awaited: Callable[[], int | None]
+        self, worker: Worker, rank: int, ranks: int, awaited: Callable[[], int | Stage | None]
     ) -> None:
         self._worker, self._rank, self._ranks, self._awaited = worker, rank, ranks, awaited
         self._parent = os.getppid() if HOSTED_RANK in os.environ else None
         self._folder = Path.cwd()
         self._guests: dict[int, _Guest] = {}
+        self._deserted: Stage | None = None
         self._leaving = threading.Event()
         self._thread = threading.Thread(target=self._run, name="tensorkeep-host", daemon=True)
         self._thread.start()
@@ -114,10 +116,14 @@ class Host:
         awaited, stages = self._awaited(), self._worker.stages
         run = self._worker.run_state()
         gone_on = run.stages > stages or any(rank < self._ranks for rank in run.finished_ranks)
-        if awaited is not None and gone_on and self._worker.client.version() < awaited:
+        in_step = isinstance(awaited, int) and gone_on and self._worker.client.version() < awaited
+        # Twice, since rank 0 may have just finished the stage.
+        deserted = awaited if isinstance(awaited, Stage) and 0 in run.finished_ranks else None
+        in_stage, self._deserted = deserted is not None and deserted is self._deserted, deserted
+        if in_step or in_stage or (self._leaving.is_set() and run.stages > self._worker.stages):
             fail(
-                "this rank waits in optimizer.step(), and another has left the loop. All must take "
-                "the same steps: decide on what they share, such as a validation's result"
+                "one rank waits to train on, and another has left the loop. All must take the same "
+                "steps: decide on what they share, such as a validation's result"
             )
         workers = run.workers or int(os.environ.get("WORLD_SIZE", "1"))
         hosts = self._parent is None and self._rank < workers

@@ -4,21 +4,18 @@ from __future__ import annotations
 
 import copy
 import itertools
-import weakref
 from collections import deque
-from collections.abc import Iterable, Iterator, Sized
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch.utils._pytree import tree_leaves
-from torch.utils.data import DataLoader, DistributedSampler, IterableDataset
+from torch.utils.data import DataLoader, DistributedSampler, IterableDataset, SequentialSampler
 
 from tensorkeep._errors import InvalidArgumentError, StateError
-from tensorkeep.torch._fingerprint import Probe, checksum, probe
+from tensorkeep.torch._fingerprint import checksum, fingerprint
 from tensorkeep.torch._ranks.rank import Rank
-
-_TRIAL_BATCHES = 3
 
 
 @dataclass(frozen=True)
@@ -30,6 +27,10 @@ class _Turn:
     """0 for a rank that has none in a short last step, and takes the first again to keep pace."""
     all_records: int
     group: list[Any]
+
+
+_Taken = tuple[_Turn, Any]
+"""With its batch."""
 
 
 def _deal(items: Iterable[Any], rank: Rank, size_of: Any) -> Iterator[_Turn]:
@@ -50,13 +51,11 @@ class _DealtSampler:
         self._batches = loader.batch_sampler is not None
         self._sampler: Any = loader.batch_sampler if self._batches else loader.sampler
         self._rank = rank
-        self.turns: Iterator[_Turn] = iter(())
         self.loading: deque[_Turn] = deque()
 
     def __iter__(self) -> Iterator[Any]:
         self.loading.clear()
-        self.turns = _deal(self._sampler, self._rank, _count)
-        return self._indices(self.turns)
+        return self._indices(_deal(self._sampler, self._rank, _count))
 
     def __len__(self) -> int:
         return -(-len(self._sampler) // self._rank.count)
@@ -76,31 +75,11 @@ def _records_in(batch: object) -> int:
     return max(1, len(next(tensors, [None])))
 
 
-class _Pass:
-    """One pass over this rank's minibatches. Those of a map-style data set can be skipped."""
-
-    def __init__(self, loader: DataLoader[Any], sampler: _DealtSampler | None, rank: Rank) -> None:
-        self._sampler = sampler
-        self._batches: Iterator[Any] = iter(loader)
-        self._stream = None if sampler else _deal(self._batches, rank, _records_in)
-        self._unwanted = 0
-
-    def take(self) -> tuple[_Turn, Any] | None:
-        if self._stream is not None:
-            turn = next(self._stream, None)
-            return None if turn is None else (turn, turn.item)
-        assert self._sampler is not None
-        for batch in itertools.islice(self._batches, self._unwanted, None):
-            self._unwanted = 0
-            return self._sampler.loading.popleft(), batch
-        return None
-
-    def skip(self) -> _Turn:
-        assert self._sampler is not None
-        if not self._sampler.loading:
-            return next(self._sampler.turns)
-        self._unwanted += 1
-        return self._sampler.loading.popleft()
+def _turns(loader: DataLoader[Any], sampler: _DealtSampler | None, rank: Rank) -> Iterator[_Taken]:
+    """One pass over this rank's minibatches."""
+    if sampler is None:
+        return ((turn, turn.item) for turn in _deal(iter(loader), rank, _records_in))
+    return ((sampler.loading.popleft(), batch) for batch in loader)
 
 
 class _Dealer:
@@ -121,24 +100,48 @@ class _Dealer:
             self._dealt, self._sampler = copy.copy(loader), _DealtSampler(loader, rank)
             replaced = "sampler" if loader.batch_sampler is None else "batch_sampler"
             vars(self._dealt).update({replaced: self._sampler, "_iterator": None})
-        self._probe: Probe | None = None
-        self._has_trained = False
-        self._trained_last = True
+        self._fingerprint = ""
+        self._has_trained = self._was_read = False
+        self._first_guess: bool | None = None
+        """Whether `length` has given a share before the first loop."""
+        self._size = 0 if self._sampler is None else len(loader.dataset)  # type: ignore[arg-type]
+        rank.most_records = max(rank.most_records, self._size)
 
     def length(self) -> int:
-        shares = self._trained_last and torch.is_grad_enabled()
+        """Of the loop that the script would begin now, or has just ended."""
+        shares = torch.is_grad_enabled()
+        if self._has_trained:
+            shares &= not self._was_read or self._is_in_training()
+        elif self._was_read:
+            shares = False
+        elif shares and (self._is_in_training() or not self._rank.modules):
+            is_shuffled = not isinstance(self._plain.sampler, SequentialSampler)
+            shares = self._first_guess = is_shuffled or self._size == self._rank.most_records
+        else:
+            shares = False
         return -(-len(self._plain) // (self._rank.count if shares else 1))
 
     def iterate(self) -> Iterator[Any]:
         rank = self._rank
-        in_training = self._has_trained or any(module.training for module in rank.modules)
-        self._trained_last = torch.is_grad_enabled() and in_training
-        if not self._trained_last:
+        trains = torch.is_grad_enabled() and (self._has_trained or self._is_in_training())
+        guess, self._first_guess, self._was_read = self._first_guess, None, not trains
+        is_main = self._size == rank.most_records  # It may be read first, and train afterwards.
+        if guess not in (None, trains) and rank.count > 1 and (trains or not is_main):
+            raise StateError(
+                f"len() took this loader for one that {'validates' if trains else 'trains'}, and "
+                "so miscounted. Prepare only the loaders that train, and shuffle the smaller ones"
+            )
+        if not trains:
             return self._read(iter(self._plain))
         rank.end_loop()  # The last one may have been left by a break.
-        if self._probe is None and self._sampler is not None and rank.is_shared:
-            self._probe = probe(self._plain.dataset, self._plain.num_workers, vars(self._plain))
-        return self._train(_Pass(self._dealt, self._sampler, rank))
+        if not self._fingerprint and self._sampler is not None and rank.is_shared:
+            self._fingerprint = fingerprint(
+                self._plain.dataset, self._plain.num_workers, vars(self._plain)
+            )
+        return self._train(_turns(self._dealt, self._sampler, rank))
+
+    def _is_in_training(self) -> bool:
+        return any(module.training for module in self._rank.modules)
 
     def _read(self, batches: Iterator[Any]) -> Iterator[Any]:
         for batch in batches:
@@ -147,31 +150,21 @@ class _Dealer:
             if self._rank.pushes != pushes and self._rank.count > 1:
                 raise StateError("this loop trains, so call model.train() before it")
 
-    def _train(self, batches: _Pass) -> Iterator[Any]:
+    def _train(self, turns: Iterator[_Taken]) -> Iterator[Any]:
         rank = self._rank
-        taken = batches.take()
-        if taken is None:
+        first = next(turns, None)
+        if first is None:
             return
-        data = self._probe.fingerprint if self._probe else "a stream"
-        order = checksum(taken[0].group) if rank.is_shared else 0
-        with rank.loop(f"{data}, order {order:08x}", {"loader": self._plain}):
-            first_pass, trial = rank.gradients.backward_passes, _Trial(self._may_skip())
-            for position in itertools.count(1):
-                turn, batch = taken
+        order = checksum(first[0].group) if rank.is_shared else 0
+        data = f"{self._fingerprint or 'a stream'}, order {order:08x}"
+        with rank.loop(data, {"loader": self._plain}):
+            first_pass = rank.gradients.backward_passes
+            for turn, batch in itertools.chain([first], turns):
                 rank.begin_minibatch(turn.records, turn.all_records)
-                passes, trial_batch = rank.gradients.backward_passes, trial.sample(batch, rank)
-                taken = None  # Only the script holds the batch, which tells if it keeps it.
                 yield batch
-                del batch
-                trained = rank.gradients.backward_passes != passes
+                trained = rank.gradients.backward_passes != first_pass
                 self._has_trained |= trained
-                trial.judge(trial_batch, trained)
                 if rank.read_only and trained:
-                    break
-                # The last minibatch may be short, which a script can tell.
-                if not rank.exact and trial.passed() and position + 1 < len(self._dealt):
-                    taken = batches.skip(), copy.deepcopy(trial.stand_in)
-                elif (taken := batches.take()) is None:
                     break
         if rank.gradients.backward_passes == first_pass and rank.count > 1:
             raise StateError(
@@ -179,44 +172,6 @@ class _Dealer:
                 "see them all, call model.eval() before it, or put it under torch.no_grad()"
             )
         rank.end_loop()
-
-    def _may_skip(self) -> bool:
-        """A loader's worker draws from generators that only loading every batch puts right."""
-        if self._probe is None or not isinstance(self._sampler._sampler, Sized):  # type: ignore[union-attr]
-            return False
-        return self._plain.num_workers == 0 or not self._probe.draws
-
-
-class _Trial:
-    """Whether one batch can stand in for those that are caught up on.
-
-    It can if the script trains on each as it comes, and does not keep it for later.
-    """
-
-    def __init__(self, possible: bool) -> None:
-        self.stand_in: Any = None
-        self._possible = possible
-        self._seen = 0
-        self._first: list[weakref.ref[torch.Tensor]] = []
-
-    def sample(self, batch: Any, rank: Rank) -> Any:
-        """A copy, before the script has changed it, if one is needed."""
-        if not self._possible or self._seen >= _TRIAL_BATCHES or not rank.is_behind():
-            return None
-        if self._seen == 0:
-            self._first = [
-                weakref.ref(x) for x in tree_leaves(batch) if isinstance(x, torch.Tensor)
-            ]
-        return [copy.deepcopy(batch)]
-
-    def judge(self, sample: Any, trained: bool) -> None:
-        if sample is not None:
-            self._seen, (self.stand_in,) = self._seen + 1, sample
-            self._possible &= trained
-
-    def passed(self) -> bool:
-        is_kept = any(tensor() is not None for tensor in self._first)
-        return self._possible and self._seen == _TRIAL_BATCHES and not is_kept
 
 
 def share_out(loader: DataLoader[Any], rank: Rank) -> DataLoader[Any]:

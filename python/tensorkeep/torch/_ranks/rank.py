@@ -70,6 +70,8 @@ class Rank:
         self.gradients = Gradients()
         self.undeclared: Plan | None = None
         self.modules: list[nn.Module] = []
+        self.most_records = 0
+        """Of any loader that has been prepared."""
         self.pushes = 0
         self._version = (
             self._client.version() if worker.first_version is None else worker.first_version
@@ -87,7 +89,7 @@ class Rank:
         self._looks = Looks()
         self._in_stage = False
         self._failed_task: tuple[Stage, Minibatch] | None = None
-        self._awaited: int | None = None
+        self._awaited: int | Stage | None = None
         self._weight: int | None = None
         self._weight_is_spent = False
         self._uncounted: tuple[Stage, int] | None = None
@@ -122,7 +124,7 @@ class Rank:
 
     def keep(self) -> int:
         self._worker.keep(self._version)
-        self._looks.note()
+        self._to_keep = True
         return self._version
 
     def overwrite(self, writes: Writes) -> None:
@@ -242,7 +244,6 @@ class Rank:
     def _pass_over(self) -> None:
         history = self._history
         assert history is not None
-        history.pass_over(was_exact=self.exact)
         self._version += 1
         self._to_keep = False
         self.exact = self._version in history.kept or self._version == history.reached
@@ -328,7 +329,11 @@ class Rank:
                 self._failed_task = None
         finally:
             self._in_stage = False
-        stage.wait()
+        self._awaited = None if stage.done else stage
+        try:
+            stage.wait()
+        finally:
+            self._awaited = None
         if after is not None:
             after()
         self._to_keep, self._version = stage.version != self._version, stage.version
@@ -336,7 +341,7 @@ class Rank:
             self._show()
         self._end_catching_up()
         if self._history is not None:
-            self._history.look_around({**(roots or {}), "models": self.modules})
+            self._history.look_around({**(roots or {}), "models": self.modules}, self.modules)
         return stage
 
     def _push_all(self, writes: Writes) -> None:
@@ -382,7 +387,7 @@ class Rank:
 
     def _on_inspection(self) -> None:
         self._declare()
-        self._looks.note()
+        self._to_keep = True
 
     def is_behind(self) -> bool:
         return self._history is not None and self._version < self._history.reached

@@ -6,6 +6,7 @@ format.
 
 from __future__ import annotations
 
+import array
 import enum
 import json
 from collections.abc import Sequence
@@ -21,6 +22,7 @@ from tensorkeep.torch._update import Update
 TABLE = "tensorkeep:ranks 1"
 _WIDTH = 256
 _LENGTH_WORDS = 4
+_SERIES_WIDTH = _WIDTH // 2
 
 
 class Key(enum.IntEnum):
@@ -28,6 +30,7 @@ class Key(enum.IntEnum):
     KEPT = 1
     GENERATORS = 2
     GRADIENTS = 3
+    LOSSES = 4
 
 
 def to_words(data: bytes) -> Floats:
@@ -70,6 +73,21 @@ class Records:
             record.reshape(-1)[_LENGTH_WORDS : _LENGTH_WORDS + length]
             for record, length in zip(records, lengths, strict=True)
         ]
+
+    def append(
+        self, update: Update, rank: int, key: Key, series: array.array[float], stored: int
+    ) -> None:
+        """A series only grows, so the rows that its first `stored` values fill are not written."""
+        if len(series) > stored:
+            first = stored // _SERIES_WIDTH
+            words = to_words(series[first * _SERIES_WIDTH :].tobytes())
+            rows = np.pad(words, (0, -len(words) % _WIDTH)).reshape(-1, _WIDTH)
+            ids = first + _ids(rank, key, len(rows))
+            update.assign.setdefault(self._table, []).append((ids, rows))
+
+    def series(self, rank: int, key: Key, length: int, version: int) -> array.array[float]:
+        rows = self._table.pull(_ids(rank, key, -(-length // _SERIES_WIDTH)), version=version)
+        return array.array("f", from_words(rows))[:length]
 
 
 def _rows_for(length: int) -> int:

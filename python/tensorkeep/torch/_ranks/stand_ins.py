@@ -1,4 +1,7 @@
-"""Makes the steps that a rank catches up on cheap: a module repeats an output that it has given."""
+"""Makes the steps that a rank catches up on cheap: a layer repeats an output that it has given.
+
+Only torch's own layers do. The script's may count calls, leave attributes, or select by value.
+"""
 
 from __future__ import annotations
 
@@ -35,9 +38,8 @@ class StandIns:
         self._replaced: list[tuple[nn.Module, object]] = []
 
     def add(self, models: Iterable[nn.Module]) -> None:
-        self._modules = list(
-            dict.fromkeys([*self._modules, *(m for x in models for m in x.modules())])
-        )
+        layers = (m for model in models for m in model.modules() if _is_stock(m))
+        self._modules = list(dict.fromkeys([*self._modules, *layers]))
 
     def use(self, wanted: bool) -> None:
         if wanted and not self._replaced:
@@ -55,13 +57,13 @@ class StandIns:
         self, module: nn.Module, forward: Callable[..., Any], /, *args: Any, **kwargs: Any
     ) -> Any:
         inputs, structure = tree_flatten((args, kwargs))
-        if not all(isinstance(given, _PLAIN) for given in inputs):
+        if not all(isinstance(x, _PLAIN) and not getattr(x, "is_nested", False) for x in inputs):
             return forward(*args, **kwargs)
         kinds = [(x.shape, x.dtype) if isinstance(x, torch.Tensor) else x for x in inputs]
         key = (id(module), module.training, torch.is_grad_enabled(), str(structure), *kinds)
         if key not in self._outputs:
             output = forward(*args, **kwargs)
-            if all(isinstance(part, _PLAIN) for part in tree_leaves(output)):
+            if all(map(_is_activation, tree_leaves(output))):
                 if len(self._outputs) >= _MOST_OUTPUTS:
                     self._outputs.clear()
                 self._outputs[key] = tree_map_only(torch.Tensor, _recorded, output)
@@ -73,6 +75,15 @@ class StandIns:
             lambda x: _Repeated.apply(x.detach(), *sources) if x.requires_grad else x.clone(),
             self._outputs[key],
         )
+
+
+def _is_stock(module: nn.Module) -> bool:
+    packages = ("torch.nn.", "tensorkeep.")
+    return all(type(part).__module__.startswith(packages) for part in module.modules())
+
+
+def _is_activation(output: object) -> bool:
+    return output is None or (isinstance(output, torch.Tensor) and output.is_floating_point())
 
 
 def _recorded(output: torch.Tensor) -> torch.Tensor:

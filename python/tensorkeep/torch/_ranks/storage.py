@@ -72,15 +72,15 @@ class Plan:
         for index, group in enumerate(groups):
             members: list[Any] = group.options["params"]
             group.tables = [p for p in members if isinstance(p, TableWeight)]
-            group.dense = {
+            named = {
                 names[id(p)][0] if id(p) in names else f"group {index}.{place}": p
                 for place, p in enumerate(members)
-                if not isinstance(p, TableWeight)
             }
+            group.dense = {name: p for name, p in named.items() if not isinstance(p, TableWeight)}
             check_storable(group.dense)
-            for weight in group.tables:
-                if weight.table.size is not None:
-                    weight.table.name = names[id(weight)][0]
+            for name, weight in named.items():
+                if isinstance(weight, TableWeight) and weight.table.size is not None:
+                    weight.table.name = name
         buffers = [b for prefix, m in self._prefixed() for b in persistent_buffers(m, prefix)]
         return groups, buffers
 
