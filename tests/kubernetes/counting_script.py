@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 import tensorkeep as tk
-from tensorkeep._stages import Worker
+from tensorkeep._worker import Worker
 
 RECORDS = 3000
 

@@ -68,7 +68,7 @@ def test_a_missing_permission_is_named(job):
 
 
 def train_too_wide(job, *flags):
-    wide = ["--model", "deepfm", "--dim", "256", "--hidden", "4096", "--optimizer", "adam"]
+    wide = ["--model", "deepfm", "--dim", "256", "--hidden", "4096,1024", "--optimizer", "adam"]
     return job.submit("train", "--json", *A9A, *wide, "--batch-size", "8", *flags, check=False)
 
 
