@@ -2,6 +2,7 @@
 
 #include <fstream>
 #include <future>
+#include <mutex>
 #include <numeric>
 
 #include "checkpoint/digest.h"
@@ -256,8 +257,10 @@ TEST_F(Checkpointing, NoTagMovesOnceTheCallerHasGivenUp) {
 
 TEST_F(Checkpointing, DamageThatAShardFindsIsToldOnceAndMendedFromTheMirror) {
   const auto mirror = CheckpointMirror::Open(store_.job_dir() / "mirror").value();
+  std::mutex mutex;
   std::vector<std::string> warnings;
   Start(400, {.keep = 0, .mirror = mirror.get(), .on_warning = [&](const absl::Status& warning) {
+                const std::lock_guard lock(mutex);
                 warnings.emplace_back(warning.message());
               }});
   ASSERT_OK(client_->Checkpoint("old"));
@@ -266,8 +269,9 @@ TEST_F(Checkpointing, DamageThatAShardFindsIsToldOnceAndMendedFromTheMirror) {
     Push();
     ASSERT_OK(client_->Checkpoint());
   }
-  EXPECT_THAT(warnings, ElementsAre(testing::HasSubstr("version 1 is damaged")));
   cluster_.reset();
+  const std::lock_guard lock(mutex);
+  EXPECT_THAT(warnings, ElementsAre(testing::HasSubstr("version 1 is damaged")));
   ASSERT_OK(mirror->Repair(store_, 0));
   EXPECT_THAT(GoodVersions(store_).value(), ElementsAre(1, 2, 3));
 }

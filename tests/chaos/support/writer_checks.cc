@@ -38,7 +38,8 @@ int64_t LiveAndDie(const std::string& address, int64_t life) {
   return std::ssize(FileContent(command.output));
 }
 
-AcknowledgedByLife WriteUnderFire(Killer& killer, WatchedJob& job, const std::string& address) {
+AcknowledgedByLife WriteUnderFire(Killer& killer, WatchedJob& job) {
+  const std::string address = job.status().address;
   std::mutex mutex;
   AcknowledgedByLife acknowledged;
   std::vector<std::jthread> threads;
@@ -92,7 +93,7 @@ void CheckWritersWithoutIds(Killer& killer) {
     WatchedJob job(Arguments{"cluster", "--mode", "sync", "--log-limit", "16MB"} +
                    ChaosFlags(writer::kShards));
     ASSERT_TRUE(job.AwaitRunning()) << job.Report();
-    const AcknowledgedByLife acknowledged = WriteUnderFire(killer, job, job.status().address);
+    const AcknowledgedByLife acknowledged = WriteUnderFire(killer, job);
     ASSERT_FALSE(::testing::Test::HasFailure()) << job.Report();
     ASSERT_TRUE(job.AwaitRunning()) << job.Report();
     EXPECT_FALSE(job.reasons().contains("RolledBack"));
