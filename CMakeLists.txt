@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(tensorkeep VERSION 0.1.0 LANGUAGES C CXX)
 
 option(TENSORKEEP_BUILD_TESTS "Build the tests and benchmarks" ${PROJECT_IS_TOP_LEVEL})
+option(TENSORKEEP_UNITY "Compile each folder as one file" ON)
 set(TENSORKEEP_SANITIZE "" CACHE STRING "Value for -fsanitize=, or empty")
 
 include(cmake/toolchain.cmake)
@@ -9,8 +10,8 @@ include(cmake/dependencies.cmake)
 include(cmake/folders.cmake)
 
 # In include order: a folder uses only folders above it.
-foreach(folder core proto rpc optimizer checkpoint ps serving client data metrics launcher master
-               worker monitor cli)
+foreach(folder base core proto rpc optimizer checkpoint ps serving client data metrics launcher
+               kubernetes master model worker monitor cli)
   add_subdirectory(${folder})
 endforeach()
 

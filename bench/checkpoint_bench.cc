@@ -12,11 +12,11 @@
 #include <iostream>
 #include <map>
 
+#include "base/time.h"
 #include "bench/harness.h"
 #include "bench/standard_table.h"
-#include "checkpoint/store.h"
-#include "core/periodic.h"
-#include "rpc/allocator.h"
+#include "checkpoint/store/store.h"
+#include "tensorkeep/allocator.h"
 
 ABSL_FLAG(int, rounds, 5, "How often the bare write, the save and the restore take turns");
 ABSL_FLAG(int, series, 100, "How many checkpoints the disk use is watched over");
@@ -39,7 +39,7 @@ absl::StatusOr<double> Seconds(const Work& work) {
 
 absl::Status BareWrite(const fs::path& path) {
   const std::vector<int64_t> block = IdsOfRows(0, 125'000);
-  TK_ASSIGN_OR_RETURN(const auto file, LocalFileSystem().Create(path));
+  TK_ASSIGN_OR_RETURN(const auto file, checkpoint::LocalFileSystem().Create(path));
   for (size_t done = 0; done < kTableBytes; done += std::span(block).size_bytes()) {
     TK_RETURN_IF_ERROR(file->Append(std::as_bytes(std::span(block))));
   }
@@ -107,9 +107,9 @@ class Bench {
   // From 1% to 8% of the rows change before each.
   absl::Status Series(int count) {
     std::atomic<size_t> peak = 0;
-    const std::jthread watcher = Periodically(absl::Milliseconds(20), [&](const auto& /*stop*/) {
-      peak = std::max(peak.load(), DiskUse(cluster_.job_dir()));
-    });
+    const std::jthread watcher = base::Periodically(
+        absl::Milliseconds(20),
+        [&](const auto& /*stop*/) { peak = std::max(peak.load(), DiskUse(cluster_.job_dir())); });
     size_t merged = 0;
     int rewrites = 0;
     for (int i = 0; i < count; ++i) {
@@ -188,11 +188,11 @@ class Bench {
   }
 
   Cluster& cluster_;
-  const CheckpointStore store_;
+  const checkpoint::CheckpointStore store_;
   std::unique_ptr<Client> client_;
   std::optional<Tensor> table_;
   std::mt19937_64 random_{1};
-  Manifest saved_;
+  checkpoint::Manifest saved_;
   double full_bytes_ = 0;
   double memory_ = 0;  // Of the filled shard, at rest.
   std::map<std::string, std::vector<double>> figures_;

@@ -22,14 +22,15 @@ absl::StatusOr<fs::path> MakeTemporaryFolder() {
   return fs::path(pattern);
 }
 
-absl::StatusOr<std::unique_ptr<ChildProcess>> StartIn(const fs::path& folder,
-                                                      const fs::path& program,
-                                                      std::vector<std::string> arguments) {
-  return ChildProcess::Start({program, std::move(arguments), folder / "out", folder / "errors"},
-                             [](int /*code*/, int /*signal*/) {});
+absl::StatusOr<std::unique_ptr<launcher::ChildProcess>> StartIn(
+    const fs::path& folder, const fs::path& program, std::vector<std::string> arguments) {
+  return launcher::ChildProcess::Start(
+      {program, std::move(arguments), folder / "out", folder / "errors"},
+      [](int /*code*/, int /*signal*/) {});
 }
 
-absl::StatusOr<nlohmann::json> AwaitJsonLine(ChildProcess& process, const fs::path& folder) {
+absl::StatusOr<nlohmann::json> AwaitJsonLine(launcher::ChildProcess& process,
+                                             const fs::path& folder) {
   for (bool ended = false; !ended;) {
     ended = process.AwaitExit(absl::Now() + absl::Milliseconds(10));
     auto json = nlohmann::json::parse(std::ifstream(folder / "out"), nullptr, false);

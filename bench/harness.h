@@ -5,9 +5,9 @@
 #include <string>
 #include <vector>
 
-#include "client/client.h"
-#include "core/status.h"
 #include "launcher/child_process.h"
+#include "tensorkeep/client.h"
+#include "tensorkeep/status.h"
 
 // What benchmarks of real processes share.
 namespace tensorkeep::bench {
@@ -40,7 +40,7 @@ class Cluster {
  private:
   std::filesystem::path folder_;
   std::vector<std::string> arguments_;
-  std::unique_ptr<ChildProcess> master_;
+  std::unique_ptr<launcher::ChildProcess> master_;
   std::string address_;
   std::vector<int> shard_pids_;
 };

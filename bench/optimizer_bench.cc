@@ -10,13 +10,13 @@
 
 #include "optimizer/optimizer.h"
 
-namespace tensorkeep {
+namespace tensorkeep::bench {
 namespace {
 
 // Initialized blocks, on huge pages as a shard's are.
 class Blocks {
  public:
-  Blocks(const Optimizer& optimizer, size_t width, size_t count) : pointers_(count) {
+  Blocks(const optimizer::Optimizer& optimizer, size_t width, size_t count) : pointers_(count) {
     constexpr size_t kHugePage = size_t{2} << 20;
     const size_t stride = width + optimizer.StateFloats(width);
     const size_t bytes = (count * stride * sizeof(float) / kHugePage + 1) * kHugePage;
@@ -37,7 +37,7 @@ class Blocks {
 };
 
 // Each iteration steps the next `batch` of `blocks`, going round. Gradients are all positive.
-void StepBatches(benchmark::State& state, const Optimizer& optimizer, size_t width,
+void StepBatches(benchmark::State& state, const optimizer::Optimizer& optimizer, size_t width,
                  std::span<float* const> blocks, size_t batch) {
   const std::vector<float> values(batch * width, 0.01F);
   std::vector<const std::byte*> gradients(batch);
@@ -59,7 +59,8 @@ void DenseStep(benchmark::State& state) {
   constexpr size_t kSliceWidth = 65536;
   constexpr size_t kSlices = 256;
   const auto kind = static_cast<OptimizerKind>(state.range(0));
-  const Optimizer optimizer = Optimizer::ForDense(DefaultOptimizer(kind), 256);
+  const optimizer::Optimizer optimizer =
+      optimizer::Optimizer::ForDense(DefaultOptimizer(kind), 256);
   Blocks slices(optimizer, kSliceWidth, kSlices);
   StepBatches(state, optimizer, kSliceWidth, slices.pointers(), kSlices);
   state.SetLabel(OptimizerName(kind));
@@ -69,7 +70,7 @@ void DenseStep(benchmark::State& state) {
 void TableStep(benchmark::State& state) {
   const auto kind = static_cast<OptimizerKind>(state.range(0));
   const auto width = static_cast<size_t>(state.range(1));
-  const Optimizer optimizer = Optimizer::ForTable(DefaultOptimizer(kind));
+  const optimizer::Optimizer optimizer = optimizer::Optimizer::ForTable(DefaultOptimizer(kind));
   Blocks rows(optimizer, width, size_t{4} << 20);
   std::ranges::shuffle(rows.pointers(), std::mt19937_64(1));
   StepBatches(state, optimizer, width, rows.pointers(), 32768);
@@ -95,4 +96,4 @@ BENCHMARK(TableStep)
     ->Unit(benchmark::kMicrosecond);
 
 }  // namespace
-}  // namespace tensorkeep
+}  // namespace tensorkeep::bench

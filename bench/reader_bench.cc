@@ -32,7 +32,7 @@ namespace {
 
 constexpr uint32_t kBatchSize = 256;
 constexpr uint64_t kShuffleSeed = 1;
-constexpr std::streamsize kRangeBytes = sizeof(ByteRange);
+constexpr std::streamsize kRangeBytes = sizeof(data::ByteRange);
 
 struct Form {
   const char* name;
@@ -99,13 +99,14 @@ absl::Status InChild(const std::function<absl::Status()>& work) {
 // The master's part. It leaves the worker what it would send: two lines, then an epoch's ranges.
 absl::Status Scan(const std::string& path, uint64_t records, Costs& costs) {
   const double began = CpuNs();
-  const DataOptions options = {.label = "1"};
-  TK_ASSIGN_OR_RETURN(const Dataset data, Dataset::ScanTraining({path}, options, kBatchSize));
+  const data::DataOptions options = {.label = "1"};
+  TK_ASSIGN_OR_RETURN(const data::Dataset data,
+                      data::Dataset::ScanTraining({path}, options, kBatchSize));
   Note(began, records, costs.scan);
   std::ofstream tasks(path + ".tasks", std::ios::binary);
   tasks << data.encoding().Serialize() << "\n" << data.SerializeSource() << "\n";
   for (uint64_t index = 0; index < data.batch_count(); ++index) {
-    const std::vector<ByteRange> ranges = data.Batch(index, kShuffleSeed).ranges;
+    const std::vector<data::ByteRange> ranges = data.Batch(index, kShuffleSeed).ranges;
     tasks << ranges.size() << " ";
     tasks.write(reinterpret_cast<const char*>(ranges.data()), std::ssize(ranges) * kRangeBytes);
   }
@@ -117,18 +118,18 @@ absl::Status Read(const std::string& path, uint64_t records, Costs& costs) {
   std::ifstream tasks(path + ".tasks", std::ios::binary);
   std::string line;
   std::getline(tasks, line);
-  TK_ASSIGN_OR_RETURN(const Encoding encoding, Encoding::Parse(line));
+  TK_ASSIGN_OR_RETURN(const data::Encoding encoding, data::Encoding::Parse(line));
   std::getline(tasks, line);
   double began = CpuNs();
-  TK_ASSIGN_OR_RETURN(BatchReader reader, BatchReader::Open(line, encoding));
+  TK_ASSIGN_OR_RETURN(data::BatchReader reader, data::BatchReader::Open(line, encoding));
   Note(began, records, costs.open);
   began = CpuNs();
   uint64_t read = 0;
-  std::vector<ByteRange> ranges;
+  std::vector<data::ByteRange> ranges;
   for (size_t count = 0; (tasks >> count).ignore();) {
     ranges.resize(count);
     tasks.read(reinterpret_cast<char*>(ranges.data()), std::ssize(ranges) * kRangeBytes);
-    TK_ASSIGN_OR_RETURN(const Minibatch batch, reader.Read(ranges));
+    TK_ASSIGN_OR_RETURN(const data::Minibatch batch, reader.Read(ranges));
     read += batch.size();
   }
   Note(began, records, costs.read);

@@ -9,7 +9,7 @@
 
 #include "bench/harness.h"
 #include "bench/standard_table.h"
-#include "rpc/allocator.h"
+#include "tensorkeep/allocator.h"
 
 ABSL_FLAG(int, rounds, 3, "How often the plain restore and the one with a full log take turns");
 ABSL_FLAG(int, small_rounds, 21, "How often the small model's shard is killed");

@@ -11,8 +11,8 @@
 
 #include "bench/harness.h"
 #include "bench/standard_table.h"
-#include "client/client.h"
-#include "rpc/allocator.h"
+#include "tensorkeep/allocator.h"
+#include "tensorkeep/client.h"
 
 ABSL_FLAG(std::string, durability, "none", "The cluster's: none, process or disk");
 ABSL_FLAG(int, ps, 1, "How many shards");

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "core/hash.h"
-#include "core/tensor_spec.h"
+#include "tensorkeep/tensor_spec.h"
 
 // The table and the batches of the standard step.
 namespace tensorkeep::bench {

@@ -7,11 +7,11 @@
 #include <cmath>
 #include <memory>
 
+#include "base/parallel.h"
 #include "bench/standard_table.h"
 #include "core/id_set.h"
-#include "core/parallel.h"
-#include "ps/dense_tensor.h"
-#include "ps/table.h"
+#include "ps/table/dense_tensor.h"
+#include "ps/table/table.h"
 
 namespace tensorkeep::bench {
 namespace {
@@ -36,7 +36,7 @@ class Timings {
   std::vector<double> ms_;
 };
 
-Bytes Gradients(size_t floats) { return Bytes::Own(std::vector<float>(floats, 0.1F)); }
+base::Bytes Gradients(size_t floats) { return base::Bytes::Own(std::vector<float>(floats, 0.1F)); }
 
 TensorSpec AdagradTable(int64_t width, Precision storage = Precision::kFloat32) {
   TensorSpec spec = StandardTable();
@@ -46,32 +46,32 @@ TensorSpec AdagradTable(int64_t width, Precision storage = Precision::kFloat32) 
 }
 
 // Creates the rows, and returns the time of each push.
-Timings Fill(Table& table, size_t rows) {
+Timings Fill(ps::Table& table, size_t rows) {
   const size_t width = table.layout().width();
-  const Bytes gradients = Gradients(kStandardBatch * width);
+  const base::Bytes gradients = Gradients(kStandardBatch * width);
   Timings pushes;
   for (size_t first = 0; first < rows; first += kStandardBatch) {
     const size_t count = std::min(kStandardBatch, rows - first);
-    const BlockBatch batch{IdsOfRows(first, count),
-                           gradients.Slice(0, count * width * sizeof(float))};
+    const ps::BlockBatch batch{IdsOfRows(first, count),
+                               gradients.Slice(0, count * width * sizeof(float))};
     pushes.Time([&] { table.Step(batch, 0.01); });
   }
   return pushes;
 }
 
 // As after a checkpoint: no row counts as changed.
-void MarkSaved(Table& table) {
-  FreezeBudget budget;
+void MarkSaved(ps::Table& table) {
+  ps::FreezeBudget budget;
   table.Freeze(/*full=*/true, budget);
   table.Thaw(/*saved=*/true);
 }
 
 struct Part {
-  Table* table;
-  BlockBatch batch;
+  ps::Table* table;
+  ps::BlockBatch batch;
 };
 
-Part PartOf(Table& table, std::span<const int64_t> ids, const Bytes& gradients) {
+Part PartOf(ps::Table& table, std::span<const int64_t> ids, const base::Bytes& gradients) {
   const DistinctIds distinct(ids);
   const size_t floats = table.layout().TotalWidth(distinct.ids());
   return {
@@ -103,14 +103,14 @@ void ReadThenStep(benchmark::State& state, size_t width, const Draw& draw) {
 // Grows a table, and then takes standard steps on it.
 void UniformStep(benchmark::State& state) {
   const auto rows = static_cast<size_t>(state.range(0)) * 1'000'000;
-  BlockPool pool;
-  Table table(AdagradTable(state.range(1), static_cast<Precision>(state.range(2))), 0, pool);
+  ps::BlockPool pool;
+  ps::Table table(AdagradTable(state.range(1), static_cast<Precision>(state.range(2))), 0, pool);
   Timings inserts = Fill(table, rows);
   state.counters["insert_ms"] = inserts.MedianMs();
   state.counters["longest_insert_ms"] = inserts.LongestMs();
   if (state.range(3) != 0) MarkSaved(table);
   const size_t width = table.layout().width();
-  const Bytes gradients = Gradients(kStandardBatch * width);
+  const base::Bytes gradients = Gradients(kStandardBatch * width);
   std::mt19937_64 random(1);
   ReadThenStep(state, width,
                [&] { return std::vector{PartOf(table, DrawBatch(random, rows), gradients)}; });
@@ -120,15 +120,15 @@ void UniformStep(benchmark::State& state) {
 void CriteoStep(benchmark::State& state) {
   constexpr int kTables = 26;
   constexpr size_t kDraws = 4096;
-  BlockPool pool;
-  std::vector<std::unique_ptr<Table>> tables;
+  ps::BlockPool pool;
+  std::vector<std::unique_ptr<ps::Table>> tables;
   for (int i = 0; i < kTables; ++i) {
-    tables.push_back(std::make_unique<Table>(AdagradTable(state.range(0)), 0, pool));
+    tables.push_back(std::make_unique<ps::Table>(AdagradTable(state.range(0)), 0, pool));
     Fill(*tables.back(), static_cast<size_t>(300 * std::pow(2e6 / 300, i / (kTables - 1.0))));
     MarkSaved(*tables.back());
   }
   const size_t width = tables[0]->layout().width();
-  const Bytes gradients = Gradients(kDraws * width);
+  const base::Bytes gradients = Gradients(kDraws * width);
   std::mt19937_64 random(1);
   ReadThenStep(state, width, [&] {
     std::vector<Part> parts;
@@ -157,20 +157,20 @@ void StreamLikeAdam(float* __restrict block, const float* __restrict gradient) {
 void DenseAdam(benchmark::State& state) {
   constexpr size_t kSlices = 256;
   constexpr size_t kFloats = kSlices * kMaxSliceElements;
-  DenseTensor tensor(TensorSpec::Dense("dense", {kFloats}, DefaultOptimizer(OptimizerKind::kAdam)),
-                     0, 0, 1);
+  ps::DenseTensor tensor(
+      TensorSpec::Dense("dense", {kFloats}, DefaultOptimizer(OptimizerKind::kAdam)), 0, 0, 1);
   const std::vector<float> gradient(kFloats, 0.1F);
-  BlockBatch batch{{tensor.slices().begin(), tensor.slices().end()}};
+  ps::BlockBatch batch{{tensor.slices().begin(), tensor.slices().end()}};
   for (auto rest = std::as_bytes(std::span(gradient)); !rest.empty();) {
     const size_t size = std::min<size_t>(state.range(0), rest.size());
-    batch.values.Append(Bytes::Piece{rest.first(size), std::make_shared<int>()});
+    batch.values.Append(base::Bytes::Piece{rest.first(size), std::make_shared<int>()});
     rest = rest.subspan(size);
   }
-  const Pages bare_blocks(3 * kFloats * sizeof(float));
+  const ps::Pages bare_blocks(3 * kFloats * sizeof(float));
   Timings bare, adam;
   for ([[maybe_unused]] auto iteration : state) {
     bare.Time([&] {
-      ParallelFor(kFloats, kMaxSliceElements, [&](size_t begin, size_t /*end*/) {
+      base::ParallelFor(kFloats, kMaxSliceElements, [&](size_t begin, size_t /*end*/) {
         StreamLikeAdam(reinterpret_cast<float*>(bare_blocks.data()) + (3 * begin),
                        &gradient[begin]);
       });

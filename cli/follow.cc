@@ -11,12 +11,12 @@
 #include <utility>
 
 #include "cli/job_site.h"
-#include "cli/json.h"
-#include "launcher/kubernetes/job_board.h"
-#include "launcher/kubernetes/json_paths.h"
-#include "launcher/kubernetes/pod_logs.h"
+#include "cli/output/json.h"
+#include "kubernetes/job_board.h"
+#include "kubernetes/json_paths.h"
+#include "kubernetes/pod_logs.h"
 
-namespace tensorkeep {
+namespace tensorkeep::cli {
 namespace {
 
 namespace k8s = kubernetes;
@@ -57,14 +57,14 @@ class PodFollower {
 
  private:
   std::optional<ExitCode> Show(const PodJobView& view) {
-    const NodeInfo& master = view.master;
+    const launcher::NodeInfo& master = view.master;
     if (!master.pending && !master.pod.empty() && master.pod != followed_) FollowPod(master.pod);
     if (view.exit_code) {
       DrainLog();
       PrintOnce(view.result);
       if (*view.exit_code == ExitCode::kDone || !view.result.empty()) return view.exit_code;
       const std::string& cause = view.status.conditions.back().message;
-      if (view.status.state() == ConditionType::kSuspended) {
+      if (view.status.state() == master::ConditionType::kSuspended) {
         const std::lock_guard lock(mutex_);
         return console_.Interrupted(cause,
                                     InterruptedJson(view.status.state(), cause, std::nullopt));
@@ -76,7 +76,7 @@ class PodFollower {
     PrintOnce(view.result);  // `cluster` has one while it runs.
     if (view.master_exit && view.master_exit->retryable()) {
       DrainLog();
-      Warn(absl::StrCat(ToString(*view.master_exit), " (pod ", master.pod,
+      Warn(absl::StrCat(launcher::ToString(*view.master_exit), " (pod ", master.pod,
                         "); its Job decides on another"));
     } else if (!master.obstacle.empty()) {
       Warn("master-0 waits: " + master.obstacle);
@@ -199,4 +199,4 @@ ExitCode Follow(const PodJob& job, const std::string& uid, absl::Duration pendin
   return PodFollower(job, uid, pending_timeout, console).Run();
 }
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::cli

@@ -4,14 +4,14 @@
 
 #include <string>
 
-#include "cli/console.h"
+#include "cli/output/console.h"
 #include "cli/pod_job.h"
 
-namespace tensorkeep {
+namespace tensorkeep::cli {
 
 // Shows what the job's masters write, one after another, as if its command ran here: its result
 // goes to stdout, and its exit code is returned. Deletes a job whose first master cannot start.
 ExitCode Follow(const PodJob& job, const std::string& uid, absl::Duration pending_timeout,
                 Console& console);
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::cli

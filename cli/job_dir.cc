@@ -10,9 +10,9 @@
 #include <system_error>
 #include <utility>
 
-#include "data/patterns.h"
+#include "data/read/patterns.h"
 
-namespace tensorkeep {
+namespace tensorkeep::cli {
 namespace {
 
 std::error_code LastError() { return {errno, std::generic_category()}; }
@@ -55,7 +55,7 @@ absl::StatusOr<std::unique_ptr<JobDir>> JobDir::Open(const std::string& path) {
 absl::StatusOr<std::unique_ptr<JobDir>> JobDir::MakeNew() {
   std::error_code error;
   const std::filesystem::path here = std::filesystem::current_path(error);
-  if (const auto root = error ? std::nullopt : MakeDatedFolder(here / kJobsFolder)) {
+  if (const auto root = error ? std::nullopt : MakeDatedFolder(here / data::kJobsFolder)) {
     return Open(*root, Kind::kNew);
   }
   TK_ASSIGN_OR_RETURN(const std::string root, MakeTemporaryFolder());
@@ -86,7 +86,8 @@ JobDir::~JobDir() {
   if (!keep_logs_) {
     std::filesystem::remove_all(path_, ignored);
     const std::filesystem::path parent = path_.parent_path();
-    if (is_new() && parent.filename() == kJobsFolder) rmdir(parent.c_str());  // If it is empty.
+    if (is_new() && parent.filename() == data::kJobsFolder)
+      rmdir(parent.c_str());  // If it is empty.
     return;
   }
   for (std::filesystem::directory_iterator entry(path_, ignored), end; entry != end;
@@ -95,4 +96,4 @@ JobDir::~JobDir() {
   }
 }
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::cli

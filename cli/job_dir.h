@@ -5,9 +5,9 @@
 #include <memory>
 #include <string>
 
-#include "core/status.h"
+#include "tensorkeep/status.h"
 
-namespace tensorkeep {
+namespace tensorkeep::cli {
 
 // In a job directory, if the job has made its own token.
 inline constexpr const char* kTokenFile = "token";
@@ -50,4 +50,4 @@ class JobDir {
   bool keep_logs_ = false;
 };
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::cli

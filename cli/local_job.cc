@@ -8,20 +8,21 @@
 #include <fstream>
 #include <utility>
 
-#include "checkpoint/export.h"
-#include "cli/json.h"
+#include "base/system.h"
+#include "checkpoint/tools/export.h"
+#include "cli/commands/output_guard.h"
+#include "cli/flags/node.h"
 #include "cli/log_echo.h"
-#include "cli/node_flags.h"
-#include "cli/output_guard.h"
-#include "cli/progress_display.h"
-#include "cli/status_text.h"
+#include "cli/output/json.h"
+#include "cli/output/progress_display.h"
+#include "cli/output/status_text.h"
 #include "cli/submit.h"
-#include "core/environment.h"
+#include "core/cluster.h"
 #include "core/worker_environment.h"
 #include "launcher/process_launcher.h"
-#include "master/status_file.h"
+#include "master/runtime/status_file.h"
 
-namespace tensorkeep {
+namespace tensorkeep::cli {
 
 namespace {
 
@@ -45,7 +46,9 @@ ExitCode LocalJob::Host(const JobFlags& flags, absl::FunctionRef<ExitCode(LocalJ
       flags.in_pod ? OpenPodSite(job.console_, job.interruption_) : MakeProcessSite(flags);
   if (!site.ok()) {
     const ExitCode code = job.Fail(site.status());
-    return absl::IsUnavailable(site.status()) ? static_cast<ExitCode>(kTemporaryFailureCode) : code;
+    return absl::IsUnavailable(site.status())
+               ? static_cast<ExitCode>(launcher::kTemporaryFailureCode)
+               : code;
   }
   job.site_ = *std::move(site);
   if (const std::optional<ExitCode> verdict = job.site_->Verdict()) return *verdict;
@@ -55,7 +58,7 @@ ExitCode LocalJob::Host(const JobFlags& flags, absl::FunctionRef<ExitCode(LocalJ
 }
 
 absl::Status LocalJob::OpenAccess() {
-  const Endpoints endpoints = site_->EndpointsOf({Role::kMaster, 0}, 0);
+  const Endpoints endpoints = site_->EndpointsOf({launcher::Role::kMaster, 0}, 0);
   rpc::CredentialFiles& files = credential_files_ = flags_.access.credentials;
   if (files.token.empty() && !flags_.access.insecure && !rpc::IsLoopback(endpoints.host)) {
     files.token = dir_->path() / kTokenFile;
@@ -72,13 +75,13 @@ absl::Status LocalJob::OpenAccess() {
 }
 
 absl::Status LocalJob::OpenPorts(const Endpoints& endpoints) {
-  const NodeId master = {Role::kMaster, 0};
+  const launcher::NodeId master = {launcher::Role::kMaster, 0};
   page_ = std::make_unique<monitor::StatusPage>(
       dir_->is_new() ? dir_->path().string() : flags_.job_dir, store());
   TK_RETURN_IF_ERROR(ports_.Open(master, endpoints, credentials_, page_->Pages()));
   if (endpoints.metrics_port != 0) return absl::OkStatus();
   // A page that is open in a browser looks for the next master where the last one was.
-  const std::optional<JobStatus> last = ReadStatus(store()).value_or(std::nullopt);
+  const std::optional<master::JobStatus> last = master::ReadStatus(store()).value_or(std::nullopt);
   const absl::Status opened =
       ports_.OpenAnywhere(master, endpoints, credentials_, page_->Pages(), last ? last->page : "");
   if (!opened.ok()) console_.Say(absl::StrCat("warning: no status page: ", opened.message()));
@@ -93,7 +96,7 @@ absl::Status LocalJob::OpenTemporary() {
 absl::Status LocalJob::Open() {
   const std::string& mirror_dir = flags_.checkpoint_dir;
   if (!mirror_dir.empty())
-    TK_RETURN_IF_ERROR(CheckpointMirror::CheckPlace(mirror_dir, flags_.job_dir));
+    TK_RETURN_IF_ERROR(checkpoint::CheckpointMirror::CheckPlace(mirror_dir, flags_.job_dir));
   TK_RETURN_IF_ERROR(GuardOutput("--job-dir", flags_.job_dir, {}));
   TK_RETURN_IF_ERROR(GuardOutput("--checkpoint-dir", mirror_dir, {}));
   // A pod may be given another user each time, who shares the volume's group.
@@ -103,28 +106,28 @@ absl::Status LocalJob::Open() {
   const bool needs_one = flags_.job_dir.empty() && !flags_.temporary;
   TK_ASSIGN_OR_RETURN(dir_, needs_one ? JobDir::MakeNew() : JobDir::Open(flags_.job_dir));
   TK_RETURN_IF_ERROR(OpenAccess());
-  const CheckpointStore own = store();
+  const checkpoint::CheckpointStore own = store();
   if (site_->has_predecessor())
     AwaitPredecessor([&] { return !own.IsJobLocked().value_or(false); });
   TK_ASSIGN_OR_RETURN(lock_, own.LockJob());
   // Its shards may still be writing a checkpoint, or reading one for an evaluation.
   if (site_->has_predecessor()) {
     AwaitPredecessor([&] {
-      const absl::Status cleared = RecoverJob(own).status();
+      const absl::Status cleared = master::RecoverJob(own).status();
       return cleared.ok() || absl::IsDataLoss(cleared);
     });
   }
-  TK_ASSIGN_OR_RETURN(stored_, ReadIncarnation(store()));
+  TK_ASSIGN_OR_RETURN(stored_, checkpoint::ReadIncarnation(store()));
   if (!mirror_dir.empty()) TK_RETURN_IF_ERROR(RepairFrom(mirror_dir));
   // Once clients have been let in the rollback is past, even if its note could not be removed.
-  if (stored_ && stored_->state != Incarnation::State::kNew) return absl::OkStatus();
-  TK_ASSIGN_OR_RETURN(refilled_from_, ReadRefillNote(store()));
+  if (stored_ && stored_->state != checkpoint::Incarnation::State::kNew) return absl::OkStatus();
+  TK_ASSIGN_OR_RETURN(refilled_from_, checkpoint::ReadRefillNote(store()));
   return absl::OkStatus();
 }
 
 absl::Status LocalJob::RepairFrom(const std::string& mirror_dir) {
   const auto warn = [this](const std::string& message) { console_.Say("warning: " + message); };
-  TK_ASSIGN_OR_RETURN(mirror_, CheckpointMirror::Open(mirror_dir));
+  TK_ASSIGN_OR_RETURN(mirror_, checkpoint::CheckpointMirror::Open(mirror_dir));
   TK_ASSIGN_OR_RETURN(
       const std::optional<Version> repaired,
       mirror_->Repair(store(), stored_ ? stored_->job_id : 0, /*thorough=*/false, warn));
@@ -135,8 +138,9 @@ absl::Status LocalJob::RepairFrom(const std::string& mirror_dir) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<JobOptions> LocalJob::Plan(Incarnation wanted, const SavingFlags& saving,
-                                          const std::optional<StoredJob>& newest) {
+absl::StatusOr<master::JobOptions> LocalJob::Plan(checkpoint::Incarnation wanted,
+                                                  const SavingFlags& saving,
+                                                  const std::optional<master::StoredJob>& newest) {
   wanted.durability = saving.durability;
   wanted.keep = saving.kept();
   log_limit_ = saving.log_limit;
@@ -144,15 +148,15 @@ absl::StatusOr<JobOptions> LocalJob::Plan(Incarnation wanted, const SavingFlags&
   if (newest && ports_.metrics() != nullptr) {
     ports_.metrics()->ReportCheckpoint(newest->version(), newest->manifest.created);
   }
-  JobOptions options;
-  TK_ASSIGN_OR_RETURN(options.succession, DecideSuccession(wanted, stored_, newest));
+  master::JobOptions options;
+  TK_ASSIGN_OR_RETURN(options.succession, master::DecideSuccession(wanted, stored_, newest));
   const bool finished = newest && newest->record && !newest->record->served &&
-                        IsFinished(*newest->record, newest->manifest);
+                        master::IsFinished(*newest->record, newest->manifest);
   if (refilled_from_ && !finished) {
     options.succession.rollback = "the job directory has lost its logs, with any updates in them";
   }
   if (!stored_) {
-    TK_ASSIGN_OR_RETURN(const bool has_logs, HasShardLogs(store()));
+    TK_ASSIGN_OR_RETURN(const bool has_logs, checkpoint::HasShardLogs(store()));
     if (has_logs) {
       options.succession.rollback =
           "the job directory has lost its incarnation file, without which its logs cannot be used";
@@ -181,9 +185,11 @@ std::function<bool(uint64_t, uint64_t)> LocalJob::ShowBytes(const std::string& t
   };
 }
 
-std::optional<JobOutcome> LocalJob::Run(JobOptions options, const StoredJob* origin,
-                                        const JobOutlets& outlets, const WorkerProgram& worker) {
-  const absl::StatusOr<Launcher*> launcher = site_->OpenLauncher(*dir_);
+std::optional<master::JobOutcome> LocalJob::Run(master::JobOptions options,
+                                                const master::StoredJob* origin,
+                                                const JobOutlets& outlets,
+                                                const WorkerProgram& worker) {
+  const absl::StatusOr<launcher::Launcher*> launcher = site_->OpenLauncher(*dir_);
   if (!launcher.ok()) {
     Fail(launcher.status());
     return std::nullopt;
@@ -202,25 +208,26 @@ std::optional<JobOutcome> LocalJob::Run(JobOptions options, const StoredJob* ori
   if (dir_->is_new()) options.resuming_command += " with --job-dir " + dir_->path().string();
   options.workers = site_->Workers().value_or(options.workers);
   LogEcho echo(console_);
-  const auto command = [&](const action::StartNode& start, const Incarnation& incarnation) {
-    const bool is_chief = start.node.role == Role::kWorker && start.rank == 0;
+  const auto command = [&](const master::action::StartNode& start,
+                           const checkpoint::Incarnation& incarnation) {
+    const bool is_chief = start.node.role == launcher::Role::kWorker && start.rank == 0;
     if (is_chief && !worker.words.empty())
-      echo.Follow(ProcessLauncher::LogPath(dir_->logs(), start.node));
+      echo.Follow(launcher::ProcessLauncher::LogPath(dir_->logs(), start.node));
     return CommandFor(start, incarnation, options.storage.has_value(), worker);
   };
-  JobObserver observer = WithOwnObservers(outlets.observer);
-  observer.on_progress = [&echo, then = observer.on_progress](const Progress& progress) {
+  master::JobObserver observer = WithOwnObservers(outlets.observer);
+  observer.on_progress = [&echo, then = observer.on_progress](const master::Progress& progress) {
     echo.ShowMore();
     then(progress);
   };
-  JobResult result =
-      RunJob(options, {.launcher = **launcher,
-                       .command = command,
-                       .interruption = interruption_.token(),
-                       .preemption = interruption_.preemption(),
-                       .observer = observer,
-                       .scores = outlets.scores,
-                       .take_requests = std::bind_front(&JobSite::TakeRequests, site_.get())});
+  master::JobResult result = master::RunJob(
+      options, {.launcher = **launcher,
+                .command = command,
+                .interruption = interruption_.token(),
+                .preemption = interruption_.preemption(),
+                .observer = observer,
+                .scores = outlets.scores,
+                .take_requests = std::bind_front(&JobSite::TakeRequests, site_.get())});
   echo.ShowRest();
   site_->Ended(result.outcome);
   NameNewDirectory();
@@ -228,7 +235,7 @@ std::optional<JobOutcome> LocalJob::Run(JobOptions options, const StoredJob* ori
 
   // Some damage shows only when a shard reads the file, and then all that is seen is a node's exit.
   if (origin != nullptr && result.outcome.failed_while_loading) {
-    if (absl::Status damage = FindDamage(*origin); !damage.ok()) {
+    if (absl::Status damage = master::FindDamage(*origin); !damage.ok()) {
       result = {{.status = std::move(damage)}};
     }
   }
@@ -236,35 +243,36 @@ std::optional<JobOutcome> LocalJob::Run(JobOptions options, const StoredJob* ori
   return std::nullopt;
 }
 
-JobObserver LocalJob::WithOwnObservers(const JobObserver& given) {
-  NodeMetrics* const metrics = ports_.metrics();
-  JobObserver observer = given;
-  observer.on_ready = [this, then = given.on_ready](const JobStatus& status) {
+master::JobObserver LocalJob::WithOwnObservers(const master::JobObserver& given) {
+  monitor::NodeMetrics* const metrics = ports_.metrics();
+  master::JobObserver observer = given;
+  observer.on_ready = [this, then = given.on_ready](const master::JobStatus& status) {
     // By now the stored status has the rollback. Open() passes over a note that stays.
-    RemoveRefillNote(store()).IgnoreError();
+    checkpoint::RemoveRefillNote(store()).IgnoreError();
     ports_.SetReady(true);
     NameNewDirectory();
     page_->StartFrom(status.version);
     if (then) then(status);
   };
-  observer.on_event = [this, metrics](const StatusEvent& event) {
+  observer.on_event = [this, metrics](const master::StatusEvent& event) {
     Log(event);
     site_->Publish(event);
     if (metrics != nullptr) metrics->Report(event);
   };
-  observer.on_status = [this, metrics](const JobStatus& status) {
+  observer.on_status = [this, metrics](const master::JobStatus& status) {
     site_->Publish(status);
     page_->Report(status);
     if (metrics != nullptr) metrics->Report(status);
   };
-  observer.on_progress = [this, metrics, then = given.on_progress](const Progress& progress) {
+  observer.on_progress = [this, metrics,
+                          then = given.on_progress](const master::Progress& progress) {
     page_->Report(progress);
     if (metrics != nullptr) metrics->Report(progress);
     if (then) then(progress);
   };
-  observer.on_metrics = [this](const MetricsEntry& entry) { page_->Report(entry); };
+  observer.on_metrics = [this](const metrics::MetricsEntry& entry) { page_->Report(entry); };
   if (metrics == nullptr) return observer;
-  observer.on_checkpoint = [metrics](const Manifest& manifest) {
+  observer.on_checkpoint = [metrics](const checkpoint::Manifest& manifest) {
     metrics->ReportCheckpoint(manifest.version, manifest.created);
   };
   observer.on_call = metrics->call_observer();
@@ -290,8 +298,8 @@ ExitCode LocalJob::Fail(const absl::Status& error) {
   if (!interrupted || interruption_.preemption().stop_requested()) {
     return console_.Fail(ExitCode::kFailed, message);
   }
-  return console_.Interrupted(message,
-                              InterruptedJson(ConditionType::kSuspended, message, std::nullopt));
+  return console_.Interrupted(
+      message, InterruptedJson(master::ConditionType::kSuspended, message, std::nullopt));
 }
 
 ExitCode LocalJob::Succeed(const std::string& result) {
@@ -301,15 +309,16 @@ ExitCode LocalJob::Succeed(const std::string& result) {
 
 absl::Status LocalJob::Export(Version version, const std::string& file) {
   if (file.empty()) return absl::OkStatus();
-  const absl::StatusOr<ExportResult> exported =
-      ExportCheckpoint(store(), version, {.output = file}, ShowBytes("Exporting"));
+  const absl::StatusOr<checkpoint::ExportResult> exported =
+      checkpoint::ExportCheckpoint(store(), version, {.output = file}, ShowBytes("Exporting"));
   return WithContext(exported.status(), "training has finished, but the export failed");
 }
 
-NodeCommand LocalJob::CommandFor(const action::StartNode& start, const Incarnation& incarnation,
-                                 bool saves, const WorkerProgram& worker) const {
-  NodeCommand command;
-  if (start.node.role == Role::kShard) {
+launcher::NodeCommand LocalJob::CommandFor(const master::action::StartNode& start,
+                                           const checkpoint::Incarnation& incarnation, bool saves,
+                                           const WorkerProgram& worker) const {
+  launcher::NodeCommand command;
+  if (start.node.role == launcher::Role::kShard) {
     command = ShardCommand(start, incarnation, saves);
   } else if (worker.words.empty()) {
     command.arguments = NodeArguments(WorkerFlags{start.node.id, incarnation.address,
@@ -325,7 +334,7 @@ NodeCommand LocalJob::CommandFor(const action::StartNode& start, const Incarnati
                 {"PYTHONUNBUFFERED", "1"}}};
     command.environment.insert(worker.environment.begin(), worker.environment.end());
     // So that a set of strings has one order on every worker.
-    if (uint32_t own = 0; !absl::SimpleAtoi(EnvironmentVariable("PYTHONHASHSEED"), &own)) {
+    if (uint32_t own = 0; !absl::SimpleAtoi(base::EnvironmentVariable("PYTHONHASHSEED"), &own)) {
       command.environment["PYTHONHASHSEED"] = "0";
     }
   }
@@ -333,20 +342,21 @@ NodeCommand LocalJob::CommandFor(const action::StartNode& start, const Incarnati
   return command;
 }
 
-NodeCommand LocalJob::ShardCommand(const action::StartNode& start, const Incarnation& incarnation,
-                                   bool saves) const {
-  ShardServerOptions options = {.shard = start.node.id,
-                                .settings = incarnation.settings,
-                                .master_address = incarnation.address,
-                                .restore = incarnation.origin,
-                                .incarnation = incarnation.id,
-                                .launch = start.launch,
-                                .memory_budget = flags_.memory_budget};
+launcher::NodeCommand LocalJob::ShardCommand(const master::action::StartNode& start,
+                                             const checkpoint::Incarnation& incarnation,
+                                             bool saves) const {
+  ps::ShardServerOptions options = {.shard = start.node.id,
+                                    .settings = incarnation.settings,
+                                    .master_address = incarnation.address,
+                                    .restore = incarnation.origin,
+                                    .incarnation = incarnation.id,
+                                    .launch = start.launch,
+                                    .memory_budget = flags_.memory_budget};
   if (options.restore && options.restore->job_dir.empty()) options.restore->job_dir = dir_->path();
   if (saves) {
     options.job_dir = dir_->path();
     options.durability = incarnation.durability;
-    options.new_log = incarnation.state == Incarnation::State::kNew;
+    options.new_log = incarnation.state == checkpoint::Incarnation::State::kNew;
     options.log_limit = log_limit_;
     options.checkpoint_dir = flags_.checkpoint_dir;
   }
@@ -362,9 +372,10 @@ void LocalJob::NameNewDirectory() {
   if (dir_->is_new() && dir_->holds_job()) console_.NameJobDir(dir_->path());
 }
 
-void LocalJob::Log(const StatusEvent& event) {
+void LocalJob::Log(const master::StatusEvent& event) {
   // The status has the events too, so a log that cannot be written loses nothing.
-  std::ofstream(ProcessLauncher::LogPath(dir_->logs(), {Role::kMaster, 0}), std::ios::app)
+  std::ofstream(launcher::ProcessLauncher::LogPath(dir_->logs(), {launcher::Role::kMaster, 0}),
+                std::ios::app)
       << absl::StrFormat("[%s] [%s] %s: %s\n",
                          absl::FormatTime("%F %H:%M:%E3S", event.time, absl::LocalTimeZone()),
                          event.warning ? "warning" : "info", event.reason, event.message);
@@ -372,11 +383,12 @@ void LocalJob::Log(const StatusEvent& event) {
   if (event.reason == "ShardRecovered") console_.Say(event.message);
 }
 
-void LocalJob::ReportFailure(const JobResult& result) {
-  const JobOutcome& outcome = result.outcome;
+void LocalJob::ReportFailure(const master::JobResult& result) {
+  const master::JobOutcome& outcome = result.outcome;
   const std::string error(outcome.status.message());
-  const ConditionType state = result.past.status.state();
-  if (outcome.kind == JobOutcome::Kind::kInterrupted && state != ConditionType::kFailed) {
+  const master::ConditionType state = result.past.status.state();
+  if (outcome.kind == master::JobOutcome::Kind::kInterrupted &&
+      state != master::ConditionType::kFailed) {
     const auto saved = outcome.settled ? std::optional(outcome.version) : std::nullopt;
     console_.Interrupted(error, InterruptedJson(state, error, saved));
     return;
@@ -397,4 +409,4 @@ void LocalJob::ReportFailure(const JobResult& result) {
                                   absl::StrReplaceAll(result.log_tail, {{"\n", "\n  "}})));
 }
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::cli

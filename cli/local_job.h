@@ -8,23 +8,23 @@
 #include <utility>
 #include <vector>
 
-#include "checkpoint/store.h"
-#include "cli/console.h"
-#include "cli/flags.h"
+#include "checkpoint/store/store.h"
+#include "cli/flags/flags.h"
 #include "cli/job_dir.h"
 #include "cli/job_site.h"
 #include "cli/node_ports.h"
+#include "cli/output/console.h"
 #include "cli/signals.h"
 #include "master/job.h"
-#include "master/stored_job.h"
-#include "monitor/status_page.h"
+#include "master/resume/stored_job.h"
+#include "monitor/page/status_page.h"
 
-namespace tensorkeep {
+namespace tensorkeep::cli {
 
 // Where a job's results go.
 struct JobOutlets {
-  JobObserver observer;           // Its events are logged, and the warnings among them printed.
-  ScoreWriter* scores = nullptr;  // May be null.
+  master::JobObserver observer;  // Its events are logged, and the warnings among them printed.
+  data::ScoreWriter* scores = nullptr;  // May be null.
 };
 
 // What each worker runs. Without words it is the built-in worker.
@@ -47,12 +47,12 @@ class LocalJob {
   absl::Status Open();
   // Decides how the job goes on from the directory's logs. `wanted` lacks its durability and its
   // limit on checkpoints, which come from `saving`.
-  absl::StatusOr<JobOptions> Plan(Incarnation wanted, const SavingFlags& saving,
-                                  const std::optional<StoredJob>& newest);
+  absl::StatusOr<master::JobOptions> Plan(checkpoint::Incarnation wanted, const SavingFlags& saving,
+                                          const std::optional<master::StoredJob>& newest);
 
   Console& console() { return console_; }
   const JobDir& dir() const { return *dir_; }
-  CheckpointStore store() const { return CheckpointStore(dir_->path()); }
+  checkpoint::CheckpointStore store() const { return checkpoint::CheckpointStore(dir_->path()); }
   void Interrupt() { interruption_.Request(); }
 
   // Shows a pass over bytes, and returns false once the user has interrupted it.
@@ -60,8 +60,9 @@ class LocalJob {
 
   // Empty after a failure, which it has reported. `origin` is the checkpoint that the shards load,
   // and may be null.
-  std::optional<JobOutcome> Run(JobOptions options, const StoredJob* origin,
-                                const JobOutlets& outlets, const WorkerProgram& worker = {});
+  std::optional<master::JobOutcome> Run(master::JobOptions options, const master::StoredJob* origin,
+                                        const JobOutlets& outlets,
+                                        const WorkerProgram& worker = {});
   // Does nothing if `file` is empty.
   absl::Status Export(Version version, const std::string& file);
 
@@ -76,15 +77,16 @@ class LocalJob {
   // Loads the credentials, making a token if one is needed, and opens the master's other ports.
   absl::Status OpenAccess();
   absl::Status OpenPorts(const Endpoints& endpoints);
-  JobObserver WithOwnObservers(const JobObserver& given);
-  NodeCommand CommandFor(const action::StartNode& start, const Incarnation& incarnation, bool saves,
-                         const WorkerProgram& worker) const;
+  master::JobObserver WithOwnObservers(const master::JobObserver& given);
+  launcher::NodeCommand CommandFor(const master::action::StartNode& start,
+                                   const checkpoint::Incarnation& incarnation, bool saves,
+                                   const WorkerProgram& worker) const;
   absl::Status RepairFrom(const std::string& mirror_dir);
-  NodeCommand ShardCommand(const action::StartNode& start, const Incarnation& incarnation,
-                           bool saves) const;
+  launcher::NodeCommand ShardCommand(const master::action::StartNode& start,
+                                     const checkpoint::Incarnation& incarnation, bool saves) const;
   void NameNewDirectory();
-  void Log(const StatusEvent& event);
-  void ReportFailure(const JobResult& result);
+  void Log(const master::StatusEvent& event);
+  void ReportFailure(const master::JobResult& result);
 
   const JobFlags flags_;
   Interruption interruption_;
@@ -95,12 +97,12 @@ class LocalJob {
   std::unique_ptr<monitor::StatusPage> page_;  // Null until the directory is open.
   NodePorts ports_;
   std::unique_ptr<JobDir> dir_;
-  std::unique_ptr<FileLock> lock_;
-  std::optional<Incarnation> stored_;
-  std::unique_ptr<CheckpointMirror> mirror_;  // May be null.
+  std::unique_ptr<checkpoint::FileLock> lock_;
+  std::optional<checkpoint::Incarnation> stored_;
+  std::unique_ptr<checkpoint::CheckpointMirror> mirror_;  // May be null.
   // The mirror that filled a directory with no job in it, if no job has run there since.
   std::optional<std::string> refilled_from_;
   uint64_t log_limit_ = 0;
 };
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::cli

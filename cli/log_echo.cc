@@ -5,7 +5,7 @@
 #include <system_error>
 #include <utility>
 
-namespace tensorkeep {
+namespace tensorkeep::cli {
 namespace {
 
 constexpr size_t kLongestLine = 64 << 10;
@@ -48,4 +48,4 @@ void LogEcho::ShowRest() {
   if (!line_.empty()) console_.Say(std::exchange(line_, {}));
 }
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::cli

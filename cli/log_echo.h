@@ -4,9 +4,9 @@
 #include <filesystem>
 #include <string>
 
-#include "cli/console.h"
+#include "cli/output/console.h"
 
-namespace tensorkeep {
+namespace tensorkeep::cli {
 
 // Shows on the console what a node adds to its log. A line that the node redraws, as a progress bar
 // does, is the status line until it ends.
@@ -28,4 +28,4 @@ class LogEcho {
   bool redrawn_ = false;  // The line's next character starts it again.
 };
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::cli

@@ -6,15 +6,15 @@
 #include <variant>
 #include <vector>
 
-#include "cli/checkpoint_command.h"
-#include "cli/commands.h"
-#include "cli/control_command.h"
-#include "cli/image_command.h"
-#include "ps/process_memory.h"
-#include "rpc/allocator.h"
-#include "rpc/descriptors.h"
+#include "cli/commands/checkpoint.h"
+#include "cli/commands/commands.h"
+#include "cli/commands/control.h"
+#include "cli/commands/image.h"
+#include "ps/memory/process_memory.h"
+#include "rpc/server/descriptors.h"
+#include "tensorkeep/allocator.h"
 
-namespace tensorkeep {
+namespace tensorkeep::cli {
 namespace {
 
 ExitCode Run(const TextToPrint& request) {
@@ -42,7 +42,7 @@ void ReserveStandardStreams() {
 
 ExitCode Main(const std::vector<std::string>& arguments) {
   rpc::KeepLargeAllocations();
-  FitReservesTo(MappingLimit());
+  ps::FitReservesTo(ps::MappingLimit());
   rpc::RaiseDescriptorLimit();
   ReserveStandardStreams();
   std::signal(SIGPIPE, SIG_IGN);  // A reader that has gone must not cut a job's clean-up short.
@@ -51,8 +51,8 @@ ExitCode Main(const std::vector<std::string>& arguments) {
 }
 
 }  // namespace
-}  // namespace tensorkeep
+}  // namespace tensorkeep::cli
 
 int main(int argc, char** argv) {
-  return static_cast<int>(tensorkeep::Main({argv + (argc > 0 ? 1 : 0), argv + argc}));
+  return static_cast<int>(tensorkeep::cli::Main({argv + (argc > 0 ? 1 : 0), argv + argc}));
 }

@@ -3,9 +3,9 @@
 #include <absl/strings/numbers.h>
 #include <absl/strings/strip.h>
 
-#include "core/address.h"
+#include "base/address.h"
 
-namespace tensorkeep {
+namespace tensorkeep::cli {
 
 absl::StatusOr<Credentials> LoadForServers(const rpc::CredentialFiles& files) {
   TK_ASSIGN_OR_RETURN(Credentials credentials, files.Load());
@@ -13,18 +13,18 @@ absl::StatusOr<Credentials> LoadForServers(const rpc::CredentialFiles& files) {
   return absl::InvalidArgumentError("TLS needs --tls-cert and --tls-key for the job's nodes");
 }
 
-absl::Status NodePorts::Open(NodeId node, const Endpoints& endpoints,
+absl::Status NodePorts::Open(launcher::NodeId node, const Endpoints& endpoints,
                              const Credentials& credentials,
                              const monitor::HttpServer::Pages& pages) {
   if (endpoints.health_port != 0) {
-    TK_ASSIGN_OR_RETURN(
-        health_, rpc::HealthServer::Start(JoinAddress(endpoints.host, endpoints.health_port)));
+    TK_ASSIGN_OR_RETURN(health_, rpc::HealthServer::Start(
+                                     base::JoinAddress(endpoints.host, endpoints.health_port)));
   }
   if (endpoints.metrics_port == 0) return absl::OkStatus();
   return Serve(node, endpoints, endpoints.metrics_port, credentials, pages);
 }
 
-absl::Status NodePorts::OpenAnywhere(NodeId node, const Endpoints& endpoints,
+absl::Status NodePorts::OpenAnywhere(launcher::NodeId node, const Endpoints& endpoints,
                                      const Credentials& credentials,
                                      const monitor::HttpServer::Pages& pages,
                                      const std::string& earlier_url) {
@@ -37,15 +37,15 @@ absl::Status NodePorts::OpenAnywhere(NodeId node, const Endpoints& endpoints,
   return Serve(node, endpoints, 0, credentials, pages);
 }
 
-absl::Status NodePorts::Serve(NodeId node, const Endpoints& endpoints, int32_t port,
+absl::Status NodePorts::Serve(launcher::NodeId node, const Endpoints& endpoints, int32_t port,
                               const Credentials& credentials,
                               const monitor::HttpServer::Pages& pages) {
-  TK_ASSIGN_OR_RETURN(metrics_,
-                      NodeMetrics::Start(node, {JoinAddress(endpoints.host, port), credentials,
-                                                endpoints.advertised_host, pages}));
+  TK_ASSIGN_OR_RETURN(
+      metrics_, monitor::NodeMetrics::Start(node, {base::JoinAddress(endpoints.host, port),
+                                                   credentials, endpoints.advertised_host, pages}));
   url_ = absl::StrCat(credentials.uses_tls() ? "https://" : "http://",
-                      WithHost(metrics_->address(), endpoints.advertised_host), "/");
+                      base::WithHost(metrics_->address(), endpoints.advertised_host), "/");
   return absl::OkStatus();
 }
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::cli

@@ -4,12 +4,12 @@
 #include <memory>
 #include <string>
 
-#include "cli/flags.h"
-#include "core/status.h"
-#include "monitor/node_metrics.h"
-#include "rpc/health.h"
+#include "cli/flags/flags.h"
+#include "monitor/prometheus/node_metrics.h"
+#include "rpc/server/health.h"
+#include "tensorkeep/status.h"
 
-namespace tensorkeep {
+namespace tensorkeep::cli {
 
 // Also refuses files that would do for a client alone.
 absl::StatusOr<Credentials> LoadForServers(const rpc::CredentialFiles& files);
@@ -19,19 +19,19 @@ class NodePorts {
  public:
   // After an error, whatever did open stays open.
   // `pages` are served beside the metrics.
-  absl::Status Open(NodeId node, const Endpoints& endpoints, const Credentials& credentials,
-                    const monitor::HttpServer::Pages& pages = {});
+  absl::Status Open(launcher::NodeId node, const Endpoints& endpoints,
+                    const Credentials& credentials, const monitor::HttpServer::Pages& pages = {});
   // Serves the metrics and `pages` although Open had no port for them: on the port of `earlier_url`
   // if that is free, or else on any.
-  absl::Status OpenAnywhere(NodeId node, const Endpoints& endpoints, const Credentials& credentials,
-                            const monitor::HttpServer::Pages& pages,
+  absl::Status OpenAnywhere(launcher::NodeId node, const Endpoints& endpoints,
+                            const Credentials& credentials, const monitor::HttpServer::Pages& pages,
                             const std::string& earlier_url);
 
   // Of the page "/". Empty if there is no server.
   const std::string& url() const { return url_; }
 
   // May be null.
-  NodeMetrics* metrics() const { return metrics_.get(); }
+  monitor::NodeMetrics* metrics() const { return metrics_.get(); }
   rpc::CallObserver call_observer() const {
     return metrics_ ? metrics_->call_observer() : rpc::CallObserver();
   }
@@ -41,12 +41,12 @@ class NodePorts {
   }
 
  private:
-  absl::Status Serve(NodeId node, const Endpoints& endpoints, int32_t port,
+  absl::Status Serve(launcher::NodeId node, const Endpoints& endpoints, int32_t port,
                      const Credentials& credentials, const monitor::HttpServer::Pages& pages);
 
   std::unique_ptr<rpc::HealthServer> health_;
-  std::unique_ptr<NodeMetrics> metrics_;
+  std::unique_ptr<monitor::NodeMetrics> metrics_;
   std::string url_;
 };
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::cli

@@ -6,18 +6,18 @@
 #include <algorithm>
 
 #include "cli/job_site.h"
-#include "launcher/kubernetes/job_board.h"
-#include "launcher/kubernetes/json_paths.h"
-#include "launcher/kubernetes/names.h"
-#include "launcher/kubernetes/pod_state.h"
-#include "master/status_file.h"
+#include "kubernetes/job_board.h"
+#include "kubernetes/json_paths.h"
+#include "kubernetes/names.h"
+#include "kubernetes/pod_state.h"
+#include "master/runtime/status_file.h"
 
-namespace tensorkeep {
+namespace tensorkeep::cli {
 namespace {
 
 namespace k8s = kubernetes;
 
-constexpr NodeId kMasterNode = {Role::kMaster, 0};
+constexpr launcher::NodeId kMasterNode = {launcher::Role::kMaster, 0};
 constexpr int kMostPodsExplained = 4;
 constexpr absl::Duration kKubeletPatience = absl::Seconds(30);
 
@@ -79,9 +79,9 @@ absl::StatusOr<PodJobView> PodJob::View() const {
   view.has_board = board.ok() && k8s::OwnerUid(*board) == view.uid;
   const k8s::Json data = view.has_board ? k8s::FieldAt(*board, {"data"}) : k8s::Json();
   if (const std::string text = k8s::TextAt(data, {k8s::kStatusKey}); !text.empty()) {
-    TK_ASSIGN_OR_RETURN(view.status, DecodeStatus(text, "the ConfigMap " + name_));
+    TK_ASSIGN_OR_RETURN(view.status, master::DecodeStatus(text, "the ConfigMap " + name_));
   } else {
-    view.status.Set(ConditionType::kCreated, "JobCreated", "the master is starting",
+    view.status.Set(master::ConditionType::kCreated, "JobCreated", "the master is starting",
                     CreationOf(*job));
   }
   view.result = k8s::TextAt(data, {k8s::kResultKey});
@@ -94,9 +94,9 @@ absl::StatusOr<PodJobView> PodJob::View() const {
       view);
   // A volume that cannot be mounted shows only in events, which a master may not read.
   int explained = 0;
-  for (NodeStatus& node : view.status.nodes) {
-    if (node.state == NodeState::kStarting && node.node != kMasterNode && !node.pod.empty() &&
-        node.obstacle.empty() && ++explained <= kMostPodsExplained) {
+  for (master::NodeStatus& node : view.status.nodes) {
+    if (node.state == master::NodeState::kStarting && node.node != kMasterNode &&
+        !node.pod.empty() && node.obstacle.empty() && ++explained <= kMostPodsExplained) {
       node.obstacle = LastWarning("name=" + node.pod);
     }
   }
@@ -107,7 +107,7 @@ void PodJob::CorrectForMaster(const k8s::Json& job, const k8s::Json& pod, PodJob
   const k8s::PodState state = k8s::ReadPod(kMasterNode, pod);
   view.master = state.info;
   view.master_exit = state.exit;
-  JobStatus& status = view.status;
+  master::JobStatus& status = view.status;
   if (status.nodes.empty()) status.nodes.push_back({kMasterNode});
   const k8s::Json& end = EndOfJob(job);
   if (!end.is_null() && !view.exit_code) {
@@ -120,23 +120,24 @@ void PodJob::CorrectForMaster(const k8s::Json& job, const k8s::Json& pod, PodJob
     std::string cause = LastError(pod);
     if (cause.empty() && state.exit && k8s::TextAt(end, {"reason"}) == "BackoffLimitExceeded") {
       cause =
-          absl::StrCat(ToString(*state.exit),
+          absl::StrCat(launcher::ToString(*state.exit),
                        ", and has died too often. The job's other pods run until `tensorkeep stop ",
                        Flags(), "`, or until its command resumes it");
     }
-    if (cause.empty()) cause = state.exit ? ToString(*state.exit) : k8s::TextAt(end, {"message"});
+    if (cause.empty())
+      cause = state.exit ? launcher::ToString(*state.exit) : k8s::TextAt(end, {"message"});
     const bool out_of_memory = state.exit && state.exit->out_of_memory;
     if (out_of_memory) cause += "; raise the master's memory with --limits";
     // A master that is stopped while it reads its data has no status to end yet.
     const bool stopped = view.stopping && !out_of_memory && LastError(pod).empty();
     const char* reason = stopped ? "Stopped" : "JobFailed";
-    status.Set(stopped ? ConditionType::kSuspended : ConditionType::kFailed,
+    status.Set(stopped ? master::ConditionType::kSuspended : master::ConditionType::kFailed,
                out_of_memory ? "OutOfMemory" : reason, stopped ? "interrupted" : cause,
                std::max(TimeAt(end, {"lastTransitionTime"}), status.conditions.back().updated));
     return status.NoteMasterGone(status.conditions.back().updated);
   }
 
-  NodeStatus& master = status.nodes.front();
+  master::NodeStatus& master = status.nodes.front();
   // A pod on a node that does not answer is never seen to end, and until then the Job waits.
   const bool stuck =
       !state.exit && k8s::IsBeingDeleted(pod) &&
@@ -158,10 +159,12 @@ void PodJob::CorrectForMaster(const k8s::Json& job, const k8s::Json& pod, PodJob
                                          : LastWarning("name=" + state.info.pod);
   }
   master.pod = state.info.pod;
-  master.state = runs ? NodeState::kRunning : NodeState::kStarting;
+  master.state = runs ? master::NodeState::kRunning : master::NodeState::kStarting;
   master.obstacle =
-      state.exit ? "its last pod " + ToString(*state.exit).substr(NodeName(kMasterNode).size() + 1)
-                 : view.master.obstacle;
+      state.exit
+          ? "its last pod " +
+                launcher::ToString(*state.exit).substr(launcher::NodeName(kMasterNode).size() + 1)
+          : view.master.obstacle;
 }
 
 std::string PodJob::LastWarning(const std::string& object, absl::Time since) const {
@@ -202,4 +205,4 @@ absl::Status PodJob::Clear(const std::string& uid, absl::Time deadline) const {
   return absl::OkStatus();
 }
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::cli

@@ -6,24 +6,24 @@
 #include <optional>
 #include <string>
 
-#include "cli/console.h"
-#include "launcher/kubernetes/api.h"
-#include "master/job_status.h"
+#include "cli/output/console.h"
+#include "kubernetes/api.h"
+#include "master/state/job_status.h"
 
-namespace tensorkeep {
+namespace tensorkeep::cli {
 
 // A job on Kubernetes at about one moment, as its owner sees it.
 struct PodJobView {
   std::string uid;
   // What its master last said, corrected by what has become of the master's pod.
-  JobStatus status;
+  master::JobStatus status;
   std::string result;
   std::optional<ExitCode> exit_code;  // Once it has ended.
   bool has_board = false;             // A master has got as far as making it.
   bool stopping = false;
   // Its newest master pod. Pending if there is none, and the job has not ended.
-  NodeInfo master;
-  std::optional<NodeExit> master_exit;
+  launcher::NodeInfo master;
+  std::optional<launcher::NodeExit> master_exit;
 };
 
 // A submitted job, by name.
@@ -54,4 +54,4 @@ class PodJob {
   const std::string name_;
 };
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::cli

@@ -7,28 +7,29 @@
 #include <map>
 #include <utility>
 
+#include "base/system.h"
 #include "cli/job_site.h"
-#include "core/environment.h"
-#include "launcher/kubernetes/job_board.h"
-#include "launcher/kubernetes/json_paths.h"
-#include "launcher/kubernetes/names.h"
-#include "launcher/kubernetes/objects.h"
-#include "launcher/kubernetes/pod_launcher.h"
-#include "master/status_file.h"
+#include "kubernetes/job_board.h"
+#include "kubernetes/json_paths.h"
+#include "kubernetes/names.h"
+#include "kubernetes/objects.h"
+#include "kubernetes/pod_launcher.h"
+#include "master/runtime/status_file.h"
 
-namespace tensorkeep {
+namespace tensorkeep::cli {
 namespace {
 
 namespace k8s = kubernetes;
 
 // "scale 4" or "restart ps 0".
-absl::StatusOr<Steering> ParseSteering(const std::string& request) {
+absl::StatusOr<master::Steering> ParseSteering(const std::string& request) {
   const std::vector<std::string> words = absl::StrSplit(request, ' ');
   int32_t number = 0;
   if (absl::SimpleAtoi(words.back(), &number)) {
-    if (words.size() == 2 && words[0] == "scale") return event::ScaleRequested{number};
-    const std::optional<Role> role = words.size() == 3 ? ParseRole(words[1]) : std::nullopt;
-    if (role && words[0] == "restart") return event::RestartRequested{{*role, number}};
+    if (words.size() == 2 && words[0] == "scale") return master::event::ScaleRequested{number};
+    const std::optional<launcher::Role> role =
+        words.size() == 3 ? launcher::ParseRole(words[1]) : std::nullopt;
+    if (role && words[0] == "restart") return master::event::RestartRequested{{*role, number}};
   }
   return absl::InvalidArgumentError("the job's master does not know this request");
 }
@@ -68,7 +69,7 @@ class PodSite final : public JobSite {
       if (!hands_over()) board_->Set(k8s::kResultKey, result);
     });
     TK_RETURN_IF_ERROR(
-        k8s::EnsureExists(*api_, k8s::Kind::kService, plan_.Service({Role::kMaster, 0})));
+        k8s::EnsureExists(*api_, k8s::Kind::kService, plan_.Service({launcher::Role::kMaster, 0})));
     TK_ASSIGN_OR_RETURN(launcher_, k8s::PodLauncher::Create(*api_, plan_));
     if (const std::optional<k8s::Json> pod = plan_.TensorBoard()) {
       const absl::Status started = k8s::EnsureExists(*api_, k8s::Kind::kPod, *pod);
@@ -77,24 +78,27 @@ class PodSite final : public JobSite {
     return absl::OkStatus();
   }
 
-  NodeInfo Master() const override {
-    return {.node = {Role::kMaster, 0}, .pod = EnvironmentVariable(k8s::kPodVariable)};
+  launcher::NodeInfo Master() const override {
+    return {.node = {launcher::Role::kMaster, 0},
+            .pod = base::EnvironmentVariable(k8s::kPodVariable)};
   }
 
-  Endpoints EndpointsOf(NodeId node, int32_t /*rank*/) const override {
+  Endpoints EndpointsOf(launcher::NodeId node, int32_t /*rank*/) const override {
     Endpoints endpoints = {
         .host = "0.0.0.0", .health_port = k8s::kHealthPort, .metrics_port = k8s::kMetricsPort};
-    if (node.role == Role::kWorker) return endpoints;
+    if (node.role == launcher::Role::kWorker) return endpoints;
     endpoints.advertised_host = k8s::ServiceHost(plan_.job(), api_->name_space(), node);
     endpoints.port = k8s::kRpcPort;
     return endpoints;
   }
 
-  absl::StatusOr<Launcher*> OpenLauncher(const JobDir& /*dir*/) override { return launcher_.get(); }
+  absl::StatusOr<launcher::Launcher*> OpenLauncher(const JobDir& /*dir*/) override {
+    return launcher_.get();
+  }
 
-  std::string LogOf(NodeId node) const override {
+  std::string LogOf(launcher::NodeId node) const override {
     const std::string pod = launcher_->PodOf(node);
-    return "the log of " + (pod.empty() ? NodeName(node) : "pod " + pod);
+    return "the log of " + (pod.empty() ? launcher::NodeName(node) : "pod " + pod);
   }
 
   bool has_predecessor() const override { return !Inherited(k8s::kStatusKey).empty(); }
@@ -107,45 +111,47 @@ class PodSite final : public JobSite {
   std::optional<int32_t> Workers() const override {
     int32_t workers = 0;
     const bool scaled = absl::SimpleAtoi(Inherited(k8s::kWorkersKey), &workers);
-    return scaled && workers >= 1 && workers <= kMaxWorkers ? std::optional(workers) : std::nullopt;
+    return scaled && workers >= 1 && workers <= master::kMaxWorkers ? std::optional(workers)
+                                                                    : std::nullopt;
   }
 
   void SaveOnSigterm() override { interruption_.ExitOnSigterm(std::nullopt); }
 
-  void Publish(const JobStatus& status) override {
+  void Publish(const master::JobStatus& status) override {
     bool changed = std::exchange(has_news_, false);
-    for (const Condition& condition : status.conditions) {
+    for (const master::Condition& condition : status.conditions) {
       // An earlier master has announced those from before.
       if (!condition.holds || condition.updated < started_) continue;
       absl::Time& announced = announced_[condition.type];
       if (std::exchange(announced, condition.updated) == condition.updated) continue;
       changed = true;
-      board_->Announce(
-          condition.type == ConditionType::kRestarting || condition.type == ConditionType::kFailed,
-          ConditionName(condition.type), absl::StrCat(condition.reason, ": ", condition.message));
+      board_->Announce(condition.type == master::ConditionType::kRestarting ||
+                           condition.type == master::ConditionType::kFailed,
+                       master::ConditionName(condition.type),
+                       absl::StrCat(condition.reason, ": ", condition.message));
     }
-    std::string text = EncodeStatus(status);
+    std::string text = master::EncodeStatus(status);
     if (text != published_) board_->Set(k8s::kStatusKey, text, /*urgent=*/changed);
     published_ = std::move(text);
   }
 
-  void Publish(const StatusEvent& event) override {
+  void Publish(const master::StatusEvent& event) override {
     has_news_ = true;
     if (event.warning) board_->Announce(/*warning=*/true, event.reason, event.message);
   }
 
-  void TakeRequests(absl::FunctionRef<absl::Status(const Steering&)> steer) override {
+  void TakeRequests(absl::FunctionRef<absl::Status(const master::Steering&)> steer) override {
     board_->Serve([&](const std::string& text) -> absl::Status {
-      TK_ASSIGN_OR_RETURN(const Steering request, ParseSteering(text));
+      TK_ASSIGN_OR_RETURN(const master::Steering request, ParseSteering(text));
       TK_RETURN_IF_ERROR(steer(request));
-      if (const auto* scale = std::get_if<event::ScaleRequested>(&request)) {
+      if (const auto* scale = std::get_if<master::event::ScaleRequested>(&request)) {
         board_->Set(k8s::kWorkersKey, absl::StrCat(scale->workers));
       }
       return absl::OkStatus();
     });
   }
 
-  void Ended(const JobOutcome& outcome) override { logs_are_spent_ = outcome.settled; }
+  void Ended(const master::JobOutcome& outcome) override { logs_are_spent_ = outcome.settled; }
 
   ExitCode Leave(ExitCode code) override {
     if (!hands_over()) {
@@ -186,7 +192,7 @@ class PodSite final : public JobSite {
   std::unique_ptr<k8s::PodLauncher> launcher_;
 
   const absl::Time started_ = absl::Now();
-  std::map<ConditionType, absl::Time> announced_;
+  std::map<master::ConditionType, absl::Time> announced_;
   std::string published_;
   bool has_news_ = false;
   bool logs_are_spent_ = false;  // A checkpoint has all that they hold.
@@ -198,11 +204,11 @@ absl::StatusOr<std::unique_ptr<JobSite>> OpenPodSite(Console& console, Interrupt
   // The job's pods go on, and the logs have every update, so there is nothing to wait for.
   interruption.ExitOnSigterm(k8s::kHandedOverCode);
   TK_ASSIGN_OR_RETURN(k8s::PodPlan plan,
-                      k8s::PodPlan::Parse(EnvironmentVariable(k8s::kPlanVariable),
-                                          EnvironmentVariable(k8s::kJobUidVariable)));
+                      k8s::PodPlan::Parse(base::EnvironmentVariable(k8s::kPlanVariable),
+                                          base::EnvironmentVariable(k8s::kJobUidVariable)));
   auto site = std::make_unique<PodSite>(console, interruption, std::move(plan));
   TK_RETURN_IF_ERROR(WithRbacAdvice(site->Open()));
   return site;
 }
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::cli

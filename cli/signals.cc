@@ -5,9 +5,9 @@
 #include <csignal>
 #include <cstdlib>
 
-#include "cli/console.h"
+#include "cli/output/console.h"
 
-namespace tensorkeep {
+namespace tensorkeep::cli {
 namespace {
 
 sigset_t EndSignals() {
@@ -54,4 +54,4 @@ Interruption::~Interruption() {
   pthread_kill(listener_.native_handle(), SIGINT);
 }
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::cli

@@ -5,7 +5,7 @@
 #include <stop_token>
 #include <thread>
 
-namespace tensorkeep {
+namespace tensorkeep::cli {
 
 // Makes SIGINT and SIGTERM wait for AwaitEndSignal, in this thread and in those that it starts.
 // Call it before any other thread exists.
@@ -37,4 +37,4 @@ class Interruption {
   std::jthread listener_;
 };
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::cli

@@ -8,16 +8,16 @@
 #include <utility>
 
 #include "cli/follow.h"
-#include "cli/json_line.h"
 #include "cli/node_ports.h"
+#include "cli/output/json_line.h"
 #include "cli/pod_job.h"
-#include "launcher/kubernetes/json_paths.h"
-#include "launcher/kubernetes/manifests.h"
-#include "launcher/kubernetes/names.h"
-#include "launcher/kubernetes/objects.h"
-#include "launcher/kubernetes/yaml.h"
+#include "kubernetes/json_paths.h"
+#include "kubernetes/manifests.h"
+#include "kubernetes/names.h"
+#include "kubernetes/objects.h"
+#include "kubernetes/yaml.h"
 
-namespace tensorkeep {
+namespace tensorkeep::cli {
 namespace {
 
 namespace k8s = kubernetes;
@@ -47,7 +47,7 @@ absl::StatusOr<k8s::Submission> Prepare(const JobFlags& flags) {
   if (flags.access.insecure) added.emplace_back("--insecure");
 
   const KubernetesFlags& given = flags.kubernetes.value();
-  NodeCommand master = {.arguments = given.master_arguments};
+  launcher::NodeCommand master = {.arguments = given.master_arguments};
   master.arguments.insert(master.arguments.begin() + 1, added.begin(), added.end());
   TK_ASSIGN_OR_RETURN(k8s::Submission submission,
                       k8s::MakeSubmission(given.spec, std::move(master), secrets));
@@ -145,4 +145,4 @@ ExitCode Submit(const JobFlags& flags) {
           : job.name());
 }
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::cli

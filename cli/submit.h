@@ -1,12 +1,12 @@
 #pragma once
 
-#include "cli/console.h"
-#include "cli/flags.h"
+#include "cli/flags/flags.h"
+#include "cli/output/console.h"
 
-namespace tensorkeep {
+namespace tensorkeep::cli {
 
 // Submits a job that has KubernetesFlags, and follows it to its exit code. Call it before any other
 // thread exists.
 ExitCode Submit(const JobFlags& flags);
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::cli

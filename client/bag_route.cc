@@ -2,10 +2,11 @@
 
 #include <algorithm>
 
+#include "base/text.h"
+#include "core/operation.h"
 #include "core/placement.h"
-#include "core/text.h"
 
-namespace tensorkeep {
+namespace tensorkeep::client {
 
 absl::StatusOr<std::vector<uint32_t>> BagSizes(const Bags& bags, const TensorSpec& table) {
   TK_RETURN_IF_ERROR(CheckIdCount(table.name, std::max(bags.ids.size(), bags.offsets.size())));
@@ -18,7 +19,7 @@ absl::StatusOr<std::vector<uint32_t>> BagSizes(const Bags& bags, const TensorSpe
   }
   if (bag == 0 && end == 0) return sizes;
   return absl::InvalidArgumentError(
-      absl::StrCat("the offsets of the bags for ", Quote(table.name),
+      absl::StrCat("the offsets of the bags for ", base::Quote(table.name),
                    " must start at 0, never fall, and not pass their ", bags.ids.size(), " ids"));
 }
 
@@ -58,7 +59,7 @@ BagRoute::BagRoute(std::span<const int64_t> ids, std::span<const uint32_t> bag_s
     starts_.push_back({bags_.size(), ids_.size() / sizeof(int64_t)});
     bags_.insert(bags_.end(), share.bags.begin(), share.bags.end());
     sizes_.insert(sizes_.end(), share.sizes.begin(), share.sizes.end());
-    ids_.Append(Bytes::Own(std::move(share.ids)));
+    ids_.Append(base::Bytes::Own(std::move(share.ids)));
   }
   starts_.push_back({bags_.size(), id_count});
 }
@@ -66,7 +67,7 @@ BagRoute::BagRoute(std::span<const int64_t> ids, std::span<const uint32_t> bag_s
 bool BagRoute::Pays(size_t distinct_ids, Precision of_rows, Precision of_parts) const {
   const size_t pooled = ids_.size() + (bags_.size() * (1 + (width_ * BytesPerValue(of_parts))));
   return pooled < distinct_ids * (sizeof(int64_t) + (width_ * BytesPerValue(of_rows))) &&
-         std::ranges::max(sizes_) * bytes_per_id() <= kChunkBytes;
+         std::ranges::max(sizes_) * bytes_per_id() <= proto::kChunkBytes;
 }
 
 void BagRoute::AddBlocks(int32_t shard, Outbox& outbox, MakeBlock make_block) const {
@@ -75,7 +76,7 @@ void BagRoute::AddBlocks(int32_t shard, Outbox& outbox, MakeBlock make_block) co
   do {
     const Start first = next;
     while (next.part < end &&
-           (next.id + sizes_[next.part] - first.id) * bytes_per_id() <= kChunkBytes) {
+           (next.id + sizes_[next.part] - first.id) * bytes_per_id() <= proto::kChunkBytes) {
       next.id += sizes_[next.part++];
     }
     const size_t id_count = next.id - first.id;
@@ -86,4 +87,4 @@ void BagRoute::AddBlocks(int32_t shard, Outbox& outbox, MakeBlock make_block) co
   } while (next.part < end);
 }
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::client

@@ -7,10 +7,10 @@
 #include <vector>
 
 #include "client/outbox.h"
-#include "client/update.h"
-#include "core/status.h"
+#include "tensorkeep/status.h"
+#include "tensorkeep/update.h"
 
-namespace tensorkeep {
+namespace tensorkeep::client {
 
 // Checks the offsets, and returns each bag's size.
 absl::StatusOr<std::vector<uint32_t>> BagSizes(const Bags& bags, const TensorSpec& table);
@@ -34,8 +34,8 @@ class BagRoute {
 
   // Adds a shard's parts to its outbox, as the blocks that make_block returns for the parts
   // [first, first + sizes.size()).
-  using MakeBlock =
-      absl::FunctionRef<WireBlock(size_t first, std::span<const uint32_t> sizes, Bytes ids)>;
+  using MakeBlock = absl::FunctionRef<proto::WireBlock(
+      size_t first, std::span<const uint32_t> sizes, base::Bytes ids)>;
   void AddBlocks(int32_t shard, Outbox& outbox, MakeBlock make_block) const;
 
  private:
@@ -51,7 +51,7 @@ class BagRoute {
   std::vector<Start> starts_;  // By shard, and one for the end.
   std::vector<uint32_t> bags_;
   std::vector<uint32_t> sizes_;
-  Bytes ids_;
+  base::Bytes ids_;
 };
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::client

@@ -1,6 +1,6 @@
 #include "client/call_queue.h"
 
-namespace tensorkeep {
+namespace tensorkeep::client {
 
 std::future<CallQueue::Result> CallQueue::Add(std::function<Result()> call) {
   std::unique_lock lock(mutex_);
@@ -31,4 +31,4 @@ void CallQueue::Serve(const std::stop_token& stop) {
   }
 }
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::client

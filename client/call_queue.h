@@ -7,10 +7,10 @@
 #include <mutex>
 #include <thread>
 
-#include "core/status.h"
-#include "core/version.h"
+#include "tensorkeep/status.h"
+#include "tensorkeep/version.h"
 
-namespace tensorkeep {
+namespace tensorkeep::client {
 
 // Runs calls one after another on a thread of its own, which starts on first use. Thread-safe.
 class CallQueue {
@@ -39,4 +39,4 @@ class CallQueue {
   std::jthread thread_;
 };
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::client

@@ -1,4 +1,4 @@
-#include "client/client.h"
+#include "tensorkeep/client.h"
 
 #include <absl/strings/numbers.h>
 #include <absl/time/clock.h>
@@ -6,22 +6,21 @@
 #include <algorithm>
 #include <atomic>
 
+#include "base/system.h"
+#include "base/text.h"
 #include "client/call_queue.h"
 #include "client/declare.h"
 #include "client/get_model.h"
 #include "client/pull_calls.h"
 #include "client/pusher.h"
 #include "client/shard_admin.h"
-#include "core/digest.h"
-#include "core/environment.h"
 #include "core/hash.h"
-#include "core/random_id.h"
-#include "core/text.h"
+#include "core/operation.h"
 #include "core/worker_environment.h"
 #include "proto/cluster.pb.h"
 #include "proto/convert.h"
 #include "proto/methods.h"
-#include "rpc/credentials.h"
+#include "rpc/auth/credentials.h"
 #include "rpc/heartbeat.h"
 #include "rpc/retry.h"
 
@@ -31,8 +30,8 @@ namespace {
 // A worker command that a master launched is watched for as long as it has a client.
 std::unique_ptr<rpc::Heartbeat> HeartbeatIfLaunched(const rpc::Channel& master) {
   int32_t worker = 0;
-  const bool launched = EnvironmentVariable(kAddressVariable) == master.address() &&
-                        absl::SimpleAtoi(EnvironmentVariable(kWorkerIdVariable), &worker);
+  const bool launched = base::EnvironmentVariable(kAddressVariable) == master.address() &&
+                        absl::SimpleAtoi(base::EnvironmentVariable(kWorkerIdVariable), &worker);
   return launched ? rpc::Heartbeat::OfWorker(master.address(), worker, master.credentials())
                   : nullptr;
 }
@@ -52,17 +51,17 @@ std::future<absl::StatusOr<Version>> Refused(absl::Status reason) {
 absl::Status CheckIsTable(const Tensor& tensor) {
   if (tensor.spec().is_table()) return absl::OkStatus();
   return absl::InvalidArgumentError(
-      absl::StrCat(Quote(tensor.spec().name), " is a dense tensor, so it has no rows"));
+      absl::StrCat(base::Quote(tensor.spec().name), " is a dense tensor, so it has no rows"));
 }
 
 }  // namespace
 
 bool WasRefused(const absl::Status& status) {
-  return absl::IsInvalidArgument(status) || PushScreen::HasRefused(status);
+  return absl::IsInvalidArgument(status) || client::PushScreen::HasRefused(status);
 }
 
 struct Client::State {
-  State(ClientOptions client_options, std::unique_ptr<ShardSet> shard_set,
+  State(ClientOptions client_options, std::unique_ptr<client::ShardSet> shard_set,
         std::shared_ptr<rpc::Channel> channel)
       : options(std::move(client_options)),
         master(std::move(channel)),
@@ -71,9 +70,9 @@ struct Client::State {
 
   absl::Time Deadline() const { return absl::Now() + options.timeout; }
 
-  absl::StatusOr<EncodedPush> Encode(const Update& update) const {
-    TK_ASSIGN_OR_RETURN(EncodedPush push,
-                        PushEncoder::Encode(update, id, routes, shards->settings().mode));
+  absl::StatusOr<client::EncodedPush> Encode(const Update& update) const {
+    TK_ASSIGN_OR_RETURN(client::EncodedPush push,
+                        client::PushEncoder::Encode(update, id, routes, shards->settings().mode));
     if (const Version pulled = last_pulled; !push.computed_at && pulled >= 0) {
       push.computed_at = pulled;
     }
@@ -84,22 +83,22 @@ struct Client::State {
                                                           v1::DescribeRequest::Detail detail,
                                                           ReadAt at) const {
     v1::DescribeRequest request;
-    *request.mutable_at() = ToProto(at);
+    *request.mutable_at() = proto::ToProto(at);
     request.set_tensor(tensor);
     request.set_detail(detail);
-    return shards->AskAll<v1::DescribeReply>(methods::kDescribe, request, Deadline());
+    return shards->AskAll<v1::DescribeReply>(proto::methods::kDescribe, request, Deadline());
   }
 
-  const uint64_t id = RandomId();
+  const uint64_t id = base::RandomId();
   const ClientOptions options;
   const std::shared_ptr<rpc::Channel> master;
   const std::unique_ptr<rpc::Heartbeat> heartbeat = HeartbeatIfLaunched(*master);
-  const std::unique_ptr<ShardSet> shards;
-  RouteCache routes{shards->size()};
-  Pusher pusher;
+  const std::unique_ptr<client::ShardSet> shards;
+  client::RouteCache routes{shards->size()};
+  client::Pusher pusher;
   std::atomic<Version> last_pulled = -1;
-  CallQueue pulls;
-  CallQueue pushes;
+  client::CallQueue pulls;
+  client::CallQueue pushes;
 };
 
 absl::StatusOr<std::unique_ptr<Client>> Client::Connect(const std::string& address,
@@ -107,10 +106,11 @@ absl::StatusOr<std::unique_ptr<Client>> Client::Connect(const std::string& addre
   TK_ASSIGN_OR_RETURN(Credentials credentials, CredentialsOf(options));
   auto master = std::make_shared<rpc::Channel>(address, "", std::move(credentials));
   TK_ASSIGN_OR_RETURN(
-      auto shards, ShardSet::Discover(master, absl::Now() + options.connect_timeout, options.stop));
+      auto shards,
+      client::ShardSet::Discover(master, absl::Now() + options.connect_timeout, options.stop));
   // So that a writer that starts again sees all of its predecessor's last push, or none of it. If
   // a shard is slow to answer, the master sees to it.
-  CompleteCommits(*shards, absl::Now() + absl::Seconds(1)).IgnoreError();
+  client::CompleteCommits(*shards, absl::Now() + absl::Seconds(1)).IgnoreError();
   return std::unique_ptr<Client>(
       new Client(std::make_unique<State>(options, std::move(shards), std::move(master))));
 }
@@ -134,32 +134,34 @@ absl::StatusOr<Tensor> Client::Declare(const TensorSpec& spec,
                                        std::span<const float> initial_values) {
   TK_RETURN_IF_ERROR(Validate(spec));
   Tensor tensor(spec, state_->id);
-  std::optional<InitialValues> values;
+  std::optional<client::InitialValues> values;
   if (!initial_values.empty()) {
     if (spec.is_table()) {
       return absl::InvalidArgumentError(absl::StrCat(
-          Quote(spec.name), " is a table: declare it without values, then assign its rows"));
+          base::Quote(spec.name), " is a table: declare it without values, then assign its rows"));
     }
-    const uint64_t of_spec = HashText(ToProto(spec).SerializeAsString());
-    values = InitialValues{.fingerprint = HashBytes(std::as_bytes(initial_values), of_spec) | 1};
+    const uint64_t of_spec = HashText(proto::ToProto(spec).SerializeAsString());
+    values =
+        client::InitialValues{.fingerprint = HashBytes(std::as_bytes(initial_values), of_spec) | 1};
     TK_ASSIGN_OR_RETURN(values->assignment,
                         state_->Encode(Update().Assign(tensor, initial_values)));
   }
   TK_ASSIGN_OR_RETURN(tensor.generation_,
-                      DeclareEverywhere(*state_->shards, state_->pusher.screen(), spec, values,
-                                        state_->Deadline()));
+                      client::DeclareEverywhere(*state_->shards, state_->pusher.screen(), spec,
+                                                values, state_->Deadline()));
   return tensor;
 }
 
 absl::Status Client::Drop(const std::string& table) {
   state_->pushes.Drain();
-  return DropEverywhere(*state_->shards, state_->pusher.screen(), table, state_->Deadline());
+  return client::DropEverywhere(*state_->shards, state_->pusher.screen(), table,
+                                state_->Deadline());
 }
 
 absl::StatusOr<Version> Client::Pull(const Reads& reads, ReadAt at) {
   TK_ASSIGN_OR_RETURN(
-      const PullCalls::Result result,
-      PullCalls::Run(reads, at, *state_->shards, state_->routes, state_->Deadline()));
+      const client::PullCalls::Result result,
+      client::PullCalls::Run(reads, at, *state_->shards, state_->routes, state_->Deadline()));
   if (result.asked_every_shard) state_->pusher.NoteReachedByAll(result.lowest_version);
   // Gradients come from live weights, whatever old versions are read in between.
   if (at.kind == ReadAt::Kind::kMinimum) state_->last_pulled = result.lowest_version;
@@ -171,13 +173,13 @@ absl::StatusOr<Version> Client::LowestVersion() {
 }
 
 absl::StatusOr<Version> Client::Push(const Update& update, const PushId& id) {
-  TK_ASSIGN_OR_RETURN(EncodedPush push, state_->Encode(update));
+  TK_ASSIGN_OR_RETURN(client::EncodedPush push, state_->Encode(update));
   state_->pushes.Drain();
   return state_->pusher.Send(std::move(push), id, state_->Deadline());
 }
 
 absl::StatusOr<Version> Client::Push(const Update& update) {
-  TK_ASSIGN_OR_RETURN(EncodedPush push, state_->Encode(update));
+  TK_ASSIGN_OR_RETURN(client::EncodedPush push, state_->Encode(update));
   state_->pushes.Drain();
   return state_->pusher.SendNext(std::move(push), state_->Deadline());
 }
@@ -193,7 +195,7 @@ std::future<absl::StatusOr<Version>> Client::PullAsync(Reads reads, ReadAt at) {
 
 // A future keeps its call alive, so each call moves its push out to free it.
 std::future<absl::StatusOr<Version>> Client::PushAsync(const Update& update, const PushId& id) {
-  absl::StatusOr<EncodedPush> push = state_->Encode(update);
+  absl::StatusOr<client::EncodedPush> push = state_->Encode(update);
   if (!push.ok()) return Refused(push.status());
   return state_->pushes.Add([this, push = *std::move(push), id]() mutable {
     return state_->pusher.Send(std::exchange(push, {}), id, state_->Deadline());
@@ -201,7 +203,7 @@ std::future<absl::StatusOr<Version>> Client::PushAsync(const Update& update, con
 }
 
 std::future<absl::StatusOr<Version>> Client::PushAsync(const Update& update) {
-  absl::StatusOr<EncodedPush> push = state_->Encode(update);
+  absl::StatusOr<client::EncodedPush> push = state_->Encode(update);
   if (!push.ok()) return Refused(push.status());
   return state_->pushes.Add([this, push = *std::move(push)]() mutable {
     return state_->pusher.SendNext(std::move(push), state_->Deadline());
@@ -215,7 +217,7 @@ absl::StatusOr<Version> Client::Checkpoint(const std::string& tag, bool move) {
   request.set_move_tag(move);
   request.set_incarnation(state_->shards->incarnation());
   TK_ASSIGN_OR_RETURN(const auto reply, rpc::CallPatiently<v1::CheckpointReply>(
-                                            state_->master, methods::kCheckpoint, request,
+                                            state_->master, proto::methods::kCheckpoint, request,
                                             state_->Deadline(), state_->options.stop));
   return reply.version();
 }
@@ -223,7 +225,7 @@ absl::StatusOr<Version> Client::Checkpoint(const std::string& tag, bool move) {
 absl::Status Client::GetModel(ReadAt at, const ModelVisitor& visit,
                               std::span<const ModelPart> parts) {
   v1::GetModelRequest request;
-  *request.mutable_at() = ToProto(at);
+  *request.mutable_at() = proto::ToProto(at);
   for (const ModelPart& part : parts) {
     v1::GetModelRequest::Part& added = *request.add_parts();
     added.set_tensor(part.tensor);
@@ -233,8 +235,9 @@ absl::Status Client::GetModel(ReadAt at, const ModelVisitor& visit,
     return absl::InvalidArgumentError(absl::StrCat("GetModel takes up to ", kMaxMessageBytes / 16,
                                                    " ids; ask for them in several calls"));
   }
-  return StreamModel(*state_->shards, std::move(request), state_->options.timeout,
-                     [&](const Bytes& message) { return VisitChunk(message, visit); });
+  return client::StreamModel(
+      *state_->shards, std::move(request), state_->options.timeout,
+      [&](const base::Bytes& message) { return client::VisitChunk(message, visit); });
 }
 
 absl::StatusOr<std::vector<TensorSpec>> Client::Tensors() {
@@ -242,7 +245,7 @@ absl::StatusOr<std::vector<TensorSpec>> Client::Tensors() {
                       state_->Describe("", v1::DescribeRequest::SPECS, ReadAt::Latest()));
   std::vector<TensorSpec> specs;
   for (const v1::DescribeReply::Tensor& tensor : replies.front().tensors()) {
-    TK_ASSIGN_OR_RETURN(specs.emplace_back(), FromProto(tensor.spec()));
+    TK_ASSIGN_OR_RETURN(specs.emplace_back(), proto::FromProto(tensor.spec()));
   }
   return specs;
 }

@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
-#include "core/text.h"
+#include "base/text.h"
 #include "proto/convert.h"
 #include "proto/methods.h"
 
-namespace tensorkeep {
+namespace tensorkeep::client {
 namespace {
 
 template <class Reply, class Request>
@@ -26,9 +26,9 @@ absl::Status Stage(ShardSet& shards, const InitialValues& values, absl::Time dea
   calls.reserve(shards.size());
   for (int32_t shard = 0; shard < shards.size(); ++shard) {
     calls.push_back({shard,
-                     {.method = methods::kStageValues,
+                     {.method = proto::methods::kStageValues,
                       .requests = values.assignment.shards[shard].ToMessages(head),
-                      .on_reply = [](const Bytes& /*empty*/) { return absl::OkStatus(); }}});
+                      .on_reply = [](const base::Bytes& /*empty*/) { return absl::OkStatus(); }}});
   }
   TK_RETURN_IF_ERROR(shards.Run(std::span(calls).subspan(1), deadline));
   return shards.Run(std::span(calls).first(1), deadline);
@@ -41,10 +41,10 @@ absl::StatusOr<Generation> DeclareEverywhere(ShardSet& shards, PushScreen& scree
                                              const std::optional<InitialValues>& values,
                                              absl::Time deadline) {
   v1::DeclareRequest request;
-  *request.mutable_spec() = ToProto(spec);
+  *request.mutable_spec() = proto::ToProto(spec);
   if (values) request.set_fingerprint(values->fingerprint);
   const auto declare_on_first = [&] {
-    return AskFirst<v1::DeclareReply>(shards, methods::kDeclare, request, deadline);
+    return AskFirst<v1::DeclareReply>(shards, proto::methods::kDeclare, request, deadline);
   };
   TK_ASSIGN_OR_RETURN(v1::DeclareReply decision, declare_on_first());
   if (!decision.declared() && values) {
@@ -53,7 +53,8 @@ absl::StatusOr<Generation> DeclareEverywhere(ShardSet& shards, PushScreen& scree
       v1::DropRequest drop;
       drop.set_table(spec.name);
       drop.set_generation(decision.generation());
-      TK_RETURN_IF_ERROR(shards.AskAll<v1::DropReply>(methods::kDrop, drop, deadline).status());
+      TK_RETURN_IF_ERROR(
+          shards.AskAll<v1::DropReply>(proto::methods::kDrop, drop, deadline).status());
     }
     TK_RETURN_IF_ERROR(Stage(shards, *values, deadline));
     TK_ASSIGN_OR_RETURN(decision, declare_on_first());
@@ -62,8 +63,8 @@ absl::StatusOr<Generation> DeclareEverywhere(ShardSet& shards, PushScreen& scree
     request.set_fingerprint(decision.fingerprint());
     request.set_generation(decision.generation());
     screen.NoteGeneration(spec.name, decision.generation());
-    TK_ASSIGN_OR_RETURN(const auto replies,
-                        shards.AskAll<v1::DeclareReply>(methods::kDeclare, request, deadline));
+    TK_ASSIGN_OR_RETURN(const auto replies, shards.AskAll<v1::DeclareReply>(
+                                                proto::methods::kDeclare, request, deadline));
     for (const v1::DeclareReply& reply : replies) {
       if (reply.short_of_memory()) screen.NoteShortOfMemory();
       screen.NoteMemoryBudget(reply.memory_budget());
@@ -71,7 +72,7 @@ absl::StatusOr<Generation> DeclareEverywhere(ShardSet& shards, PushScreen& scree
     if (std::ranges::all_of(replies, &v1::DeclareReply::declared)) return decision.generation();
   }
   return absl::DataLossError(absl::StrCat("a shard has lost the initial values of ",
-                                          Quote(spec.name), "; restart the job"));
+                                          base::Quote(spec.name), "; restart the job"));
 }
 
 absl::Status DropEverywhere(ShardSet& shards, PushScreen& screen, const std::string& table,
@@ -80,14 +81,15 @@ absl::Status DropEverywhere(ShardSet& shards, PushScreen& screen, const std::str
   v1::DropRequest request;
   request.set_table(table);
   TK_ASSIGN_OR_RETURN(const auto found,
-                      AskFirst<v1::DropReply>(shards, methods::kDrop, request, deadline));
+                      AskFirst<v1::DropReply>(shards, proto::methods::kDrop, request, deadline));
   request.set_generation(found.generation() + (found.exists() ? 1 : 0));
   if (request.generation() == 0) {
-    return absl::NotFoundError(absl::StrCat("no table is named ", Quote(table)));
+    return absl::NotFoundError(absl::StrCat("no table is named ", base::Quote(table)));
   }
-  TK_RETURN_IF_ERROR(AskFirst<v1::DropReply>(shards, methods::kDrop, request, deadline).status());
+  TK_RETURN_IF_ERROR(
+      AskFirst<v1::DropReply>(shards, proto::methods::kDrop, request, deadline).status());
   screen.NoteGeneration(table, request.generation());
-  return shards.AskAll<v1::DropReply>(methods::kDrop, request, deadline).status();
+  return shards.AskAll<v1::DropReply>(proto::methods::kDrop, request, deadline).status();
 }
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::client

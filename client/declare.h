@@ -6,9 +6,9 @@
 #include "client/push_encoder.h"
 #include "client/push_screen.h"
 #include "client/shard_set.h"
-#include "core/tensor_spec.h"
+#include "tensorkeep/tensor_spec.h"
 
-namespace tensorkeep {
+namespace tensorkeep::client {
 
 struct InitialValues {
   uint64_t fingerprint;
@@ -26,4 +26,4 @@ absl::StatusOr<Generation> DeclareEverywhere(ShardSet& shards, PushScreen& scree
 absl::Status DropEverywhere(ShardSet& shards, PushScreen& screen, const std::string& table,
                             absl::Time deadline);
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::client

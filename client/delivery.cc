@@ -12,7 +12,7 @@
 #include "proto/shard_convert.h"
 #include "rpc/retry.h"
 
-namespace tensorkeep {
+namespace tensorkeep::client {
 namespace {
 
 // A prepared push that stays behind holds memory until the master discards it.
@@ -38,10 +38,10 @@ Fingerprint FingerprintOf(const EncodedPush& push, const PushId& id) {
     return kNoFingerprint;
   }
   v1::PushRequest head;
-  SetPushId(id, head);
+  proto::SetPushId(id, head);
   uint64_t hash = 0;
   for (const Outbox& part : push.shards) {
-    for (const Bytes& message : part.ToMessages(head))
+    for (const base::Bytes& message : part.ToMessages(head))
       hash = HashCombine(hash, HashPieces(message));
   }
   return hash | 1;
@@ -80,19 +80,20 @@ std::vector<ShardCall> Delivery::Carry(const char* method, const PushId& id,
                                        std::vector<Reply>& replies, bool decided) {
   v1::PushRequest head;
   head.set_decided(decided);
-  SetPushId(id, head);
+  proto::SetPushId(id, head);
   head.set_fingerprint(options_.fingerprint);
   if (push_.computed_at) head.set_read_version(*push_.computed_at);
   replies.resize(shards_.size());
   std::vector<ShardCall> calls;
   calls.reserve(replies.size());
   for (int32_t shard = 0; shard < shards_.size(); ++shard) {
-    calls.push_back({shard,
-                     {.method = method,
-                      .requests = push_.shards[shard].ToMessages(head),
-                      .on_reply = [&reply = replies[shard]](
-                                      const Bytes& bytes) { return rpc::Parse(bytes, reply); },
-                      .one_reply = true}});
+    calls.push_back(
+        {shard,
+         {.method = method,
+          .requests = push_.shards[shard].ToMessages(head),
+          .on_reply = [&reply = replies[shard]](
+                          const base::Bytes& bytes) { return rpc::Parse(bytes, reply); },
+          .one_reply = true}});
   }
   return calls;
 }
@@ -115,7 +116,7 @@ absl::Status Delivery::Prepare(const PushId& id, absl::Time deadline) {
 absl::Status Delivery::TryToPrepare(PushId id, absl::Time deadline) {
   if (auto* slot = std::get_if<StepSlot>(&id)) slot->step += options_.later_steps;
   std::vector<v1::PrepareReply> replies;
-  std::vector<ShardCall> calls = Carry(methods::kPrepare, id, replies);
+  std::vector<ShardCall> calls = Carry(proto::methods::kPrepare, id, replies);
   absl::Status status = shards_.Run(calls, deadline);
   NoteDrops(replies, screen_);
   prepared_ = status.ok();
@@ -124,24 +125,25 @@ absl::Status Delivery::TryToPrepare(PushId id, absl::Time deadline) {
   if (!absl::IsResourceExhausted(status)) return status;
 
   // What a shard held already may have been committed on shard 0, by another sender or earlier.
-  const v1::Receipt receipt = ToProto(Receipt{id, options_.fingerprint});
+  const v1::Receipt receipt = proto::ToProto(Receipt{id, options_.fingerprint});
   v1::Empty ignored;
   calls.clear();
   for (int32_t shard = 0; shard < shards_.size(); ++shard) {
     if (!replies[shard].added() && (sent_ || !options_.unique)) continue;
-    calls.push_back({shard, rpc::UnaryCall(nullptr, methods::kDiscard, receipt, ignored)});
+    calls.push_back({shard, rpc::UnaryCall(nullptr, proto::methods::kDiscard, receipt, ignored)});
   }
   shards_.Run(calls, absl::Now() + kDiscardTimeout).IgnoreError();
   return status;
 }
 
 absl::StatusOr<Version> Delivery::Commit(const PushId& id, absl::Time deadline) {
-  const v1::Receipt receipt = ToProto(Receipt{id, options_.fingerprint});
+  const v1::Receipt receipt = proto::ToProto(Receipt{id, options_.fingerprint});
   std::vector<v1::PushReply> replies(shards_.size());
   std::vector<ShardCall> calls;
   calls.reserve(replies.size());
   for (int32_t shard = 0; shard < shards_.size(); ++shard) {
-    calls.push_back({shard, rpc::UnaryCall(nullptr, methods::kCommit, receipt, replies[shard])});
+    calls.push_back(
+        {shard, rpc::UnaryCall(nullptr, proto::methods::kCommit, receipt, replies[shard])});
   }
   return Apply(id, calls, replies, deadline);
 }
@@ -149,7 +151,7 @@ absl::StatusOr<Version> Delivery::Commit(const PushId& id, absl::Time deadline) 
 absl::StatusOr<Version> Delivery::PushAtOnce(const PushId& id, absl::Time deadline) {
   const bool untouched = !sent_ && !in_part_;
   std::vector<v1::PushReply> replies;
-  std::vector<ShardCall> calls = Carry(methods::kPush, id, replies);
+  std::vector<ShardCall> calls = Carry(proto::methods::kPush, id, replies);
   absl::StatusOr<Version> version = Apply(id, calls, replies, deadline);
   NoteDrops(replies, screen_);
   // Asking for a later slot need not carry the data each time.
@@ -183,7 +185,7 @@ absl::Status Delivery::SendAgainAsDecided(const PushId& id, std::vector<ShardCal
                                           absl::Time deadline) {
   const auto has_it = [](const ShardCall& call) { return call.call.status.ok(); };
   if (std::ranges::all_of(calls, has_it)) return absl::OkStatus();
-  calls = Carry(methods::kPush, id, replies, /*decided=*/true);
+  calls = Carry(proto::methods::kPush, id, replies, /*decided=*/true);
   return shards_.Run(calls, deadline);
 }
 
@@ -222,4 +224,4 @@ absl::StatusOr<Version> Delivery::Apply(const PushId& id, std::vector<ShardCall>
   return lacking->call.status;
 }
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::client

@@ -8,8 +8,9 @@
 #include "client/push_encoder.h"
 #include "client/push_screen.h"
 #include "client/shard_set.h"
+#include "core/push_id.h"
 
-namespace tensorkeep {
+namespace tensorkeep::client {
 
 // The fingerprint of a push under an identity that its caller chose.
 Fingerprint FingerprintOf(const EncodedPush& push, const PushId& id);
@@ -73,4 +74,4 @@ class Delivery {
   bool in_part_ = false;  // Some shards have it, under an earlier identity.
 };
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::client

@@ -10,7 +10,7 @@
 #include "proto/methods.h"
 #include "rpc/retry.h"
 
-namespace tensorkeep {
+namespace tensorkeep::client {
 namespace {
 
 absl::Status BadChunk() { return absl::InternalError("a shard sent a malformed chunk"); }
@@ -18,8 +18,8 @@ absl::Status BadChunk() { return absl::InternalError("a shard sent a malformed c
 absl::StatusOr<std::vector<v1::DescribeReply>> DescribeAll(ShardSet& shards, ReadAt at,
                                                            absl::Time deadline) {
   v1::DescribeRequest describe;
-  *describe.mutable_at() = ToProto(at);
-  return shards.AskAll<v1::DescribeReply>(methods::kDescribe, describe, deadline);
+  *describe.mutable_at() = proto::ToProto(at);
+  return shards.AskAll<v1::DescribeReply>(proto::methods::kDescribe, describe, deadline);
 }
 
 std::vector<std::string> CommonNames(std::span<const v1::DescribeReply> replies) {
@@ -34,7 +34,7 @@ std::vector<std::string> CommonNames(std::span<const v1::DescribeReply> replies)
 }
 
 absl::Status AskForAllTensors(ShardSet& shards, v1::GetModelRequest& request, absl::Time deadline) {
-  TK_ASSIGN_OR_RETURN(const ReadAt at, FromProto(request.at()));
+  TK_ASSIGN_OR_RETURN(const ReadAt at, proto::FromProto(request.at()));
   TK_ASSIGN_OR_RETURN(const auto replies, DescribeAll(shards, at, deadline));
   if (replies.front().served()) return absl::OkStatus();  // It may move on before the next call.
   std::vector<std::string> names = CommonNames(replies);
@@ -53,19 +53,19 @@ absl::StatusOr<std::vector<std::string>> ListTensors(ShardSet& shards, ReadAt at
 }
 
 absl::Status StreamModel(ShardSet& shards, v1::GetModelRequest request, absl::Duration timeout,
-                         const std::function<absl::Status(const Bytes&)>& receive) {
+                         const std::function<absl::Status(const base::Bytes&)>& receive) {
   if (request.parts().empty())
     TK_RETURN_IF_ERROR(AskForAllTensors(shards, request, absl::Now() + timeout));
   request.clear_resume();
-  const Bytes common = rpc::Serialize(request);
+  const base::Bytes common = rpc::Serialize(request);
   std::map<int32_t, v1::ModelCursor> unfinished;
   for (int32_t shard = 0; shard < shards.size(); ++shard) unfinished[shard];
 
   absl::Time last_progress = absl::Now();
   absl::Status received;
-  const auto on_chunk = [&](int32_t shard, const Bytes& message) {
+  const auto on_chunk = [&](int32_t shard, const base::Bytes& message) {
     v1::ModelChunk chunk;
-    if (!unfinished.contains(shard) || !Unframe(message, chunk).ok()) return BadChunk();
+    if (!unfinished.contains(shard) || !proto::Unframe(message, chunk).ok()) return BadChunk();
     if (received.ok()) received = receive(message);
     if (!received.ok()) return absl::AbortedError("the reader has stopped");
     unfinished[shard] = chunk.next();
@@ -79,10 +79,10 @@ absl::Status StreamModel(ShardSet& shards, v1::GetModelRequest request, absl::Du
     for (const auto& [shard, cursor] : unfinished) {
       v1::GetModelRequest resume;  // Protobuf merges messages that are joined.
       *resume.mutable_resume() = cursor;
-      Bytes message = common;
+      base::Bytes message = common;
       message.Append(rpc::Serialize(resume));
       calls.push_back({shard,
-                       {.method = methods::kGetModel,
+                       {.method = proto::methods::kGetModel,
                         .requests = {message},
                         .on_reply = std::bind_front(on_chunk, shard)},
                        /*repeatable=*/false});
@@ -99,10 +99,10 @@ absl::Status StreamModel(ShardSet& shards, v1::GetModelRequest request, absl::Du
   return absl::OkStatus();
 }
 
-absl::Status VisitChunk(const Bytes& message, const ModelVisitor& visit) {
+absl::Status VisitChunk(const base::Bytes& message, const ModelVisitor& visit) {
   v1::ModelChunk chunk;
-  const absl::StatusOr<std::vector<WireBlock>> blocks = Unframe(message, chunk);
-  const absl::StatusOr<TensorSpec> spec = FromProto(chunk.spec());
+  const absl::StatusOr<std::vector<proto::WireBlock>> blocks = proto::Unframe(message, chunk);
+  const absl::StatusOr<TensorSpec> spec = proto::FromProto(chunk.spec());
   if (!blocks.ok() || blocks->size() != 1 || !spec.ok()) return BadChunk();
   const BlockLayout layout(*spec);
   const std::vector<int64_t> ids = blocks->front().ids.ToVector<int64_t>();
@@ -121,4 +121,4 @@ absl::Status VisitChunk(const Bytes& message, const ModelVisitor& visit) {
   return absl::OkStatus();
 }
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::client

@@ -2,11 +2,11 @@
 
 #include <functional>
 
-#include "client/model_chunk.h"
 #include "client/shard_set.h"
 #include "proto/shard.pb.h"
+#include "tensorkeep/client.h"
 
-namespace tensorkeep {
+namespace tensorkeep::client {
 
 // The names that every shard has. A tensor that is still being declared is not part of the model.
 absl::StatusOr<std::vector<std::string>> ListTensors(ShardSet& shards, ReadAt at,
@@ -16,9 +16,9 @@ absl::StatusOr<std::vector<std::string>> ListTensors(ShardSet& shards, ReadAt at
 // this thread. With no parts in `request` it reads every tensor. A stream that breaks goes on where
 // it was; `timeout` is how long all may go without progress.
 absl::Status StreamModel(ShardSet& shards, v1::GetModelRequest request, absl::Duration timeout,
-                         const std::function<absl::Status(const Bytes&)>& receive);
+                         const std::function<absl::Status(const base::Bytes&)>& receive);
 
 // Gives one such message to a visitor: a table's rows together, or each dense slice by itself.
-absl::Status VisitChunk(const Bytes& message, const ModelVisitor& visit);
+absl::Status VisitChunk(const base::Bytes& message, const ModelVisitor& visit);
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::client

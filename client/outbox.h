@@ -6,7 +6,7 @@
 
 #include "proto/framing.h"
 
-namespace tensorkeep {
+namespace tensorkeep::client {
 
 // The blocks of one call to one shard, packed into messages of about kChunkBytes.
 class Outbox {
@@ -23,7 +23,7 @@ class Outbox {
     size_t done = 0;
     do {
       MakeRoomFor(bytes_per_id);
-      const size_t taken = std::min(count - done, (kChunkBytes - used_) / bytes_per_id);
+      const size_t taken = std::min(count - done, (proto::kChunkBytes - used_) / bytes_per_id);
       AddWhole(taken * bytes_per_id, [&] { return make_block(done, taken); });
       done += taken;
     } while (done < count);
@@ -40,11 +40,11 @@ class Outbox {
 
   // At least one message. `head` has the fields that go with the blocks.
   template <class Request>
-  std::vector<Bytes> ToMessages(Request head) const {
-    std::vector<Bytes> framed;
-    for (const std::vector<WireBlock>& blocks : messages_) {
+  std::vector<base::Bytes> ToMessages(Request head) const {
+    std::vector<base::Bytes> framed;
+    for (const std::vector<proto::WireBlock>& blocks : messages_) {
       head.set_more(&blocks != &messages_.back());
-      framed.push_back(Frame(head, blocks));
+      framed.push_back(proto::Frame(head, blocks));
     }
     return framed;
   }
@@ -52,9 +52,9 @@ class Outbox {
   // The same step of each tensor, with no ids: for a shard that has had its part.
   Outbox Emptied() const {
     Outbox emptied;
-    for (const std::vector<WireBlock>& blocks : messages_) {
-      for (const WireBlock& block : blocks) {
-        WireBlock empty{block.header};
+    for (const std::vector<proto::WireBlock>& blocks : messages_) {
+      for (const proto::WireBlock& block : blocks) {
+        proto::WireBlock empty{block.header};
         empty.header.clear_bag_sizes();
         emptied.AddWhole(0, [&] { return empty; });
       }
@@ -64,13 +64,14 @@ class Outbox {
 
  private:
   void MakeRoomFor(size_t bytes) {
-    if (used_ + bytes <= kChunkBytes) return;
+    if (used_ + bytes <= proto::kChunkBytes) return;
     messages_.emplace_back();
     used_ = 0;
   }
 
-  std::vector<std::vector<WireBlock>> messages_ = std::vector<std::vector<WireBlock>>(1);
+  std::vector<std::vector<proto::WireBlock>> messages_ =
+      std::vector<std::vector<proto::WireBlock>>(1);
   size_t used_ = 0;  // Of the last message.
 };
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::client

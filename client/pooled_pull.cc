@@ -4,7 +4,7 @@
 
 #include "core/bags.h"
 
-namespace tensorkeep {
+namespace tensorkeep::client {
 
 void PooledPull::Finish() {
   const auto row = [&](size_t index) { return received.data() + (index * width); };
@@ -21,4 +21,4 @@ void PooledPull::Finish() {
   ScaleBags(pooling, sizes, out);
 }
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::client

@@ -9,7 +9,7 @@
 #include "client/route.h"
 #include "core/floats.h"
 
-namespace tensorkeep {
+namespace tensorkeep::client {
 
 // One table's bags during a pull. The replies fill `received`: with the sum of each part if the
 // shards pool, or else with the row of each routed id.
@@ -26,4 +26,4 @@ struct PooledPull {
   FloatBuffer received{0};
 };
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::client

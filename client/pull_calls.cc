@@ -3,22 +3,21 @@
 #include <algorithm>
 #include <atomic>
 
+#include "base/loops.h"
+#include "base/parallel.h"
+#include "base/text.h"
 #include "core/floats.h"
-#include "core/parallel.h"
 #include "core/placement.h"
-#include "core/text.h"
-#include "core/wide_loops.h"
-#include "core/widths.h"
 #include "proto/convert.h"
 #include "proto/methods.h"
 
-namespace tensorkeep {
+namespace tensorkeep::client {
 namespace {
 
 absl::Status BadReply() { return absl::InternalError("a pull's reply does not match its request"); }
 
 TK_WIDE_LOOPS void CopyRepeats(std::span<const Repeat> repeats, size_t row_width, float* rows) {
-  WithConstantWidth(row_width, [&](auto width) {
+  base::WithConstantWidth(row_width, [&](auto width) {
     for (const Repeat& repeat : repeats) {
       CopyFloats(rows + (repeat.at * width), rows + (repeat.first * width), width);
     }
@@ -26,27 +25,27 @@ TK_WIDE_LOOPS void CopyRepeats(std::span<const Repeat> repeats, size_t row_width
 }
 
 void FillRepeats(const Route& route, size_t width, std::span<float> out) {
-  ForEachShare(route.repeats().size(), width * sizeof(float), [&](size_t begin, size_t end) {
+  base::ForEachShare(route.repeats().size(), width * sizeof(float), [&](size_t begin, size_t end) {
     CopyRepeats(route.repeats().subspan(begin, end - begin), width, out.data());
   });
 }
 
-WireBlock RowRequest(const Tensor& table, Bytes ids, Precision precision) {
-  WireBlock block{.ids = std::move(ids)};
+proto::WireBlock RowRequest(const Tensor& table, base::Bytes ids, Precision precision) {
+  proto::WireBlock block{.ids = std::move(ids)};
   block.header.set_tensor(table.spec().name);
   block.header.set_generation(table.generation());
-  block.header.set_precision(ToProto(precision));
+  block.header.set_precision(proto::ToProto(precision));
   return block;
 }
 
 absl::Status CheckRowRead(const TensorSpec& spec, size_t rows, std::span<float> out) {
   if (!spec.is_table()) {
-    return absl::InvalidArgumentError(
-        absl::StrCat(Quote(spec.name), " is dense and has no rows; pull it into a DenseCopy"));
+    return absl::InvalidArgumentError(absl::StrCat(
+        base::Quote(spec.name), " is dense and has no rows; pull it into a DenseCopy"));
   }
   TK_RETURN_IF_ERROR(CheckIdCount(spec.name, rows));
   if (out.size() == rows * spec.elements()) return absl::OkStatus();
-  return absl::InvalidArgumentError(absl::StrCat("the buffer for ", Quote(spec.name),
+  return absl::InvalidArgumentError(absl::StrCat("the buffer for ", base::Quote(spec.name),
                                                  " has shape [", out.size(), "], but needs [", rows,
                                                  ", ", spec.elements(), "]"));
 }
@@ -63,16 +62,17 @@ absl::StatusOr<PullCalls::Result> PullCalls::Run(const Reads& reads, ReadAt at, 
       at.kind == ReadAt::Kind::kFixed || at.version > 0 ||
       std::ranges::all_of(pull.plans_, [](const ShardPlan& plan) { return plan.outbox.empty(); });
   v1::PullRequest head;
-  *head.mutable_at() = ToProto(at);
+  *head.mutable_at() = proto::ToProto(at);
   std::vector<ShardCall> calls;
   for (int32_t shard = 0; shard < shards.size(); ++shard) {
     ShardPlan& plan = pull.plans_[shard];
     if (plan.outbox.empty() && !ask_all) continue;
-    calls.push_back({shard,
-                     {.method = methods::kPull,
-                      .requests = plan.outbox.ToMessages(head),
-                      .on_reply = [&](const Bytes& reply) { return pull.Receive(plan, reply); },
-                      .one_reply = plan.targets.size() == 1}});
+    calls.push_back(
+        {shard,
+         {.method = proto::methods::kPull,
+          .requests = plan.outbox.ToMessages(head),
+          .on_reply = [&](const base::Bytes& reply) { return pull.Receive(plan, reply); },
+          .one_reply = plan.targets.size() == 1}});
   }
   TK_RETURN_IF_ERROR(shards.Run(calls, deadline));
   Version lowest = INT64_MAX;
@@ -135,9 +135,9 @@ void PullCalls::Plan(PooledPull& pooled, const Reads::PooledRead& read) {
   for (int32_t shard = 0; shard < shard_count; ++shard) {
     if (pooled.route->begin(shard) == pooled.route->end(shard)) continue;
     ShardPlan& plan = plans_[shard];
-    pooled.parts->AddBlocks(shard, plan.outbox, [&](size_t first, auto sizes, Bytes ids) {
+    pooled.parts->AddBlocks(shard, plan.outbox, [&](size_t first, auto sizes, base::Bytes ids) {
       plan.Expect({pooled.received.span(), width, of_sums, nullptr, first, sizes.size()});
-      WireBlock block = RowRequest(read.table, std::move(ids), of_sums);
+      proto::WireBlock block = RowRequest(read.table, std::move(ids), of_sums);
       block.header.mutable_bag_sizes()->Add(sizes.begin(), sizes.end());
       return block;
     });
@@ -161,7 +161,7 @@ absl::Status PullCalls::Plan(DenseCopy& copy) {
   const TensorSpec& spec = copy.tensor().spec();
   if (spec.is_table()) {
     return absl::InvalidArgumentError(
-        absl::StrCat(Quote(spec.name), " is a table; pull its rows by id"));
+        absl::StrCat(base::Quote(spec.name), " is a table; pull its rows by id"));
   }
   const BlockLayout layout(spec);
   copy.stamps_.resize(layout.slice_count());
@@ -173,7 +173,7 @@ absl::Status PullCalls::Plan(DenseCopy& copy) {
     plan.outbox.Add(slices.size(), layout.width() * sizeof(float), [&](size_t first, size_t count) {
       plan.Expect({.dense = &copy});
       const auto ids = std::span(slices).subspan(first, count);
-      WireBlock block{.ids = Bytes::Own(std::vector(ids.begin(), ids.end()))};
+      proto::WireBlock block{.ids = base::Bytes::Own(std::vector(ids.begin(), ids.end()))};
       block.header.set_tensor(spec.name);
       block.header.set_generation(copy.tensor().generation());
       for (const int64_t id : ids) block.header.add_stamps(copy.stamps_[id]);
@@ -183,9 +183,9 @@ absl::Status PullCalls::Plan(DenseCopy& copy) {
   return absl::OkStatus();
 }
 
-absl::Status PullCalls::Receive(ShardPlan& plan, const Bytes& message) {
+absl::Status PullCalls::Receive(ShardPlan& plan, const base::Bytes& message) {
   v1::PullReply reply;
-  const absl::StatusOr<std::vector<WireBlock>> blocks = Unframe(message, reply);
+  const absl::StatusOr<std::vector<proto::WireBlock>> blocks = proto::Unframe(message, reply);
   // A call that is repeated starts again from request 0.
   const auto request = static_cast<size_t>(reply.request());
   if (!blocks.ok() || request > plan.answered || request >= plan.targets.size() ||
@@ -203,7 +203,7 @@ absl::Status PullCalls::Receive(ShardPlan& plan, const Bytes& message) {
       return BadReply();
     }
   }
-  ForEachTensor(targets.size(), row_bytes / kCopiesPerLookup, [&](size_t i) {
+  base::ForEachTensor(targets.size(), row_bytes / base::kCopiesPerLookup, [&](size_t i) {
     if (targets[i].dense == nullptr && !StoreRows(targets[i], (*blocks)[i].values)) matches = false;
   });
   if (!matches) return BadReply();
@@ -220,18 +220,18 @@ void PullCalls::Finish(const Reads& reads) {
     bytes += routes_[i]->repeats().size() * reads.rows_[i].table.spec().elements() * sizeof(float);
   }
   for (PooledPull& pooled : pooled_) bytes += pooled.received.span().size_bytes();
-  ForEachTensor(row_reads + pooled_.size(), bytes / kCopiesPerLookup, [&](size_t i) {
+  base::ForEachTensor(row_reads + pooled_.size(), bytes / base::kCopiesPerLookup, [&](size_t i) {
     if (i >= row_reads) return pooled_[i - row_reads].Finish();
     FillRepeats(*routes_[i], reads.rows_[i].table.spec().elements(), reads.rows_[i].out);
   });
 }
 
-bool PullCalls::StoreRows(const Target& target, const Bytes& values) {
+bool PullCalls::StoreRows(const Target& target, const base::Bytes& values) {
   const size_t width = target.width;
   const size_t row_bytes = width * BytesPerValue(target.precision);
   if (values.size() != target.count * row_bytes) return false;
-  ForEachShare(target.count, width * sizeof(float), [&](size_t begin, size_t end) {
-    BytesReader reader(values);
+  base::ForEachShare(target.count, width * sizeof(float), [&](size_t begin, size_t end) {
+    base::BytesReader reader(values);
     reader.Skip(begin * row_bytes);
     std::vector<std::byte> scratch;
     const auto store = [&](size_t /*routed*/, size_t at, size_t count) {
@@ -248,7 +248,7 @@ bool PullCalls::StoreRows(const Target& target, const Bytes& values) {
   return true;
 }
 
-bool PullCalls::StoreSlices(DenseCopy& copy, const WireBlock& block) {
+bool PullCalls::StoreSlices(DenseCopy& copy, const proto::WireBlock& block) {
   const BlockLayout layout(copy.tensor().spec());
   const std::vector<int64_t> ids = block.ids.ToVector<int64_t>();
   const auto is_slice = [&](int64_t id) { return id >= 0 && id < layout.slice_count(); };
@@ -258,8 +258,8 @@ bool PullCalls::StoreSlices(DenseCopy& copy, const WireBlock& block) {
   }
   // Each slice's place in the copy must be its own, as they are stored in parallel.
   if (std::ranges::adjacent_find(ids, std::greater_equal()) != ids.end()) return false;
-  ForEachShare(ids.size(), layout.width() * sizeof(float), [&](size_t begin, size_t end) {
-    BytesReader reader(block.values);
+  base::ForEachShare(ids.size(), layout.width() * sizeof(float), [&](size_t begin, size_t end) {
+    base::BytesReader reader(block.values);
     reader.Skip(layout.TotalWidth(std::span(ids).first(begin)) * sizeof(float));
     for (size_t i = begin; i < end; ++i) {
       reader.Read(&copy.values_[ids[i] * layout.width()], layout.WidthOf(ids[i]) * sizeof(float));
@@ -269,4 +269,4 @@ bool PullCalls::StoreSlices(DenseCopy& copy, const WireBlock& block) {
   return true;
 }
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::client

@@ -9,10 +9,10 @@
 #include "client/pooled_pull.h"
 #include "client/route.h"
 #include "client/shard_set.h"
-#include "client/update.h"
-#include "core/status.h"
+#include "tensorkeep/status.h"
+#include "tensorkeep/update.h"
 
-namespace tensorkeep {
+namespace tensorkeep::client {
 
 // One pull: splits its reads over the shards, and puts each reply in place as it arrives.
 class PullCalls {
@@ -55,11 +55,11 @@ class PullCalls {
   absl::Status Plan(DenseCopy& copy);
   // Asks for each of the route's ids. `where` lacks only `first` and `count`.
   void PlanRows(const Tensor& table, const Route& route, Target where);
-  absl::Status Receive(ShardPlan& plan, const Bytes& message);
+  absl::Status Receive(ShardPlan& plan, const base::Bytes& message);
   // Completes the reads from what has been received.
   void Finish(const Reads& reads);
-  static bool StoreRows(const Target& target, const Bytes& values);
-  static bool StoreSlices(DenseCopy& copy, const WireBlock& block);
+  static bool StoreRows(const Target& target, const base::Bytes& values);
+  static bool StoreSlices(DenseCopy& copy, const proto::WireBlock& block);
 
   const Mode mode_;
   const Precision transfer_;
@@ -68,4 +68,4 @@ class PullCalls {
   std::vector<std::shared_ptr<const Route>> routes_;  // Of the row reads, then of the pooled ones.
 };
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::client

@@ -4,22 +4,22 @@
 #include <map>
 #include <string_view>
 
+#include "base/loops.h"
+#include "base/parallel.h"
+#include "base/text.h"
 #include "client/bag_route.h"
 #include "core/bags.h"
 #include "core/floats.h"
-#include "core/parallel.h"
 #include "core/placement.h"
-#include "core/text.h"
-#include "core/wide_loops.h"
-#include "core/widths.h"
+#include "core/precision.h"
 #include "proto/shard_convert.h"
 
-namespace tensorkeep {
+namespace tensorkeep::client {
 namespace {
 
 absl::Status Refuse(OperationKind kind, const TensorSpec& spec, const std::string& problem) {
   return absl::InvalidArgumentError(
-      absl::StrCat("the ", OperationName(kind), " for ", Quote(spec.name), " ", problem));
+      absl::StrCat("the ", OperationName(kind), " for ", base::Quote(spec.name), " ", problem));
 }
 
 // Copying and checking go in runs that stay in the L1 cache.
@@ -38,7 +38,7 @@ bool CopyIfFinite(std::span<const float> from, float* to) {
 TK_WIDE_LOOPS void SumRows(const Route& route, size_t row_width, std::span<const float> rows,
                            std::span<float> out) {
   std::ranges::fill(out, -0.0F);  // Adding to this changes no bit.
-  WithConstantWidth(row_width, [&](auto width) {
+  base::WithConstantWidth(row_width, [&](auto width) {
     const size_t count = rows.size() / width;
     for (size_t i = 0; i < count; ++i) {
       AddFloats(&out[route.RoutedAt(i) * width], &rows[i * width], width);
@@ -68,7 +68,7 @@ bool GatherRows(const Route& route, OperationKind kind, size_t width, std::span<
       }
       return true;
     };
-    if (!AllShares(route.end(shard) - base, width * sizeof(float), gather)) return false;
+    if (!base::AllShares(route.end(shard) - base, width * sizeof(float), gather)) return false;
   }
   return std::ranges::all_of(route.repeats(), [&](const Repeat& repeat) {
     const std::span<float> merged = out.subspan(route.RoutedAt(repeat.at) * width, width);
@@ -82,7 +82,7 @@ bool GatherRows(const Route& route, OperationKind kind, size_t width, std::span<
 }
 
 // Sets the operation's scale to suit.
-Bytes ForTransfer(FloatBuffer values, Operation& operation) {
+base::Bytes ForTransfer(FloatBuffer values, Operation& operation) {
   operation.scale = ScaleFor(operation.precision, values.span());
   return ToPrecision(std::move(values).Share(), operation.precision, operation.scale);
 }
@@ -109,8 +109,8 @@ absl::StatusOr<EncodedPush> PushEncoder::Encode(const Update& update, uint64_t c
     encoder.push_.tensors.push_back(entry.tensor);
   }
   std::vector<absl::StatusOr<Packing>> packings(parts.size());
-  ForEachTensor(parts.size(), bytes / kCopiesPerLookup,
-                [&](size_t i) { packings[i] = encoder.Prepare(parts[i]); });
+  base::ForEachTensor(parts.size(), bytes / base::kCopiesPerLookup,
+                      [&](size_t i) { packings[i] = encoder.Prepare(parts[i]); });
   for (const absl::StatusOr<Packing>& pack : packings) {
     TK_RETURN_IF_ERROR(pack.status());
     (*pack)(encoder);
@@ -226,16 +226,17 @@ PushEncoder::Packing PushEncoder::PrepareBags(Operation blank, const Bags& bags,
   for (size_t part = 0; part < parts.bags().size(); ++part) {
     CopyFloats(buffer.data() + (part * width), &scaled[parts.bags()[part] * width], width);
   }
-  const Bytes rows = ForTransfer(std::move(buffer), blank);
+  const base::Bytes rows = ForTransfer(std::move(buffer), blank);
   const size_t row_bytes = width * BytesPerValue(transfer_);
   return [=, parts = std::move(parts)](PushEncoder& to) {
     Operation operation = blank;
     for (int32_t shard = 0; shard < to.shard_count_; ++shard) {
-      parts.AddBlocks(shard, to.push_.shards[shard], [&](size_t first, auto part_sizes, Bytes ids) {
-        operation.bag_sizes.assign(part_sizes.begin(), part_sizes.end());
-        return to.MakeBlock(shard, operation, std::move(ids),
-                            rows.Slice(first * row_bytes, part_sizes.size() * row_bytes));
-      });
+      parts.AddBlocks(
+          shard, to.push_.shards[shard], [&](size_t first, auto part_sizes, base::Bytes ids) {
+            operation.bag_sizes.assign(part_sizes.begin(), part_sizes.end());
+            return to.MakeBlock(shard, operation, std::move(ids),
+                                rows.Slice(first * row_bytes, part_sizes.size() * row_bytes));
+          });
     }
   };
 }
@@ -249,7 +250,7 @@ absl::StatusOr<PushEncoder::Packing> PushEncoder::PrepareRows(Operation blank, s
   if (width > 0 && !GatherRows(*route, blank.kind, width, values, buffer.span())) {
     return NotFiniteError(blank.tensor, blank.kind);
   }
-  const Bytes rows = ForTransfer(std::move(buffer), blank);
+  const base::Bytes rows = ForTransfer(std::move(buffer), blank);
   const size_t row_bytes = width * BytesPerValue(blank.precision);
   return [=](PushEncoder& to) {
     for (int32_t shard = 0; shard < to.shard_count_; ++shard) {
@@ -287,11 +288,11 @@ absl::StatusOr<PushEncoder::Packing> PushEncoder::PrepareDense(
     }
     return true;
   };
-  if (!AllShares(slice_count, layout.width() * sizeof(float), sum_slices)) {
+  if (!base::AllShares(slice_count, layout.width() * sizeof(float), sum_slices)) {
     return NotFiniteError(blank.tensor, blank.kind);
   }
   blank.scale = std::ranges::max(scales);
-  std::vector<Bytes> slices;
+  std::vector<base::Bytes> slices;
   slices.reserve(slice_count);
   for (FloatBuffer& sum : sums) {
     slices.push_back(ToPrecision(std::move(sum).Share(), blank.precision, blank.scale));
@@ -303,19 +304,21 @@ absl::StatusOr<PushEncoder::Packing> PushEncoder::PrepareDense(
       const std::vector<int64_t> own = layout.SlicesOf(shard, to.shard_count_);
       to.push_.shards[shard].Add(own.size(), slice_bytes, [&](size_t first, size_t count) {
         const auto ids = std::span(own).subspan(first, count);
-        Bytes values;
+        base::Bytes values;
         for (const int64_t id : ids) values.Append(slices[id]);
-        return to.MakeBlock(shard, blank, Bytes::Own(std::vector(ids.begin(), ids.end())), values);
+        return to.MakeBlock(shard, blank, base::Bytes::Own(std::vector(ids.begin(), ids.end())),
+                            values);
       });
     }
   };
 }
 
-WireBlock PushEncoder::MakeBlock(int32_t shard, Operation operation, Bytes ids, Bytes values) {
+proto::WireBlock PushEncoder::MakeBlock(int32_t shard, Operation operation, base::Bytes ids,
+                                        base::Bytes values) {
   operation.ids = std::move(ids);
   operation.values = std::move(values);
   held_bytes_[shard] += HeldBytes({&operation, 1});
-  return ToWire(std::move(operation));
+  return proto::ToWire(std::move(operation));
 }
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::client

@@ -8,11 +8,12 @@
 
 #include "client/outbox.h"
 #include "client/route.h"
-#include "client/update.h"
-#include "core/push_id.h"
-#include "core/status.h"
+#include "core/operation.h"
+#include "tensorkeep/push_id.h"
+#include "tensorkeep/status.h"
+#include "tensorkeep/update.h"
 
-namespace tensorkeep {
+namespace tensorkeep::client {
 
 // A push that every shard will accept, less its identity. It owns its bytes: gRPC may hold on to
 // them after a call has timed out, and an undecided push is sent again.
@@ -61,7 +62,8 @@ class PushEncoder {
   static absl::StatusOr<Packing> PrepareDense(Operation blank,
                                               std::span<const Entry* const> entries);
 
-  WireBlock MakeBlock(int32_t shard, Operation operation, Bytes ids, Bytes values);
+  proto::WireBlock MakeBlock(int32_t shard, Operation operation, base::Bytes ids,
+                             base::Bytes values);
 
   const RouteCache& routes_;
   const int32_t shard_count_;
@@ -71,4 +73,4 @@ class PushEncoder {
   std::vector<size_t> held_bytes_;  // By shard.
 };
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::client

@@ -4,10 +4,10 @@
 
 #include <algorithm>
 
-#include "core/text.h"
+#include "base/text.h"
 #include "proto/methods.h"
 
-namespace tensorkeep {
+namespace tensorkeep::client {
 namespace {
 
 constexpr const char* kRefusedMark = "tensorkeep/refused";
@@ -26,12 +26,12 @@ absl::Status PushScreen::Check(const EncodedPush& push, absl::Time deadline) {
     for (const Tensor& tensor : push.tensors) {
       if (tensor.generation() >= GenerationIn(generations_, tensor.spec().name)) continue;
       return absl::InvalidArgumentError(absl::StrCat(
-          Quote(tensor.spec().name), " has been dropped; declare it again, or leave it out"));
+          base::Quote(tensor.spec().name), " has been dropped; declare it again, or leave it out"));
     }
   }
   if (push.only_deletes || !short_of_memory_) return absl::OkStatus();
   const absl::Status room =
-      shards_.AskAll<v1::Empty>(methods::kCheckMemory, v1::Empty(), deadline).status();
+      shards_.AskAll<v1::Empty>(proto::methods::kCheckMemory, v1::Empty(), deadline).status();
   if (room.ok()) short_of_memory_ = false;
   // The push itself meets any other trouble, and reports it as a push does.
   return absl::IsResourceExhausted(room) ? Refusal(room) : absl::OkStatus();
@@ -59,4 +59,4 @@ bool PushScreen::HasRefused(const absl::Status& status) {
   return status.GetPayload(kRefusedMark).has_value();
 }
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::client

@@ -7,7 +7,7 @@
 #include "client/push_encoder.h"
 #include "client/shard_set.h"
 
-namespace tensorkeep {
+namespace tensorkeep::client {
 
 // Refuses new pushes for what the shards have said. A shard cannot refuse one itself, since the
 // others may have taken it. Thread-safe.
@@ -37,4 +37,4 @@ class PushScreen {
   Generations generations_;
 };
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::client

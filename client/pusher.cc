@@ -2,11 +2,12 @@
 
 #include <algorithm>
 
-#include "core/random_id.h"
+#include "base/system.h"
+#include "core/push_id.h"
 #include "proto/convert.h"
 #include "proto/methods.h"
 
-namespace tensorkeep {
+namespace tensorkeep::client {
 namespace {
 
 // A prepared push may lose so many steps to other writers before it has to be sent again.
@@ -116,9 +117,10 @@ absl::StatusOr<Version> Pusher::SendNext(EncodedPush push, absl::Time deadline) 
   }
   TK_RETURN_IF_ERROR(screen_.Check(push, deadline));
   // Two writers may push the same values, and both must count.
-  next_.emplace(shards_, screen_, std::move(push),
-                Delivery::Options{
-                    .fingerprint = RandomId(), .later_steps = kStepsWhilePrepared, .unique = true});
+  next_.emplace(
+      shards_, screen_, std::move(push),
+      Delivery::Options{
+          .fingerprint = base::RandomId(), .later_steps = kStepsWhilePrepared, .unique = true});
   next_step_.reset();
   return FinishNext(deadline);
 }
@@ -176,9 +178,9 @@ absl::Status Pusher::ReleaseStream(absl::Time deadline) {
 
 absl::StatusOr<Version> Pusher::AwaitVersion(Version version, absl::Time deadline) {
   v1::PullRequest nothing;
-  *nothing.mutable_at() = ToProto(ReadAt::Minimum(version));
+  *nothing.mutable_at() = proto::ToProto(ReadAt::Minimum(version));
   TK_ASSIGN_OR_RETURN(const auto replies,
-                      shards_.AskAll<v1::PullReply>(methods::kPull, nothing, deadline));
+                      shards_.AskAll<v1::PullReply>(proto::methods::kPull, nothing, deadline));
   const Version lowest = std::ranges::min_element(replies, {}, &v1::PullReply::version)->version();
   NoteReachedByAll(lowest);
   return lowest;
@@ -190,4 +192,4 @@ void Pusher::NoteReachedByAll(Version version) {
   }
 }
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::client

@@ -14,7 +14,7 @@
 #include "client/shard_set.h"
 #include "client/stream_lease.h"
 
-namespace tensorkeep {
+namespace tensorkeep::client {
 
 // Gives pushes their identities and their order, and keeps the client's leased stream. Thread-safe.
 class Pusher {
@@ -66,4 +66,4 @@ class Pusher {
   int64_t next_sequence_ = 1;
 };
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::client

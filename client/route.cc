@@ -3,10 +3,10 @@
 #include <mutex>
 #include <numeric>
 
-#include "core/parallel.h"
+#include "base/parallel.h"
 #include "core/placement.h"
 
-namespace tensorkeep {
+namespace tensorkeep::client {
 
 Route::Route(std::span<const int64_t> batch, int32_t shard_count)
     : repeats_(FindRepeats(batch)),
@@ -67,10 +67,10 @@ std::vector<std::shared_ptr<const Route>> RouteCache::Remember(std::span<const B
     if (&*twin == &batch) bytes += batch.ids.size_bytes();
   }
   std::vector<std::shared_ptr<const Route>> routes(batches.size());
-  ForEachTensor(batches.size(), bytes > batches.front().ids.size_bytes() ? bytes : 0,
-                [&](size_t i) {
-                  if (twins[i] == i) routes[i] = Find(batches[i].ids);
-                });
+  base::ForEachTensor(batches.size(), bytes > batches.front().ids.size_bytes() ? bytes : 0,
+                      [&](size_t i) {
+                        if (twins[i] == i) routes[i] = Find(batches[i].ids);
+                      });
 
   // A larger batch is a bulk read, not worth holding memory for.
   constexpr size_t kLargestKept = 1 << 20;
@@ -82,4 +82,4 @@ std::vector<std::shared_ptr<const Route>> RouteCache::Remember(std::span<const B
   return routes;
 }
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::client

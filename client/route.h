@@ -10,10 +10,10 @@
 #include <string>
 #include <vector>
 
-#include "core/bytes.h"
+#include "base/bytes.h"
 #include "core/id_set.h"
 
-namespace tensorkeep {
+namespace tensorkeep::client {
 
 // Sends a batch of a table's ids to their shards, each id once. The distinct ids are ordered by
 // shard; "routed" indices refer to that order.
@@ -30,7 +30,7 @@ class Route {
   size_t end(int32_t shard) const { return shard_starts_[shard + 1]; }
 
   // The routed ids [first, first + count), for the wire.
-  Bytes Ids(size_t first, size_t count) const {
+  base::Bytes Ids(size_t first, size_t count) const {
     return {std::as_bytes(std::span(ids_.get() + first, count)), ids_};
   }
 
@@ -88,4 +88,4 @@ class RouteCache {
   std::map<std::string, std::shared_ptr<const Route>> by_table_;
 };
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::client

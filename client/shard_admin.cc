@@ -6,19 +6,19 @@
 #include "proto/shard.pb.h"
 #include "proto/shard_convert.h"
 
-namespace tensorkeep {
+namespace tensorkeep::client {
 
 absl::Status OpenStream(ShardSet& shards, StreamId stream, absl::Time deadline) {
   v1::StreamRequest request;
   request.set_stream(stream);
-  return shards.AskAll<v1::Empty>(methods::kOpenStream, request, deadline).status();
+  return shards.AskAll<v1::Empty>(proto::methods::kOpenStream, request, deadline).status();
 }
 
 absl::StatusOr<int64_t> CloseStream(ShardSet& shards, StreamId stream, absl::Time deadline) {
   v1::StreamRequest seal;
   seal.set_stream(stream);
   TK_ASSIGN_OR_RETURN(const auto marks,
-                      shards.AskAll<v1::StreamMark>(methods::kSealStream, seal, deadline));
+                      shards.AskAll<v1::StreamMark>(proto::methods::kSealStream, seal, deadline));
   v1::CloseStreamRequest close;
   close.set_stream(stream);
   *close.mutable_mark() = *std::ranges::max_element(marks, {}, &v1::StreamMark::sequence);
@@ -30,7 +30,8 @@ absl::StatusOr<int64_t> CloseStream(ShardSet& shards, StreamId stream, absl::Tim
     std::vector<ShardCall> calls;
     for (int32_t shard = 0; shard < shards.size(); ++shard) {
       if ((marks[shard].sequence() < close.mark().sequence()) != behind) continue;
-      calls.push_back({shard, rpc::UnaryCall(nullptr, methods::kCloseStream, close, ignored)});
+      calls.push_back(
+          {shard, rpc::UnaryCall(nullptr, proto::methods::kCloseStream, close, ignored)});
     }
     TK_RETURN_IF_ERROR(shards.Run(calls, deadline));
   }
@@ -40,19 +41,19 @@ absl::StatusOr<int64_t> CloseStream(ShardSet& shards, StreamId stream, absl::Tim
 absl::Status CompleteCommits(ShardSet& shards, absl::Time deadline) {
   if (shards.settings().mode != Mode::kSync || shards.size() == 1) return absl::OkStatus();
   v1::Receipts receipts;
-  ShardCall first{0, rpc::UnaryCall(nullptr, methods::kGetReceipts, v1::Empty(), receipts)};
+  ShardCall first{0, rpc::UnaryCall(nullptr, proto::methods::kGetReceipts, v1::Empty(), receipts)};
   TK_RETURN_IF_ERROR(shards.Run({&first, 1}, deadline));
   if (receipts.receipts().empty()) return absl::OkStatus();
-  return shards.AskAll<v1::Empty>(methods::kComplete, receipts, deadline).status();
+  return shards.AskAll<v1::Empty>(proto::methods::kComplete, receipts, deadline).status();
 }
 
 absl::StatusOr<std::vector<Receipt>> ListPrepared(ShardSet& shards, absl::Time deadline) {
-  TK_ASSIGN_OR_RETURN(const auto replies,
-                      shards.AskAll<v1::Receipts>(methods::kGetReceipts, v1::Empty(), deadline));
+  TK_ASSIGN_OR_RETURN(const auto replies, shards.AskAll<v1::Receipts>(proto::methods::kGetReceipts,
+                                                                      v1::Empty(), deadline));
   std::vector<Receipt> prepared;
   for (const v1::Receipts& reply : replies) {
     for (const v1::Receipt& receipt : reply.prepared()) {
-      TK_ASSIGN_OR_RETURN(prepared.emplace_back(), FromProto(receipt));
+      TK_ASSIGN_OR_RETURN(prepared.emplace_back(), proto::FromProto(receipt));
     }
   }
   return prepared;
@@ -60,14 +61,15 @@ absl::StatusOr<std::vector<Receipt>> ListPrepared(ShardSet& shards, absl::Time d
 
 absl::Status AbortPrepared(ShardSet& shards, std::span<const Receipt> pushes, absl::Time deadline) {
   for (const Receipt& push : pushes) {
-    const v1::Receipt receipt = ToProto(push);
+    const v1::Receipt receipt = proto::ToProto(push);
     v1::Empty ignored;
-    ShardCall first{0, rpc::UnaryCall(nullptr, methods::kDiscard, receipt, ignored)};
+    ShardCall first{0, rpc::UnaryCall(nullptr, proto::methods::kDiscard, receipt, ignored)};
     TK_RETURN_IF_ERROR(shards.Run({&first, 1}, deadline));
     TK_RETURN_IF_ERROR(CompleteCommits(shards, deadline));
-    TK_RETURN_IF_ERROR(shards.AskAll<v1::Empty>(methods::kDiscard, receipt, deadline).status());
+    TK_RETURN_IF_ERROR(
+        shards.AskAll<v1::Empty>(proto::methods::kDiscard, receipt, deadline).status());
   }
   return absl::OkStatus();
 }
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::client

@@ -8,10 +8,10 @@
 
 #include "client/shard_set.h"
 #include "core/push_id.h"
-#include "core/status.h"
+#include "tensorkeep/status.h"
 
 // What is asked of the shards on behalf of other senders. Each call may be repeated after an error.
-namespace tensorkeep {
+namespace tensorkeep::client {
 
 // Opens a stream on every shard, unless it is open. FAILED_PRECONDITION if it has been closed.
 absl::Status OpenStream(ShardSet& shards, StreamId stream, absl::Time deadline);
@@ -30,4 +30,4 @@ absl::StatusOr<std::vector<Receipt>> ListPrepared(ShardSet& shards, absl::Time d
 // there prepares its push again.
 absl::Status AbortPrepared(ShardSet& shards, std::span<const Receipt> pushes, absl::Time deadline);
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::client

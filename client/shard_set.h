@@ -9,10 +9,10 @@
 #include <vector>
 
 #include "core/cluster.h"
-#include "core/status.h"
 #include "rpc/unary.h"
+#include "tensorkeep/status.h"
 
-namespace tensorkeep {
+namespace tensorkeep::client {
 
 struct ShardCall {
   int32_t shard = 0;
@@ -81,4 +81,4 @@ class ShardSet {
   std::vector<std::shared_ptr<rpc::Channel>> channels_;
 };
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::client

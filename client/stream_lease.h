@@ -6,10 +6,10 @@
 #include <stop_token>
 #include <thread>
 
-#include "core/push_id.h"
 #include "rpc/channel.h"
+#include "tensorkeep/push_id.h"
 
-namespace tensorkeep {
+namespace tensorkeep::client {
 
 // A stream leased from the master, and renewed in the background for as long as this lives. So the
 // stream of a client that has died is closed, and its half-delivered push holds no checkpoint up.
@@ -32,4 +32,4 @@ class StreamLease {
   std::jthread renewer_;
 };
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::client

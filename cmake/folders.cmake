@@ -1,25 +1,35 @@
-# Compiling a folder as one file is several times quicker, which keeps CI short. It needs the
-# folder's file-local names to differ.
+# Compiling many sources as one file is several times quicker. Their file-local names must differ.
 function(tk_unite target)
-  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
-  target_compile_options(${target} PRIVATE -Wno-subobject-linkage)
+  if(TENSORKEEP_UNITY)
+    set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+    target_compile_options(${target} PRIVATE -Wno-subobject-linkage)
+  endif()
 endfunction()
 
-# Makes the library tk_NAME from the current folder's sources. main.cc is left for a program.
+# Makes the library tk_NAME from the sources in the current folder and its subfolders. main.cc is
+# left for a program. Each subfolder is compiled as one file, so that an edit rebuilds little.
 function(tk_library name)
   cmake_parse_arguments(ARG "" "" "PUBLIC;PRIVATE" ${ARGN})
-  file(GLOB sources CONFIGURE_DEPENDS *.cc *.h)
-  list(FILTER sources EXCLUDE REGEX "/main\\.cc$")
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cc)
+  list(REMOVE_ITEM sources main.cc)
   add_library(tk_${name} STATIC ${sources})
-  set_target_properties(tk_${name} PROPERTIES LINKER_LANGUAGE CXX)
-  target_include_directories(tk_${name} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>)
+  target_include_directories(tk_${name} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>
+                                               $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
   target_link_libraries(tk_${name} PUBLIC ${ARG_PUBLIC} PRIVATE ${ARG_PRIVATE})
   tk_unite(tk_${name})
+  set_target_properties(tk_${name} PROPERTIES UNITY_BUILD_MODE GROUP)
+  foreach(source ${sources})
+    cmake_path(GET source PARENT_PATH subfolder)
+    string(MAKE_C_IDENTIFIER "${name}_${subfolder}" group)
+    set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
+  endforeach()
 endfunction()
 
-# Makes the program NAME_test from the current folder's sources, and registers each of its tests.
+# Makes the program NAME_test from the sources in the current folder and its subfolders, and
+# registers each of its tests. support/ is left for a library.
 function(tk_test name)
-  file(GLOB sources CONFIGURE_DEPENDS *.cc)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cc)
+  list(FILTER sources EXCLUDE REGEX "^support/")
   add_executable(${name}_test ${sources})
   target_link_libraries(${name}_test PRIVATE tk_test_support GTest::gmock_main ${ARGN})
   tk_unite(${name}_test)

@@ -4,20 +4,13 @@ include(CMakePackageConfigHelpers)
 
 install(TARGETS tensorkeep)
 
-set(headers ${CMAKE_INSTALL_INCLUDEDIR}/tensorkeep)
-foreach(header client/client client/model_chunk client/update core/bytes core/cluster
-               core/credentials core/operation core/optimizer_spec core/precision core/push_id
-               core/retention core/status core/tensor_spec core/version rpc/allocator
-               rpc/credentials)
-  cmake_path(GET header PARENT_PATH folder)
-  install(FILES ${header}.h DESTINATION ${headers}/${folder})
-endforeach()
+install(DIRECTORY include/tensorkeep TYPE INCLUDE)
 
-foreach(library core proto rpc client)
+foreach(library base core proto rpc client)
   set_target_properties(tk_${library} PROPERTIES EXPORT_NAME ${library})
   install(TARGETS tk_${library} EXPORT tensorkeep ARCHIVE
           DESTINATION ${CMAKE_INSTALL_LIBDIR}/tensorkeep
-          INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR} ${headers})
+          INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 endforeach()
 target_compile_features(tk_client INTERFACE $<INSTALL_INTERFACE:cxx_std_20>)
 add_library(tensorkeep::client ALIAS tk_client)

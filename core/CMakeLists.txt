@@ -1,9 +1,1 @@
-tk_library(core PUBLIC absl::status absl::statusor absl::strings absl::str_format absl::time
-                       absl::flat_hash_map absl::flat_hash_set absl::cleanup Threads::Threads
-                PRIVATE PkgConfig::xxhash TBB::tbb)
-
-# This file is only TBB's templates, whose other half is in a library that ThreadSanitizer cannot
-# see into. The loop bodies are in other files, and are checked.
-if(TENSORKEEP_SANITIZE STREQUAL "thread")
-  set_source_files_properties(parallel.cc PROPERTIES COMPILE_OPTIONS -fno-sanitize=thread)
-endif()
+tk_library(core PUBLIC tk_base PRIVATE PkgConfig::xxhash)

@@ -5,8 +5,8 @@
 #include <limits>
 #include <numeric>
 
+#include "base/text.h"
 #include "core/id_set.h"
-#include "core/text.h"
 
 namespace tensorkeep {
 
@@ -17,13 +17,13 @@ absl::Status CheckBags(const TensorSpec& table, size_t id_count, std::span<const
     return absl::OkStatus();
   }
   return absl::InvalidArgumentError(absl::StrCat(
-      "the bags of a block for ", Quote(table.name), " must be a table's, add up to its ", id_count,
-      " ids, and stand for at most ", kMostRowBytes >> 20, " MiB of rows"));
+      "the bags of a block for ", base::Quote(table.name), " must be a table's, add up to its ",
+      id_count, " ids, and stand for at most ", kMostRowBytes >> 20, " MiB of rows"));
 }
 
-void SumBags(const Bytes& rows, size_t width, std::span<const uint32_t> bag_sizes,
+void SumBags(const base::Bytes& rows, size_t width, std::span<const uint32_t> bag_sizes,
              std::span<float> sums) {
-  BytesReader reader(rows);
+  base::BytesReader reader(rows);
   std::vector<std::byte> scratch;
   SumBags(
       bag_sizes, width, [&] { return reader.View(width * sizeof(float), scratch); }, sums);

@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "core/floats.h"
-#include "core/status.h"
-#include "core/tensor_spec.h"
+#include "tensorkeep/status.h"
+#include "tensorkeep/tensor_spec.h"
 
 // Pooling, as the client and the shards both do it. A bag is a run of ids, which may repeat.
 namespace tensorkeep {
@@ -35,7 +35,7 @@ void SumBags(std::span<const uint32_t> bag_sizes, size_t width, const NextRow& n
 }
 
 // The same, with the rows one after the other.
-void SumBags(const Bytes& rows, size_t width, std::span<const uint32_t> bag_sizes,
+void SumBags(const base::Bytes& rows, size_t width, std::span<const uint32_t> bag_sizes,
              std::span<float> sums);
 
 // Whether sums of `count` terms like these are finite, however they are rounded.

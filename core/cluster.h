@@ -4,17 +4,9 @@
 #include <string>
 #include <vector>
 
-#include "core/version.h"
+#include "tensorkeep/version.h"
 
 namespace tensorkeep {
-
-// What all of a job's shards have in common.
-struct ClusterSettings {
-  Mode mode = Mode::kSync;
-  int32_t shard_count = 1;
-  uint64_t seed = 0;                  // Of the initializers.
-  bool staleness_modulation = false;  // Async mode: divide a push's rate by its staleness.
-};
 
 inline constexpr uint64_t kLeastMemoryBudget = uint64_t{64} << 20;  // Of a shard.
 

@@ -5,7 +5,7 @@
 #include <bit>
 #include <cstdint>
 
-#include "core/wide_loops.h"
+#include "base/loops.h"
 
 namespace tensorkeep {
 
@@ -25,9 +25,9 @@ TK_WIDE_LOOPS bool AllFinite(std::span<const std::byte> values) {
   return carries >> 31 == 0;
 }
 
-bool AllFinite(const Bytes& values) {
+bool AllFinite(const base::Bytes& values) {
   std::vector<std::byte> scratch;
-  for (BytesReader reader(values); reader.remaining() >= sizeof(float);) {
+  for (base::BytesReader reader(values); reader.remaining() >= sizeof(float);) {
     const size_t whole = reader.Contiguous().size() / sizeof(float) * sizeof(float);
     const size_t size = std::max(whole, sizeof(float));
     if (!AllFinite({reader.View(size, scratch), size})) return false;
@@ -35,13 +35,13 @@ bool AllFinite(const Bytes& values) {
   return true;
 }
 
-Bytes ToPrecision(Bytes values, Precision precision, float scale) {
+base::Bytes ToPrecision(base::Bytes values, Precision precision, float scale) {
   if (precision == Precision::kFloat32 && scale == 1) return values;
   const size_t size = values.size() / sizeof(float) * BytesPerValue(precision);
   const std::shared_ptr<std::byte[]> narrow = std::make_unique_for_overwrite<std::byte[]>(size);
   std::array<float, 1024> aligned;
   std::byte* next = narrow.get();
-  for (BytesReader reader(values); reader.remaining() > 0;) {
+  for (base::BytesReader reader(values); reader.remaining() > 0;) {
     const auto run =
         std::span(aligned).first(std::min(aligned.size(), reader.remaining() / sizeof(float)));
     reader.Read(run.data(), run.size_bytes());
@@ -51,15 +51,15 @@ Bytes ToPrecision(Bytes values, Precision precision, float scale) {
   return {std::span(narrow.get(), size), narrow};
 }
 
-Bytes ToFloat32(Bytes values, Precision precision, float scale) {
+base::Bytes ToFloat32(base::Bytes values, Precision precision, float scale) {
   if (precision == Precision::kFloat32 && scale == 1) return values;
   FloatBuffer wide(values.size() / BytesPerValue(precision));
-  BytesReader reader(values);
+  base::BytesReader reader(values);
   ReadFloats(reader, precision, wide.span(), scale);
   return std::move(wide).Share();
 }
 
-void ReadFloats(BytesReader& reader, Precision precision, std::span<float> out, float scale) {
+void ReadFloats(base::BytesReader& reader, Precision precision, std::span<float> out, float scale) {
   if (precision == Precision::kFloat32 && scale == 1) {
     reader.Read(out.data(), out.size_bytes());
     return;

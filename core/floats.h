@@ -6,7 +6,7 @@
 #include <memory>
 #include <span>
 
-#include "core/bytes.h"
+#include "base/bytes.h"
 #include "core/precision.h"
 
 // Runs of float32 on their way to or from the wire.
@@ -20,7 +20,9 @@ class FloatBuffer {
 
   float* data() { return values_.get(); }
   std::span<float> span() { return {values_.get(), size_}; }
-  Bytes Share() && { return {std::as_bytes(span()), std::shared_ptr<float[]>(std::move(values_))}; }
+  base::Bytes Share() && {
+    return {std::as_bytes(span()), std::shared_ptr<float[]>(std::move(values_))};
+  }
 
  private:
   std::unique_ptr<float[]> values_;
@@ -68,13 +70,14 @@ inline void AddScaled(std::span<float> sums, float weight, const std::byte* __re
 
 // False if any value is a NaN or an infinity. The size is a multiple of 4 bytes.
 bool AllFinite(std::span<const std::byte> values);
-bool AllFinite(const Bytes& values);
+bool AllFinite(const base::Bytes& values);
 
 // Narrow and Widen, for values on the wire. Float32 ones at scale 1 are passed on, not copied.
-Bytes ToPrecision(Bytes values, Precision precision, float scale = 1);
-Bytes ToFloat32(Bytes values, Precision precision, float scale = 1);
+base::Bytes ToPrecision(base::Bytes values, Precision precision, float scale = 1);
+base::Bytes ToFloat32(base::Bytes values, Precision precision, float scale = 1);
 
 // Widens the reader's next values.
-void ReadFloats(BytesReader& reader, Precision precision, std::span<float> out, float scale = 1);
+void ReadFloats(base::BytesReader& reader, Precision precision, std::span<float> out,
+                float scale = 1);
 
 }  // namespace tensorkeep

@@ -6,6 +6,7 @@
 #include <numbers>
 
 #include "core/hash.h"
+#include "core/precision.h"
 
 namespace tensorkeep {
 namespace {

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <span>
 
-#include "core/tensor_spec.h"
+#include "tensorkeep/tensor_spec.h"
 
 namespace tensorkeep {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "core/text.h"
+#include "base/text.h"
 
 namespace tensorkeep {
 namespace {
@@ -83,7 +83,7 @@ absl::StatusOr<ModelKind> ParseModelKind(std::string_view name) {
     if (name == ModelName(kind)) return kind;
   }
   return absl::InvalidArgumentError(
-      absl::StrCat("there is no model ", Quote(name), ": use lr, fm or deepfm"));
+      absl::StrCat("there is no model ", base::Quote(name), ": use lr, fm or deepfm"));
 }
 
 ModelConfig DefaultModelConfig(ModelKind kind, Objective objective, OptimizerKind optimizer) {
@@ -120,11 +120,12 @@ absl::Status Validate(const ModelConfig& config) {
   }
   if (!std::isfinite(config.learning_rate) || config.learning_rate <= 0) {
     return absl::InvalidArgumentError(
-        absl::StrCat("--lr must be a number above 0, not ", Shortest(config.learning_rate)));
+        absl::StrCat("--lr must be a number above 0, not ", base::Shortest(config.learning_rate)));
   }
   if (!std::isfinite(config.weight_decay) || config.weight_decay < 0) {
-    return absl::InvalidArgumentError(absl::StrCat(
-        "--weight-decay must be a number of at least 0, not ", Shortest(config.weight_decay)));
+    return absl::InvalidArgumentError(
+        absl::StrCat("--weight-decay must be a number of at least 0, not ",
+                     base::Shortest(config.weight_decay)));
   }
   return absl::OkStatus();
 }

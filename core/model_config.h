@@ -5,13 +5,19 @@
 #include <string_view>
 #include <vector>
 
-#include "core/objective.h"
-#include "core/optimizer_spec.h"
-#include "core/precision.h"
-#include "core/retention.h"
-#include "core/status.h"
+#include "tensorkeep/optimizer_spec.h"
+#include "tensorkeep/precision.h"
+#include "tensorkeep/retention.h"
+#include "tensorkeep/status.h"
 
 namespace tensorkeep {
+
+// What a built-in model predicts.
+enum class Objective : uint8_t { kBinary, kRegression };
+
+inline std::string ObjectiveName(Objective objective) {
+  return objective == Objective::kBinary ? "binary" : "regression";
+}
 
 // The schedule that the default learning rates were chosen for. The batches per step must never
 // depend on the worker count, or the trained bits would.

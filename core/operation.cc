@@ -2,7 +2,7 @@
 
 #include <limits>
 
-#include "core/text.h"
+#include "base/text.h"
 
 namespace tensorkeep {
 
@@ -28,19 +28,20 @@ absl::Status CheckPushSize(size_t held_bytes) {
 
 absl::Status CheckIdCount(const std::string& tensor, size_t count) {
   if (count <= kMaxIdsPerTensor) return absl::OkStatus();
-  return absl::InvalidArgumentError(absl::StrCat("the call has ", count, " ids for ", Quote(tensor),
-                                                 "; the limit is ", kMaxIdsPerTensor));
+  return absl::InvalidArgumentError(absl::StrCat("the call has ", count, " ids for ",
+                                                 base::Quote(tensor), "; the limit is ",
+                                                 kMaxIdsPerTensor));
 }
 
 absl::Status CheckLearningRate(const std::string& tensor, double rate) {
   if (rate >= 0 && rate <= std::numeric_limits<float>::max()) return absl::OkStatus();
-  return absl::InvalidArgumentError(absl::StrCat("the learning rate for ", Quote(tensor),
+  return absl::InvalidArgumentError(absl::StrCat("the learning rate for ", base::Quote(tensor),
                                                  " must be finite and not negative, not ", rate));
 }
 
 absl::Status NotFiniteError(const std::string& tensor, OperationKind kind) {
   return absl::InvalidArgumentError(absl::StrCat("the ", OperationName(kind), " for ",
-                                                 Quote(tensor),
+                                                 base::Quote(tensor),
                                                  " has a NaN or an infinity; nothing was changed"));
 }
 

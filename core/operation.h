@@ -6,10 +6,11 @@
 #include <string>
 #include <vector>
 
-#include "core/bytes.h"
+#include "base/bytes.h"
 #include "core/precision.h"
 #include "core/push_id.h"
-#include "core/tensor_spec.h"
+#include "tensorkeep/tensor_spec.h"
+#include "tensorkeep/update.h"
 
 namespace tensorkeep {
 
@@ -18,15 +19,12 @@ inline constexpr size_t kMaxMessageBytes = size_t{64} << 20;
 inline constexpr size_t kMaxPushBytes = size_t{16} << 30;
 inline constexpr size_t kMaxIdsPerTensor = size_t{1} << 26;
 
-// A preset is an assignment that comes before the update's optimizer step.
-enum class OperationKind : uint8_t { kGradient, kAssign, kDelete, kPreset };
-
 // One shard's part of a change to one tensor. For a dense tensor the ids are slice numbers.
 struct Operation {
   OperationKind kind = OperationKind::kGradient;
   std::string tensor;
-  Bytes ids;     // int64.
-  Bytes values;  // The row or slice of each id in turn, or of each bag. Empty for a deletion.
+  base::Bytes ids;     // int64.
+  base::Bytes values;  // The row or slice of each id in turn, or of each bag. Empty for a deletion.
   std::optional<double> learning_rate;
   Precision precision = Precision::kFloat32;
   float scale = 1;  // See Widen.

@@ -1,11 +1,11 @@
-#include "core/optimizer_spec.h"
+#include "tensorkeep/optimizer_spec.h"
 
 #include <algorithm>
 #include <array>
 #include <limits>
 #include <utility>
 
-#include "core/text.h"
+#include "base/text.h"
 
 namespace tensorkeep {
 namespace {
@@ -96,7 +96,7 @@ absl::Status ValidateField(const OptimizerSpec& spec, const Field& field) {
   if (field.range.Contains(value)) return absl::OkStatus();
   return absl::InvalidArgumentError(absl::StrCat(OptimizerName(spec.kind), "'s ", field.name,
                                                  " must be ", field.range.description, ", not ",
-                                                 Shortest(value)));
+                                                 base::Shortest(value)));
 }
 
 }  // namespace
@@ -144,7 +144,7 @@ absl::StatusOr<OptimizerKind> ParseOptimizerKind(std::string_view name) {
   for (const OptimizerKind kind : kKinds) {
     if (OptimizerName(kind) == name) return kind;
   }
-  return UnknownOptimizer(Quote(name));
+  return UnknownOptimizer(base::Quote(name));
 }
 
 absl::Status Validate(const OptimizerSpec& spec) {
@@ -172,7 +172,7 @@ std::string ToString(const OptimizerSpec& spec) {
   for (const Field& field : kFields) {
     const double value = spec.*field.member;
     if (value == 0 && field.member != &OptimizerSpec::learning_rate) continue;
-    absl::StrAppend(&text, std::exchange(separator, ", "), field.name, "=", Shortest(value));
+    absl::StrAppend(&text, std::exchange(separator, ", "), field.name, "=", base::Shortest(value));
   }
   return absl::StrCat(text, spec.centered ? ", centered=true)" : ")");
 }

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "core/hash.h"
-#include "core/tensor_spec.h"
+#include "tensorkeep/tensor_spec.h"
 
 // Which shard holds what. All of it is part of the wire contract and of the stored format.
 namespace tensorkeep {

@@ -4,8 +4,8 @@
 #include <bit>
 #include <cstring>
 
-#include "core/text.h"
-#include "core/wide_loops.h"
+#include "base/loops.h"
+#include "base/text.h"
 
 namespace tensorkeep {
 namespace {
@@ -94,7 +94,7 @@ absl::StatusOr<Precision> ParsePrecision(std::string_view name) {
     if (name == PrecisionName(precision)) return precision;
   }
   return absl::InvalidArgumentError(
-      absl::StrCat("unknown precision ", Quote(name), "; use float32, bfloat16 or float16"));
+      absl::StrCat("unknown precision ", base::Quote(name), "; use float32, bfloat16 or float16"));
 }
 
 TK_WIDE_LOOPS void Narrow(Precision precision, std::span<const float> from, std::byte* to,

@@ -1,25 +1,12 @@
 #pragma once
 
 #include <cstddef>
-#include <cstdint>
 #include <span>
-#include <string>
-#include <string_view>
 
-#include "core/status.h"
+#include "tensorkeep/precision.h"
 
+// Conversions between float32 and the 16-bit types.
 namespace tensorkeep {
-
-// How values travel or are kept. All arithmetic is in float32.
-enum class Precision : uint8_t { kFloat32, kBfloat16, kFloat16 };
-
-constexpr size_t BytesPerValue(Precision precision) {
-  return precision == Precision::kFloat32 ? 4 : 2;
-}
-
-// "float32", "bfloat16" or "float16".
-std::string PrecisionName(Precision precision);
-absl::StatusOr<Precision> ParsePrecision(std::string_view name);
 
 // Stores each value divided by `scale`, a power of two, rounded to nearest even. A finite value
 // past the type's range becomes its largest. `to` need not be aligned.

@@ -2,30 +2,13 @@
 
 #include <cstdint>
 #include <string>
-#include <variant>
 #include <vector>
 
-#include "core/status.h"
-#include "core/version.h"
+#include "tensorkeep/push_id.h"
+#include "tensorkeep/status.h"
 
+// How the shards tell pushes apart: the names of streams, and receipts.
 namespace tensorkeep {
-
-inline constexpr int32_t kMaxSlotsPerStep = 1 << 16;
-
-// A push's identity in sync mode: one minibatch of the step that turns version `step` into
-// `step + 1`.
-struct StepSlot {
-  Version step = 0;
-  int32_t slot = 0;
-  int32_t slot_count = 1;
-  int64_t records = 1;  // The slot's weight in the step's average. 0 for a skipped minibatch.
-  // The slot stands for a minibatch that may be computed again, so every push for it is the same
-  // push, whatever its values. Otherwise a push with other contents is refused.
-  bool minibatch = false;
-};
-
-// Names an ordered sequence of async pushes. An id is used once in a job's life.
-using StreamId = uint64_t;
 
 // The stream of a task, whichever worker runs it. `task` counts through all of the run's epochs.
 constexpr StreamId TaskStream(uint32_t run, uint64_t task) { return (uint64_t{run} << 40) | task; }
@@ -37,19 +20,11 @@ constexpr StreamId LeasedStream(uint64_t number) { return (uint64_t{1} << 63) | 
 
 constexpr bool IsLeased(StreamId stream) { return stream >= LeasedStream(0); }
 
-// A push's identity in async mode.
-struct StreamPosition {
-  StreamId stream = 0;
-  int64_t sequence = 1;  // From 1, without gaps.
-};
-
 // How far a stream has come on one shard.
 struct StreamMark {
   int64_t sequence = 0;              // Of the last push applied.
   std::vector<std::string> stepped;  // The tensors that that push had gradients for.
 };
-
-using PushId = std::variant<StepSlot, StreamPosition>;
 
 // Tells a repeat from another push with the same identity.
 using Fingerprint = uint64_t;

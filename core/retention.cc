@@ -1,4 +1,4 @@
-#include "core/retention.h"
+#include "tensorkeep/retention.h"
 
 #include <absl/strings/str_join.h>
 

@@ -2,7 +2,7 @@
 
 #include <absl/strings/str_cat.h>
 
-#include "core/text.h"
+#include "base/text.h"
 
 namespace tensorkeep {
 
@@ -16,7 +16,7 @@ absl::StatusOr<StageKind> ParseStageKind(std::string_view name) {
     if (name == StageKindName(kind)) return kind;
   }
   return absl::InvalidArgumentError(
-      absl::StrCat("a stage's kind is train, read or once, not ", Quote(name)));
+      absl::StrCat("a stage's kind is train, read or once, not ", base::Quote(name)));
 }
 
 std::string ToString(const StageSpec& spec) {
@@ -25,7 +25,7 @@ std::string ToString(const StageSpec& spec) {
   std::string text = absl::StrCat(trains ? "training on " : "a pass over ", spec.records,
                                   " records (batch_size=", spec.batch_size);
   if (trains) {
-    absl::StrAppend(&text, ", epochs=", spec.epochs, ", shuffle=", Quote(spec.shuffle),
+    absl::StrAppend(&text, ", epochs=", spec.epochs, ", shuffle=", base::Quote(spec.shuffle),
                     ", batches_per_step=", spec.batches_per_step,
                     spec.all_reduce ? ", all-reduce" : "");
   }

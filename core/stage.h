@@ -7,9 +7,9 @@
 #include <string_view>
 #include <vector>
 
-#include "core/push_id.h"
-#include "core/status.h"
-#include "core/version.h"
+#include "tensorkeep/push_id.h"
+#include "tensorkeep/status.h"
+#include "tensorkeep/version.h"
 
 // What a user's script and its master say to each other. proto/script.proto describes the fields.
 namespace tensorkeep {

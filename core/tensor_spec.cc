@@ -1,11 +1,11 @@
-#include "core/tensor_spec.h"
+#include "tensorkeep/tensor_spec.h"
 
 #include <absl/strings/str_join.h>
 
 #include <algorithm>
 #include <cmath>
 
-#include "core/text.h"
+#include "base/text.h"
 
 namespace tensorkeep {
 namespace {
@@ -13,11 +13,11 @@ namespace {
 absl::Status ValidateName(const std::string& name) {
   const auto forbidden = [](unsigned char c) { return c == '/' || c < ' ' || c == 0x7f; };
   if (!name.empty() && name.size() <= kMaxNameBytes && std::ranges::none_of(name, forbidden) &&
-      IsUtf8(name)) {
+      base::IsUtf8(name)) {
     return absl::OkStatus();
   }
   return absl::InvalidArgumentError(
-      absl::StrCat("the name ", Quote(name), " is not allowed: use 1 to ", kMaxNameBytes,
+      absl::StrCat("the name ", base::Quote(name), " is not allowed: use 1 to ", kMaxNameBytes,
                    " bytes of UTF-8, without '/' or control characters"));
 }
 
@@ -113,7 +113,8 @@ absl::Status ValidateGeneration(const std::string& name, Generation generation) 
   constexpr Generation kLast = Generation{1} << 62;
   TK_RETURN_IF_ERROR(ValidateName(name));
   if (generation >= 0 && generation <= kLast) return absl::OkStatus();
-  return absl::InvalidArgumentError(absl::StrCat(Quote(name), " has no generation ", generation));
+  return absl::InvalidArgumentError(
+      absl::StrCat(base::Quote(name), " has no generation ", generation));
 }
 
 absl::Status Validate(const TensorSpec& spec) {
@@ -123,7 +124,7 @@ absl::Status Validate(const TensorSpec& spec) {
   status.Update(ValidateInitializer(spec.initializer));
   status.Update(ValidateStorage(spec));
   status.Update(ValidateRetention(spec));
-  return WithContext(status, Quote(spec.name));
+  return WithContext(status, base::Quote(spec.name));
 }
 
 std::vector<SpecDifference> CompareSpecs(const TensorSpec& before, const TensorSpec& after) {
@@ -145,8 +146,8 @@ absl::Status CheckSameSpec(const TensorSpec& declared, const TensorSpec& request
     differences.push_back(absl::StrCat(field, " is ", old, ", not ", other));
   }
   return absl::AlreadyExistsError(absl::StrCat(
-      Quote(declared.name), " is already declared, and its ", absl::StrJoin(differences, "; its "),
-      ". Declare it the same way, or use another name"));
+      base::Quote(declared.name), " is already declared, and its ",
+      absl::StrJoin(differences, "; its "), ". Declare it the same way, or use another name"));
 }
 
 std::string ToString(const InitializerSpec& spec) {
@@ -154,11 +155,13 @@ std::string ToString(const InitializerSpec& spec) {
     case InitializerSpec::Kind::kZeros:
       return "zeros";
     case InitializerSpec::Kind::kConstant:
-      return absl::StrCat("constant(", Shortest(spec.first), ")");
+      return absl::StrCat("constant(", base::Shortest(spec.first), ")");
     case InitializerSpec::Kind::kUniform:
-      return absl::StrCat("uniform(", Shortest(spec.first), ", ", Shortest(spec.second), ")");
+      return absl::StrCat("uniform(", base::Shortest(spec.first), ", ", base::Shortest(spec.second),
+                          ")");
     case InitializerSpec::Kind::kNormal:
-      return absl::StrCat("normal(", Shortest(spec.first), ", ", Shortest(spec.second), ")");
+      return absl::StrCat("normal(", base::Shortest(spec.first), ", ", base::Shortest(spec.second),
+                          ")");
   }
   return "unknown";
 }

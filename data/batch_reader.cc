@@ -6,16 +6,16 @@
 #include <utility>
 #include <vector>
 
-#include "data/bad_input.h"
-#include "data/encoding_spec.h"
-#include "data/input_file.h"
-#include "data/limits.h"
-#include "data/record_encoder.h"
-#include "data/record_stream.h"
-#include "data/source.h"
-#include "data/spool.h"
+#include "data/encode/encoding_spec.h"
+#include "data/encode/record_encoder.h"
+#include "data/read/bad_input.h"
+#include "data/read/input_file.h"
+#include "data/read/limits.h"
+#include "data/read/record_stream.h"
+#include "data/read/source.h"
+#include "data/read/spool.h"
 
-namespace tensorkeep {
+namespace tensorkeep::data {
 namespace {
 
 constexpr size_t kMaxOpenFiles = 128;
@@ -163,4 +163,4 @@ absl::StatusOr<Minibatch> BatchReader::Read(std::span<const ByteRange> ranges) {
   return impl_->Read(ranges);
 }
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::data

@@ -4,12 +4,12 @@
 #include <span>
 #include <string_view>
 
-#include "core/status.h"
-#include "data/byte_range.h"
-#include "data/encoding.h"
-#include "data/minibatch.h"
+#include "data/encode/encoding.h"
+#include "data/encode/minibatch.h"
+#include "data/read/byte_range.h"
+#include "tensorkeep/status.h"
 
-namespace tensorkeep {
+namespace tensorkeep::data {
 
 // Reads and encodes the minibatches that a Dataset has cut. For one thread at a time.
 class BatchReader {
@@ -32,4 +32,4 @@ class BatchReader {
   std::unique_ptr<Impl> impl_;
 };
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::data

@@ -3,9 +3,9 @@
 #include <string>
 #include <vector>
 
-#include "core/objective.h"
+#include "core/model_config.h"
 
-namespace tensorkeep {
+namespace tensorkeep::data {
 
 // What the user says about the training files. A column is a header name or a number from 1.
 struct DataOptions {
@@ -15,4 +15,4 @@ struct DataOptions {
   Objective objective = Objective::kBinary;
 };
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::data

@@ -5,11 +5,11 @@
 #include <algorithm>
 #include <utility>
 
-#include "data/bad_input.h"
+#include "data/infer/scan.h"
 #include "data/permutation.h"
-#include "data/scan.h"
+#include "data/read/bad_input.h"
 
-namespace tensorkeep {
+namespace tensorkeep::data {
 namespace {
 
 // Longer blocks mean fewer reads, and shorter ones a better mix. They grow only when the data has
@@ -110,4 +110,4 @@ std::string Dataset::Describe() const {
                          absl::StrJoin(state_->data.forms, "; "));
 }
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::data

@@ -7,12 +7,12 @@
 #include <string>
 #include <vector>
 
-#include "core/status.h"
-#include "data/byte_range.h"
 #include "data/data_options.h"
-#include "data/encoding.h"
+#include "data/encode/encoding.h"
+#include "data/read/byte_range.h"
+#include "tensorkeep/status.h"
 
-namespace tensorkeep {
+namespace tensorkeep::data {
 
 // Called about once a megabyte. Returning false ends the scan with CANCELLED.
 using ScanProgress = std::function<bool(uint64_t bytes_done, uint64_t bytes_total)>;
@@ -77,4 +77,4 @@ class Dataset {
   std::shared_ptr<const State> state_;
 };
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::data

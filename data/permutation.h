@@ -6,7 +6,7 @@
 
 #include "core/hash.h"
 
-namespace tensorkeep {
+namespace tensorkeep::data {
 
 // Element `index` of the seed's permutation of [0, size), without building it. A Feistel network
 // permutes the enclosing power of four, and is applied again until it lands inside the range.
@@ -25,4 +25,4 @@ constexpr uint64_t Permute(uint64_t index, uint64_t size, uint64_t seed) {
   return index;
 }
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::data

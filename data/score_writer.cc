@@ -10,10 +10,10 @@
 #include <system_error>
 #include <utility>
 
-#include "data/bad_input.h"
-#include "data/descriptor.h"
+#include "data/read/bad_input.h"
+#include "data/read/descriptor.h"
 
-namespace tensorkeep {
+namespace tensorkeep::data {
 namespace {
 
 constexpr const char* kStdout = "-";
@@ -112,4 +112,4 @@ absl::Status ScoreWriter::WriteError() const {
                        std::generic_category().message(error))};
 }
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::data

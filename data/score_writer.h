@@ -7,9 +7,9 @@
 #include <string>
 #include <vector>
 
-#include "core/status.h"
+#include "tensorkeep/status.h"
 
-namespace tensorkeep {
+namespace tensorkeep::data {
 
 // Writes a score a line, in input order. Scores that come early wait in memory, at four bytes each.
 // For one thread at a time.
@@ -47,4 +47,4 @@ class ScoreWriter {
   absl::Status status_;
 };
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::data

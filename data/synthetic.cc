@@ -12,7 +12,7 @@
 
 #include "core/hash.h"
 
-namespace tensorkeep {
+namespace tensorkeep::data {
 namespace {
 
 constexpr uint64_t kUsers = 10'000;
@@ -124,4 +124,4 @@ absl::StatusOr<SyntheticFiles> WriteSyntheticClicks(const std::filesystem::path&
   return files;
 }
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::data

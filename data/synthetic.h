@@ -4,9 +4,9 @@
 #include <filesystem>
 #include <string>
 
-#include "core/status.h"
+#include "tensorkeep/status.h"
 
-namespace tensorkeep {
+namespace tensorkeep::data {
 
 struct SyntheticOptions {
   uint64_t train_records = 200'000;
@@ -24,4 +24,4 @@ struct SyntheticFiles {
 absl::StatusOr<SyntheticFiles> WriteSyntheticClicks(const std::filesystem::path& folder,
                                                     const SyntheticOptions& options = {});
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::data

@@ -1,2 +1,1 @@
 tk_library(launcher PUBLIC tk_core)
-add_subdirectory(kubernetes)

@@ -18,7 +18,7 @@
 #include <system_error>
 #include <utility>
 
-namespace tensorkeep {
+namespace tensorkeep::launcher {
 namespace {
 
 constexpr int kFirstPrivateDescriptor = STDERR_FILENO + 1;
@@ -286,4 +286,4 @@ void ChildProcess::Run(const Command& command, std::promise<absl::Status> starte
   finished_ = true;
 }
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::launcher

@@ -15,9 +15,9 @@
 #include <thread>
 #include <vector>
 
-#include "core/status.h"
+#include "tensorkeep/status.h"
 
-namespace tensorkeep {
+namespace tensorkeep::launcher {
 
 // A process that outlives neither this object nor its parent process, even if the parent gets
 // SIGKILL. It leads its own process group, so a terminal's Ctrl-C reaches only the parent, and it
@@ -72,4 +72,4 @@ class ChildProcess {
   std::jthread parent_;
 };
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::launcher

@@ -8,10 +8,10 @@
 #include <string>
 #include <vector>
 
-#include "core/status.h"
 #include "launcher/node.h"
+#include "tensorkeep/status.h"
 
-namespace tensorkeep {
+namespace tensorkeep::launcher {
 
 // What a node runs.
 struct NodeCommand {
@@ -59,4 +59,4 @@ class Launcher {
   virtual std::string LogTail(NodeId node) const = 0;
 };
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::launcher

@@ -7,7 +7,7 @@
 #include <system_error>
 #include <vector>
 
-namespace tensorkeep {
+namespace tensorkeep::launcher {
 namespace {
 
 // The file with the cgroup's count of OOM kills, in version 1 or 2. Empty if there is none.
@@ -55,4 +55,4 @@ std::string MemoryWatch::CauseOf(const NodeExit& exit, std::string_view log_tail
   return said_so ? "ran out of memory (std::bad_alloc), and " + plain : "";
 }
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::launcher

@@ -7,7 +7,7 @@
 
 #include "launcher/node.h"
 
-namespace tensorkeep {
+namespace tensorkeep::launcher {
 
 // Tells whether a child of this process has died for lack of memory, which its exit status does not
 // say. Make it before the child starts.
@@ -24,4 +24,4 @@ class MemoryWatch {
   int64_t kills_before_;
 };
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::launcher

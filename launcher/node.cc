@@ -4,7 +4,7 @@
 
 #include <cstring>
 
-namespace tensorkeep {
+namespace tensorkeep::launcher {
 
 std::string RoleName(Role role) {
   if (role == Role::kMaster) return "master";
@@ -29,4 +29,4 @@ std::string ToString(const NodeExit& exit) {
   return absl::StrCat(name, " was killed by SIG", abbreviation);
 }
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::launcher

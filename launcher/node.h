@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-namespace tensorkeep {
+namespace tensorkeep::launcher {
 
 enum class Role : uint8_t { kMaster, kShard, kWorker };
 
@@ -76,4 +76,4 @@ struct NodeExit {
 // For example "ps-0 was killed by SIGKILL".
 std::string ToString(const NodeExit& exit);
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::launcher

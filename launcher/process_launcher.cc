@@ -12,7 +12,7 @@
 
 #include "launcher/memory_watch.h"
 
-namespace tensorkeep {
+namespace tensorkeep::launcher {
 namespace {
 
 constexpr uintmax_t kTailBytes = 4096;
@@ -125,4 +125,4 @@ absl::StatusOr<std::filesystem::path> ThisProgram() {
       absl::StrCat("cannot find this program through /proc/self/exe: ", error.message()));
 }
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::launcher

@@ -8,7 +8,7 @@
 #include "launcher/child_process.h"
 #include "launcher/launcher.h"
 
-namespace tensorkeep {
+namespace tensorkeep::launcher {
 
 // Runs nodes as child processes, which die with the launcher and with this process. So do the
 // children of a wrapper, and of any program but the launcher's own, which has none.
@@ -45,4 +45,4 @@ class ProcessLauncher final : public Launcher {
 // The file that this process was started from.
 absl::StatusOr<std::filesystem::path> ThisProgram();
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::launcher

@@ -5,12 +5,12 @@
 #include <algorithm>
 #include <utility>
 
-#include "core/random_id.h"
-#include "master/job_driver.h"
-#include "master/status_file.h"
-#include "master/stored_job.h"
+#include "base/system.h"
+#include "master/resume/stored_job.h"
+#include "master/runtime/job_driver.h"
+#include "master/runtime/status_file.h"
 
-namespace tensorkeep {
+namespace tensorkeep::master {
 namespace {
 
 // Takes a job through its incarnations.
@@ -22,7 +22,7 @@ class Job {
         next_({.incarnation = options.succession.incarnation,
                .start = options.start,
                .past = {.workers = options.workers}}) {
-    if (next_.incarnation.job_id == 0) next_.incarnation.job_id = RandomId();
+    if (next_.incarnation.job_id == 0) next_.incarnation.job_id = base::RandomId();
   }
 
   JobResult Run() {
@@ -30,9 +30,9 @@ class Job {
     if (const std::string& cause = options_.succession.rollback; !cause.empty()) {
       SayRolledBack(cause);
     }
-    std::optional<Incarnation> unsettled = options_.succession.unsettled;
+    std::optional<checkpoint::Incarnation> unsettled = options_.succession.unsettled;
     while (true) {
-      if (next_.incarnation.id == 0) next_.incarnation.id = RandomId();
+      if (next_.incarnation.id == 0) next_.incarnation.id = base::RandomId();
       IncarnationRun run = next_;
       if (unsettled) {
         run.incarnation = *std::exchange(unsettled, std::nullopt);
@@ -55,9 +55,11 @@ class Job {
       const absl::StatusOr<std::optional<JobStatus>> stored = ReadStatus(options_.storage->store);
       if (stored.ok() && *stored && !(*stored)->final()) status = **stored;
     }
-    const auto is_master = [](const NodeStatus& node) { return node.node.role == Role::kMaster; };
+    const auto is_master = [](const NodeStatus& node) {
+      return node.node.role == launcher::Role::kMaster;
+    };
     const auto predecessor = std::ranges::find_if(status.nodes, is_master);
-    NodeStatus master = {{Role::kMaster, 0}, NodeState::kRunning, options_.master.pid};
+    NodeStatus master = {{launcher::Role::kMaster, 0}, NodeState::kRunning, options_.master.pid};
     master.pod = options_.master.pod;
     if (predecessor != status.nodes.end()) {
       master.restarts = predecessor->restarts + 1;
@@ -66,11 +68,11 @@ class Job {
     }
     std::erase_if(status.nodes, is_master);
     status.nodes.insert(status.nodes.begin(), master);
-    status.counts[Role::kMaster].active = 1;
+    status.counts[launcher::Role::kMaster].active = 1;
     status.page = options_.page;
   }
 
-  absl::Status PrepareNext(const JobOutcome& outcome, const Incarnation& ended) {
+  absl::Status PrepareNext(const JobOutcome& outcome, const checkpoint::Incarnation& ended) {
     const bool rolls_back = outcome.kind == JobOutcome::Kind::kRollBack;
     if (!options_.storage) return outcome.status;
     if (!rolls_back && !outcome.settled) {
@@ -89,8 +91,8 @@ class Job {
     next_.incarnation = StartingFrom(*newest, next_.incarnation);
     next_.start.version = next_.incarnation.first_version();
     if (*newest) next_.start.load_time = LoadTime((*newest)->manifest);
-    const bool all_saved =
-        ended.state == Incarnation::State::kSettled && next_.start.version >= ended.settled_version;
+    const bool all_saved = ended.state == checkpoint::Incarnation::State::kSettled &&
+                           next_.start.version >= ended.settled_version;
     if (rolls_back && !all_saved) SayRolledBack(std::string(outcome.status.message()));
     return absl::OkStatus();
   }
@@ -146,4 +148,4 @@ JobResult RunJob(const JobOptions& options, const JobEnvironment& environment) {
   return Job(options, environment).Run();
 }
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::master

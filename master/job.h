@@ -10,30 +10,30 @@
 #include <stop_token>
 #include <string>
 
-#include "checkpoint/incarnation.h"
-#include "checkpoint/mirror.h"
-#include "checkpoint/store.h"
-#include "core/status.h"
+#include "checkpoint/log/incarnation.h"
+#include "checkpoint/mirror/mirror.h"
+#include "checkpoint/store/store.h"
 #include "data/score_writer.h"
 #include "launcher/launcher.h"
-#include "master/job_events.h"
-#include "master/job_shape.h"
-#include "master/job_status.h"
-#include "master/model_check.h"
-#include "master/progress.h"
-#include "master/succession.h"
+#include "master/resume/succession.h"
+#include "master/runtime/model_check.h"
+#include "master/state/job_events.h"
+#include "master/state/job_shape.h"
+#include "master/state/job_status.h"
+#include "master/state/progress.h"
 #include "master/workload.h"
 #include "metrics/metrics_entry.h"
-#include "rpc/server_options.h"
+#include "rpc/server/server_options.h"
+#include "tensorkeep/status.h"
 
 // Runs a job's master, from its first node to its last.
-namespace tensorkeep {
+namespace tensorkeep::master {
 
 // Where a job that takes updates keeps them.
 struct JobStorage {
-  CheckpointStore store;  // The caller holds its job lock.
+  checkpoint::CheckpointStore store;  // The caller holds its job lock.
   CheckpointPolicy policy;
-  CheckpointMirror* mirror = nullptr;  // May be null.
+  checkpoint::CheckpointMirror* mirror = nullptr;  // May be null.
 };
 
 struct JobOptions {
@@ -47,7 +47,7 @@ struct JobOptions {
   ScoreTrial trial;  // Of a built-in model that is trained.
   int32_t workers = 0;
   RestartPolicy restarts;
-  NodeInfo master;  // This process.
+  launcher::NodeInfo master;  // This process.
   std::string host = "127.0.0.1";
   std::string advertised_host;  // By which others reach the master. Empty: `host`.
   int32_t port = 0;             // 0: the one that the job last had if it is free, or else any.
@@ -64,25 +64,26 @@ struct JobObserver {
   std::function<void(const Progress&)> on_progress;
   std::function<void(const Evaluation&)> on_evaluation;
   // Each loss and evaluation, even in a job that keeps no metrics files.
-  std::function<void(const MetricsEntry&)> on_metrics;
+  std::function<void(const metrics::MetricsEntry&)> on_metrics;
   std::function<void(const StatusEvent&)> on_event;
   // Several times a second, and last when the job has ended.
   std::function<void(const JobStatus&)> on_status;
   // These two are called on any thread.
-  std::function<void(const Manifest&)> on_checkpoint;  // Of each permanent one.
+  std::function<void(const checkpoint::Manifest&)> on_checkpoint;  // Of each permanent one.
   rpc::CallObserver on_call;
 };
 
 // What a job takes from its surroundings. The functions are called on RunJob's thread.
 struct JobEnvironment {
-  Launcher& launcher;
+  launcher::Launcher& launcher;
   // What a node runs. The incarnation has the master's address.
-  std::function<NodeCommand(const action::StartNode&, const Incarnation&)> command;
+  std::function<launcher::NodeCommand(const action::StartNode&, const checkpoint::Incarnation&)>
+      command;
   std::stop_token interruption;
   std::stop_token preemption;  // If it is that which interrupts the job, requested first.
   std::function<absl::Time()> clock = absl::Now;
   JobObserver observer;
-  ScoreWriter* scores = nullptr;  // For a job that predicts. The caller finishes it.
+  data::ScoreWriter* scores = nullptr;  // For a job that predicts. The caller finishes it.
   // May be empty. Passes on the owner's requests that came by another way than the Control service.
   std::function<void(absl::FunctionRef<absl::Status(const Steering&)>)> take_requests;
 };
@@ -96,4 +97,4 @@ struct JobResult {
 // Runs the job to its end, through any rollbacks. When it returns, every node is gone.
 JobResult RunJob(const JobOptions& options, const JobEnvironment& environment);
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::master

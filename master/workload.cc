@@ -6,11 +6,11 @@
 #include <algorithm>
 #include <vector>
 
-namespace tensorkeep {
+namespace tensorkeep::master {
 
 absl::Duration Workload::UnpackingTime() const {
   constexpr uint64_t kBytesASecond = 10'000'000;
-  const auto bytes = [](const std::optional<Dataset>& data) {
+  const auto bytes = [](const std::optional<data::Dataset>& data) {
     return data ? data->unpacked_bytes() : 0;
   };
   return absl::Seconds((bytes(training_data) + bytes(evaluation_data)) / kBytesASecond);
@@ -19,18 +19,20 @@ absl::Duration Workload::UnpackingTime() const {
 std::string Workload::DescribeRecords(Mode mode, TaskId id) const {
   constexpr size_t kMostRanges = 4;
   const Task task = Plan(mode).TaskAt(id);
-  const Dataset& data = (id.kind == TaskKind::kTraining ? training_data : evaluation_data).value();
-  std::vector<ByteRange> ranges;
+  const data::Dataset& data =
+      (id.kind == TaskKind::kTraining ? training_data : evaluation_data).value();
+  std::vector<data::ByteRange> ranges;
   for (int64_t i = 0; i < task.batch_count; ++i) {
-    const BatchRanges batch = data.Batch(task.first_batch + i, task.shuffle_seed);
+    const data::BatchRanges batch = data.Batch(task.first_batch + i, task.shuffle_seed);
     ranges.insert(ranges.end(), batch.ranges.begin(), batch.ranges.end());
   }
-  std::ranges::sort(ranges, {}, [](const ByteRange& r) { return std::pair(r.file, r.offset); });
+  std::ranges::sort(ranges, {},
+                    [](const data::ByteRange& r) { return std::pair(r.file, r.offset); });
 
   // Ranges that touch are joined.
   std::vector<std::string> parts;
   for (auto range = ranges.begin(); range != ranges.end();) {
-    const ByteRange& first = *range;
+    const data::ByteRange& first = *range;
     uint64_t end = first.offset;
     for (; range != ranges.end() && range->file == first.file && range->offset <= end; ++range) {
       end = std::max(end, range->offset + range->length);
@@ -45,4 +47,4 @@ std::string Workload::DescribeRecords(Mode mode, TaskId id) const {
   return absl::StrFormat("its %d records are in %s", task.records, absl::StrJoin(parts, ", "));
 }
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::master

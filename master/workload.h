@@ -7,20 +7,20 @@
 
 #include "core/model_config.h"
 #include "data/dataset.h"
-#include "master/task_plan.h"
+#include "master/state/task_plan.h"
 
-namespace tensorkeep {
+namespace tensorkeep::master {
 
 // What workers do with a built-in model: train it, score records with it, or both.
 struct Workload {
   TaskPlan Plan(Mode mode) const {
-    const auto records = [](const std::optional<Dataset>& data) {
+    const auto records = [](const std::optional<data::Dataset>& data) {
       return data ? static_cast<int64_t>(data->records()) : 0;
     };
     return {mode, schedule, records(training_data), records(evaluation_data)};
   }
 
-  const Encoding& encoding() const {
+  const data::Encoding& encoding() const {
     return (training_data ? training_data : evaluation_data).value().encoding();
   }
 
@@ -33,9 +33,9 @@ struct Workload {
   ModelConfig model;
   Schedule schedule;
   // At least one of these two.
-  std::optional<Dataset> training_data;    // Cut at the schedule's batch size.
-  std::optional<Dataset> evaluation_data;  // Cut at kEvaluationBatchSize.
-  bool predict = false;                    // Evaluation tasks give scores instead of metrics.
+  std::optional<data::Dataset> training_data;    // Cut at the schedule's batch size.
+  std::optional<data::Dataset> evaluation_data;  // Cut at kEvaluationBatchSize.
+  bool predict = false;                          // Evaluation tasks give scores instead of metrics.
 };
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::master

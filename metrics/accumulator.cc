@@ -6,7 +6,7 @@
 
 #include "metrics/varint.h"
 
-namespace tensorkeep {
+namespace tensorkeep::metrics {
 namespace {
 
 constexpr uint64_t kMaxRecords = INT64_MAX;
@@ -97,4 +97,4 @@ Metrics MetricsAccumulator::Result() const {
           .accuracy = static_cast<double>(correct_) / count};
 }
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::metrics

@@ -6,12 +6,12 @@
 #include <string>
 #include <string_view>
 
-#include "core/objective.h"
-#include "core/status.h"
+#include "core/model_config.h"
 #include "metrics/order_free_sum.h"
 #include "metrics/score_histogram.h"
+#include "tensorkeep/status.h"
 
-namespace tensorkeep {
+namespace tensorkeep::metrics {
 
 // How good a model's predictions were. A metric is absent if it belongs to the other objective or
 // if there were no records. Every value is finite.
@@ -57,4 +57,4 @@ class MetricsAccumulator {
   ScoreHistogram scores_;  // Binary only.
 };
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::metrics

@@ -7,7 +7,7 @@
 #include <system_error>
 #include <utility>
 
-namespace tensorkeep {
+namespace tensorkeep::metrics {
 
 AppendFile::AppendFile(std::filesystem::path path) : path_(std::move(path)) {}
 
@@ -55,4 +55,4 @@ absl::Status AppendFile::Error() const {
       absl::StrCat("cannot write ", path_.string(), ": ", std::generic_category().message(error))};
 }
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::metrics

@@ -5,9 +5,9 @@
 #include <memory>
 #include <string_view>
 
-#include "core/status.h"
+#include "tensorkeep/status.h"
 
-namespace tensorkeep {
+namespace tensorkeep::metrics {
 
 // A file that grows by whole entries. Errors name it, and a full disk is RESOURCE_EXHAUSTED.
 class AppendFile {
@@ -32,4 +32,4 @@ class AppendFile {
   int64_t size_ = 0;
 };
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::metrics

@@ -4,7 +4,7 @@
 #include <limits>
 #include <nlohmann/json.hpp>
 
-namespace tensorkeep {
+namespace tensorkeep::metrics {
 namespace {
 
 constexpr const char* kTimeFormat = "%Y-%m-%dT%H:%M:%E3SZ";
@@ -82,4 +82,4 @@ std::vector<std::pair<std::string, float>> MetricsEntry::Scalars() const {
   return scalars;
 }
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::metrics

@@ -9,10 +9,10 @@
 #include <utility>
 #include <vector>
 
-#include "core/version.h"
 #include "metrics/accumulator.h"
+#include "tensorkeep/version.h"
 
-namespace tensorkeep {
+namespace tensorkeep::metrics {
 
 // One line of metrics.jsonl: an evaluation, or else the training loss.
 struct MetricsEntry {
@@ -31,4 +31,4 @@ struct MetricsEntry {
   double loss = 0;
 };
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::metrics

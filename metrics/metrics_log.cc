@@ -14,7 +14,7 @@
 #include "metrics/metrics_entry.h"
 #include "metrics/tensorboard.h"
 
-namespace tensorkeep {
+namespace tensorkeep::metrics {
 namespace {
 
 using Path = std::filesystem::path;
@@ -130,4 +130,4 @@ absl::Status MetricsLog::Add(const MetricsEntry& entry) {
   return events_->Append(ToEvent(entry));
 }
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::metrics

@@ -10,11 +10,11 @@
 #include <memory>
 #include <optional>
 
-#include "core/status.h"
-#include "core/version.h"
 #include "metrics/accumulator.h"
+#include "tensorkeep/status.h"
+#include "tensorkeep/version.h"
 
-namespace tensorkeep {
+namespace tensorkeep::metrics {
 
 class AppendFile;
 struct MetricsEntry;
@@ -55,4 +55,4 @@ class MetricsLog {
   std::map<Version, Metrics> evaluations_;
 };
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::metrics

@@ -5,7 +5,7 @@
 
 #include "metrics/varint.h"
 
-namespace tensorkeep {
+namespace tensorkeep::metrics {
 namespace {
 
 // Bin b counts units of 2^(kLowestExponent + kBinBits * b).
@@ -56,4 +56,4 @@ double OrderFreeSum::Total() const {
   return total;
 }
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::metrics

@@ -7,7 +7,7 @@
 #include <string>
 #include <string_view>
 
-namespace tensorkeep {
+namespace tensorkeep::metrics {
 
 // A sum of non-negative terms whose bits do not depend on the order of the additions. Each term is
 // cut to 32 significant bits and added, as an integer, to the bin for its magnitude.
@@ -31,4 +31,4 @@ class OrderFreeSum {
   std::array<absl::uint128, kBinCount> bins_ = {};
 };
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::metrics

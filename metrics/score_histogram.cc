@@ -7,7 +7,7 @@
 
 #include "metrics/varint.h"
 
-namespace tensorkeep {
+namespace tensorkeep::metrics {
 namespace {
 
 constexpr uint32_t kKeyOfOne = 2 * std::bit_cast<uint32_t>(0.5F);
@@ -106,4 +106,4 @@ std::vector<std::pair<uint32_t, ScoreHistogram::Counts>> ScoreHistogram::Ascendi
   return sorted;
 }
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::metrics

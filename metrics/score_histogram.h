@@ -10,7 +10,7 @@
 #include <utility>
 #include <vector>
 
-namespace tensorkeep {
+namespace tensorkeep::metrics {
 
 // Counts positive and negative records by score, for the AUC.
 //
@@ -51,4 +51,4 @@ class ScoreHistogram {
   Buckets buckets_;
 };
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::metrics

@@ -6,7 +6,7 @@
 
 #include "metrics/varint.h"
 
-namespace tensorkeep::tensorboard {
+namespace tensorkeep::metrics::tensorboard {
 namespace {
 
 // A protobuf field's first byte: its number times 8, plus its wire type.
@@ -77,4 +77,4 @@ std::string ScalarsEvent(absl::Time time, int64_t step,
   return Event(time, step, Delimited(kEventSummary, summary));
 }
 
-}  // namespace tensorkeep::tensorboard
+}  // namespace tensorkeep::metrics::tensorboard

@@ -8,7 +8,7 @@
 #include <utility>
 
 // The bytes of a TensorBoard event file: `Event` messages in TFRecord framing.
-namespace tensorkeep::tensorboard {
+namespace tensorkeep::metrics::tensorboard {
 
 // What a file starts with. It tells a running TensorBoard to forget the run's earlier files.
 std::string FileStart(absl::Time time);
@@ -16,4 +16,4 @@ std::string FileStart(absl::Time time);
 std::string ScalarsEvent(absl::Time time, int64_t step,
                          std::span<const std::pair<std::string, float>> scalars);
 
-}  // namespace tensorkeep::tensorboard
+}  // namespace tensorkeep::metrics::tensorboard

@@ -6,7 +6,7 @@
 #include <string_view>
 
 // Unsigned LEB128, the one building block of a serialized accumulator.
-namespace tensorkeep {
+namespace tensorkeep::metrics {
 
 inline void AppendVarint(uint64_t value, std::string& out) {
   for (; value >= 0x80; value >>= 7) out.push_back(static_cast<char>(value | 0x80));
@@ -26,4 +26,4 @@ inline std::optional<uint64_t> ConsumeVarint(std::string_view& in, uint64_t limi
   return std::nullopt;
 }
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::metrics

@@ -9,8 +9,8 @@
 #include <cstdint>
 #include <cstring>
 
+#include "base/loops.h"
 #include "core/floats.h"
-#include "core/widths.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "optimizer/kernels.cc"
@@ -20,7 +20,7 @@
 #include "optimizer/vectors-inl.h"
 
 HWY_BEFORE_NAMESPACE();
-namespace tensorkeep::kernels::HWY_NAMESPACE {
+namespace tensorkeep::optimizer::kernels::HWY_NAMESPACE {
 namespace {
 
 using hn::Add, hn::Div, hn::Max, hn::Min, hn::Mul, hn::Sqrt, hn::Sub;
@@ -219,17 +219,17 @@ HWY_FLATTEN void StepEachBlock(const Formula rule, const Batch batch, const Widt
 }
 
 void ApplyOnTarget(const Rule& rule, const Batch& batch) {
-  WithConstantWidth(batch.width, [&](auto width) {
+  base::WithConstantWidth(batch.width, [&](auto width) {
     std::visit([&](const auto& formula) { StepEachBlock(formula, batch, width); }, rule);
   });
 }
 
 }  // namespace
-}  // namespace tensorkeep::kernels::HWY_NAMESPACE
+}  // namespace tensorkeep::optimizer::kernels::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
-namespace tensorkeep::kernels {
+namespace tensorkeep::optimizer::kernels {
 
 HWY_EXPORT(ApplyOnTarget);
 
@@ -237,5 +237,5 @@ void Apply(const Rule& rule, const Batch& batch) {
   HWY_DYNAMIC_DISPATCH(ApplyOnTarget)(rule, batch);
 }
 
-}  // namespace tensorkeep::kernels
+}  // namespace tensorkeep::optimizer::kernels
 #endif

@@ -5,7 +5,7 @@
 #include <variant>
 
 // The SIMD half of Optimizer; private to this folder.
-namespace tensorkeep::kernels {
+namespace tensorkeep::optimizer::kernels {
 
 // Each rule holds one step's coefficients, with all that depends on the step count folded in.
 // Its state is a list of planes, each a float for every weight, in the order given.
@@ -87,4 +87,4 @@ struct Batch {
 // Runs the rule's kernel for the best instruction set that this CPU has.
 void Apply(const Rule& rule, const Batch& batch);
 
-}  // namespace tensorkeep::kernels
+}  // namespace tensorkeep::optimizer::kernels

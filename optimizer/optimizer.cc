@@ -8,7 +8,7 @@
 #include "core/hash.h"
 #include "optimizer/kernels.h"
 
-namespace tensorkeep {
+namespace tensorkeep::optimizer {
 namespace {
 
 using enum OptimizerKind;
@@ -184,11 +184,12 @@ void Optimizer::Apply(Step step, size_t width, std::span<float* const> blocks,
                 {rounding.storage, HashCombine(rounding.key, step.count), rounding.ids});
 }
 
-void Optimizer::ApplyInPieces(Step step, size_t width, float* block, const Bytes& gradient) const {
+void Optimizer::ApplyInPieces(Step step, size_t width, float* block,
+                              const base::Bytes& gradient) const {
   if (ChangesNothing(spec_, step)) return;
   const kernels::Rule rule = RuleFor(spec_, step, is_table_, RowLength(width));
   const size_t sharing_state = spec_.kind == kRowwiseAdagrad ? RowLength(width) : 1;
-  BytesReader reader(gradient);
+  base::BytesReader reader(gradient);
   std::vector<std::byte> scratch;
   for (size_t first = 0; first < width;) {
     const size_t whole = reader.Contiguous().size() / sizeof(float) / sharing_state;
@@ -207,4 +208,4 @@ void Optimizer::ApplyInPieces(Step step, size_t width, float* block, const Bytes
   }
 }
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::optimizer

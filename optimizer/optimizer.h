@@ -4,11 +4,11 @@
 #include <cstdint>
 #include <span>
 
-#include "core/bytes.h"
-#include "core/optimizer_spec.h"
+#include "base/bytes.h"
 #include "optimizer/rounding.h"
+#include "tensorkeep/optimizer_spec.h"
 
-namespace tensorkeep {
+namespace tensorkeep::optimizer {
 
 // Applies an update rule to blocks. A block is `width` weights followed by StateFloats(width)
 // floats of state: a table's row, or a slice of a dense tensor. The result has the same bits on
@@ -40,7 +40,7 @@ class Optimizer {
 
   // Steps one block of a dense tensor, by a gradient that may lie in pieces. It copies only the
   // values, or the rows of row-wise Adagrad, that straddle two of them.
-  void ApplyInPieces(Step step, size_t width, float* block, const Bytes& gradient) const;
+  void ApplyInPieces(Step step, size_t width, float* block, const base::Bytes& gradient) const;
 
  private:
   Optimizer(const OptimizerSpec& spec, bool is_table, size_t row_length)
@@ -53,4 +53,4 @@ class Optimizer {
   size_t row_length_;
 };
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::optimizer

@@ -4,9 +4,10 @@
 
 #include <algorithm>
 
+#include "base/loops.h"
 #include "core/floats.h"
 #include "core/hash.h"
-#include "core/widths.h"
+#include "core/precision.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "optimizer/rounding.cc"
@@ -16,7 +17,7 @@
 #include "optimizer/vectors-inl.h"
 
 HWY_BEFORE_NAMESPACE();
-namespace tensorkeep::kernels::HWY_NAMESPACE {
+namespace tensorkeep::optimizer::kernels::HWY_NAMESPACE {
 namespace {
 
 // `Tag` is of floats.
@@ -123,7 +124,7 @@ HWY_FLATTEN void RoundEach(const Rounding rounding, Width width, const float* we
 
 void WidenOnTarget(Precision storage, size_t width, size_t row_floats,
                    std::span<const float* const> rows, float* out) {
-  WithConstantWidth(width, [&](auto constant) {
+  base::WithConstantWidth(width, [&](auto constant) {
     storage == Precision::kBfloat16
         ? WidenEach<Precision::kBfloat16>(constant, row_floats, rows, out)
         : WidenEach<Precision::kFloat16>(constant, row_floats, rows, out);
@@ -132,7 +133,7 @@ void WidenOnTarget(Precision storage, size_t width, size_t row_floats,
 
 void RoundOnTarget(const Rounding& rounding, size_t width, const float* weights,
                    std::span<float* const> rows) {
-  WithConstantWidth(width, [&](auto constant) {
+  base::WithConstantWidth(width, [&](auto constant) {
     rounding.storage == Precision::kBfloat16
         ? RoundEach<Precision::kBfloat16>(rounding, constant, weights, rows)
         : RoundEach<Precision::kFloat16>(rounding, constant, weights, rows);
@@ -140,11 +141,11 @@ void RoundOnTarget(const Rounding& rounding, size_t width, const float* weights,
 }
 
 }  // namespace
-}  // namespace tensorkeep::kernels::HWY_NAMESPACE
+}  // namespace tensorkeep::optimizer::kernels::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
-namespace tensorkeep::kernels {
+namespace tensorkeep::optimizer::kernels {
 
 HWY_EXPORT(WidenOnTarget);
 HWY_EXPORT(RoundOnTarget);
@@ -159,5 +160,5 @@ void RoundRows(const Rounding& rounding, size_t width, const float* weights,
   HWY_DYNAMIC_DISPATCH(RoundOnTarget)(rounding, width, weights, rows);
 }
 
-}  // namespace tensorkeep::kernels
+}  // namespace tensorkeep::optimizer::kernels
 #endif

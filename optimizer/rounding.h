@@ -4,9 +4,9 @@
 #include <cstdint>
 #include <span>
 
-#include "core/precision.h"
+#include "tensorkeep/precision.h"
 
-namespace tensorkeep {
+namespace tensorkeep::optimizer {
 
 // The room that a block's weights take, in floats. Its state follows them.
 constexpr size_t WeightFloats(Precision storage, size_t width) {
@@ -36,4 +36,4 @@ void RoundRows(const Rounding& rounding, size_t width, const float* weights,
                std::span<float* const> rows);
 
 }  // namespace kernels
-}  // namespace tensorkeep
+}  // namespace tensorkeep::optimizer

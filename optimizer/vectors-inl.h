@@ -12,7 +12,7 @@
 #include <cstddef>
 
 HWY_BEFORE_NAMESPACE();
-namespace tensorkeep::kernels::HWY_NAMESPACE {
+namespace tensorkeep::optimizer::kernels::HWY_NAMESPACE {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
@@ -38,7 +38,7 @@ void CoverWithVectors(size_t width, const Visit& visit) {
   if constexpr (HWY_LANES(float) > 1) VisitWhileFits<1>(width, done, visit);
 }
 
-}  // namespace tensorkeep::kernels::HWY_NAMESPACE
+}  // namespace tensorkeep::optimizer::kernels::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
 #endif

@@ -12,6 +12,7 @@ foreach(contract ${contracts})
     DEPENDS ${contract})
   target_sources(tk_proto PRIVATE ${outputs})
   # Tensors bypass the generated code, so it is never hot.
-  set_source_files_properties(${outputs} PROPERTIES COMPILE_OPTIONS "-O1;-w")
+  set_source_files_properties(${outputs} PROPERTIES COMPILE_OPTIONS "-O1;-w"
+                                                    UNITY_GROUP generated)
 endforeach()
 target_include_directories(tk_proto SYSTEM PUBLIC $<BUILD_INTERFACE:${generated}>)

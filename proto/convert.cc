@@ -1,9 +1,9 @@
 #include "proto/convert.h"
 
+#include "base/text.h"
 #include "core/placement.h"
-#include "core/text.h"
 
-namespace tensorkeep {
+namespace tensorkeep::proto {
 namespace {
 
 v1::OptimizerSpec ToProto(const OptimizerSpec& spec) {
@@ -87,11 +87,11 @@ v1::TensorSpec ToProto(const TensorSpec& spec) {
 
 absl::StatusOr<TensorSpec> FromProto(const v1::TensorSpec& spec) {
   const absl::StatusOr<OptimizerSpec> optimizer = FromProto(spec.optimizer());
-  TK_RETURN_IF_ERROR(WithContext(optimizer.status(), Quote(spec.name())));
+  TK_RETURN_IF_ERROR(WithContext(optimizer.status(), base::Quote(spec.name())));
   const v1::InitializerSpec& initializer = spec.initializer();
   if (!v1::InitializerSpec::Kind_IsValid(initializer.kind())) {
     return absl::InvalidArgumentError(
-        absl::StrCat(Quote(spec.name()), ": unknown initializer ", initializer.kind()));
+        absl::StrCat(base::Quote(spec.name()), ": unknown initializer ", initializer.kind()));
   }
   TensorSpec out{.name = spec.name(),
                  .kind = spec.is_table() ? TensorSpec::Kind::kTable : TensorSpec::Kind::kDense,
@@ -146,4 +146,4 @@ absl::StatusOr<ReadAt> FromProto(const v1::ReadAt& at) {
                                         : ReadAt::Minimum(at.version());
 }
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::proto

@@ -1,12 +1,12 @@
 #pragma once
 
-#include "core/cluster.h"
-#include "core/status.h"
-#include "core/tensor_spec.h"
 #include "proto/common.pb.h"
+#include "tensorkeep/status.h"
+#include "tensorkeep/tensor_spec.h"
+#include "tensorkeep/version.h"
 
 // Between the wire's messages and core's types. Each FromProto validates what it returns.
-namespace tensorkeep {
+namespace tensorkeep::proto {
 
 v1::ClusterSettings ToProto(const ClusterSettings& settings);
 absl::StatusOr<ClusterSettings> FromProto(const v1::ClusterSettings& settings);
@@ -23,4 +23,4 @@ absl::StatusOr<Precision> FromProto(v1::Precision precision);
 v1::ReadAt ToProto(ReadAt at);
 absl::StatusOr<ReadAt> FromProto(const v1::ReadAt& at);
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::proto

@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-namespace tensorkeep {
+namespace tensorkeep::proto {
 namespace {
 
 constexpr uint64_t kBlocksField = 15;
@@ -33,7 +33,7 @@ class MessageWriter {
  public:
   void Write(const std::string& text) { pending_ += text; }
 
-  void Write(const Bytes& bytes) {
+  void Write(const base::Bytes& bytes) {
     constexpr size_t kWorthSharing = 1024;
     if (bytes.size() < kWorthSharing) {
       pending_ += bytes.ToString();
@@ -43,20 +43,20 @@ class MessageWriter {
     message_.Append(bytes);
   }
 
-  Bytes Finish() && {
+  base::Bytes Finish() && {
     Flush();
     return std::move(message_);
   }
 
  private:
-  void Flush() { message_.Append(Bytes(std::exchange(pending_, {}))); }
+  void Flush() { message_.Append(base::Bytes(std::exchange(pending_, {}))); }
 
-  Bytes message_;
+  base::Bytes message_;
   std::string pending_;
 };
 
 // Protobuf gives a tag or a size 32 bits, and so five bytes at most.
-std::optional<uint64_t> ReadVarint(BytesReader& reader, int bits = 32) {
+std::optional<uint64_t> ReadVarint(base::BytesReader& reader, int bits = 32) {
   uint64_t value = 0;
   for (int shift = 0; shift < bits && reader.remaining() > 0; shift += 7) {
     uint8_t byte = 0;
@@ -68,7 +68,7 @@ std::optional<uint64_t> ReadVarint(BytesReader& reader, int bits = 32) {
 }
 
 // Reads up to a field's payload, and returns its size. A varint has none.
-std::optional<uint64_t> ReadPayloadSize(BytesReader& reader, uint64_t tag) {
+std::optional<uint64_t> ReadPayloadSize(base::BytesReader& reader, uint64_t tag) {
   switch (tag & 7) {
     case kVarint:
       return ReadVarint(reader, 64) ? std::optional<uint64_t>(0) : std::nullopt;
@@ -86,15 +86,15 @@ std::optional<uint64_t> ReadPayloadSize(BytesReader& reader, uint64_t tag) {
 // Offers each length-delimited field to `take(number, payload)`, and parses those that it declines,
 // with all other fields, into `rest`.
 template <class Take>
-bool SplitFields(const Bytes& message, google::protobuf::MessageLite& rest, Take take) {
+bool SplitFields(const base::Bytes& message, google::protobuf::MessageLite& rest, Take take) {
   std::string rest_bytes;
-  for (BytesReader reader(message); reader.remaining() > 0;) {
-    BytesReader field_start = reader;
+  for (base::BytesReader reader(message); reader.remaining() > 0;) {
+    base::BytesReader field_start = reader;
     const std::optional<uint64_t> tag = ReadVarint(reader);
     if (!tag) return false;
     const std::optional<uint64_t> size = ReadPayloadSize(reader, *tag);
     if (!size || *size > reader.remaining()) return false;
-    Bytes payload = reader.Take(*size);
+    base::Bytes payload = reader.Take(*size);
     // Protobuf drops a tag's higher bits, and must not find in `rest` a field that was to be taken.
     if ((*tag & 7) == kDelimited && take(static_cast<uint32_t>(*tag) >> 3, payload)) continue;
     const size_t field_size = field_start.remaining() - reader.remaining();
@@ -104,8 +104,8 @@ bool SplitFields(const Bytes& message, google::protobuf::MessageLite& rest, Take
   return rest.ParseFromString(rest_bytes);
 }
 
-bool ParseBlock(const Bytes& bytes, WireBlock& block) {
-  return SplitFields(bytes, block.header, [&](uint64_t field, Bytes& payload) {
+bool ParseBlock(const base::Bytes& bytes, WireBlock& block) {
+  return SplitFields(bytes, block.header, [&](uint64_t field, base::Bytes& payload) {
     if (field != kIdsField && field != kValuesField) return false;
     (field == kIdsField ? block.ids : block.values) = std::move(payload);
     return true;
@@ -114,7 +114,7 @@ bool ParseBlock(const Bytes& bytes, WireBlock& block) {
 
 }  // namespace
 
-Bytes Frame(const google::protobuf::MessageLite& head, std::span<const WireBlock> blocks) {
+base::Bytes Frame(const google::protobuf::MessageLite& head, std::span<const WireBlock> blocks) {
   MessageWriter writer;
   writer.Write(head.SerializeAsString());
   for (const WireBlock& block : blocks) {
@@ -131,16 +131,17 @@ Bytes Frame(const google::protobuf::MessageLite& head, std::span<const WireBlock
   return std::move(writer).Finish();
 }
 
-absl::StatusOr<std::vector<WireBlock>> Unframe(const Bytes& message,
+absl::StatusOr<std::vector<WireBlock>> Unframe(const base::Bytes& message,
                                                google::protobuf::MessageLite& head) {
   std::vector<WireBlock> blocks;
   size_t block_count = 0;
   bool blocks_valid = true;
-  const bool head_valid = SplitFields(message, head, [&](uint64_t field, const Bytes& payload) {
-    if (field != kBlocksField) return false;
-    if (++block_count <= kMaxBlocks) blocks_valid &= ParseBlock(payload, blocks.emplace_back());
-    return true;
-  });
+  const bool head_valid =
+      SplitFields(message, head, [&](uint64_t field, const base::Bytes& payload) {
+        if (field != kBlocksField) return false;
+        if (++block_count <= kMaxBlocks) blocks_valid &= ParseBlock(payload, blocks.emplace_back());
+        return true;
+      });
   if (!head_valid || !blocks_valid) {
     return absl::InvalidArgumentError(absl::StrCat("not a valid ", head.GetTypeName()));
   }
@@ -151,4 +152,4 @@ absl::StatusOr<std::vector<WireBlock>> Unframe(const Bytes& message,
   return blocks;
 }
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::proto

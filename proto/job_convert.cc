@@ -2,10 +2,10 @@
 
 #include <string>
 
-#include "core/text.h"
+#include "base/text.h"
 #include "proto/convert.h"
 
-namespace tensorkeep {
+namespace tensorkeep::proto {
 namespace {
 
 constexpr size_t kMaxErrorBytes = 4096;
@@ -14,7 +14,7 @@ absl::StatusOr<Objective> ParseObjective(const std::string& name) {
   for (const Objective objective : {Objective::kBinary, Objective::kRegression}) {
     if (name == ObjectiveName(objective)) return objective;
   }
-  return absl::InvalidArgumentError(absl::StrCat("unknown objective ", Quote(name)));
+  return absl::InvalidArgumentError(absl::StrCat("unknown objective ", base::Quote(name)));
 }
 
 }  // namespace
@@ -63,4 +63,4 @@ absl::Status DecodeError(const v1::TaskReport::Error& error) {
           error.message().substr(0, kMaxErrorBytes)};
 }
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::proto

@@ -1,11 +1,11 @@
 #pragma once
 
 #include "core/model_config.h"
-#include "core/status.h"
 #include "proto/job.pb.h"
+#include "tensorkeep/status.h"
 
 // The Job service's gRPC paths, and conversions between its messages and core's types.
-namespace tensorkeep {
+namespace tensorkeep::proto {
 
 namespace methods {
 inline constexpr const char* kGetJob = "/tensorkeep.v1.Job/GetJob";
@@ -19,4 +19,4 @@ absl::StatusOr<ModelConfig> FromProto(const v1::ModelConfig& config);
 v1::TaskReport::Error EncodeError(const absl::Status& error);
 absl::Status DecodeError(const v1::TaskReport::Error& error);
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::proto

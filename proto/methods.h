@@ -1,7 +1,7 @@
 #pragma once
 
 // The gRPC paths of the Cluster, Shard and Control services' methods.
-namespace tensorkeep::methods {
+namespace tensorkeep::proto::methods {
 
 inline constexpr const char* kRegisterShard = "/tensorkeep.v1.Cluster/RegisterShard";
 inline constexpr const char* kHeartbeat = "/tensorkeep.v1.Cluster/Heartbeat";
@@ -39,4 +39,4 @@ inline constexpr const char* kScale = "/tensorkeep.v1.Control/Scale";
 inline constexpr const char* kRestart = "/tensorkeep.v1.Control/Restart";
 inline constexpr const char* kStop = "/tensorkeep.v1.Control/Stop";
 
-}  // namespace tensorkeep::methods
+}  // namespace tensorkeep::proto::methods

@@ -5,10 +5,10 @@
 #include <algorithm>
 #include <cmath>
 
-#include "core/tensor_spec.h"
-#include "core/text.h"
+#include "base/text.h"
+#include "tensorkeep/tensor_spec.h"
 
-namespace tensorkeep {
+namespace tensorkeep::proto {
 namespace {
 
 template <class T>
@@ -24,7 +24,7 @@ absl::StatusOr<Sum> ReadSum(const std::string& name, const v1::Sum& message) {
   }
   if (name.size() > kMaxNameBytes || static_cast<size_t>(message.shape_size()) > kMaxRank ||
       size > kMaxSumValues || message.values().size() != size * sizeof(double)) {
-    return absl::InvalidArgumentError(absl::StrCat("the sum ", Quote(name),
+    return absl::InvalidArgumentError(absl::StrCat("the sum ", base::Quote(name),
                                                    " must fit its shape, and have at most ",
                                                    kMaxSumValues, " values"));
   }
@@ -38,12 +38,12 @@ v1::StageCall WriteCall(const StageCall& call) {
   out.set_worker(call.worker);
   out.set_run(call.run);
   out.set_stage(call.stage);
-  *out.mutable_spec() = tensorkeep::ToProto(call.spec);
+  *out.mutable_spec() = proto::ToProto(call.spec);
   return out;
 }
 
 absl::StatusOr<StageCall> ReadCall(const v1::StageCall& call) {
-  TK_ASSIGN_OR_RETURN(const StageSpec spec, tensorkeep::FromProto(call.spec()));
+  TK_ASSIGN_OR_RETURN(const StageSpec spec, proto::FromProto(call.spec()));
   return StageCall{call.worker(), call.run(), call.stage(), spec};
 }
 
@@ -221,4 +221,4 @@ GroupPlace FromProto(const v1::GroupPlace& place) {
           place.done()};
 }
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::proto

@@ -1,11 +1,11 @@
 #pragma once
 
 #include "core/stage.h"
-#include "core/status.h"
 #include "proto/script.pb.h"
+#include "tensorkeep/status.h"
 
 // The Script service's gRPC paths, and conversions between its messages and core's types.
-namespace tensorkeep {
+namespace tensorkeep::proto {
 
 namespace methods {
 inline constexpr const char* kGetRun = "/tensorkeep.v1.Script/GetRun";
@@ -37,4 +37,4 @@ absl::StatusOr<GroupRequest> FromProto(const v1::GroupRequest& request);
 v1::GroupPlace ToProto(const GroupPlace& place);
 GroupPlace FromProto(const v1::GroupPlace& place);
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::proto

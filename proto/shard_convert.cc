@@ -1,9 +1,9 @@
 #include "proto/shard_convert.h"
 
-#include "core/text.h"
+#include "base/text.h"
 #include "proto/convert.h"
 
-namespace tensorkeep {
+namespace tensorkeep::proto {
 namespace {
 
 template <class Message>
@@ -49,8 +49,8 @@ WireBlock ToWire(Operation operation) {
 absl::StatusOr<Operation> FromWire(WireBlock block) {
   const v1::Block& header = block.header;
   if (!v1::Block::Operation_IsValid(header.operation())) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("unknown operation ", header.operation(), " on ", Quote(header.tensor())));
+    return absl::InvalidArgumentError(absl::StrCat("unknown operation ", header.operation(), " on ",
+                                                   base::Quote(header.tensor())));
   }
   Operation operation{.kind = static_cast<OperationKind>(header.operation()),
                       .tensor = header.tensor(),
@@ -91,4 +91,4 @@ StreamMark FromProto(const v1::StreamMark& mark) {
   return {mark.sequence(), {mark.stepped().begin(), mark.stepped().end()}};
 }
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::proto

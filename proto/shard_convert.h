@@ -2,11 +2,11 @@
 
 #include "core/operation.h"
 #include "core/push_id.h"
-#include "core/status.h"
 #include "proto/framing.h"
+#include "tensorkeep/status.h"
 
 // Between the Shard service's messages and core's types.
-namespace tensorkeep {
+namespace tensorkeep::proto {
 
 WireBlock ToWire(Operation operation);
 absl::StatusOr<Operation> FromWire(WireBlock block);
@@ -20,4 +20,4 @@ absl::StatusOr<Receipt> FromProto(const v1::Receipt& receipt);
 v1::StreamMark ToProto(const StreamMark& mark);
 StreamMark FromProto(const v1::StreamMark& mark);
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::proto

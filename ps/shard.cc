@@ -3,11 +3,11 @@
 
 #include <algorithm>
 
-#include "core/text.h"
-#include "ps/process_memory.h"
-#include "ps/table.h"
+#include "base/text.h"
+#include "ps/memory/process_memory.h"
+#include "ps/table/table.h"
 
-namespace tensorkeep {
+namespace tensorkeep::ps {
 namespace {
 
 bool OnlyDeletes(const ModelUpdate& update) {
@@ -25,7 +25,7 @@ absl::StatusOr<ModelUpdate> CheckPush(const Catalog& catalog, Mode mode, const P
 }  // namespace
 
 Shard::Shard(int32_t id, const ClusterSettings& settings,
-             const std::optional<CheckpointStore>& store)
+             const std::optional<checkpoint::CheckpointStore>& store)
     : id_(id), settings_(settings), store_(store), catalog_(id, settings), declarations_(catalog_) {
   if (!store) return;
   saved_versions_.emplace(*store, id, settings.shard_count);
@@ -52,7 +52,7 @@ absl::Status Shard::MakeRoom(size_t bytes) {
   return memory_.CheckFits(bytes);
 }
 
-absl::Status Shard::AwaitTurn(const PushId& id, const Deadline& deadline) const {
+absl::Status Shard::AwaitTurn(const PushId& id, const base::Deadline& deadline) const {
   const auto* slot = std::get_if<StepSlot>(&id);
   TK_RETURN_IF_ERROR(Validate(id, settings_.mode));
   return slot != nullptr ? gate_.Await(slot->step, deadline) : absl::OkStatus();
@@ -72,7 +72,8 @@ absl::Status Shard::CheckRoom(const PushId& id, const ModelUpdate& update) {
   for (const auto& [name, part] : update) {
     const size_t written = part.WrittenBlocks();
     if (written > 0 && part.store->block_count() + written > Table::kMaxRows) {
-      return absl::ResourceExhaustedError(absl::StrCat(Quote(name), " would pass ", Table::kMaxRows,
+      return absl::ResourceExhaustedError(absl::StrCat(base::Quote(name), " would pass ",
+                                                       Table::kMaxRows,
                                                        " rows on one shard; use more shards"));
     }
   }
@@ -88,7 +89,8 @@ absl::Status Shard::CheckRoom(const PushId& id, const ModelUpdate& update) {
   return memory_.CheckFits(needed);
 }
 
-absl::StatusOr<Version> Shard::Accept(const Push& push, const Deadline& deadline, bool decided) {
+absl::StatusOr<Version> Shard::Accept(const Push& push, const base::Deadline& deadline,
+                                      bool decided) {
   TK_ASSIGN_OR_RETURN(ModelUpdate update, CheckPush(catalog_, settings_.mode, push));
   TK_RETURN_IF_ERROR(AwaitTurn(push.id, deadline));
 
@@ -128,7 +130,8 @@ bool Shard::NeedsPreparing(const Receipt& receipt) {
   return !IsUsed(receipt.id) && prepared_.Find(receipt) == nullptr;
 }
 
-absl::StatusOr<Version> Shard::CommitPrepared(const Receipt& receipt, const Deadline& deadline) {
+absl::StatusOr<Version> Shard::CommitPrepared(const Receipt& receipt,
+                                              const base::Deadline& deadline) {
   TK_RETURN_IF_ERROR(AwaitTurn(receipt.id, deadline));
   std::unique_lock lock(order_);
   AwaitFence(receipt.id, lock);
@@ -146,7 +149,7 @@ absl::StatusOr<Version> Shard::CommitPrepared(const Receipt& receipt, const Dead
 absl::Status Shard::Discard(const Receipt& receipt) {
   const std::lock_guard lock(order_);
   if (prepared_.Find(receipt) == nullptr) return absl::OkStatus();
-  TK_RETURN_IF_ERROR(Commit(PushDiscarded{receipt}, 0));
+  TK_RETURN_IF_ERROR(Commit(checkpoint::PushDiscarded{receipt}, 0));
   prepared_.Erase(receipt);
   return absl::OkStatus();
 }
@@ -215,8 +218,8 @@ absl::Status Shard::TakeSlot(const Push& push, ModelUpdate update, Phases phases
   const size_t growth = GrowthOf(update);
   const size_t bytes = SizeOf(update);
   const Push* unlogged = nullptr;
-  const auto commit = [&](const LogRecord& change, Version versions) -> absl::Status {
-    if (phases == Phases::kTwo) return Commit(PushCommitted{push.receipt()}, versions);
+  const auto commit = [&](const checkpoint::LogRecord& change, Version versions) -> absl::Status {
+    if (phases == Phases::kTwo) return Commit(checkpoint::PushCommitted{push.receipt()}, versions);
     if (versions == 0) return Commit(change, versions);
     TK_ASSIGN_OR_RETURN(unlogged, CommitOrReserve(push, bytes));
     return absl::OkStatus();
@@ -255,7 +258,7 @@ void Shard::MakeVersion(const ModelUpdate& update, int64_t staleness, const Push
 absl::Status Shard::TakeNext(const Push& push, const ModelUpdate& update, Phases phases) {
   const Push* unlogged = nullptr;
   if (phases == Phases::kTwo) {
-    TK_RETURN_IF_ERROR(Commit(PushCommitted{push.receipt()}, 1));
+    TK_RETURN_IF_ERROR(Commit(checkpoint::PushCommitted{push.receipt()}, 1));
   } else {
     TK_ASSIGN_OR_RETURN(unlogged, CommitOrReserve(push, SizeOf(update)));
   }
@@ -319,4 +322,4 @@ ShardProgress Shard::Progress() {
   return {gate_.current(), streams_.Save(), streams_.Sealed()};
 }
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::ps

@@ -13,38 +13,39 @@
 #include <variant>
 #include <vector>
 
-#include "checkpoint/log_reader.h"
-#include "checkpoint/restore_options.h"
-#include "checkpoint/shard_writer.h"
-#include "checkpoint/store.h"
-#include "checkpoint/update_log.h"
-#include "core/cluster.h"
-#include "core/deadline.h"
+#include "base/time.h"
+#include "checkpoint/log/reader.h"
+#include "checkpoint/log/update_log.h"
+#include "checkpoint/store/restore_options.h"
+#include "checkpoint/store/shard_writer.h"
+#include "checkpoint/store/store.h"
 #include "core/operation.h"
-#include "core/status.h"
-#include "ps/catalog.h"
-#include "ps/declarations.h"
-#include "ps/fence.h"
-#include "ps/frozen_version.h"
-#include "ps/memory_budget.h"
-#include "ps/prepared_pushes.h"
-#include "ps/previous_version.h"
-#include "ps/push_queue.h"
-#include "ps/reads.h"
-#include "ps/receipts.h"
-#include "ps/reply_budget.h"
-#include "ps/saved_versions.h"
+#include "core/push_id.h"
+#include "ps/memory/memory_budget.h"
+#include "ps/memory/push_queue.h"
+#include "ps/memory/reply_budget.h"
+#include "ps/read/previous_version.h"
+#include "ps/read/reads.h"
+#include "ps/read/saved_versions.h"
 #include "ps/shard_meter.h"
 #include "ps/shard_stats.h"
-#include "ps/step_collector.h"
-#include "ps/stream_table.h"
+#include "ps/snapshot/fence.h"
+#include "ps/snapshot/frozen_version.h"
+#include "ps/table/catalog.h"
+#include "ps/update/declarations.h"
+#include "ps/update/prepared_pushes.h"
+#include "ps/update/receipts.h"
+#include "ps/update/step_collector.h"
+#include "ps/update/stream_table.h"
 #include "ps/version_gate.h"
+#include "tensorkeep/status.h"
+#include "tensorkeep/version.h"
 
-namespace tensorkeep {
+namespace tensorkeep::ps {
 
 struct ShardProgress {
   Version version = 0;
-  SavedStreams streams;
+  checkpoint::SavedStreams streams;
   std::vector<StreamId> sealed;  // Of the open streams, ascending.
 };
 
@@ -55,7 +56,7 @@ class Shard {
  public:
   // Without a store it can neither save nor read old versions.
   Shard(int32_t id, const ClusterSettings& settings,
-        const std::optional<CheckpointStore>& store = std::nullopt);
+        const std::optional<checkpoint::CheckpointStore>& store = std::nullopt);
 
   int32_t id() const { return id_; }
   int32_t shard_count() const { return settings_.shard_count; }
@@ -67,12 +68,13 @@ class Shard {
   // order; after an error, drop the shard. RecoverShard() makes them.
 
   // From the checkpoint that an incarnation starts with.
-  absl::Status Restore(const CheckpointStore& from, Version version, RestoreOptions::Kind kind);
+  absl::Status Restore(const checkpoint::CheckpointStore& from, Version version,
+                       checkpoint::RestoreOptions::Kind kind);
   // From a checkpoint of the shard's own incarnation.
-  absl::Status RestoreBase(const CheckpointStore& from, Version version);
-  absl::Status Replay(const LogEntry& entry);
+  absl::Status RestoreBase(const checkpoint::CheckpointStore& from, Version version);
+  absl::Status Replay(const checkpoint::LogEntry& entry);
   // `limit` is in bytes. 0: twice the shard's size, and at least 1 GiB.
-  void StartLogging(std::unique_ptr<UpdateLog> log, uint64_t limit);
+  void StartLogging(std::unique_ptr<checkpoint::UpdateLog> log, uint64_t limit);
 
   // Drops what the committed checkpoints have made needless. Pushes go on meanwhile.
   absl::Status TrimLog();
@@ -114,19 +116,20 @@ class Shard {
   absl::Status MakeRoom(size_t bytes);
 
   // Waits until the shard has reached the push's step, if it has one.
-  absl::Status AwaitTurn(const PushId& id, const Deadline& deadline) const;
+  absl::Status AwaitTurn(const PushId& id, const base::Deadline& deadline) const;
 
   // Returns the version afterwards. A push for a future step waits for it. See Receipts for a push
   // whose identity has been used. A minibatch that shard 0 has not `decided` on is OUT_OF_RANGE
   // while it may have a rival.
-  absl::StatusOr<Version> Accept(const Push& push, const Deadline& deadline, bool decided = true);
+  absl::StatusOr<Version> Accept(const Push& push, const base::Deadline& deadline,
+                                 bool decided = true);
   // Whether it has taken this very push.
   bool HasAccepted(const Receipt& receipt);
 
   // A push in two phases. proto/shard.proto describes each call.
   absl::StatusOr<bool> Prepare(const Push& push);
   bool NeedsPreparing(const Receipt& receipt);
-  absl::StatusOr<Version> CommitPrepared(const Receipt& receipt, const Deadline& deadline);
+  absl::StatusOr<Version> CommitPrepared(const Receipt& receipt, const base::Deadline& deadline);
   absl::Status Discard(const Receipt& receipt);
   std::vector<Receipt> RecentReceipts();
   std::vector<Receipt> PreparedReceipts();
@@ -142,14 +145,14 @@ class Shard {
   // Reads, in shard_reads.cc. Each reads a single version: live if it can, or else a checkpoint.
 
   absl::StatusOr<PullResult> Pull(std::span<const ReadBlocks> wanted, ReadAt at,
-                                  const Deadline& deadline) const;
+                                  const base::Deadline& deadline) const;
   absl::StatusOr<ScanPage> Scan(const std::string& table, ScanCursor cursor, size_t max_rows,
-                                ReadAt at, const Deadline& deadline) const;
+                                ReadAt at, const base::Deadline& deadline) const;
   // An empty name means all tensors.
   absl::StatusOr<ShardDescription> Describe(const std::string& tensor, Detail detail, ReadAt at,
-                                            const Deadline& deadline) const;
+                                            const base::Deadline& deadline) const;
   // Keeps the checkpoint of a FIXED version between reads. Null if there is none yet.
-  CheckpointPin Pin(ReadAt at) const;
+  checkpoint::CheckpointPin Pin(ReadAt at) const;
 
   // Waits for no update and no disk, and holds no push up. What was replayed is not counted.
   ShardStats Stats() const;
@@ -162,7 +165,7 @@ class Shard {
   // Takes the pushes that it lacks of `cut`, freezes that version, starts a new segment of the log,
   // and lets pushes go on. ABORTED if they do not come before the fence ends.
   absl::StatusOr<Cut> Freeze(uint64_t round, Cut cut);
-  absl::StatusOr<ShardReport> Save(uint64_t round);
+  absl::StatusOr<checkpoint::ShardReport> Save(uint64_t round);
   // Call it now and then. Gives up a version that has been frozen for kFreezeLifetime without a
   // save, so that a master that fails in mid-round holds no push up.
   void ExpireFreeze(absl::Time now);
@@ -185,12 +188,12 @@ class Shard {
   enum class Ending : uint8_t { kNo, kUnlessDropped, kForGood };
 
   // Needs `order_`. See CommitChange.
-  absl::Status Commit(const LogRecord& change, Version versions);
+  absl::Status Commit(const checkpoint::LogRecord& change, Version versions);
   // The same for a push that is about to be applied. Returns it if it is still to be logged, by
   // ApplyAndLog; otherwise null.
   absl::StatusOr<const Push*> CommitOrReserve(const Push& push, size_t bytes);
   absl::Status CheckTakesChanges() const;
-  absl::Status Log(const LogRecord& change, Version versions);
+  absl::Status Log(const checkpoint::LogRecord& change, Version versions);
   // Needs the gate too, so that nobody sees the update before both have ended.
   void ApplyAndLog(const ModelUpdate& update, int64_t staleness, const Push* unlogged);
   auto Committer() { return std::bind_front(&Shard::Commit, this); }
@@ -224,19 +227,20 @@ class Shard {
   void MeasureTensor(const std::string& name);
 
   // A drop moves no version, so the checkpoint has a table that the live version has lost.
-  std::optional<SavedVersion> SavedBeforeDrop(ReadAt at, const Deadline& deadline) const;
+  std::optional<SavedVersion> SavedBeforeDrop(ReadAt at, const base::Deadline& deadline) const;
   // A read that waits for its version must not keep others from their replies, so that comes first.
   absl::StatusOr<ReplyBudget::Share> AwaitRoomToReply(size_t bytes, ReadAt at,
-                                                      const Deadline& deadline) const;
+                                                      const base::Deadline& deadline) const;
   // A live version one past `at` serves too, if `can_rewind`.
-  absl::StatusOr<Source> SourceFor(ReadAt at, bool can_rewind, const Deadline& deadline) const;
+  absl::StatusOr<Source> SourceFor(ReadAt at, bool can_rewind,
+                                   const base::Deadline& deadline) const;
 
   void AwaitFence(const PushId& id, std::unique_lock<std::mutex>& order);
   void Thaw();
 
   const int32_t id_;
   const ClusterSettings settings_;
-  const std::optional<CheckpointStore> store_;
+  const std::optional<checkpoint::CheckpointStore> store_;
   Catalog catalog_;
   mutable std::optional<SavedVersions> saved_versions_;
   FreezeBudget budget_;
@@ -248,7 +252,7 @@ class Shard {
   std::atomic<Version> last_drop_ = -1;  // Later checkpoints have no dropped table.
 
   // May be null. It holds the folder's lock, so it outlives `writer_`.
-  std::unique_ptr<UpdateLog> log_;
+  std::unique_ptr<checkpoint::UpdateLog> log_;
   bool log_limit_is_fixed_ = false;
   std::atomic<uint64_t> log_limit_ = 0;
 
@@ -262,13 +266,13 @@ class Shard {
   std::mutex round_mutex_;
   std::atomic<uint64_t> round_ = 0;
   std::atomic<bool> save_cancelled_ = false;
-  std::optional<ShardWriter> writer_;
+  std::optional<checkpoint::ShardWriter> writer_;
   std::optional<FrozenVersion> frozen_;  // Made and destroyed under `order_` too.
   bool round_is_last_ = false;
   std::optional<Cut> frozen_cut_;
   absl::Time frozen_at_;
   uint64_t frozen_segment_ = 0;
-  std::optional<absl::StatusOr<ShardReport>> report_;
+  std::optional<absl::StatusOr<checkpoint::ShardReport>> report_;
   Generations saved_generations_;  // As of the last save that `writer_` has finished.
 
   // The update order.
@@ -289,4 +293,4 @@ class Shard {
   std::optional<PreviousVersion> previous_;
 };
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::ps

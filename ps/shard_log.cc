@@ -3,12 +3,13 @@
 #include <cstdlib>
 #include <iostream>
 
-#include "checkpoint/log_bases.h"
-#include "core/parallel.h"
-#include "ps/loading.h"
+#include "base/parallel.h"
+#include "checkpoint/log/bases.h"
+#include "core/push_id.h"
+#include "ps/recovery/loading.h"
 #include "ps/shard.h"
 
-namespace tensorkeep {
+namespace tensorkeep::ps {
 namespace {
 
 constexpr uint64_t kLeastLogLimit = uint64_t{1} << 30;
@@ -24,12 +25,12 @@ Overloaded(Cases...) -> Overloaded<Cases...>;
 
 }  // namespace
 
-absl::Status Shard::Restore(const CheckpointStore& from, Version version,
-                            RestoreOptions::Kind kind) {
+absl::Status Shard::Restore(const checkpoint::CheckpointStore& from, Version version,
+                            checkpoint::RestoreOptions::Kind kind) {
   TK_ASSIGN_OR_RETURN(SavedVersion opened,
                       SavedVersions(from, id_, shard_count()).Open(version, absl::InfinitePast()));
-  if (kind != RestoreOptions::Kind::kWeightsOnly) {
-    return Load(opened, kind == RestoreOptions::Kind::kNewRun, /*with_leases=*/false);
+  if (kind != checkpoint::RestoreOptions::Kind::kWeightsOnly) {
+    return Load(opened, kind == checkpoint::RestoreOptions::Kind::kNewRun, /*with_leases=*/false);
   }
   const std::lock_guard lock(order_);
   const auto source = std::make_shared<const SavedVersion>(std::move(opened));
@@ -39,7 +40,7 @@ absl::Status Shard::Restore(const CheckpointStore& from, Version version,
   return absl::OkStatus();
 }
 
-absl::Status Shard::RestoreBase(const CheckpointStore& from, Version version) {
+absl::Status Shard::RestoreBase(const checkpoint::CheckpointStore& from, Version version) {
   TK_ASSIGN_OR_RETURN(const SavedVersion opened,
                       SavedVersions(from, id_, shard_count()).Open(version, absl::InfinitePast()));
   return Load(opened, /*rates_may_change=*/false, /*with_leases=*/true);
@@ -47,7 +48,7 @@ absl::Status Shard::RestoreBase(const CheckpointStore& from, Version version) {
 
 absl::Status Shard::Load(const SavedVersion& source, bool rates_may_change, bool with_leases) {
   const std::lock_guard lock(order_);
-  const Manifest& manifest = source.reader().manifest();
+  const checkpoint::Manifest& manifest = source.reader().manifest();
   if (manifest.settings.seed != settings_.seed) {
     return absl::InvalidArgumentError(absl::StrCat("the checkpoint's rows start from seed ",
                                                    manifest.settings.seed, ", not ",
@@ -56,7 +57,7 @@ absl::Status Shard::Load(const SavedVersion& source, bool rates_may_change, bool
   for (const auto& [name, generation] : manifest.generations) catalog_.Drop(name, generation);
   if (!manifest.generations.empty()) last_drop_ = manifest.version - 1;
   std::vector<TensorStore*> stores;
-  for (const SavedTensor& tensor : manifest.tensors) {
+  for (const checkpoint::SavedTensor& tensor : manifest.tensors) {
     TK_ASSIGN_OR_RETURN(std::unique_ptr<TensorStore> store, catalog_.Make(tensor.spec));
     stores.push_back(store.get());
     declarations_.Adopt(std::move(store), rates_may_change);
@@ -69,7 +70,7 @@ absl::Status Shard::Load(const SavedVersion& source, bool rates_may_change, bool
   return absl::OkStatus();
 }
 
-absl::Status Shard::Replay(const LogEntry& entry) {
+absl::Status Shard::Replay(const checkpoint::LogEntry& entry) {
   const auto check_version = [&](Version least, Version most) {
     if (least <= entry.version && entry.version <= most) return absl::OkStatus();
     return absl::FailedPreconditionError(
@@ -78,12 +79,12 @@ absl::Status Shard::Replay(const LogEntry& entry) {
   TK_RETURN_IF_ERROR(check_version(version(), version() + 1));
   const Overloaded apply = {
       [&](const Push& push) { return Accept(push, absl::InfinitePast()).status(); },
-      [&](const PushPrepared& prepared) { return Prepare(prepared.push).status(); },
-      [&](const PushCommitted& committed) {
+      [&](const checkpoint::PushPrepared& prepared) { return Prepare(prepared.push).status(); },
+      [&](const checkpoint::PushCommitted& committed) {
         return CommitPrepared(committed.receipt, absl::InfinitePast()).status();
       },
-      [&](const PushDiscarded& discarded) { return Discard(discarded.receipt); },
-      [&](const KeptReceipts& kept) {
+      [&](const checkpoint::PushDiscarded& discarded) { return Discard(discarded.receipt); },
+      [&](const checkpoint::KeptReceipts& kept) {
         for (const Receipt& receipt : kept.receipts) {
           TK_RETURN_IF_ERROR(Validate(receipt.id, settings_.mode));
         }
@@ -91,21 +92,25 @@ absl::Status Shard::Replay(const LogEntry& entry) {
         receipts_.Restore(kept);
         return absl::OkStatus();
       },
-      [&](const ValuesStaged& staged) { return StageValues(staged.fingerprint, staged.values); },
-      [&](const TensorDeclared& declared) {
+      [&](const checkpoint::ValuesStaged& staged) {
+        return StageValues(staged.fingerprint, staged.values);
+      },
+      [&](const checkpoint::TensorDeclared& declared) {
         const std::lock_guard lock(order_);
         absl::Status status = declarations_.Replay(declared, Committer());
         MeasureTensor(declared.spec.name);
         return status;
       },
-      [&](const TableDropped& dropped) {
+      [&](const checkpoint::TableDropped& dropped) {
         const std::lock_guard lock(order_);
         return DropUpTo(dropped.name, dropped.generation);
       },
-      [&](const StreamOpened& opened) { return OpenStream(opened.stream); },
-      [&](const StreamSealed& sealed) { return SealStream(sealed.stream).status(); },
-      [&](const StreamClosed& closed) { return CloseStream(closed.stream, closed.last); },
-      [&](const RatesOpen& open) {
+      [&](const checkpoint::StreamOpened& opened) { return OpenStream(opened.stream); },
+      [&](const checkpoint::StreamSealed& sealed) { return SealStream(sealed.stream).status(); },
+      [&](const checkpoint::StreamClosed& closed) {
+        return CloseStream(closed.stream, closed.last);
+      },
+      [&](const checkpoint::RatesOpen& open) {
         const std::lock_guard lock(order_);
         declarations_.Replay(open);
         return absl::OkStatus();
@@ -114,7 +119,7 @@ absl::Status Shard::Replay(const LogEntry& entry) {
   return check_version(version(), version());
 }
 
-void Shard::StartLogging(std::unique_ptr<UpdateLog> log, uint64_t limit) {
+void Shard::StartLogging(std::unique_ptr<checkpoint::UpdateLog> log, uint64_t limit) {
   log_ = std::move(log);
   log_limit_ = limit;
   log_limit_is_fixed_ = limit > 0;
@@ -122,7 +127,7 @@ void Shard::StartLogging(std::unique_ptr<UpdateLog> log, uint64_t limit) {
   meter_.ResetCounts();  // The predecessor has counted the pushes that were replayed.
 }
 
-absl::Status Shard::Commit(const LogRecord& change, Version versions) {
+absl::Status Shard::Commit(const checkpoint::LogRecord& change, Version versions) {
   TK_RETURN_IF_ERROR(CheckTakesChanges());
   return Log(change, versions);
 }
@@ -139,7 +144,7 @@ absl::StatusOr<const Push*> Shard::CommitOrReserve(const Push& push, size_t byte
 
 void Shard::ApplyAndLog(const ModelUpdate& update, int64_t staleness, const Push* unlogged) {
   if (unlogged == nullptr) return ApplyUpdate(update, staleness);
-  ParallelFor(2, 1, [&](size_t task, size_t /*end*/) {
+  base::ParallelFor(2, 1, [&](size_t task, size_t /*end*/) {
     if (task == 1) return ApplyUpdate(update, staleness);
     const absl::Time start = absl::Now();
     if (const absl::Status logged = Log(*unlogged, 1); !logged.ok()) {
@@ -159,9 +164,9 @@ absl::Status Shard::CheckTakesChanges() const {
   return absl::UnavailableError("the job is ending, and its last checkpoint has been taken");
 }
 
-absl::Status Shard::Log(const LogRecord& change, Version versions) {
+absl::Status Shard::Log(const checkpoint::LogRecord& change, Version versions) {
   if (log_) TK_RETURN_IF_ERROR(log_->Append(change, gate_.current() + versions));
-  const auto* prepared = std::get_if<PushPrepared>(&change);
+  const auto* prepared = std::get_if<checkpoint::PushPrepared>(&change);
   if (const Push* push = prepared != nullptr ? &prepared->push : std::get_if<Push>(&change)) {
     // A client pushes to a tensor only once it has declared it everywhere.
     for (const Operation& operation : push->operations) {
@@ -173,46 +178,48 @@ absl::Status Shard::Log(const LogRecord& change, Version versions) {
 
 absl::StatusOr<uint64_t> Shard::RollLog() {
   if (!log_) return 0;
-  std::vector<LogRecord> carried;
+  std::vector<checkpoint::LogRecord> carried;
   declarations_.Carry(carried);
   receipts_.Carry(carried);
   step_.Carry(carried);
   prepared_.Carry(carried);
-  for (const StreamId stream : streams_.Sealed()) carried.emplace_back(StreamSealed{stream});
+  for (const StreamId stream : streams_.Sealed())
+    carried.emplace_back(checkpoint::StreamSealed{stream});
   return log_->Roll(carried, gate_.current());
 }
 
 absl::Status Shard::TrimLog() {
   if (!log_) return absl::OkStatus();
-  const CheckpointStore& store = log_->place().store;
+  const checkpoint::CheckpointStore& store = log_->place().store;
   const std::lock_guard trimming(trim_mutex_);
   const uint64_t oldest_segment = log_->oldest_segment();
-  std::optional<Manifest> newest;
+  std::optional<checkpoint::Manifest> newest;
   std::vector<uint64_t> bases;
   // The history is for point-in-time restore, which only sync mode has.
   const auto wants_more = [&] {
     return settings_.mode == Mode::kSync && bases.back() > oldest_segment &&
            std::ssize(bases) != newest->keep;
   };
-  TK_RETURN_IF_ERROR(ForEachBase(store, log_->place().incarnation, [&](const Manifest& base) {
-    if (!newest) newest = base;
-    bases.push_back(SegmentAfter(base, id_));
-    return base_segments_.insert_or_assign(base.version, bases.back()).second && wants_more();
-  }));
+  TK_RETURN_IF_ERROR(checkpoint::ForEachBase(
+      store, log_->place().incarnation, [&](const checkpoint::Manifest& base) {
+        if (!newest) newest = base;
+        bases.push_back(checkpoint::SegmentAfter(base, id_));
+        return base_segments_.insert_or_assign(base.version, bases.back()).second && wants_more();
+      }));
   if (!newest) return absl::OkStatus();
   auto older = base_segments_.upper_bound(newest->version);
   for (bases.clear(); older != base_segments_.begin() && (bases.empty() || wants_more());) {
     bases.push_back((--older)->second);
   }
   base_segments_.erase(base_segments_.begin(), older);
-  if (wants_more()) bases.push_back(kFirstSegment);
+  if (wants_more()) bases.push_back(checkpoint::kFirstSegment);
 
   // The master may have died between naming the manifest and syncing that name.
   TK_RETURN_IF_ERROR(store.fs().Sync(store.VersionDir(newest->version)));
   FitLogLimit();
   TK_RETURN_IF_ERROR(log_->Trim(bases, log_limit_));
   const std::lock_guard lock(order_);
-  for (const SavedTensor& tensor : newest->tensors) {
+  for (const checkpoint::SavedTensor& tensor : newest->tensors) {
     declarations_.Confirm(tensor.spec.name, GenerationIn(newest->generations, tensor.spec.name));
   }
   return absl::OkStatus();
@@ -247,4 +254,4 @@ absl::Status Shard::CloseLog() {
   return log_ ? log_->Close() : absl::OkStatus();
 }
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::ps

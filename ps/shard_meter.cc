@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "ps/dense_tensor.h"
+#include "ps/table/dense_tensor.h"
 
-namespace tensorkeep {
+namespace tensorkeep::ps {
 namespace {
 
 constexpr std::memory_order kRelaxed = std::memory_order_relaxed;
@@ -84,4 +84,4 @@ ShardStats ShardMeter::Read() const {
   return stats;
 }
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::ps

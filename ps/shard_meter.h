@@ -6,11 +6,11 @@
 #include <map>
 #include <mutex>
 
-#include "ps/model_update.h"
 #include "ps/shard_stats.h"
-#include "ps/tensor_store.h"
+#include "ps/table/tensor_store.h"
+#include "ps/update/model_update.h"
 
-namespace tensorkeep {
+namespace tensorkeep::ps {
 
 // Keeps a shard's figures apart from its locks, so that reading them neither waits for an update
 // nor holds one up. Thread-safe, except where noted.
@@ -48,4 +48,4 @@ class ShardMeter {
   std::map<const TensorStore*, Count> blocks_;
 };
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::ps

@@ -1,16 +1,16 @@
 // The part of Shard that reads it.
 #include <algorithm>
 
+#include "base/parallel.h"
+#include "base/text.h"
 #include "core/bags.h"
 #include "core/floats.h"
-#include "core/parallel.h"
-#include "core/text.h"
 #include "proto/framing.h"
-#include "ps/dense_tensor.h"
 #include "ps/shard.h"
-#include "ps/table.h"
+#include "ps/table/dense_tensor.h"
+#include "ps/table/table.h"
 
-namespace tensorkeep {
+namespace tensorkeep::ps {
 namespace {
 
 struct CheckedRead {
@@ -47,8 +47,8 @@ uint64_t RowsWanted(std::span<const CheckedRead> reads) {
   return rows;
 }
 
-Bytes ReadValues(const TensorStore& store, std::span<const int64_t> ids,
-                 const PreviousVersion* rewind) {
+base::Bytes ReadValues(const TensorStore& store, std::span<const int64_t> ids,
+                       const PreviousVersion* rewind) {
   FloatBuffer values(store.layout().TotalWidth(ids));
   store.Read(ids, values.span());
   if (rewind != nullptr) rewind->Rewind(store, ids, values.span());
@@ -67,18 +67,18 @@ ReadBlocks ReadChangedSlices(const CheckedRead& read, const PreviousVersion* rew
     result.stamps.push_back(stamp);
   }
   result.values = ReadValues(dense, changed, rewind);
-  result.ids = Bytes::Own(std::move(changed));
+  result.ids = base::Bytes::Own(std::move(changed));
   return result;
 }
 
 // Reads and sums in runs of bags, whose rows stay in the cache.
-Bytes ReadPooled(const CheckedRead& read, const PreviousVersion* rewind) {
+base::Bytes ReadPooled(const CheckedRead& read, const PreviousVersion* rewind) {
   constexpr size_t kBagsInARun = 48;
   const size_t width = read.store->layout().width();
   std::vector<size_t> starts = {0};
   for (const uint32_t size : read.bag_sizes) starts.push_back(starts.back() + size);
   FloatBuffer sums(read.bag_sizes.size() * width);
-  ParallelFor(read.bag_sizes.size(), kBagsInARun, [&](size_t begin, size_t end) {
+  base::ParallelFor(read.bag_sizes.size(), kBagsInARun, [&](size_t begin, size_t end) {
     const auto ids = std::span(read.ids).subspan(starts[begin], starts[end] - starts[begin]);
     SumBags(ReadValues(*read.store, ids, rewind), width, read.bag_sizes.subspan(begin, end - begin),
             sums.span().subspan(begin * width, (end - begin) * width));
@@ -96,7 +96,7 @@ ReadBlocks ReadLive(const CheckedRead& read, const PreviousVersion* rewind) {
 absl::Status CheckHasRows(const TensorSpec& spec) {
   if (spec.is_table()) return absl::OkStatus();
   return absl::InvalidArgumentError(
-      absl::StrCat(Quote(spec.name), " is a dense tensor, so it has no rows to scan"));
+      absl::StrCat(base::Quote(spec.name), " is a dense tensor, so it has no rows to scan"));
 }
 
 // Rounds the float32 values of a result, as its read asks.
@@ -125,7 +125,8 @@ absl::StatusOr<ScanPage> WithShare(absl::StatusOr<ScanPage> page, const ReplyBud
 
 }  // namespace
 
-std::optional<SavedVersion> Shard::SavedBeforeDrop(ReadAt at, const Deadline& deadline) const {
+std::optional<SavedVersion> Shard::SavedBeforeDrop(ReadAt at,
+                                                   const base::Deadline& deadline) const {
   if (at.kind != ReadAt::Kind::kFixed || at.version > last_drop_ || !saved_versions_)
     return std::nullopt;
   absl::StatusOr<SavedVersion> saved = saved_versions_->Open(at.version, deadline);
@@ -133,7 +134,7 @@ std::optional<SavedVersion> Shard::SavedBeforeDrop(ReadAt at, const Deadline& de
 }
 
 absl::StatusOr<Shard::Source> Shard::SourceFor(ReadAt at, bool can_rewind,
-                                               const Deadline& deadline) const {
+                                               const base::Deadline& deadline) const {
   if (!can_rewind) {
     if (auto saved = SavedBeforeDrop(at, deadline)) return Source(*std::move(saved));
   }
@@ -162,21 +163,21 @@ absl::StatusOr<Shard::Source> Shard::SourceFor(ReadAt at, bool can_rewind,
 }
 
 absl::StatusOr<ReplyBudget::Share> Shard::AwaitRoomToReply(size_t bytes, ReadAt at,
-                                                           const Deadline& deadline) const {
+                                                           const base::Deadline& deadline) const {
   if (MayBeLive(at, settings_.mode)) TK_RETURN_IF_ERROR(gate_.Await(at.version, deadline));
   return replies_.Take(bytes, deadline);
 }
 
-CheckpointPin Shard::Pin(ReadAt at) const {
+checkpoint::CheckpointPin Shard::Pin(ReadAt at) const {
   if (at.kind != ReadAt::Kind::kFixed || !store_) return nullptr;
-  absl::StatusOr<CheckpointPin> pin = store_->Pin(at.version);
+  absl::StatusOr<checkpoint::CheckpointPin> pin = store_->Pin(at.version);
   return pin.ok() ? *std::move(pin) : nullptr;  // The read itself reports what is wrong.
 }
 
 absl::StatusOr<PullResult> Shard::Pull(std::span<const ReadBlocks> wanted, ReadAt at,
-                                       const Deadline& deadline) const {
+                                       const base::Deadline& deadline) const {
   const absl::StatusOr<std::vector<CheckedRead>> checked = CheckReads(catalog_, wanted);
-  size_t bytes = checked.ok() ? 0 : kChunkBytes;  // Of a table that only a checkpoint has.
+  size_t bytes = checked.ok() ? 0 : proto::kChunkBytes;  // Of a table that only a checkpoint has.
   if (checked.ok()) {
     for (const CheckedRead& read : *checked) bytes += read.bytes;
   } else if (at.kind != ReadAt::Kind::kFixed || at.version > last_drop_) {
@@ -203,7 +204,7 @@ absl::StatusOr<PullResult> Shard::Pull(std::span<const ReadBlocks> wanted, ReadA
   if (at.kind == ReadAt::Kind::kMinimum) result.version = live;
   const PreviousVersion* rewind = result.version < live ? &*previous_ : nullptr;
   result.blocks.resize(reads.size());
-  ForEachTensor(reads.size(), bytes, [&](size_t i) {
+  base::ForEachTensor(reads.size(), bytes, [&](size_t i) {
     result.blocks[i] = ReadLive(reads[i], rewind);
     PrepareForTransfer(reads[i], result.blocks[i]);
   });
@@ -211,15 +212,16 @@ absl::StatusOr<PullResult> Shard::Pull(std::span<const ReadBlocks> wanted, ReadA
 }
 
 absl::StatusOr<ScanPage> Shard::Scan(const std::string& table, ScanCursor cursor, size_t max_rows,
-                                     ReadAt at, const Deadline& deadline) const {
+                                     ReadAt at, const base::Deadline& deadline) const {
   if (cursor.partition < 0 || cursor.partition >= kPartitionCount) {
     return absl::InvalidArgumentError(absl::StrCat("there is no partition ", cursor.partition));
   }
   const size_t limit = std::max<size_t>(1, max_rows);
-  TK_ASSIGN_OR_RETURN(const ReplyBudget::Share share, AwaitRoomToReply(kChunkBytes, at, deadline));
+  TK_ASSIGN_OR_RETURN(const ReplyBudget::Share share,
+                      AwaitRoomToReply(proto::kChunkBytes, at, deadline));
   TK_ASSIGN_OR_RETURN(const Source source, SourceFor(at, /*can_rewind=*/false, deadline));
   if (const auto* saved = std::get_if<SavedVersion>(&source)) {
-    const Manifest& manifest = saved->reader().manifest();
+    const checkpoint::Manifest& manifest = saved->reader().manifest();
     TK_ASSIGN_OR_RETURN(const size_t index, manifest.FindTensor(table));
     TK_RETURN_IF_ERROR(CheckHasRows(manifest.tensors[index].spec));
     return WithShare(saved->Scan(manifest.tensors[index].spec, cursor, limit), share);
@@ -231,12 +233,12 @@ absl::StatusOr<ScanPage> Shard::Scan(const std::string& table, ScanCursor cursor
                 .next = cursor};
   std::vector<int64_t> ids = dynamic_cast<const Table&>(*store).NextIds(page.next, limit);
   page.rows.values = ReadValues(*store, ids, nullptr);
-  page.rows.ids = Bytes::Own(std::move(ids));
+  page.rows.ids = base::Bytes::Own(std::move(ids));
   return WithShare(std::move(page), share);
 }
 
 absl::StatusOr<ShardDescription> Shard::Describe(const std::string& tensor, Detail detail,
-                                                 ReadAt at, const Deadline& deadline) const {
+                                                 ReadAt at, const base::Deadline& deadline) const {
   TK_ASSIGN_OR_RETURN(const Source source, SourceFor(at, /*can_rewind=*/false, deadline));
   if (const auto* saved = std::get_if<SavedVersion>(&source))
     return saved->Describe(tensor, detail);
@@ -264,4 +266,4 @@ ShardStats Shard::Stats() const {
   return stats;
 }
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::ps

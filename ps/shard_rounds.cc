@@ -3,7 +3,7 @@
 
 #include "ps/shard.h"
 
-namespace tensorkeep {
+namespace tensorkeep::ps {
 namespace {
 
 absl::Status RoundOver() { return absl::AbortedError("the checkpoint round is over"); }
@@ -56,10 +56,10 @@ absl::StatusOr<Cut> Shard::Freeze(uint64_t round, Cut cut) {
   if (round_is_last_ && ending_ == Ending::kNo) ending_ = Ending::kUnlessDropped;
   const Version version = gate_.current();
   saved_versions_->SetPending(version);
-  ShardReport report{.shard = id_,
-                     .version = version,
-                     .streams = streams_.Save(),
-                     .generations = catalog_.generations()};
+  checkpoint::ShardReport report{.shard = id_,
+                                 .version = version,
+                                 .streams = streams_.Save(),
+                                 .generations = catalog_.generations()};
   // No increment says that a dropped table's rows have gone.
   const bool may_add = report.generations == saved_generations_;
   frozen_.emplace(catalog_.All(), std::move(report), *writer_, may_add, budget_,
@@ -69,12 +69,12 @@ absl::StatusOr<Cut> Shard::Freeze(uint64_t round, Cut cut) {
   return frozen_cut_.emplace(Cut{.version = version, .pending_slots = step_.pending_slots()});
 }
 
-absl::StatusOr<ShardReport> Shard::Save(uint64_t round) {
+absl::StatusOr<checkpoint::ShardReport> Shard::Save(uint64_t round) {
   const std::lock_guard in_round(round_mutex_);
   if (round != round_ || !frozen_cut_) return RoundOver();
   if (!report_) {
-    report_ = frozen_->Save(*writer_, gate_, PartitionRange::OfShard(id_, shard_count()),
-                            save_cancelled_);
+    report_ = frozen_->Save(
+        *writer_, gate_, checkpoint::PartitionRange::OfShard(id_, shard_count()), save_cancelled_);
     if (report_->ok()) {
       (*report_)->files.log_segment = frozen_segment_;
       saved_generations_ = (*report_)->generations;
@@ -137,4 +137,4 @@ void Shard::Stop() {
   EndRound(round_);
 }
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::ps

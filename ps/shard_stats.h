@@ -6,9 +6,9 @@
 #include <string>
 #include <vector>
 
-#include "core/version.h"
+#include "tensorkeep/version.h"
 
-namespace tensorkeep {
+namespace tensorkeep::ps {
 
 // What a shard holds, and what it has done since it recovered. The fields are read one by one, so
 // they may differ by the calls in progress.
@@ -46,4 +46,4 @@ struct ShardStats {
   uint64_t memory_budget = 0;  // 0: none.
 };
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::ps

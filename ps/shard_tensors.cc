@@ -1,8 +1,8 @@
 // The part of Shard that declares and drops its tensors.
-#include "ps/dense_tensor.h"
 #include "ps/shard.h"
+#include "ps/table/dense_tensor.h"
 
-namespace tensorkeep {
+namespace tensorkeep::ps {
 
 absl::Status Shard::StageValues(uint64_t fingerprint, std::vector<Operation> values) {
   const std::lock_guard lock(order_);
@@ -50,7 +50,7 @@ absl::Status Shard::DropUpTo(const std::string& table, Generation generation) {
   TK_RETURN_IF_ERROR(ValidateGeneration(table, generation));
   if (generation <= catalog_.GenerationOf(table)) return absl::OkStatus();
   TK_RETURN_IF_ERROR(catalog_.CheckDrop(table));
-  TK_RETURN_IF_ERROR(Commit(TableDropped{table, generation}, 0));
+  TK_RETURN_IF_ERROR(Commit(checkpoint::TableDropped{table, generation}, 0));
   last_drop_ = gate_.current();
   declarations_.Forget(table);
   SharedStore dropped;  // Its memory is freed once readers have been let in again.
@@ -63,4 +63,4 @@ absl::Status Shard::DropUpTo(const std::string& table, Generation generation) {
   return absl::OkStatus();
 }
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::ps

@@ -1,13 +1,13 @@
 #include "ps/version_gate.h"
 
-namespace tensorkeep {
+namespace tensorkeep::ps {
 
 Version VersionGate::current() const {
   const std::lock_guard lock(mutex_);
   return version_;
 }
 
-absl::Status VersionGate::Await(Version version, const Deadline& deadline) const {
+absl::Status VersionGate::Await(Version version, const base::Deadline& deadline) const {
   std::unique_lock lock(mutex_);
   deadline.Wait(changed_, lock, [&] { return version_ >= version || stopped_; });
   if (version_ >= version) return absl::OkStatus();
@@ -18,7 +18,7 @@ absl::Status VersionGate::Await(Version version, const Deadline& deadline) const
 }
 
 absl::StatusOr<VersionGate::Hold> VersionGate::AwaitAndHold(Version version,
-                                                            const Deadline& deadline) const {
+                                                            const base::Deadline& deadline) const {
   TK_RETURN_IF_ERROR(Await(version, deadline));
   return HoldCurrent();
 }
@@ -33,4 +33,4 @@ void VersionGate::Stop() {
   changed_.notify_all();
 }
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::ps

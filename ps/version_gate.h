@@ -4,12 +4,12 @@
 #include <mutex>
 #include <shared_mutex>
 
-#include "core/deadline.h"
-#include "core/fair_shared_mutex.h"
-#include "core/status.h"
-#include "core/version.h"
+#include "base/mutex.h"
+#include "base/time.h"
+#include "tensorkeep/status.h"
+#include "tensorkeep/version.h"
 
-namespace tensorkeep {
+namespace tensorkeep::ps {
 
 // A shard's version, and the lock that makes the weights match it: many readers, or one update.
 // Thread-safe.
@@ -17,15 +17,15 @@ class VersionGate {
  public:
   // While one exists, the version and the weights stay as they are.
   struct Hold {
-    std::shared_lock<FairSharedMutex> lock;
+    std::shared_lock<base::SharedMutex> lock;
     Version version;
   };
 
   Version current() const;
 
   // Waits for `version` or a later one.
-  absl::Status Await(Version version, const Deadline& deadline) const;
-  absl::StatusOr<Hold> AwaitAndHold(Version version, const Deadline& deadline) const;
+  absl::Status Await(Version version, const base::Deadline& deadline) const;
+  absl::StatusOr<Hold> AwaitAndHold(Version version, const base::Deadline& deadline) const;
 
   Hold HoldCurrent() const;
 
@@ -45,7 +45,7 @@ class VersionGate {
   void Stop();
 
  private:
-  mutable FairSharedMutex weights_;
+  mutable base::SharedMutex weights_;
 
   mutable std::mutex mutex_;
   mutable std::condition_variable changed_;
@@ -53,4 +53,4 @@ class VersionGate {
   bool stopped_ = false;
 };
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::ps

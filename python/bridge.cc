@@ -5,8 +5,8 @@
 #include <atomic>
 #include <exception>
 
-#include "client/client.h"
 #include "rpc/interruption.h"
+#include "tensorkeep/client.h"
 
 namespace tensorkeep::python {
 namespace {

@@ -7,7 +7,7 @@
 #include <memory>
 #include <utility>
 
-#include "core/status.h"
+#include "tensorkeep/status.h"
 
 // What all bindings share: errors, blocking calls, and safety across fork.
 namespace tensorkeep::python {

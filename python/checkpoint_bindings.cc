@@ -6,8 +6,8 @@
 #include <cstring>
 #include <limits>
 
-#include "checkpoint/mirror.h"
-#include "checkpoint/reader.h"
+#include "checkpoint/mirror/mirror.h"
+#include "checkpoint/store/reader.h"
 #include "python/arrays.h"
 #include "python/bindings.h"
 #include "python/bridge.h"
@@ -21,8 +21,8 @@ constexpr size_t kFloatsPerStep = size_t{1} << 20;
 constexpr size_t kIdsPerLookup = 4096;
 
 struct PinnedCheckpoint {
-  CheckpointPin pin;
-  std::unique_ptr<CheckpointReader> reader;
+  checkpoint::CheckpointPin pin;
+  std::unique_ptr<checkpoint::CheckpointReader> reader;
   std::vector<std::string> tags;
 };
 
@@ -37,10 +37,10 @@ struct ScannedRows {
 };
 
 // A temporary checkpoint is an evaluation's, and about to go.
-absl::StatusOr<Version> NewestPermanent(const CheckpointStore& store) {
+absl::StatusOr<Version> NewestPermanent(const checkpoint::CheckpointStore& store) {
   TK_ASSIGN_OR_RETURN(const std::vector<Version> versions, store.Versions());
   for (size_t i = versions.size(); i-- > 0;) {
-    TK_ASSIGN_OR_RETURN(const CheckpointInfo info, store.ReadMarkers(versions[i]));
+    TK_ASSIGN_OR_RETURN(const checkpoint::CheckpointInfo info, store.ReadMarkers(versions[i]));
     if (!info.temporary) return info.version;
   }
   return absl::NotFoundError(absl::StrCat(store.job_dir().string(), " holds no checkpoint"));
@@ -48,19 +48,19 @@ absl::StatusOr<Version> NewestPermanent(const CheckpointStore& store) {
 
 absl::StatusOr<std::shared_ptr<PinnedCheckpoint>> OpenPinned(
     const std::string& dir, const std::optional<std::string>& tag_or_number) {
-  const CheckpointStore store = OpenCheckpoints(dir);
+  const checkpoint::CheckpointStore store = checkpoint::OpenCheckpoints(dir);
   TK_ASSIGN_OR_RETURN(const Version version,
                       tag_or_number ? store.Resolve(*tag_or_number) : NewestPermanent(store));
   auto opened = std::make_shared<PinnedCheckpoint>();
   TK_ASSIGN_OR_RETURN(opened->pin, store.Pin(version));
-  TK_ASSIGN_OR_RETURN(opened->reader, CheckpointReader::Open(store, version));
-  TK_ASSIGN_OR_RETURN(CheckpointInfo info, store.ReadMarkers(version));
+  TK_ASSIGN_OR_RETURN(opened->reader, checkpoint::CheckpointReader::Open(store, version));
+  TK_ASSIGN_OR_RETURN(checkpoint::CheckpointInfo info, store.ReadMarkers(version));
   opened->tags = std::move(info.tags);
   return opened;
 }
 
 // Reads a table's rows or a dense tensor's slices, a few at a time.
-absl::Status ReadBlocks(const CheckpointReader& reader, const TensorSpec& spec,
+absl::Status ReadBlocks(const checkpoint::CheckpointReader& reader, const TensorSpec& spec,
                         std::span<const int64_t> ids, std::span<float> out) {
   const BlockLayout layout(spec);
   if (out.size() != layout.TotalWidth(ids)) {
@@ -79,12 +79,12 @@ absl::Status ReadBlocks(const CheckpointReader& reader, const TensorSpec& spec,
 }
 
 // Empty once the table has been read.
-absl::StatusOr<ScannedRows> ScanOn(const CheckpointReader& reader, const TensorSpec& table,
-                                   ScanPosition& position) {
+absl::StatusOr<ScannedRows> ScanOn(const checkpoint::CheckpointReader& reader,
+                                   const TensorSpec& table, ScanPosition& position) {
   const size_t width = table.elements();
   ScannedRows rows;
   bool full = false;
-  const auto take = [&](int64_t id, BlockBytes bytes) {
+  const auto take = [&](int64_t id, checkpoint::BlockBytes bytes) {
     position.id = id;
     full = rows.weights.size() >= kFloatsPerStep;
     if (full) return false;
@@ -118,7 +118,7 @@ class BoundCheckpoint {
   std::vector<std::pair<TensorSpec, int64_t>> Tensors() const {
     const auto checkpoint = checkpoint_.Get();
     std::vector<std::pair<TensorSpec, int64_t>> tensors;
-    for (const SavedTensor& tensor : checkpoint->reader->manifest().tensors) {
+    for (const checkpoint::SavedTensor& tensor : checkpoint->reader->manifest().tensors) {
       tensors.emplace_back(tensor.spec, tensor.blocks());
     }
     return tensors;

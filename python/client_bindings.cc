@@ -10,16 +10,16 @@
 #include <atomic>
 
 #include "client/bag_route.h"
-#include "client/client.h"
 #include "core/bags.h"
 #include "core/floats.h"
 #include "python/arrays.h"
 #include "python/bindings.h"
 #include "python/bridge.h"
 #include "python/model_stream.h"
-#include "rpc/allocator.h"
-#include "rpc/credentials.h"
+#include "rpc/auth/credentials.h"
 #include "rpc/interruption.h"
+#include "tensorkeep/allocator.h"
+#include "tensorkeep/client.h"
 
 namespace tensorkeep::python {
 namespace {
@@ -68,7 +68,7 @@ Bags MakeBags(const Ids& ids, const Cuts& cuts) {
 // Pools rows that are at hand, to the bits of a pull in sync mode. The ids are places in `rows`.
 absl::Status PoolHeldRows(const TensorSpec& table, const Bags& bags, std::span<const float> rows,
                           std::span<float> out) {
-  TK_ASSIGN_OR_RETURN(const std::vector<uint32_t> sizes, BagSizes(bags, table));
+  TK_ASSIGN_OR_RETURN(const std::vector<uint32_t> sizes, client::BagSizes(bags, table));
   const size_t width = table.elements();
   const auto is_held = [count = rows.size() / width](int64_t place) {
     return static_cast<size_t>(place) < count;
@@ -79,7 +79,7 @@ absl::Status PoolHeldRows(const TensorSpec& table, const Bags& bags, std::span<c
   const int64_t* place = bags.ids.data();
   SumBags(
       sizes, width, [&] { return &rows[*place++ * width]; }, out);
-  ScaleBags(bags.pooling, sizes, out);
+  client::ScaleBags(bags.pooling, sizes, out);
   return absl::OkStatus();
 }
 

@@ -7,7 +7,7 @@
 #include <thread>
 #include <vector>
 
-#include "client/model_chunk.h"
+#include "tensorkeep/client.h"
 
 namespace tensorkeep::python {
 

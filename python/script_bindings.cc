@@ -17,7 +17,7 @@
 namespace tensorkeep::python {
 namespace {
 
-using Session = ProcessLocal<ScriptSession>;
+using Session = ProcessLocal<worker::ScriptSession>;
 // Each array's shape, and its float64 values.
 using PackedSums = std::map<std::string, std::pair<std::vector<int64_t>, nb::bytes>>;
 
@@ -106,7 +106,7 @@ void BindMessages(nb::module_& module) {
 void Open(Session* session, const std::string& address, std::optional<int32_t> worker,
           const std::string& run) {
   ClaimNetwork();
-  std::construct_at(session, std::make_shared<ScriptSession>(address, worker, run), "job");
+  std::construct_at(session, std::make_shared<worker::ScriptSession>(address, worker, run), "job");
 }
 
 // Empty at `tensorkeep serve`, which has no scripts.
@@ -144,7 +144,7 @@ void Publish(const Session& session, int32_t stage, const std::map<std::string, 
 }
 
 void Close(Session& session) {
-  std::shared_ptr<ScriptSession> last = session.Take();
+  std::shared_ptr<worker::ScriptSession> last = session.Take();
   RunWithoutGil([&] { last.reset(); });
 }
 

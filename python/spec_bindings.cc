@@ -1,10 +1,10 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
-#include "core/push_id.h"
-#include "core/tensor_spec.h"
 #include "python/bindings.h"
 #include "python/bridge.h"
+#include "tensorkeep/push_id.h"
+#include "tensorkeep/tensor_spec.h"
 
 namespace tensorkeep::python {
 namespace {

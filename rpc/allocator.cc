@@ -1,4 +1,4 @@
-#include "rpc/allocator.h"
+#include "tensorkeep/allocator.h"
 
 #include <malloc.h>
 

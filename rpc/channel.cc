@@ -6,11 +6,11 @@
 
 #include <deque>
 
-#include "core/sanitizer.h"
-#include "rpc/access.h"
-#include "rpc/descriptors.h"
+#include "base/sanitizer.h"
+#include "rpc/auth/access.h"
 #include "rpc/grpc_glue.h"
 #include "rpc/interruption.h"
+#include "rpc/server/descriptors.h"
 
 namespace tensorkeep::rpc {
 
@@ -124,7 +124,7 @@ class CallRunner {
       call_.status = call_.on_reply(FromByteBuffer(reply_));
       if (!call_.status.ok()) context_.TryCancel();
     }
-    InsideLibrary([this] { reply_.Clear(); });
+    base::InsideLibrary([this] { reply_.Clear(); });
   }
 
   void OnFinished(bool /*ok*/) {
@@ -172,7 +172,7 @@ void RunCalls(std::span<Call> calls, absl::Time deadline, const std::stop_token&
     void* tag = nullptr;
     bool ok = false;
     bool arrived = false;
-    InsideLibrary(
+    base::InsideLibrary(
         [&] { arrived = queue.AsyncNext(&tag, &ok, until) == grpc::CompletionQueue::GOT_EVENT; });
     if (!arrived) continue;
     --in_flight;

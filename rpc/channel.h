@@ -10,9 +10,9 @@
 #include <string>
 #include <vector>
 
-#include "core/bytes.h"
-#include "core/credentials.h"
-#include "core/status.h"
+#include "base/bytes.h"
+#include "tensorkeep/credentials.h"
+#include "tensorkeep/status.h"
 
 namespace tensorkeep::rpc {
 
@@ -20,7 +20,7 @@ namespace tensorkeep::rpc {
 class Channel {
  public:
   // With a `server_name`, any other server at the address counts as none. `credentials` must have
-  // passed Load or Validate (rpc/credentials.h).
+  // passed Load or Validate (rpc/auth/credentials.h).
   explicit Channel(std::string address, std::string server_name = "", Credentials credentials = {});
   Channel(const Channel&) = delete;
   Channel& operator=(const Channel&) = delete;
@@ -49,8 +49,8 @@ class Channel {
 struct Call {
   std::shared_ptr<Channel> channel;
   std::string method;
-  std::vector<Bytes> requests;                  // At least one.
-  std::function<absl::Status(Bytes)> on_reply;  // An error ends the call with that status.
+  std::vector<base::Bytes> requests;                  // At least one.
+  std::function<absl::Status(base::Bytes)> on_reply;  // An error ends the call with that status.
   bool one_reply = false;  // Knowing that makes a call with one request cheaper.
   absl::Status status;     // The outcome, once the call has run.
 };

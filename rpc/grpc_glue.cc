@@ -6,8 +6,8 @@
 #include <memory>
 #include <vector>
 
+#include "base/sanitizer.h"
 #include "core/operation.h"
-#include "core/sanitizer.h"
 
 namespace tensorkeep::rpc {
 namespace {
@@ -16,14 +16,14 @@ using Owner = std::shared_ptr<const void>;
 
 // gRPC calls this, on any thread, when it has finished with a slice.
 void ReleaseOwner(void* owner) {
-  AnnotateTakeOver(owner);
+  base::AnnotateTakeOver(owner);
   const std::unique_ptr<Owner> released(static_cast<Owner*>(owner));
 }
 
 // Neighbouring messages share a slice's memory, under a count of gRPC's.
 struct ReceivedSlices {
   ~ReceivedSlices() {
-    InsideLibrary([this] { all.clear(); });
+    base::InsideLibrary([this] { all.clear(); });
   }
 
   std::vector<grpc::Slice> all;
@@ -31,24 +31,24 @@ struct ReceivedSlices {
 
 }  // namespace
 
-grpc::ByteBuffer ToByteBuffer(const Bytes& bytes) {
+grpc::ByteBuffer ToByteBuffer(const base::Bytes& bytes) {
   std::vector<grpc::Slice> slices;
   slices.reserve(bytes.pieces().size());
-  for (const Bytes::Piece& piece : bytes.pieces()) {
+  for (const base::Bytes::Piece& piece : bytes.pieces()) {
     auto owner = std::make_unique<Owner>(piece.owner);
-    AnnotateHandOff(owner.get());
+    base::AnnotateHandOff(owner.get());
     slices.emplace_back(const_cast<std::byte*>(piece.data.data()), piece.data.size(), ReleaseOwner,
                         owner.release());
   }
   return {slices.data(), slices.size()};
 }
 
-Bytes FromByteBuffer(const grpc::ByteBuffer& buffer) {
+base::Bytes FromByteBuffer(const grpc::ByteBuffer& buffer) {
   auto slices = std::make_shared<ReceivedSlices>();
-  Bytes bytes;
+  base::Bytes bytes;
   if (!buffer.Dump(&slices->all).ok()) return bytes;  // Only a buffer that holds nothing fails.
   for (const grpc::Slice& slice : slices->all) {
-    bytes.Append(Bytes::Piece{std::as_bytes(std::span(slice.begin(), slice.size())), slices});
+    bytes.Append(base::Bytes::Piece{std::as_bytes(std::span(slice.begin(), slice.size())), slices});
   }
   return bytes;
 }

@@ -6,15 +6,15 @@
 #include <span>
 #include <utility>
 
-#include "core/bytes.h"
-#include "core/status.h"
+#include "base/bytes.h"
+#include "tensorkeep/status.h"
 
 // What the server and the channel share. Only rpc/ includes this.
 namespace tensorkeep::rpc {
 
 // Both share the bytes rather than copy them.
-grpc::ByteBuffer ToByteBuffer(const Bytes& bytes);
-Bytes FromByteBuffer(const grpc::ByteBuffer& buffer);
+grpc::ByteBuffer ToByteBuffer(const base::Bytes& bytes);
+base::Bytes FromByteBuffer(const grpc::ByteBuffer& buffer);
 
 grpc::Status ToGrpc(const absl::Status& status);
 absl::Status FromGrpc(const grpc::Status& status);

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "core/periodic.h"
+#include "base/time.h"
 #include "proto/methods.h"
 #include "rpc/unary.h"
 
@@ -53,7 +53,7 @@ absl::StatusOr<v1::HeartbeatReply> Heartbeat::Send(const std::stop_token& stop) 
 
 absl::StatusOr<v1::HeartbeatReply> Heartbeat::Call(const v1::HeartbeatRequest& request,
                                                    const std::stop_token& stop) const {
-  return CallUnary<v1::HeartbeatReply>(master_, methods::kHeartbeat, request,
+  return CallUnary<v1::HeartbeatReply>(master_, proto::methods::kHeartbeat, request,
                                        absl::Now() + kBeatTimeout, stop);
 }
 
@@ -63,7 +63,7 @@ void Heartbeat::Beat(const std::stop_token& stop) const {
     // What a missed one means is for the master to decide.
     const absl::StatusOr<v1::HeartbeatReply> reply = Send(stop);
     if (reply.ok()) period = std::max(absl::Milliseconds(reply->period_ms()), kShortestPeriod);
-  } while (PauseFor(period, stop));
+  } while (base::PauseFor(period, stop));
 }
 
 }  // namespace tensorkeep::rpc

@@ -6,9 +6,9 @@
 #include <string>
 #include <thread>
 
-#include "core/status.h"
 #include "proto/cluster.pb.h"
 #include "rpc/channel.h"
+#include "tensorkeep/status.h"
 
 namespace tensorkeep::rpc {
 

@@ -6,9 +6,9 @@
 #include <algorithm>
 #include <stop_token>
 
-#include "core/status.h"
 #include "rpc/interruption.h"
 #include "rpc/unary.h"
+#include "tensorkeep/status.h"
 
 namespace tensorkeep::rpc {
 

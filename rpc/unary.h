@@ -5,24 +5,24 @@
 #include <utility>
 
 #include "rpc/channel.h"
-#include "rpc/server.h"
+#include "rpc/server/server.h"
 
 // Calls with one small protobuf message each way, for everything off the hot path.
 namespace tensorkeep::rpc {
 
 template <class Message>
-absl::Status Parse(const Bytes& bytes, Message& message) {
+absl::Status Parse(const base::Bytes& bytes, Message& message) {
   if (message.ParseFromString(bytes.ToString())) return absl::OkStatus();
   return absl::InvalidArgumentError(absl::StrCat("not a valid ", message.GetTypeName()));
 }
 
 template <class Message>
-Bytes Serialize(const Message& message) {
-  return Bytes(message.SerializeAsString());
+base::Bytes Serialize(const Message& message) {
+  return base::Bytes(message.SerializeAsString());
 }
 
-inline absl::StatusOr<Bytes> ReadRequest(ServerCall& call) {
-  std::optional<Bytes> request = call.Read();
+inline absl::StatusOr<base::Bytes> ReadRequest(ServerCall& call) {
+  std::optional<base::Bytes> request = call.Read();
   if (!request) return absl::InvalidArgumentError("the call has no request");
   return *std::move(request);
 }
@@ -31,7 +31,7 @@ inline absl::StatusOr<Bytes> ReadRequest(ServerCall& call) {
 template <class Request, class Handler>
 Method UnaryMethod(std::string path, Handler handler) {
   return {std::move(path), [handler = std::move(handler)](ServerCall& call) -> absl::Status {
-            TK_ASSIGN_OR_RETURN(const Bytes bytes, ReadRequest(call));
+            TK_ASSIGN_OR_RETURN(const base::Bytes bytes, ReadRequest(call));
             Request request;
             TK_RETURN_IF_ERROR(Parse(bytes, request));
             TK_ASSIGN_OR_RETURN(const auto reply, handler(request, call.deadline()));
@@ -47,7 +47,7 @@ Call UnaryCall(std::shared_ptr<Channel> channel, std::string method, const Reque
   return {std::move(channel),
           std::move(method),
           {Serialize(request)},
-          [&reply](const Bytes& bytes) { return Parse(bytes, reply); },
+          [&reply](const base::Bytes& bytes) { return Parse(bytes, reply); },
           /*one_reply=*/true};
 }
 

@@ -25,7 +25,9 @@ TIDY_CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / 
 
 # A folder includes only from those listed for it, and from what they may use.
 MAY_USE: dict[str, list[str]] = {
-    "core": [],
+    "tensorkeep": [],  # The public headers, in include/.
+    "base": ["tensorkeep"],
+    "core": ["base"],
     "proto": ["core"],
     "rpc": ["proto"],
     "optimizer": ["core"],
@@ -37,9 +39,11 @@ MAY_USE: dict[str, list[str]] = {
     "metrics": ["core"],
     "launcher": ["core"],
     "master": ["client", "checkpoint", "data", "metrics", "launcher"],
-    "worker": ["client", "data", "metrics"],
+    "kubernetes": ["launcher"],
+    "model": ["data"],
+    "worker": ["client", "model", "metrics"],
     "monitor": ["ps", "master", "worker"],
-    "cli": ["ps", "serving", "master", "worker", "monitor"],
+    "cli": ["ps", "serving", "master", "worker", "monitor", "kubernetes"],
     "python": ["worker", "checkpoint"],
 }
 MAY_USE_ANYTHING = {"bench", "examples", "tests"}
@@ -80,7 +84,7 @@ def reachable(start: str, successors: Callable[[str], Iterable[str]]) -> set[str
 @functools.cache
 def read_source(name: str) -> str:
     """A file's text, by the name that includes it. Empty if it is not the project's."""
-    for folder in (ROOT, GENERATED):
+    for folder in (ROOT, ROOT / "include", GENERATED):
         if (folder / name).is_file():
             return (folder / name).read_text()
     return ""
@@ -91,7 +95,7 @@ def includes(name: str) -> list[str]:
 
 
 def include_order_errors(name: str) -> Iterator[str]:
-    folder = Path(name).parts[0]
+    folder = Path(name.removeprefix("include/")).parts[0]
     if folder in MAY_USE_ANYTHING:
         return
     if folder not in MAY_USE:

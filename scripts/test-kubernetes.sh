@@ -5,4 +5,4 @@
 set -euo pipefail
 cd -P "$(dirname "${BASH_SOURCE[0]}")/.."
 
-exec build/python-venv/bin/python -m pytest tests/kubernetes "$@"
+exec build/python-venv/bin/python -m pytest tests/cluster "$@"

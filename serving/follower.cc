@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <optional>
 
-namespace tensorkeep {
+namespace tensorkeep::serving {
 
 absl::Status Follower::Retry::PutOff(const absl::Status& error, absl::Time now) {
   constexpr absl::Duration kLongestPause = absl::Minutes(5);
@@ -14,22 +14,24 @@ absl::Status Follower::Retry::PutOff(const absl::Status& error, absl::Time now) 
 }
 
 absl::StatusOr<std::vector<Follower::Candidate>> Follower::ListCandidates() const {
-  const CheckpointStore& store = model_.store();
+  const checkpoint::CheckpointStore& store = model_.store();
   const std::optional<Bookmark> served = model_.Current();
   TK_ASSIGN_OR_RETURN(std::vector<Version> versions, store.Folders());
   std::ranges::reverse(versions);
   std::vector<Candidate> candidates;
   for (const Version version : versions) {
-    const absl::StatusOr<FileInfo> manifest = store.fs().Stat(store.ManifestPath(version));
+    const absl::StatusOr<checkpoint::FileInfo> manifest =
+        store.fs().Stat(store.ManifestPath(version));
     if (!absl::IsNotFound(manifest.status())) TK_RETURN_IF_ERROR(manifest.status());
     if (served && version == served->id.version) {
       if (manifest.ok() && manifest->identity == served->pin->identity()) break;
       // A removal takes this marker first. So the manifest is lost, and that is no rollback.
-      TK_ASSIGN_OR_RETURN(const bool marked, Exists(store.fs(), store.CommittedPath(version)));
+      TK_ASSIGN_OR_RETURN(const bool marked,
+                          checkpoint::Exists(store.fs(), store.CommittedPath(version)));
       if (!manifest.ok() && marked) break;
     }
     if (!manifest.ok()) continue;
-    const absl::StatusOr<CheckpointInfo> markers = store.ReadMarkers(version);
+    const absl::StatusOr<checkpoint::CheckpointInfo> markers = store.ReadMarkers(version);
     if (!absl::IsNotFound(markers.status())) TK_RETURN_IF_ERROR(markers.status());
     if (markers.ok() && !markers->temporary) candidates.push_back({version, manifest->identity});
   }
@@ -66,4 +68,4 @@ std::vector<absl::StatusOr<MoveReport>> Follower::Poll(absl::Time now,
   return outcomes;
 }
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::serving

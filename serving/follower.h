@@ -7,10 +7,10 @@
 #include <stop_token>
 #include <vector>
 
-#include "core/status.h"
 #include "serving/served_model.h"
+#include "tensorkeep/status.h"
 
-namespace tensorkeep {
+namespace tensorkeep::serving {
 
 // Keeps a model at its job's newest permanent checkpoint, which after a rollback is a lower
 // version. What fails is tried again after growing pauses; meanwhile the model takes the newest
@@ -47,4 +47,4 @@ class Follower {
   std::map<Candidate, Retry> failed_;
 };
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::serving

@@ -5,23 +5,23 @@
 #include <cstring>
 #include <optional>
 
-#include "checkpoint/diff_walk.h"
-#include "checkpoint/increments.h"
-#include "core/random_id.h"
-#include "core/text.h"
-#include "ps/io_threads.h"
+#include "base/system.h"
+#include "base/text.h"
+#include "checkpoint/store/increments.h"
+#include "checkpoint/tools/diff_walk.h"
+#include "ps/snapshot/io_threads.h"
 
-namespace tensorkeep {
+namespace tensorkeep::serving {
 namespace {
 
 // The next snapshot, while it is being read. Unless it is committed, it leaves no trace in the
 // tables that it shares.
 class Staging {
  public:
-  Staging(const CheckpointReader& reader, const Snapshot* before, BlockPool& pool,
+  Staging(const checkpoint::CheckpointReader& reader, const Snapshot* before, ps::BlockPool& pool,
           std::stop_token stop)
       : reader_(reader), before_(before), stop_(std::move(stop)), next_{reader.manifest()} {
-    for (const SavedTensor& saved : next_.manifest.tensors) {
+    for (const checkpoint::SavedTensor& saved : next_.manifest.tensors) {
       layouts_.emplace_back(saved.spec);
       next_.tensors.push_back(StartFromBefore(saved.spec, pool));
     }
@@ -36,14 +36,16 @@ class Staging {
   }
 
   // Reads a shard's increments, if they lead from the earlier snapshot to this. False if not.
-  absl::StatusOr<bool> ReadIncrements(const CheckpointStore& store, int32_t shard) {
+  absl::StatusOr<bool> ReadIncrements(const checkpoint::CheckpointStore& store, int32_t shard) {
     if (before_ == nullptr || before_->manifest.settings.shard_count != shard_count()) return false;
-    const auto files = AddedFiles(before_->manifest.shards[shard], next_.manifest.shards[shard]);
+    const auto files =
+        checkpoint::AddedFiles(before_->manifest.shards[shard], next_.manifest.shards[shard]);
     if (!files) return false;
-    TK_RETURN_IF_ERROR(StageBlocks(
-        PartitionRange::OfShard(shard, shard_count()), /*whole=*/false, [&](Visitor visit) {
-          return VisitAddedFiles(store, next_.manifest, shard, *files, visit);
-        }));
+    TK_RETURN_IF_ERROR(StageBlocks(checkpoint::PartitionRange::OfShard(shard, shard_count()),
+                                   /*whole=*/false, [&](Visitor visit) {
+                                     return checkpoint::VisitAddedFiles(store, next_.manifest,
+                                                                        shard, *files, visit);
+                                   }));
     return true;
   }
 
@@ -52,13 +54,14 @@ class Staging {
       const std::vector<int64_t> slices = layouts_[tensor].SlicesOf(shard, shard_count());
       for (const int64_t& id : slices) {
         TK_RETURN_IF_ERROR(CheckNotStopped());
-        TK_RETURN_IF_ERROR(
-            reader_.Lookup(next_.manifest.tensors[tensor].spec.name, {&id, 1},
-                           [&](size_t, BlockBytes bytes) { StageSlice(tensor, id, bytes); }));
+        TK_RETURN_IF_ERROR(reader_.Lookup(
+            next_.manifest.tensors[tensor].spec.name, {&id, 1},
+            [&](size_t, checkpoint::BlockBytes bytes) { StageSlice(tensor, id, bytes); }));
       }
     }
-    const auto ranges = Split(PartitionRange::OfShard(shard, shard_count()), 4 * IoThreadCount());
-    return ForEachRange(ranges, [&](PartitionRange range) {
+    const auto ranges = ps::Split(checkpoint::PartitionRange::OfShard(shard, shard_count()),
+                                  4 * ps::IoThreadCount());
+    return ps::ForEachRange(ranges, [&](checkpoint::PartitionRange range) {
       return StageBlocks(range, /*whole=*/true,
                          [&](Visitor visit) { return reader_.Visit(range, visit).status(); });
     });
@@ -66,7 +69,7 @@ class Staging {
 
   // DATA_LOSS unless each tensor has as many blocks as the manifest lists.
   absl::Status CheckCounts() const {
-    BlockCounts counts;
+    checkpoint::BlockCounts counts;
     for (const auto& [table, revision, slices] : next_.tensors) {
       counts.push_back(table ? table->staged_size()
                              : std::ssize(slices) - std::ranges::count(slices, nullptr));
@@ -86,7 +89,7 @@ class Staging {
   }
 
  private:
-  using Visitor = CheckpointReader::Visitor;
+  using Visitor = checkpoint::CheckpointReader::Visitor;
 
   int32_t shard_count() const { return next_.manifest.settings.shard_count; }
 
@@ -94,12 +97,12 @@ class Staging {
     return stop_.stop_requested() ? absl::CancelledError("interrupted") : absl::OkStatus();
   }
 
-  Snapshot::Tensor StartFromBefore(const TensorSpec& spec, BlockPool& pool) const {
+  Snapshot::Tensor StartFromBefore(const TensorSpec& spec, ps::BlockPool& pool) const {
     if (before_ != nullptr) {
       if (const absl::StatusOr<size_t> index = before_->manifest.FindTensor(spec.name);
           index.ok()) {
         const TensorSpec& earlier = before_->manifest.tensors[*index].spec;
-        if (SameLayout(earlier, spec) && earlier.storage == spec.storage) {
+        if (checkpoint::SameLayout(earlier, spec) && earlier.storage == spec.storage) {
           return before_->tensors[*index];
         }
       }
@@ -112,27 +115,27 @@ class Staging {
     return fresh;
   }
 
-  void StageSlice(size_t tensor, int64_t id, BlockBytes block) {
+  void StageSlice(size_t tensor, int64_t id, checkpoint::BlockBytes block) {
     ++blocks_read_;
-    const BlockBytes weights = WeightsOf(layouts_[tensor], id, block);
+    const checkpoint::BlockBytes weights = checkpoint::WeightsOf(layouts_[tensor], id, block);
     std::shared_ptr<const Snapshot::Slice>& slice = next_.tensors[tensor].slices[id];
-    if (slice && SameBytes(std::as_bytes(std::span(slice->weights)), weights)) return;
-    Snapshot::Slice changed{std::vector<float>(layouts_[tensor].WidthOf(id)), RandomId()};
+    if (slice && checkpoint::SameBytes(std::as_bytes(std::span(slice->weights)), weights)) return;
+    Snapshot::Slice changed{std::vector<float>(layouts_[tensor].WidthOf(id)), base::RandomId()};
     std::memcpy(changed.weights.data(), weights.data(), weights.size());
     slice = std::make_shared<const Snapshot::Slice>(std::move(changed));
     ++blocks_changed_;
   }
 
   // Stages what `walk` visits, in block order, holding one partition at a time.
-  absl::Status StageBlocks(PartitionRange range, bool whole,
+  absl::Status StageBlocks(checkpoint::PartitionRange range, bool whole,
                            absl::FunctionRef<absl::Status(Visitor)> walk) {
     std::vector<ServedTable::Rows> gathered(layouts_.size());
     int32_t partition = range.begin;
     const auto stage_before = [&](int32_t end) {
       for (; partition < end; ++partition) StagePartition(partition, gathered, whole);
     };
-    TK_RETURN_IF_ERROR(walk([&](const StoredBlock& block) {
-      if (block.partition == kDensePartition) {
+    TK_RETURN_IF_ERROR(walk([&](const checkpoint::StoredBlock& block) {
+      if (block.partition == checkpoint::kDensePartition) {
         StageSlice(block.tensor, block.id, block.bytes);
       } else {
         stage_before(block.partition);
@@ -144,7 +147,7 @@ class Staging {
     return absl::OkStatus();
   }
 
-  void Gather(const StoredBlock& block, ServedTable::Rows& rows) const {
+  void Gather(const checkpoint::StoredBlock& block, ServedTable::Rows& rows) const {
     if (block.bytes.empty()) return rows.deleted.push_back(block.id);
     const size_t width = layouts_[block.tensor].width();
     rows.ids.push_back(block.id);
@@ -170,7 +173,7 @@ class Staging {
     }
   }
 
-  const CheckpointReader& reader_;
+  const checkpoint::CheckpointReader& reader_;
   const Snapshot* const before_;
   const std::stop_token stop_;
   Snapshot next_;
@@ -180,21 +183,23 @@ class Staging {
   std::atomic<int64_t> rows_removed_ = 0;
 };
 
-absl::Status CheckTablesFit(const Manifest& manifest) {
-  for (const SavedTensor& tensor : manifest.tensors) {
+absl::Status CheckTablesFit(const checkpoint::Manifest& manifest) {
+  for (const checkpoint::SavedTensor& tensor : manifest.tensors) {
     if (tensor.blocks() <= ServedTable::kMaxRows) continue;
-    return absl::ResourceExhaustedError(absl::StrCat(
-        Quote(tensor.spec.name), " has ", tensor.blocks(), " rows, and one server holds up to ",
-        ServedTable::kMaxRows, "; read it from the job's shards"));
+    return absl::ResourceExhaustedError(
+        absl::StrCat(base::Quote(tensor.spec.name), " has ", tensor.blocks(),
+                     " rows, and one server holds up to ", ServedTable::kMaxRows,
+                     "; read it from the job's shards"));
   }
   return absl::OkStatus();
 }
 
 }  // namespace
 
-absl::StatusOr<LoadedSnapshot> LoadSnapshot(const CheckpointStore& store,
-                                            const CheckpointReader& reader, const Snapshot* before,
-                                            BlockPool& pool, const std::stop_token& stop) {
+absl::StatusOr<LoadedSnapshot> LoadSnapshot(const checkpoint::CheckpointStore& store,
+                                            const checkpoint::CheckpointReader& reader,
+                                            const Snapshot* before, ps::BlockPool& pool,
+                                            const std::stop_token& stop) {
   TK_RETURN_IF_ERROR(CheckTablesFit(reader.manifest()));
   // Increments leave out a deletion that a merge has dropped, and the blocks of a tensor that an
   // earlier save wrote but did not list. Either shows in the counts, and then all is read.
@@ -213,4 +218,4 @@ absl::StatusOr<LoadedSnapshot> LoadSnapshot(const CheckpointStore& store,
   }
 }
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::serving

@@ -3,11 +3,11 @@
 #include <cstdint>
 #include <stop_token>
 
-#include "checkpoint/reader.h"
-#include "core/status.h"
+#include "checkpoint/store/reader.h"
 #include "serving/snapshot.h"
+#include "tensorkeep/status.h"
 
-namespace tensorkeep {
+namespace tensorkeep::serving {
 
 // What it took to go from one snapshot to the next.
 struct MoveReport {
@@ -25,8 +25,9 @@ struct LoadedSnapshot {
 // Loads a checkpoint beside `before`, which may be null, and stays readable whatever happens. Its
 // tables must have dropped their other state. Of a shard that has only added increments since, it
 // reads those alone; any other it reads whole, and compares. A request to `stop` is CANCELLED.
-absl::StatusOr<LoadedSnapshot> LoadSnapshot(const CheckpointStore& store,
-                                            const CheckpointReader& reader, const Snapshot* before,
-                                            BlockPool& pool, const std::stop_token& stop);
+absl::StatusOr<LoadedSnapshot> LoadSnapshot(const checkpoint::CheckpointStore& store,
+                                            const checkpoint::CheckpointReader& reader,
+                                            const Snapshot* before, ps::BlockPool& pool,
+                                            const std::stop_token& stop);
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::serving

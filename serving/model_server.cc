@@ -4,18 +4,19 @@
 #include <functional>
 #include <utility>
 
-#include "core/address.h"
+#include "base/address.h"
+#include "base/text.h"
+#include "core/cluster.h"
 #include "core/hash.h"
-#include "core/text.h"
 #include "proto/cluster.pb.h"
 #include "proto/convert.h"
 #include "proto/methods.h"
-#include "ps/model_stream.h"
-#include "ps/shard_service.h"
+#include "ps/service/model_stream.h"
+#include "ps/service/shard_service.h"
 #include "rpc/unary.h"
 #include "serving/served_reads.h"
 
-namespace tensorkeep {
+namespace tensorkeep::serving {
 namespace {
 
 constexpr const char* kReadOnly =
@@ -25,10 +26,10 @@ constexpr const char* kReadOnly =
 // Both the master's method and the shard's.
 absl::Status ServeModel(const ServedModel& model, rpc::ServerCall& call) {
   v1::GetModelRequest request;
-  TK_ASSIGN_OR_RETURN(const Bytes message, rpc::ReadRequest(call));
+  TK_ASSIGN_OR_RETURN(const base::Bytes message, rpc::ReadRequest(call));
   TK_RETURN_IF_ERROR(rpc::Parse(message, request));
-  TK_ASSIGN_OR_RETURN(const ReadAt at, FromProto(request.at()));
-  const Deadline deadline(call.deadline(), [&call] { return call.abandoned(); });
+  TK_ASSIGN_OR_RETURN(const ReadAt at, proto::FromProto(request.at()));
+  const base::Deadline deadline(call.deadline(), [&call] { return call.abandoned(); });
   ServedReads reads(model);
   v1::ModelCursor& cursor = *request.mutable_resume();
   if (cursor.has_checkpoint()) {
@@ -42,25 +43,27 @@ absl::Status ServeModel(const ServedModel& model, rpc::ServerCall& call) {
   cursor.mutable_checkpoint()->set_version(id.version);
   cursor.mutable_checkpoint()->set_fingerprint(id.fingerprint);
   if (request.parts().empty()) {
-    TK_ASSIGN_OR_RETURN(const auto all, reads.Describe("", Detail::kSpecs, at, deadline));
+    TK_ASSIGN_OR_RETURN(const auto all, reads.Describe("", ps::Detail::kSpecs, at, deadline));
     if (all.tensors.empty()) {
       return absl::NotFoundError(absl::StrCat("version ", id.version, " has no tensor"));
     }
     for (const auto& tensor : all.tensors) request.add_parts()->set_tensor(tensor.spec.name);
   }
-  return SendModel(reads, request, deadline, [&](const Bytes& chunk) { return call.Write(chunk); });
+  return ps::SendModel(reads, request, deadline,
+                       [&](const base::Bytes& chunk) { return call.Write(chunk); });
 }
 
 absl::StatusOr<v1::DeclareReply> FindDeclared(const ServedModel& model,
                                               const v1::DeclareRequest& request,
                                               absl::Time deadline) {
-  TK_ASSIGN_OR_RETURN(TensorSpec spec, FromProto(request.spec()));
+  TK_ASSIGN_OR_RETURN(TensorSpec spec, proto::FromProto(request.spec()));
   ServedReads reads(model);
   TK_ASSIGN_OR_RETURN(const OpenedVersion version, reads.Open(ReadAt::Latest(), deadline));
   const absl::StatusOr<size_t> index = version.manifest().FindTensor(spec.name);
   if (!index.ok()) {
-    return absl::FailedPreconditionError(absl::StrCat(
-        "cannot declare ", Quote(spec.name), ": ", kReadOnly, " (", index.status().message(), ")"));
+    return absl::FailedPreconditionError(absl::StrCat("cannot declare ", base::Quote(spec.name),
+                                                      ": ", kReadOnly, " (",
+                                                      index.status().message(), ")"));
   }
   const TensorSpec& saved = version.manifest().tensors[*index].spec;
   spec.optimizer.learning_rate = saved.optimizer.learning_rate;  // Each run may have another.
@@ -80,7 +83,7 @@ absl::StatusOr<v1::GetClusterReply> DescribeServer(const ServedModel& model,
   ClusterSettings settings = version.manifest().settings;
   settings.shard_count = reads.shard_count();
   v1::GetClusterReply reply;
-  *reply.mutable_settings() = ToProto(settings);
+  *reply.mutable_settings() = proto::ToProto(settings);
   reply.add_shard_addresses(address);
   reply.set_incarnation(incarnation);
   reply.set_first_version(version.manifest().version);
@@ -102,19 +105,21 @@ absl::StatusOr<std::unique_ptr<ModelServer>> ModelServer::Start(ServedModel& mod
   const std::shared_future<std::string> address = bound.get_future();
 
   std::vector<rpc::Method> all =
-      LookupMethods([&model] { return std::make_unique<ServedReads>(model); });
+      ps::LookupMethods([&model] { return std::make_unique<ServedReads>(model); });
   all.push_back(rpc::UnaryMethod<v1::Empty>(
-      methods::kGetCluster, [&model, incarnation, address](const v1::Empty&, absl::Time deadline) {
+      proto::methods::kGetCluster,
+      [&model, incarnation, address](const v1::Empty&, absl::Time deadline) {
         return DescribeServer(model, incarnation, address.get(), deadline);
       }));
   all.push_back(rpc::UnaryMethod<v1::DeclareRequest>(
-      methods::kDeclare, std::bind_front(FindDeclared, std::cref(model))));
-  for (const char* path : {methods::kGetModel, methods::kGetWholeModel}) {
+      proto::methods::kDeclare, std::bind_front(FindDeclared, std::cref(model))));
+  for (const char* path : {proto::methods::kGetModel, proto::methods::kGetWholeModel}) {
     all.push_back({path, std::bind_front(ServeModel, std::cref(model))});
   }
   for (const char* path :
-       {methods::kPush, methods::kStageValues, methods::kDrop, methods::kLeaseStream,
-        methods::kRenewStream, methods::kReleaseStream, methods::kCheckpoint}) {
+       {proto::methods::kPush, proto::methods::kStageValues, proto::methods::kDrop,
+        proto::methods::kLeaseStream, proto::methods::kRenewStream, proto::methods::kReleaseStream,
+        proto::methods::kCheckpoint}) {
     all.push_back(
         {path, [](rpc::ServerCall&) { return absl::FailedPreconditionError(kReadOnly); }});
   }
@@ -123,7 +128,7 @@ absl::StatusOr<std::unique_ptr<ModelServer>> ModelServer::Start(ServedModel& mod
       std::unique_ptr<rpc::Server> server,
       rpc::Server::Start(options.listen_address, std::move(all),
                          {ShardServerName(incarnation, 0), options.credentials, options.observer}));
-  bound.set_value(WithHost(server->address(), options.advertised_host));
+  bound.set_value(base::WithHost(server->address(), options.advertised_host));
   return std::unique_ptr<ModelServer>(new ModelServer(model, address, std::move(server)));
 }
 
@@ -133,4 +138,4 @@ ModelServer::ModelServer(ServedModel& model, std::shared_future<std::string> add
 
 ModelServer::~ModelServer() { model_.Stop(); }
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::serving

@@ -4,12 +4,12 @@
 #include <memory>
 #include <string>
 
-#include "core/credentials.h"
-#include "core/status.h"
-#include "rpc/server.h"
+#include "rpc/server/server.h"
 #include "serving/served_model.h"
+#include "tensorkeep/credentials.h"
+#include "tensorkeep/status.h"
 
-namespace tensorkeep {
+namespace tensorkeep::serving {
 
 struct ModelServerOptions {
   std::string listen_address = "127.0.0.1:0";
@@ -38,4 +38,4 @@ class ModelServer {
   const std::unique_ptr<rpc::Server> server_;
 };
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::serving

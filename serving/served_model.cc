@@ -2,40 +2,42 @@
 
 #include <utility>
 
-#include "checkpoint/diff_walk.h"
+#include "checkpoint/tools/diff_walk.h"
 #include "core/hash.h"
 
-namespace tensorkeep {
+namespace tensorkeep::serving {
 namespace {
 
 // A server is the only shard of all that it reads.
-std::shared_ptr<SavedVersions> AsOneShard(const CheckpointStore& store) {
-  return std::make_shared<SavedVersions>(store, /*shard=*/0, /*shard_count=*/1);
+std::shared_ptr<ps::SavedVersions> AsOneShard(const checkpoint::CheckpointStore& store) {
+  return std::make_shared<ps::SavedVersions>(store, /*shard=*/0, /*shard_count=*/1);
 }
 
 }  // namespace
 
-CheckpointId CheckpointId::Of(const Manifest& manifest) {
+CheckpointId CheckpointId::Of(const checkpoint::Manifest& manifest) {
   uint64_t fingerprint = 0;
-  for (const ShardFiles& shard : manifest.shards) {
-    for (const SavedFile& file : shard.files) fingerprint = HashCombine(fingerprint, file.checksum);
+  for (const checkpoint::ShardFiles& shard : manifest.shards) {
+    for (const checkpoint::SavedFile& file : shard.files)
+      fingerprint = HashCombine(fingerprint, file.checksum);
   }
   return {manifest.version, fingerprint};
 }
 
-ServedModel::ServedModel(CheckpointStore store, bool follows)
+ServedModel::ServedModel(checkpoint::CheckpointStore store, bool follows)
     : store_(std::move(store)), follows_(follows), saved_(AsOneShard(store_)) {}
 
 absl::StatusOr<MoveReport> ServedModel::MoveTo(Version version, const std::stop_token& stop) {
-  TK_ASSIGN_OR_RETURN(PinnedReader pinned, PinnedReader::Open(store_, version));
+  TK_ASSIGN_OR_RETURN(checkpoint::PinnedReader pinned,
+                      checkpoint::PinnedReader::Open(store_, version));
   DropPrevious();
   TK_ASSIGN_OR_RETURN(LoadedSnapshot loaded,
                       LoadSnapshot(store_, *pinned.reader, current_ ? &current_->snapshot : nullptr,
                                    index_memory_, stop));
   auto next = std::make_unique<const Resident>(std::move(loaded.snapshot));
   // What these replace is freed after the lock. Open files would hold a pruned checkpoint's space.
-  std::shared_ptr<const FileLock> pin = std::move(pinned.pin);
-  std::shared_ptr<SavedVersions> saved = AsOneShard(store_);
+  std::shared_ptr<const checkpoint::FileLock> pin = std::move(pinned.pin);
+  std::shared_ptr<ps::SavedVersions> saved = AsOneShard(store_);
   const std::lock_guard lock(mutex_);
   previous_ = std::exchange(current_, std::move(next));
   current_pin_.swap(pin);
@@ -63,11 +65,11 @@ std::optional<Bookmark> ServedModel::Current() const {
   return Bookmark{current_->id, current_pin_};
 }
 
-std::optional<ShardStats> ServedModel::Stats() const {
+std::optional<ps::ShardStats> ServedModel::Stats() const {
   const std::lock_guard lock(mutex_);
   if (!current_) return std::nullopt;
-  ShardStats stats{.version = current_->id.version, .rows_pulled = rows_pulled_};
-  for (const SavedTensor& tensor : current_->snapshot.manifest.tensors) {
+  ps::ShardStats stats{.version = current_->id.version, .rows_pulled = rows_pulled_};
+  for (const checkpoint::SavedTensor& tensor : current_->snapshot.manifest.tensors) {
     const TensorSpec& spec = tensor.spec;
     const auto blocks = static_cast<uint64_t>(tensor.blocks());
     const uint64_t weights = spec.elements() * (spec.is_table() ? blocks : 1);
@@ -77,11 +79,11 @@ std::optional<ShardStats> ServedModel::Stats() const {
   return stats;
 }
 
-absl::StatusOr<Bookmark> ServedModel::Choose(ReadAt at, const Deadline& deadline) const {
+absl::StatusOr<Bookmark> ServedModel::Choose(ReadAt at, const base::Deadline& deadline) const {
   if (at.kind == ReadAt::Kind::kFixed) {
     std::optional<Bookmark> current = Current();
     if (current && current->id.version == at.version) return *std::move(current);
-    TK_ASSIGN_OR_RETURN(const SavedVersion saved, OpenSaved(at.version, deadline));
+    TK_ASSIGN_OR_RETURN(const ps::SavedVersion saved, OpenSaved(at.version, deadline));
     return Recall(CheckpointId::Of(saved.reader().manifest()));
   }
   std::unique_lock lock(mutex_);
@@ -102,12 +104,12 @@ absl::StatusOr<Bookmark> ServedModel::Choose(ReadAt at, const Deadline& deadline
 }
 
 Bookmark ServedModel::Recall(CheckpointId id) const {
-  absl::StatusOr<CheckpointPin> pin = store_.Pin(id.version);
+  absl::StatusOr<checkpoint::CheckpointPin> pin = store_.Pin(id.version);
   return {id, pin.ok() ? *std::move(pin) : nullptr};  // Open reports what is wrong.
 }
 
 absl::StatusOr<OpenedVersion> ServedModel::Open(const Bookmark& bookmark,
-                                                const Deadline& deadline) const {
+                                                const base::Deadline& deadline) const {
   {
     const std::lock_guard lock(mutex_);
     for (const Resident* resident : {current_.get(), previous_.get()}) {
@@ -115,7 +117,7 @@ absl::StatusOr<OpenedVersion> ServedModel::Open(const Bookmark& bookmark,
       return OpenedVersion{&resident->snapshot, std::shared_lock(resident->in_use)};
     }
   }
-  absl::StatusOr<SavedVersion> saved = OpenSaved(bookmark.id.version, deadline);
+  absl::StatusOr<ps::SavedVersion> saved = OpenSaved(bookmark.id.version, deadline);
   if (saved.ok() && CheckpointId::Of(saved->reader().manifest()) == bookmark.id) {
     return OpenedVersion{.saved = *std::move(saved)};
   }
@@ -125,10 +127,10 @@ absl::StatusOr<OpenedVersion> ServedModel::Open(const Bookmark& bookmark,
                    ", which the job has since pruned or rolled back; read again from the start"));
 }
 
-absl::StatusOr<SavedVersion> ServedModel::OpenSaved(Version version,
-                                                    const Deadline& deadline) const {
+absl::StatusOr<ps::SavedVersion> ServedModel::OpenSaved(Version version,
+                                                        const base::Deadline& deadline) const {
   std::unique_lock lock(mutex_);
-  const std::shared_ptr<SavedVersions> saved = saved_;
+  const std::shared_ptr<ps::SavedVersions> saved = saved_;
   lock.unlock();
   return saved->Open(version, deadline);
 }
@@ -139,4 +141,4 @@ void ServedModel::Stop() {
   moved_.notify_all();
 }
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::serving

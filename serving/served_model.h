@@ -10,20 +10,20 @@
 #include <stop_token>
 #include <utility>
 
-#include "checkpoint/store.h"
-#include "core/deadline.h"
-#include "core/status.h"
-#include "ps/pages.h"
-#include "ps/saved_versions.h"
+#include "base/time.h"
+#include "checkpoint/store/store.h"
+#include "ps/read/saved_versions.h"
 #include "ps/shard_stats.h"
+#include "ps/table/pages.h"
 #include "serving/loading.h"
 #include "serving/snapshot.h"
+#include "tensorkeep/status.h"
 
-namespace tensorkeep {
+namespace tensorkeep::serving {
 
 // Names one checkpoint. A version alone does not, as a rollback repeats them.
 struct CheckpointId {
-  static CheckpointId Of(const Manifest& manifest);
+  static CheckpointId Of(const checkpoint::Manifest& manifest);
 
   Version version = 0;
   uint64_t fingerprint = 0;
@@ -34,18 +34,18 @@ struct CheckpointId {
 // The checkpoint that a call reads. It holds no memory, so a stalled caller costs none.
 struct Bookmark {
   CheckpointId id;
-  std::shared_ptr<const FileLock> pin;  // May be null.
+  std::shared_ptr<const checkpoint::FileLock> pin;  // May be null.
 };
 
 // A checkpoint, opened for one read: in memory or on disk. The next move waits for it.
 struct OpenedVersion {
-  const Manifest& manifest() const {
+  const checkpoint::Manifest& manifest() const {
     return snapshot != nullptr ? snapshot->manifest : saved->reader().manifest();
   }
 
   const Snapshot* snapshot = nullptr;
   std::shared_lock<std::shared_mutex> keeps_snapshot;
-  std::optional<SavedVersion> saved;
+  std::optional<ps::SavedVersion> saved;
 };
 
 // What a server holds of a job: the checkpoint that it serves, which it pins, and the one before,
@@ -54,22 +54,23 @@ struct OpenedVersion {
 class ServedModel {
  public:
   // Only a model that `follows` waits for a version later than its own.
-  ServedModel(CheckpointStore store, bool follows);
+  ServedModel(checkpoint::CheckpointStore store, bool follows);
 
-  const CheckpointStore& store() const { return store_; }
+  const checkpoint::CheckpointStore& store() const { return store_; }
 
   // Loads a version, and then serves it from one moment on. After an error it serves what it did.
   absl::StatusOr<MoveReport> MoveTo(Version version, const std::stop_token& stop = {});
 
   // Empty before the first move.
   std::optional<Bookmark> Current() const;
-  std::optional<ShardStats> Stats() const;
+  std::optional<ps::ShardStats> Stats() const;
 
-  absl::StatusOr<Bookmark> Choose(ReadAt at, const Deadline& deadline) const;
+  absl::StatusOr<Bookmark> Choose(ReadAt at, const base::Deadline& deadline) const;
   // For a call that goes on where another ended.
   Bookmark Recall(CheckpointId id) const;
   // NOT_FOUND if the checkpoint has left both memory and the job directory.
-  absl::StatusOr<OpenedVersion> Open(const Bookmark& bookmark, const Deadline& deadline) const;
+  absl::StatusOr<OpenedVersion> Open(const Bookmark& bookmark,
+                                     const base::Deadline& deadline) const;
 
   void CountPull(uint64_t rows) const { rows_pulled_ += rows; }
 
@@ -87,20 +88,20 @@ class ServedModel {
   };
 
   void DropPrevious();
-  absl::StatusOr<SavedVersion> OpenSaved(Version version, const Deadline& deadline) const;
+  absl::StatusOr<ps::SavedVersion> OpenSaved(Version version, const base::Deadline& deadline) const;
 
-  const CheckpointStore store_;
+  const checkpoint::CheckpointStore store_;
   const bool follows_;
-  BlockPool index_memory_;
+  ps::BlockPool index_memory_;
   mutable std::atomic<uint64_t> rows_pulled_ = 0;
 
   mutable std::mutex mutex_;  // Guards the rest. The thread that moves may read it without.
   mutable std::condition_variable moved_;
   std::unique_ptr<const Resident> current_;
-  std::shared_ptr<const FileLock> current_pin_;
+  std::shared_ptr<const checkpoint::FileLock> current_pin_;
   std::unique_ptr<const Resident> previous_;
-  std::shared_ptr<SavedVersions> saved_;
+  std::shared_ptr<ps::SavedVersions> saved_;
   bool stopped_ = false;
 };
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::serving

@@ -7,43 +7,44 @@
 #include <shared_mutex>
 #include <utility>
 
-#include "checkpoint/block.h"
+#include "base/loops.h"
+#include "base/parallel.h"
+#include "checkpoint/store/block.h"
 #include "core/floats.h"
-#include "core/parallel.h"
-#include "core/widths.h"
+#include "core/precision.h"
 #include "optimizer/rounding.h"
-#include "ps/prefetch.h"
+#include "ps/table/prefetch.h"
 
-namespace tensorkeep {
+namespace tensorkeep::serving {
 namespace {
 
 constexpr size_t kRowsInARun = 1024;
 constexpr size_t kFloatsInARun = 1 << 16;
 
 // Null if there is none. The entries ascend.
-const RowIndex::Entry* FindEntry(std::span<const RowIndex::Entry> entries, int64_t id) {
-  const auto found = std::ranges::lower_bound(entries, id, {}, &RowIndex::Entry::id);
+const ps::RowIndex::Entry* FindEntry(std::span<const ps::RowIndex::Entry> entries, int64_t id) {
+  const auto found = std::ranges::lower_bound(entries, id, {}, &ps::RowIndex::Entry::id);
   return found != entries.end() && found->id == id ? &*found : nullptr;
 }
 
 }  // namespace
 
-ServedTable::ServedTable(size_t width, Precision storage, BlockPool& pool)
+ServedTable::ServedTable(size_t width, Precision storage, ps::BlockPool& pool)
     : width_(width),
       storage_(storage),
       row_bytes_(width * BytesPerValue(storage)),
       index_(pool),
-      slabs_(WeightFloats(storage, width)),
+      slabs_(optimizer::WeightFloats(storage, width)),
       other_(kPartitionCount) {}
 
 ServedTable::Difference ServedTable::Compare(int32_t partition, const Rows& rows,
                                              const std::byte* packed, bool whole) const {
   Difference difference;
-  std::vector<RowNumber> held(rows.ids.size());
+  std::vector<ps::RowNumber> held(rows.ids.size());
   const std::shared_lock lock(mutex_);
   index_.Find(rows.ids, held);
   for (size_t i = 0; i < held.size(); ++i) {
-    const bool exists = held[i] != RowIndex::kAbsent;
+    const bool exists = held[i] != ps::RowIndex::kAbsent;
     if (!exists) ++difference.created;
     if (!exists || std::memcmp(slabs_[held[i]], packed + (i * row_bytes_), row_bytes_) != 0) {
       difference.written.push_back(i);
@@ -60,7 +61,7 @@ ServedTable::Difference ServedTable::Compare(int32_t partition, const Rows& rows
   held.resize(rows.deleted.size());
   index_.Find(rows.deleted, held);
   for (size_t i = 0; i < held.size(); ++i) {
-    if (held[i] != RowIndex::kAbsent) difference.removed.push_back(rows.deleted[i]);
+    if (held[i] != ps::RowIndex::kAbsent) difference.removed.push_back(rows.deleted[i]);
   }
   return difference;
 }
@@ -73,7 +74,7 @@ ServedTable::Changes ServedTable::Stage(int32_t partition, const Rows& rows, boo
 
   std::vector<Entry> entries;
   entries.reserve(written.size() + removed.size());
-  for (const size_t i : written) entries.push_back({rows.ids[i], RowIndex::kAbsent});
+  for (const size_t i : written) entries.push_back({rows.ids[i], ps::RowIndex::kAbsent});
   std::vector<float*> targets(written.size());
   {
     const std::lock_guard lock(mutex_);
@@ -88,7 +89,7 @@ ServedTable::Changes ServedTable::Stage(int32_t partition, const Rows& rows, boo
   for (size_t i = 0; i < targets.size(); ++i) {
     std::memcpy(targets[i], &packed[written[i] * row_bytes_], row_bytes_);
   }
-  for (const int64_t id : removed) entries.push_back({id, RowIndex::kAbsent});
+  for (const int64_t id : removed) entries.push_back({id, ps::RowIndex::kAbsent});
   if (!removed.empty()) std::ranges::sort(entries, {}, &Entry::id);
   other_[partition] = std::move(entries);  // No reader looks there before the commit.
   return {std::ssize(written), std::ssize(removed)};
@@ -109,7 +110,7 @@ ServedTable::Revision ServedTable::Commit() {
     arriving.clear();
     lock.lock();
     for (Entry& entry : other_[partition]) {
-      if (entry.row != RowIndex::kAbsent) arriving.push_back(entry);
+      if (entry.row != ps::RowIndex::kAbsent) arriving.push_back(entry);
       entry.row = index_.Erase(entry.id);
     }
     index_.Insert(arriving);
@@ -124,7 +125,7 @@ void ServedTable::DropOther() {
     if (entries.empty()) continue;
     const std::lock_guard lock(mutex_);
     for (const Entry& entry : std::exchange(entries, {})) {
-      if (entry.row != RowIndex::kAbsent) slabs_.Free(entry.row);
+      if (entry.row != ps::RowIndex::kAbsent) slabs_.Free(entry.row);
     }
   }
   const std::lock_guard lock(mutex_);
@@ -132,32 +133,33 @@ void ServedTable::DropOther() {
   staged_size_ = static_cast<int64_t>(index_.size());
 }
 
-std::span<const RowIndex::Entry> ServedTable::Overrides(Revision revision,
-                                                        int32_t partition) const {
+std::span<const ps::RowIndex::Entry> ServedTable::Overrides(Revision revision,
+                                                            int32_t partition) const {
   if (revision == revision_ || partition >= swapped_) return {};
   return other_[partition];
 }
 
 void ServedTable::FindRows(Revision revision, std::span<const int64_t> ids,
                            std::span<const float*> rows) const {
-  std::array<RowNumber, kRowsInARun> numbers;
+  std::array<ps::RowNumber, kRowsInARun> numbers;
   const std::shared_lock lock(mutex_);
   index_.Find(ids, std::span(numbers).first(ids.size()));
   if (revision != revision_) {
     for (size_t i = 0; i < ids.size(); ++i) {
-      const Entry* earlier = FindEntry(Overrides(revision, PartitionOfRow(ids[i])), ids[i]);
+      const Entry* earlier =
+          FindEntry(Overrides(revision, checkpoint::PartitionOfRow(ids[i])), ids[i]);
       if (earlier != nullptr) numbers[i] = earlier->row;
     }
   }
   for (size_t i = 0; i < ids.size(); ++i) {
-    rows[i] = numbers[i] != RowIndex::kAbsent ? slabs_[numbers[i]] : nullptr;
+    rows[i] = numbers[i] != ps::RowIndex::kAbsent ? slabs_[numbers[i]] : nullptr;
   }
 }
 
 void ServedTable::Read(Revision revision, std::span<const int64_t> ids,
                        const Initializer& initializer, std::span<float> out) const {
   const size_t grain = std::clamp<size_t>(kFloatsInARun / width_, 1, kRowsInARun);
-  ParallelFor(ids.size(), grain, [&](size_t begin, size_t end) {
+  base::ParallelFor(ids.size(), grain, [&](size_t begin, size_t end) {
     std::array<const float*, kRowsInARun> room;
     const std::span<const float*> rows = std::span(room).first(end - begin);
     FindRows(revision, ids.subspan(begin, rows.size()), rows);
@@ -166,11 +168,12 @@ void ServedTable::Read(Revision revision, std::span<const int64_t> ids,
       if (rows[i] == nullptr) initializer.Fill(ids[begin + i], {run + (i * width_), width_});
     }
     if (storage_ != Precision::kFloat32) {
-      return kernels::WidenRows(storage_, width_, WeightFloats(storage_, width_), rows, run);
+      return optimizer::kernels::WidenRows(storage_, width_,
+                                           optimizer::WeightFloats(storage_, width_), rows, run);
     }
-    WithConstantWidth(width_, [rows, run](auto width) {
+    base::WithConstantWidth(width_, [rows, run](auto width) {
       const auto row_of = [&](size_t i) { return rows[i]; };
-      VisitPrefetched(rows.size(), width, row_of, [&](size_t i) {
+      ps::VisitPrefetched(rows.size(), width, row_of, [&](size_t i) {
         if (rows[i] != nullptr) CopyFloats(run + (i * width), rows[i], width);
       });
     });
@@ -185,9 +188,9 @@ std::vector<int64_t> ServedTable::IdsOf(Revision revision, int32_t partition) co
     if (FindEntry(overrides, entry.id) == nullptr) ids.push_back(entry.id);
   }
   for (const Entry& entry : overrides) {
-    if (entry.row != RowIndex::kAbsent) ids.push_back(entry.id);
+    if (entry.row != ps::RowIndex::kAbsent) ids.push_back(entry.id);
   }
   return ids;
 }
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::serving

@@ -5,13 +5,13 @@
 #include <span>
 #include <vector>
 
-#include "core/fair_shared_mutex.h"
+#include "base/mutex.h"
 #include "core/initializer.h"
-#include "core/precision.h"
-#include "ps/row_index.h"
-#include "ps/row_slabs.h"
+#include "ps/table/row_index.h"
+#include "ps/table/row_slabs.h"
+#include "tensorkeep/precision.h"
 
-namespace tensorkeep {
+namespace tensorkeep::serving {
 
 // A table's weights in up to two states, which share the rows that are the same in both. The index
 // names one state's rows, and a sorted list for each partition names the other's where they differ:
@@ -42,7 +42,7 @@ class ServedTable {
   };
 
   // `pool` must outlive the table.
-  ServedTable(size_t width, Precision storage, BlockPool& pool);
+  ServedTable(size_t width, Precision storage, ps::BlockPool& pool);
 
   // Keeps those of the rows that differ from the newest state's. If they are the `whole` partition,
   // its other rows are removed. Call it once for a partition; several may be staged in parallel.
@@ -60,7 +60,7 @@ class ServedTable {
   std::vector<int64_t> IdsOf(Revision revision, int32_t partition) const;
 
  private:
-  using Entry = RowIndex::Entry;
+  using Entry = ps::RowIndex::Entry;
 
   struct Difference {
     std::vector<size_t> written;  // Places among the rows given.
@@ -79,13 +79,13 @@ class ServedTable {
   const Precision storage_;
   const size_t row_bytes_;
 
-  mutable FairSharedMutex mutex_;  // Guards the rest, but not what is in a row.
-  RowIndex index_;
-  RowSlabs slabs_;
+  mutable base::SharedMutex mutex_;  // Guards the rest, but not what is in a row.
+  ps::RowIndex index_;
+  ps::RowSlabs slabs_;
   std::vector<std::vector<Entry>> other_;  // By partition. kAbsent: that state has no such row.
   int32_t swapped_ = 0;                    // Below this partition `other_` is the previous state.
   Revision revision_ = 0;
   int64_t staged_size_ = 0;
 };
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::serving

@@ -2,12 +2,12 @@
 
 #include <algorithm>
 
-#include "core/digest.h"
 #include "core/floats.h"
+#include "core/hash.h"
 
-namespace tensorkeep {
+namespace tensorkeep::serving {
 
-Bytes Snapshot::Read(size_t tensor, std::span<const int64_t> ids) const {
+base::Bytes Snapshot::Read(size_t tensor, std::span<const int64_t> ids) const {
   const TensorSpec& spec = manifest.tensors[tensor].spec;
   const auto& [table, revision, slices] = tensors[tensor];
   if (table) {
@@ -15,15 +15,16 @@ Bytes Snapshot::Read(size_t tensor, std::span<const int64_t> ids) const {
     table->Read(revision, ids, Initializer(spec, manifest.settings.seed), weights.span());
     return std::move(weights).Share();
   }
-  Bytes weights;
+  base::Bytes weights;
   for (const int64_t id : ids) {
-    weights.Append(Bytes::Piece{std::as_bytes(std::span(slices[id]->weights)), slices[id]});
+    weights.Append(base::Bytes::Piece{std::as_bytes(std::span(slices[id]->weights)), slices[id]});
   }
   return weights;
 }
 
-ScanPage Snapshot::Scan(size_t table, ScanCursor cursor, size_t limit) const {
-  ScanPage page{.version = manifest.version, .rows = {.tensor = manifest.tensors[table].spec.name}};
+ps::ScanPage Snapshot::Scan(size_t table, ps::ScanCursor cursor, size_t limit) const {
+  ps::ScanPage page{.version = manifest.version,
+                    .rows = {.tensor = manifest.tensors[table].spec.name}};
   std::vector<int64_t> ids;
   for (; cursor.partition < kPartitionCount && !page.next; cursor = {cursor.partition + 1}) {
     std::vector<int64_t> more =
@@ -38,7 +39,7 @@ ScanPage Snapshot::Scan(size_t table, ScanCursor cursor, size_t limit) const {
     if (ids.size() == limit) page.next = {cursor.partition, ids.back()};
   }
   page.rows.values = Read(table, ids);
-  page.rows.ids = Bytes::Own(std::move(ids));
+  page.rows.ids = base::Bytes::Own(std::move(ids));
   return page;
 }
 
@@ -61,4 +62,4 @@ uint64_t Snapshot::Digest(size_t tensor) const {
   return digest;
 }
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::serving

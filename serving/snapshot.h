@@ -5,12 +5,12 @@
 #include <span>
 #include <vector>
 
-#include "checkpoint/manifest.h"
-#include "core/bytes.h"
-#include "ps/reads.h"
+#include "base/bytes.h"
+#include "checkpoint/store/manifest.h"
+#include "ps/read/reads.h"
 #include "serving/served_table.h"
 
-namespace tensorkeep {
+namespace tensorkeep::serving {
 
 // One checkpoint's weights in memory. It shares with the one before it all that has not changed.
 // Constant, so thread-safe. Arguments have been checked against the manifest.
@@ -27,12 +27,12 @@ struct Snapshot {
   };
 
   // `tensor` is an index into the manifest's tensors.
-  Bytes Read(size_t tensor, std::span<const int64_t> ids) const;
-  ScanPage Scan(size_t table, ScanCursor cursor, size_t limit) const;
+  base::Bytes Read(size_t tensor, std::span<const int64_t> ids) const;
+  ps::ScanPage Scan(size_t table, ps::ScanCursor cursor, size_t limit) const;
   uint64_t Digest(size_t tensor) const;
 
-  Manifest manifest;
+  checkpoint::Manifest manifest;
   std::vector<Tensor> tensors;  // In the manifest's order.
 };
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::serving

@@ -9,7 +9,7 @@ endif()
 
 file(GLOB folders CONFIGURE_DEPENDS */CMakeLists.txt)
 if(TENSORKEEP_SANITIZE STREQUAL "thread") # These start no thread.
-  list(FILTER folders EXCLUDE REGEX "/(core|data|fuzz|metrics|optimizer|proto)/CMakeLists.txt$")
+  list(FILTER folders EXCLUDE REGEX "/(core|data|fuzz|metrics|model|optimizer|proto)/CMakeLists.txt$")
 endif()
 foreach(folder ${folders})
   cmake_path(GET folder PARENT_PATH folder)

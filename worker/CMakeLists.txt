@@ -1,4 +1,1 @@
-tk_library(worker PUBLIC tk_client tk_data tk_metrics PRIVATE PkgConfig::hwy)
-
-# Highway includes these again for each instruction set.
-set_source_files_properties(interactions.cc matrix.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+tk_library(worker PUBLIC tk_client tk_metrics tk_model)

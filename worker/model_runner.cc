@@ -6,14 +6,14 @@
 #include <span>
 #include <utility>
 
+#include "base/text.h"
 #include "core/floats.h"
 #include "core/id_set.h"
-#include "core/text.h"
-#include "worker/loss.h"
-#include "worker/model.h"
-#include "worker/model_tensors.h"
+#include "model/loss.h"
+#include "model/model.h"
+#include "model/model_tensors.h"
 
-namespace tensorkeep {
+namespace tensorkeep::worker {
 namespace {
 
 // The parameters that one batch needs, and their gradients, in memory that is kept between batches.
@@ -27,8 +27,8 @@ class WorkingSet {
   }
 
   // The result lasts until the next pull.
-  absl::StatusOr<ModelBatch> Pull(Client& client, const Minibatch& batch, ReadAt at,
-                                  Precision transfer) {
+  absl::StatusOr<model::ModelBatch> Pull(Client& client, const data::Minibatch& batch, ReadAt at,
+                                         Precision transfer) {
     ids_.Find(batch.ids);
     Reads reads;
     reads.Transfer(transfer);
@@ -43,7 +43,7 @@ class WorkingSet {
     TK_RETURN_IF_ERROR(client.Pull(reads, at).status());
     parameters_.clear();
     for (const Entry& entry : entries_) parameters_.push_back(entry.values());
-    return ModelBatch{batch, ids_.positions(), parameters_};
+    return model::ModelBatch{batch, ids_.positions(), parameters_};
   }
 
   // Room for the gradients of what was last pulled.
@@ -88,13 +88,14 @@ class WorkingSet {
 absl::Status Diverged(const ModelConfig& config) {
   return absl::OutOfRangeError(
       absl::StrCat("the model has diverged to NaN or Inf: train again with a lower --lr than ",
-                   Shortest(config.learning_rate)));
+                   base::Shortest(config.learning_rate)));
 }
 
 }  // namespace
 
 struct ModelRunner::State {
-  absl::StatusOr<ModelBatch> Pull(const Minibatch& batch, ReadAt at, Precision transfer) {
+  absl::StatusOr<model::ModelBatch> Pull(const data::Minibatch& batch, ReadAt at,
+                                         Precision transfer) {
     uint32_t highest_field = 0;
     for (const uint32_t field : batch.fields) highest_field = std::max(highest_field, field);
     if (highest_field >= input.field_count) {
@@ -113,31 +114,32 @@ struct ModelRunner::State {
   Client& client;
   ModelConfig config;
   ModelInput input;
-  Model model;
+  model::Model model;
   WorkingSet working_set;
 };
 
 absl::StatusOr<std::unique_ptr<ModelRunner>> ModelRunner::Create(Client& client,
                                                                  const ModelConfig& config,
                                                                  const ModelInput& input) {
-  TK_ASSIGN_OR_RETURN(const std::vector<TensorSpec> specs, ModelTensors(config, input.field_count));
+  TK_ASSIGN_OR_RETURN(const std::vector<TensorSpec> specs,
+                      model::ModelTensors(config, input.field_count));
   std::vector<Tensor> tensors;
   for (const TensorSpec& spec : specs) {
     TK_ASSIGN_OR_RETURN(Tensor tensor, client.Declare(spec));
     tensors.push_back(std::move(tensor));
   }
   return std::unique_ptr<ModelRunner>(new ModelRunner(std::make_unique<State>(
-      State{client, config, input, Model(config, input.field_count), WorkingSet(tensors)})));
+      State{client, config, input, model::Model(config, input.field_count), WorkingSet(tensors)})));
 }
 
 ModelRunner::ModelRunner(std::unique_ptr<State> state) : state_(std::move(state)) {}
 
 ModelRunner::~ModelRunner() = default;
 
-absl::StatusOr<double> ModelRunner::Train(const Minibatch& batch, ReadAt at, PushId id) {
+absl::StatusOr<double> ModelRunner::Train(const data::Minibatch& batch, ReadAt at, PushId id) {
   if (auto* slot = std::get_if<StepSlot>(&id)) slot->records = static_cast<int64_t>(batch.size());
   const Precision transfer = state_->config.transfer;
-  TK_ASSIGN_OR_RETURN(const ModelBatch pulled, state_->Pull(batch, at, transfer));
+  TK_ASSIGN_OR_RETURN(const model::ModelBatch pulled, state_->Pull(batch, at, transfer));
   if (batch.size() == 0) {
     TK_RETURN_IF_ERROR(state_->client.Push(Update(), id).status());
     return 0.0;
@@ -156,19 +158,20 @@ absl::StatusOr<double> ModelRunner::Train(const Minibatch& batch, ReadAt at, Pus
   return 2 * loss * state_->input.label_scale * state_->input.label_scale;
 }
 
-absl::StatusOr<std::vector<double>> ModelRunner::Predict(const Minibatch& batch, ReadAt at) {
-  TK_ASSIGN_OR_RETURN(const ModelBatch pulled, state_->Pull(batch, at, Precision::kFloat32));
+absl::StatusOr<std::vector<double>> ModelRunner::Predict(const data::Minibatch& batch, ReadAt at) {
+  TK_ASSIGN_OR_RETURN(const model::ModelBatch pulled, state_->Pull(batch, at, Precision::kFloat32));
   const std::span<const float> outputs = state_->model.Forward(pulled);
   if (!AllFinite(std::as_bytes(outputs))) return Diverged(state_->config);
   std::vector<double> scores;
   scores.reserve(outputs.size());
   for (const float output : outputs) {
-    scores.push_back(state_->InLabelUnit(PredictionOf(state_->config.objective, output)));
+    scores.push_back(state_->InLabelUnit(model::PredictionOf(state_->config.objective, output)));
   }
   return scores;
 }
 
-absl::Status ModelRunner::Evaluate(const Minibatch& batch, ReadAt at, MetricsAccumulator& metrics) {
+absl::Status ModelRunner::Evaluate(const data::Minibatch& batch, ReadAt at,
+                                   metrics::MetricsAccumulator& metrics) {
   TK_ASSIGN_OR_RETURN(const std::vector<double> scores, Predict(batch, at));
   for (size_t r = 0; r < scores.size(); ++r) {
     metrics.Add(scores[r], state_->InLabelUnit(batch.labels[r]));
@@ -176,4 +179,4 @@ absl::Status ModelRunner::Evaluate(const Minibatch& batch, ReadAt at, MetricsAcc
   return absl::OkStatus();
 }
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::worker

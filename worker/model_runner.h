@@ -4,15 +4,15 @@
 #include <memory>
 #include <vector>
 
-#include "client/client.h"
 #include "core/model_config.h"
-#include "core/push_id.h"
-#include "core/status.h"
-#include "core/version.h"
-#include "data/minibatch.h"
+#include "data/encode/minibatch.h"
 #include "metrics/accumulator.h"
+#include "tensorkeep/client.h"
+#include "tensorkeep/push_id.h"
+#include "tensorkeep/status.h"
+#include "tensorkeep/version.h"
 
-namespace tensorkeep {
+namespace tensorkeep::worker {
 
 // What a model needs to know of the data's encoding.
 struct ModelInput {
@@ -37,14 +37,15 @@ class ModelRunner {
   // Pulls at `at`, then pushes the gradient of the batch's mean loss as `id`. A StepSlot's
   // `records` is set here, from the batch; an empty batch makes an empty push. Returns the sum of
   // the records' losses: log losses, or squared errors in the label's own unit.
-  absl::StatusOr<double> Train(const Minibatch& batch, ReadAt at, PushId id);
+  absl::StatusOr<double> Train(const data::Minibatch& batch, ReadAt at, PushId id);
 
   // A score for each record: a probability, or a value in the label's own unit. Unlike training,
   // scoring always pulls exact rows.
-  absl::StatusOr<std::vector<double>> Predict(const Minibatch& batch, ReadAt at);
+  absl::StatusOr<std::vector<double>> Predict(const data::Minibatch& batch, ReadAt at);
 
   // Adds each record's score and label to `metrics`, both in the label's own unit.
-  absl::Status Evaluate(const Minibatch& batch, ReadAt at, MetricsAccumulator& metrics);
+  absl::Status Evaluate(const data::Minibatch& batch, ReadAt at,
+                        metrics::MetricsAccumulator& metrics);
 
  private:
   struct State;
@@ -53,4 +54,4 @@ class ModelRunner {
   std::unique_ptr<State> state_;
 };
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::worker

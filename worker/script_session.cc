@@ -4,13 +4,13 @@
 
 #include <utility>
 
-#include "core/random_id.h"
+#include "base/system.h"
 #include "proto/script_convert.h"
-#include "rpc/credentials.h"
+#include "rpc/auth/credentials.h"
 #include "rpc/heartbeat.h"
 #include "rpc/retry.h"
 
-namespace tensorkeep {
+namespace tensorkeep::worker {
 
 struct ScriptSession::State {
   static constexpr absl::Duration kPatience = absl::Minutes(5);
@@ -19,7 +19,7 @@ struct ScriptSession::State {
         const absl::StatusOr<Credentials>& credentials)
       : loaded(credentials.status()),
         master(std::make_shared<rpc::Channel>(address, "", credentials.value_or(Credentials()))),
-        worker(id.value_or(kFirstGuestId + static_cast<int32_t>(RandomId() % kFirstGuestId))),
+        worker(id.value_or(kFirstGuestId + static_cast<int32_t>(base::RandomId() % kFirstGuestId))),
         run(std::move(run_name)),
         // A launched worker's client sends them.
         heartbeat(id || !loaded.ok() ? nullptr
@@ -51,24 +51,24 @@ ScriptSession::~ScriptSession() = default;
 absl::StatusOr<RunState> ScriptSession::GetRun() const {
   v1::GetRunRequest request;
   request.set_run(state_->run);
-  TK_ASSIGN_OR_RETURN(const auto run, state_->Call<v1::RunState>(methods::kGetRun, request));
-  return FromProto(run);
+  TK_ASSIGN_OR_RETURN(const auto run, state_->Call<v1::RunState>(proto::methods::kGetRun, request));
+  return proto::FromProto(run);
 }
 
 absl::StatusOr<StageReply> ScriptSession::Next(StageRequest request) const {
   request.call.worker = state_->worker;
   request.call.run = state_->run;
-  TK_ASSIGN_OR_RETURN(const auto reply,
-                      state_->Call<v1::NextReply>(methods::kNextInStage, ToProto(request)));
-  return FromProto(reply);
+  TK_ASSIGN_OR_RETURN(const auto reply, state_->Call<v1::NextReply>(proto::methods::kNextInStage,
+                                                                    proto::ToProto(request)));
+  return proto::FromProto(reply);
 }
 
 absl::StatusOr<GroupPlace> ScriptSession::JoinGroup(GroupRequest request) const {
   request.call.worker = state_->worker;
   request.call.run = state_->run;
-  TK_ASSIGN_OR_RETURN(const auto place,
-                      state_->Call<v1::GroupPlace>(methods::kJoinGroup, ToProto(request)));
-  return FromProto(place);
+  TK_ASSIGN_OR_RETURN(const auto place, state_->Call<v1::GroupPlace>(proto::methods::kJoinGroup,
+                                                                     proto::ToProto(request)));
+  return proto::FromProto(place);
 }
 
 absl::Status ScriptSession::Publish(int32_t stage,
@@ -77,7 +77,7 @@ absl::Status ScriptSession::Publish(int32_t stage,
   request.set_run(state_->run);
   request.set_stage(stage);
   request.mutable_metrics()->insert(metrics.begin(), metrics.end());
-  return state_->Call<v1::Empty>(methods::kPublish, request).status();
+  return state_->Call<v1::Empty>(proto::methods::kPublish, request).status();
 }
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::worker

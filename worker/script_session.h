@@ -7,9 +7,9 @@
 #include <string>
 
 #include "core/stage.h"
-#include "core/status.h"
+#include "tensorkeep/status.h"
 
-namespace tensorkeep {
+namespace tensorkeep::worker {
 
 // A script's line to its master: the calls of proto/script.proto, repeated while the master is
 // away. Its credentials are the environment's; if they cannot be loaded, each call says why.
@@ -34,4 +34,4 @@ class ScriptSession {
   const std::unique_ptr<const State> state_;
 };
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::worker

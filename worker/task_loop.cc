@@ -7,17 +7,17 @@
 #include <utility>
 #include <vector>
 
-#include "client/client.h"
 #include "data/batch_reader.h"
 #include "proto/convert.h"
 #include "proto/job_convert.h"
-#include "rpc/credentials.h"
+#include "rpc/auth/credentials.h"
 #include "rpc/retry.h"
 #include "rpc/unary.h"
+#include "tensorkeep/client.h"
 #include "worker/model_runner.h"
 #include "worker/task_recall.h"
 
-namespace tensorkeep {
+namespace tensorkeep::worker {
 namespace {
 
 constexpr absl::Duration kMasterPatience = absl::Minutes(5);
@@ -32,15 +32,15 @@ absl::StatusOr<Reply> CallMaster(const std::shared_ptr<rpc::Channel>& master, co
   return reply;
 }
 
-absl::StatusOr<Minibatch> ReadBatch(std::optional<BatchReader>& reader,
-                                    const v1::BatchRanges& batch) {
+absl::StatusOr<data::Minibatch> ReadBatch(std::optional<data::BatchReader>& reader,
+                                          const v1::BatchRanges& batch) {
   if (!reader) return absl::FailedPreconditionError("the job has no data for this kind of task");
-  std::vector<ByteRange> ranges;
+  std::vector<data::ByteRange> ranges;
   ranges.reserve(batch.ranges_size());
   for (const v1::BatchRanges::Range& range : batch.ranges()) {
     ranges.push_back({range.file(), range.offset(), range.length(), range.skip(), range.records()});
   }
-  absl::StatusOr<Minibatch> read = reader->Read(ranges);
+  absl::StatusOr<data::Minibatch> read = reader->Read(ranges);
   // To the master, DATA_LOSS means that the shards have lost something.
   if (absl::IsDataLoss(read.status())) return absl::UnknownError(read.status().message());
   return read;
@@ -51,8 +51,8 @@ class TaskRunner {
  public:
   static absl::StatusOr<TaskRunner> Create(Client& client, const v1::JobSpec& job,
                                            WorkerStats& stats) {
-    TK_ASSIGN_OR_RETURN(const ModelConfig config, FromProto(job.model()));
-    TK_ASSIGN_OR_RETURN(const Encoding encoding, Encoding::Parse(job.encoding()));
+    TK_ASSIGN_OR_RETURN(const ModelConfig config, proto::FromProto(job.model()));
+    TK_ASSIGN_OR_RETURN(const data::Encoding encoding, data::Encoding::Parse(job.encoding()));
     const ModelInput input = {.field_count = encoding.field_count(),
                               .label_mean = encoding.label_mean(),
                               .label_scale = encoding.label_scale()};
@@ -63,11 +63,11 @@ class TaskRunner {
     TK_ASSIGN_OR_RETURN(runner.model_, ModelRunner::Create(client, config, input));
     if (!job.training_source().empty()) {
       TK_ASSIGN_OR_RETURN(runner.training_data_,
-                          BatchReader::Open(job.training_source(), encoding));
+                          data::BatchReader::Open(job.training_source(), encoding));
     }
     if (!job.evaluation_source().empty()) {
       TK_ASSIGN_OR_RETURN(runner.evaluation_data_,
-                          BatchReader::Open(job.evaluation_source(), encoding));
+                          data::BatchReader::Open(job.evaluation_source(), encoding));
     }
     return runner;
   }
@@ -77,7 +77,7 @@ class TaskRunner {
     v1::TaskReport report;
     *report.mutable_id() = task.id();
     const absl::Status status = task.has_evaluate() ? Evaluate(task, report) : Train(task, report);
-    if (!status.ok()) *report.mutable_error() = EncodeError(status);
+    if (!status.ok()) *report.mutable_error() = proto::EncodeError(status);
     ++(status.ok() ? stats_->tasks_succeeded : stats_->tasks_failed);
     stats_->busy_nanoseconds += absl::ToInt64Nanoseconds(absl::Now() - start);
     return report;
@@ -87,7 +87,7 @@ class TaskRunner {
   absl::Status Train(const v1::Task& task, v1::TaskReport& report) {
     v1::TaskReport::Trained& trained = *report.mutable_trained();
     for (int i = 0; i < task.batches_size(); ++i) {
-      TK_ASSIGN_OR_RETURN(const Minibatch batch, ReadBatch(training_data_, task.batches(i)));
+      TK_ASSIGN_OR_RETURN(const data::Minibatch batch, ReadBatch(training_data_, task.batches(i)));
       const absl::StatusOr<double> loss = TrainBatch(task, i, batch);
       // A shard drops a step's inputs only once every shard has finished that step.
       trained.set_already_applied(absl::IsNotFound(loss.status()) && task.has_train_slot() &&
@@ -100,14 +100,17 @@ class TaskRunner {
     return absl::OkStatus();
   }
 
-  void Count(const Minibatch& batch) { stats_->records += static_cast<int64_t>(batch.size()); }
+  void Count(const data::Minibatch& batch) {
+    stats_->records += static_cast<int64_t>(batch.size());
+  }
 
   bool HasEnded(Version step) const {
     const absl::StatusOr<Version> lowest = client_->Pull(Reads());
     return lowest.ok() && *lowest > step;
   }
 
-  absl::StatusOr<double> TrainBatch(const v1::Task& task, int position, const Minibatch& batch) {
+  absl::StatusOr<double> TrainBatch(const v1::Task& task, int position,
+                                    const data::Minibatch& batch) {
     if (task.has_train_slot()) {
       const v1::Task::TrainSlot& slot = task.train_slot();
       return model_->Train(batch, ReadAt::Fixed(slot.step()),
@@ -124,11 +127,11 @@ class TaskRunner {
   }
 
   absl::Status Evaluate(const v1::Task& task, v1::TaskReport& report) {
-    TK_ASSIGN_OR_RETURN(const ReadAt at, FromProto(task.evaluate().at()));
+    TK_ASSIGN_OR_RETURN(const ReadAt at, proto::FromProto(task.evaluate().at()));
     if (task.evaluate().predict()) return Predict(task, at, *report.mutable_scores());
-    MetricsAccumulator metrics(objective_);
+    metrics::MetricsAccumulator metrics(objective_);
     for (const v1::BatchRanges& ranges : task.batches()) {
-      TK_ASSIGN_OR_RETURN(const Minibatch batch, ReadBatch(evaluation_data_, ranges));
+      TK_ASSIGN_OR_RETURN(const data::Minibatch batch, ReadBatch(evaluation_data_, ranges));
       TK_RETURN_IF_ERROR(model_->Evaluate(batch, at, metrics));
       Count(batch);
     }
@@ -138,7 +141,7 @@ class TaskRunner {
 
   absl::Status Predict(const v1::Task& task, ReadAt at, v1::TaskReport::Scores& report) {
     for (const v1::BatchRanges& ranges : task.batches()) {
-      TK_ASSIGN_OR_RETURN(const Minibatch batch, ReadBatch(evaluation_data_, ranges));
+      TK_ASSIGN_OR_RETURN(const data::Minibatch batch, ReadBatch(evaluation_data_, ranges));
       TK_ASSIGN_OR_RETURN(const std::vector<double> scores, model_->Predict(batch, at));
       for (const double score : scores) report.add_values(static_cast<float>(score));
       Count(batch);
@@ -150,8 +153,8 @@ class TaskRunner {
   WorkerStats* stats_ = nullptr;
   Objective objective_ = Objective::kBinary;
   std::unique_ptr<ModelRunner> model_;
-  std::optional<BatchReader> training_data_;
-  std::optional<BatchReader> evaluation_data_;
+  std::optional<data::BatchReader> training_data_;
+  std::optional<data::BatchReader> evaluation_data_;
 };
 
 }  // namespace
@@ -162,7 +165,7 @@ absl::Status RunTaskLoop(const std::string& master_address, int32_t worker, Work
   TaskRecall recall(master_address, worker, credentials);
   const auto master = std::make_shared<rpc::Channel>(master_address, "", credentials);
   TK_ASSIGN_OR_RETURN(const auto job,
-                      CallMaster<v1::JobSpec>(master, methods::kGetJob, v1::Empty()));
+                      CallMaster<v1::JobSpec>(master, proto::methods::kGetJob, v1::Empty()));
   TK_ASSIGN_OR_RETURN(const std::unique_ptr<Client> client,
                       Client::Connect(master_address, {.credentials = credentials}));
   TK_ASSIGN_OR_RETURN(TaskRunner runner, TaskRunner::Create(*client, job, stats));
@@ -171,7 +174,7 @@ absl::Status RunTaskLoop(const std::string& master_address, int32_t worker, Work
   request.set_worker(worker);
   while (true) {
     TK_ASSIGN_OR_RETURN(const auto reply,
-                        CallMaster<v1::NextTaskReply>(master, methods::kNextTask, request));
+                        CallMaster<v1::NextTaskReply>(master, proto::methods::kNextTask, request));
     if (reply.has_stop()) return absl::OkStatus();
     request.clear_finished();
     if (reply.has_task())
@@ -179,4 +182,4 @@ absl::Status RunTaskLoop(const std::string& master_address, int32_t worker, Work
   }
 }
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::worker

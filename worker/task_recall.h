@@ -9,7 +9,7 @@
 #include "rpc/heartbeat.h"
 #include "rpc/interruption.h"
 
-namespace tensorkeep {
+namespace tensorkeep::worker {
 
 // A built-in worker's heartbeats, through which its master can take a task back.
 class TaskRecall {
@@ -43,4 +43,4 @@ class TaskRecall {
   const rpc::Heartbeat heartbeat_;
 };
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::worker

@@ -3,7 +3,7 @@
 #include <atomic>
 #include <cstdint>
 
-namespace tensorkeep {
+namespace tensorkeep::worker {
 
 // What a built-in worker has done. Any thread may read it.
 struct WorkerStats {
@@ -13,4 +13,4 @@ struct WorkerStats {
   std::atomic<int64_t> busy_nanoseconds = 0;  // Spent in tasks.
 };
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::worker

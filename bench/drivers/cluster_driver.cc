@@ -12,7 +12,7 @@
 #include "bench/drivers/protocol.h"
 #include "bench/harness.h"
 #include "bench/standard_table.h"
-#include "rpc/allocator.h"
+#include "tensorkeep/allocator.h"
 
 namespace tensorkeep::bench {
 namespace {

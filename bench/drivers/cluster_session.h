@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "client/client.h"
+#include "tensorkeep/client.h"
 
 namespace tensorkeep::bench {
 

@@ -9,9 +9,9 @@
 #include "bench/drivers/protocol.h"
 #include "bench/standard_table.h"
 #include "core/id_set.h"
-#include "ps/dense_tensor.h"
-#include "ps/table.h"
-#include "rpc/allocator.h"
+#include "ps/table/dense_tensor.h"
+#include "ps/table/table.h"
+#include "tensorkeep/allocator.h"
 
 namespace tensorkeep::bench {
 namespace {
@@ -20,7 +20,7 @@ namespace {
 // the repeats, spreads the rows over them and sums their gradients.
 class SparseStep {
  public:
-  SparseStep(TensorStore& table, size_t batch)
+  SparseStep(ps::TensorStore& table, size_t batch)
       : table_(table),
         width_(table.spec().elements()),
         gradients_(GradientPattern(batch, width_)),
@@ -48,12 +48,12 @@ class SparseStep {
         std::transform(sum, sum + width_, gradient, sum, std::plus());
       }
     }
-    const Bytes sums(std::as_bytes(std::span(*sums_).first(floats)), sums_);
+    const base::Bytes sums(std::as_bytes(std::span(*sums_).first(floats)), sums_);
     table_.Step({{ids.begin(), ids.end()}, sums}, table_.spec().optimizer.learning_rate);
   }
 
  private:
-  TensorStore& table_;
+  ps::TensorStore& table_;
   const size_t width_;
   const std::vector<float> gradients_;
   std::vector<float> found_;
@@ -62,9 +62,9 @@ class SparseStep {
   DistinctIds distinct_;
 };
 
-void Fill(TensorStore& table, size_t rows) {
+void Fill(ps::TensorStore& table, size_t rows) {
   const size_t width = table.spec().elements();
-  const Bytes zeros = Bytes::Own(std::vector<float>(kStandardBatch * width));
+  const base::Bytes zeros = base::Bytes::Own(std::vector<float>(kStandardBatch * width));
   for (size_t row = 0; row < rows; row += kStandardBatch) {
     const size_t count = std::min(kStandardBatch, rows - row);
     table.Assign({IdsOfRows(row, count), zeros.Slice(0, count * width * sizeof(float))});
@@ -75,23 +75,23 @@ class KernelDriver final : public Driver {
  public:
   absl::Status Create(const Json& request) override {
     TK_ASSIGN_OR_RETURN(const TensorSpec spec, SpecOf(request));
-    std::unique_ptr<TensorStore>& store = stores_[spec.name];
+    std::unique_ptr<ps::TensorStore>& store = stores_[spec.name];
     if (spec.is_table()) {
-      store = std::make_unique<Table>(spec, 0, pool_);
+      store = std::make_unique<ps::Table>(spec, 0, pool_);
       Fill(*store, request.at("rows").at(0));
     } else {
-      store = std::make_unique<DenseTensor>(spec, 0, 0, 1);
+      store = std::make_unique<ps::DenseTensor>(spec, 0, 0, 1);
     }
     return absl::OkStatus();
   }
 
   absl::StatusOr<Json> Run(const Json& request) override {
-    TensorStore& store = *stores_.at(request.at("model"));
+    ps::TensorStore& store = *stores_.at(request.at("model"));
     const tbb::global_control limit(tbb::global_control::max_allowed_parallelism,
                                     request.at("threads").get<size_t>());
     if (!store.spec().is_table()) {
-      const BlockBatch gradient{store.layout().SlicesOf(0, 1),
-                                Bytes::Own(GradientPattern(store.spec().elements(), 1))};
+      const ps::BlockBatch gradient{store.layout().SlicesOf(0, 1),
+                                    base::Bytes::Own(GradientPattern(store.spec().elements(), 1))};
       return TimeSteps(request, [&](size_t /*step*/) {
         store.Step(gradient, store.spec().optimizer.learning_rate);
         return absl::OkStatus();
@@ -106,7 +106,7 @@ class KernelDriver final : public Driver {
   }
 
   absl::StatusOr<std::vector<float>> Read(const Json& request) override {
-    const TensorStore& store = *stores_.at(request.at("model"));
+    const ps::TensorStore& store = *stores_.at(request.at("model"));
     if (!store.spec().is_table()) {
       std::vector<float> values(store.spec().elements());
       store.Read(store.layout().SlicesOf(0, 1), values);
@@ -119,8 +119,8 @@ class KernelDriver final : public Driver {
   }
 
  private:
-  BlockPool pool_;
-  std::map<std::string, std::unique_ptr<TensorStore>> stores_;
+  ps::BlockPool pool_;
+  std::map<std::string, std::unique_ptr<ps::TensorStore>> stores_;
 };
 
 }  // namespace

@@ -8,8 +8,8 @@
 #include <span>
 #include <vector>
 
-#include "core/status.h"
-#include "core/tensor_spec.h"
+#include "tensorkeep/status.h"
+#include "tensorkeep/tensor_spec.h"
 
 // What the C++ contenders of bench/compare share. bench/README.md describes the requests.
 namespace tensorkeep::bench {

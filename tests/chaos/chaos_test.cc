@@ -5,10 +5,10 @@
 
 // Short by default. With TENSORKEEP_CHAOS_FAULTS=N each test runs jobs until N faults have hit, and
 // TENSORKEEP_CHAOS_SEED picks other faults.
-namespace tensorkeep {
+namespace tensorkeep::chaos {
 namespace {
 
-using enum Role;
+using enum launcher::Role;
 using enum Harm;
 using enum Moment;
 
@@ -89,4 +89,4 @@ TEST(ChaosTest, SyncJobThatLosesItsDirectoryRollsBackAndEndsOnTheDigest) {
 }
 
 }  // namespace
-}  // namespace tensorkeep
+}  // namespace tensorkeep::chaos

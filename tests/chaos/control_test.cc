@@ -5,13 +5,13 @@
 #include <csignal>
 #include <fstream>
 
-#include "master/status_file.h"
+#include "master/runtime/status_file.h"
 #include "tests/chaos/support/watched_job.h"
 #include "tests/support/process.h"
 #include "tests/support/status_matchers.h"
 
 // The commands that watch and steer a job, on directories made here and on real jobs.
-namespace tensorkeep {
+namespace tensorkeep::chaos {
 namespace {
 
 using nlohmann::json;
@@ -20,17 +20,19 @@ using ::testing::EndsWith;
 using ::testing::HasSubstr;
 using ::testing::StartsWith;
 
-std::string OutputOf(const Arguments& command, const CheckpointStore& store, int exit_code = 0) {
+std::string OutputOf(const Arguments& command, const checkpoint::CheckpointStore& store,
+                     int exit_code = 0) {
   Program program(command + Arguments{"--job-dir", store.job_dir()});
   EXPECT_EQ(program.Wait(), exit_code) << program.errors();
   return program.output();
 }
 
-json JsonOf(const Arguments& command, const CheckpointStore& store, int exit_code = 0) {
+json JsonOf(const Arguments& command, const checkpoint::CheckpointStore& store, int exit_code = 0) {
   return json::parse(OutputOf(command + Arguments{"--json"}, store, exit_code));
 }
 
-std::string ErrorOf(const Arguments& command, const CheckpointStore& store, int exit_code) {
+std::string ErrorOf(const Arguments& command, const checkpoint::CheckpointStore& store,
+                    int exit_code) {
   return JsonOf(command, store, exit_code).at("error");
 }
 
@@ -52,9 +54,9 @@ std::string StateOf(const json& status) {
 class JobDirectoryTest : public ::testing::Test {
  protected:
   JobDirectoryTest() {
-    status_.Set(ConditionType::kCreated, "JobCreated", "", absl::UnixEpoch());
-    status_.Set(ConditionType::kRunning, "JobRunning", "", absl::UnixEpoch());
-    status_.nodes = {{{Role::kMaster, 0}, NodeState::kRunning, getpid()}};
+    status_.Set(master::ConditionType::kCreated, "JobCreated", "", absl::UnixEpoch());
+    status_.Set(master::ConditionType::kRunning, "JobRunning", "", absl::UnixEpoch());
+    status_.nodes = {{{launcher::Role::kMaster, 0}, master::NodeState::kRunning, getpid()}};
   }
 
   void Append(const std::string& log, const std::string& text) const {
@@ -62,14 +64,14 @@ class JobDirectoryTest : public ::testing::Test {
   }
 
   ScratchDir dir_;
-  const CheckpointStore store_{dir_.path()};
-  JobStatus status_ = {.version = 1234};
+  const checkpoint::CheckpointStore store_{dir_.path()};
+  master::JobStatus status_ = {.version = 1234};
 };
 
 TEST_F(JobDirectoryTest, StatusIsBelievedOnlyWhileItsMasterHoldsTheLock) {
-  ASSERT_OK(WriteStatus(store_, status_));
+  ASSERT_OK(master::WriteStatus(store_, status_));
   ASSERT_OK_AND_ASSIGN(auto lock, store_.LockJob());
-  EXPECT_EQ(JsonOf({"status"}, store_), json::parse(EncodeStatus(status_)));
+  EXPECT_EQ(JsonOf({"status"}, store_), json::parse(master::EncodeStatus(status_)));
   EXPECT_THAT(OutputOf({"status"}, store_),
               AllOf(StartsWith("Running at version 1,234\n"), HasSubstr(absl::StrCat(getpid()))));
 
@@ -86,7 +88,7 @@ TEST_F(JobDirectoryTest, NewMasterDoesNotVouchForItsPredecessorsStatus) {
   Program predecessor({"--version"});
   predecessor.Wait();
   status_.nodes[0].pid = predecessor.pid();
-  ASSERT_OK(WriteStatus(store_, status_));
+  ASSERT_OK(master::WriteStatus(store_, status_));
   ASSERT_OK_AND_ASSIGN(const auto lock, store_.LockJob());
   const json status = JsonOf({"status"}, store_);
   EXPECT_EQ(StateOf(status), "Restarting/Resumed");
@@ -95,26 +97,27 @@ TEST_F(JobDirectoryTest, NewMasterDoesNotVouchForItsPredecessorsStatus) {
 
 TEST_F(JobDirectoryTest, FinalStateLastsUntilAnotherMasterTakesTheLock) {
   ASSERT_OK_AND_ASSIGN(auto lock, store_.LockJob());
-  status_.Set(ConditionType::kSucceeded, "JobSucceeded", "", absl::UnixEpoch());
+  status_.Set(master::ConditionType::kSucceeded, "JobSucceeded", "", absl::UnixEpoch());
   status_.nodes[0].pid.reset();
-  ASSERT_OK(WriteStatus(store_, status_));
+  ASSERT_OK(master::WriteStatus(store_, status_));
   EXPECT_EQ(StateOf(JsonOf({"status"}, store_)), "Succeeded/JobSucceeded");
 
   lock.reset();
-  last_write_time(StatusPath(store_), last_write_time(StatusPath(store_)) - std::chrono::hours(1));
+  last_write_time(master::StatusPath(store_),
+                  last_write_time(master::StatusPath(store_)) - std::chrono::hours(1));
   ASSERT_OK_AND_ASSIGN(lock, store_.LockJob());
   EXPECT_EQ(StateOf(JsonOf({"status"}, store_)), "Created/JobCreated");
 }
 
 TEST_F(JobDirectoryTest, WatchPrintsEachChangeUntilTheJobEnds) {
   ASSERT_OK_AND_ASSIGN(const auto lock, store_.LockJob());
-  ASSERT_OK(WriteStatus(store_, status_));
+  ASSERT_OK(master::WriteStatus(store_, status_));
   Program as_json({"status", "--watch", "--json", "--job-dir", dir_.path()});
   Program as_text({"status", "--watch", "--job-dir", dir_.path()});
   ASSERT_TRUE(Eventually([&] { return !as_json.output().empty() && !as_text.output().empty(); }));
   status_.Add({absl::UnixEpoch(), /*warning=*/true, "NodeExited", "ps-0 exited with code 3"});
-  status_.Set(ConditionType::kFailed, "NodeFailed", "it broke", absl::UnixEpoch());
-  ASSERT_OK(WriteStatus(store_, status_));
+  status_.Set(master::ConditionType::kFailed, "NodeFailed", "it broke", absl::UnixEpoch());
+  ASSERT_OK(master::WriteStatus(store_, status_));
 
   ASSERT_EQ(as_json.Wait(), 0);
   const std::vector<json> lines = JsonLines(as_json.output());
@@ -128,7 +131,7 @@ TEST_F(JobDirectoryTest, WatchPrintsEachChangeUntilTheJobEnds) {
 
 TEST_F(JobDirectoryTest, RequestToAMasterThatNeverListensTimesOut) {
   ASSERT_OK_AND_ASSIGN(const auto lock, store_.LockJob());
-  ASSERT_OK(WriteStatus(store_, status_));
+  ASSERT_OK(master::WriteStatus(store_, status_));
   EXPECT_THAT(ErrorOf({"stop", "--timeout", "1"}, store_, 1), HasSubstr("still starting"));
 }
 
@@ -168,7 +171,7 @@ TEST_F(JobDirectoryTest, FollowTakesWholeLinesAndNewNodesAndEndsWithTheJob) {
 
 TEST_F(JobDirectoryTest, BadInputIsNamed) {
   EXPECT_THAT(ErrorOf({"status"}, store_, 2), HasSubstr("no job has run there"));
-  EXPECT_THAT(ErrorOf({"stop"}, CheckpointStore(dir_.path() / "typo"), 2),
+  EXPECT_THAT(ErrorOf({"stop"}, checkpoint::CheckpointStore(dir_.path() / "typo"), 2),
               HasSubstr("typo is not"));
   EXPECT_THAT(ErrorOf({"status", "--wach"}, store_, 2), HasSubstr("'--wach'"));
   EXPECT_THAT(ErrorOf({"scale", "--workers", "0"}, store_, 2), HasSubstr("--workers must be"));
@@ -184,21 +187,21 @@ class RunningJobTest : public ::testing::Test {
   void SetUp() override { ASSERT_TRUE(AwaitWorkers(2)) << job_.Report(); }
 
   bool AwaitWorkers(int64_t count) {
-    return job_.Await([count](const JobStatus& status) {
-      return status.version > 0 && status.counts.at(Role::kWorker).active == count;
+    return job_.Await([count](const master::JobStatus& status) {
+      return status.version > 0 && status.counts.at(launcher::Role::kWorker).active == count;
     });
   }
 
   // Until the node's process has gone, and the job has moved on.
-  bool Restart(NodeId node) {
+  bool Restart(launcher::NodeId node) {
     const int pid = PidOf(job_.status(), node).value_or(0);
     const json reply =
-        JsonOf({"restart", RoleName(node.role), absl::StrCat(node.id)}, job_.store());
-    EXPECT_EQ(reply.at("name"), NodeName(node));
-    if (!job_.Await([&](const JobStatus& status) { return PidOf(status, node) != pid; }))
+        JsonOf({"restart", launcher::RoleName(node.role), absl::StrCat(node.id)}, job_.store());
+    EXPECT_EQ(reply.at("name"), launcher::NodeName(node));
+    if (!job_.Await([&](const master::JobStatus& status) { return PidOf(status, node) != pid; }))
       return false;
     const Version version = job_.status().version;
-    return job_.Await([=](const JobStatus& status) { return status.version > version; });
+    return job_.Await([=](const master::JobStatus& status) { return status.version > version; });
   }
 
   ScratchDir data_;
@@ -209,13 +212,13 @@ class RunningJobTest : public ::testing::Test {
 };
 
 TEST_F(RunningJobTest, ScalesRestartsAndStops) {
-  const CheckpointStore& store = job_.store();
+  const checkpoint::CheckpointStore& store = job_.store();
   EXPECT_EQ(JsonOf({"scale", "--workers", "3"}, store).at("workers"), 3);
   ASSERT_TRUE(AwaitWorkers(3)) << job_.Report();
   OutputOf({"scale", "--workers", "1"}, store);
   ASSERT_TRUE(AwaitWorkers(1)) << job_.Report();
-  ASSERT_TRUE(Restart({Role::kShard, 1})) << job_.Report();
-  ASSERT_TRUE(Restart({Role::kWorker, 0})) << job_.Report();
+  ASSERT_TRUE(Restart({launcher::Role::kShard, 1})) << job_.Report();
+  ASSERT_TRUE(Restart({launcher::Role::kWorker, 0})) << job_.Report();
   EXPECT_THAT(ErrorOf({"restart", "ps", "2"}, store, 2), HasSubstr("ps-2"));
 
   const json end = JsonOf({"stop"}, store);
@@ -249,4 +252,4 @@ TEST_F(RunningJobTest, StatusFollowsAKilledMasterAndItsSuccessor) {
 }
 
 }  // namespace
-}  // namespace tensorkeep
+}  // namespace tensorkeep::chaos

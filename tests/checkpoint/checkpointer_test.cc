@@ -1,19 +1,19 @@
-#include "master/checkpointer.h"
+#include "master/runtime/checkpointer.h"
 
 #include <fstream>
 #include <future>
 #include <mutex>
 #include <numeric>
 
-#include "checkpoint/digest.h"
-#include "checkpoint/revalidating_file_system.h"
-#include "checkpoint/verify.h"
+#include "checkpoint/fs/revalidating_file_system.h"
+#include "checkpoint/tools/digest.h"
+#include "checkpoint/tools/verify.h"
 #include "tests/checkpoint/support/shared_storage.h"
-#include "tests/client/test_cluster.h"
 #include "tests/support/scratch_dir.h"
 #include "tests/support/status_matchers.h"
+#include "tests/support/test_cluster.h"
 
-namespace tensorkeep {
+namespace tensorkeep::checkpoint {
 namespace {
 
 using absl::StatusCode;
@@ -41,7 +41,7 @@ class Checkpointing : public testing::Test {
  protected:
   static constexpr int64_t kWidth = 64;
 
-  void Start(int64_t rows = 400, const CheckpointerOptions& options = {.keep = 2}) {
+  void Start(int64_t rows = 400, const master::CheckpointerOptions& options = {.keep = 2}) {
     cluster_.emplace(Mode::kAsync, 1, 1,
                      TestCluster::Storage{.job_dir = store_.job_dir(), .checkpoints = options});
     client_ = cluster_->Connect();
@@ -58,7 +58,7 @@ class Checkpointing : public testing::Test {
   }
 
   // A master that has its own way to the job directory.
-  Checkpointer MasterOn(FileSystem& fs, CheckpointerOptions options = {.keep = 2}) {
+  master::Checkpointer MasterOn(FileSystem& fs, master::CheckpointerOptions options = {.keep = 2}) {
     return {cluster_->service(), CheckpointStore(store_.job_dir(), fs), std::move(options)};
   }
 
@@ -190,7 +190,7 @@ TEST_F(Checkpointing, AMasterOnNfsFindsWhatTheShardsHaveJustMade) {
   NfsClient nfs(LocalFileSystem());
   EXPECT_THAT(MasterOn(nfs).Take(), StatusIs(StatusCode::kDataLoss, "is missing"));
   const auto fs = RevalidatingFileSystem(nfs);
-  Checkpointer master = MasterOn(*fs);
+  master::Checkpointer master = MasterOn(*fs);
   for (Version version = 1; version <= 3; ++version) {
     ASSERT_OK(master.Take());
     ExpectToHoldTheModel(version);
@@ -220,7 +220,7 @@ TEST_F(Checkpointing, TheCallsOnStorageDoNotGrowWithTheNumberKept) {
   ProxyFileSystem fs(LocalFileSystem());
   const auto mirror = CheckpointMirror::Open(dir_.path() / "mirror", fs).value();
   for (const bool tagged : {false, true}) {
-    Checkpointer master = MasterOn(fs, {.keep = tagged ? 2 : 0, .mirror = mirror.get()});
+    master::Checkpointer master = MasterOn(fs, {.keep = tagged ? 2 : 0, .mirror = mirror.get()});
     std::vector<int64_t> calls;
     for (int save = 0; save < 10; ++save) {
       Push(400);  // So that each is a full save, of as many files.
@@ -277,4 +277,4 @@ TEST_F(Checkpointing, DamageThatAShardFindsIsToldOnceAndMendedFromTheMirror) {
 }
 
 }  // namespace
-}  // namespace tensorkeep
+}  // namespace tensorkeep::checkpoint

@@ -4,7 +4,7 @@
 #include <cstring>
 #include <numeric>
 
-namespace tensorkeep {
+namespace tensorkeep::checkpoint {
 namespace {
 
 Blocks::key_type KeyOf(const TensorSpec& spec, int64_t id) {
@@ -140,4 +140,4 @@ absl::StatusOr<Blocks> ReadBlocks(const CheckpointStore& store, Version version)
   return ReadBlocks(*reader);
 }
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::checkpoint

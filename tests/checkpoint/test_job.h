@@ -8,11 +8,11 @@
 #include <tuple>
 #include <vector>
 
-#include "checkpoint/reader.h"
-#include "checkpoint/shard_writer.h"
-#include "checkpoint/store.h"
+#include "checkpoint/store/reader.h"
+#include "checkpoint/store/shard_writer.h"
+#include "checkpoint/store/store.h"
 
-namespace tensorkeep {
+namespace tensorkeep::checkpoint {
 
 // A model as a plain map in block order: by partition, tensor and id.
 using Blocks = std::map<std::tuple<int32_t, std::string, int64_t>, std::vector<float>>;
@@ -55,4 +55,4 @@ absl::StatusOr<Blocks> ReadBlocks(const CheckpointReader& reader,
                                   PartitionRange range = PartitionRange::All());
 absl::StatusOr<Blocks> ReadBlocks(const CheckpointStore& store, Version version);
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::checkpoint

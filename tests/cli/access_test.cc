@@ -4,16 +4,16 @@
 
 #include <csignal>
 
-#include "client/client.h"
 #include "proto/methods.h"
-#include "rpc/credentials.h"
-#include "rpc/server.h"
-#include "tests/cli/program.h"
+#include "rpc/auth/credentials.h"
+#include "rpc/server/server.h"
+#include "tensorkeep/client.h"
 #include "tests/support/certificates.h"
 #include "tests/support/process.h"
+#include "tests/support/program.h"
 #include "tests/support/status_matchers.h"
 
-namespace tensorkeep {
+namespace tensorkeep::cli {
 namespace {
 
 using ::testing::ElementsAre;
@@ -84,7 +84,7 @@ TEST(AccessTest, TrainsTheSameModelBehindMutualTlsAndRefusesAnotherCa) {
 
 TEST(OrphanTest, ShardWhoseMasterStaysAwayEnds) {
   const ScratchDir dir;
-  auto master = rpc::Server::Start("127.0.0.1:0", {{methods::kRegisterShard,
+  auto master = rpc::Server::Start("127.0.0.1:0", {{proto::methods::kRegisterShard,
                                                     [](rpc::ServerCall& call) {
                                                       call.WriteLast({});
                                                       return absl::OkStatus();
@@ -143,4 +143,4 @@ TEST(SubmissionTest, BadFlagsAreNamed) {
 }
 
 }  // namespace
-}  // namespace tensorkeep
+}  // namespace tensorkeep::cli

@@ -1,12 +1,13 @@
+#include "cli/flags/checkpoint.h"
+
 #include <fstream>
 
-#include "checkpoint/mirror.h"
-#include "cli/checkpoint_flags.h"
-#include "tests/cli/program.h"
+#include "checkpoint/mirror/mirror.h"
 #include "tests/support/process.h"
+#include "tests/support/program.h"
 #include "tests/support/status_matchers.h"
 
-namespace tensorkeep {
+namespace tensorkeep::cli {
 namespace {
 
 using ::nlohmann::json;
@@ -121,9 +122,9 @@ TEST_F(CheckpointCommandTest, ATagStandsForItsVersionUntilRemoved) {
 TEST_F(CheckpointCommandTest, AMirrorStandsInForWhatTheJobDirectoryLacks) {
   const json digest = Train().at("model_digest");
   const std::string mirror = dir_.path() / "mirror";
-  const CheckpointStore store(job_);
+  const checkpoint::CheckpointStore store(job_);
   for (const Version version : {2, 4}) {
-    ASSERT_OK(CheckpointMirror::Open(mirror).value()->Add(store, version));
+    ASSERT_OK(checkpoint::CheckpointMirror::Open(mirror).value()->Add(store, version));
   }
   ASSERT_OK(store.Remove(2));
   const Arguments beside = {"--checkpoint-dir", mirror};
@@ -198,4 +199,4 @@ TEST(ByteSizeTest, TakesDecimalAndBinaryUnits) {
 }
 
 }  // namespace
-}  // namespace tensorkeep
+}  // namespace tensorkeep::cli

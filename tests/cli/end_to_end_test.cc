@@ -4,13 +4,13 @@
 #include <csignal>
 #include <random>
 
-#include "client/client.h"
-#include "tests/cli/program.h"
+#include "tensorkeep/client.h"
 #include "tests/support/process.h"
+#include "tests/support/program.h"
 #include "tests/support/sanitized.h"
 #include "tests/support/status_matchers.h"
 
-namespace tensorkeep {
+namespace tensorkeep::cli {
 namespace {
 
 using nlohmann::json;
@@ -262,4 +262,4 @@ INSTANTIATE_TEST_SUITE_P(, RealDataTest,
                          });
 
 }  // namespace
-}  // namespace tensorkeep
+}  // namespace tensorkeep::cli

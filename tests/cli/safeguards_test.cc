@@ -5,16 +5,17 @@
 #include <csignal>
 #include <random>
 
-#include "checkpoint/incarnation.h"
-#include "checkpoint/log_reader.h"
-#include "client/client.h"
-#include "master/script_file.h"
-#include "master/status_file.h"
-#include "tests/cli/program.h"
+#include "checkpoint/log/incarnation.h"
+#include "checkpoint/log/reader.h"
+#include "core/cluster.h"
+#include "master/runtime/script_file.h"
+#include "master/runtime/status_file.h"
+#include "tensorkeep/client.h"
 #include "tests/support/process.h"
+#include "tests/support/program.h"
 #include "tests/support/status_matchers.h"
 
-namespace tensorkeep {
+namespace tensorkeep::cli {
 namespace {
 
 namespace fs = std::filesystem;
@@ -73,11 +74,13 @@ class SafeguardTest : public ::testing::Test {
   }
   void OpenGate() const { dir_.Write("gate", ""); }
 
-  JobStatus Stored() const { return ReadStatus(store_).value().value_or(JobStatus()); }
+  master::JobStatus Stored() const {
+    return master::ReadStatus(store_).value().value_or(master::JobStatus());
+  }
 
   // As another client of the async job in "job", which it waits for.
   void PushBeside(int pushes, float gradient = 1) const {
-    ASSERT_TRUE(Eventually([&] { return Stored().state() == ConditionType::kRunning; }));
+    ASSERT_TRUE(Eventually([&] { return Stored().state() == master::ConditionType::kRunning; }));
     ASSERT_OK_AND_ASSIGN(const auto client, Client::Connect(Stored().address));
     ASSERT_OK_AND_ASSIGN(
         const Tensor table,
@@ -91,7 +94,7 @@ class SafeguardTest : public ::testing::Test {
   }
 
   ScratchDir dir_;
-  const CheckpointStore store_{dir_.path() / "job"};
+  const checkpoint::CheckpointStore store_{dir_.path() / "job"};
   std::string said_;  // By the last command that ended.
 };
 
@@ -102,9 +105,9 @@ TEST_F(SafeguardTest, StatusFileCannotHaveLogsDiscarded) {
   killed->Signal(SIGKILL);
   killed->Wait();
   // As an earlier attempt's status is, if a crash keeps the later ones from the disk.
-  JobStatus stale;
-  stale.Set(ConditionType::kFailed, "JobFailed", "the disk is full", absl::UnixEpoch());
-  ASSERT_OK(WriteStatus(store_, stale));
+  master::JobStatus stale;
+  stale.Set(master::ConditionType::kFailed, "JobFailed", "the disk is full", absl::UnixEpoch());
+  ASSERT_OK(master::WriteStatus(store_, stale));
 
   EXPECT_THAT(Refusal(train + Arguments{"--lr", "0.5"}), HasSubstr("its logs may hold updates"));
   EXPECT_EQ(Do(train).at("version"), 3 + kMinibatches);
@@ -114,16 +117,17 @@ TEST_F(SafeguardTest, LogOfAShardInAPodIsWholeOnAnotherNode) {
   const auto cluster = Launch(Arguments{"cluster", "--mode", "async", "--job-dir", "job"} +
                               Wrapping(R"([ $2 = run-shard ] && set -- "$@" --own-container)"));
   PushBeside(3);
-  const IncarnationId incarnation = ReadIncarnation(store_).value().value().id;
-  ASSERT_OK_AND_ASSIGN(const LogReader log,
-                       LogReader::Open({store_, 0, incarnation, CurrentBoot() + 1}));
+  const IncarnationId incarnation = checkpoint::ReadIncarnation(store_).value().value().id;
+  ASSERT_OK_AND_ASSIGN(
+      const checkpoint::LogReader log,
+      checkpoint::LogReader::Open({store_, 0, incarnation, checkpoint::CurrentBoot() + 1}));
   EXPECT_OK(log.CheckComplete());
   EXPECT_EQ(log.LastVersion().value(), 3);
 }
 
 TEST_F(SafeguardTest, FailedRunGivesWayToAnotherWithAWarningEvenWithoutItsStatus) {
   Do(TrainIn("job", {"--model", "deepfm", "--optimizer", "sgd", "--lr", "1e30"}), 1);
-  fs::remove(StatusPath(store_));
+  fs::remove(master::StatusPath(store_));
   Do(TrainIn("job"));
   EXPECT_THAT(said_, HasSubstr("later updates are gone: the last run failed"));
 }
@@ -223,7 +227,7 @@ TEST_F(SafeguardTest, WorkerCommandsAndClustersKeepTheirJobsToo) {
   const auto cluster = Launch({"cluster", "--mode", "async"});
   ASSERT_TRUE(Eventually([&] { return cluster->output().ends_with("\n"); }));
   cluster->Signal(SIGINT);
-  const CheckpointStore kept(ResultOf(*cluster, 0).value("job_dir", ""));
+  const checkpoint::CheckpointStore kept(ResultOf(*cluster, 0).value("job_dir", ""));
   EXPECT_EQ(kept.Versions().value().size(), 1);
 }
 
@@ -271,7 +275,7 @@ TEST_F(SafeguardTest, RunBesideOtherClientsReportsEvaluatesAndExportsItsRealVers
 
 TEST_F(SafeguardTest, OtherClientsCannotTakeAStepFromASyncRun) {
   const auto train = Launch(TrainIn("job") + WorkersHeld());
-  ASSERT_TRUE(Eventually([&] { return Stored().state() == ConditionType::kRunning; }));
+  ASSERT_TRUE(Eventually([&] { return Stored().state() == master::ConditionType::kRunning; }));
   ASSERT_OK_AND_ASSIGN(const auto client, Client::Connect(Stored().address));
   const auto refused = StatusIs(absl::StatusCode::kFailedPrecondition, "--mode async");
   EXPECT_THAT(client->Push(Update()), refused);
@@ -283,10 +287,11 @@ TEST_F(SafeguardTest, OtherClientsCannotTakeAStepFromASyncRun) {
 TEST_F(SafeguardTest, OtherClientsPushesDoNotFinishAStageThatARollbackUndid) {
   fs::create_directory(store_.job_dir());
   const StageSpec spec = {.kind = StageKind::kTrain, .records = 3, .batch_size = 1};
-  ASSERT_OK(WriteScriptRecord(store_, {{.spec = spec, .stream_run = 1, .last_version = 3}}));
+  ASSERT_OK(
+      master::WriteScriptRecord(store_, {{.spec = spec, .stream_run = 1, .last_version = 3}}));
   const auto cluster = Launch({"cluster", "--mode", "async", "--job-dir", "job"});
   PushBeside(3);
-  EXPECT_THAT(ReadScriptRecord(store_, Mode::kAsync).value(), IsEmpty());
+  EXPECT_THAT(master::ReadScriptRecord(store_, Mode::kAsync).value(), IsEmpty());
 }
 
 TEST_F(SafeguardTest, RunWhoseLastStepDivergesFailsAndSavesNothing) {
@@ -328,9 +333,9 @@ TEST_F(SafeguardTest, StoppedJobIsSuspendedAndNothingSaysThatItFailed) {
 
 TEST_F(SafeguardTest, StopThatIsStoredAsAFailureReadsAsSuspended) {
   fs::create_directory(store_.job_dir());
-  JobStatus stored;
-  stored.Set(ConditionType::kFailed, "Stopped", "interrupted", absl::UnixEpoch());
-  ASSERT_OK(WriteStatus(store_, stored));
+  master::JobStatus stored;
+  stored.Set(master::ConditionType::kFailed, "Stopped", "interrupted", absl::UnixEpoch());
+  ASSERT_OK(master::WriteStatus(store_, stored));
   EXPECT_EQ(Do({"status", "--job-dir", "job"}).at("state"), "Suspended");
 }
 
@@ -341,4 +346,4 @@ TEST_F(SafeguardTest, ShardThatDiesForLackOfMemoryIsSaidTo) {
 }
 
 }  // namespace
-}  // namespace tensorkeep
+}  // namespace tensorkeep::cli

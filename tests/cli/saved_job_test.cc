@@ -8,13 +8,13 @@
 #include <map>
 #include <random>
 
-#include "checkpoint/store.h"
-#include "client/client.h"
-#include "tests/cli/program.h"
+#include "checkpoint/store/store.h"
+#include "tensorkeep/client.h"
 #include "tests/support/process.h"
+#include "tests/support/program.h"
 #include "tests/support/status_matchers.h"
 
-namespace tensorkeep {
+namespace tensorkeep::cli {
 namespace {
 
 namespace fs = std::filesystem;
@@ -96,7 +96,7 @@ class SavedJobTest : public ::testing::Test {
   ScratchDir dir_;
   const std::string monday_ = dir_.Write("monday.csv", Clicks(1));
   const std::string tuesday_ = dir_.Write("tuesday.csv", Clicks(2));
-  const CheckpointStore store_{dir_.path() / "job"};
+  const checkpoint::CheckpointStore store_{dir_.path() / "job"};
   std::string said_;  // By the last command that succeeded.
 };
 
@@ -219,8 +219,9 @@ TEST_F(SavedJobTest, ContinueTrainsOnNewDataOnceEvenIfInterrupted) {
   const json second = Succeed(next + Arguments{"--ps", "2"});
   EXPECT_EQ(second.at("version"), 16);
   EXPECT_EQ(second.at("records"), kRecords);
-  const Manifest manifest = store_.ReadManifest(16).value();
-  const SavedTensor& embeddings = manifest.tensors.at(manifest.FindTensor("embeddings").value());
+  const checkpoint::Manifest manifest = store_.ReadManifest(16).value();
+  const checkpoint::SavedTensor& embeddings =
+      manifest.tensors.at(manifest.FindTensor("embeddings").value());
   EXPECT_EQ(embeddings.step_count, 16);
   EXPECT_EQ(embeddings.spec.optimizer.learning_rate, 0.01);
 
@@ -308,4 +309,4 @@ TEST_F(SavedJobTest, ClusterSavesByVersionAndAtTheEndAndResumes) {
 }
 
 }  // namespace
-}  // namespace tensorkeep
+}  // namespace tensorkeep::cli

@@ -2,12 +2,13 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
-#include "cli/flags.h"
-#include "cli/node_flags.h"
-#include "cli/progress_display.h"
-#include "cli/wording.h"
+#include "cli/flags/flags.h"
+#include "cli/flags/node.h"
+#include "cli/output/progress_display.h"
+#include "cli/output/wording.h"
+#include "core/cluster.h"
 
-namespace tensorkeep {
+namespace tensorkeep::cli {
 namespace {
 
 using ::testing::AllOf;
@@ -22,12 +23,12 @@ Expected Parse(const std::string& line) {
   return std::get<Expected>(ParseCommandLine(arguments));
 }
 
-RunSettings SettingsOf(const TrainFlags& flags) {
-  return WithDefaults(flags.request.given).value();
+master::RunSettings SettingsOf(const TrainFlags& flags) {
+  return master::WithDefaults(flags.request.given).value();
 }
 
 TEST(FlagsTest, DefaultsFollowTheModelAndTheOptimizerButNotTheWorkers) {
-  const RunSettings settings =
+  const master::RunSettings settings =
       SettingsOf(Parse<TrainFlags>("train --model fm --optimizer adam --workers 9"));
   EXPECT_EQ(settings.model,
             DefaultModelConfig(ModelKind::kFm, Objective::kBinary, OptimizerKind::kAdam));
@@ -41,7 +42,7 @@ TEST(FlagsTest, GivenValuesWin) {
       "--row-storage bfloat16 --transfer float16 "
       "--weight-decay 1e-3 --objective regression --epochs 010 --seed 18446744073709551615");
   EXPECT_THAT(flags.data, ElementsAre("a", "b", "c"));
-  const RunSettings settings = SettingsOf(flags);
+  const master::RunSettings settings = SettingsOf(flags);
   EXPECT_THAT(settings.model, FieldsAre(ModelKind::kDeepFm, Objective::kRegression, 4,
                                         ElementsAre(8, 4, 2), kDefaultOptimizerKind, 0.5, 1e-3,
                                         Precision::kBfloat16, Precision::kFloat16, Retention()));
@@ -98,19 +99,19 @@ TEST(FlagsTest, HelpHasExamplesAndHidesTheNodesCommands) {
 }
 
 TEST(FlagsTest, ShardGetsAllOfTheClustersSettings) {
-  constexpr auto kKind = RestoreOptions::Kind::kNewRun;
-  const ShardServerOptions sent = {4,
-                                   {Mode::kAsync, 5, UINT64_MAX, true},
-                                   "localhost:0",
-                                   "127.0.0.1:1",
-                                   "a b",
-                                   RestoreOptions{kKind, "-c", 7},
-                                   UINT64_MAX,
-                                   3,
-                                   Durability::kDisk,
-                                   false,
-                                   1001,
-                                   "mirror"};
+  constexpr auto kKind = checkpoint::RestoreOptions::Kind::kNewRun;
+  const ps::ShardServerOptions sent = {4,
+                                       {Mode::kAsync, 5, UINT64_MAX, true},
+                                       "localhost:0",
+                                       "127.0.0.1:1",
+                                       "a b",
+                                       checkpoint::RestoreOptions{kKind, "-c", 7},
+                                       UINT64_MAX,
+                                       3,
+                                       Durability::kDisk,
+                                       false,
+                                       1001,
+                                       "mirror"};
   const auto got = std::get<ShardFlags>(
       ParseCommandLine(NodeArguments(ShardFlags{sent, {"::", "name", 1, 2, 3}})));
   EXPECT_THAT(got.options,
@@ -138,4 +139,4 @@ TEST(WordingTest, ProgressBarNeverWraps) {
 }
 
 }  // namespace
-}  // namespace tensorkeep
+}  // namespace tensorkeep::cli

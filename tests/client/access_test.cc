@@ -1,13 +1,14 @@
-#include "client/client.h"
+#include "core/cluster.h"
 #include "proto/cluster.pb.h"
 #include "proto/convert.h"
 #include "proto/methods.h"
-#include "ps/shard_service.h"
+#include "ps/service/shard_service.h"
 #include "rpc/unary.h"
+#include "tensorkeep/client.h"
 #include "tests/support/certificates.h"
 #include "tests/support/status_matchers.h"
 
-namespace tensorkeep {
+namespace tensorkeep::client {
 namespace {
 
 // Two shards behind a token and mutual TLS, and a master that only says where they are.
@@ -20,14 +21,14 @@ class GuardedShardsTest : public testing::Test {
     credentials_.tls_server_name = "job";
     credentials_.mutual_tls = true;
     v1::GetClusterReply cluster;
-    *cluster.mutable_settings() = ToProto(kSettings);
-    for (Shard* shard : {&first_, &second_}) {
-      cluster.add_shard_addresses(Serve(ShardMethods(*shard), ShardServerName(0, shard->id())));
+    *cluster.mutable_settings() = proto::ToProto(kSettings);
+    for (ps::Shard* shard : {&first_, &second_}) {
+      cluster.add_shard_addresses(Serve(ps::ShardMethods(*shard), ShardServerName(0, shard->id())));
     }
     const auto get_cluster = [cluster](const v1::Empty&, absl::Time) {
       return absl::StatusOr<v1::GetClusterReply>(cluster);
     };
-    master_ = Serve({rpc::UnaryMethod<v1::Empty>(methods::kGetCluster, get_cluster)}, "");
+    master_ = Serve({rpc::UnaryMethod<v1::Empty>(proto::methods::kGetCluster, get_cluster)}, "");
   }
 
   std::string Serve(std::vector<rpc::Method> methods, const std::string& name) {
@@ -43,8 +44,8 @@ class GuardedShardsTest : public testing::Test {
   }
 
   Credentials credentials_ = TestCa().Issue({"job"});
-  Shard first_{0, kSettings};
-  Shard second_{1, kSettings};
+  ps::Shard first_{0, kSettings};
+  ps::Shard second_{1, kSettings};
   std::vector<std::unique_ptr<rpc::Server>> servers_;
   std::string master_;
 };
@@ -72,4 +73,4 @@ TEST_F(GuardedShardsTest, ConnectingWithOthersFailsAtOnce) {
 }
 
 }  // namespace
-}  // namespace tensorkeep
+}  // namespace tensorkeep::client

@@ -1,4 +1,4 @@
-#include "client/client.h"
+#include "tensorkeep/client.h"
 
 #include <algorithm>
 #include <cmath>
@@ -11,10 +11,10 @@
 #include <thread>
 
 #include "core/placement.h"
-#include "tests/client/test_cluster.h"
 #include "tests/support/status_matchers.h"
+#include "tests/support/test_cluster.h"
 
-namespace tensorkeep {
+namespace tensorkeep::client {
 namespace {
 
 using absl::StatusCode;
@@ -328,4 +328,4 @@ TEST(Client, OptimizerStateDoesNotInheritTheInitializer) {
 }
 
 }  // namespace
-}  // namespace tensorkeep
+}  // namespace tensorkeep::client

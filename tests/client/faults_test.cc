@@ -3,10 +3,11 @@
 #include <numeric>
 
 #include "client/shard_admin.h"
+#include "core/push_id.h"
 #include "proto/shard.pb.h"
 #include "tests/client/flaky_cluster.h"
 
-namespace tensorkeep {
+namespace tensorkeep::client {
 namespace {
 
 using absl::StatusCode;
@@ -34,8 +35,9 @@ TEST_F(FaultsTest, AnAbandonedPushLeavesAllShardsAtOneVersionAndStepCount) {
   link_.pushes_to_block = 1;
   ASSERT_FALSE(client_->Push(Ones()).ok());
   ASSERT_OK(client_->Close());
-  ASSERT_OK_AND_ASSIGN(const auto shards, cluster_.shard_set()->AskAll<v1::DescribeReply>(
-                                              methods::kDescribe, v1::DescribeRequest(), Later()));
+  ASSERT_OK_AND_ASSIGN(const auto shards,
+                       cluster_.shard_set()->AskAll<v1::DescribeReply>(
+                           proto::methods::kDescribe, v1::DescribeRequest(), Later()));
   for (const v1::DescribeReply& shard : shards) {
     EXPECT_EQ(shard.version(), 1);
     EXPECT_EQ(shard.tensors(0).steps(), 1);
@@ -73,7 +75,7 @@ TEST_F(FaultsTest, ACutWaitsForAHalfDeliveredPush) {
     link_.freeze_requested.wait(false);
     return client_->Resend();
   });
-  ASSERT_OK_AND_ASSIGN(const TakenCheckpoint taken, cluster_.checkpointer().Take());
+  ASSERT_OK_AND_ASSIGN(const master::TakenCheckpoint taken, cluster_.checkpointer().Take());
   EXPECT_OK(resent.get());
   EXPECT_EQ(taken.manifest.version, 1);
   EXPECT_THAT(Rows(ReadAt::Fixed(1)), ElementsAre(-1, -1));
@@ -110,8 +112,8 @@ struct ShortLeaseTest : FaultsTest {
 TEST_F(ShortLeaseTest, AVanishedClientsPushCountsAsEmptyWhereItIsMissing) {
   // Its pushes may find the lease over, since nobody renews it. Then it takes another.
   for (bool half_delivered = false; !half_delivered; half_delivered = Rows()[0] != 0) {
-    ASSERT_OK_AND_ASSIGN(const auto reply,
-                         RawCall(cluster_.address(), methods::kLeaseStream, {Bytes()}));
+    ASSERT_OK_AND_ASSIGN(const auto reply, RawCall(cluster_.address(), proto::methods::kLeaseStream,
+                                                   {base::Bytes()}));
     v1::StreamLease lease;
     ASSERT_OK(rpc::Parse(reply.at(0), lease));
     link_.pushes_to_block = 1;
@@ -174,39 +176,41 @@ TEST(Wire, ProtobufsOwnClassesCanPushAndPull) {
   ASSERT_OK(cluster.Connect()->Declare(TableSpec()));
   v1::Block block;
   block.set_tensor("t");
-  block.set_ids(Bytes::Own(std::vector<int64_t>{4, 4}).ToString());
+  block.set_ids(base::Bytes::Own(std::vector<int64_t>{4, 4}).ToString());
   v1::PullRequest pull;
   *pull.add_blocks() = block;
   v1::PushRequest push;
   push.mutable_slot()->set_slot_count(1);
   push.mutable_slot()->set_records(1);
-  block.set_values(Bytes::Own(Floats{1, 2}).ToString());
+  block.set_values(base::Bytes::Own(Floats{1, 2}).ToString());
   *push.add_blocks() = block;
 
   // A push that breaks off is dropped, and does not use up its identity.
   push.set_more(true);
-  EXPECT_THAT(RawCall(cluster.shard_address(0), methods::kPush, {rpc::Serialize(push)}),
+  EXPECT_THAT(RawCall(cluster.shard_address(0), proto::methods::kPush, {rpc::Serialize(push)}),
               StatusIs(StatusCode::kInvalidArgument, "before its last message"));
   push.set_more(false);
-  ASSERT_OK(RawCall(cluster.shard_address(0), methods::kPush, {rpc::Serialize(push)}));
+  ASSERT_OK(RawCall(cluster.shard_address(0), proto::methods::kPush, {rpc::Serialize(push)}));
 
-  ASSERT_OK_AND_ASSIGN(const auto replies,
-                       RawCall(cluster.shard_address(0), methods::kPull, {rpc::Serialize(pull)}));
+  ASSERT_OK_AND_ASSIGN(const auto replies, RawCall(cluster.shard_address(0), proto::methods::kPull,
+                                                   {rpc::Serialize(pull)}));
   v1::PullReply reply;
   ASSERT_OK(rpc::Parse(replies.at(0), reply));
   EXPECT_EQ(reply.version(), 1);
-  EXPECT_THAT(Bytes(reply.blocks(0).values()).ToVector<float>(), ElementsAre(-3, -3));
+  EXPECT_THAT(base::Bytes(reply.blocks(0).values()).ToVector<float>(), ElementsAre(-3, -3));
 }
 
 TEST(Wire, GarbageGetsAnErrorAndHarmsNothing) {
   const TestCluster cluster(Mode::kAsync, 1);
   for (const char* method :
-       {methods::kDeclare, methods::kStageValues, methods::kPull, methods::kPush, methods::kPrepare,
-        methods::kCommit, methods::kDiscard, methods::kComplete, methods::kGetModel,
-        methods::kDescribe, methods::kOpenStream, methods::kSealStream, methods::kCloseStream}) {
+       {proto::methods::kDeclare, proto::methods::kStageValues, proto::methods::kPull,
+        proto::methods::kPush, proto::methods::kPrepare, proto::methods::kCommit,
+        proto::methods::kDiscard, proto::methods::kComplete, proto::methods::kGetModel,
+        proto::methods::kDescribe, proto::methods::kOpenStream, proto::methods::kSealStream,
+        proto::methods::kCloseStream}) {
     for (const std::string& garbage : {std::string("\x7a\xff\xff\xff\xff\x0f"),
                                        std::string(40, '\xff'), std::string("\x7a\x05\x72\x09")}) {
-      EXPECT_THAT(RawCall(cluster.shard_address(0), method, {Bytes(garbage)}),
+      EXPECT_THAT(RawCall(cluster.shard_address(0), method, {base::Bytes(garbage)}),
                   StatusIs(StatusCode::kInvalidArgument, "not a valid"));
     }
   }
@@ -221,7 +225,7 @@ TEST(Faults, ADenseTensorMayFollowADropThatReachedOneShard) {
   drop.set_table("t");
   drop.set_generation(1);
   ASSERT_OK(rpc::CallUnary<v1::DropReply>(std::make_shared<rpc::Channel>(cluster.shard_address(0)),
-                                          methods::kDrop, drop, Later()));
+                                          proto::methods::kDrop, drop, Later()));
   const std::vector<float> values(2 * kMaxSliceElements, 3);
   ASSERT_OK_AND_ASSIGN(const Tensor dense,
                        client->Declare(TensorSpec::Dense("t", {std::ssize(values)}, {}), values));
@@ -231,4 +235,4 @@ TEST(Faults, ADenseTensorMayFollowADropThatReachedOneShard) {
 }
 
 }  // namespace
-}  // namespace tensorkeep
+}  // namespace tensorkeep::client

@@ -3,14 +3,15 @@
 #include <atomic>
 #include <vector>
 
+#include "core/cluster.h"
 #include "core/placement.h"
 #include "proto/cluster.pb.h"
 #include "proto/methods.h"
-#include "tests/client/test_cluster.h"
 #include "tests/support/scratch_dir.h"
 #include "tests/support/status_matchers.h"
+#include "tests/support/test_cluster.h"
 
-namespace tensorkeep {
+namespace tensorkeep::client {
 
 inline const TensorSpec& TableSpec() {
   static const TensorSpec spec = TensorSpec::Table("t", 1, {.learning_rate = 1});
@@ -26,11 +27,12 @@ inline std::vector<int64_t> IdsOfTwoShards() {
   return ids;
 }
 
-inline absl::StatusOr<std::vector<Bytes>> RawCall(const std::string& address, const char* method,
-                                                  std::vector<Bytes> requests) {
-  std::vector<Bytes> replies;
+inline absl::StatusOr<std::vector<base::Bytes>> RawCall(const std::string& address,
+                                                        const char* method,
+                                                        std::vector<base::Bytes> requests) {
+  std::vector<base::Bytes> replies;
   rpc::Call call{std::make_shared<rpc::Channel>(address), method, std::move(requests),
-                 [&](Bytes reply) {
+                 [&](base::Bytes reply) {
                    replies.push_back(std::move(reply));
                    return absl::OkStatus();
                  }};
@@ -45,11 +47,13 @@ class FlakyLink {
   explicit FlakyLink(const TestCluster& cluster) : shard_(cluster.shard_address(1)) {
     std::vector<rpc::Method> forwarded;
     for (const char* method :
-         {methods::kDeclare, methods::kPull, methods::kPush, methods::kPrepare, methods::kCommit,
-          methods::kDiscard, methods::kComplete, methods::kGetReceipts, methods::kCheckMemory,
-          methods::kGetProgress, methods::kDescribe, methods::kOpenStream, methods::kSealStream,
-          methods::kCloseStream, methods::kGetModel, methods::kBeginRound, methods::kFreeze,
-          methods::kSave, methods::kEndRound}) {
+         {proto::methods::kDeclare, proto::methods::kPull, proto::methods::kPush,
+          proto::methods::kPrepare, proto::methods::kCommit, proto::methods::kDiscard,
+          proto::methods::kComplete, proto::methods::kGetReceipts, proto::methods::kCheckMemory,
+          proto::methods::kGetProgress, proto::methods::kDescribe, proto::methods::kOpenStream,
+          proto::methods::kSealStream, proto::methods::kCloseStream, proto::methods::kGetModel,
+          proto::methods::kBeginRound, proto::methods::kFreeze, proto::methods::kSave,
+          proto::methods::kEndRound}) {
       forwarded.push_back({method, std::bind_front(&FlakyLink::Forward, this, method)});
     }
     server_ =
@@ -57,7 +61,8 @@ class FlakyLink {
     v1::RegisterShardRequest request;
     request.set_shard(1);
     request.set_address(server_->address());
-    EXPECT_OK(RawCall(cluster.address(), methods::kRegisterShard, {rpc::Serialize(request)}));
+    EXPECT_OK(
+        RawCall(cluster.address(), proto::methods::kRegisterShard, {rpc::Serialize(request)}));
   }
 
   std::atomic<int> pushes_to_block = 0;  // Or their commits.
@@ -69,13 +74,14 @@ class FlakyLink {
 
  private:
   absl::Status Forward(std::string_view method, rpc::ServerCall& call) {
-    std::vector<Bytes> requests;
+    std::vector<base::Bytes> requests;
     while (auto request = call.Read()) requests.push_back(*std::move(request));
-    const bool is_push = method == methods::kPush || method == methods::kCommit;
-    if (method == methods::kPrepare && prepares_to_block-- > 0)
+    const bool is_push = method == proto::methods::kPush || method == proto::methods::kCommit;
+    if (method == proto::methods::kPrepare && prepares_to_block-- > 0)
       return absl::InternalError("blocked");
-    if (method == methods::kComplete && blocks_completion) return absl::InternalError("blocked");
-    if (method == methods::kFreeze) {
+    if (method == proto::methods::kComplete && blocks_completion)
+      return absl::InternalError("blocked");
+    if (method == proto::methods::kFreeze) {
       freeze_requested = true;
       freeze_requested.notify_all();
     }
@@ -83,9 +89,9 @@ class FlakyLink {
     TK_ASSIGN_OR_RETURN(const auto replies,
                         RawCall(shard_, std::string(method).c_str(), std::move(requests)));
     if (is_push && replies_to_lose-- > 0) return absl::UnavailableError("lost");
-    for (const Bytes& reply : replies) {
+    for (const base::Bytes& reply : replies) {
       call.Write(reply);
-      if (method == methods::kGetModel && breaks_model_streams)
+      if (method == proto::methods::kGetModel && breaks_model_streams)
         return absl::UnavailableError("cut");
     }
     return absl::OkStatus();
@@ -97,7 +103,7 @@ class FlakyLink {
 
 class FaultsTest : public testing::Test {
  protected:
-  explicit FaultsTest(Mode mode = Mode::kAsync, ClusterServiceOptions service = {})
+  explicit FaultsTest(Mode mode = Mode::kAsync, master::ClusterServiceOptions service = {})
       : cluster_(mode, 2, 1,
                  {.job_dir = dir_.path(),
                   .checkpoints = {.cut_patience = absl::Seconds(1)},
@@ -124,4 +130,4 @@ struct SyncFaultsTest : FaultsTest {
   SyncFaultsTest() : FaultsTest(Mode::kSync) {}
 };
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::client

@@ -3,10 +3,10 @@
 #include <cstring>
 
 #include "core/floats.h"
-#include "tests/client/test_cluster.h"
 #include "tests/support/status_matchers.h"
+#include "tests/support/test_cluster.h"
 
-namespace tensorkeep {
+namespace tensorkeep::client {
 namespace {
 
 constexpr size_t kElements = (size_t{1} << 29) + 1001;
@@ -44,4 +44,4 @@ TEST(Wire, ADenseTensorOver2GiBMakesTheRoundTrip) {
 }
 
 }  // namespace
-}  // namespace tensorkeep
+}  // namespace tensorkeep::client

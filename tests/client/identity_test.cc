@@ -2,10 +2,11 @@
 #include <future>
 
 #include "client/shard_admin.h"
+#include "core/push_id.h"
 #include "tests/client/flaky_cluster.h"
 #include "tests/support/process.h"
 
-namespace tensorkeep {
+namespace tensorkeep::client {
 namespace {
 
 using absl::StatusCode;
@@ -158,8 +159,9 @@ class EndedLeaseTest : public FaultsTest {
  protected:
   // As the master does when the client has been silent.
   void EndTheLease() {
-    ASSERT_OK_AND_ASSIGN(const auto shards, cluster_.shard_set()->AskAll<v1::ShardProgress>(
-                                                methods::kGetProgress, v1::Empty(), Later()));
+    ASSERT_OK_AND_ASSIGN(const auto shards,
+                         cluster_.shard_set()->AskAll<v1::ShardProgress>(
+                             proto::methods::kGetProgress, v1::Empty(), Later()));
     ASSERT_OK(cluster_.service().CloseStream(shards[0].streams().open(0).stream(), Later()));
   }
 };
@@ -204,9 +206,9 @@ TEST(Identity, AStockStubsOtherPushForASlotIsRefused) {
     request.mutable_slot()->set_records(1);
     v1::Block& block = *request.add_blocks();
     block.set_tensor("t");
-    block.set_ids(Bytes::Own(std::vector<int64_t>{4}).ToString());
-    block.set_values(Bytes::Own(std::vector{value}).ToString());
-    return RawCall(cluster.shard_address(0), methods::kPush, {rpc::Serialize(request)});
+    block.set_ids(base::Bytes::Own(std::vector<int64_t>{4}).ToString());
+    block.set_values(base::Bytes::Own(std::vector{value}).ToString());
+    return RawCall(cluster.shard_address(0), proto::methods::kPush, {rpc::Serialize(request)});
   };
   ASSERT_OK(push(1));
   EXPECT_OK(push(1));
@@ -214,4 +216,4 @@ TEST(Identity, AStockStubsOtherPushForASlotIsRefused) {
 }
 
 }  // namespace
-}  // namespace tensorkeep
+}  // namespace tensorkeep::client

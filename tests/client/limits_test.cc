@@ -7,12 +7,12 @@
 #include "proto/methods.h"
 #include "ps/shard.h"
 #include "rpc/unary.h"
-#include "tests/client/test_cluster.h"
 #include "tests/support/process.h"
 #include "tests/support/resource_cap.h"
 #include "tests/support/status_matchers.h"
+#include "tests/support/test_cluster.h"
 
-namespace tensorkeep {
+namespace tensorkeep::client {
 namespace {
 
 using absl::StatusCode;
@@ -73,7 +73,7 @@ TEST_F(LimitsTest, BytesOfAMessage) {
     values.resize(bytes);
     values.resize(bytes - (padding.ByteSizeLong() - bytes));
     EXPECT_EQ(padding.ByteSizeLong(), bytes);
-    return rpc::CallUnary<v1::Empty>(channel, methods::kCheckMemory, padding, Later());
+    return rpc::CallUnary<v1::Empty>(channel, proto::methods::kCheckMemory, padding, Later());
   };
   EXPECT_OK(send(kMaxMessageBytes));
   EXPECT_THAT(send(kMaxMessageBytes + 1),
@@ -85,17 +85,20 @@ TEST_F(LimitsTest, ClientsThatHoldAStream) {
   const MemoryAndTimeCap cap(1024);
   const auto master = std::make_shared<rpc::Channel>(cluster.address());
   const auto lease = [&] {
-    return rpc::CallUnary<v1::StreamLease>(master, methods::kLeaseStream, v1::Empty(), Later());
+    return rpc::CallUnary<v1::StreamLease>(master, proto::methods::kLeaseStream, v1::Empty(),
+                                           Later());
   };
-  for (size_t i = 0; i < ClusterServiceOptions().max_leased_streams; ++i) ASSERT_OK(lease());
+  for (size_t i = 0; i < master::ClusterServiceOptions().max_leased_streams; ++i)
+    ASSERT_OK(lease());
   EXPECT_THAT(lease(), StatusIs(StatusCode::kResourceExhausted, "4096 clients"));
 }
 
 TEST(ShardLimitsTest, OpenStreams) {
   const MemoryAndTimeCap cap(256);
-  Shard shard(0, {Mode::kAsync, 1});
-  for (StreamId id = 1; id <= StreamTable::kMaxOpenStreams; ++id) ASSERT_OK(shard.OpenStream(id));
-  const StreamId next = StreamTable::kMaxOpenStreams + 1;
+  ps::Shard shard(0, {Mode::kAsync, 1});
+  for (StreamId id = 1; id <= ps::StreamTable::kMaxOpenStreams; ++id)
+    ASSERT_OK(shard.OpenStream(id));
+  const StreamId next = ps::StreamTable::kMaxOpenStreams + 1;
   EXPECT_THAT(shard.OpenStream(next), StatusIs(StatusCode::kResourceExhausted, "65536 streams"));
   ASSERT_OK(shard.CloseStream(1, {}));
   EXPECT_OK(shard.OpenStream(next));
@@ -104,21 +107,22 @@ TEST(ShardLimitsTest, OpenStreams) {
 TEST(ShardLimitsTest, Tensors) {
   if (kSanitized) GTEST_SKIP() << "it takes minutes";
   const MemoryAndTimeCap cap(2048);
-  Shard shard(0, {Mode::kAsync, 1});
+  ps::Shard shard(0, {Mode::kAsync, 1});
   const auto declare = [&](size_t i) {
     return shard.Declare(TensorSpec::Table(absl::StrCat(i), 1, {}), 0);
   };
-  for (size_t i = 0; i < Catalog::kMaxTensors; ++i) ASSERT_OK(declare(i));
-  EXPECT_THAT(declare(Catalog::kMaxTensors),
+  for (size_t i = 0; i < ps::Catalog::kMaxTensors; ++i) ASSERT_OK(declare(i));
+  EXPECT_THAT(declare(ps::Catalog::kMaxTensors),
               StatusIs(StatusCode::kResourceExhausted, "10000 tensors"));
   ASSERT_OK(shard.Drop("0", 1));
-  EXPECT_OK(declare(Catalog::kMaxTensors));
+  EXPECT_OK(declare(ps::Catalog::kMaxTensors));
 }
 
 TEST(ShardLimitsTest, NamesOfDroppedTables) {
   const MemoryAndTimeCap cap(256);
-  Shard shard(0, {Mode::kAsync, 1});
-  for (size_t i = 0; i < Catalog::kMaxDroppedNames; ++i) ASSERT_OK(shard.Drop(absl::StrCat(i), 1));
+  ps::Shard shard(0, {Mode::kAsync, 1});
+  for (size_t i = 0; i < ps::Catalog::kMaxDroppedNames; ++i)
+    ASSERT_OK(shard.Drop(absl::StrCat(i), 1));
   EXPECT_THAT(shard.Drop("more", 1), StatusIs(StatusCode::kResourceExhausted, "100000 names"));
   EXPECT_OK(shard.Drop("0", 2));
 }
@@ -126,7 +130,7 @@ TEST(ShardLimitsTest, NamesOfDroppedTables) {
 // All its blocks share one buffer, so it takes no such memory here.
 TEST(ShardLimitsTest, BytesOfAPush) {
   const MemoryAndTimeCap cap(256);
-  const Operation block = {.values = Bytes(std::string(size_t{16} << 20, '\0'))};
+  const Operation block = {.values = base::Bytes(std::string(size_t{16} << 20, '\0'))};
   std::vector<Operation> blocks(1023, block);
   EXPECT_OK(CheckPushSize(HeldBytes(blocks)));
   blocks.push_back(block);
@@ -146,12 +150,13 @@ TEST(ServerLimitsTest, CallsAtOnce) {
     return request;
   };
   const auto server =
-      rpc::Server::Start("127.0.0.1:0", {rpc::UnaryMethod<v1::Empty>(methods::kReopen, hold)})
+      rpc::Server::Start("127.0.0.1:0",
+                         {rpc::UnaryMethod<v1::Empty>(proto::methods::kReopen, hold)})
           .value();
   const auto channel = std::make_shared<rpc::Channel>(server->address());
   v1::Empty reply;
-  std::vector<rpc::Call> calls(kAllowed,
-                               rpc::UnaryCall(channel, methods::kReopen, v1::Empty(), reply));
+  std::vector<rpc::Call> calls(
+      kAllowed, rpc::UnaryCall(channel, proto::methods::kReopen, v1::Empty(), reply));
   std::jthread within([&] { rpc::RunCalls(calls, Later()); });
   EXPECT_TRUE(Eventually([&] { return held == kAllowed; }));
 
@@ -161,7 +166,7 @@ TEST(ServerLimitsTest, CallsAtOnce) {
   for (std::jthread& caller : past) {
     caller = std::jthread([&] {
       const auto outcome =
-          rpc::CallUnary<v1::Empty>(channel, methods::kReopen, v1::Empty(), Later());
+          rpc::CallUnary<v1::Empty>(channel, proto::methods::kReopen, v1::Empty(), Later());
       if (absl::IsResourceExhausted(outcome.status())) ++refused;
     });
   }
@@ -197,4 +202,4 @@ TEST_F(LimitsTest, ChosenIdsOfGetModel) {
 }
 
 }  // namespace
-}  // namespace tensorkeep
+}  // namespace tensorkeep::client

@@ -4,12 +4,12 @@
 #include <random>
 
 #include "client/bag_route.h"
-#include "client/client.h"
-#include "tests/client/test_cluster.h"
+#include "tensorkeep/client.h"
 #include "tests/support/scratch_dir.h"
 #include "tests/support/status_matchers.h"
+#include "tests/support/test_cluster.h"
 
-namespace tensorkeep {
+namespace tensorkeep::client {
 namespace {
 
 using ::testing::FloatNear;
@@ -215,4 +215,4 @@ TEST(TransferTest, Float16GradientsNeitherVanishNorOverflow) {
 }
 
 }  // namespace
-}  // namespace tensorkeep
+}  // namespace tensorkeep::client

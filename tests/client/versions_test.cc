@@ -6,13 +6,14 @@
 #include <thread>
 
 #include "core/placement.h"
+#include "core/push_id.h"
 #include "proto/framing.h"
 #include "proto/methods.h"
-#include "tests/client/test_cluster.h"
 #include "tests/support/scratch_dir.h"
 #include "tests/support/status_matchers.h"
+#include "tests/support/test_cluster.h"
 
-namespace tensorkeep {
+namespace tensorkeep::client {
 namespace {
 
 using absl::StatusCode;
@@ -99,7 +100,7 @@ class Load {
   std::vector<std::jthread> senders_;
 };
 
-Weights Expected(const Manifest& manifest) {
+Weights Expected(const checkpoint::Manifest& manifest) {
   if (manifest.settings.mode == Mode::kSync) {
     return After(std::vector<int64_t>(kSenders, manifest.version), 1);
   }
@@ -116,7 +117,7 @@ INSTANTIATE_TEST_SUITE_P(Versions, UnderLoad, testing::Values(Mode::kSync, Mode:
 
 TEST_P(UnderLoad, AVersionIsOneState) {
   const ScratchDir dir;
-  std::vector<Manifest> manifests;
+  std::vector<checkpoint::Manifest> manifests;
   {
     TestCluster cluster(GetParam(), 3, 1, {.job_dir = dir.path()});
     const Load load(cluster);
@@ -128,7 +129,7 @@ TEST_P(UnderLoad, AVersionIsOneState) {
       const auto read_early = [&](Version frozen) {
         early = std::async(std::launch::async, GetWeights, std::ref(*client), frozen);
       };
-      ASSERT_OK_AND_ASSIGN(const TakenCheckpoint taken,
+      ASSERT_OK_AND_ASSIGN(const master::TakenCheckpoint taken,
                            cluster.checkpointer().Take({.on_frozen = read_early}));
       ASSERT_OK_AND_ASSIGN(const Weights weights, early.get());
       ASSERT_TRUE(weights == Expected(taken.manifest)) << "version " << taken.manifest.version;
@@ -136,12 +137,12 @@ TEST_P(UnderLoad, AVersionIsOneState) {
     }
   }
   // Each is the same when it is read, or restored, on another number of shards.
-  for (const Manifest& restored : {manifests[3], manifests.back()}) {
+  for (const checkpoint::Manifest& restored : {manifests[3], manifests.back()}) {
     const TestCluster cluster(
         Mode::kSync, 2, 1,
         {.job_dir = dir.path(), .restore = {{.job_dir = dir.path(), .version = restored.version}}});
     const auto client = cluster.Connect();
-    for (const Manifest& manifest : manifests) {
+    for (const checkpoint::Manifest& manifest : manifests) {
       if (manifest.version > restored.version) continue;
       ASSERT_OK_AND_ASSIGN(const Weights weights, GetWeights(*client, manifest.version));
       ASSERT_TRUE(weights == Expected(manifest)) << "version " << manifest.version;
@@ -177,7 +178,7 @@ class VersionsTest : public testing::Test {
     cluster_.emplace(Mode::kAsync, shards, 1, storage);
     client_ = cluster_->Connect();
   }
-  void Restart(int32_t shards, Version version, RestoreOptions::Kind kind = {}) {
+  void Restart(int32_t shards, Version version, checkpoint::RestoreOptions::Kind kind = {}) {
     Start(shards, {.restore = {{kind, dir_.path(), version}}});
   }
 
@@ -193,7 +194,7 @@ class VersionsTest : public testing::Test {
   }
 
   ScratchDir dir_;
-  CheckpointStore store_{dir_.path()};
+  checkpoint::CheckpointStore store_{dir_.path()};
   std::optional<TestCluster> cluster_;
   std::unique_ptr<Client> client_;
 };
@@ -236,7 +237,7 @@ TEST_F(VersionsTest, ANewRunMayChangeRatesOnceAndAddTables) {
   const TensorSpec faster = TensorSpec::Table("t", 1, {.learning_rate = 10});
   Restart(2, 1);
   EXPECT_THAT(client_->Declare(faster), StatusIs(StatusCode::kAlreadyExists, "learning_rate=10"));
-  Restart(2, 1, RestoreOptions::Kind::kNewRun);
+  Restart(2, 1, checkpoint::RestoreOptions::Kind::kNewRun);
   EXPECT_FALSE(client_->Declare(TensorSpec::Table("t", 2, kSubtracting)).ok());
   ASSERT_OK_AND_ASSIGN(const Tensor table, client_->Declare(faster));
   EXPECT_FALSE(client_->Declare(TensorSpec::Table("t", 1, kSubtracting)).ok());
@@ -256,7 +257,7 @@ TEST_F(VersionsTest, WeightsAloneAreCopiedByNameAndShape) {
 
   const ScratchDir fresh;
   Start(3, {.job_dir = fresh.path(),
-            .restore = {{RestoreOptions::Kind::kWeightsOnly, dir_.path(), 2}}});
+            .restore = {{checkpoint::RestoreOptions::Kind::kWeightsOnly, dir_.path(), 2}}});
   DenseCopy copy(*client_->Declare(TensorSpec::Dense("d", {3000, 70}, kSubtracting)));
   EXPECT_EQ(*client_->Pull(Reads().Dense(copy)), 0);
   EXPECT_TRUE(std::ranges::equal(copy.values(), values));
@@ -354,9 +355,9 @@ TEST_F(VersionsTest, ChosenRowsComeFromTheClientOrTheMaster) {
 
   std::string values;
   rpc::Call call{std::make_shared<rpc::Channel>(cluster_->address()),
-                 methods::kGetWholeModel,
-                 {Bytes()},
-                 [&](const Bytes& message) {
+                 proto::methods::kGetWholeModel,
+                 {base::Bytes()},
+                 [&](const base::Bytes& message) {
                    v1::ModelChunk chunk;
                    TK_RETURN_IF_ERROR(rpc::Parse(message, chunk));
                    values += chunk.blocks(0).values();
@@ -364,8 +365,8 @@ TEST_F(VersionsTest, ChosenRowsComeFromTheClientOrTheMaster) {
                  }};
   rpc::RunCalls({&call, 1}, Later());
   ASSERT_OK(call.status);
-  EXPECT_THAT(Bytes(values).ToVector<float>(), ElementsAre(7));
+  EXPECT_THAT(base::Bytes(values).ToVector<float>(), ElementsAre(7));
 }
 
 }  // namespace
-}  // namespace tensorkeep
+}  // namespace tensorkeep::client

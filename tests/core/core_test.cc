@@ -4,11 +4,11 @@
 #include <numeric>
 #include <set>
 
+#include "base/text.h"
 #include "core/floats.h"
 #include "core/id_set.h"
 #include "core/initializer.h"
 #include "core/placement.h"
-#include "core/text.h"
 #include "tests/support/fragments.h"
 #include "tests/support/status_matchers.h"
 
@@ -138,10 +138,10 @@ TEST(TensorSpec, RefusesBadSpecsNamingTheCause) {
 }
 
 TEST(Text, KnowsUtf8) {
-  for (const char* good : {"", "plain", "é€😀"}) EXPECT_TRUE(IsUtf8(good)) << good;
+  for (const char* good : {"", "plain", "é€😀"}) EXPECT_TRUE(base::IsUtf8(good)) << good;
   for (const char* bad :
        {"\x80", "\xc3", "\xc0\x80", "\xed\xa0\x80", "\xf4\x90\x80\x80", "\xc3z"}) {
-    EXPECT_FALSE(IsUtf8(bad)) << Quote(bad);
+    EXPECT_FALSE(base::IsUtf8(bad)) << base::Quote(bad);
   }
 }
 
@@ -185,13 +185,13 @@ TEST(Bytes, RowsAreFoundHoweverThePiecesFall) {
   std::iota(values.begin(), values.end(), 0.0F);
   for (uint64_t seed = 0; seed < 50; ++seed) {
     std::mt19937_64 random(seed);
-    const Bytes bytes = Fragmented(Bytes::Own(values), random, 1 + (seed * 3));
+    const base::Bytes bytes = Fragmented(base::Bytes::Own(values), random, 1 + (seed * 3));
     ASSERT_EQ(bytes.ToVector<float>(), values) << "seed " << seed;
     ASSERT_THAT(bytes.Slice(40, 8).ToVector<float>(), ElementsAre(10, 11)) << "seed " << seed;
-    RowPointers pointers;
+    base::RowPointers pointers;
     const auto rows = pointers.Find(bytes, 3 * sizeof(float), 7, 93);
     for (size_t i = 0; i < rows.size(); ++i) {
-      ASSERT_EQ(Bytes({rows[i], 3 * sizeof(float)}, nullptr).ToVector<float>(),
+      ASSERT_EQ(base::Bytes({rows[i], 3 * sizeof(float)}, nullptr).ToVector<float>(),
                 std::vector(&values[(7 + i) * 3], &values[(7 + i) * 3] + 3))
           << seed;
     }
@@ -201,12 +201,12 @@ TEST(Bytes, RowsAreFoundHoweverThePiecesFall) {
 TEST(Floats, OneBadValueIsFoundAnywhere) {
   std::mt19937_64 random(1);
   std::vector<float> values(70, std::numeric_limits<float>::lowest());
-  EXPECT_TRUE(AllFinite(Fragmented(Bytes::Own(values), random)));
+  EXPECT_TRUE(AllFinite(Fragmented(base::Bytes::Own(values), random)));
   for (float& value : values) {
     for (const float bad : {NAN, -NAN, INFINITY, -INFINITY}) {
       value = bad;
-      ASSERT_FALSE(AllFinite(Bytes::Own(values)));
-      ASSERT_FALSE(AllFinite(Fragmented(Bytes::Own(values), random)));
+      ASSERT_FALSE(AllFinite(base::Bytes::Own(values)));
+      ASSERT_FALSE(AllFinite(Fragmented(base::Bytes::Own(values), random)));
     }
     value = std::numeric_limits<float>::max();
   }

@@ -11,7 +11,7 @@
 #include "tests/support/scratch_dir.h"
 #include "tests/support/status_matchers.h"
 
-namespace tensorkeep {
+namespace tensorkeep::data {
 
 struct Record {
   friend bool operator==(const Record&, const Record&) = default;
@@ -75,4 +75,4 @@ class DataTest : public testing::Test {
   ScratchDir dir_;
 };
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::data

@@ -4,10 +4,10 @@
 #include <span>
 
 #include "data/permutation.h"
-#include "data/record_index.h"
+#include "data/read/record_index.h"
 #include "tests/data/data_test.h"
 
-namespace tensorkeep {
+namespace tensorkeep::data {
 namespace {
 
 using ::testing::ElementsAre;
@@ -172,4 +172,4 @@ TEST(PermuteTest, IsAPermutationAtEverySize) {
 }
 
 }  // namespace
-}  // namespace tensorkeep
+}  // namespace tensorkeep::data

@@ -4,7 +4,7 @@
 #include "tests/data/data_test.h"
 #include "tests/support/process.h"
 
-namespace tensorkeep {
+namespace tensorkeep::data {
 namespace {
 
 using ::testing::SizeIs;
@@ -160,4 +160,4 @@ TEST(ScoreWriterTest, ReportsAFullDisk) {
 }
 
 }  // namespace
-}  // namespace tensorkeep
+}  // namespace tensorkeep::data

@@ -1,8 +1,8 @@
 # Parsers whose own folders would take minutes to instrument, with the files that they call.
-set(borrowed cli/image_name.cc master/job_record.cc master/run_settings.cc master/script.cc
-             master/script_file.cc master/task_plan.cc launcher/kubernetes/untrusted_json.cc
-             launcher/kubernetes/yaml_reader.cc launcher/kubernetes/yaml_scalar.cc
-             launcher/kubernetes/yaml_writer.cc)
+set(borrowed cli/image/name.cc master/resume/job_record.cc master/resume/run_settings.cc master/state/script.cc
+             master/runtime/script_file.cc master/state/task_plan.cc kubernetes/untrusted_json.cc
+             kubernetes/yaml_reader.cc kubernetes/yaml_scalar.cc
+             kubernetes/yaml_writer.cc)
 list(TRANSFORM borrowed PREPEND ${PROJECT_SOURCE_DIR}/)
 add_library(tk_fuzzed STATIC ${borrowed})
 target_link_libraries(tk_fuzzed PUBLIC tk_checkpoint tk_data tk_metrics tk_proto

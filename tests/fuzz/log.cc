@@ -5,8 +5,9 @@
 #include <algorithm>
 #include <cstring>
 
-#include "checkpoint/log_reader.h"
-#include "checkpoint/update_log.h"
+#include "checkpoint/log/reader.h"
+#include "checkpoint/log/update_log.h"
+#include "core/cluster.h"
 #include "core/hash.h"
 #include "tests/checkpoint/support/fault_file_system.h"
 #include "tests/fuzz/samples.h"
@@ -15,15 +16,17 @@
 namespace tensorkeep::fuzz {
 namespace {
 
-std::string Encoded(const LogRecord& record) { return EncodeRecord(record).ToString(); }
+std::string Encoded(const checkpoint::LogRecord& record) {
+  return checkpoint::EncodeRecord(record).ToString();
+}
 
 std::string WithSize(std::string_view message) {
-  return Bytes::Own(std::vector<uint64_t>{message.size()}).ToString() + std::string(message);
+  return base::Bytes::Own(std::vector<uint64_t>{message.size()}).ToString() + std::string(message);
 }
 
 std::vector<std::string> SampleMessages() {
   std::vector<std::string> messages;
-  for (const LogRecord& record : SampleRecords()) {
+  for (const checkpoint::LogRecord& record : SampleRecords()) {
     messages.push_back(Encoded(record).substr(sizeof(uint64_t)));
   }
   return messages;
@@ -36,8 +39,10 @@ bool RunRecord(Input input) {
   for (const std::string_view part : input.Parts()) {
     payload += add_sizes ? WithSize(part) : std::string(part);
   }
-  const absl::StatusOr<LogRecord> record = DecodeRecord(Bytes(payload));
-  const absl::StatusOr<LogRecord> from_pieces = DecodeRecord(InPieces(payload, cuts));
+  const absl::StatusOr<checkpoint::LogRecord> record =
+      checkpoint::DecodeRecord(base::Bytes(payload));
+  const absl::StatusOr<checkpoint::LogRecord> from_pieces =
+      checkpoint::DecodeRecord(InPieces(payload, cuts));
   Require(record.status() == from_pieces.status(), "cuts do not change the verdict");
   if (!record.ok()) {
     RequireRefusal(record.status(), {absl::StatusCode::kInvalidArgument});
@@ -45,7 +50,8 @@ bool RunRecord(Input input) {
   }
   const std::string encoded = Encoded(*record);
   Require(Encoded(*from_pieces) == encoded, "cuts do not change a record");
-  Require(Encoded(Must(DecodeRecord(Bytes(encoded)))) == encoded, "a record reads back");
+  Require(Encoded(Must(checkpoint::DecodeRecord(base::Bytes(encoded)))) == encoded,
+          "a record reads back");
   return true;
 }
 
@@ -59,31 +65,31 @@ std::vector<std::string> RecordSeeds() {
 }
 
 struct LogReading {
-  std::vector<LogEntry> entries;
+  std::vector<checkpoint::LogEntry> entries;
   absl::Status status;
-  std::optional<LogReader> reader;
+  std::optional<checkpoint::LogReader> reader;
 };
 
 // One log in memory. File 0 is its head, and the others are its segments.
 class MemoryLog {
  public:
-  MemoryLog() { Must(MakeDirectories(fs_, place_.Folder())); }
+  MemoryLog() { Must(checkpoint::MakeDirectories(fs_, place_.Folder())); }
 
-  std::string File(uint64_t file) { return Must(ReadFile(fs_, PathOf(file))); }
+  std::string File(uint64_t file) { return Must(checkpoint::ReadFile(fs_, PathOf(file))); }
   void Put(uint64_t file, std::string_view bytes) {
-    Must(WriteFileAtomically(fs_, PathOf(file), bytes));
+    Must(checkpoint::WriteFileAtomically(fs_, PathOf(file), bytes));
   }
   void Remove(uint64_t file) { Must(fs_.Remove(PathOf(file))); }
   void ForgetLength() { Must(fs_.Remove(place_.LengthPath())); }
   void Reboot() { ++place_.boot; }
 
   // An empty record starts a segment. Versions count the others. Returns the last segment.
-  uint64_t Write(const std::vector<std::optional<LogRecord>>& records, bool close) {
-    const auto log =
-        Must(UpdateLog::Create(place_, Lock(), Durability::kProcess, kFirstSegment, 0));
-    uint64_t segment = kFirstSegment;
+  uint64_t Write(const std::vector<std::optional<checkpoint::LogRecord>>& records, bool close) {
+    const auto log = Must(checkpoint::UpdateLog::Create(place_, Lock(), Durability::kProcess,
+                                                        checkpoint::kFirstSegment, 0));
+    uint64_t segment = checkpoint::kFirstSegment;
     Version version = 0;
-    for (const std::optional<LogRecord>& record : records) {
+    for (const std::optional<checkpoint::LogRecord>& record : records) {
       if (record) {
         Must(log->Append(*record, ++version));
       } else {
@@ -107,8 +113,9 @@ class MemoryLog {
 
   // What recovery does with a log that it could read to its end.
   void CheckResumes(const LogReading& before) {
-    const LogRecord added = StreamOpened{99};
-    Must(Must(UpdateLog::Resume(*before.reader, Lock(), Durability::kProcess, kFirstSegment))
+    const checkpoint::LogRecord added = checkpoint::StreamOpened{99};
+    Must(Must(checkpoint::UpdateLog::Resume(*before.reader, Lock(), Durability::kProcess,
+                                            checkpoint::kFirstSegment))
              ->Append(added, 0));
     const LogReading after = Read();
     Must(after.status);
@@ -122,29 +129,29 @@ class MemoryLog {
     return file == 0 ? place_.HeadPath() : place_.SegmentPath(file);
   }
 
-  ShardLock Lock() const {
-    return Must(ShardLock::Take(place_.store, place_.shard, absl::ZeroDuration()));
+  checkpoint::ShardLock Lock() const {
+    return Must(checkpoint::ShardLock::Take(place_.store, place_.shard, absl::ZeroDuration()));
   }
 
   absl::Status ReadInto(LogReading& reading) const {
-    TK_ASSIGN_OR_RETURN(reading.reader, LogReader::Open(place_));
-    TK_RETURN_IF_ERROR(reading.reader->Seek(kFirstSegment));
+    TK_ASSIGN_OR_RETURN(reading.reader, checkpoint::LogReader::Open(place_));
+    TK_RETURN_IF_ERROR(reading.reader->Seek(checkpoint::kFirstSegment));
     while (true) {
-      TK_ASSIGN_OR_RETURN(std::optional<LogEntry> entry, reading.reader->Next());
+      TK_ASSIGN_OR_RETURN(std::optional<checkpoint::LogEntry> entry, reading.reader->Next());
       if (!entry) return absl::OkStatus();
       reading.entries.push_back(*std::move(entry));
     }
   }
 
-  FaultFileSystem fs_;
-  LogPlace place_ = {
-      .store = CheckpointStore("/job", fs_), .shard = 3, .incarnation = 7, .boot = 1};
+  checkpoint::FaultFileSystem fs_;
+  checkpoint::LogPlace place_ = {
+      .store = checkpoint::CheckpointStore("/job", fs_), .shard = 3, .incarnation = 7, .boot = 1};
 };
 
 // Gives the header at `offset` the checksums that docs/log-format.md asks for, and returns the
 // offset after its payload, or the file's end.
 size_t SealRecord(std::string& file, uint64_t number, size_t offset) {
-  RecordHeader header;
+  checkpoint::RecordHeader header;
   std::memcpy(&header, &file[offset], sizeof(header));
   const auto payload = std::string_view(file).substr(offset + sizeof(header), header.size);
   header.payload_checksum = HashText(payload);
@@ -157,19 +164,20 @@ size_t SealRecord(std::string& file, uint64_t number, size_t offset) {
 // A record without the magic stays as it is, with all after it, so a sealed file may still be torn.
 void SealRecords(std::string& file, uint64_t number) {
   for (size_t offset = 0;
-       file.size() - offset >= kRecordHeaderBytes &&
-       std::string_view(file).substr(offset).starts_with(RecordHeader::kMagic);) {
+       file.size() - offset >= checkpoint::kRecordHeaderBytes &&
+       std::string_view(file).substr(offset).starts_with(checkpoint::RecordHeader::kMagic);) {
     offset = SealRecord(file, number, offset);
   }
 }
 
-void CheckIsInFiles(const LogEntry& entry, const std::vector<std::string>& files) {
+void CheckIsInFiles(const checkpoint::LogEntry& entry, const std::vector<std::string>& files) {
   const auto [segment, offset] = entry.position;
   std::string file = files.at(segment);
   Require(SealRecord(file, segment, offset) == offset + entry.bytes && file == files[segment],
           "an entry is a whole record with the right checksums");
-  const Bytes payload(file.substr(offset + kRecordHeaderBytes, entry.bytes - kRecordHeaderBytes));
-  Require(Encoded(Must(DecodeRecord(payload))) == Encoded(entry.record),
+  const base::Bytes payload(file.substr(offset + checkpoint::kRecordHeaderBytes,
+                                        entry.bytes - checkpoint::kRecordHeaderBytes));
+  Require(Encoded(Must(checkpoint::DecodeRecord(payload))) == Encoded(entry.record),
           "an entry holds its record's payload");
 }
 
@@ -186,11 +194,12 @@ bool RunLogFiles(Input input) {
     log.Put(number, file);
   }
   const LogReading reading = log.Read();
-  LogPosition end;
-  for (const LogEntry& entry : reading.entries) {
+  checkpoint::LogPosition end;
+  for (const checkpoint::LogEntry& entry : reading.entries) {
     CheckIsInFiles(entry, files);
     const auto [segment, offset] = entry.position;
-    Require(entry.position == end || (segment > end.segment && offset == LogSegment::kFirstOffset),
+    Require(entry.position == end ||
+                (segment > end.segment && offset == checkpoint::LogSegment::kFirstOffset),
             "no record is skipped");
     end = {segment, offset + entry.bytes};
   }
@@ -204,8 +213,8 @@ bool RunLogFiles(Input input) {
 }
 
 std::vector<std::string> LogFileSeeds() {
-  const std::vector<LogRecord> samples = SampleRecords();
-  std::vector<std::optional<LogRecord>> records(samples.begin(), samples.end());
+  const std::vector<checkpoint::LogRecord> samples = SampleRecords();
+  std::vector<std::optional<checkpoint::LogRecord>> records(samples.begin(), samples.end());
   records.insert(records.begin() + 3, std::nullopt);
   std::vector<std::string> seeds;
   for (const bool close : {false, true}) {
@@ -237,7 +246,7 @@ void CheckVerdict(const LogDamage& damage, const LogReading& whole, const LogRea
                 damaged.entries[i].version == whole.entries[i].version,
             "what is left is a true start of the log");
   }
-  const auto before_damage = [&](const LogEntry& entry) {
+  const auto before_damage = [&](const checkpoint::LogEntry& entry) {
     return entry.position.segment < damage.file ||
            entry.position.offset + entry.bytes <= damage.offset;
   };
@@ -264,12 +273,13 @@ bool RunDamagedLog(Input input) {
                       .rebooted = input.Flag()};
   damage.offset += input.Choice();
   const int flipped_bits = std::max<int>(input.Choice(), 1);
-  std::vector<std::optional<LogRecord>> records;
+  std::vector<std::optional<checkpoint::LogRecord>> records;
   std::vector<std::string> expected;
   for (const std::string_view part : input.Parts()) {
     records.emplace_back();
     if (part.empty()) continue;
-    absl::StatusOr<LogRecord> record = DecodeRecord(Bytes(WithSize(part)));
+    absl::StatusOr<checkpoint::LogRecord> record =
+        checkpoint::DecodeRecord(base::Bytes(WithSize(part)));
     if (!record.ok()) return false;
     expected.push_back(Encoded(*record));
     records.back() = *std::move(record);
@@ -280,10 +290,11 @@ bool RunDamagedLog(Input input) {
   if (damage.rebooted) log.Reboot();
   const LogReading whole = log.Read();
   Must(whole.status);
-  Require(std::ranges::equal(whole.entries, expected, {},
-                             [](const LogEntry& entry) { return Encoded(entry.record); }) &&
-              Must(whole.reader->LastVersion()) == std::ssize(expected),
-          "a log reads back");
+  Require(
+      std::ranges::equal(whole.entries, expected, {},
+                         [](const checkpoint::LogEntry& entry) { return Encoded(entry.record); }) &&
+          Must(whole.reader->LastVersion()) == std::ssize(expected),
+      "a log reads back");
   Require(whole.reader->CheckComplete().ok() == (close || !damage.rebooted),
           "an open log is not trusted after its machine has stopped");
 
@@ -293,7 +304,7 @@ bool RunDamagedLog(Input input) {
   const bool has_length = flipped_bits % 2 == 1;
   if (!has_length) log.ForgetLength();
   damage.in_open_tail = !close && !has_length && damage.file == last_segment &&
-                        damage.offset >= LogSegment::kFirstOffset;
+                        damage.offset >= checkpoint::LogSegment::kFirstOffset;
   file[damage.offset] = static_cast<char>(file[damage.offset] ^ flipped_bits);
   if (damage.kind == LogDamage::kCut) file.resize(damage.offset);
   log.Put(damage.file, file);

@@ -6,14 +6,14 @@
 
 #include <algorithm>
 
-#include "checkpoint/incarnation.h"
-#include "checkpoint/sealed_json.h"
-#include "cli/image_name.h"
+#include "checkpoint/fs/sealed_json.h"
+#include "checkpoint/log/incarnation.h"
+#include "cli/image/name.h"
 #include "core/hash.h"
-#include "launcher/kubernetes/untrusted_json.h"
-#include "launcher/kubernetes/yaml.h"
-#include "master/job_record.h"
-#include "master/script_file.h"
+#include "kubernetes/untrusted_json.h"
+#include "kubernetes/yaml.h"
+#include "master/resume/job_record.h"
+#include "master/runtime/script_file.h"
 #include "metrics/metrics_entry.h"
 #include "proto/checkpoint.pb.h"
 #include "proto/incarnation.pb.h"
@@ -84,7 +84,7 @@ bool RunSealed(Input input) {
     File file;
     if (!file.ParseFromString(text)) return false;
     file.DiscardUnknownFields();
-    text = Must(EncodeSealed(file, 1));
+    text = Must(checkpoint::EncodeSealed(file, 1));
   }
   const std::optional<std::string> written = CheckReadsBack<File>(text, recode);
   if (!written || written->empty()) return written.has_value();
@@ -105,76 +105,76 @@ std::vector<std::string> InEachForm(const std::string& text) {
 }
 
 std::optional<std::string> RecodeManifest(const std::string& text) {
-  const absl::StatusOr<Manifest> manifest = DecodeManifest(text);
+  const absl::StatusOr<checkpoint::Manifest> manifest = checkpoint::DecodeManifest(text);
   if (IsRefused(manifest)) return std::nullopt;
   for (size_t i = 0; i < manifest->tensors.size(); ++i) {
-    const SavedTensor& tensor = manifest->tensors[i];
+    const checkpoint::SavedTensor& tensor = manifest->tensors[i];
     Require(Must(manifest->FindTensor(tensor.spec.name)) == i, "a listed tensor is found");
     Require(tensor.blocks() >= 0 && tensor.BlockSize(1) >= sizeof(float), "no count overflows");
   }
-  for (const ShardFiles& shard : manifest->shards) {
-    for (const SavedFile& file : shard.files) {
+  for (const checkpoint::ShardFiles& shard : manifest->shards) {
+    for (const checkpoint::SavedFile& file : shard.files) {
       const std::filesystem::path path = std::filesystem::path("/shard") / file.name.c_str();
       Require(path.lexically_normal().parent_path() == "/shard" && path.filename() == file.name,
               "a listed file is in its shard's folder");
     }
   }
-  return Must(EncodeManifest(*manifest));
+  return Must(checkpoint::EncodeManifest(*manifest));
 }
 
 std::vector<std::string> ManifestSeeds() {
   const std::vector reports = {SampleReport(0), SampleReport(1)};
-  Manifest manifest = Must(
-      AssembleManifest({Mode::kAsync, 2, 7}, reports, absl::FromUnixMillis(1'700'000'000'123)));
+  checkpoint::Manifest manifest = Must(checkpoint::AssembleManifest(
+      {Mode::kAsync, 2, 7}, reports, absl::FromUnixMillis(1'700'000'000'123)));
   manifest.job = "job";
   manifest.keep = 3;
   manifest.incarnation = 8;
   manifest.job_id = 9;
   manifest.stages = "stages";
-  return InEachForm<v1::ManifestFile>(Must(EncodeManifest(manifest)));
+  return InEachForm<v1::ManifestFile>(Must(checkpoint::EncodeManifest(manifest)));
 }
 
-std::string IncarnationText(const Incarnation& incarnation) {
-  FaultFileSystem fs;
-  Must(WriteIncarnation(CheckpointStore("/", fs), incarnation));
-  return Must(ReadFile(fs, "/incarnation"));
+std::string IncarnationText(const checkpoint::Incarnation& incarnation) {
+  checkpoint::FaultFileSystem fs;
+  Must(checkpoint::WriteIncarnation(checkpoint::CheckpointStore("/", fs), incarnation));
+  return Must(checkpoint::ReadFile(fs, "/incarnation"));
 }
 
 std::optional<std::string> RecodeIncarnation(const std::string& text) {
-  FaultFileSystem fs;
-  Must(WriteFileAtomically(fs, "/incarnation", text));
-  const auto incarnation = ReadIncarnation(CheckpointStore("/", fs));
+  checkpoint::FaultFileSystem fs;
+  Must(checkpoint::WriteFileAtomically(fs, "/incarnation", text));
+  const auto incarnation = checkpoint::ReadIncarnation(checkpoint::CheckpointStore("/", fs));
   if (IsRefused(incarnation)) return std::nullopt;
   return IncarnationText(incarnation->value());
 }
 
 std::vector<std::string> IncarnationSeeds() {
-  return InEachForm<v1::IncarnationFile>(
-      IncarnationText({.id = 8,
-                       .job_id = 9,
-                       .state = Incarnation::State::kSettled,
-                       .origin = RestoreOptions{RestoreOptions::Kind::kNewRun, "/old", 10},
-                       .job = "job",
-                       .keep = 3,
-                       .address = "localhost:1",
-                       .settled_version = 20}));
+  return InEachForm<v1::IncarnationFile>(IncarnationText(
+      {.id = 8,
+       .job_id = 9,
+       .state = checkpoint::Incarnation::State::kSettled,
+       .origin = checkpoint::RestoreOptions{checkpoint::RestoreOptions::Kind::kNewRun, "/old", 10},
+       .job = "job",
+       .keep = 3,
+       .address = "localhost:1",
+       .settled_version = 20}));
 }
 
 std::optional<std::string> RecodeStages(const std::string& text) {
-  const absl::StatusOr<ScriptRecord> record = DecodeScriptRecord(text, Mode::kSync);
+  const absl::StatusOr<master::ScriptRecord> record = master::DecodeScriptRecord(text, Mode::kSync);
   if (absl::IsInvalidArgument(record.status()) || IsRefused(record)) return std::nullopt;
-  return Must(EncodeScriptRecord(*record));
+  return Must(master::EncodeScriptRecord(*record));
 }
 
 std::vector<std::string> StagesSeeds() {
-  const StageRecord stage = {SampleStage(), 1, 5, 12, 160, SampleSums(), "monday"};
-  return InEachForm<v1::StagesFile>(Must(EncodeScriptRecord({stage})));
+  const master::StageRecord stage = {SampleStage(), 1, 5, 12, 160, SampleSums(), "monday"};
+  return InEachForm<v1::StagesFile>(Must(master::EncodeScriptRecord({stage})));
 }
 
 std::optional<std::string> RecodeJobRecord(const std::string& text) {
-  const absl::StatusOr<JobRecord> record = DecodeJobRecord(text);
+  const absl::StatusOr<master::JobRecord> record = master::DecodeJobRecord(text);
   if (IsRefused(record)) return std::nullopt;
-  return Must(EncodeJobRecord(*record));
+  return Must(master::EncodeJobRecord(*record));
 }
 
 bool RunJobRecord(Input input) {
@@ -182,30 +182,34 @@ bool RunJobRecord(Input input) {
 }
 
 std::vector<std::string> JobRecordSeeds() {
-  const DataIdentity data = {.files = {"/data/caf\xe9.csv"}, .records = 1000, .fingerprint = 5};
-  return {Must(EncodeJobRecord(
+  const master::DataIdentity data = {
+      .files = {"/data/caf\xe9.csv"}, .records = 1000, .fingerprint = 5};
+  return {Must(master::EncodeJobRecord(
       {.last_version = 40,
-       .settings = Must(WithDefaults({.label = "click", .ignore = {"1"}, .model = ModelKind::kFm})),
+       .settings =
+           Must(master::WithDefaults({.label = "click", .ignore = {"1"}, .model = ModelKind::kFm})),
        .training_data = data,
        .evaluation_data = data}))};
 }
 
 bool RunMetricsLine(Input input) {
-  const std::optional<MetricsEntry> entry = MetricsEntry::Parse(input.Rest());
+  const std::optional<metrics::MetricsEntry> entry = metrics::MetricsEntry::Parse(input.Rest());
   if (!entry) return false;
   const std::string line = entry->ToLine();
   Require(line.find('\n') == line.size() - 1, "an entry takes one line");
-  const std::optional<MetricsEntry> read = MetricsEntry::Parse(line);
+  const std::optional<metrics::MetricsEntry> read = metrics::MetricsEntry::Parse(line);
   Require(read && read->ToLine() == line && read->evaluation == entry->evaluation,
           "an entry reads back");
   return true;
 }
 
 std::vector<std::string> MetricsLineSeeds() {
-  MetricsEntry entry = {.version = 4, .records = 400, .time = absl::UnixEpoch(), .loss = 0.5};
+  metrics::MetricsEntry entry = {
+      .version = 4, .records = 400, .time = absl::UnixEpoch(), .loss = 0.5};
   std::vector<std::string> seeds = {entry.ToLine()};
-  for (const Metrics& metrics : {Metrics{.records = 9, .auc = 0.75, .logloss = 0.5, .accuracy = 1},
-                                 Metrics{.records = 9, .named = {{"recall", 0.25}}}}) {
+  for (const metrics::Metrics& metrics :
+       {metrics::Metrics{.records = 9, .auc = 0.75, .logloss = 0.5, .accuracy = 1},
+        metrics::Metrics{.records = 9, .named = {{"recall", 0.25}}}}) {
     entry.evaluation = metrics;
     seeds.push_back(entry.ToLine());
   }
@@ -239,7 +243,7 @@ std::vector<std::string> YamlSeeds() {
 
 bool RunImageName(Input input) {
   const std::string text(input.Rest());
-  const absl::StatusOr<ImageName> name = ImageName::Parse(text);
+  const absl::StatusOr<cli::ImageName> name = cli::ImageName::Parse(text);
   if (!name.ok()) {
     RequireRefusal(name.status(), {absl::StatusCode::kInvalidArgument});
     return false;

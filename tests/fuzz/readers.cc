@@ -11,7 +11,7 @@
 
 #include "data/batch_reader.h"
 #include "data/dataset.h"
-#include "data/source.h"
+#include "data/read/source.h"
 #include "data/synthetic.h"
 #include "tests/fuzz/target.h"
 #include "tests/support/scratch_dir.h"
@@ -55,7 +55,7 @@ std::optional<std::string> Resaved(std::string_view text, int resaving) {
   return absl::StrReplaceAll(std::string(text), {{"\n", "\r\n"}});
 }
 
-void AppendRecords(const Minibatch& batch, const Encoding& encoding, Records& records) {
+void AppendRecords(const data::Minibatch& batch, const data::Encoding& encoding, Records& records) {
   Require(batch.offsets.size() == batch.size() + 1 && batch.offsets.front() == 0 &&
               std::ranges::is_sorted(batch.offsets) && batch.offsets.back() == batch.ids.size() &&
               batch.values.size() == batch.ids.size() && batch.fields.size() == batch.ids.size(),
@@ -76,21 +76,21 @@ void AppendRecords(const Minibatch& batch, const Encoding& encoding, Records& re
 }
 
 // As a worker does: from the text that the master sends.
-BatchReader ReaderOf(const Dataset& data) {
+data::BatchReader ReaderOf(const data::Dataset& data) {
   const std::string text = data.encoding().Serialize();
-  const Encoding encoding = Must(Encoding::Parse(text));
+  const data::Encoding encoding = Must(data::Encoding::Parse(text));
   Require(encoding.Serialize() == text && encoding.Describe() == data.encoding().Describe(),
           "an encoding reads back");
-  return Must(BatchReader::Open(data.SerializeSource(), encoding));
+  return Must(data::BatchReader::Open(data.SerializeSource(), encoding));
 }
 
 // Whatever a scan has accepted can be read.
-Records ReadEpoch(const Dataset& data, std::optional<uint64_t> shuffle_seed = std::nullopt) {
-  BatchReader reader = ReaderOf(data);
+Records ReadEpoch(const data::Dataset& data, std::optional<uint64_t> shuffle_seed = std::nullopt) {
+  data::BatchReader reader = ReaderOf(data);
   Records records;
   for (uint64_t index = 0; index < data.batch_count(); ++index) {
-    const BatchRanges where = data.Batch(index, shuffle_seed);
-    const Minibatch batch = Must(reader.Read(where.ranges));
+    const data::BatchRanges where = data.Batch(index, shuffle_seed);
+    const data::Minibatch batch = Must(reader.Read(where.ranges));
     Require(batch.size() == where.records, "a minibatch has the records that the index says");
     AppendRecords(batch, data.encoding(), records);
   }
@@ -98,16 +98,16 @@ Records ReadEpoch(const Dataset& data, std::optional<uint64_t> shuffle_seed = st
   return records;
 }
 
-bool Scanned(const absl::StatusOr<Dataset>& data, Where where = Where::current()) {
+bool Scanned(const absl::StatusOr<data::Dataset>& data, Where where = Where::current()) {
   if (!data.ok()) RequireRefusal(data.status(), {absl::StatusCode::kInvalidArgument}, where);
   return data.ok();
 }
 
 // Reads `path` as evaluation and as prediction do. Returns whether either accepts it.
-bool ReadWithEncoding(const std::string& path, const Encoding& encoding) {
+bool ReadWithEncoding(const std::string& path, const data::Encoding& encoding) {
   bool accepted = false;
-  for (const auto scan : {Dataset::ScanWith, Dataset::ScanToPredict}) {
-    const absl::StatusOr<Dataset> data = scan({path}, encoding, kUsualBatchSize, {});
+  for (const auto scan : {data::Dataset::ScanWith, data::Dataset::ScanToPredict}) {
+    const absl::StatusOr<data::Dataset> data = scan({path}, encoding, kUsualBatchSize, {});
     if (!Scanned(data)) continue;
     ReadEpoch(*data);
     accepted = true;
@@ -115,12 +115,12 @@ bool ReadWithEncoding(const std::string& path, const Encoding& encoding) {
   return accepted;
 }
 
-DataOptions OptionsFrom(Input& input) {
+data::DataOptions OptionsFrom(Input& input) {
   const auto column = [&] {
     const int number = input.Choice() % 8;
     return number == 0 ? std::string() : std::to_string(number);
   };
-  DataOptions options = {.label = column()};
+  data::DataOptions options = {.label = column()};
   if (const std::string name = column(); !name.empty()) options.ignore = {name};
   if (const std::string name = column(); !name.empty()) options.categorical = {name};
   if (input.Flag()) options.objective = Objective::kRegression;
@@ -129,7 +129,7 @@ DataOptions OptionsFrom(Input& input) {
 
 // Each part is a training file.
 bool RunTraining(Input input) {
-  const DataOptions options = OptionsFrom(input);
+  const data::DataOptions options = OptionsFrom(input);
   const int resaving = input.Choice() % kResavings;
   const uint32_t batch_size = 1 + input.Choice();
   const ScratchDir dir;
@@ -141,10 +141,11 @@ bool RunTraining(Input input) {
     const std::optional<std::string> copy = Resaved(text, resaving);
     copies.push_back(copy ? dir.Write(name + ".copy", *copy) : paths.back());
   }
-  const absl::StatusOr<Dataset> data = Dataset::ScanTraining(paths, options, batch_size);
+  const absl::StatusOr<data::Dataset> data =
+      data::Dataset::ScanTraining(paths, options, batch_size);
   Records records = Scanned(data) ? ReadEpoch(*data) : Records();
-  const absl::StatusOr<Dataset> copy =
-      copies == paths ? data : Dataset::ScanTraining(copies, options, batch_size);
+  const absl::StatusOr<data::Dataset> copy =
+      copies == paths ? data : data::Dataset::ScanTraining(copies, options, batch_size);
   Require(Scanned(copy) == data.ok(), "saving a file in another way does not change the verdict");
   if (!data.ok()) return false;
 
@@ -159,12 +160,12 @@ bool RunTraining(Input input) {
 
 // The first part is a training file, and the last is evaluated and scored.
 bool RunEvaluation(Input input) {
-  const DataOptions options = OptionsFrom(input);
+  const data::DataOptions options = OptionsFrom(input);
   const int resaving = input.Choice() % kResavings;
   const std::vector<std::string_view> parts = input.Parts();
   const ScratchDir dir;
-  const absl::StatusOr<Dataset> training =
-      Dataset::ScanTraining({dir.Write("train", parts.front())}, options, kUsualBatchSize);
+  const absl::StatusOr<data::Dataset> training =
+      data::Dataset::ScanTraining({dir.Write("train", parts.front())}, options, kUsualBatchSize);
   if (!Scanned(training)) return false;
   const std::string text = Resaved(parts.back(), resaving).value_or(std::string(parts.back()));
   return ReadWithEncoding(dir.Write("test", text), training->encoding());
@@ -173,7 +174,7 @@ bool RunEvaluation(Input input) {
 // The first part is an encoding, as a checkpoint holds it, and the last is a file for it.
 bool RunEncoding(Input input) {
   const std::vector<std::string_view> parts = input.Parts();
-  const absl::StatusOr<Encoding> encoding = Encoding::Parse(parts.front());
+  const absl::StatusOr<data::Encoding> encoding = data::Encoding::Parse(parts.front());
   if (!encoding.ok()) {
     RequireRefusal(encoding.status(), {absl::StatusCode::kInvalidArgument});
     return false;
@@ -184,35 +185,35 @@ bool RunEncoding(Input input) {
 
 // It opens no reader, so that no path from the fuzzer is followed.
 bool RunSource(Input input) {
-  const absl::StatusOr<DataSource> source = DataSource::Parse(input.Rest());
+  const absl::StatusOr<data::DataSource> source = data::DataSource::Parse(input.Rest());
   if (!source.ok()) {
     RequireRefusal(source.status(), {absl::StatusCode::kInvalidArgument});
     return false;
   }
   const std::string text = source->Serialize();
-  Require(Must(DataSource::Parse(text)).Serialize() == text, "a list of files reads back");
+  Require(Must(data::DataSource::Parse(text)).Serialize() == text, "a list of files reads back");
   return true;
 }
 
 // A worker is told to read a range of a LIBSVM file that no scan has cut.
 bool RunRange(Input input) {
-  const ByteRange range = {.file = input.Choice() / 128U,
-                           .offset = input.Choice(),
-                           .length = input.Choice(),
-                           .skip = input.Choice() % 4U,
-                           .records = input.Choice() % 4U};
+  const data::ByteRange range = {.file = input.Choice() / 128U,
+                                 .offset = input.Choice(),
+                                 .length = input.Choice(),
+                                 .skip = input.Choice() % 4U,
+                                 .records = input.Choice() % 4U};
   const int resaving = input.Choice() % kResavings;
   const ScratchDir dir;
   const std::string text = Resaved(input.Rest(), resaving).value_or(std::string(input.Rest()));
-  const absl::StatusOr<Dataset> data =
-      Dataset::ScanTraining({dir.Write("train", text)}, {}, kUsualBatchSize);
+  const absl::StatusOr<data::Dataset> data =
+      data::Dataset::ScanTraining({dir.Write("train", text)}, {}, kUsualBatchSize);
   if (!Scanned(data)) return false;
-  BatchReader reader = ReaderOf(*data);
-  const std::vector<ByteRange> sound = data->Batch(0, std::nullopt).ranges;
+  data::BatchReader reader = ReaderOf(*data);
+  const std::vector<data::ByteRange> sound = data->Batch(0, std::nullopt).ranges;
   Records before;
   AppendRecords(Must(reader.Read(sound)), data->encoding(), before);
 
-  const absl::StatusOr<Minibatch> batch = reader.Read({&range, 1});
+  const absl::StatusOr<data::Minibatch> batch = reader.Read({&range, 1});
   if (batch.ok()) {
     Records records;
     AppendRecords(*batch, data->encoding(), records);
@@ -233,7 +234,7 @@ constexpr const char* kLibsvmSample =
 std::string SyntheticClicks() {
   const ScratchDir dir;
   std::ifstream file(
-      Must(WriteSyntheticClicks(dir.path(), {.train_records = 8, .test_records = 1})).train);
+      Must(data::WriteSyntheticClicks(dir.path(), {.train_records = 8, .test_records = 1})).train);
   return {std::istreambuf_iterator<char>(file), {}};
 }
 
@@ -287,7 +288,7 @@ std::vector<std::string> EncodingSeeds() {
   const ScratchDir dir;
   std::vector<std::string> seeds;
   for (const std::string& text : SampleFiles()) {
-    const Dataset data = Must(Dataset::ScanTraining({dir.Write("train", text)}, {}, 1));
+    const data::Dataset data = Must(data::Dataset::ScanTraining({dir.Write("train", text)}, {}, 1));
     seeds.push_back(Input::Of({}, {data.encoding().Serialize(), text}));
   }
   return seeds;
@@ -297,7 +298,7 @@ std::vector<std::string> SourceSeeds() {
   const ScratchDir dir;
   const std::vector paths = {dir.Write("plain", kLibsvmSample),
                              dir.Write("packed", Gzipped(kLibsvmSample))};
-  return {Must(Dataset::ScanTraining(paths, {}, 1)).SerializeSource()};
+  return {Must(data::Dataset::ScanTraining(paths, {}, 1)).SerializeSource()};
 }
 
 std::vector<std::string> RangeSeeds() {

@@ -2,6 +2,8 @@
 
 #include <array>
 
+#include "core/push_id.h"
+
 namespace tensorkeep::fuzz {
 
 std::vector<TensorSpec> SampleSpecs() {
@@ -23,10 +25,10 @@ std::vector<TensorSpec> SampleSpecs() {
 }
 
 std::vector<Operation> SampleOperations() {
-  const Bytes ids = Bytes::Own(std::vector<int64_t>{7, -1});
+  const base::Bytes ids = base::Bytes::Own(std::vector<int64_t>{7, -1});
   return {{.tensor = "users",
            .ids = ids,
-           .values = Bytes::Own(std::vector<uint16_t>{0x3f80, 0x4000}),
+           .values = base::Bytes::Own(std::vector<uint16_t>{0x3f80, 0x4000}),
            .learning_rate = 0.5,
            .precision = Precision::kBfloat16,
            .scale = 0.25,
@@ -34,24 +36,24 @@ std::vector<Operation> SampleOperations() {
           {.kind = OperationKind::kAssign,
            .tensor = "bias",
            .ids = ids,
-           .values = Bytes::Own(std::vector<float>{1, 2})},
+           .values = base::Bytes::Own(std::vector<float>{1, 2})},
           {.kind = OperationKind::kDelete, .tensor = "users", .ids = ids}};
 }
 
-std::vector<LogRecord> SampleRecords() {
-  return {TensorDeclared{SampleSpecs()[1], 11, true},
-          ValuesStaged{11, {SampleOperations()[1]}},
-          StreamOpened{5},
+std::vector<checkpoint::LogRecord> SampleRecords() {
+  return {checkpoint::TensorDeclared{SampleSpecs()[1], 11, true},
+          checkpoint::ValuesStaged{11, {SampleOperations()[1]}},
+          checkpoint::StreamOpened{5},
           Push{.id = StreamPosition{5, 1}, .read_version = 2, .operations = SampleOperations()},
           Push{.id = StepSlot{3, 1, 4, 256}},
-          StreamSealed{5},
-          StreamClosed{5, {1, {"users"}}},
-          RatesOpen{{"bias", "users"}},
-          TableDropped{"users", 1}};
+          checkpoint::StreamSealed{5},
+          checkpoint::StreamClosed{5, {1, {"users"}}},
+          checkpoint::RatesOpen{{"bias", "users"}},
+          checkpoint::TableDropped{"users", 1}};
 }
 
-ShardReport SampleReport(int32_t shard) {
-  ShardReport report = {
+checkpoint::ShardReport SampleReport(int32_t shard) {
+  checkpoint::ShardReport report = {
       .shard = shard,
       .version = 20,
       .files = {.files = {{"000008.sst", 1083, 77}}, .written_bytes = 1083, .log_segment = 2},

@@ -2,8 +2,8 @@
 
 #include <vector>
 
-#include "checkpoint/log_record.h"
-#include "checkpoint/manifest.h"
+#include "checkpoint/log/record.h"
+#include "checkpoint/store/manifest.h"
 #include "core/stage.h"
 
 // Small values with most of their fields set, which several targets write their seeds from.
@@ -13,8 +13,8 @@ namespace tensorkeep::fuzz {
 std::vector<TensorSpec> SampleSpecs();
 std::vector<Operation> SampleOperations();
 // One of each kind.
-std::vector<LogRecord> SampleRecords();
-ShardReport SampleReport(int32_t shard);
+std::vector<checkpoint::LogRecord> SampleRecords();
+checkpoint::ShardReport SampleReport(int32_t shard);
 StageSpec SampleStage();
 Sums SampleSums();
 

@@ -46,9 +46,9 @@ std::vector<std::string_view> Input::Parts() const {
   }
 }
 
-Bytes InPieces(std::string_view bytes, uint8_t cuts) {
+base::Bytes InPieces(std::string_view bytes, uint8_t cuts) {
   std::mt19937_64 random(HashText(bytes));
-  return Fragmented(Bytes(std::string(bytes)), random, 1 + (cuts * cuts));
+  return Fragmented(base::Bytes(std::string(bytes)), random, 1 + (cuts * cuts));
 }
 
 bool Target::Run(std::string_view bytes) const {

@@ -8,8 +8,8 @@
 #include <utility>
 #include <vector>
 
-#include "core/bytes.h"
-#include "core/status.h"
+#include "base/bytes.h"
+#include "tensorkeep/status.h"
 
 namespace google::protobuf {
 class Message;
@@ -38,7 +38,7 @@ class Input {
 };
 
 // `bytes` in separate allocations. `cuts` chooses where they end.
-Bytes InPieces(std::string_view bytes, uint8_t cuts);
+base::Bytes InPieces(std::string_view bytes, uint8_t cuts);
 
 struct Parser {
   const char* name;

@@ -4,7 +4,7 @@
 #include <array>
 #include <cmath>
 
-#include "checkpoint/convert.h"
+#include "checkpoint/store/convert.h"
 #include "metrics/accumulator.h"
 #include "proto/checkpoint.pb.h"
 #include "proto/convert.h"
@@ -17,6 +17,11 @@
 namespace tensorkeep::fuzz {
 namespace {
 
+using checkpoint::FromProto;
+using checkpoint::ToProto;
+using proto::FromProto;
+using proto::ToProto;
+
 bool HasGroup(const google::protobuf::Message& message) {
   const auto& unknown = message.GetReflection()->GetUnknownFields(message);
   for (int i = 0; i < unknown.field_count(); ++i) {
@@ -25,15 +30,15 @@ bool HasGroup(const google::protobuf::Message& message) {
   return false;
 }
 
-v1::Block Joined(const WireBlock& block) {
+v1::Block Joined(const proto::WireBlock& block) {
   v1::Block joined = block.header;
   joined.set_ids(block.ids.ToString());
   joined.set_values(block.values.ToString());
   return joined;
 }
 
-void CheckOperation(const WireBlock& block) {
-  const absl::StatusOr<Operation> operation = FromWire(block);
+void CheckOperation(const proto::WireBlock& block) {
+  const absl::StatusOr<Operation> operation = proto::FromWire(block);
   if (!operation.ok()) {
     RequireRefusal(operation.status(), {absl::StatusCode::kInvalidArgument});
     return;
@@ -42,17 +47,17 @@ void CheckOperation(const WireBlock& block) {
   expected.DiscardUnknownFields();
   expected.clear_stamps();
   if (expected.scale() == 1) expected.clear_scale();
-  Require(Joined(ToWire(*operation)).SerializeAsString() == expected.SerializeAsString(),
+  Require(Joined(proto::ToWire(*operation)).SerializeAsString() == expected.SerializeAsString(),
           "an operation keeps all that its block says");
 }
 
 // The oracle is protobuf's own parser.
 template <class Message>
-bool CheckFraming(const Bytes& bytes) {
+bool CheckFraming(const base::Bytes& bytes) {
   Message stock;
   const bool valid = stock.ParseFromString(bytes.ToString());
   Message head;
-  const absl::StatusOr<std::vector<WireBlock>> blocks = Unframe(bytes, head);
+  const absl::StatusOr<std::vector<proto::WireBlock>> blocks = proto::Unframe(bytes, head);
   if (!blocks.ok()) {
     RequireRefusal(blocks.status(), {absl::StatusCode::kInvalidArgument});
     Require(!valid || HasGroup(stock) || std::ranges::any_of(stock.blocks(), HasGroup),
@@ -62,13 +67,13 @@ bool CheckFraming(const Bytes& bytes) {
   Require(valid, "protobuf accepts what Unframe accepts");
   Require(head.blocks().empty(), "no block stays in the head");
   Message joined = head;
-  for (const WireBlock& block : *blocks) {
+  for (const proto::WireBlock& block : *blocks) {
     *joined.add_blocks() = Joined(block);
     CheckOperation(block);
   }
   const std::string expected = stock.SerializeAsString();
   Require(joined.SerializeAsString() == expected, "Unframe reads what protobuf reads");
-  Require(stock.ParseFromString(Frame(head, *blocks).ToString()) &&
+  Require(stock.ParseFromString(proto::Frame(head, *blocks).ToString()) &&
               stock.SerializeAsString() == expected,
           "protobuf reads what Frame writes");
   return true;
@@ -84,31 +89,31 @@ bool RunFraming(Input input) {
 }
 
 std::vector<std::string> FramingSeeds() {
-  std::vector<WireBlock> blocks;
-  for (const Operation& operation : SampleOperations()) blocks.push_back(ToWire(operation));
+  std::vector<proto::WireBlock> blocks;
+  for (const Operation& operation : SampleOperations()) blocks.push_back(proto::ToWire(operation));
   blocks[1].header.add_stamps(9);
   v1::PushRequest sync;
-  SetPushId(StepSlot{3, 1, 4, 256}, sync);
+  proto::SetPushId(StepSlot{3, 1, 4, 256}, sync);
   v1::PushRequest async;
-  SetPushId(StreamPosition{5, 1}, async);
+  proto::SetPushId(StreamPosition{5, 1}, async);
   async.set_read_version(2);
   v1::StageRequest stage;
   stage.set_fingerprint(11);
   v1::PullRequest pull;
-  *pull.mutable_at() = ToProto(ReadAt::Fixed(3));
+  *pull.mutable_at() = proto::ToProto(ReadAt::Fixed(3));
   v1::PullReply reply;
   reply.set_version(3);
   v1::ModelChunk chunk;
-  *chunk.mutable_spec() = ToProto(SampleSpecs()[1]);
+  *chunk.mutable_spec() = proto::ToProto(SampleSpecs()[1]);
   chunk.mutable_next()->set_after_id(7);
   // Frame shares values of this size, and copies smaller ones.
-  const WireBlock large = {.values = Bytes(std::string(1024, 'v'))};
-  return {Input::Of({0, 0}, {Frame(sync, blocks).ToString()}),
-          Input::Of({0, 2}, {Frame(async, blocks).ToString()}),
-          Input::Of({1, 3}, {Frame(stage, blocks).ToString()}),
-          Input::Of({2, 5}, {Frame(pull, blocks).ToString()}),
-          Input::Of({3, 20}, {Frame(reply, {&large, 1}).ToString()}),
-          Input::Of({4, 255}, {Frame(chunk, blocks).ToString()})};
+  const proto::WireBlock large = {.values = base::Bytes(std::string(1024, 'v'))};
+  return {Input::Of({0, 0}, {proto::Frame(sync, blocks).ToString()}),
+          Input::Of({0, 2}, {proto::Frame(async, blocks).ToString()}),
+          Input::Of({1, 3}, {proto::Frame(stage, blocks).ToString()}),
+          Input::Of({2, 5}, {proto::Frame(pull, blocks).ToString()}),
+          Input::Of({3, 20}, {proto::Frame(reply, {&large, 1}).ToString()}),
+          Input::Of({4, 255}, {proto::Frame(chunk, blocks).ToString()})};
 }
 
 enum class Conversion : uint8_t { kExact, kNormalizes };
@@ -152,26 +157,28 @@ std::vector<std::string> NextReplySeeds() {
 }
 
 bool RunAccumulator(Input input) {
-  const absl::StatusOr<MetricsAccumulator> parsed = MetricsAccumulator::Parse(input.Rest());
+  const absl::StatusOr<metrics::MetricsAccumulator> parsed =
+      metrics::MetricsAccumulator::Parse(input.Rest());
   if (!parsed.ok()) {
     RequireRefusal(parsed.status(), {absl::StatusCode::kInvalidArgument});
     return false;
   }
-  const Metrics metrics = parsed->Result();
+  const metrics::Metrics metrics = parsed->Result();
   for (const double share : {metrics.auc.value_or(0), metrics.accuracy.value_or(0)}) {
     Require(share >= 0 && share <= 1, "AUC and accuracy are between 0 and 1");
   }
   Require(std::isfinite(metrics.logloss.value_or(0) + metrics.rmse.value_or(0)), "loss is finite");
-  Require(Must(MetricsAccumulator::Parse(parsed->Serialize())).Result() == metrics,
+  Require(Must(metrics::MetricsAccumulator::Parse(parsed->Serialize())).Result() == metrics,
           "an accumulator reads back");
 
-  MetricsAccumulator total(parsed->objective());
+  metrics::MetricsAccumulator total(parsed->objective());
   total.Add(0.25, 1);
   if (!total.Merge(*parsed).ok()) {
     Require(parsed->records() == INT64_MAX, "only too many records keep a merge from happening");
     return true;
   }
-  Require(Must(MetricsAccumulator::Parse(total.Serialize())).records() == parsed->records() + 1,
+  Require(Must(metrics::MetricsAccumulator::Parse(total.Serialize())).records() ==
+              parsed->records() + 1,
           "a merge counts every record");
   return true;
 }
@@ -179,7 +186,7 @@ bool RunAccumulator(Input input) {
 std::vector<std::string> AccumulatorSeeds() {
   std::vector<std::string> seeds;
   for (const Objective objective : {Objective::kBinary, Objective::kRegression}) {
-    MetricsAccumulator accumulator(objective);
+    metrics::MetricsAccumulator accumulator(objective);
     seeds.push_back(accumulator.Serialize());
     for (int i = 0; i < 9; ++i) accumulator.Add(i / 8.0, i % 2);
     seeds.push_back(accumulator.Serialize());
@@ -204,7 +211,7 @@ Target WireTarget() {
        {"model", RunConversion<v1::ModelConfig, Conversion::kNormalizes>,
         [] { return Serialized<ModelConfig>({DefaultModelConfig(ModelKind::kDeepFm)}); }},
        {"report", RunConversion<v1::ShardReport, Conversion::kNormalizes>,
-        [] { return Serialized<ShardReport>({SampleReport(1)}); }},
+        [] { return Serialized<checkpoint::ShardReport>({SampleReport(1)}); }},
        {"next-request", RunConversion<v1::NextRequest, Conversion::kNormalizes>, NextRequestSeeds},
        {"next-reply", RunConversion<v1::NextReply>, NextReplySeeds},
        {"group", RunConversion<v1::GroupRequest>,

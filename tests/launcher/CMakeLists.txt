@@ -1,1 +1,1 @@
-tk_test(launcher tk_kubernetes)
+tk_test(launcher tk_launcher)

@@ -15,7 +15,7 @@
 #include "tests/support/scratch_dir.h"
 #include "tests/support/status_matchers.h"
 
-namespace tensorkeep {
+namespace tensorkeep::launcher {
 namespace {
 
 using ::testing::AllOf;
@@ -233,4 +233,4 @@ TEST_F(ProcessLauncherTest, ExitCodesSurviveAnIgnoredSigchld) {
 }
 
 }  // namespace
-}  // namespace tensorkeep
+}  // namespace tensorkeep::launcher

@@ -3,10 +3,10 @@
 #include <nlohmann/json.hpp>
 #include <numeric>
 
-#include "checkpoint/export.h"
-#include "tests/client/test_cluster.h"
+#include "checkpoint/tools/export.h"
 #include "tests/support/scratch_dir.h"
 #include "tests/support/status_matchers.h"
+#include "tests/support/test_cluster.h"
 
 namespace tensorkeep {
 namespace {
@@ -80,7 +80,8 @@ TEST(LargeModel, ADenseTensorOver2GiBAndATableOver4GiBMakeTheRoundTrip) {
   }
 
   const auto output = dir.path() / "model.safetensors";
-  ASSERT_OK(ExportCheckpoint(CheckpointStore(dir.path()), version, {.output = output}));
+  ASSERT_OK(checkpoint::ExportCheckpoint(checkpoint::CheckpointStore(dir.path()), version,
+                                         {.output = output}));
   EXPECT_EQ(LastExported(output, "dense", kElements), ValueAt(kElements - 1));
   EXPECT_EQ(LastExported(output, "table/weight", kRows * kWidth), ValueAt((kRows * kWidth) - 1));
 }

@@ -12,10 +12,10 @@
 // The chaos checks across a network that fails. Shard 0 is in a namespace of its own, joined by a
 // veth pair to one that has everything else, this process included. Both go when the process does,
 // and the machine's own interfaces are never touched.
-namespace tensorkeep {
+namespace tensorkeep::chaos {
 namespace {
 
-using enum Role;
+using enum launcher::Role;
 using enum Harm;
 using enum Moment;
 
@@ -26,7 +26,7 @@ constexpr const char* kFarHost = "10.77.0.2";
   const ScratchDir dir;
   const std::filesystem::path output = dir.path() / "output";
   std::promise<bool> succeeded;
-  const auto process = ChildProcess::Start(
+  const auto process = launcher::ChildProcess::Start(
       {"ip", arguments, output, output},
       [&](int code, int signal) { succeeded.set_value(code == 0 && signal == 0); });
   if (!process.ok()) return ::testing::AssertionFailure() << process.status();
@@ -113,4 +113,4 @@ TEST_F(NetworkTest, AsyncPushesAreNeitherLostNorDoubled) {
 }
 
 }  // namespace
-}  // namespace tensorkeep
+}  // namespace tensorkeep::chaos

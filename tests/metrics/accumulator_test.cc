@@ -9,7 +9,7 @@
 
 #include "tests/support/status_matchers.h"
 
-namespace tensorkeep {
+namespace tensorkeep::metrics {
 namespace {
 
 using enum Objective;
@@ -174,4 +174,4 @@ TEST(Accumulator, DamagedBytesAreRefusedOrGiveMetricsInRange) {
 }
 
 }  // namespace
-}  // namespace tensorkeep
+}  // namespace tensorkeep::metrics

@@ -11,7 +11,7 @@
 #include "tests/support/scratch_dir.h"
 #include "tests/support/status_matchers.h"
 
-namespace tensorkeep {
+namespace tensorkeep::metrics {
 namespace {
 
 constexpr absl::Time kNow = absl::FromUnixSeconds(1'700'000'000);
@@ -128,4 +128,4 @@ TEST_F(MetricsLogTest, AFailedWriteNamesTheFileAndLeavesNoPartOfALine) {
 }
 
 }  // namespace
-}  // namespace tensorkeep
+}  // namespace tensorkeep::metrics

@@ -6,7 +6,7 @@
 #include <memory>
 #include <string>
 
-namespace tensorkeep {
+namespace tensorkeep::monitor {
 
 // A fresh key, and a certificate for it that names 127.0.0.1.
 class Identity {
@@ -64,4 +64,4 @@ class Identity {
   std::shared_ptr<X509> certificate_{X509_new(), X509_free};
 };
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::monitor

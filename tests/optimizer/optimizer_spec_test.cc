@@ -1,10 +1,10 @@
-#include "core/optimizer_spec.h"
+#include "tensorkeep/optimizer_spec.h"
 
 #include <limits>
 
 #include "tests/support/status_matchers.h"
 
-namespace tensorkeep {
+namespace tensorkeep::optimizer {
 namespace {
 
 using enum OptimizerKind;
@@ -96,4 +96,4 @@ TEST(OptimizerSpec, DifferentSpecsReadDifferently) {
 }
 
 }  // namespace
-}  // namespace tensorkeep
+}  // namespace tensorkeep::optimizer

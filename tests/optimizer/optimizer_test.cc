@@ -13,7 +13,7 @@
 #include "tests/optimizer/reference.h"
 #include "tests/support/status_matchers.h"
 
-namespace tensorkeep {
+namespace tensorkeep::optimizer {
 namespace {
 
 using enum OptimizerKind;
@@ -255,10 +255,10 @@ TEST_P(EveryRule, HowAGradientIsCutIntoPiecesChangesNoBit) {
   const std::span<const std::byte> bytes = std::as_bytes(std::span(gradient));
   const Optimizer optimizer = Optimizer::ForDense(WithEveryOption(GetParam()), 8);
   for (const size_t piece : {1, 4, 7, 32, 64, 333, 960}) {
-    Bytes pieces;
+    base::Bytes pieces;
     for (size_t at = 0; at < bytes.size(); at += piece) {
-      pieces.Append(Bytes::Piece{bytes.subspan(at, std::min(piece, bytes.size() - at)),
-                                 std::make_shared<int>()});
+      pieces.Append(base::Bytes::Piece{bytes.subspan(at, std::min(piece, bytes.size() - at)),
+                                       std::make_shared<int>()});
     }
     Floats whole = RandomValues(kWidth, random);
     whole.resize(kWidth + optimizer.StateFloats(kWidth), 0.5F);
@@ -331,4 +331,4 @@ TEST(Ftrl, LoweringTheRateKeepsWhatWasLearned) {
 }
 
 }  // namespace
-}  // namespace tensorkeep
+}  // namespace tensorkeep::optimizer

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-namespace tensorkeep {
+namespace tensorkeep::optimizer {
 
 using enum OptimizerKind;
 
@@ -101,4 +101,4 @@ void ReferenceOptimizer::Ftrl(Cell& cell, double g) const {
                                                    ((spec_.beta + std::sqrt(n)) / alpha + spec_.l2);
 }
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::optimizer

@@ -4,9 +4,9 @@
 #include <span>
 #include <vector>
 
-#include "core/optimizer_spec.h"
+#include "tensorkeep/optimizer_spec.h"
 
-namespace tensorkeep {
+namespace tensorkeep::optimizer {
 
 // The update rules as they are published: one weight at a time, in double precision, with none of
 // the kernels' rearrangements.
@@ -45,4 +45,4 @@ class ReferenceOptimizer {
   std::vector<Cell> cells_;
 };
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::optimizer

@@ -11,9 +11,10 @@
 #include <vector>
 
 #include "core/hash.h"
+#include "core/precision.h"
 #include "optimizer/optimizer.h"
 
-namespace tensorkeep {
+namespace tensorkeep::optimizer {
 namespace {
 
 constexpr uint64_t kRoundingKey = 99;
@@ -165,4 +166,4 @@ TEST_P(StochasticRounding, StepsFarBelowTheLastPlaceAddUpWithoutBiasOrCorrelatio
 }
 
 }  // namespace
-}  // namespace tensorkeep
+}  // namespace tensorkeep::optimizer

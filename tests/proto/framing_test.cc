@@ -4,7 +4,7 @@
 #include "tests/support/fragments.h"
 #include "tests/support/status_matchers.h"
 
-namespace tensorkeep {
+namespace tensorkeep::proto {
 namespace {
 
 v1::PushRequest RandomRequest(std::mt19937_64& random) {
@@ -38,7 +38,7 @@ TEST(Framing, ReadsAndWritesOrdinaryProtobuf) {
     std::mt19937_64 random(seed);
     const std::string stock = RandomRequest(random).SerializeAsString();
     v1::PushRequest head;
-    ASSERT_OK_AND_ASSIGN(const auto blocks, Unframe(Fragmented(Bytes(stock), random), head));
+    ASSERT_OK_AND_ASSIGN(const auto blocks, Unframe(Fragmented(base::Bytes(stock), random), head));
     ASSERT_EQ(Joined(head, blocks).SerializeAsString(), stock);
 
     v1::PushRequest parsed;
@@ -48,7 +48,7 @@ TEST(Framing, ReadsAndWritesOrdinaryProtobuf) {
 }
 
 TEST(Framing, DoesNotCopyValues) {
-  const WireBlock sent{.values = Bytes::Own(std::vector<float>(10'000))};
+  const WireBlock sent{.values = base::Bytes::Own(std::vector<float>(10'000))};
   v1::PullReply head;
   ASSERT_OK_AND_ASSIGN(const auto received, Unframe(Frame(head, {&sent, 1}), head));
   ASSERT_EQ(received.at(0).values.pieces().size(), 1);
@@ -66,7 +66,7 @@ TEST(Framing, DamageIsRefusedOrReadAsProtobufReadsIt) {
     if (seed % 4 == 0) message.resize(random() % message.size());
 
     v1::PushRequest head;
-    const auto blocks = Unframe(Fragmented(Bytes(message), random, 500), head);
+    const auto blocks = Unframe(Fragmented(base::Bytes(message), random, 500), head);
     ++(blocks.ok() ? accepted : refused);
     if (!blocks.ok()) continue;
     v1::PushRequest stock;
@@ -81,7 +81,7 @@ TEST(Framing, RefusesAFloodOfEmptyBlocks) {
   std::string message;
   for (int i = 0; i < 70'000; ++i) message += {'\x7a', '\0'};
   v1::PushRequest head;
-  EXPECT_THAT(Unframe(Bytes(message), head),
+  EXPECT_THAT(Unframe(base::Bytes(message), head),
               StatusIs(absl::StatusCode::kInvalidArgument, "70000 blocks"));
 }
 
@@ -90,7 +90,7 @@ TEST(Framing, ATagsBitsAbove32HideNoBlock) {
   v1::PushRequest head;
   ASSERT_TRUE(head.ParseFromString(message));
   ASSERT_EQ(head.blocks_size(), 1);
-  ASSERT_OK_AND_ASSIGN(const auto blocks, Unframe(Bytes(message), head));
+  ASSERT_OK_AND_ASSIGN(const auto blocks, Unframe(base::Bytes(message), head));
   EXPECT_EQ(blocks.size(), 1);
   EXPECT_EQ(head.blocks_size(), 0);
 }
@@ -100,7 +100,7 @@ TEST(Framing, RefusesATagOrSizeOfSixBytesAsProtobufDoes) {
     const std::string message(text, 7);
     v1::PushRequest head;
     ASSERT_FALSE(head.ParseFromString(message));
-    EXPECT_THAT(Unframe(Bytes(message), head),
+    EXPECT_THAT(Unframe(base::Bytes(message), head),
                 StatusIs(absl::StatusCode::kInvalidArgument, "not a valid"));
   }
 }
@@ -118,4 +118,4 @@ TEST(Convert, SpecsSurviveTheWire) {
 }
 
 }  // namespace
-}  // namespace tensorkeep
+}  // namespace tensorkeep::proto

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-namespace tensorkeep {
+namespace tensorkeep::ps {
 
 LoggedJob::LoggedJob(Mode mode, int32_t shard_count, Durability durability)
     : options{.settings = {mode, shard_count, 5, mode == Mode::kAsync},
@@ -59,7 +59,8 @@ std::vector<Push> LoggedJob::RandomPush(const PushId& id, const std::vector<Tens
       std::erase_if(ids, [&](int64_t block) { return layout.ShardOf(block, size()) != shard; });
       std::vector<float> values(kind == OperationKind::kDelete ? 0 : layout.TotalWidth(ids));
       for (float& value : values) value = static_cast<float>(1 + (random() % 9));
-      parts[shard].operations.push_back({kind, spec.name, Bytes::Own(ids), Bytes::Own(values)});
+      parts[shard].operations.push_back(
+          {kind, spec.name, base::Bytes::Own(ids), base::Bytes::Own(values)});
     }
   };
   const auto row = [&] { return static_cast<int64_t>(random() % 20); };
@@ -88,11 +89,12 @@ absl::Status LoggedJob::SaveAndCommit(Outcome outcome) {
     TK_RETURN_IF_ERROR(shard->Freeze(round_, cut).status());
   }
   if (outcome == Outcome::kDropped) return absl::OkStatus();
-  std::vector<ShardReport> reports;
+  std::vector<checkpoint::ShardReport> reports;
   for (auto& [lock, shard, line] : shards_) {
     TK_ASSIGN_OR_RETURN(reports.emplace_back(), shard->Save(round_));
   }
-  TK_ASSIGN_OR_RETURN(Manifest manifest, AssembleManifest(options.settings, reports, absl::Now()));
+  TK_ASSIGN_OR_RETURN(checkpoint::Manifest manifest,
+                      checkpoint::AssembleManifest(options.settings, reports, absl::Now()));
   manifest.incarnation = options.incarnation;
   manifest.keep = keep;
   TK_RETURN_IF_ERROR(store.Commit(manifest, outcome == Outcome::kTemporary));
@@ -128,17 +130,17 @@ uint64_t LoggedJob::Digest() {
   return sum;
 }
 
-std::map<std::tuple<std::string, int64_t>, std::string> BlocksOf(const CheckpointStore& store,
-                                                                 Version version) {
-  const auto reader = CheckpointReader::Open(store, version).value();
+std::map<std::tuple<std::string, int64_t>, std::string> BlocksOf(
+    const checkpoint::CheckpointStore& store, Version version) {
+  const auto reader = checkpoint::CheckpointReader::Open(store, version).value();
   std::map<std::tuple<std::string, int64_t>, std::string> blocks;
-  const auto keep = [&](const StoredBlock& block) {
+  const auto keep = [&](const checkpoint::StoredBlock& block) {
     blocks[{reader->manifest().tensors[block.tensor].spec.name, block.id}] =
-        Bytes(block.bytes, nullptr).ToString();
+        base::Bytes(block.bytes, nullptr).ToString();
     return absl::OkStatus();
   };
-  std::ignore = reader->Visit(PartitionRange::All(), keep).value();
+  std::ignore = reader->Visit(checkpoint::PartitionRange::All(), keep).value();
   return blocks;
 }
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::ps

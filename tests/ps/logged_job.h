@@ -7,11 +7,12 @@
 #include <tuple>
 #include <vector>
 
-#include "ps/recovery.h"
+#include "core/cluster.h"
+#include "ps/recovery/recovery.h"
 #include "tests/checkpoint/support/fault_file_system.h"
 #include "tests/support/later.h"
 
-namespace tensorkeep {
+namespace tensorkeep::ps {
 
 // A job's shards on a file system in memory, with the part of the master played by the test.
 class LoggedJob {
@@ -25,7 +26,9 @@ class LoggedJob {
   int32_t size() const { return options.settings.shard_count; }
   Shard& operator[](int32_t shard) { return *shards_[shard].shard; }
   const std::string& description(int32_t shard) const { return shards_[shard].description; }
-  LogPlace place(int32_t shard = 0) const { return {store, shard, options.incarnation, boot_}; }
+  checkpoint::LogPlace place(int32_t shard = 0) const {
+    return {store, shard, options.incarnation, boot_};
+  }
 
   // Each kills what runs first. Only the job's first start makes new logs.
   absl::Status Start();
@@ -46,8 +49,8 @@ class LoggedJob {
   std::string State();
   uint64_t Digest();
 
-  FaultFileSystem fs;
-  const CheckpointStore store{"/job", fs};
+  checkpoint::FaultFileSystem fs;
+  const checkpoint::CheckpointStore store{"/job", fs};
   ShardServerOptions options;
   int64_t keep = 0;
 
@@ -60,7 +63,7 @@ class LoggedJob {
 };
 
 // Every block of a checkpoint, with its optimizer state.
-std::map<std::tuple<std::string, int64_t>, std::string> BlocksOf(const CheckpointStore& store,
-                                                                 Version version);
+std::map<std::tuple<std::string, int64_t>, std::string> BlocksOf(
+    const checkpoint::CheckpointStore& store, Version version);
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::ps

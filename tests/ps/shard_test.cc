@@ -7,11 +7,12 @@
 #include <numeric>
 
 #include "core/floats.h"
+#include "core/push_id.h"
 #include "tests/support/fragments.h"
 #include "tests/support/later.h"
 #include "tests/support/status_matchers.h"
 
-namespace tensorkeep {
+namespace tensorkeep::ps {
 namespace {
 
 using absl::StatusCode;
@@ -23,7 +24,8 @@ constexpr OptimizerSpec kSubtract = {.learning_rate = 1};
 constexpr StreamId kStream = 7;
 
 Operation Op(OperationKind kind, std::string tensor, Ids ids, Floats values = {}) {
-  return {kind, std::move(tensor), Bytes::Own(std::move(ids)), Bytes::Own(std::move(values))};
+  return {kind, std::move(tensor), base::Bytes::Own(std::move(ids)),
+          base::Bytes::Own(std::move(values))};
 }
 Operation Gradient(Ids ids, Floats values, std::string tensor = "t") {
   return Op(OperationKind::kGradient, std::move(tensor), std::move(ids), std::move(values));
@@ -55,7 +57,7 @@ class ShardTest : public testing::Test {
     return shard_.Pull({&wanted, 1}, at, deadline);
   }
   Floats Read(Ids ids, ReadAt at = {}, std::string tensor = "t") {
-    return Pull({std::move(tensor), Bytes::Own(std::move(ids))}, at)
+    return Pull({std::move(tensor), base::Bytes::Own(std::move(ids))}, at)
         .value()
         .blocks.at(0)
         .values.ToVector<float>();
@@ -127,7 +129,7 @@ TEST_F(AsyncShardTest, APushThatNeverArrivedCountsOnceAsEmpty) {
 
 TEST_F(AsyncShardTest, ABadPushIsRefusedWhole) {
   Operation ragged = Gradient({}, {});
-  ragged.ids = Bytes("123");
+  ragged.ids = base::Bytes("123");
   Operation bad_rate = Gradient({1}, {1});
   bad_rate.learning_rate = NAN;
   const std::vector<std::pair<Operation, std::string>> cases = {
@@ -173,7 +175,8 @@ TEST_F(AsyncShardTest, BagsAndPrecisionsMixInOneGradient) {
   ASSERT_OK(Send(1, {Gradient({1}, {1}), InBags(Gradient({1, 2, 2, 3}, {10, 7, 100}), {3, 0, 1}),
                      InBfloat16(Gradient({3, 4}, {1, 2}), 1000)}));
   EXPECT_THAT(Read({1, 2, 3, 4}), ElementsAre(-11, -20, -1100, -2000));
-  ReadBlocks pooled{.tensor = "t", .ids = Bytes::Own(Ids{1, 2, 1, 4}), .bag_sizes = {3, 0, 1}};
+  ReadBlocks pooled{
+      .tensor = "t", .ids = base::Bytes::Own(Ids{1, 2, 1, 4}), .bag_sizes = {3, 0, 1}};
   EXPECT_THAT(Pull(pooled, {}).value().blocks[0].values.ToVector<float>(),
               ElementsAre(-42, 0, -2000));
   pooled.bag_sizes = {5};
@@ -282,7 +285,7 @@ TEST_F(AsyncShardTest, AScanSeesEachLastingRowOnceWhileTheTableGrows) {
 
 TEST_F(AsyncShardTest, UnchangedSlicesAreNotSentAgain) {
   const auto pull = [&](uint64_t stamp) {
-    return Pull({"d", Bytes::Own(Ids{0}), {stamp}}, {}).value().blocks.at(0);
+    return Pull({"d", base::Bytes::Own(Ids{0}), {stamp}}, {}).value().blocks.at(0);
   };
   const uint64_t stamp = pull(0).stamps.at(0);
   ASSERT_OK(Send(1, {Gradient({1}, {1})}));
@@ -313,7 +316,7 @@ TEST_F(AsyncShardTest, StoppingEndsWaits) {
 
 TEST_F(AsyncShardTest, RefusesWhatWouldExhaustItsMemory) {
   ASSERT_OK(shard_.Declare(TensorSpec::Table("wide", kMaxRowWidth, kSubtract), 0));
-  EXPECT_THAT(Pull({"wide", Bytes::Own(Ids(1'000'000))}, {}),
+  EXPECT_THAT(Pull({"wide", base::Bytes::Own(Ids(1'000'000))}, {}),
               StatusIs(StatusCode::kInvalidArgument, "split it"));
   const OptimizerSpec amsgrad = DefaultOptimizer(OptimizerKind::kAmsgrad);
   EXPECT_THAT(shard_.Declare(TensorSpec::Dense("vast", {kMaxDenseElements}, amsgrad), 0),
@@ -400,7 +403,7 @@ TEST_F(SyncShardTest, TheLastStepsInputsStayReadable) {
   EXPECT_THAT(Pull({"t"}, ReadAt::Fixed(0)), StatusIs(StatusCode::kNotFound, "versions 1 and 2"));
 
   // A copy of one version is never taken for the other.
-  ReadBlocks held{"d", Bytes::Own(Ids{0}), {0}};
+  ReadBlocks held{"d", base::Bytes::Own(Ids{0}), {0}};
   for (const Version version : {2, 1, 2}) {
     const ReadBlocks reply = Pull(held, ReadAt::Fixed(version)).value().blocks.at(0);
     EXPECT_THAT(reply.values.ToVector<float>(), ElementsAre(6 - version, 7 - version));
@@ -409,4 +412,4 @@ TEST_F(SyncShardTest, TheLastStepsInputsStayReadable) {
 }
 
 }  // namespace
-}  // namespace tensorkeep
+}  // namespace tensorkeep::ps

@@ -3,7 +3,7 @@
 #include <latch>
 
 #include "rpc/channel.h"
-#include "rpc/server.h"
+#include "rpc/server/server.h"
 #include "tests/support/status_matchers.h"
 
 namespace tensorkeep::rpc {
@@ -14,7 +14,7 @@ using absl::StatusCode;
 constexpr const char* kPath = "/test.Service/Method";
 
 absl::Status Echo(ServerCall& call) {
-  while (const std::optional<Bytes> message = call.Read()) call.Write(*message);
+  while (const std::optional<base::Bytes> message = call.Read()) call.Write(*message);
   return absl::OkStatus();
 }
 
@@ -25,8 +25,8 @@ class RpcTest : public testing::Test {
     channel_ = std::make_shared<Channel>(server_->address());
   }
 
-  Call MakeCall(std::vector<Bytes> requests = {Bytes("hello")}) {
-    return {channel_, kPath, std::move(requests), [this](const Bytes& reply) {
+  Call MakeCall(std::vector<base::Bytes> requests = {base::Bytes("hello")}) {
+    return {channel_, kPath, std::move(requests), [this](const base::Bytes& reply) {
               replies_.push_back(reply.ToString());
               return absl::OkStatus();
             }};
@@ -45,7 +45,7 @@ class RpcTest : public testing::Test {
 TEST_F(RpcTest, StreamsMessagesBothWaysInOrder) {
   Serve(Echo);
   const std::vector<std::string> sent = {"a", "", std::string(9 << 20, 'x'), "z"};
-  ASSERT_OK(Run(MakeCall(std::vector<Bytes>(sent.begin(), sent.end()))));
+  ASSERT_OK(Run(MakeCall(std::vector<base::Bytes>(sent.begin(), sent.end()))));
   EXPECT_TRUE(replies_ == sent);
 }
 
@@ -63,18 +63,18 @@ TEST_F(RpcTest, CallsRunAtTheSameTime) {
 
 TEST_F(RpcTest, AnErrorArrivesEvenIfLongAndMidStream) {
   Serve([](ServerCall&) { return absl::NotFoundError("why " + std::string(50'000, '%')); });
-  EXPECT_THAT(Run(MakeCall(std::vector(50, Bytes(std::string(1 << 20, 'x'))))),
+  EXPECT_THAT(Run(MakeCall(std::vector(50, base::Bytes(std::string(1 << 20, 'x'))))),
               StatusIs(StatusCode::kNotFound, "why"));
 }
 
 TEST_F(RpcTest, ARejectedReplyEndsTheCall) {
   Serve([](ServerCall& call) {
-    while (call.Write(Bytes("more"))) {
+    while (call.Write(base::Bytes("more"))) {
     }
     return absl::OkStatus();
   });
   Call call = MakeCall();
-  call.on_reply = [](const Bytes&) { return absl::DataLossError("rejected"); };
+  call.on_reply = [](const base::Bytes&) { return absl::DataLossError("rejected"); };
   EXPECT_THAT(Run(call), StatusIs(StatusCode::kDataLoss, "rejected"));
 }
 

@@ -6,11 +6,11 @@
 
 #include "serving/follower.h"
 #include "serving/model_server.h"
-#include "tests/client/test_cluster.h"
 #include "tests/support/scratch_dir.h"
 #include "tests/support/status_matchers.h"
+#include "tests/support/test_cluster.h"
 
-namespace tensorkeep {
+namespace tensorkeep::serving {
 namespace {
 
 using absl::StatusCode;
@@ -49,7 +49,7 @@ class ServingTest : public testing::Test {
 
   const TensorSpec spec_ = TensorSpec::Table("t", 4, {.learning_rate = 1});
   const ScratchDir dir_;
-  const CheckpointStore store_{dir_.path()};
+  const checkpoint::CheckpointStore store_{dir_.path()};
   TestCluster cluster_{Mode::kAsync, 2, 1, {.job_dir = dir_.path(), .checkpoints = {.keep = 3}}};
   const std::unique_ptr<Client> trainer_ = cluster_.Connect();
   const Tensor table_ = trainer_->Declare(spec_).value();
@@ -225,4 +225,4 @@ TEST_F(ServingTest, AHandleReadsNoOtherTableOfItsName) {
 }
 
 }  // namespace
-}  // namespace tensorkeep
+}  // namespace tensorkeep::serving

@@ -7,7 +7,7 @@
 #include <memory>
 #include <stdexcept>
 
-#include "core/random_id.h"
+#include "base/system.h"
 
 namespace tensorkeep {
 namespace {
@@ -50,7 +50,7 @@ std::string NewKey() {
 auto DraftCertificate(const std::string& key, absl::Duration lifetime, int extension,
                       const std::string& value) {
   auto draft = Own(X509_new(), X509_free);
-  const uint64_t serial = RandomId();
+  const uint64_t serial = base::RandomId();
   const std::string name = absl::StrCat("test-", serial);
   const auto added =
       Own(X509V3_EXT_conf_nid(nullptr, nullptr, extension, value.c_str()), X509_EXTENSION_free);

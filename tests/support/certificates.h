@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "core/credentials.h"
+#include "tensorkeep/credentials.h"
 
 namespace tensorkeep {
 

@@ -6,7 +6,7 @@
 #include <string>
 #include <utility>
 
-#include "core/status.h"
+#include "tensorkeep/status.h"
 
 namespace tensorkeep {
 

@@ -1,1 +1,1 @@
-tk_test(worker tk_worker tk_master tk_ps PkgConfig::hwy)
+tk_test(worker tk_worker tk_master tk_ps)

@@ -7,11 +7,12 @@
 #include <functional>
 
 #include "client/shard_admin.h"
-#include "master/cluster_service.h"
-#include "ps/shard_server.h"
+#include "core/push_id.h"
+#include "master/service/cluster_service.h"
+#include "ps/service/shard_server.h"
 #include "tests/support/status_matchers.h"
 
-namespace tensorkeep {
+namespace tensorkeep::worker {
 namespace {
 
 using ::testing::DoubleNear;
@@ -29,22 +30,22 @@ class Trainer {
         service_(settings_),
         master_(rpc::Server::Start("127.0.0.1:0", service_.Methods()).value()) {
     for (int32_t shard = 0; shard < settings_.shard_count; ++shard) {
-      const ShardServerOptions options{
+      const ps::ShardServerOptions options{
           .shard = shard, .settings = settings_, .master_address = master_->address()};
-      shards_.push_back(ShardServer::Start(options).value());
+      shards_.push_back(ps::ShardServer::Start(options).value());
     }
     client_ = Client::Connect(master_->address()).value();
     runner_ = ModelRunner::Create(*client_, config, input).value();
     if (mode == Mode::kAsync) {
       const absl::Time deadline = absl::Now() + absl::Minutes(1);
-      EXPECT_OK(OpenStream(*service_.AwaitShards(deadline).value(), kStream, deadline));
+      EXPECT_OK(client::OpenStream(*service_.AwaitShards(deadline).value(), kStream, deadline));
     }
   }
 
   ModelRunner& runner() { return *runner_; }
 
   // Trains on `batch` as one whole update.
-  absl::StatusOr<double> Step(const Minibatch& batch) {
+  absl::StatusOr<double> Step(const data::Minibatch& batch) {
     const Version version = version_++;
     if (settings_.mode == Mode::kSync) {
       return runner_->Train(batch, ReadAt::Fixed(version), StepSlot{.step = version});
@@ -56,18 +57,18 @@ class Trainer {
   static constexpr StreamId kStream = TaskStream(0, 0);
 
   ClusterSettings settings_;
-  ClusterService service_;
+  master::ClusterService service_;
   std::unique_ptr<rpc::Server> master_;
-  std::vector<std::unique_ptr<ShardServer>> shards_;
+  std::vector<std::unique_ptr<ps::ShardServer>> shards_;
   std::unique_ptr<Client> client_;
   std::unique_ptr<ModelRunner> runner_;
   Version version_ = 0;
 };
 
 // A record for each of `patterns`. Each of a pattern's low bits picks one of a field's two ids.
-Minibatch Records(const std::vector<unsigned>& patterns,
-                  const std::function<float(unsigned)>& label) {
-  Minibatch batch;
+data::Minibatch Records(const std::vector<unsigned>& patterns,
+                        const std::function<float(unsigned)>& label) {
+  data::Minibatch batch;
   for (const unsigned pattern : patterns) {
     batch.labels.push_back(label(pattern));
     for (uint32_t field = 0; field < kFields; ++field) {
@@ -81,15 +82,16 @@ Minibatch Records(const std::vector<unsigned>& patterns,
 }
 
 // Every pattern, labelled by the parity of its first `order` fields.
-Minibatch Parity(int order) {
+data::Minibatch Parity(int order) {
   return Records({0, 1, 2, 3, 4, 5, 6, 7}, [order](unsigned pattern) {
     return static_cast<float>(std::popcount(pattern % (1U << order)) % 2);
   });
 }
 
-Metrics MetricsAfterTraining(Trainer& trainer, const Minibatch& batch, Objective objective) {
+metrics::Metrics MetricsAfterTraining(Trainer& trainer, const data::Minibatch& batch,
+                                      Objective objective) {
   for (int step = 0; step < 100; ++step) EXPECT_OK(trainer.Step(batch));
-  MetricsAccumulator metrics(objective);
+  metrics::MetricsAccumulator metrics(objective);
   EXPECT_OK(trainer.runner().Evaluate(batch, ReadAt::Latest(), metrics));
   return metrics.Result();
 }
@@ -111,7 +113,8 @@ TEST(ModelRunner, EachModelLearnsAnInteractionThatTheOneBeforeCannot) {
 TEST(ModelRunner, RegressionReportsInTheLabelsOwnUnit) {
   Trainer trainer(DefaultModelConfig(kLr, Objective::kRegression), Mode::kSync,
                   {.field_count = kFields, .label_mean = 1000, .label_scale = 100});
-  const Minibatch batch = Records({0, 7}, [](unsigned pattern) { return pattern ? 0.5F : -0.5F; });
+  const data::Minibatch batch =
+      Records({0, 7}, [](unsigned pattern) { return pattern ? 0.5F : -0.5F; });
   EXPECT_EQ(trainer.Step(batch).value(), 2 * 50 * 50);  // Untrained, it predicts the mean.
   EXPECT_LT(MetricsAfterTraining(trainer, batch, Objective::kRegression).rmse.value(), 1);
   EXPECT_THAT(trainer.runner().Predict(batch, ReadAt::Latest()).value(),
@@ -121,14 +124,15 @@ TEST(ModelRunner, RegressionReportsInTheLabelsOwnUnit) {
 TEST(ModelRunner, UnevenAndEmptySlotsStepLikeOneBatch) {
   const ModelConfig config = DefaultModelConfig(kDeepFm, Objective::kBinary, OptimizerKind::kSgd);
   const auto label = [](unsigned pattern) { return static_cast<float>(pattern % 2); };
-  const Minibatch all = Records({1, 2, 3, 5}, label);
+  const data::Minibatch all = Records({1, 2, 3, 5}, label);
   Trainer whole(config);
   ASSERT_OK_AND_ASSIGN(const double whole_loss, whole.Step(all));
 
   Trainer split(config);
   StepSlot slot{.slot_count = 3};
   double split_loss = 0;
-  for (const Minibatch& batch : {Records({1, 3, 5}, label), Minibatch(), Records({2}, label)}) {
+  for (const data::Minibatch& batch :
+       {Records({1, 3, 5}, label), data::Minibatch(), Records({2}, label)}) {
     split_loss += split.runner().Train(batch, ReadAt::Fixed(0), slot).value();
     ++slot.slot;
   }
@@ -142,7 +146,7 @@ TEST(ModelRunner, TrainingUsesTheTransferPrecisionAndScoringDoesNot) {
   Trainer exact(config);
   config.transfer = Precision::kBfloat16;
   Trainer rounded(config);
-  const Minibatch batch = Parity(2);
+  const data::Minibatch batch = Parity(2);
   const auto scores = [&](Trainer& trainer) {
     return trainer.runner().Predict(batch, ReadAt::Latest()).value();
   };
@@ -153,7 +157,7 @@ TEST(ModelRunner, TrainingUsesTheTransferPrecisionAndScoringDoesNot) {
 
 TEST(ModelRunner, RecordsWithoutFeaturesLearnTheBaseRate) {
   Trainer trainer(DefaultModelConfig(kDeepFm));
-  const Minibatch batch{.labels = {1, 0, 0, 0}, .offsets = {0, 0, 0, 0, 0}};
+  const data::Minibatch batch{.labels = {1, 0, 0, 0}, .offsets = {0, 0, 0, 0, 0}};
   const double entropy = -((0.25 * std::log(0.25)) + (0.75 * std::log(0.75)));
   EXPECT_NEAR(MetricsAfterTraining(trainer, batch, Objective::kBinary).logloss.value(), entropy,
               0.03);
@@ -175,4 +179,4 @@ TEST(ModelRunner, RefusesAFieldThatTheModelLacks) {
 }
 
 }  // namespace
-}  // namespace tensorkeep
+}  // namespace tensorkeep::worker

@@ -1,11 +1,11 @@
 #pragma once
 
 #include "tests/chaos/support/killer.h"
-#include "tests/cli/program.h"
+#include "tests/support/program.h"
 
 // Each runs jobs, with `flags` added to their command, until the killer is satisfied or the test
 // has failed.
-namespace tensorkeep {
+namespace tensorkeep::chaos {
 
 struct ChaosSetup {
   Arguments flags;
@@ -35,4 +35,4 @@ void CheckWritersWithoutIds(Killer& killer);
 // The flags that all those jobs have.
 Arguments ChaosFlags(int shards = 3);
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::chaos

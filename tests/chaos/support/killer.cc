@@ -15,21 +15,21 @@
 #include <cstdlib>
 #include <utility>
 
-#include "checkpoint/mirror.h"
+#include "checkpoint/mirror/mirror.h"
 #include "tests/support/process.h"
 
-namespace tensorkeep {
+namespace tensorkeep::chaos {
 
 // A hold on one process, so that no signal reaches another that has taken over its pid.
 class Victim {
  public:
-  Victim(NodeId node, int pid)
+  Victim(launcher::NodeId node, int pid)
       : node_(node), fd_(static_cast<int>(syscall(SYS_pidfd_open, pid, 0))) {}
   Victim(const Victim&) = delete;
   Victim& operator=(const Victim&) = delete;
   ~Victim() { close(fd_); }
 
-  NodeId node() const { return node_; }
+  launcher::NodeId node() const { return node_; }
   void Signal(int signal) const { syscall(SYS_pidfd_send_signal, fd_, signal, nullptr, 0); }
 
   bool ended() const {
@@ -38,7 +38,7 @@ class Victim {
   }
 
  private:
-  const NodeId node_;
+  const launcher::NodeId node_;
   const int fd_;
 };
 
@@ -78,7 +78,7 @@ class FolderWatch {
   const int fd_ = inotify_init1(IN_CLOEXEC);
 };
 
-bool CheckpointIsUnfinished(const CheckpointStore& store) {
+bool CheckpointIsUnfinished(const checkpoint::CheckpointStore& store) {
   Version newest = -1;
   const auto names = store.fs().List(store.VersionDir(0).parent_path());
   for (const std::string& name : names.value_or(std::vector<std::string>())) {
@@ -89,38 +89,40 @@ bool CheckpointIsUnfinished(const CheckpointStore& store) {
 }
 
 Moment MomentOf(WatchedJob& job) {
-  const JobStatus& status = job.status();
-  if (status.state() == ConditionType::kRunning) {
+  const master::JobStatus& status = job.status();
+  if (status.state() == master::ConditionType::kRunning) {
     return CheckpointIsUnfinished(job.store()) ? Moment::kCheckpointing : Moment::kTraining;
   }
-  const bool shard_lost = status.state() == ConditionType::kRestarting &&
+  const bool shard_lost = status.state() == master::ConditionType::kRestarting &&
                           status.conditions.back().reason == "ShardLost";
   if (status.final()) return Moment::kTraining;
   return shard_lost ? Moment::kShardRecovering : Moment::kMasterRecovering;
 }
 
-bool IsStartingShard(const NodeStatus& node, const WatchedJob& job) {
-  return node.node.role == Role::kShard && node.state == NodeState::kStarting && node.pid &&
-         job.Owns(*node.pid);
+bool IsStartingShard(const master::NodeStatus& node, const WatchedJob& job) {
+  return node.node.role == launcher::Role::kShard && node.state == master::NodeState::kStarting &&
+         node.pid && job.Owns(*node.pid);
 }
 
 // False if they have all come up before a look could find one starting.
 bool AwaitStartingShard(WatchedJob& job) {
   bool found = false;
-  job.Await([&](const JobStatus& status) {
-    const auto is_starting = [&job](const NodeStatus& node) { return IsStartingShard(node, job); };
-    const auto is_up = [&job](const NodeStatus& node) {
-      return node.node.role != Role::kShard || (node.pid && job.Owns(*node.pid));
+  job.Await([&](const master::JobStatus& status) {
+    const auto is_starting = [&job](const master::NodeStatus& node) {
+      return IsStartingShard(node, job);
+    };
+    const auto is_up = [&job](const master::NodeStatus& node) {
+      return node.node.role != launcher::Role::kShard || (node.pid && job.Owns(*node.pid));
     };
     found = std::ranges::any_of(status.nodes, is_starting);
-    return found ||
-           (status.state() == ConditionType::kRunning && std::ranges::all_of(status.nodes, is_up));
+    return found || (status.state() == master::ConditionType::kRunning &&
+                     std::ranges::all_of(status.nodes, is_up));
   });
   return found;
 }
 
 // The master may be pruning or saving meanwhile, so errors are expected.
-void RemoveShardFiles(const CheckpointStore& store, int32_t shard) {
+void RemoveShardFiles(const checkpoint::CheckpointStore& store, int32_t shard) {
   std::error_code ignored;
   fs::remove_all(store.WorkDir(shard), ignored);
   for (fs::directory_iterator version(store.VersionDir(0).parent_path(), ignored), end;
@@ -131,8 +133,8 @@ void RemoveShardFiles(const CheckpointStore& store, int32_t shard) {
 
 void KillAndResume(WatchedJob& job, const Victim& victim, bool lose_directory) {
   victim.Signal(SIGKILL);
-  if (victim.node().role != Role::kMaster) {
-    job.Await([&](const JobStatus&) { return victim.ended(); });
+  if (victim.node().role != launcher::Role::kMaster) {
+    job.Await([&](const master::JobStatus&) { return victim.ended(); });
     return;
   }
   if (job.master().Wait() != -SIGKILL) return;  // It had just ended by itself.
@@ -149,7 +151,7 @@ void KillAndResume(WatchedJob& job, const Victim& victim, bool lose_directory) {
 }  // namespace
 
 std::vector<Episode> UsualEpisodes() {
-  using enum Role;
+  using enum launcher::Role;
   using enum Harm;
   using enum Moment;
   return {
@@ -194,8 +196,8 @@ Killer::~Killer() {
   absl::PrintF("TENSORKEEP_CHAOS_SEED=%d: %d faults hit %d jobs\n", seed_, hits_, jobs_);
   for (const auto& [kind, count] : tally_) {
     const auto& [role, harm, moment] = kind;
-    absl::PrintF("%6d  %-6s  %-25s  %s\n", count, RoleName(role), kHarms[static_cast<size_t>(harm)],
-                 kMoments[static_cast<size_t>(moment)]);
+    absl::PrintF("%6d  %-6s  %-25s  %s\n", count, launcher::RoleName(role),
+                 kHarms[static_cast<size_t>(harm)], kMoments[static_cast<size_t>(moment)]);
   }
 }
 
@@ -225,15 +227,18 @@ absl::Duration Killer::UpTo(absl::Duration limit) {
 bool Killer::AwaitProgress(WatchedJob& job) {
   if (!job.AwaitRunning()) return false;
   const Version before = job.status().version;
-  return job.Await([before](const JobStatus& status) {
-    return status.state() == ConditionType::kRunning && status.version != before;
+  return job.Await([before](const master::JobStatus& status) {
+    return status.state() == master::ConditionType::kRunning && status.version != before;
   });
 }
 
 void Killer::Inflict(const Fault& fault, WatchedJob& job) {
   if (fault.harm == Harm::kLoseDisk) {
-    const auto is_mirrored = [&job](const JobStatus&) {
-      return !OpenCheckpoints(job.mirror_dir()).Versions().value_or(std::vector<Version>()).empty();
+    const auto is_mirrored = [&job](const master::JobStatus&) {
+      return !checkpoint::OpenCheckpoints(job.mirror_dir())
+                  .Versions()
+                  .value_or(std::vector<Version>())
+                  .empty();
     };
     if (!job.Await(is_mirrored)) return;
   }
@@ -242,7 +247,8 @@ void Killer::Inflict(const Fault& fault, WatchedJob& job) {
 
   const FolderWatch watch;
   const fs::path log =
-      job.store().WorkDir(victim->node().role == Role::kShard ? victim->node().id : 0) / "log";
+      job.store().WorkDir(victim->node().role == launcher::Role::kShard ? victim->node().id : 0) /
+      "log";
   bool mid_push = false;
   if (fault.moment == Moment::kMidPush) {
     mid_push = watch.Await(log, IN_MODIFY, absl::Milliseconds(500));
@@ -265,9 +271,11 @@ std::unique_ptr<Victim> Killer::Choose(const Fault& fault, WatchedJob& job) {
   const bool starting = fault.moment >= Moment::kShardRecovering && AwaitStartingShard(job);
   const uint64_t choice = random_();
   std::vector<std::unique_ptr<Victim>> victims;
-  for (const NodeStatus& node : job.status().nodes) {
+  for (const master::NodeStatus& node : job.status().nodes) {
     if (node.node.role != fault.role || !node.pid) continue;
-    if (starting && fault.role == Role::kShard && node.state != NodeState::kStarting) continue;
+    if (starting && fault.role == launcher::Role::kShard &&
+        node.state != master::NodeState::kStarting)
+      continue;
     if (fault.harm >= Harm::kShortCut && node.node.id != 0) continue;
     // Taken hold of first, so that it is the process whose owner is checked.
     auto victim = std::make_unique<Victim>(node.node, *node.pid);
@@ -277,11 +285,11 @@ std::unique_ptr<Victim> Killer::Choose(const Fault& fault, WatchedJob& job) {
 }
 
 void Killer::Strike(Harm harm, const Victim& victim, WatchedJob& job) {
-  const bool is_master = victim.node().role == Role::kMaster;
+  const bool is_master = victim.node().role == launcher::Role::kMaster;
   const auto brief = [this] { return UpTo(kChaosHeartbeatTimeout / 3); };
   const auto lasting = [&] { return 1.2 * kChaosHeartbeatTimeout + brief(); };
   const auto await_replacement = [&] {
-    job.Await([&](const JobStatus&) { return victim.ended(); });
+    job.Await([&](const master::JobStatus&) { return victim.ended(); });
   };
   switch (harm) {
     case Harm::kKill:
@@ -311,4 +319,4 @@ void Killer::Strike(Harm harm, const Victim& victim, WatchedJob& job) {
   }
 }
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::chaos

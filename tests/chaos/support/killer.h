@@ -14,7 +14,7 @@
 #include "launcher/node.h"
 #include "tests/chaos/support/watched_job.h"
 
-namespace tensorkeep {
+namespace tensorkeep::chaos {
 
 // For the jobs that a Killer works on.
 inline constexpr absl::Duration kChaosHeartbeatTimeout = absl::Milliseconds(500);
@@ -43,7 +43,7 @@ enum class Moment : uint8_t {
 };
 
 struct Fault {
-  Role role;
+  launcher::Role role;
   Harm harm;
   Moment moment;
 };
@@ -89,9 +89,9 @@ class Killer {
   const std::function<void(bool up)> set_link_;
   std::mt19937_64 random_;
   std::vector<Episode> hand_;
-  std::map<std::tuple<Role, Harm, Moment>, int64_t> tally_;
+  std::map<std::tuple<launcher::Role, Harm, Moment>, int64_t> tally_;
   int64_t hits_ = 0;
   int64_t jobs_ = 0;
 };
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::chaos

@@ -6,7 +6,7 @@
 
 #include "tests/chaos/support/writer.h"
 
-namespace tensorkeep::writer {
+namespace tensorkeep::chaos::writer {
 namespace {
 
 absl::Status PushForEver(const std::string& address, int64_t life) {
@@ -26,11 +26,11 @@ absl::Status PushForEver(const std::string& address, int64_t life) {
 }
 
 }  // namespace
-}  // namespace tensorkeep::writer
+}  // namespace tensorkeep::chaos::writer
 
 int main(int argc, char** argv) {
   int64_t life = 0;
   if (argc != 3 || !absl::SimpleAtoi(argv[2], &life)) return 2;
-  std::cerr << tensorkeep::writer::PushForEver(argv[1], life) << "\n";
+  std::cerr << tensorkeep::chaos::writer::PushForEver(argv[1], life) << "\n";
   return 1;
 }

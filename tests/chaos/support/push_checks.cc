@@ -6,8 +6,8 @@
 #include <thread>
 #include <vector>
 
-#include "client/client.h"
 #include "core/placement.h"
+#include "tensorkeep/client.h"
 #include "tests/chaos/support/checks.h"
 #include "tests/support/process.h"
 #include "tests/support/status_matchers.h"
@@ -15,7 +15,7 @@
 // Whole-number gradients through SGD at rate 1 sum exactly in any order. Each push adds to rows and
 // a dense tensor that all pushes share, and to a receipt of its own on each shard, which tells a
 // lost push from a doubled one.
-namespace tensorkeep {
+namespace tensorkeep::chaos {
 namespace {
 
 constexpr int32_t kPushedShards = 3;
@@ -182,4 +182,4 @@ void CheckAsyncPushes(Killer& killer, const Arguments& flags) {
   }
 }
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::chaos

@@ -6,7 +6,7 @@
 
 #include "tests/chaos/support/checks.h"
 
-namespace tensorkeep {
+namespace tensorkeep::chaos {
 namespace {
 
 using nlohmann::json;
@@ -47,7 +47,7 @@ void TrainUnderFire(Killer& killer, const Arguments& command, const ChaosSetup& 
     killer.Torment(job);
     if (::testing::Test::HasFailure()) return;
     ASSERT_EQ(job.AwaitExit(), 0) << job.Report();
-    EXPECT_EQ(job.status().state(), ConditionType::kSucceeded);
+    EXPECT_EQ(job.status().state(), master::ConditionType::kSucceeded);
     check(job.master().json());
     rolled_back |= job.reasons().contains("RolledBack");
     EXPECT_TRUE(setup.rolls_back || !rolled_back) << "the job rolled back";
@@ -103,4 +103,4 @@ void CheckAsyncTraining(Killer& killer, const Arguments& flags) {
   });
 }
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::chaos

@@ -6,10 +6,10 @@
 #include <algorithm>
 #include <csignal>
 
-#include "master/status_file.h"
+#include "master/runtime/status_file.h"
 #include "tests/support/process.h"
 
-namespace tensorkeep {
+namespace tensorkeep::chaos {
 
 WatchedJob::WatchedJob(const Arguments& command, bool mirrored)
     : command_(command + Arguments{"--job-dir", store_.job_dir(), "--json"}) {
@@ -22,21 +22,21 @@ void WatchedJob::Resume() {
   status_ = {};
 }
 
-const JobStatus& WatchedJob::status() {
-  const absl::StatusOr<std::optional<JobStatus>> read = ReadStatus(store_);
+const master::JobStatus& WatchedJob::status() {
+  const absl::StatusOr<std::optional<master::JobStatus>> read = master::ReadStatus(store_);
   EXPECT_EQ(read.status(), absl::OkStatus());
-  const JobStatus latest = read.value_or(std::nullopt).value_or(JobStatus());
-  for (const Condition& condition : latest.conditions) reasons_.insert(condition.reason);
-  for (const StatusEvent& event : latest.events) reasons_.insert(event.reason);
+  const master::JobStatus latest = read.value_or(std::nullopt).value_or(master::JobStatus());
+  for (const master::Condition& condition : latest.conditions) reasons_.insert(condition.reason);
+  for (const master::StatusEvent& event : latest.events) reasons_.insert(event.reason);
   // A master that has ended the job lists no pid for itself.
-  const std::optional<int> writer = PidOf(latest, {Role::kMaster, 0});
+  const std::optional<int> writer = PidOf(latest, {launcher::Role::kMaster, 0});
   if (writer ? writer == master_->pid() : !status_.nodes.empty() || master_->ended()) {
     status_ = latest;
   }
   return status_;
 }
 
-bool WatchedJob::Await(const std::function<bool(const JobStatus&)>& condition) {
+bool WatchedJob::Await(const std::function<bool(const master::JobStatus&)>& condition) {
   bool holds = false;
   const bool in_time = Eventually([&] {
     const bool ended = master_->ended();
@@ -48,11 +48,13 @@ bool WatchedJob::Await(const std::function<bool(const JobStatus&)>& condition) {
 }
 
 bool WatchedJob::AwaitRunning() {
-  return Await([](const JobStatus& status) { return status.state() == ConditionType::kRunning; });
+  return Await([](const master::JobStatus& status) {
+    return status.state() == master::ConditionType::kRunning;
+  });
 }
 
 int WatchedJob::AwaitExit() {
-  Await([this](const JobStatus&) { return master_->ended(); });
+  Await([this](const master::JobStatus&) { return master_->ended(); });
   master_->Signal(SIGKILL);
   const int code = master_->Wait();
   status();
@@ -78,9 +80,9 @@ std::string WatchedJob::Report() {
                          said.substr(said.size() - std::min<size_t>(said.size(), 2000)));
 }
 
-std::optional<int> PidOf(const JobStatus& status, NodeId node) {
-  const auto found = std::ranges::find(status.nodes, node, &NodeStatus::node);
+std::optional<int> PidOf(const master::JobStatus& status, launcher::NodeId node) {
+  const auto found = std::ranges::find(status.nodes, node, &master::NodeStatus::node);
   return found == status.nodes.end() ? std::nullopt : found->pid;
 }
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::chaos

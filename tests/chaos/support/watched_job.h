@@ -9,12 +9,12 @@
 #include <set>
 #include <string>
 
-#include "checkpoint/store.h"
-#include "master/job_status.h"
-#include "tests/cli/program.h"
+#include "checkpoint/store/store.h"
+#include "master/state/job_status.h"
+#include "tests/support/program.h"
 #include "tests/support/scratch_dir.h"
 
-namespace tensorkeep {
+namespace tensorkeep::chaos {
 
 // A `train` or `cluster` job on real processes, in a directory of its own, seen through its status.
 class WatchedJob {
@@ -26,17 +26,17 @@ class WatchedJob {
   void Resume();
 
   Program& master() { return *master_; }
-  const CheckpointStore& store() const { return store_; }
+  const checkpoint::CheckpointStore& store() const { return store_; }
   std::filesystem::path mirror_dir() const { return dir_.path() / "mirror"; }
 
   // The present master's latest. Empty until it has written one.
-  const JobStatus& status();
+  const master::JobStatus& status();
   // Of all the conditions and events that status() has come across.
   const std::set<std::string>& reasons() const { return reasons_; }
 
   // Polls until `condition` holds. False if the master ends or the test fails first, as it does
   // after two minutes.
-  bool Await(const std::function<bool(const JobStatus&)>& condition);
+  bool Await(const std::function<bool(const master::JobStatus&)>& condition);
   bool AwaitRunning();
   // The master's exit code. One that hangs is killed.
   int AwaitExit();
@@ -49,14 +49,14 @@ class WatchedJob {
 
  private:
   ScratchDir dir_;
-  const CheckpointStore store_{dir_.path() / "job"};
+  const checkpoint::CheckpointStore store_{dir_.path() / "job"};
   Arguments command_;
   std::unique_ptr<Program> master_;
-  JobStatus status_;
+  master::JobStatus status_;
   std::set<std::string> reasons_;
 };
 
 // Of a node that is a process now.
-std::optional<int> PidOf(const JobStatus& status, NodeId node);
+std::optional<int> PidOf(const master::JobStatus& status, launcher::NodeId node);
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::chaos

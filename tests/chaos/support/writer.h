@@ -4,12 +4,12 @@
 #include <numeric>
 #include <vector>
 
-#include "client/client.h"
 #include "core/placement.h"
+#include "tensorkeep/client.h"
 
 // The model of the chaos tests' writers. Each push adds 1 to all of a large table, and to a mark of
 // its own on each shard.
-namespace tensorkeep::writer {
+namespace tensorkeep::chaos::writer {
 
 inline constexpr int32_t kShards = 3;
 inline constexpr int64_t kRows = 16384;
@@ -33,4 +33,4 @@ inline std::vector<int64_t> MarkIds(int64_t life, int64_t push) {
   return ids;
 }
 
-}  // namespace tensorkeep::writer
+}  // namespace tensorkeep::chaos::writer

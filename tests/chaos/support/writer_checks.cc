@@ -13,7 +13,7 @@
 #include "tests/support/process.h"
 #include "tests/support/status_matchers.h"
 
-namespace tensorkeep {
+namespace tensorkeep::chaos {
 namespace {
 
 constexpr int kWriters = 2;
@@ -24,11 +24,12 @@ using AcknowledgedByLife = std::map<int64_t, int64_t>;
 // Kills a writer at a random moment after its first push. Returns how many were acknowledged.
 int64_t LiveAndDie(const std::string& address, int64_t life) {
   const ScratchDir dir;
-  const ChildProcess::Command command = {.program = TENSORKEEP_WRITER,
-                                         .arguments = {address, absl::StrCat(life)},
-                                         .output = dir.path() / "dots",
-                                         .errors = dir.path() / "errors"};
-  auto process = ChildProcess::Start(command, [](int /*code*/, int /*signal*/) {}).value();
+  const launcher::ChildProcess::Command command = {.program = TENSORKEEP_WRITER,
+                                                   .arguments = {address, absl::StrCat(life)},
+                                                   .output = dir.path() / "dots",
+                                                   .errors = dir.path() / "errors"};
+  auto process =
+      launcher::ChildProcess::Start(command, [](int /*code*/, int /*signal*/) {}).value();
   EXPECT_TRUE(
       Eventually([&] { return process->finished() || !FileContent(command.output).empty(); }));
   std::mt19937_64 random(life);
@@ -111,4 +112,4 @@ void CheckWritersWithoutIds(Killer& killer) {
   }
 }
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::chaos

@@ -6,7 +6,7 @@
 #include <random>
 #include <set>
 
-namespace tensorkeep {
+namespace tensorkeep::checkpoint {
 namespace {
 
 absl::Status NoSpace(const FileSystem::Path& path) {
@@ -81,7 +81,7 @@ class FaultFileSystem::File final : public ReadableFile,
     return status.ok() && size < data.size() ? NoSpace(path_) : status;
   }
 
-  absl::Status Append(const Bytes& data) override {
+  absl::Status Append(const base::Bytes& data) override {
     const std::string joined = data.ToString();
     return Append(std::as_bytes(std::span(joined)));
   }
@@ -350,4 +350,4 @@ absl::StatusOr<std::unique_ptr<FileLock>> FaultFileSystem::TryLock(const Path& p
   return std::make_unique<Lock>(*this, node, shared ? node->shared_locks : node->exclusive_locks);
 }
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::checkpoint

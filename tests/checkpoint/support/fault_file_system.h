@@ -7,9 +7,9 @@
 #include <string>
 #include <vector>
 
-#include "checkpoint/file_system.h"
+#include "checkpoint/fs/file_system.h"
 
-namespace tensorkeep {
+namespace tensorkeep::checkpoint {
 
 // A file system in memory that fails on request and knows what was synced. It starts as an empty
 // "/". Link to tk_fault_file_system. Thread-safe.
@@ -84,4 +84,4 @@ class FaultFileSystem final : public FileSystem {
   bool nfs_ = false;
 };
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::checkpoint

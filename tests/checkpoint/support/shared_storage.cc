@@ -2,7 +2,7 @@
 
 #include <utility>
 
-namespace tensorkeep {
+namespace tensorkeep::checkpoint {
 namespace {
 
 class CountedFile final : public ReadableFile {
@@ -130,4 +130,4 @@ std::set<FileSystem::Path> Bucket::TakeCreated() {
   return std::exchange(created_, {});
 }
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::checkpoint

@@ -8,10 +8,10 @@
 #include <string>
 #include <vector>
 
-#include "checkpoint/file_system.h"
+#include "checkpoint/fs/file_system.h"
 
 // How shared storage differs from a local disk, on top of any file system. All are thread-safe.
-namespace tensorkeep {
+namespace tensorkeep::checkpoint {
 
 // Passes each call on, unless Intercept() fails it. Counts the calls, and the bytes that are read.
 class ProxyFileSystem : public FileSystem {
@@ -89,4 +89,4 @@ class Bucket final : public ProxyFileSystem {
   std::set<Path> created_;
 };
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::checkpoint

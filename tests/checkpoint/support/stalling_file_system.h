@@ -5,9 +5,9 @@
 #include <string>
 #include <utility>
 
-#include "checkpoint/file_system.h"
+#include "checkpoint/fs/file_system.h"
 
-namespace tensorkeep {
+namespace tensorkeep::checkpoint {
 
 // The local file system, on which appends to a log, or the opening of a file, can be made to hang.
 class StallingFileSystem final : public FileSystem {
@@ -55,7 +55,7 @@ class StallingFileSystem final : public FileSystem {
     File(StallingFileSystem& owner, std::unique_ptr<AppendableFile> file)
         : owner_(owner), file_(std::move(file)) {}
 
-    absl::Status Append(const Bytes& data) override {
+    absl::Status Append(const base::Bytes& data) override {
       if (owner_.stalls_ && owner_.name_.empty()) owner_.Hang();
       return file_->Append(data);
     }
@@ -82,4 +82,4 @@ class StallingFileSystem final : public FileSystem {
   std::atomic<bool> stalled_ = false;
 };
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::checkpoint

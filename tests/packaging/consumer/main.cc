@@ -2,8 +2,8 @@
 #include <array>
 #include <iostream>
 
-#include "client/client.h"
-#include "rpc/allocator.h"
+#include "tensorkeep/allocator.h"
+#include "tensorkeep/client.h"
 
 namespace tensorkeep {
 namespace {

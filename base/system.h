@@ -1,0 +1,54 @@
+#pragma once
+
+#include <unistd.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <cstdlib>
+#include <filesystem>
+#include <optional>
+#include <random>
+#include <string>
+#include <utility>
+
+// What the operating system gives a process: CPUs, an environment, randomness and descriptors.
+namespace tensorkeep::base {
+
+// How many threads this process can keep running: its cores, or its CPU quota if that is less. At
+// least 1. It is read once.
+size_t UsableCpuCount();
+
+// The tightest quota of this process's cgroups (v1 or v2) and of those above them, in CPUs, rounded
+// up. Empty if there is none. `root` is what holds /proc and /sys.
+std::optional<size_t> CpuQuota(const std::filesystem::path& root = "/");
+
+// Empty if it is not set.
+inline std::string EnvironmentVariable(const char* name) {
+  // NOLINTNEXTLINE(concurrency-mt-unsafe): nothing here changes the environment.
+  const char* value = std::getenv(name);
+  return value == nullptr ? "" : value;
+}
+
+// A name that nothing else has had. Never 0, and never derived from a job's seed.
+inline uint64_t RandomId() {
+  std::random_device source;
+  return std::uniform_int_distribution<uint64_t>(1)(source);
+}
+
+// Owns a file descriptor, or -1.
+class UniqueDescriptor {
+ public:
+  explicit UniqueDescriptor(int number) : number_(number) {}
+  UniqueDescriptor(UniqueDescriptor&& other) noexcept : number_(std::exchange(other.number_, -1)) {}
+  UniqueDescriptor& operator=(UniqueDescriptor&&) = delete;
+  ~UniqueDescriptor() {
+    if (number_ >= 0) close(number_);
+  }
+
+  int get() const { return number_; }
+
+ private:
+  int number_;
+};
+
+}  // namespace tensorkeep::base

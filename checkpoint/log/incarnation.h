@@ -1,0 +1,50 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "checkpoint/store/restore_options.h"
+#include "checkpoint/store/store.h"
+#include "core/cluster.h"
+#include "tensorkeep/status.h"
+
+namespace tensorkeep::checkpoint {
+
+inline constexpr int32_t kIncarnationFormat = 1;
+
+// The history that a job's logs belong to: all that is needed to bring its shards back. The master
+// keeps it in JOB/incarnation.
+struct Incarnation {
+  enum class State : uint8_t {
+    kNew,      // No client has been let in, so the shards may start new logs.
+    kOpen,     // The logs may hold updates that no checkpoint has.
+    kSettled,  // The checkpoint of `settled_version` has all that matters.
+  };
+
+  Version first_version() const {
+    return origin && origin->kind != RestoreOptions::Kind::kWeightsOnly ? origin->version : 0;
+  }
+
+  IncarnationId id = 0;
+  uint64_t job_id = 0;  // As in Manifest.
+  State state = State::kNew;
+  ClusterSettings settings;
+  Durability durability = Durability::kProcess;
+  // What the shards held at first. An empty `job_dir` means the job's own, wherever that is now.
+  std::optional<RestoreOptions> origin;
+  std::string job;              // As in Manifest.
+  int64_t keep = 0;             // As in Manifest.
+  std::string address;          // Where the master last listened.
+  Version settled_version = 0;  // Means nothing in another state than kSettled.
+};
+
+// Empty if there is none. FAILED_PRECONDITION for a newer format, and DATA_LOSS for damage.
+absl::StatusOr<std::optional<Incarnation>> ReadIncarnation(const CheckpointStore& store);
+// Atomic and durable. For the holder of the job lock.
+absl::Status WriteIncarnation(const CheckpointStore& store, const Incarnation& incarnation);
+
+// Whether any shard has a log, of whichever incarnation.
+absl::StatusOr<bool> HasShardLogs(const CheckpointStore& store);
+
+}  // namespace tensorkeep::checkpoint

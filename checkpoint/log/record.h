@@ -1,0 +1,77 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "base/bytes.h"
+#include "core/operation.h"
+#include "core/push_id.h"
+#include "tensorkeep/status.h"
+#include "tensorkeep/tensor_spec.h"
+
+// The changes that a shard logs. proto/log.proto describes each.
+namespace tensorkeep::checkpoint {
+
+struct ValuesStaged {
+  uint64_t fingerprint = 0;
+  std::vector<Operation> values;
+};
+
+struct TensorDeclared {
+  TensorSpec spec;
+  uint64_t fingerprint = 0;
+  bool filled = false;
+  Generation generation = 0;
+};
+
+struct TableDropped {
+  std::string name;
+  Generation generation = 0;  // The name's afterwards.
+};
+
+struct StreamOpened {
+  StreamId stream = 0;
+};
+
+struct StreamSealed {
+  StreamId stream = 0;
+};
+
+struct StreamClosed {
+  StreamId stream = 0;
+  StreamMark last;
+};
+
+struct RatesOpen {
+  std::vector<std::string> tensors;
+};
+
+struct PushPrepared {
+  Push push;
+};
+
+struct PushCommitted {
+  Receipt receipt;
+};
+
+struct PushDiscarded {
+  Receipt receipt;
+};
+
+struct KeptReceipts {
+  std::vector<Receipt> receipts;
+  Version first_step = 0;
+  bool lacks_streams = false;
+};
+
+using LogRecord =
+    std::variant<Push, ValuesStaged, TensorDeclared, StreamOpened, StreamSealed, StreamClosed,
+                 RatesOpen, TableDropped, PushPrepared, PushCommitted, PushDiscarded, KeptReceipts>;
+
+// Neither copies a tensor's bytes.
+base::Bytes EncodeRecord(const LogRecord& record);
+absl::StatusOr<LogRecord> DecodeRecord(const base::Bytes& payload);
+
+}  // namespace tensorkeep::checkpoint

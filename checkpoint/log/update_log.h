@@ -1,0 +1,116 @@
+#pragma once
+
+#include <absl/functional/function_ref.h>
+
+#include <atomic>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <span>
+
+#include "checkpoint/log/format.h"
+#include "checkpoint/log/length.h"
+#include "checkpoint/log/lock.h"
+#include "checkpoint/log/record.h"
+#include "core/cluster.h"
+
+namespace tensorkeep::checkpoint {
+
+class LogReader;
+
+// Writes a shard's log. A record that Append has taken survives the process, and at
+// Durability::kDisk the machine too. On storage that cannot set space aside, as NFS, a write may
+// still fail after it has returned, so there the log is at kDisk whatever was asked. Destruction is
+// like a crash. Append, Reserve, Roll and Close need their owner's lock; the rest is thread-safe,
+// and does not hold them up.
+class UpdateLog {
+ public:
+  // Removes any older log, and starts one with `segment`, for a shard at `version`.
+  static absl::StatusOr<std::unique_ptr<UpdateLog>> Create(const LogPlace& place, ShardLock lock,
+                                                           Durability durability, uint64_t segment,
+                                                           Version version);
+
+  // Goes on where `reader`, which began at `first_needed`, has found the end. Cuts a torn tail off.
+  static absl::StatusOr<std::unique_ptr<UpdateLog>> Resume(const LogReader& reader, ShardLock lock,
+                                                           Durability durability,
+                                                           uint64_t first_needed);
+
+  const LogPlace& place() const { return place_; }
+
+  // `version` is the shard's once the record has been applied. After an error the log is as it
+  // was; if that cannot be made sure of, every later call fails. On a full disk the history goes
+  // first.
+  absl::Status Append(const LogRecord& record, Version version);
+
+  // Whether appending `push` next will neither wait for the disk nor fail, unless the device does.
+  bool Reserve(const Push& push);
+
+  // Starts the next segment with `carried`, whole or not at all, and returns its number. Makes the
+  // folder again if it has been removed.
+  absl::StatusOr<uint64_t> Roll(std::span<const LogRecord> carried, Version version);
+
+  // Syncs the log and marks it as complete, so that it is trusted after a restart of the machine.
+  absl::Status Close();
+
+  // `bases` are the segments that durable checkpoints go on from, newest first. Recovery needs the
+  // first; what lies before it is history, and is kept back to the oldest base that `most_history`
+  // bytes reach.
+  absl::Status Trim(std::span<const uint64_t> bases, uint64_t most_history);
+  uint64_t oldest_segment() const;
+
+  // Call it often. The log then cycles through a little memory, where it would fill the page cache
+  // with dirty pages, each of which the kernel has to find and clear first.
+  void EvictWritten();
+
+  // Looks whether the files have been removed.
+  absl::Status CheckFiles();
+
+  // Neither takes a lock. How much recovery would replay, and whether some of that is gone.
+  uint64_t needed_bytes() const;
+  bool has_gap() const { return first_needed_ < first_after_gap_; }
+
+ private:
+  UpdateLog(LogPlace place, ShardLock lock, Durability durability);
+
+  bool syncs() const { return durability_ == Durability::kDisk; }
+
+  // Raises the durability if the storage needs that.
+  absl::Status FitToStorage();
+  absl::Status Write(const base::Bytes& record);
+  absl::Status StartSegment(uint64_t segment, std::span<const LogRecord> carried, Version version);
+  absl::Status Adopt(std::unique_ptr<AppendableFile> file, LogPosition end);
+  absl::Status Rebuild();
+  absl::Status SyncSegments() const;
+  absl::Status Break(const absl::Status& cause);
+
+  absl::Status WithRoom(absl::FunctionRef<absl::Status()> write);
+  absl::Status RemoveBefore(uint64_t segment);
+  absl::StatusOr<bool> IsInPlace();
+  uint64_t StartOf(uint64_t segment) const;  // Needs `mutex_`.
+
+  const LogPlace place_;
+  Durability durability_;  // Constant once the log is open.
+
+  // Under the owner's lock.
+  ShardLock lock_;
+  std::unique_ptr<AppendableFile> file_;
+  LogPosition end_;
+  LogLengthWriter length_;
+  absl::Status broken_;
+
+  std::mutex removal_mutex_;  // Held while segments are removed. Taken before `mutex_`.
+
+  mutable std::mutex mutex_;
+  // For each segment, how many bytes of the log come before it. The last is being written.
+  std::map<uint64_t, uint64_t> starts_;
+  uint64_t identity_ = 0;    // Of the last one's file.
+  uint64_t evicted_at_ = 0;  // `total_bytes_`, at the last eviction.
+
+  std::atomic<uint64_t> total_bytes_ = 0;
+  std::atomic<uint64_t> bytes_before_needed_ = 0;
+  std::atomic<uint64_t> first_needed_ = 0;
+  std::atomic<uint64_t> first_after_gap_ = 0;
+};
+
+}  // namespace tensorkeep::checkpoint

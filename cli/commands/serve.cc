@@ -1,0 +1,136 @@
+#include <absl/time/clock.h>
+
+#include <optional>
+
+#include "base/address.h"
+#include "base/time.h"
+#include "cli/commands/commands.h"
+#include "cli/job_site.h"
+#include "cli/node_ports.h"
+#include "cli/output/json_line.h"
+#include "cli/output/wording.h"
+#include "cli/signals.h"
+#include "master/resume/stored_job.h"
+#include "serving/follower.h"
+#include "serving/model_server.h"
+
+namespace tensorkeep::cli {
+namespace {
+
+constexpr absl::Duration kServePollPeriod = absl::Milliseconds(200);
+constexpr launcher::NodeId kServingNode = {launcher::Role::kShard, 0};
+
+// A job makes a token in its directory, where a server must not write.
+absl::StatusOr<Credentials> CredentialsToServe(const AccessFlags& access) {
+  if (access.credentials.token.empty() && !access.insecure &&
+      !rpc::IsLoopback(access.master.host)) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("other machines can reach ", access.master.host,
+                     ", so give --token-file FILE, or --insecure to let anyone read the model"));
+  }
+  return LoadForServers(access.credentials);
+}
+
+class ServeCommand {
+ public:
+  explicit ServeCommand(const ServeFlags& flags)
+      : flags_(flags),
+        console_(flags.json),
+        model_(checkpoint::CheckpointStore(flags.job_dir), flags.follow) {}
+
+  ExitCode Run() {
+    const absl::StatusOr<Credentials> credentials = CredentialsToServe(flags_.access);
+    if (!credentials.ok()) return Fail(ExitCode::kBadInput, credentials.status());
+    if (const absl::Status listens = Listen(*credentials); !listens.ok()) {
+      return Fail(ExitCode::kFailed, listens);
+    }
+    if (flags_.follow) {
+      Poll();
+    } else if (const absl::Status loaded = LoadChosen(); !loaded.ok()) {
+      return Fail(absl::IsCancelled(loaded) ? ExitCode::kFailed : ExitCode::kBadInput, loaded);
+    }
+    if (stop().stop_requested()) return console_.Fail(ExitCode::kFailed, "interrupted");
+    if (!Announce()) return ExitCode::kFailed;
+    while (base::PauseFor(kServePollPeriod, stop())) {
+      if (flags_.follow) Poll();
+    }
+    ports_.SetReady(false);
+    return ExitCode::kDone;
+  }
+
+ private:
+  std::stop_token stop() const { return interruption_.token(); }
+
+  ExitCode Fail(ExitCode code, const absl::Status& error) {
+    return console_.Fail(code, std::string(error.message()));
+  }
+
+  absl::Status Listen(const Credentials& credentials) {
+    const Endpoints endpoints =
+        MakeProcessSite({.access = flags_.access})->EndpointsOf({launcher::Role::kMaster, 0}, 0);
+    TK_RETURN_IF_ERROR(ports_.Open(kServingNode, endpoints, credentials));
+    if (ports_.metrics() != nullptr)
+      ports_.metrics()->WatchShard([this] { return model_.Stats(); });
+    TK_ASSIGN_OR_RETURN(
+        server_, serving::ModelServer::Start(
+                     model_, {base::JoinAddress(endpoints.host, endpoints.port),
+                              endpoints.advertised_host, credentials, ports_.call_observer()}));
+    return absl::OkStatus();
+  }
+
+  absl::Status LoadChosen() {
+    const absl::Time start = absl::Now();
+    TK_ASSIGN_OR_RETURN(const master::PinnedJob chosen,
+                        master::PinJob(model_.store(), flags_.version));
+    TK_ASSIGN_OR_RETURN(const serving::MoveReport report,
+                        model_.MoveTo(chosen.job.version(), stop()));
+    OnMove(report, start);
+    return absl::OkStatus();
+  }
+
+  void Poll() {
+    const absl::Time start = absl::Now();
+    for (const absl::StatusOr<serving::MoveReport>& outcome : follower_.Poll(start, stop())) {
+      if (outcome.ok()) {
+        OnMove(*outcome, start);
+      } else {
+        console_.Say(absl::StrCat("warning: ", outcome.status().message(),
+                                  version_ ? absl::StrCat(". Still at version ", *version_) : ""));
+      }
+    }
+  }
+
+  void OnMove(const serving::MoveReport& report, absl::Time start) {
+    const bool went_back = version_ && report.version <= *version_;
+    console_.Say(absl::StrCat("Serving version ", report.version,
+                              went_back ? ", as the job has gone back" : "", ": read ",
+                              Grouped(report.blocks_read), " rows and slices, changed ",
+                              Grouped(report.blocks_changed), " and removed ",
+                              Grouped(report.rows_removed), " in ", Brief(absl::Now() - start)));
+    version_ = report.version;
+    ports_.SetReady(true);
+  }
+
+  bool Announce() {
+    if (!version_) console_.Say("Waiting for a checkpoint in " + flags_.job_dir);
+    console_.Say("Serving until Ctrl-C. Clients connect to this address:");
+    nlohmann::ordered_json json = {{"address", server_->address()}, {"version", nullptr}};
+    if (version_) json["version"] = *version_;
+    return console_.PrintResult(flags_.json ? Dump(json) : server_->address());
+  }
+
+  const Interruption interruption_;  // First, before any thread exists.
+  const ServeFlags& flags_;
+  Console console_;
+  serving::ServedModel model_;
+  serving::Follower follower_{model_};
+  NodePorts ports_;
+  std::unique_ptr<serving::ModelServer> server_;
+  std::optional<Version> version_;  // The one that is served.
+};
+
+}  // namespace
+
+ExitCode Run(const ServeFlags& flags) { return ServeCommand(flags).Run(); }
+
+}  // namespace tensorkeep::cli

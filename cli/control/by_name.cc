@@ -1,0 +1,227 @@
+#include <absl/cleanup/cleanup.h>
+#include <absl/time/clock.h>
+
+#include <algorithm>
+#include <future>
+#include <map>
+#include <mutex>
+#include <utility>
+
+#include "cli/control/controlled_job.h"
+#include "cli/control/log_lines.h"
+#include "cli/pod_job.h"
+#include "kubernetes/job_board.h"
+#include "kubernetes/json_paths.h"
+#include "kubernetes/manifests.h"
+#include "kubernetes/names.h"
+#include "kubernetes/pod_logs.h"
+#include "kubernetes/pod_state.h"
+
+namespace tensorkeep::cli {
+namespace {
+
+namespace k8s = kubernetes;
+
+constexpr absl::Duration kApiPoll = absl::Milliseconds(500);
+// Each takes a thread and a connection.
+constexpr size_t kMostLogsFollowed = 64;
+
+struct StartedPod {
+  launcher::NodeId node;
+  std::string created;
+  std::string name;
+
+  auto operator<=>(const StartedPod&) const = default;
+};
+
+class JobOnKubernetes final : public ControlledJob {
+ public:
+  JobOnKubernetes(const ControlFlags& flags, Console& console, std::unique_ptr<k8s::Api> api)
+      : flags_(flags),
+        console_(console),
+        api_(std::move(api)),
+        job_(*api_, flags.name),
+        lines_(flags, console) {}
+
+  absl::Duration poll() const override { return kApiPoll; }
+
+  absl::StatusOr<JobView> View() override {
+    TK_ASSIGN_OR_RETURN(PodJobView view, job_.View());
+    return JobView{std::move(view.status), /*has_master=*/!view.exit_code};
+  }
+
+  absl::Status PrintLogs() override {
+    if (flags_.follow) return FollowLogs();
+    TK_RETURN_IF_ERROR(job_.View().status());
+    TK_ASSIGN_OR_RETURN(const std::vector<StartedPod> pods, WantedPods());
+    if (pods.empty()) return NoSuchPod();
+    for (const StartedPod& pod : pods) {
+      const auto print = [&](std::string_view line) {
+        return lines_.Print(pod.node, std::string(line), pods.front().node != pods.back().node);
+      };
+      const absl::Status read = api_->ReadLog(pod.name, {k8s::kContainer, flags_.tail}, print, {});
+      // It may have gone by now, or have ended before its container started.
+      if (!absl::IsNotFound(read) && !absl::IsInvalidArgument(read)) TK_RETURN_IF_ERROR(read);
+    }
+    return lines_.Finish();
+  }
+
+  absl::StatusOr<Stopped> Stop() override {
+    absl::StatusOr<PodJobView> view = job_.View();
+    if (absl::IsNotFound(view.status())) {
+      console_.Say(
+          absl::StrCat("There is no job ", flags_.name, " in the namespace ", api_->name_space()));
+      TK_RETURN_IF_ERROR(job_.Clear("", deadline_));
+      return Stopped();
+    }
+    TK_RETURN_IF_ERROR(view.status());
+    const bool was_running = !view->exit_code;
+    bool said_why = false;
+    // A master that waits to be placed could take any time, and the logs have every update.
+    while (!view->exit_code &&
+           (view->has_board ? view->master.obstacle.empty() : !view->master.pending)) {
+      if (absl::Now() >= deadline_) {
+        return absl::DeadlineExceededError(
+            absl::StrCat("the job is still stopping; follow it with `tensorkeep status --watch ",
+                         job_.Flags(), "`"));
+      }
+      if (view->has_board && !view->stopping) {
+        TK_RETURN_IF_ERROR(
+            api_->Patch(k8s::Kind::kConfigMap, flags_.name, {{"data", {{k8s::kStopKey, "true"}}}})
+                .status());
+      }
+      if ((view->master.pending || view->master_exit) && !std::exchange(said_why, true)) {
+        console_.Say(
+            "Waiting for the job's next master, which takes its checkpoint. `kubectl delete job` "
+            "does not wait, and the logs have every update.");
+      }
+      absl::SleepFor(kApiPoll);
+      TK_ASSIGN_OR_RETURN(*view, job_.View());
+    }
+    TK_RETURN_IF_ERROR(job_.Clear(view->uid, deadline_));
+    TK_RETURN_IF_ERROR(AwaitClaims());
+    master::JobStatus& status = view->status;
+    status.Set(master::ConditionType::kSuspended, "Stopped",
+               "the job was deleted while no master ran", absl::Now());
+    status.NoteMasterGone(absl::Now());
+    return Stopped{std::move(status), was_running};
+  }
+
+  absl::Status Steer(const master::Steering& request) override {
+    TK_ASSIGN_OR_RETURN(PodJobView view, job_.View());
+    while (!view.exit_code && !view.has_board && absl::Now() < deadline_) {
+      absl::SleepFor(kApiPoll);
+      TK_ASSIGN_OR_RETURN(view, job_.View());
+    }
+    if (view.exit_code || !view.has_board) {
+      return absl::FailedPreconditionError(
+          absl::StrCat("the job ", flags_.name, " is not running; its state is ",
+                       master::ConditionName(view.status.state())));
+    }
+    if (const auto* scale = std::get_if<master::event::ScaleRequested>(&request)) {
+      return k8s::AskMaster(*api_, flags_.name, absl::StrCat("scale ", scale->workers), deadline_);
+    }
+    const launcher::NodeId node = std::get<master::event::RestartRequested>(request).node;
+    return k8s::AskMaster(*api_, flags_.name,
+                          absl::StrCat("restart ", launcher::RoleName(node.role), " ", node.id),
+                          deadline_);
+  }
+
+ private:
+  // By node, oldest first.
+  absl::StatusOr<std::vector<StartedPod>> WantedPods() const {
+    TK_ASSIGN_OR_RETURN(const auto objects, api_->List(k8s::Kind::kPod, k8s::PartsOf(flags_.name)));
+    std::vector<StartedPod> pods;
+    for (const k8s::Json& pod : objects) {
+      const std::optional<launcher::Survivor> who = k8s::IdentifyPod(pod);
+      if (!who && k8s::TextAt(pod, {"metadata", "labels", k8s::kRoleLabel}) !=
+                      launcher::RoleName(launcher::Role::kMaster))
+        continue;
+      const launcher::NodeId node = who ? who->node : launcher::NodeId{launcher::Role::kMaster, 0};
+      if (!lines_.IsWanted(node) || k8s::ReadPod(node, pod).info.pending) continue;
+      pods.push_back({node, k8s::TextAt(pod, {"metadata", "creationTimestamp"}), k8s::NameOf(pod)});
+    }
+    std::ranges::sort(pods);
+    return pods;
+  }
+
+  absl::Status NoSuchPod() const {
+    return absl::NotFoundError(
+        absl::StrCat("no such pod of the job has started, or it has been deleted with its log; see "
+                     "`tensorkeep status ",
+                     job_.Flags(), "`"));
+  }
+
+  absl::Status FollowLogs() {
+    std::mutex printing;
+    std::stop_source leaving;
+    std::map<std::string, std::future<absl::Status>> readers;  // By pod. Invalid once it has ended.
+    const absl::Cleanup end_readers = [&] { leaving.request_stop(); };
+    TK_RETURN_IF_ERROR(job_.View().status());
+    for (bool first = true, last = false; !last; first = false) {
+      if (!first) absl::SleepFor(kApiPoll);
+      const absl::StatusOr<PodJobView> view = job_.View();
+      if (!absl::IsNotFound(view.status())) TK_RETURN_IF_ERROR(view.status());
+      last = !view.ok() || view->exit_code;
+      TK_ASSIGN_OR_RETURN(const std::vector<StartedPod> pods, WantedPods());
+      size_t running =
+          std::ranges::count_if(readers, [](const auto& entry) { return entry.second.valid(); });
+      for (const StartedPod& pod : pods) {
+        if (readers.contains(pod.name)) continue;
+        if (++running > kMostLogsFollowed) {
+          return absl::InvalidArgumentError(absl::StrCat("--follow takes up to ", kMostLogsFollowed,
+                                                         " pods; name a role and an id"));
+        }
+        readers[pod.name] =
+            std::async(std::launch::async, [&, pod, tail = first ? flags_.tail : std::nullopt] {
+              const auto print = [&](std::string_view line) {
+                const std::lock_guard lock(printing);
+                return lines_.Print(pod.node, std::string(line), /*several=*/true);
+              };
+              return k8s::FollowLog(*api_, pod.name, tail, print, leaving.get_token());
+            });
+      }
+      const auto patience = std::chrono::steady_clock::now() + std::chrono::seconds(last ? 10 : 0);
+      for (auto& [name, reader] : readers) {
+        if (reader.valid() && reader.wait_until(patience) == std::future_status::ready) {
+          TK_RETURN_IF_ERROR(reader.get());
+        }
+      }
+    }
+    return readers.empty() ? NoSuchPod() : absl::OkStatus();
+  }
+
+  // The master has deleted them, unless they may hold updates that no checkpoint has.
+  absl::Status AwaitClaims() const {
+    while (true) {
+      TK_ASSIGN_OR_RETURN(const auto claims,
+                          api_->List(k8s::Kind::kClaim, k8s::PartsOf(flags_.name)));
+      if (claims.empty()) return absl::OkStatus();
+      if (std::ranges::none_of(claims, k8s::IsBeingDeleted) || absl::Now() >= deadline_) break;
+      absl::SleepFor(kApiPoll);
+    }
+    console_.Say(absl::StrCat(
+        "The shards' volumes are kept, as they may hold updates that no checkpoint has. The job's "
+        "command resumes from them. To drop them: kubectl delete pvc --namespace ",
+        api_->name_space(), " -l ", k8s::PartsOf(flags_.name).labels));
+    return absl::OkStatus();
+  }
+
+  const ControlFlags& flags_;
+  Console& console_;
+  const std::unique_ptr<k8s::Api> api_;
+  const PodJob job_;
+  LogLines lines_;
+  const absl::Time deadline_ = absl::Now() + flags_.timeout;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<ControlledJob>> OpenByName(const ControlFlags& flags,
+                                                          Console& console) {
+  absl::StatusOr<std::unique_ptr<k8s::Api>> api = k8s::Api::Connect(flags.cluster);
+  if (!api.ok()) return absl::InvalidArgumentError(api.status().message());
+  return std::make_unique<JobOnKubernetes>(flags, console, *std::move(api));
+}
+
+}  // namespace tensorkeep::cli

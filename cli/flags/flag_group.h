@@ -1,0 +1,118 @@
+#pragma once
+
+#include <absl/strings/match.h>
+#include <absl/strings/numbers.h>
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_join.h>
+
+#include <CLI/CLI.hpp>
+#include <algorithm>
+#include <functional>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "base/text.h"
+
+// For the files that parse flags alone, as CLI11 is slow to compile.
+namespace tensorkeep::cli {
+
+// CLI11 says "--ps: At Most 1 required but received 2" and "--ps: 1 required  missing".
+inline std::string Reword(const CLI::ParseError& error) {
+  const std::string text = error.what();
+  const std::string flag = text.substr(0, text.find(':'));
+  if (absl::StrContains(text, ": At Most")) return flag + " is given more than once";
+  return text.ends_with("missing") ? flag + " needs a value" : text;
+}
+
+// Adds flags under one heading of the help. Values are converted here because CLI11 would read
+// "010" as octal and "-1" as a large unsigned number.
+class FlagGroup {
+ public:
+  FlagGroup(CLI::App& command, std::string heading)
+      : command_(command), heading_(std::move(heading)) {}
+
+  CLI::Option* Switch(const std::string& name, bool& value, const std::string& help) {
+    return command_.add_flag(name, value, help)->group(heading_);
+  }
+
+  CLI::Option* Text(const std::string& name, const char* kind, std::string& value,
+                    const std::string& help) {
+    return Add(name, kind, help, [&value](const std::string& text) { value = text; });
+  }
+
+  CLI::Option* List(const std::string& name, const char* kind, std::vector<std::string>& values,
+                    const std::string& help) {
+    return Add(name, kind, help, [&values](const std::string& text) { values.push_back(text); })
+        ->expected(1, -1)
+        ->allow_extra_args();
+  }
+
+  // `store` takes a T.
+  template <class T, class Store>
+  CLI::Option* Whole(const std::string& name, const char* kind, T low, T high, Store store,
+                     const std::string& help) {
+    return Add(name, kind, help, [=](const std::string& text) {
+      T value = 0;
+      if (!absl::SimpleAtoi(text, &value) || value < low || value > high) {
+        Refuse(name, absl::StrCat("a whole number from ", low, " to ", high), text);
+      }
+      store(value);
+    });
+  }
+
+  CLI::Option* Real(const std::string& name, std::optional<double>& value,
+                    const std::string& help) {
+    return Add(name, "X", help, [name, &value](const std::string& text) {
+      if (!absl::SimpleAtod(text, &value.emplace())) Refuse(name, "a number", text);
+    });
+  }
+
+  // `store` returns false for a text that is not what is `wanted`.
+  CLI::Option* Parsed(const std::string& name, const char* kind, const std::string& wanted,
+                      const std::string& help,
+                      const std::function<bool(const std::string&)>& store) {
+    return Add(name, kind, help, [=](const std::string& text) {
+      if (!store(text)) Refuse(name, wanted, text);
+    });
+  }
+
+  // `value` is a T, or an optional one.
+  template <class T, class Value>
+  CLI::Option* Choice(const std::string& name, const char* kind, Value& value,
+                      const std::vector<T>& choices, std::string (*name_of)(T),
+                      const std::string& help) {
+    return Add(name, kind, help, [=, &value](const std::string& text) {
+      std::vector<std::string> names;
+      std::ranges::transform(choices, std::back_inserter(names), name_of);
+      const auto found = std::ranges::find(names, text);
+      if (found == names.end()) Refuse(name, "one of " + absl::StrJoin(names, ", "), text);
+      value = choices[found - names.begin()];
+    });
+  }
+
+ private:
+  [[noreturn]] static void Refuse(const std::string& name, const std::string& wanted,
+                                  const std::string& text) {
+    throw CLI::ValidationError(
+        absl::StrCat(name, " must be ", wanted, ", not ", base::Quote(text)));
+  }
+
+  CLI::Option* Add(const std::string& name, const char* kind, const std::string& help,
+                   const std::function<void(const std::string&)>& take) {
+    const CLI::callback_t take_all = [=](const std::vector<std::string>& texts) {
+      for (const std::string& text : texts) {
+        if (text.empty()) Refuse(name, "given a value", text);
+        take(text);
+      }
+      return true;
+    };
+    return command_.add_option(name, take_all, help)->option_text(kind)->group(heading_);
+  }
+
+  CLI::App& command_;
+  std::string heading_;
+};
+
+}  // namespace tensorkeep::cli

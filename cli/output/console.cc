@@ -1,0 +1,104 @@
+#include "cli/output/console.h"
+
+#include <absl/strings/ascii.h>
+#include <absl/strings/str_format.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstdio>
+#include <cstdlib>
+#include <string_view>
+#include <system_error>
+#include <tuple>
+#include <utility>
+
+#include "cli/output/json.h"
+
+namespace tensorkeep::cli {
+namespace {
+
+constexpr int kUsualWidth = 80;
+// A line that wraps cannot be erased, so leave room for the cursor and an echoed "^C".
+constexpr int kMargin = 3;
+constexpr const char* kEraseToLineEnd = "\x1b[K";
+
+bool StderrIsTerminal() {
+  const char* kind = std::getenv("TERM");
+  return isatty(STDERR_FILENO) != 0 && (kind == nullptr || std::string_view(kind) != "dumb");
+}
+
+bool Write(std::FILE* stream, const std::string& text) {
+  return std::fwrite(text.data(), 1, text.size(), stream) == text.size() &&
+         std::fflush(stream) == 0;
+}
+
+// A terminal would obey the control characters in a name or a message, those from U+0080 too.
+std::string WithControlsSpelled(std::string_view text) {
+  std::string shown;
+  for (size_t i = 0; i < text.size(); ++i) {
+    const bool upper = text[i] == '\xc2' && i + 1 < text.size() && (text[i + 1] & 0xe0) == 0x80;
+    if (upper) ++i;
+    const auto byte = static_cast<unsigned char>(text[i]);
+    if (upper || (absl::ascii_iscntrl(byte) && byte != '\n' && byte != '\t')) {
+      absl::StrAppendFormat(&shown, "\\x%02x", byte);
+    } else {
+      shown += text[i];
+    }
+  }
+  return shown;
+}
+
+}  // namespace
+
+Console::Console(bool json) : json_(json), terminal_(StderrIsTerminal()) {}
+
+std::optional<int> Console::status_width() const {
+  if (!terminal_) return std::nullopt;
+  winsize size = {};
+  const bool known = ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0;
+  return std::max((known ? size.ws_col : kUsualWidth) - kMargin, 0);
+}
+
+void Console::ShowStatus(const std::string& line) {
+  Write(stderr, absl::StrCat("\r", line, kEraseToLineEnd));
+  status_shown_ = true;
+}
+
+void Console::Say(const std::string& text) {
+  ClearStatus();
+  Write(stderr, WithControlsSpelled(text) + "\n");
+}
+
+bool Console::PrintResult(const std::string& text) {
+  if (!json_) return PrintVerbatim(WithControlsSpelled(text));
+  return PrintVerbatim(job_dir_.empty() ? text : WithJobDir(text, job_dir_));
+}
+
+bool Console::PrintVerbatim(const std::string& text) {
+  ClearStatus();
+  result_printed_ = true;
+  if (take_result_) take_result_(text);
+  if (take_result_ || Write(stdout, text + "\n")) return true;
+  Say("error: cannot write to stdout: " + std::generic_category().message(errno));
+  return false;
+}
+
+ExitCode Console::Interrupted(const std::string& message, const std::string& json) {
+  Say(message);
+  if (json_ && !result_printed_) std::ignore = PrintResult(json);
+  return ExitCode::kFailed;
+}
+
+ExitCode Console::Fail(ExitCode code, const std::string& error, const std::string& log) {
+  Say("error: " + error);
+  if (json_ && !result_printed_) std::ignore = PrintResult(FailureJson(error, log));
+  return code;
+}
+
+void Console::ClearStatus() {
+  if (std::exchange(status_shown_, false)) Write(stderr, absl::StrCat("\r", kEraseToLineEnd));
+}
+
+}  // namespace tensorkeep::cli

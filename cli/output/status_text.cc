@@ -1,0 +1,168 @@
+#include "cli/output/status_text.h"
+
+#include <absl/strings/ascii.h>
+#include <absl/strings/str_format.h>
+#include <absl/strings/str_join.h>
+#include <absl/strings/str_replace.h>
+#include <absl/strings/str_split.h>
+
+#include <algorithm>
+#include <utility>
+#include <vector>
+
+#include "cli/output/wording.h"
+
+namespace tensorkeep::cli {
+namespace {
+
+constexpr ptrdiff_t kEventsShown = 10;
+
+std::string StatusTime(absl::Time time) {
+  return absl::FormatTime("%Y-%m-%d %H:%M:%S", time, absl::UTCTimeZone());
+}
+
+std::string StateHeadline(const master::JobStatus& status) {
+  const bool has_reason = status.state() > master::ConditionType::kRunning;
+  return absl::StrCat(master::ConditionName(status.state()),
+                      has_reason ? " (" + status.conditions.back().reason + ")" : "",
+                      " at version ", Grouped(status.version));
+}
+
+// Conditions and events share their columns.
+std::string TimedLine(absl::Time time, const std::string& kind, const std::string& reason,
+                      const std::string& message) {
+  std::string line = absl::StrFormat("%-19s  %-16s  %-19s  %s", StatusTime(time), kind, reason,
+                                     message.substr(0, message.find('\n')));
+  absl::StripTrailingAsciiWhitespace(&line);
+  return line;
+}
+
+std::string TimedHeading(const char* time, const char* kind) {
+  return absl::StrFormat("\n%-19s  %-16s  %-19s  MESSAGE", time, kind, "REASON");
+}
+
+std::string EventLine(const master::StatusEvent& event) {
+  return TimedLine(event.time, event.warning ? "Warning" : "Normal", event.reason, event.message);
+}
+
+void AddOverview(const master::JobStatus& status, std::vector<std::string>& lines) {
+  const auto add = [&lines](const std::string& name, const std::string& value) {
+    lines.push_back(absl::StrFormat("  %-8s %s", name, value));
+  };
+  if (!status.address.empty()) add("address", status.address);
+  if (!status.page.empty() && !status.final()) {
+    add("page", DescribePage(status.page, !status.nodes.empty() && !status.nodes[0].pod.empty()));
+  }
+  if (status.start_time) add("started", StatusTime(*status.start_time) + " UTC");
+  if (status.start_time && status.completion_time) {
+    add("ended", absl::StrCat(StatusTime(*status.completion_time), " UTC, after ",
+                              Brief(*status.completion_time - *status.start_time)));
+  }
+  for (const auto& [role, count] : status.counts) {
+    if (count.active + count.succeeded + count.failed == 0) continue;
+    add(launcher::RoleName(role), absl::StrFormat("%d active, %d succeeded, %d failed",
+                                                  count.active, count.succeeded, count.failed));
+  }
+}
+
+void AddConditions(const master::JobStatus& status, std::vector<std::string>& lines) {
+  if (!status.conditions.empty()) lines.push_back(TimedHeading("SINCE (UTC)", "CONDITION"));
+  for (const master::Condition& condition : status.conditions) {
+    const std::string name =
+        (condition.holds ? "" : "not ") + master::ConditionName(condition.type);
+    lines.push_back(TimedLine(condition.since, name, condition.reason, condition.message));
+  }
+}
+
+void AddNodes(const master::JobStatus& status, std::vector<std::string>& lines) {
+  if (status.nodes.empty()) return;
+  const bool pods = std::ranges::any_of(status.nodes, [](const master::NodeStatus& node) {
+    return !node.pod.empty() || !node.obstacle.empty();
+  });
+  lines.emplace_back(pods ? "\nNODE          STATE      RESTARTS  POD"
+                          : "\nNODE          STATE           PID  RESTARTS");
+  for (const master::NodeStatus& node : status.nodes) {
+    const std::string pid = node.pid ? absl::StrCat(*node.pid) : "-";
+    lines.push_back(
+        absl::StrFormat("%-12s  %-9s  ", launcher::NodeName(node.node),
+                        master::NodeStateName(node.state)) +
+        (pods ? absl::StrFormat("%8d  %s", node.restarts, node.pod.empty() ? "-" : node.pod)
+              : absl::StrFormat("%8s  %8d", pid, node.restarts)));
+    if (!node.obstacle.empty()) {
+      lines.push_back("  " + absl::StrReplaceAll(node.obstacle, {{"\n", "\n  "}}));
+    }
+  }
+}
+
+void AddShardSizes(const master::JobStatus& status, std::vector<std::string>& lines) {
+  const auto add = [&lines](const std::string& shard, const std::string& rows,
+                            const std::string& memory, const std::string& budget) {
+    lines.push_back(absl::StrFormat("%-12s  %15s  %10s  %10s", shard, rows, memory, budget));
+  };
+  bool has_heading = false;
+  for (const master::NodeStatus& node : status.nodes) {
+    if (!node.size) continue;
+    if (!std::exchange(has_heading, true)) {
+      lines.emplace_back();
+      add("SHARD", "ROWS", "MEMORY", "BUDGET");
+    }
+    const auto [rows, memory, budget] = *node.size;
+    add(launcher::NodeName(node.node), Grouped(rows), ByteSize(memory),
+        budget > 0 ? ByteSize(budget) : "-");
+  }
+}
+
+void AddLastEvents(const master::JobStatus& status, std::vector<std::string>& lines) {
+  if (!status.events.empty()) lines.push_back(TimedHeading("TIME (UTC)", "EVENT"));
+  const auto first = status.events.end() - std::min(std::ssize(status.events), kEventsShown);
+  std::transform(first, status.events.end(), std::back_inserter(lines), EventLine);
+}
+
+}  // namespace
+
+std::string DescribePage(const std::string& url, bool in_pod) {
+  // A pod's is SCHEME://SERVICE.NAMESPACE.svc:PORT/.
+  const std::vector<std::string> parts =
+      absl::StrSplit(url, absl::ByAnyChar(":/."), absl::SkipEmpty());
+  if (!in_pod || parts.size() != 5) return url;
+  return absl::StrFormat(
+      "%s, or %s://localhost:%s/ while you run: kubectl port-forward --namespace %s service/%s %s",
+      url, parts[0], parts[4], parts[2], parts[1], parts[4]);
+}
+
+std::string DescribeState(const master::JobStatus& status) {
+  std::string text = StateHeadline(status);
+  if (status.state() > master::ConditionType::kRunning &&
+      !status.conditions.back().message.empty()) {
+    text += absl::StrReplaceAll("\n" + status.conditions.back().message, {{"\n", "\n  "}});
+  }
+  return text;
+}
+
+std::string DescribeStatus(const master::JobStatus& status) {
+  std::vector<std::string> lines = {DescribeState(status)};
+  AddOverview(status, lines);
+  AddConditions(status, lines);
+  AddNodes(status, lines);
+  AddShardSizes(status, lines);
+  AddLastEvents(status, lines);
+  return absl::StrJoin(lines, "\n");
+}
+
+std::string DescribeStatusChange(const master::JobStatus& before, const master::JobStatus& after,
+                                 absl::Time now) {
+  const auto is_last_known = [&before](const master::StatusEvent& event) {
+    if (before.events.empty()) return false;
+    const master::StatusEvent& last = before.events.back();
+    return event.time == last.time && event.reason == last.reason && event.message == last.message;
+  };
+  const auto first = std::find_if(after.events.rbegin(), after.events.rend(), is_last_known).base();
+  std::vector<std::string> lines;
+  std::transform(first, after.events.end(), std::back_inserter(lines), EventLine);
+  if (StateHeadline(after) != StateHeadline(before)) {
+    lines.push_back(absl::StrCat(StatusTime(now), "  ", DescribeState(after)));
+  }
+  return absl::StrJoin(lines, "\n");
+}
+
+}  // namespace tensorkeep::cli

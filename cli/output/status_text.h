@@ -1,0 +1,23 @@
+#pragma once
+
+#include <string>
+
+#include "master/state/job_status.h"
+
+// A job's status in words. None ends with a line end.
+namespace tensorkeep::cli {
+
+// The state, the conditions, the nodes and the last events.
+std::string DescribeStatus(const master::JobStatus& status);
+
+// A status page's URL and, for a master in a pod, the command that reaches it from outside.
+std::string DescribePage(const std::string& url, bool in_pod);
+
+// For example "Failed (Stopped) at version 120", then the condition's message.
+std::string DescribeState(const master::JobStatus& status);
+
+// A line for each event since `before`, and one if the state or the version has moved.
+std::string DescribeStatusChange(const master::JobStatus& before, const master::JobStatus& after,
+                                 absl::Time now);
+
+}  // namespace tensorkeep::cli

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+namespace tensorkeep::data {
+
+// Encoded records, in compressed sparse row form. Record r has the features at positions
+// [offsets[r], offsets[r + 1]) of `ids`, `values` and `fields`; it may have none.
+struct Minibatch {
+  size_t size() const { return labels.size(); }
+
+  std::vector<float> labels;  // 0 or 1 for a binary objective; standardized for regression.
+  std::vector<uint32_t> offsets = {0};
+  std::vector<int64_t> ids;
+  std::vector<float> values;     // 1 for a category or a bucket.
+  std::vector<uint32_t> fields;  // Below the encoding's field count.
+};
+
+}  // namespace tensorkeep::data

@@ -1,0 +1,62 @@
+#include "data/read/input_file.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <cerrno>
+
+#include "data/read/bad_input.h"
+
+namespace tensorkeep::data {
+namespace {
+
+absl::Status CannotRead(std::string_view path) {
+  return absl::DataLossError(absl::StrFormat("cannot read %s: %s", path, LastSystemError()));
+}
+
+absl::StatusOr<FileStamp> StampOf(std::string_view path, int descriptor) {
+  struct stat info {};
+  if (fstat(descriptor, &info) != 0) return CannotRead(path);
+  return FileStamp{.size = static_cast<uint64_t>(info.st_size),
+                   .modified_ns = info.st_mtim.tv_sec * 1'000'000'000 + info.st_mtim.tv_nsec};
+}
+
+}  // namespace
+
+absl::Status FileView::ReadAt(uint64_t offset, std::span<char> out) const {
+  for (offset += extent_.offset; !out.empty();) {
+    const ssize_t count = pread(descriptor_, out.data(), out.size(), static_cast<off_t>(offset));
+    if (count < 0 && errno == EINTR) continue;
+    if (count < 0) return CannotRead(path_);
+    if (count == 0) return FileChanged(path_);
+    offset += static_cast<uint64_t>(count);
+    out = out.subspan(static_cast<size_t>(count));
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::string> FileView::Peek(uint64_t offset, size_t count) const {
+  std::string bytes(std::min<uint64_t>(count, size() - offset), '\0');
+  TK_RETURN_IF_ERROR(ReadAt(offset, bytes));
+  return bytes;
+}
+
+absl::StatusOr<InputFile> InputFile::Open(const std::string& path) {
+  base::UniqueDescriptor descriptor(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+  if (descriptor.get() < 0) return BadInput("cannot open %s: %s", path, LastSystemError());
+  TK_ASSIGN_OR_RETURN(const FileStamp stamp, StampOf(path, descriptor.get()));
+  return InputFile(path, std::move(descriptor), stamp);
+}
+
+absl::Status InputFile::CheckStamp(const FileStamp& expected) const {
+  TK_ASSIGN_OR_RETURN(const FileStamp now, StampOf(path_, descriptor_.get()));
+  return now == expected ? absl::OkStatus() : FileChanged(path_);
+}
+
+absl::Status FileChanged(std::string_view path) {
+  return absl::FailedPreconditionError(absl::StrFormat(
+      "%s changed after the job began to read it; start again once it is complete", path));
+}
+
+}  // namespace tensorkeep::data

@@ -1,0 +1,73 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "data/read/descriptor.h"
+#include "tensorkeep/status.h"
+
+namespace tensorkeep::data {
+
+struct FileExtent {
+  uint64_t offset = 0;
+  uint64_t size = 0;
+};
+
+// What a data file holds, either as it is stored or unpacked. Owns neither the path, which is for
+// messages, nor the descriptor.
+class FileView {
+ public:
+  FileView() = default;
+  FileView(std::string_view path, int descriptor, FileExtent extent)
+      : path_(path), descriptor_(descriptor), extent_(extent) {}
+
+  std::string_view path() const { return path_; }
+  uint64_t size() const { return extent_.size; }
+
+  // Fills `out`, which must not reach past size(), or fails.
+  absl::Status ReadAt(uint64_t offset, std::span<char> out) const;
+
+  // `count` bytes, or all that follow `offset` if those are fewer.
+  absl::StatusOr<std::string> Peek(uint64_t offset, size_t count) const;
+
+ private:
+  std::string_view path_;
+  int descriptor_ = -1;
+  FileExtent extent_;
+};
+
+// Differs once a file has been written to.
+struct FileStamp {
+  uint64_t size = 0;
+  int64_t modified_ns = 0;
+
+  friend bool operator==(const FileStamp&, const FileStamp&) = default;
+};
+
+class InputFile {
+ public:
+  static absl::StatusOr<InputFile> Open(const std::string& path);
+
+  const FileStamp& stamp() const { return stamp_; }  // From when it was opened.
+  FileView bytes() const { return {path_, descriptor_.get(), {.size = stamp_.size}}; }
+
+  // FileChanged() unless it has this stamp now.
+  absl::Status CheckStamp(const FileStamp& expected) const;
+
+ private:
+  InputFile(std::string path, base::UniqueDescriptor descriptor, FileStamp stamp)
+      : path_(std::move(path)), descriptor_(std::move(descriptor)), stamp_(stamp) {}
+
+  std::string path_;
+  base::UniqueDescriptor descriptor_;
+  FileStamp stamp_;
+};
+
+// The error for a file that is no longer what was scanned.
+absl::Status FileChanged(std::string_view path);
+
+}  // namespace tensorkeep::data

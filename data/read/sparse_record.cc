@@ -1,0 +1,121 @@
+#include "data/read/sparse_record.h"
+
+#include <absl/strings/ascii.h>
+
+#include <algorithm>
+#include <charconv>
+
+#include "base/text.h"
+#include "data/read/bad_input.h"
+#include "data/read/cells.h"
+#include "data/read/limits.h"
+
+namespace tensorkeep::data {
+namespace {
+
+constexpr size_t kNotFound = std::string_view::npos;
+
+// Empty at the end of the line.
+std::string_view TakeToken(std::string_view& rest) {
+  const auto begin = std::ranges::find_if_not(rest, [](char c) { return IsBlank(c); });
+  const auto end = std::find_if(begin, rest.end(), [](char c) { return IsBlank(c); });
+  rest = {end, rest.end()};
+  return {begin, end};
+}
+
+// Takes "123:" off the front.
+template <class Integer>
+bool TakeKey(std::string_view& token, Integer& key) {
+  const char* const end = token.data() + token.size();
+  const auto [next, error] = std::from_chars(token.data(), token.data() + token.size(), key);
+  if (error != std::errc() || next == end || *next != ':') return false;
+  token = {next + 1, end};
+  return true;
+}
+
+// Indices are often 64-bit hashes, printed with or without a sign.
+bool TakeIndex(std::string_view& token, int64_t& index) {
+  if (TakeKey(token, index)) return true;
+  uint64_t large = 0;
+  if (!TakeKey(token, large)) return false;
+  index = static_cast<int64_t>(large);
+  return true;
+}
+
+absl::Status ParseFeature(std::string_view token, Format format, SparseRecord::Feature& feature) {
+  const bool has_field = format == Format::kLibffm;
+  std::string_view rest = token;
+  std::optional<double> value;
+  if ((!has_field || TakeKey(rest, feature.field)) && TakeIndex(rest, feature.index)) {
+    value = rest == "1" ? 1.0 : ParseNumber(rest);
+  }
+  if (!value) {
+    return BadInput("%s is not a %s feature; write it like %s", base::Quote(token),
+                    FormatName(format),
+                    has_field ? "2:17:0.5 (field:index:value)" : "17:0.5 (index:value)");
+  }
+  if (!IsUsable(*value)) {
+    return BadInput("the value in %s is not a finite number below 1e100; leave out a missing one",
+                    base::Quote(token));
+  }
+  if (feature.field >= kMaxFields) {
+    return BadInput("the field in %s is too large; number fields from 0 to at most %d",
+                    base::Quote(token), kMaxFields - 1);
+  }
+  feature.value = *value;
+  return absl::OkStatus();
+}
+
+bool HasSeparator(std::string_view text) { return text.find_first_of(",;|") != kNotFound; }
+
+}  // namespace
+
+absl::Status SparseRecord::Parse(std::string_view line, Format format, Purpose purpose) {
+  features.clear();
+  std::string_view rest = line;
+  label = TakeToken(rest);
+  if (label.find(':') == kNotFound) {
+    line = rest;
+  } else if (purpose == Purpose::kScoring) {
+    label = {};
+  } else {
+    return BadInput("the line starts with %s; put the label first", base::Quote(label));
+  }
+  for (std::string_view token = TakeToken(line); !token.empty(); token = TakeToken(line)) {
+    if (token.starts_with("qid:")) continue;
+    Feature feature;
+    TK_RETURN_IF_ERROR(ParseFeature(token, format, feature));
+    if (feature.value == 0) continue;
+    if (features.size() == kMaxFeaturesPerRecord) {
+      return BadInput("the record has more than %d features; keep those that matter most",
+                      kMaxFeaturesPerRecord);
+    }
+    features.push_back(feature);
+  }
+  return absl::OkStatus();
+}
+
+bool IsFeature(std::string_view word) {
+  int64_t key = 0;
+  return word.starts_with("qid:") || TakeIndex(word, key);
+}
+
+std::optional<Format> SparseShape(std::string_view line) {
+  // These tests keep out a table with times in it: "1,2024-01-31 12:30".
+  const std::string_view label = TakeToken(line);
+  if (label.empty() || HasSeparator(label)) return std::nullopt;
+  if (absl::ascii_isdigit(label[0]) && !ParseNumber(label) && label.find(':') == kNotFound) {
+    return std::nullopt;
+  }
+  std::optional<Format> format;
+  for (std::string_view token = TakeToken(line); !token.empty(); token = TakeToken(line)) {
+    if (token.starts_with("qid:")) continue;
+    int64_t key = 0;
+    if (!TakeIndex(token, key)) return std::nullopt;
+    if (HasSeparator(token) && !ParseCellNumber(token)) return std::nullopt;
+    if (!format) format = token.find(':') == kNotFound ? Format::kLibsvm : Format::kLibffm;
+  }
+  return format;
+}
+
+}  // namespace tensorkeep::data

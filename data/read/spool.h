@@ -1,0 +1,54 @@
+#pragma once
+
+#include <absl/functional/function_ref.h>
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "data/read/input_file.h"
+#include "tensorkeep/status.h"
+
+namespace tensorkeep::data {
+
+// Where other processes of the machine find a Spool.
+struct SpoolAddress {
+  int pid = 0;
+  int descriptor = 0;
+  uint64_t id = 0;  // The spool's first bytes. Elsewhere, the other two may name any file.
+};
+
+// A temporary file with the text of a dataset's gzip files, so that a shuffled read costs what it
+// does in a plain file. Restarting within the gzip data would take a 32 KiB window for each deflate
+// block, and inflate half a block for every few records.
+//
+// It has no name, so it goes with its last process, however that ends.
+class Spool {
+ public:
+  // In $TMPDIR, or else in /var/tmp, as /tmp is often memory.
+  static absl::StatusOr<Spool> Create();
+
+  // Another process's, for reading. Nothing if it has gone, or is on another machine or pod.
+  static std::optional<Spool> Borrow(const SpoolAddress& address);
+
+  // Appends a gzip file's text. `progress` gets the bytes read of the file, and may end the call
+  // with an error. RESOURCE_EXHAUSTED before the disk is full.
+  absl::StatusOr<FileExtent> Unpack(const FileView& file,
+                                    absl::FunctionRef<absl::Status(uint64_t)> progress);
+
+  FileView View(std::string_view path, FileExtent text) const { return {path, file_.get(), text}; }
+  SpoolAddress address() const { return {getpid(), file_.get(), id_}; }
+
+ private:
+  Spool(base::UniqueDescriptor file, uint64_t id) : file_(std::move(file)), id_(id) {}
+
+  absl::Status Write(std::string_view bytes);
+
+  base::UniqueDescriptor file_;
+  uint64_t id_;
+  uint64_t written_ = 0;
+};
+
+}  // namespace tensorkeep::data

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <cstdint>
+#include <initializer_list>
+#include <optional>
+#include <string>
+
+#include "kubernetes/api.h"
+
+// Reads objects that others have written, whose fields may be missing or of any type.
+namespace tensorkeep::kubernetes {
+
+using JsonPath = std::initializer_list<const char*>;
+
+// Null if there is no such field.
+inline const Json& FieldAt(const Json& object, JsonPath path) {
+  static const Json kNull;
+  const Json* at = &object;
+  for (const char* key : path) {
+    const auto found = at->find(key);
+    if (found == at->end()) return kNull;
+    at = &*found;
+  }
+  return *at;
+}
+
+inline std::string TextAt(const Json& object, JsonPath path) {
+  const Json& field = FieldAt(object, path);
+  return field.is_string() ? field.get<std::string>() : "";
+}
+
+inline std::optional<int64_t> NumberAt(const Json& object, JsonPath path) {
+  const Json& field = FieldAt(object, path);
+  return field.is_number_integer() ? std::optional(field.get<int64_t>()) : std::nullopt;
+}
+
+// The first of a list's items whose `key` has this value, or null.
+inline const Json& ItemWith(const Json& list, const char* key, const std::string& value) {
+  for (const Json& item : list) {
+    if (TextAt(item, {key}) == value) return item;
+  }
+  return FieldAt(Json(), {key});
+}
+
+inline std::string NameOf(const Json& object) { return TextAt(object, {"metadata", "name"}); }
+inline std::string UidOf(const Json& object) { return TextAt(object, {"metadata", "uid"}); }
+inline std::string OwnerUid(const Json& object) {
+  return TextAt(ItemWith(FieldAt(object, {"metadata", "ownerReferences"}), "kind", "Job"), {"uid"});
+}
+inline bool IsBeingDeleted(const Json& object) {
+  return !FieldAt(object, {"metadata", "deletionTimestamp"}).is_null();
+}
+
+}  // namespace tensorkeep::kubernetes

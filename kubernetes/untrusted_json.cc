@@ -1,0 +1,61 @@
+#include "kubernetes/untrusted_json.h"
+
+#include <absl/strings/ascii.h>
+
+namespace tensorkeep::kubernetes::internal {
+namespace {
+
+bool NestsTooDeeply(std::string_view text) {
+  int64_t depth = 0;
+  bool in_string = false;
+  for (size_t at = 0; at < text.size(); ++at) {
+    const char c = text[at];
+    if (c == '"') {
+      in_string = !in_string;
+    } else if (in_string) {
+      if (c == '\\') ++at;
+    } else if (c == '[' || c == '{') {
+      if (++depth > kDeepestNesting) return true;
+    } else if (c == ']' || c == '}') {
+      --depth;
+    }
+  }
+  return false;
+}
+
+}  // namespace
+
+std::optional<Json> ParseObject(std::string_view text) {
+  if (NestsTooDeeply(text)) return std::nullopt;
+  Json value = Json::parse(text, nullptr, /*allow_exceptions=*/false);
+  if (!value.is_object()) return std::nullopt;
+  return std::make_optional(std::move(value));
+}
+
+std::string DumpJson(const Json& value) {
+  return value.dump(-1, ' ', /*ensure_ascii=*/false, Json::error_handler_t::replace);
+}
+
+const Json& MemberOf(const Json& value, std::string_view key) {
+  static const Json kAbsent;
+  const auto found = value.find(key);
+  return found == value.end() ? kAbsent : *found;
+}
+
+std::string TextOf(const Json& value, std::string_view key) {
+  const Json& member = MemberOf(value, key);
+  return member.is_string() ? member.get<std::string>() : std::string();
+}
+
+std::string OneLine(std::string_view text) {
+  size_t length = std::min<size_t>(text.size(), 2000);
+  while (length > 0 && length < text.size() && (text[length] & 0xc0) == 0x80) --length;
+  std::string line(text.substr(0, length));
+  for (char& c : line) {
+    if (absl::ascii_iscntrl(c)) c = ' ';
+  }
+  absl::StripAsciiWhitespace(&line);
+  return length < text.size() ? line + "..." : line;
+}
+
+}  // namespace tensorkeep::kubernetes::internal

@@ -1,0 +1,128 @@
+#include "master/runtime/background_work.h"
+
+#include <absl/time/clock.h>
+
+#include <utility>
+
+#include "checkpoint/tools/verify.h"
+#include "master/resume/stored_job.h"
+#include "master/runtime/survey.h"
+#include "tensorkeep/client.h"
+
+namespace tensorkeep::master {
+namespace {
+
+// It may have to wait for a shard to load. Heartbeats find one that never will.
+constexpr absl::Duration kReadTimeout = absl::Hours(1);
+
+Event SurveyEvent(ClusterService& cluster, const std::optional<TaskPlan>& plan) {
+  const absl::StatusOr<Survey> survey = SurveyShards(cluster);
+  if (absl::IsDataLoss(survey.status())) {
+    return event::LogLost{.cause = std::string(survey.status().message())};
+  }
+  if (!survey.ok()) return event::ActionFailed{WithContext(survey.status(), "asking the shards")};
+  if (!plan) return event::Surveyed{.version = survey->lowest, .shards = *survey};
+  if (survey->lowest < plan->VersionAfter(0)) {
+    return event::ActionFailed{absl::DataLossError(
+        absl::StrCat("the run began at version ", plan->VersionAfter(0), ", but only version ",
+                     survey->lowest, " is left; repeat the earlier run's command first"))};
+  }
+  return event::Surveyed{survey->lowest, plan->PositionAt(survey->lowest, survey->highest,
+                                                          survey->closed, survey->open)};
+}
+
+absl::StatusOr<std::unique_ptr<Client>> ConnectToOwnJob(const OwnAddress& master,
+                                                        const std::stop_token& job_ended) {
+  return Client::Connect(master.address, {.timeout = kReadTimeout,
+                                          .connect_timeout = kReadTimeout,
+                                          .stop = job_ended,
+                                          .credentials = master.credentials});
+}
+
+Event CheckEvent(const OwnAddress& master, const ScoreTrial& trial,
+                 const std::stop_token& job_ended) {
+  const auto client = ConnectToOwnJob(master, job_ended);
+  const absl::Status verdict = client.ok() ? CheckForDivergence(**client, trial) : client.status();
+  return event::ModelChecked{
+      absl::IsOutOfRange(verdict) ? verdict : WithContext(verdict, "checking the trained model")};
+}
+
+Event Digest(const OwnAddress& master, ReadAt at, const std::stop_token& job_ended) {
+  const auto client = ConnectToOwnJob(master, job_ended);
+  const absl::StatusOr<std::string> digest =
+      client.ok() ? (*client)->ModelDigest(at) : client.status();
+  if (digest.ok()) return event::DigestComputed{*digest};
+  return event::ActionFailed{WithContext(digest.status(), "computing the model's digest")};
+}
+
+}  // namespace
+
+BackgroundWork::BackgroundWork(SharedJobState& job, ClusterService& cluster,
+                               std::optional<checkpoint::CheckpointStore> store,
+                               const CheckpointerOptions& options)
+    : job_(job), cluster_(cluster), store_(std::move(store)) {
+  if (store_) checkpointer_.emplace(cluster, *store_, options);
+}
+
+std::vector<rpc::Method> BackgroundWork::Methods() {
+  return checkpointer_ ? checkpointer_->Methods() : std::vector<rpc::Method>();
+}
+
+void BackgroundWork::TakeCheckpoint(const action::TakeCheckpoint& take) {
+  saver_ = std::jthread([this, take] { job_.Post(Save(take)); });
+}
+
+absl::Status BackgroundWork::ReleaseCheckpoint(Version version) {
+  {
+    const std::lock_guard lock(mutex_);
+    held_.erase(version);
+  }
+  return checkpointer_.value().Discard(version);
+}
+
+void BackgroundWork::Survey(const std::optional<TaskPlan>& plan) {
+  surveyor_ = std::jthread([this, plan] { job_.Post(SurveyEvent(cluster_, plan)); });
+}
+
+void BackgroundWork::CheckModel(const OwnAddress& master, const ScoreTrial& trial) {
+  reader_ = std::jthread([this, master, trial](const std::stop_token& job_ended) {
+    job_.Post(CheckEvent(master, trial, job_ended));
+  });
+}
+
+void BackgroundWork::ComputeDigest(const OwnAddress& master, ReadAt at) {
+  reader_ = std::jthread([this, master, at](const std::stop_token& job_ended) {
+    job_.Post(Digest(master, at, job_ended));
+  });
+}
+
+void BackgroundWork::Stop() {
+  if (checkpointer_) checkpointer_->Stop();
+  for (std::jthread* thread : {&reader_, &surveyor_, &saver_}) *thread = std::jthread();
+  const std::lock_guard lock(mutex_);
+  held_.clear();
+}
+
+Event BackgroundWork::Save(const action::TakeCheckpoint& take) {
+  absl::StatusOr<TakenCheckpoint> taken = checkpointer_.value().Take(
+      {.temporary = take.temporary, .last = take.last, .on_frozen = [this](Version version) {
+         job_.Post(event::CheckpointFrozen{version});
+       }});
+  if (!taken.ok()) {
+    const absl::Status error = WithContext(taken.status(), "cannot take a checkpoint");
+    // Finding the good versions reads them all, which must not hold up a job that is ending.
+    const bool ended = job_.Read(&JobState::phase) == Phase::kEnded;
+    return event::CheckpointFailed{ended || absl::IsAborted(error) || absl::IsOutOfRange(error)
+                                       ? error
+                                       : checkpoint::WithGoodVersions(*store_, error)};
+  }
+  const Version version = taken->manifest.version;
+  if (take.hold) {
+    const std::lock_guard lock(mutex_);
+    held_[version] = std::move(taken->pin);
+  }
+  return event::CheckpointCommitted{version, LoadTime(taken->manifest), taken->slots_pending,
+                                    taken->mirrored, taken->tensors_pending};
+}
+
+}  // namespace tensorkeep::master

@@ -1,0 +1,399 @@
+#include "master/runtime/job_driver.h"
+
+#include <absl/strings/str_cat.h>
+
+#include <algorithm>
+#include <iterator>
+#include <memory>
+#include <set>
+#include <utility>
+#include <vector>
+
+#include "base/address.h"
+#include "core/cluster.h"
+#include "core/placement.h"
+#include "master/runtime/background_work.h"
+#include "master/runtime/job_reporter.h"
+#include "master/runtime/script_file.h"
+#include "master/runtime/shared_job_state.h"
+#include "master/service/cluster_service.h"
+#include "master/service/job_service.h"
+#include "master/service/node_service.h"
+#include "master/service/script_service.h"
+#include "rpc/server/server.h"
+
+namespace tensorkeep::master {
+namespace {
+
+constexpr absl::Duration kTick = absl::Milliseconds(50);
+// A longer gap between ticks means that the master itself was paused, which is no node's fault.
+constexpr absl::Duration kLongestTick = absl::Milliseconds(200);
+constexpr absl::Duration kExitGrace = absl::Seconds(2);
+// For a shard to sync a log that the job needs, in case the machine is about to go down.
+constexpr absl::Duration kSyncGrace = absl::Seconds(20);
+
+JobShape ShapeOf(const JobOptions& options, const IncarnationRun& run) {
+  const checkpoint::Incarnation& incarnation = run.incarnation;
+  JobShape shape = {.shards = incarnation.settings.shard_count,
+                    .success = options.success,
+                    .restarts = options.restarts,
+                    .recovery = ShardRecovery::kReload,
+                    .start = run.start,
+                    .only_settle = run.only_settle,
+                    .past = run.past,
+                    .survivors = run.survivors,
+                    .mode = incarnation.settings.mode,
+                    .script = run.script,
+                    .new_logs = incarnation.state == checkpoint::Incarnation::State::kNew,
+                    .checks_model = options.storage.has_value(),
+                    .resuming_command = options.resuming_command};
+  if (options.workload) {
+    shape.plan = options.workload->Plan(incarnation.settings.mode);
+    shape.objective = options.workload->model.objective;
+    shape.restarts.preparation_time = options.workload->UnpackingTime();
+  }
+  if (options.storage) {
+    shape.checkpoints = options.storage->policy;
+    shape.recovery = incarnation.durability == Durability::kNone ? ShardRecovery::kRollBack
+                                                                 : ShardRecovery::kReplay;
+  }
+  return shape;
+}
+
+BackgroundWork MakeBackgroundWork(const std::optional<JobStorage>& storage,
+                                  const checkpoint::Incarnation& incarnation, SharedJobState& job,
+                                  ClusterService& cluster, const JobObserver& observer) {
+  if (!storage) return {job, cluster, std::nullopt, {}};
+  return {job,
+          cluster,
+          storage->store,
+          {.keep = incarnation.keep,
+           .job = incarnation.job,
+           .incarnation = incarnation.durability == Durability::kNone ? 0 : incarnation.id,
+           .job_id = incarnation.job_id,
+           .mirror = storage->mirror,
+           .stages = [&job](Version version) -> absl::StatusOr<std::string> {
+             TK_RETURN_IF_ERROR(job.Read(
+                 [version](const JobState& state) { return state.CheckMaySave(version); }));
+             return EncodeScriptRecord(job.Read(&JobState::script).record());
+           },
+           .on_permanent = observer.on_checkpoint,
+           .on_warning =
+               [&job](const absl::Status& error) { job.Post(event::CheckpointWarned{error}); },
+           .interrupted = [&job] { return job.Read(&JobState::interrupted); }}};
+}
+
+// Removes what evaluations were still holding, and any save that the job's end cut short. After a
+// failure the newest checkpoint may be the damaged one, so no older one is pruned.
+absl::Status Tidy(const checkpoint::CheckpointStore& store, int64_t keep, bool succeeded) {
+  TK_RETURN_IF_ERROR(store.RemoveUncommitted());
+  TK_RETURN_IF_ERROR(store.RemoveTemporaries());
+  return succeeded ? store.Prune(keep).status() : absl::OkStatus();
+}
+
+// The working folders of the shards that an earlier incarnation had beyond this one's.
+absl::Status RemoveSpareShards(const checkpoint::CheckpointStore& store, int32_t shard_count) {
+  for (int32_t shard = shard_count; shard < kPartitionCount; ++shard) {
+    const std::filesystem::path folder = store.WorkDir(shard);
+    TK_ASSIGN_OR_RETURN(const bool exists, checkpoint::Exists(store.fs(), folder));
+    if (!exists) continue;
+    for (const char* own : {"db", "log", "lock"})
+      TK_RETURN_IF_ERROR(checkpoint::RemoveAll(store.fs(), folder / own));
+    store.fs().Remove(folder).IgnoreError();  // It may be a volume's mount point.
+  }
+  return absl::OkStatus();
+}
+
+// Ends the workers that cannot go on under another master.
+std::vector<launcher::Survivor> TakeOverSurvivors(const JobOptions& options,
+                                                  launcher::Launcher& launcher,
+                                                  const IncarnationRun& run) {
+  // An all-reduce group exists only in the master that formed it, and what is to be done once must
+  // not be issued again while its worker runs.
+  const StageRecord* const stage = run.script.empty() ? nullptr : &run.script.back();
+  const bool tied_to_master = stage != nullptr && !stage->last_version &&
+                              (stage->spec.all_reduce || stage->spec.kind == StageKind::kOnce);
+  std::vector<launcher::Survivor> survivors = launcher.FindSurvivors(run.incarnation.id);
+  std::vector<launcher::NodeId> ending;
+  for (launcher::Survivor& survivor : survivors) {
+    // Only a command's exit decides anything. Another node may just have been told to go.
+    const bool command =
+        survivor.node.role == launcher::Role::kWorker && options.success.has_value();
+    if (survivor.ended ? command : !(command && tied_to_master)) continue;
+    if (std::exchange(survivor.adoptable, false)) ending.push_back(survivor.node);
+  }
+  if (!ending.empty()) launcher.End(ending, kExitGrace);
+  return survivors;
+}
+
+class JobDriver {
+ public:
+  JobDriver(const JobOptions& options, const JobEnvironment& environment, IncarnationRun& run)
+      : options_(options),
+        environment_(environment),
+        incarnation_(run.incarnation),
+        announces_(!run.only_settle),
+        stored_script_(run.script),
+        job_(ShapeOf(options, run)),
+        reporter_(job_, options, environment),
+        cluster_(
+            incarnation_.settings,
+            {.incarnation = incarnation_.id,
+             .first_version = incarnation_.first_version(),
+             .steps_are_planned = options.workload && incarnation_.settings.mode == Mode::kSync,
+             .admit_at_once = false,
+             .accept_shard = std::bind_front(&JobDriver::AcceptShard, this),
+             .credentials = options.credentials}),
+        background_(MakeBackgroundWork(options.storage, incarnation_, job_, cluster_,
+                                       environment.observer)) {
+    for (const launcher::Survivor& survivor : run.survivors) started_.insert(survivor.node);
+  }
+
+  JobResult Run() {
+    if (absl::Status serving = Serve(); !serving.ok()) {
+      cluster_.Shutdown();
+      return {{.status = std::move(serving)}};
+    }
+    job_.Post(event::Created{environment_.clock(), incarnation_.address});
+    const std::stop_callback on_interruption(environment_.interruption, [this] {
+      job_.Post(event::Interrupted{environment_.preemption.stop_requested()});
+    });
+    RunUntilEnded();
+    JobResult result = {job_.Read(&JobState::outcome), job_.Read(&JobState::past)};
+    TearDown(result.outcome);
+    if (result.outcome.kind < JobOutcome::Kind::kRollBack) Conclude(result);
+    return result;
+  }
+
+ private:
+  absl::Status Serve() {
+    std::vector<rpc::Method> methods = cluster_.Methods();
+    const auto add = [&](std::vector<rpc::Method> more) {
+      std::ranges::move(more, std::back_inserter(methods));
+    };
+    add(background_.Methods());
+    add(NodeServiceMethods(job_, cluster_, incarnation_.id, options_.restarts.heartbeat_timeout));
+    if (options_.workload) {
+      add(JobServiceMethods(*options_.workload, *plan(), job_, cluster_));
+    } else {
+      add(ScriptServiceMethods(
+          job_, cluster_,
+          options_.storage ? std::optional(options_.storage->store) : std::nullopt));
+    }
+
+    // Clients that outlive a master look for the next one where it was.
+    const std::string wanted = base::JoinAddress(options_.host, options_.port);
+    const rpc::ServerOptions access = {.credentials = options_.credentials,
+                                       .observer = environment_.observer.on_call};
+    if (options_.port == 0 && base::HostOf(incarnation_.address) ==
+                                  base::HostOf(base::WithHost(wanted, options_.advertised_host))) {
+      auto server =
+          rpc::Server::Start(base::WithHost(incarnation_.address, options_.host), methods, access);
+      if (server.ok()) server_ = *std::move(server);
+    }
+    if (!server_) {
+      TK_ASSIGN_OR_RETURN(server_, rpc::Server::Start(wanted, std::move(methods), access));
+    }
+    incarnation_.address = base::WithHost(server_->address(), options_.advertised_host);
+    TK_RETURN_IF_ERROR(Store(incarnation_.state));
+    if (!options_.storage || incarnation_.state != checkpoint::Incarnation::State::kNew)
+      return absl::OkStatus();
+    return RemoveSpareShards(options_.storage->store, incarnation_.settings.shard_count);
+  }
+
+  absl::Status Store(checkpoint::Incarnation::State state) {
+    incarnation_.state = state;
+    return options_.storage ? checkpoint::WriteIncarnation(options_.storage->store, incarnation_)
+                            : absl::OkStatus();
+  }
+
+  bool AcceptShard(int32_t shard, int32_t launch, Version version) {
+    const event::ShardLaunch from = {shard, launch};
+    job_.Post(event::ShardRegistered{from, version});
+    return job_.Read([from](const JobState& state) { return state.Serves(from); });
+  }
+
+  void RunUntilEnded() {
+    const absl::Duration longest = std::min(kLongestTick, options_.restarts.heartbeat_timeout / 4);
+    absl::Time last_tick = environment_.clock();
+    for (bool last_pass = false; !last_pass;) {
+      last_pass = ended();
+      for (const Action& action : job_.TakeActions(last_pass ? absl::ZeroDuration() : kTick)) {
+        if (ended() && !std::holds_alternative<action::Announce>(action)) continue;
+        std::visit([this](const auto& decided) { Perform(decided); }, action);
+      }
+      TakeNews();
+      const absl::Time now = environment_.clock();
+      const absl::Duration elapsed = now - std::exchange(last_tick, now);
+      job_.Post(event::TimePassed{std::clamp(elapsed, absl::ZeroDuration(), longest), now});
+      reporter_.Refresh();
+    }
+  }
+
+  void TakeNews() {
+    const absl::StatusOr<std::vector<launcher::NodeNews>> news = environment_.launcher.TakeNews();
+    if (!news.ok()) return job_.Post(event::ActionFailed{news.status()});
+    for (const auto& [info, launch] : *news) job_.Post(event::NodeStarted{info, launch});
+    if (environment_.take_requests && !ended()) {
+      environment_.take_requests([this](const Steering& request) { return Steer(job_, request); });
+    }
+  }
+
+  void TearDown(const JobOutcome& outcome) {
+    const bool keeps_logs = options_.storage && options_.storage->policy.resumable &&
+                            outcome.kind < JobOutcome::Kind::kRollBack;
+    // Workers go first, so that none sees its shards or its master vanish.
+    EndNodes(launcher::Role::kWorker, kExitGrace);
+    cluster_.Shutdown();
+    background_.Stop();
+    EndNodes(launcher::Role::kShard, !keeps_logs       ? absl::ZeroDuration()
+                                     : outcome.settled ? kExitGrace
+                                                       : kSyncGrace);
+    server_.reset();
+  }
+
+  absl::Status StoreEnd(const JobResult& result) {
+    if (result.outcome.settled) {
+      incarnation_.settled_version = result.outcome.version;
+      return Store(checkpoint::Incarnation::State::kSettled);
+    }
+    const bool failed = result.past.status.state() == ConditionType::kFailed;
+    if (!failed || incarnation_.state != checkpoint::Incarnation::State::kOpen)
+      return absl::OkStatus();
+    TK_RETURN_IF_ERROR(NoteFailure(incarnation_));
+    return Store(incarnation_.state);
+  }
+
+  // A stage that a rollback has undone would pass for finished again, once any client's pushes had
+  // brought the shards to its last version.
+  absl::Status ForgetUndoneStages(Version version) const {
+    const auto undone = [version](const StageRecord& stage) {
+      return stage.last_version > version;
+    };
+    if (std::ranges::none_of(stored_script_, undone)) return absl::OkStatus();
+    return WriteScriptRecord(options_.storage.value().store, job_.Read(&JobState::script).record());
+  }
+
+  void Conclude(JobResult& result) {
+    JobOutcome& outcome = result.outcome;
+    if (options_.storage) {
+      if (const ScriptRecord script = job_.Read(&JobState::script).record();
+          !script.empty() && script.back().ends_run) {
+        reporter_.Warn(WriteScriptRecord(options_.storage->store, script));
+      }
+      reporter_.Warn(StoreEnd(result));
+      reporter_.Warn(
+          WithContext(Tidy(options_.storage->store, incarnation_.keep, outcome.status.ok()),
+                      "clearing old checkpoints"));
+    }
+    reporter_.WriteStatus();
+    if (outcome.culprit) result.log_tail = environment_.launcher.LogTail(*outcome.culprit);
+    if (outcome.failed_task && options_.workload) {
+      const std::string records =
+          options_.workload->DescribeRecords(incarnation_.settings.mode, *outcome.failed_task);
+      outcome.status = {outcome.status.code(),
+                        absl::StrCat(outcome.status.message(), "\nThe task: ", records)};
+    }
+  }
+
+  void Perform(const action::StartNode& start) {
+    launcher::NodeCommand command = environment_.command(start, incarnation_);
+    command.launch = {incarnation_.id, start.launch, start.rank};
+    const absl::StatusOr<launcher::NodeInfo> started = environment_.launcher.Start(
+        start.node, command,
+        [this](const launcher::NodeExit& exit) { job_.Post(event::NodeExited{exit}); });
+    if (!started.ok()) return job_.Post(event::ActionFailed{started.status()});
+    started_.insert(start.node);
+    job_.Post(event::NodeStarted{*started, start.launch});
+  }
+
+  void Perform(const action::EndNode& end) {
+    if (end.by_force) {
+      environment_.launcher.Kill(end.node);
+    } else {
+      environment_.launcher.Terminate(end.node);
+    }
+  }
+
+  void Perform(const action::AdmitClients& admit) {
+    // From here on a missing log is a lost one, so this comes before the first acknowledgement.
+    absl::Status stored = Store(checkpoint::Incarnation::State::kOpen);
+    stored.Update(ForgetUndoneStages(admit.version));
+    if (!stored.ok()) return job_.Post(event::ActionFailed{stored});
+    cluster_.Admit();
+    if (announces_) reporter_.Ready(admit.version);
+  }
+
+  void Perform(const action::DeliverScores& deliver) {
+    const absl::Status added = environment_.scores->Add(deliver.first_record, deliver.scores);
+    job_.Post(added.ok() ? Event(event::ScoresDelivered{}) : event::ActionFailed{added});
+  }
+
+  void Perform(const action::ForgetShard& forget) { cluster_.ForgetShard(forget.shard); }
+  void Perform(const action::SurveyShards&) { background_.Survey(plan()); }
+  void Perform(const action::AnswerWorker&) {}  // SharedJobState has woken its call.
+  void Perform(const action::TakeCheckpoint& take) { background_.TakeCheckpoint(take); }
+  void Perform(const action::ReleaseCheckpoint& release) {
+    reporter_.Warn(background_.ReleaseCheckpoint(release.version));
+  }
+  void Perform(const action::CheckModel&) { background_.CheckModel(own_address(), options_.trial); }
+  void Perform(const action::ComputeDigest& compute) {
+    background_.ComputeDigest(own_address(), compute.at);
+  }
+  void Perform(const action::ReportLoss& report) { reporter_.Report(report); }
+  void Perform(const action::ReportEvaluation& report) { reporter_.Report(report); }
+  void Perform(const action::Announce& announce) { reporter_.Report(announce); }
+
+  void EndNodes(launcher::Role role, absl::Duration grace) {
+    std::vector<launcher::NodeId> ending;
+    std::ranges::copy_if(started_, std::back_inserter(ending),
+                         [role](launcher::NodeId node) { return node.role == role; });
+    environment_.launcher.End(ending, grace);
+  }
+
+  // Not every network lets a node reach itself by the name that others use.
+  OwnAddress own_address() const {
+    Credentials credentials = options_.credentials;
+    if (credentials.uses_tls() && credentials.tls_server_name.empty()) {
+      credentials.tls_server_name = options_.advertised_host;
+    }
+    return {base::WithHost(server_->address(), base::IsWildcard(options_.host) ? "localhost" : ""),
+            credentials};
+  }
+
+  std::optional<TaskPlan> plan() const {
+    if (!options_.workload) return std::nullopt;
+    return options_.workload->Plan(incarnation_.settings.mode);
+  }
+
+  bool ended() const { return job_.Read(&JobState::phase) == Phase::kEnded; }
+
+  const JobOptions& options_;
+  const JobEnvironment& environment_;
+  checkpoint::Incarnation& incarnation_;
+  const bool announces_;
+  const ScriptRecord& stored_script_;
+  std::set<launcher::NodeId> started_;
+
+  // Each of these uses those above it.
+  SharedJobState job_;
+  JobReporter reporter_;
+  ClusterService cluster_;
+  BackgroundWork background_;
+  std::unique_ptr<rpc::Server> server_;
+};
+
+}  // namespace
+
+JobResult RunIncarnation(const JobOptions& options, const JobEnvironment& environment,
+                         IncarnationRun& run) {
+  if (options.storage && !options.workload) {
+    auto script = ReadScriptRecord(options.storage->store, run.incarnation.settings.mode);
+    if (!script.ok()) return {{.status = script.status()}, run.past};
+    run.script = *std::move(script);
+  }
+  run.survivors = TakeOverSurvivors(options, environment.launcher, run);
+  return JobDriver(options, environment, run).Run();
+}
+
+}  // namespace tensorkeep::master

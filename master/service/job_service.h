@@ -1,0 +1,18 @@
+#pragma once
+
+#include <vector>
+
+#include "master/runtime/shared_job_state.h"
+#include "master/service/cluster_service.h"
+#include "master/workload.h"
+#include "rpc/server/server.h"
+
+namespace tensorkeep::master {
+
+// The Job service's methods. They check what workers send, turn it into events for `job`, and
+// open and close the tasks' streams. The handlers refer to `job` and `cluster`, and stop waiting
+// when the job has ended and the cluster service is shut down.
+std::vector<rpc::Method> JobServiceMethods(const Workload& workload, const TaskPlan& plan,
+                                           SharedJobState& job, ClusterService& cluster);
+
+}  // namespace tensorkeep::master

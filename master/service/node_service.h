@@ -1,0 +1,23 @@
+#pragma once
+
+#include <absl/time/time.h>
+
+#include <vector>
+
+#include "core/cluster.h"
+#include "master/runtime/shared_job_state.h"
+#include "master/service/cluster_service.h"
+#include "rpc/server/server.h"
+
+namespace tensorkeep::master {
+
+// Cluster.Heartbeat and the Control service. They check what they are sent, and turn it into events
+// for `job`, to which the handlers refer.
+std::vector<rpc::Method> NodeServiceMethods(SharedJobState& job, ClusterService& cluster,
+                                            IncarnationId incarnation,
+                                            absl::Duration heartbeat_timeout);
+
+// Posts the request, or says why it would change nothing.
+absl::Status Steer(SharedJobState& job, const Steering& request);
+
+}  // namespace tensorkeep::master

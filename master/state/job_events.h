@@ -1,0 +1,269 @@
+#pragma once
+
+#include <absl/time/time.h>
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "core/stage.h"
+#include "launcher/node.h"
+#include "master/state/evaluation_queue.h"
+#include "master/state/job_status.h"
+#include "master/state/task_plan.h"
+#include "metrics/accumulator.h"
+#include "tensorkeep/status.h"
+#include "tensorkeep/version.h"
+
+// What happens to a job, and what the master decides to do about it.
+namespace tensorkeep::master {
+// What a new master finds on its shards. It keeps no progress of its own, so this is all it knows.
+struct Survey {
+  Version lowest = 0;
+  Version highest = 0;
+  // Async mode.
+  std::set<StreamId> open;              // On any shard.
+  std::map<StreamId, StreamId> closed;  // On every shard, as in SavedStreams.
+};
+
+namespace event {
+
+struct Created {
+  absl::Time now;
+  std::string address;  // The master's.
+};
+
+struct NodeStarted {
+  launcher::NodeInfo info;
+  int32_t launch = 0;  // It may have exited by now.
+};
+
+struct NodeExited {
+  launcher::NodeExit exit;
+};
+
+// One process of a shard. What an earlier one says changes nothing.
+struct ShardLaunch {
+  int32_t shard = 0;
+  int32_t launch = 0;
+};
+
+struct ShardRegistered {
+  ShardLaunch from;
+  Version version = 0;
+};
+
+struct ShardHeard {
+  ShardLaunch from;
+  Version version = 0;
+  bool wants_checkpoint = false;
+  bool preempted = false;
+  std::optional<ShardSize> size;
+};
+
+struct WorkerHeard {
+  int32_t worker = 0;
+  bool leaving = false;
+};
+
+// The logs cannot bring every shard back.
+struct LogLost {
+  std::optional<ShardLaunch> from;  // Empty if it is the shards that disagree.
+  std::string cause;
+};
+
+// What the shards hold, once all have come up.
+struct Surveyed {
+  Version version = 0;  // That every shard has reached.
+  TaskPosition tasks;   // Of a job with a plan.
+  Survey shards;        // For a job without.
+};
+
+struct TaskWanted {
+  int32_t worker = 0;
+};
+
+struct TaskFinished {
+  int32_t worker = 0;
+  TaskId task;
+  int64_t records = 0;
+  std::optional<double> loss_sum;  // Of a training task, unless its pushes were in already.
+  std::optional<metrics::MetricsAccumulator> metrics;  // Of an evaluation task.
+  std::vector<float> scores;                           // Instead, if the job predicts.
+};
+
+struct TaskFailed {
+  int32_t worker = 0;
+  TaskId task;
+  absl::Status error;
+};
+
+// Pushes may go on while the checkpoint is written.
+struct CheckpointFrozen {
+  Version version = 0;
+};
+
+struct CheckpointCommitted {
+  Version version = 0;
+  absl::Duration load_time;    // What a shard may take to load it.
+  bool slots_pending = false;  // The shards had slots of the next step, which only their logs hold.
+  absl::Status mirrored;
+  bool tensors_pending = false;  // Only their logs say that a tensor was declared or dropped.
+};
+
+struct CheckpointFailed {
+  absl::Status error;
+};
+
+// Something went wrong beside a checkpoint that stands.
+struct CheckpointWarned {
+  absl::Status error;
+};
+
+struct ScoresDelivered {};
+
+struct ModelChecked {
+  absl::Status verdict;  // OUT_OF_RANGE if it has diverged.
+};
+
+struct DigestComputed {
+  std::string digest;
+};
+
+struct ActionFailed {
+  absl::Status error;
+};
+
+struct MetricsPublished {
+  std::string run;
+  int32_t stage = 0;
+  std::map<std::string, double> metrics;
+};
+
+struct ScaleRequested {
+  int32_t workers = 0;
+};
+
+struct RestartRequested {
+  launcher::NodeId node;
+};
+
+// The job is to save what it has and end.
+struct Interrupted {
+  bool preempted = false;  // By its machine, and not by its owner.
+};
+
+struct TimePassed {
+  absl::Duration elapsed;  // Without the master's own pauses.
+  absl::Time now;
+};
+
+}  // namespace event
+
+// What an owner may ask of a running job.
+using Steering = std::variant<event::ScaleRequested, event::RestartRequested>;
+
+using Event =
+    std::variant<event::Created, event::NodeStarted, event::NodeExited, event::ShardRegistered,
+                 event::ShardHeard, event::WorkerHeard, event::LogLost, event::Surveyed,
+                 event::TaskWanted, event::TaskFinished, event::TaskFailed, event::CheckpointFrozen,
+                 event::CheckpointCommitted, event::CheckpointFailed, event::ScoresDelivered,
+                 event::ModelChecked, event::DigestComputed, event::ActionFailed,
+                 event::ScaleRequested, event::RestartRequested, event::Interrupted,
+                 event::TimePassed, StageRequest, GroupRequest, event::MetricsPublished,
+                 event::CheckpointWarned>;
+
+namespace action {
+
+// Answered by NodeStarted and, in the end, NodeExited; or by ActionFailed.
+struct StartNode {
+  launcher::NodeId node;
+  int32_t launch = 0;   // How many processes have had its place before.
+  int32_t rank = 0;     // Of a worker.
+  int32_t workers = 0;  // How many the job has now.
+};
+
+// Answered by NodeExited.
+struct EndNode {
+  launcher::NodeId node;
+  bool by_force = true;
+};
+
+// Its process has gone, so calls to its address are in vain.
+struct ForgetShard {
+  int32_t shard = 0;
+};
+
+// Answered by Surveyed, LogLost or ActionFailed.
+struct SurveyShards {};
+
+// The shards hold this version, and may take updates from now on.
+struct AdmitClients {
+  Version version = 0;
+};
+
+// The worker has a task now, or is to stop.
+struct AnswerWorker {
+  static constexpr int32_t kAll = -1;
+
+  int32_t worker = 0;
+};
+
+// Answered by CheckpointFrozen and then CheckpointCommitted, or at any point by CheckpointFailed.
+struct TakeCheckpoint {
+  bool temporary = false;
+  bool hold = false;  // Keeps it from being removed until ReleaseCheckpoint.
+  bool last = false;  // The shards take no update after it.
+
+  bool operator==(const TakeCheckpoint&) const = default;
+};
+
+// Also removes the checkpoint if it is temporary.
+struct ReleaseCheckpoint {
+  Version version = 0;
+};
+
+struct ReportLoss {
+  Version version = 0;
+  int64_t records = 0;  // Trained on in this run.
+  double loss = 0;
+};
+
+struct ReportEvaluation {
+  Evaluation evaluation;
+  int64_t records = 0;  // Trained on in this run.
+};
+
+// Answered by ScoresDelivered or ActionFailed.
+struct DeliverScores {
+  int64_t first_record = 0;
+  std::vector<float> scores;
+};
+
+// It has been added to the job's status.
+struct Announce {
+  StatusEvent event;
+};
+
+// Answered by ModelChecked.
+struct CheckModel {};
+
+// Answered by DigestComputed or ActionFailed.
+struct ComputeDigest {
+  ReadAt at;
+};
+
+}  // namespace action
+
+using Action = std::variant<action::StartNode, action::EndNode, action::ForgetShard,
+                            action::SurveyShards, action::AdmitClients, action::AnswerWorker,
+                            action::TakeCheckpoint, action::ReleaseCheckpoint, action::ReportLoss,
+                            action::ReportEvaluation, action::DeliverScores, action::Announce,
+                            action::ComputeDigest, action::CheckModel>;
+using Actions = std::vector<Action>;
+
+}  // namespace tensorkeep::master

@@ -1,0 +1,206 @@
+#include "master/state/job_tasks.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "master/state/checkpoint_schedule.h"
+
+namespace tensorkeep::master {
+namespace {
+
+// The loss shown covers about a tenth of the job, and at most this many records.
+constexpr int64_t kMaxLossHorizon = 100'000;
+constexpr int64_t kMaxLossReports = 1000;
+constexpr int64_t kMinLossInterval = 10;
+
+// Scores wait in the master for a slower task before them, or for a slow reader.
+constexpr int64_t kTasksAheadPerWorker = 16;
+
+}  // namespace
+
+JobTasks::JobTasks(const TaskPlan& plan, Objective objective, const TaskPosition& position)
+    : plan_(plan),
+      training_(plan.task_count(TaskKind::kTraining), position),
+      evaluations_(plan.task_count(TaskKind::kEvaluation), objective) {
+  for (const auto& [first, end] : position.finished) {
+    finished_batches_ += plan.BatchesBefore(end) - plan.BatchesBefore(first);
+    progress_.resumed_records += plan.RecordsBefore(end) - plan.RecordsBefore(first);
+  }
+  progress_.training = {progress_.resumed_records, plan.record_count(TaskKind::kTraining)};
+  progress_.evaluation.total = plan.record_count(TaskKind::kEvaluation);
+  progress_.epochs = plan.epochs();
+  loss_ = RecentMean(std::min(progress_.training.total / 10 + 1, kMaxLossHorizon));
+  loss_interval_ =
+      std::max((plan.last_version() - plan.VersionAfter(0)) / kMaxLossReports, kMinLossInterval);
+  loss_reported_at_ = version();
+}
+
+Version JobTasks::version() const {
+  return plan_.VersionAfter(plan_.mode() == Mode::kSync ? training_.oldest() : finished_batches_);
+}
+
+Version JobTasks::version_with_other_pushes() const {
+  // Until a task has finished the model may not be declared, and no evaluation must fall due.
+  return version() + (finished_batches_ > 0 || trained() ? other_pushes_ : 0);
+}
+
+void JobTasks::ShardsReached(Version version) {
+  if (plan_.mode() == Mode::kSync) return;
+  int64_t most_pushed = finished_batches_;
+  for (const int64_t task : training_.unfinished()) {
+    most_pushed += plan_.TaskAt({TaskKind::kTraining, task}).batch_count;
+  }
+  other_pushes_ = std::max(other_pushes_, version - plan_.VersionAfter(most_pushed));
+}
+
+Version JobTasks::earliest_barrier() const {
+  if (plan_.mode() == Mode::kAsync || training_.next() == 0) return version_with_other_pushes();
+  return plan_.VersionAfter(training_.next() - 1) + 1;
+}
+
+Progress JobTasks::progress() const {
+  Progress progress = progress_;
+  progress.loss = loss_.mean();
+  return progress;
+}
+
+std::optional<TaskId> JobTasks::TaskOf(int32_t worker) const {
+  const std::optional<int64_t> index = training_.TaskOf(worker);
+  return index ? TaskId{TaskKind::kTraining, *index} : evaluations_.TaskOf(worker);
+}
+
+std::vector<TaskId> JobTasks::TasksOf(int32_t worker) const {
+  std::vector<TaskId> tasks;
+  for (const int64_t index : training_.TasksOf(worker))
+    tasks.push_back({TaskKind::kTraining, index});
+  if (const std::optional<TaskId> task = evaluations_.TaskOf(worker)) tasks.push_back(*task);
+  return tasks;
+}
+
+bool JobTasks::IsBlocked(int32_t worker) const {
+  const std::optional<int64_t> task = training_.TaskOf(worker);
+  return task && plan_.WaitsFor(*task, training_.oldest());
+}
+
+void JobTasks::AddIdleWorker(int32_t worker) {
+  if (!TaskOf(worker) && idle_.insert(worker).second) asked_.push_back(worker);
+}
+
+void JobTasks::Return(int32_t worker) {
+  training_.Return(worker);
+  evaluations_.Return(worker);
+}
+
+void JobTasks::AddEvaluation(Version version) {
+  held_[version] = plan_.RecordsAt(std::max(version - other_pushes_, plan_.VersionAfter(0)));
+  evaluated_ = version;
+  evaluations_.Add(version);
+}
+
+void JobTasks::EndAt(Version version) {
+  end_ = version;
+  if (plan_.task_count(TaskKind::kEvaluation) > 0 &&
+      std::exchange(evaluated_, version) != version) {
+    evaluations_.Add(version);
+  }
+}
+
+ReadAt JobTasks::StateAt(Version version) const {
+  // Async shards serve an exact version only from a checkpoint.
+  const bool exact = plan_.mode() == Mode::kSync || held_.contains(version);
+  return exact ? ReadAt::Fixed(version) : ReadAt::Minimum(version);
+}
+
+std::vector<int32_t> JobTasks::LeaseToIdleWorkers(Version barrier, int64_t workers) {
+  std::vector<int32_t> leased;
+  for (; !asked_.empty(); asked_.pop_front()) {
+    const int32_t worker = asked_.front();
+    if (!IsIdle(worker)) continue;
+    // Evaluation has the first claim on half of the workers, so neither kind of task starves.
+    const bool evaluation_first = 2 * evaluations_.lease_count() < workers;
+    if (!(evaluation_first && LeaseEvaluation(worker, workers)) &&
+        !LeaseTraining(worker, barrier) && !LeaseEvaluation(worker, workers)) {
+      break;
+    }
+    idle_.erase(worker);
+    leased.push_back(worker);
+  }
+  return leased;
+}
+
+absl::StatusOr<Actions> JobTasks::Finish(const event::TaskFinished& finished) {
+  if (finished.task.kind == TaskKind::kTraining) return FinishTraining(finished);
+  return FinishEvaluation(finished);
+}
+
+void JobTasks::LeaseAhead(int32_t worker, Version barrier, int64_t workers) {
+  const std::vector<int64_t> held = training_.TasksOf(worker);
+  if (IsIdle(worker) || std::ssize(held) >= kTasksAheadPerWorker) return;
+  // More than its share of a step would make the other workers wait for it.
+  const auto in_next_step = [&](int64_t task) { return !plan_.WaitsFor(training_.next(), task); };
+  const int64_t share =
+      plan_.mode() == Mode::kSync ? (plan_.batches_per_step() + workers - 1) / workers : 2;
+  if (training_.all_leased() || std::ranges::count_if(held, in_next_step) >= share) return;
+  training_.LeaseAhead(worker, LeaseLimit(barrier));
+}
+
+int64_t JobTasks::EarlyEnd(int32_t worker, std::optional<int64_t> says_it_holds) const {
+  if (plan_.mode() == Mode::kAsync) return training_.next();
+  const int64_t oldest = training_.oldest();
+  const int64_t last =
+      std::min(plan_.LeaseLimit(oldest, kNever), plan_.task_count(TaskKind::kTraining)) - 1;
+  const int64_t claimed = std::max(oldest, std::min(says_it_holds.value_or(oldest), last));
+  return plan_.LeaseLimit(training_.TaskOf(worker).value_or(claimed), kNever);
+}
+
+bool JobTasks::LeaseTraining(int32_t worker, Version barrier) {
+  return training_.Lease(worker, LeaseLimit(barrier));
+}
+
+int64_t JobTasks::LeaseLimit(Version barrier) const {
+  // A step that has begun is leased whole. With slots from an earlier master's time one shard can
+  // finish it early, and then no checkpoint is possible until the others have.
+  barrier = std::max(barrier, earliest_barrier());
+  return version_with_other_pushes() < barrier ? plan_.LeaseLimit(training_.oldest(), barrier) : 0;
+}
+
+bool JobTasks::LeaseEvaluation(int32_t worker, int64_t workers) {
+  const int64_t window = kTasksAheadPerWorker * workers - undelivered_;
+  return evaluations_.Lease(worker, evaluations_.oldest() + window);
+}
+
+Actions JobTasks::FinishTraining(const event::TaskFinished& finished) {
+  training_.Finish(finished.worker);
+  finished_batches_ += plan_.TaskAt(finished.task).batch_count;
+  progress_.training.done += finished.records;
+  if (finished.loss_sum) loss_.Add(*finished.loss_sum, finished.records);
+
+  const bool due = version() / loss_interval_ > loss_reported_at_ / loss_interval_;
+  if ((!due && !trained()) || !loss_.mean()) return {};
+  loss_reported_at_ = version();
+  return {action::ReportLoss{version_with_other_pushes(), plan_.RecordsAt(version()),
+                             loss_.mean().value_or(0)}};
+}
+
+absl::StatusOr<Actions> JobTasks::FinishEvaluation(const event::TaskFinished& finished) {
+  TK_RETURN_IF_ERROR(evaluations_.Finish(finished.worker, finished.metrics));
+  if (finished.task.version == end_) progress_.evaluation.done += finished.records;
+
+  Actions actions;
+  if (!finished.scores.empty()) {
+    ++undelivered_;
+    actions.emplace_back(
+        action::DeliverScores{plan_.TaskAt(finished.task).first_record, finished.scores});
+  }
+  while (const std::optional<Evaluation> evaluation = evaluations_.TakeFinished()) {
+    const auto held = held_.extract(evaluation->version);
+    if (finished.metrics) {
+      actions.emplace_back(
+          action::ReportEvaluation{*evaluation, held ? held.mapped() : progress_.training.total});
+    }
+    if (held) actions.emplace_back(action::ReleaseCheckpoint{evaluation->version});
+  }
+  return actions;
+}
+
+}  // namespace tensorkeep::master

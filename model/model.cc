@@ -1,0 +1,123 @@
+#include "model/model.h"
+
+#include <algorithm>
+#include <numeric>
+#include <utility>
+
+#include "base/parallel.h"
+#include "model/loss.h"
+#include "model/model_tensors.h"
+
+namespace tensorkeep::model {
+namespace {
+
+// Their activations stay in the cache from the forward pass to the backward one.
+constexpr size_t kRecordsInARun = 256;
+
+}  // namespace
+
+Model::Model(const ModelConfig& config, uint32_t field_count)
+    : objective_(config.objective), dim_(static_cast<size_t>(config.dim)) {
+  if (config.kind != ModelKind::kDeepFm) return;
+  std::vector<size_t> widths = {field_count * dim_};
+  widths.insert(widths.end(), config.hidden.begin(), config.hidden.end());
+  mlp_.emplace(std::move(widths));
+}
+
+std::span<const float> Model::Forward(const ModelBatch& batch) {
+  StartBatch(batch, /*with_backward=*/false);
+  base::ParallelFor(outputs_.size(), kRecordsInARun,
+                    [&](size_t begin, size_t end) { Forward(batch, begin, end); });
+  return outputs_;
+}
+
+double Model::LossAndGradients(const ModelBatch& batch,
+                               std::span<const std::span<float>> gradients) {
+  StartBatch(batch, /*with_backward=*/true);
+  const std::vector<float>& labels = batch.records.labels;
+  base::ParallelFor(labels.size(), kRecordsInARun, [&](size_t begin, size_t end) {
+    Forward(batch, begin, end);
+    for (size_t r = begin; r < end; ++r) {
+      losses_[r] = LossOf(objective_, outputs_[r], labels[r]);
+      const double error = PredictionOf(objective_, outputs_[r]) - labels[r];
+      output_gradients_[r] = static_cast<float>(error / static_cast<double>(labels.size()));
+    }
+    if (!mlp_) return;
+    mlp_->Backward(batch.parameters.subspan(kFirstMlpTensor), begin, end, output_gradients_);
+  });
+
+  // A parameter's gradient is a sum over the records in order, so threads share out the tensors.
+  const size_t layers = mlp_ ? mlp_->layer_count() : 0;
+  const size_t tasks = layers + (dim_ > 0 ? 2 : 1);
+  base::ParallelFor(
+      tasks, labels.size() > kRecordsInARun ? 1 : tasks, [&](size_t begin, size_t end) {
+        for (size_t task = begin; task < end; ++task) {
+          if (task < layers) {
+            mlp_->SetGradients(task, output_gradients_, gradients.subspan(kFirstMlpTensor));
+          } else if (task == layers) {
+            SetLinearGradients(batch, gradients);
+          } else {
+            SetEmbeddingGradients(batch, gradients[kEmbeddingsTensor]);
+          }
+        }
+      });
+  return std::accumulate(losses_.begin(), losses_.end(), 0.0);
+}
+
+void Model::StartBatch(const ModelBatch& batch, bool with_backward) {
+  const size_t records = batch.records.size();
+  outputs_.resize(records);
+  output_gradients_.resize(records);
+  losses_.resize(records);
+  sums_.resize(records * dim_);
+  pairs_.resize(records * dim_);
+  if (mlp_) inputs_ = mlp_->StartBatch(records, with_backward);
+}
+
+EmbeddedBatch Model::Embedded(const ModelBatch& batch) const {
+  return {batch.records, batch.rows, batch.parameters[kEmbeddingsTensor], dim_,
+          mlp_ ? mlp_->input_width() : 0};
+}
+
+void Model::Forward(const ModelBatch& batch, size_t begin, size_t end) {
+  const data::Minibatch& records = batch.records;
+  const std::span<const float> weights = batch.parameters[kWeightsTensor];
+  for (size_t r = begin; r < end; ++r) {
+    float output = batch.parameters[kBiasTensor][0];
+    for (size_t i = records.offsets[r]; i < records.offsets[r + 1]; ++i) {
+      output += records.values[i] * weights[batch.rows[i]];
+    }
+    outputs_[r] = output;
+  }
+  if (dim_ == 0) return;
+  ComputeInteractions(Embedded(batch), begin, end, {sums_, pairs_, inputs_});
+  for (size_t r = begin; r < end; ++r) {
+    const auto pairs = std::span(pairs_).subspan(r * dim_, dim_);
+    outputs_[r] += std::accumulate(pairs.begin(), pairs.end(), 0.0F);
+  }
+  if (mlp_) mlp_->Forward(batch.parameters.subspan(kFirstMlpTensor), begin, end, outputs_);
+}
+
+void Model::SetLinearGradients(const ModelBatch& batch,
+                               std::span<const std::span<float>> gradients) const {
+  const data::Minibatch& records = batch.records;
+  const std::span<float> weights = gradients[kWeightsTensor];
+  std::ranges::fill(weights, 0.0F);
+  gradients[kBiasTensor][0] =
+      std::accumulate(output_gradients_.begin(), output_gradients_.end(), 0.0F);
+  for (size_t r = 0; r < records.size(); ++r) {
+    const float slope = output_gradients_[r];
+    for (size_t i = records.offsets[r]; i < records.offsets[r + 1]; ++i) {
+      weights[batch.rows[i]] += slope * records.values[i];
+    }
+  }
+}
+
+void Model::SetEmbeddingGradients(const ModelBatch& batch, std::span<float> gradients) const {
+  InteractionGradients from = {.pairs = output_gradients_};
+  if (mlp_) from.inputs = mlp_->input_gradients();
+  std::ranges::fill(gradients, 0.0F);
+  AddEmbeddingGradients(Embedded(batch), sums_, from, gradients);
+}
+
+}  // namespace tensorkeep::model

@@ -1,0 +1,68 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "core/model_config.h"
+#include "data/encode/minibatch.h"
+#include "model/interactions.h"
+#include "model/mlp.h"
+
+namespace tensorkeep::model {
+
+// What a model computes on. It refers to the caller's memory.
+struct ModelBatch {
+  const data::Minibatch& records;
+  // For each of the records' features, its row in the tables below.
+  std::span<const uint32_t> rows;
+  // In the order of ModelTensors(): a dense tensor's values, or a table's rows for this batch.
+  std::span<const std::span<const float>> parameters;
+};
+
+// The arithmetic of the built-in models. Each adds one term to the output of the one before:
+//
+//   lr      bias + sum of x[i] * weights[i]
+//   fm      + sum over pairs i < j of x[i] * x[j] * dot(embeddings[i], embeddings[j])
+//   deepfm  + mlp(for each field, the sum of its x[i] * embeddings[i])
+//
+// A result's bits depend on the batch alone, and not on the threads that a large one is spread
+// over. A Model keeps only scratch memory, which it reuses, so it is not thread-safe.
+class Model {
+ public:
+  // ModelTensors() has accepted the arguments.
+  Model(const ModelConfig& config, uint32_t field_count);
+
+  // Each record's logit or standardized value, until the next call.
+  std::span<const float> Forward(const ModelBatch& batch);
+
+  // Returns the sum of the records' losses, and sets `gradients`, which are shaped like the
+  // parameters, to the gradient of their mean.
+  double LossAndGradients(const ModelBatch& batch, std::span<const std::span<float>> gradients);
+
+ private:
+  EmbeddedBatch Embedded(const ModelBatch& batch) const;
+
+  void StartBatch(const ModelBatch& batch, bool with_backward);
+  // For the records [begin, end).
+  void Forward(const ModelBatch& batch, size_t begin, size_t end);
+
+  void SetLinearGradients(const ModelBatch& batch,
+                          std::span<const std::span<float>> gradients) const;
+  void SetEmbeddingGradients(const ModelBatch& batch, std::span<float> gradients) const;
+
+  Objective objective_;
+  size_t dim_;  // 0 for lr.
+  std::optional<Mlp> mlp_;
+
+  std::vector<float> outputs_;
+  std::vector<float> output_gradients_;
+  std::vector<double> losses_;
+  std::span<float> inputs_;  // The perceptron's.
+  std::vector<float> sums_;  // As in Interactions.
+  std::vector<float> pairs_;
+};
+
+}  // namespace tensorkeep::model

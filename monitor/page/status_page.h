@@ -1,0 +1,65 @@
+#pragma once
+
+#include <absl/time/clock.h>
+#include <absl/time/time.h>
+
+#include <condition_variable>
+#include <filesystem>
+#include <mutex>
+#include <optional>
+#include <string>
+
+#include "checkpoint/store/store.h"
+#include "master/state/job_status.h"
+#include "master/state/progress.h"
+#include "monitor/http/http_server.h"
+#include "monitor/page/job_curves.h"
+#include "monitor/prometheus/recent_checkpoints.h"
+
+namespace tensorkeep::monitor {
+
+// What a master shows of its job in a browser: a document at "/", which polls "/page.json". Its
+// size does not grow with the job's age. Thread-safe.
+class StatusPage {
+ public:
+  // `name` may be empty.
+  StatusPage(std::string name, const checkpoint::CheckpointStore& store);
+
+  // For a server that does not outlive this.
+  HttpServer::Pages Pages();
+
+  // Shows the curves that the job's directory has, while the shards recover.
+  void Preview();
+  // The shards hold `version`, at first or after a rollback. The loss and the metrics are now those
+  // that the directory has up to there.
+  void StartFrom(Version version);
+
+  void Report(const master::JobStatus& status, absl::Time now = absl::Now());
+  void Report(const master::Progress& progress);
+  void Report(const metrics::MetricsEntry& entry);
+
+  // After the last report. If a browser is polling, waits a moment for it to ask once more.
+  void ShowTheEnd();
+
+ private:
+  // All that the driver's thread reports.
+  struct Reports {
+    master::JobStatus status;
+    std::optional<master::Progress> progress;  // Empty until the shards have first been ready.
+    ModelCurves model;
+    Throughput throughput;
+  };
+
+  std::string RenderData();
+
+  const std::string name_;
+  const std::filesystem::path job_dir_;
+  RecentCheckpoints checkpoints_;
+
+  std::mutex mutex_;  // Guards all below.
+  Reports reports_;
+  absl::Time last_asked_ = absl::InfinitePast();
+  std::condition_variable asked_;
+};
+
+}  // namespace tensorkeep::monitor

@@ -1,0 +1,136 @@
+#include "ps/snapshot/frozen_version.h"
+
+#include <algorithm>
+
+#include "base/text.h"
+#include "core/floats.h"
+#include "ps/snapshot/io_threads.h"
+#include "ps/table/dense_tensor.h"
+#include "ps/table/table.h"
+
+namespace tensorkeep::ps {
+namespace {
+
+constexpr size_t kFileBytes = size_t{64} << 20;
+constexpr size_t kLeastBudget = size_t{64} << 20;
+
+absl::Status WritePiece(checkpoint::ShardWriter::Part& part, int32_t partition,
+                        const TensorStore& store, FrozenBlocks& piece) {
+  const std::string& tensor = store.spec().name;
+  // A row that was deleted and written again comes before its deletions, which are then skipped.
+  std::ranges::sort(piece.entries, [](const auto& a, const auto& b) {
+    return a.id != b.id ? a.id < b.id : a.size > b.size;
+  });
+  for (size_t i = 0; i < piece.entries.size(); ++i) {
+    constexpr size_t kAhead = 8;
+    if (i + kAhead < piece.entries.size()) {
+      __builtin_prefetch(piece.values.data() + piece.entries[i + kAhead].offset);
+    }
+    const auto& [id, offset, size] = piece.entries[i];
+    if (i > 0 && id == piece.entries[i - 1].id) continue;
+    const checkpoint::BlockBytes bytes =
+        std::as_bytes(std::span(piece.values).subspan(offset, size));
+    // Such a version must not displace a good one, or be served.
+    if (size > 0 && !AllFinite(bytes.first(store.layout().WidthOf(id) * sizeof(float)))) {
+      return absl::OutOfRangeError(
+          absl::StrCat("the model has diverged: ", base::Quote(tensor), " holds NaN or Inf"));
+    }
+    TK_RETURN_IF_ERROR(size == 0 ? part.Delete(partition, tensor, id)
+                                 : part.Put(partition, tensor, id, bytes));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+FrozenVersion::FrozenVersion(const std::vector<SharedStore>& stores, checkpoint::ShardReport report,
+                             const checkpoint::ShardWriter& writer, bool may_add,
+                             FreezeBudget& budget, size_t max_copy_bytes)
+    : stores_(stores), report_(std::move(report)) {
+  for (const SharedStore& store : stores) {
+    if (store->counters() != nullptr) stores_.emplace_back(store, store->counters());
+    report_.tensors.push_back({store->spec(), store->step_count(),
+                               store->block_floats() - store->layout().width(),
+                               static_cast<int64_t>(store->block_count())});
+  }
+  std::ranges::sort(stores_, [](const SharedStore& a, const SharedStore& b) {
+    return a->spec().name < b->spec().name;
+  });
+
+  struct Sizes {
+    size_t all = 0, dense = 0;
+  } total, changed;
+  bool changes_known = may_add;
+  size_t memory = 0;
+  for (const SharedStore& store : stores_) {
+    const auto add = [&](Sizes& sizes, size_t blocks) {
+      const size_t bytes = blocks * store->block_floats() * sizeof(float);
+      sizes.all += bytes;
+      if (!store->spec().is_table()) sizes.dense += bytes;
+    };
+    const std::optional<size_t> changes = store->CountChanges();
+    changes_known &= changes.has_value();
+    add(changed, changes.value_or(0));
+    add(total, store->block_count());
+    memory += store->block_count() * store->block_memory();
+  }
+  kind_ = changes_known ? writer.NextKind(changed.all, total.all) : checkpoint::SaveKind::kFull;
+  const Sizes& written = kind_ == checkpoint::SaveKind::kFull ? total : changed;
+  bytes_ = written.all;
+  budget.Impose(std::min(max_copy_bytes, std::max(kLeastBudget, memory / 10 * 3)), written.dense);
+  for (const SharedStore& store : stores_)
+    store->Freeze(kind_ == checkpoint::SaveKind::kFull, budget);
+}
+
+FrozenVersion::~FrozenVersion() {
+  for (const SharedStore& store : stores_) store->Thaw(saved_);
+}
+
+absl::StatusOr<checkpoint::ShardReport> FrozenVersion::Save(checkpoint::ShardWriter& writer,
+                                                            const VersionGate& gate,
+                                                            checkpoint::PartitionRange partitions,
+                                                            const std::atomic<bool>& cancelled) {
+  TK_ASSIGN_OR_RETURN(const auto save, writer.Begin(kind_));
+  // Dense slices go first, since every step overwrites them.
+  std::vector<checkpoint::PartitionRange> ranges = Split(partitions, 1 + (bytes_ / kFileBytes));
+  ranges.insert(ranges.begin(), checkpoint::PartitionRange::Dense());
+  TK_RETURN_IF_ERROR(ForEachRange(ranges, [&](checkpoint::PartitionRange range) {
+    const std::unique_ptr<checkpoint::ShardWriter::Part> part = save->NewPart();
+    TK_RETURN_IF_ERROR(SaveRange(*part, gate, range, cancelled));
+    return part->Close();
+  }));
+  TK_ASSIGN_OR_RETURN(report_.files, save->Finish(report_.version));
+  saved_ = true;
+  return report_;
+}
+
+absl::Status FrozenVersion::SaveRange(checkpoint::ShardWriter::Part& part, const VersionGate& gate,
+                                      checkpoint::PartitionRange range,
+                                      const std::atomic<bool>& cancelled) const {
+  FrozenBlocks blocks;
+  const auto save_piece = [&](TensorStore& store, int32_t partition, int64_t piece) {
+    if (cancelled) return absl::CancelledError("the checkpoint was given up");
+    {
+      const VersionGate::Hold no_writes = gate.HoldCurrent();
+      store.TakeFrozen(piece, blocks);
+    }
+    return WritePiece(part, partition, store, blocks);
+  };
+  for (int32_t partition = range.begin; partition < range.end; ++partition) {
+    for (const SharedStore& store : stores_) {
+      if (store->spec().is_table() == (partition == checkpoint::kDensePartition)) continue;
+      if (store->spec().is_table()) {
+        if (static_cast<const Table&>(*store).HasFrozen(partition)) {
+          TK_RETURN_IF_ERROR(save_piece(*store, partition, partition));
+        }
+        continue;
+      }
+      for (const int64_t slice : dynamic_cast<const DenseTensor&>(*store).slices()) {
+        TK_RETURN_IF_ERROR(save_piece(*store, partition, slice));
+      }
+    }
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace tensorkeep::ps

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <atomic>
+#include <vector>
+
+#include "checkpoint/store/shard_writer.h"
+#include "ps/snapshot/freeze_budget.h"
+#include "ps/table/tensor_store.h"
+#include "ps/version_gate.h"
+
+namespace tensorkeep::ps {
+
+// One version of a shard's tensors, kept while updates go on. Making and destroying it need the
+// update order; saving does not.
+class FrozenVersion {
+ public:
+  // `report` has the shard, the version, the streams and the generations. Unless `may_add`, the
+  // save is a full one. Copies of overwritten blocks take at most `max_copy_bytes`.
+  FrozenVersion(const std::vector<SharedStore>& stores, checkpoint::ShardReport report,
+                const checkpoint::ShardWriter& writer, bool may_add, FreezeBudget& budget,
+                size_t max_copy_bytes);
+  FrozenVersion(const FrozenVersion&) = delete;
+  FrozenVersion& operator=(const FrozenVersion&) = delete;
+  ~FrozenVersion();
+
+  // Call it once. Each piece is copied out under a brief hold of `gate`, and then released.
+  absl::StatusOr<checkpoint::ShardReport> Save(checkpoint::ShardWriter& writer,
+                                               const VersionGate& gate,
+                                               checkpoint::PartitionRange partitions,
+                                               const std::atomic<bool>& cancelled);
+
+ private:
+  absl::Status SaveRange(checkpoint::ShardWriter::Part& part, const VersionGate& gate,
+                         checkpoint::PartitionRange range,
+                         const std::atomic<bool>& cancelled) const;
+
+  std::vector<SharedStore> stores_;  // With their counters, in order of name.
+  checkpoint::ShardReport report_;
+  checkpoint::SaveKind kind_;
+  size_t bytes_ = 0;  // To be written.
+  bool saved_ = false;
+};
+
+}  // namespace tensorkeep::ps

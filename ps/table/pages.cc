@@ -1,0 +1,89 @@
+#include "ps/table/pages.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdint>
+#include <cstring>
+#include <new>
+
+namespace tensorkeep::ps {
+namespace {
+
+size_t RoundUp(size_t size, size_t unit) { return (size + unit - 1) / unit * unit; }
+
+}  // namespace
+
+Pages::Pages(size_t size, size_t small_prefix) {
+  size = RoundUp(std::max<size_t>(size, 1), static_cast<size_t>(getpagesize()));
+  // Only aligned ranges get huge pages, so map more than is needed and trim both ends.
+  const size_t slack = size >= kHugePageBytes ? kHugePageBytes : 0;
+  void* mapped =
+      mmap(nullptr, size + slack, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (mapped == MAP_FAILED) throw std::bad_alloc();
+  auto* start = static_cast<std::byte*>(mapped);
+  if (slack > 0) {
+    const auto address = reinterpret_cast<uintptr_t>(start);
+    const size_t before = RoundUp(address, kHugePageBytes) - address;
+    if (before > 0) munmap(start, before);
+    start += before;
+    munmap(start + size, slack - before);
+    // Advice only: without huge pages everything still works.
+    if (small_prefix < size) madvise(start + small_prefix, size - small_prefix, MADV_HUGEPAGE);
+  }
+  memory_ = std::unique_ptr<std::byte, Unmap>(start, Unmap{size});
+}
+
+void Pages::DiscardFrom(size_t offset) {
+  const size_t start = RoundUp(offset, static_cast<size_t>(getpagesize()));
+  const size_t size = memory_.get_deleter().size;
+  if (start < size) madvise(data() + start, size - start, MADV_DONTNEED);
+}
+
+void Pages::Unmap::operator()(std::byte* memory) const { munmap(memory, size); }
+
+BlockPool::Block BlockPool::Allocate(size_t size) {
+  const std::lock_guard lock(mutex_);
+  std::set<std::byte*>& with_room = chunks_with_room_[size];
+  if (with_room.empty()) {
+    const size_t chunk_size = std::max(size, kHugePageBytes);
+    Pages pages(chunk_size);
+    std::byte* address = pages.data();
+    chunks_.emplace(address, Chunk{std::move(pages), size, chunk_size / size});
+    with_room.insert(address);
+  }
+  Chunk& chunk = chunks_.at(*with_room.begin());
+  std::byte* block = nullptr;
+  if (chunk.freed.empty()) {
+    block = chunk.pages.data() + (chunk.fresh++ * size);
+  } else {
+    block = chunk.freed.back();
+    chunk.freed.pop_back();
+    std::memset(block, 0, size);
+  }
+  if (chunk.freed.empty() && chunk.fresh == chunk.capacity) with_room.erase(with_room.begin());
+  return {block, Release{this}};
+}
+
+void BlockPool::Free(std::byte* block) {
+  const std::lock_guard lock(mutex_);
+  const auto found = std::prev(chunks_.upper_bound(block));
+  auto& [address, chunk] = *found;
+  chunk.freed.push_back(block);
+  if (chunk.freed.size() < chunk.fresh) {
+    chunks_with_room_[chunk.block_size].insert(address);
+    return;
+  }
+  chunks_with_room_[chunk.block_size].erase(address);
+  chunks_.erase(found);
+}
+
+size_t BlockPool::mapped_bytes() const {
+  const std::lock_guard lock(mutex_);
+  size_t total = 0;
+  for (const auto& [address, chunk] : chunks_) total += chunk.block_size * chunk.capacity;
+  return total;
+}
+
+}  // namespace tensorkeep::ps

@@ -1,0 +1,68 @@
+#pragma once
+
+#include <cstddef>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <set>
+#include <vector>
+
+// Memory for data that is read at random, where TLB misses cost as much as cache misses.
+namespace tensorkeep::ps {
+
+inline constexpr size_t kHugePageBytes = size_t{2} << 20;
+
+// Zeroed memory from the kernel, resident only once touched. Like any allocation, it throws
+// std::bad_alloc if there is none.
+class Pages {
+ public:
+  // Huge pages back what lies past `small_prefix`, so that a mapping that stays nearly empty can
+  // stay cheap.
+  explicit Pages(size_t size, size_t small_prefix = 0);
+
+  std::byte* data() const { return memory_.get(); }
+
+  // Gives the whole pages from `offset` on back to the kernel. They stay usable.
+  void DiscardFrom(size_t offset);
+
+ private:
+  struct Unmap {
+    void operator()(std::byte* memory) const;
+    size_t size;
+  };
+
+  std::unique_ptr<std::byte, Unmap> memory_;
+};
+
+// Packs zeroed blocks whose sizes are powers of two into huge pages. A page holds blocks of one
+// size, and goes back to the kernel with the last of them. Thread-safe.
+class BlockPool {
+ public:
+  struct Release {
+    void operator()(void* block) const { pool->Free(static_cast<std::byte*>(block)); }
+    BlockPool* pool;
+  };
+  // Aligned to its size, up to a huge page. It must not outlive the pool.
+  using Block = std::unique_ptr<void, Release>;
+
+  Block Allocate(size_t size);
+
+  size_t mapped_bytes() const;
+
+ private:
+  struct Chunk {
+    Pages pages;
+    size_t block_size;
+    size_t capacity;
+    size_t fresh = 0;  // Blocks from this one on have never been handed out.
+    std::vector<std::byte*> freed;
+  };
+
+  void Free(std::byte* block);
+
+  mutable std::mutex mutex_;
+  std::map<std::byte*, Chunk> chunks_;                       // By address.
+  std::map<size_t, std::set<std::byte*>> chunks_with_room_;  // By block size.
+};
+
+}  // namespace tensorkeep::ps

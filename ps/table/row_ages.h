@@ -1,0 +1,57 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "ps/table/row_index.h"
+#include "tensorkeep/retention.h"
+#include "tensorkeep/version.h"
+
+namespace tensorkeep::ps {
+
+// Finds the rows that a table evicts. A row ends with its stamp: the version that last pushed it.
+//
+// Each partition has a heap with an entry for each row. A push only stamps the row, and its entry
+// is corrected if it ever comes to the top. So the heaps decide nothing that the stamps do not, and
+// are not saved. Needs the table's lock.
+class RowAges {
+ public:
+  RowAges(const Retention& retention, size_t block_bytes, const RowIndex& index,
+          const RowSlabs& slabs);
+
+  // `end` is that of a row or of a block.
+  static Version StampBefore(const float* end);
+  // May run in parallel on different rows.
+  void Stamp(float* row, Version version) const;
+
+  void Created(int64_t id, Version stamp);
+
+  // Before each update.
+  void NoteSizes();
+
+  // The rows that go at `version`. The caller removes them all. A backlog goes over several
+  // versions, as rows may have to be copied first, for a save or for the previous version.
+  std::vector<int64_t> TakeDue(Version version);
+
+ private:
+  struct Entry {
+    Version stamp;
+    int64_t id;
+
+    auto operator<=>(const Entry&) const = default;
+  };
+  using Heap = std::vector<Entry>;
+
+  bool MayBeDue(int32_t partition, size_t rows, Version version) const;
+  void TakeDueIn(int32_t partition, Version version, std::vector<int64_t>& due);
+  Version StampOf(RowNumber row) const { return StampBefore(slabs_[row] + slabs_.row_floats()); }
+
+  const Retention retention_;
+  const size_t most_shrinkage_;  // Of a partition in one version, in rows.
+  const RowIndex& index_;
+  const RowSlabs& slabs_;
+  std::vector<size_t> sizes_before_;  // By partition.
+  std::vector<Heap> heaps_;           // By partition. They may still have entries of deleted rows.
+};
+
+}  // namespace tensorkeep::ps

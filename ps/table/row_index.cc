@@ -1,0 +1,251 @@
+#include "ps/table/row_index.h"
+
+#include <algorithm>
+#include <array>
+#include <numeric>
+
+#include "base/parallel.h"
+#include "core/placement.h"
+
+namespace tensorkeep::ps {
+namespace {
+
+constexpr uint32_t kBucketEntries = 5;
+
+// How many lookups ahead buckets are prefetched: enough to keep the memory system busy.
+constexpr size_t kAhead = 32;
+constexpr size_t kGroupSize = 1024;
+
+// Partitions fill at the same pace. Different limits make them grow at different times.
+double MaxLoad(int32_t partition) {
+  return 0.55 + (0.25 * static_cast<double>(Mix(partition) % 1024) / 1024);
+}
+
+}  // namespace
+
+// All zeros is an empty bucket, and the places from `count` on are always zero.
+struct alignas(64) RowIndex::Bucket {
+  // Or kAbsent. It has no branches, which would be unpredictable, and few instructions, so that
+  // many lookups' misses are in flight at once. An empty place matches id 0, but loses to a full
+  // one.
+  RowNumber RowOf(int64_t id) const {
+    RowNumber found = 0;
+    for (uint32_t i = kBucketEntries; i-- > 0;) {
+      const RowNumber row = rows_plus_one[i];
+      found = __builtin_expect_with_probability(ids[i] == id, 1, 0.5) ? row : found;
+    }
+    return found - 1;
+  }
+
+  Entry At(uint32_t position) const { return {ids[position], rows_plus_one[position] - 1}; }
+  void Set(uint32_t position, Entry entry) {
+    ids[position] = entry.id;
+    rows_plus_one[position] = entry.row + 1;
+  }
+
+  std::array<int64_t, kBucketEntries> ids;
+  std::array<RowNumber, kBucketEntries> rows_plus_one;
+  uint32_t count : 3;
+  // How many entries found this bucket full and lie further on. A search stops where none do, so
+  // erasing needs no tombstones.
+  uint32_t passed : 29;
+};
+
+RowIndex::RowIndex(BlockPool& pool)
+    : pool_(pool),
+      empty_bucket_(pool.Allocate(sizeof(Bucket))),
+      views_(1, View{static_cast<Bucket*>(empty_bucket_.get()), 0}),
+      partitions_(1) {
+  static_assert(sizeof(Bucket) == 64);
+}
+
+void RowIndex::Split() {
+  if (is_split()) return;
+  const std::vector<Entry> entries = EntriesIn(0);
+  views_.assign(kPartitionCount, View{static_cast<Bucket*>(empty_bucket_.get()), 0});
+  partitions_ = std::vector<Partition>(kPartitionCount);
+  table_mask_ = kPartitionCount - 1;
+  PlaceAll(entries);
+}
+
+void RowIndex::SplitIfDue(size_t more_rows) {
+  constexpr size_t kMostSharingRows = 256;
+  if (size_ + more_rows > kMostSharingRows) Split();
+}
+
+PartitionSet RowIndex::UsedPartitions() const {
+  PartitionSet used;
+  if (is_split()) {
+    for (int32_t number = 0; number < kPartitionCount; ++number) used[number] = SizeOf(number) > 0;
+  } else {
+    for (const Entry& entry : EntriesIn(0)) used.set(checkpoint::PartitionOfRow(entry.id));
+  }
+  return used;
+}
+
+RowIndex::Bucket& RowIndex::HomeOf(uint64_t hash) const {
+  const View view = views_[TableOf(hash)];
+  return view.buckets[hash & view.mask];
+}
+
+void RowIndex::Find(std::span<const int64_t> ids, std::span<RowNumber> rows) const {
+  for (size_t begin = 0; begin < ids.size(); begin += kGroupSize) {
+    const size_t count = std::min(kGroupSize, ids.size() - begin);
+    FindGroup(ids.subspan(begin, count), rows.subspan(begin, count));
+  }
+}
+
+void RowIndex::FindGroup(std::span<const int64_t> ids, std::span<RowNumber> rows) const {
+  std::array<const Bucket*, kGroupSize> homes;
+  std::array<uint16_t, kGroupSize> displaced;
+  size_t displaced_count = 0;
+  for (size_t i = 0; i < ids.size() + kAhead; ++i) {
+    if (i < ids.size()) {
+      homes[i] = &HomeOf(HashId(ids[i]));
+      __builtin_prefetch(homes[i]);
+    }
+    if (i < kAhead) continue;
+    const size_t at = i - kAhead;
+    const Bucket& home = *homes[at];
+    rows[at] = home.RowOf(ids[at]);
+    if (rows[at] == kAbsent && home.passed != 0) {
+      // Following it now would wait for memory.
+      __builtin_prefetch(&home + 1);
+      displaced[displaced_count++] = static_cast<uint16_t>(at);
+    }
+  }
+  for (const size_t at : std::span(displaced).first(displaced_count)) {
+    rows[at] = FindPastHome(ids[at]);
+  }
+}
+
+RowNumber RowIndex::FindOne(int64_t id) const {
+  const Bucket& home = HomeOf(HashId(id));
+  const RowNumber row = home.RowOf(id);
+  return row == kAbsent && home.passed != 0 ? FindPastHome(id) : row;
+}
+
+RowNumber RowIndex::FindPastHome(int64_t id) const {
+  const uint64_t hash = HashId(id);
+  const View view = views_[TableOf(hash)];
+  for (size_t distance = 1; distance <= view.mask; ++distance) {
+    const Bucket& bucket = view.buckets[(hash + distance) & view.mask];
+    if (const RowNumber row = bucket.RowOf(id); row != kAbsent) return row;
+    if (bucket.passed == 0) break;
+  }
+  return kAbsent;
+}
+
+void RowIndex::InsertInParallel(std::span<const Entry> entries) {
+  constexpr size_t kWorthThreads = 2048;
+  constexpr size_t kTasks = 32;
+  if (entries.size() < kWorthThreads) return Insert(entries);
+  Split();
+
+  // A counting sort gives each task partitions of its own.
+  const auto task_of = [](const Entry& entry) {
+    return PartitionOfHash(HashId(entry.id)) % kTasks;
+  };
+  std::array<size_t, kTasks + 1> starts{};
+  for (const Entry& entry : entries) ++starts[task_of(entry)];
+  std::partial_sum(starts.begin(), starts.end(), starts.begin());
+  std::vector<Entry> sorted(entries.size());
+  for (const Entry& entry : entries) sorted[--starts[task_of(entry)]] = entry;
+  base::ParallelFor(kTasks, 1, [&](size_t task, size_t next) {
+    PlaceAll(std::span(sorted).subspan(starts[task], starts[next] - starts[task]));
+  });
+  size_ += entries.size();
+}
+
+void RowIndex::Insert(std::span<const Entry> entries) {
+  SplitIfDue(entries.size());
+  PlaceAll(entries);
+  size_ += entries.size();
+}
+
+void RowIndex::PlaceAll(std::span<const Entry> entries) {
+  for (size_t i = 0; i < entries.size(); ++i) {
+    if (i + kAhead < entries.size()) __builtin_prefetch(&HomeOf(HashId(entries[i + kAhead].id)), 1);
+    const uint64_t hash = HashId(entries[i].id);
+    const int32_t number = TableOf(hash);
+    Partition& partition = partitions_[number];
+    if (partition.size == partition.grow_at) Grow(number);
+    Place(views_[number], hash, entries[i]);
+    ++partition.size;
+  }
+}
+
+void RowIndex::Place(View view, uint64_t hash, Entry entry) {
+  size_t at = hash & view.mask;
+  for (; view.buckets[at].count == kBucketEntries; at = (at + 1) & view.mask) {
+    ++view.buckets[at].passed;
+  }
+  Bucket& bucket = view.buckets[at];
+  bucket.Set(bucket.count++, entry);
+}
+
+void RowIndex::Grow(int32_t number) {
+  Partition& partition = partitions_[number];
+  const View old = views_[number];
+  const size_t bucket_count = partition.memory ? 2 * (old.mask + 1) : 1;
+  BlockPool::Block memory = pool_.Allocate(bucket_count * sizeof(Bucket));
+  const View view{static_cast<Bucket*>(memory.get()), bucket_count - 1};
+  for (const Bucket& bucket : std::span(old.buckets, old.mask + 1)) {
+    for (uint32_t i = 0; i < bucket.count; ++i) Place(view, HashId(bucket.ids[i]), bucket.At(i));
+  }
+  views_[number] = view;
+  partition.memory = std::move(memory);
+  partition.grow_at =
+      static_cast<size_t>(static_cast<double>(bucket_count * kBucketEntries) * MaxLoad(number));
+}
+
+RowNumber RowIndex::Erase(int64_t id) {
+  const uint64_t hash = HashId(id);
+  const View view = views_[TableOf(hash)];
+  for (size_t distance = 0; distance <= view.mask; ++distance) {
+    Bucket& bucket = view.buckets[(hash + distance) & view.mask];
+    const RowNumber row = bucket.RowOf(id);
+    if (row == kAbsent) {
+      if (bucket.passed == 0) break;
+      continue;
+    }
+    --bucket.count;
+    bucket.Set(std::ranges::find(bucket.ids, id) - bucket.ids.begin(), bucket.At(bucket.count));
+    bucket.Set(bucket.count, {0, kAbsent});
+    for (size_t i = 0; i < distance; ++i) --view.buckets[(hash + i) & view.mask].passed;
+    --partitions_[TableOf(hash)].size;
+    --size_;
+    return row;
+  }
+  return kAbsent;
+}
+
+void RowIndex::Renumber(absl::FunctionRef<RowNumber(RowNumber)> renumber) {
+  for (const View view : views_) {
+    for (Bucket& bucket : std::span(view.buckets, view.mask + 1)) {
+      for (uint32_t i = 0; i < bucket.count; ++i) {
+        bucket.Set(i, {bucket.ids[i], renumber(bucket.At(i).row)});
+      }
+    }
+  }
+}
+
+std::vector<RowIndex::Entry> RowIndex::EntriesOf(int32_t partition) const {
+  if (is_split()) return EntriesIn(partition);
+  std::vector<Entry> entries = EntriesIn(0);
+  std::erase_if(entries, [&](const Entry& entry) {
+    return checkpoint::PartitionOfRow(entry.id) != partition;
+  });
+  return entries;
+}
+
+std::vector<RowIndex::Entry> RowIndex::EntriesIn(int32_t table) const {
+  std::vector<Entry> entries;
+  entries.reserve(partitions_[table].size);
+  for (const Bucket& bucket : std::span(views_[table].buckets, views_[table].mask + 1)) {
+    for (uint32_t i = 0; i < bucket.count; ++i) entries.push_back(bucket.At(i));
+  }
+  return entries;
+}
+
+}  // namespace tensorkeep::ps

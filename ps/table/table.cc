@@ -1,0 +1,297 @@
+#include "ps/table/table.h"
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+
+#include "base/loops.h"
+#include "base/parallel.h"
+#include "core/floats.h"
+#include "ps/table/admission.h"
+#include "ps/table/prefetch.h"
+
+namespace tensorkeep::ps {
+namespace {
+
+constexpr size_t kMaxGrain = 1024;
+constexpr size_t kFloatsPerTask = 1 << 16;
+
+// Keeps the rounding's random bits apart from the initializer's.
+constexpr uint64_t kRoundingSalt = 0x726f756e64;
+
+}  // namespace
+
+Table::Table(TensorSpec spec, uint64_t seed, BlockPool& pool)
+    : TensorStore(std::move(spec), seed),
+      width_(layout().width()),
+      grain_(std::clamp<size_t>(kFloatsPerTask / width_, 1, kMaxGrain)),
+      format_(this->spec().storage, width_, block_floats() - width_),
+      rounding_key_(HashText(this->spec().name, seed ^ kRoundingSalt)),
+      index_(pool),
+      slabs_(format_.row_floats()) {
+  const Retention& retention = this->spec().retention;
+  if (retention.evicts()) {
+    index_.Split();
+    ages_.emplace(retention, block_floats() * sizeof(float), index_, slabs_);
+  }
+  if (retention.admits()) counters_ = std::make_unique<Table>(CountersSpec(this->spec()), 0, pool);
+}
+
+void Table::Read(std::span<const int64_t> ids, std::span<float> out) const {
+  std::vector<RowNumber> found(ids.size());
+  base::ParallelFor(ids.size(), grain_, [&](size_t begin, size_t end) {
+    const std::span<RowNumber> rows = std::span(found).subspan(begin, end - begin);
+    index_.Find(ids.subspan(begin, rows.size()), rows);
+    ReadRun(ids.subspan(begin, rows.size()), rows, &out[begin * width_]);
+  });
+  recent_.Add(ids, std::move(found));
+}
+
+void Table::ReadRun(std::span<const int64_t> ids, std::span<const RowNumber> rows,
+                    float* out) const {
+  std::array<const float*, kMaxGrain> sources;
+  for (size_t i = 0; i < rows.size(); ++i) {
+    const bool exists = rows[i] != RowIndex::kAbsent;
+    sources[i] = exists ? slabs_[rows[i]] : nullptr;
+    if (!exists) initializer().Fill(ids[i], {out + (i * width_), width_});
+  }
+  CopyWeights(std::span(sources).first(rows.size()), out);
+}
+
+void Table::CopyWeights(std::span<const float* const> sources, float* out) const {
+  if (!format_.is_plain()) {
+    return optimizer::kernels::WidenRows(format_.storage(), width_, format_.weight_floats(),
+                                         sources, out);
+  }
+  base::WithConstantWidth(width_, [sources, out](auto width) {
+    const auto row_of = [&](size_t i) { return sources[i]; };
+    VisitPrefetched(sources.size(), width, row_of, [&](size_t i) {
+      if (sources[i] != nullptr) CopyFloats(out + (i * width), sources[i], width);
+    });
+  });
+}
+
+bool Table::FindAbsent(std::span<const int64_t> ids, std::span<RowNumber> rows) const {
+  if (std::ranges::count(rows, RowIndex::kAbsent) == 0) return true;
+  std::array<int64_t, kMaxGrain> absent;
+  std::array<uint16_t, kMaxGrain> places;
+  size_t count = 0;
+  for (size_t i = 0; i < ids.size(); ++i) {
+    absent[count] = ids[i];
+    places[count] = static_cast<uint16_t>(i);
+    count += static_cast<size_t>(rows[i] == RowIndex::kAbsent);
+  }
+  std::array<RowNumber, kMaxGrain> found;
+  index_.Find(std::span(absent).first(count), std::span(found).first(count));
+  for (size_t i = 0; i < count; ++i) rows[places[i]] = found[i];
+  return std::ranges::count(std::span(found).first(count), RowIndex::kAbsent) == 0;
+}
+
+void Table::InitializeRow(int64_t id, float* row, std::vector<float>& scratch) const {
+  if (format_.is_plain()) return Initialize(id, row);
+  scratch.resize(format_.block_floats());
+  Initialize(id, scratch.data());
+  format_.SetBlock(row, scratch.data());
+}
+
+template <class Write>
+void Table::WriteRows(const BlockBatch& batch, const Write& write) {
+  const std::span<const int64_t> ids = batch.ids;
+  std::vector<RowNumber> rows = recent_.Take(ids);
+  rows.resize(ids.size(), RowIndex::kAbsent);
+  const auto write_run = [&](size_t begin, size_t end) {
+    history_.BeforeWrite(ids.subspan(begin, end - begin),
+                         std::span(rows).subspan(begin, end - begin));
+    std::array<float*, kMaxGrain> blocks;
+    for (size_t i = begin; i < end; ++i) blocks[i - begin] = slabs_[rows[i]];
+    base::RowPointers values;
+    write(ids.subspan(begin, end - begin), std::span(blocks).first(end - begin),
+          values.Find(batch.values, width_ * sizeof(float), begin, end - begin));
+    if (!ages_) return;
+    for (float* row : std::span(blocks).first(end - begin)) ages_->Stamp(row, version_);
+  };
+
+  // A run whose rows all exist is written at once. The others wait for their rows to be created.
+  std::vector<uint8_t> run_waits((ids.size() + grain_ - 1) / grain_);
+  base::ParallelFor(ids.size(), grain_, [&](size_t begin, size_t end) {
+    const std::span<RowNumber> found = std::span(rows).subspan(begin, end - begin);
+    if (FindAbsent(ids.subspan(begin, end - begin), found)) {
+      write_run(begin, end);
+    } else {
+      run_waits[begin / grain_] = 1;
+    }
+  });
+  if (std::ranges::count(run_waits, 1) == 0) return history_.AfterWrite(rows);
+
+  std::vector<RowIndex::Entry> created;
+  created.reserve(ids.size());
+  std::vector<uint8_t> is_new(ids.size());
+  for (size_t i = 0; i < ids.size(); ++i) {
+    if (rows[i] != RowIndex::kAbsent) continue;
+    rows[i] = slabs_.Allocate();
+    history_.Created(rows[i]);
+    is_new[i] = 1;
+    created.push_back({ids[i], rows[i]});
+  }
+  index_.InsertInParallel(created);
+  if (ages_) {
+    for (const RowIndex::Entry& entry : created) ages_->Created(entry.id, version_);
+  }
+  base::ParallelFor(ids.size(), grain_, [&](size_t begin, size_t end) {
+    if (run_waits[begin / grain_] == 0) return;
+    std::vector<float> scratch;
+    for (size_t i = begin; i < end; ++i) {
+      if (is_new[i] != 0) InitializeRow(ids[i], slabs_[rows[i]], scratch);
+    }
+    write_run(begin, end);
+  });
+  history_.AfterWrite(rows);
+}
+
+void Table::Apply(optimizer::Optimizer::Step step, const BlockBatch& gradients,
+                  std::span<float> before) {
+  const BlockBatch admitted = counters_ ? Admit(*this, *counters_, gradients) : BlockBatch();
+  WriteRows(counters_ ? admitted : gradients, [&](auto ids, auto rows, auto values) {
+    if (!before.empty()) CopyWeights(rows, &before[(ids.data() - gradients.ids.data()) * width_]);
+    optimizer().Apply(step, width_, rows, values, {spec().storage, rounding_key_, ids});
+  });
+}
+
+void Table::Assign(const BlockBatch& weights) {
+  if (counters_) counters_->Delete(weights.ids);
+  WriteRows(weights, [&](auto /*ids*/, auto rows, auto values) {
+    std::vector<float> aligned(format_.is_plain() ? 0 : width_);
+    const auto row_of = [&](size_t i) { return rows[i]; };
+    VisitPrefetched(rows.size(), format_.weight_floats(), row_of, [&](size_t i) {
+      if (format_.is_plain()) return CopyFloats(rows[i], values[i], width_);
+      CopyFloats(aligned.data(), values[i], width_);
+      format_.SetWeights(rows[i], aligned.data());
+    });
+  });
+}
+
+void Table::Load(std::span<const int64_t> ids, std::span<const float> blocks) {
+  std::vector<RowIndex::Entry> created;
+  std::vector<float*> rows;
+  const size_t floats = block_floats();
+  {
+    const std::lock_guard lock(loading_);
+    for (const int64_t id : ids) {
+      const RowNumber row = slabs_.Allocate();
+      history_.Created(row);
+      created.push_back({id, row});
+      rows.push_back(slabs_[row]);
+      if (ages_) ages_->Created(id, RowAges::StampBefore(blocks.data() + (rows.size() * floats)));
+    }
+    index_.Insert(created);
+  }
+  // Most of the time goes to faulting these pages in, so it is spent outside the lock.
+  for (size_t i = 0; i < rows.size(); ++i) format_.SetBlock(rows[i], &blocks[i * floats]);
+}
+
+std::vector<int64_t> Table::Select(std::span<const int64_t> ids, bool existing) const {
+  std::vector<RowNumber> rows(ids.size());
+  index_.Find(ids, rows);
+  std::vector<int64_t> selected;
+  for (size_t i = 0; i < ids.size(); ++i) {
+    if ((rows[i] != RowIndex::kAbsent) == existing) selected.push_back(ids[i]);
+  }
+  return selected;
+}
+
+void Table::Delete(std::span<const int64_t> ids) {
+  if (counters_) counters_->Erase(ids);
+  Erase(ids);
+}
+
+void Table::BeginVersion(Version version) {
+  version_ = version;
+  if (ages_) ages_->NoteSizes();
+  if (counters_) counters_->BeginVersion(version);
+}
+
+void Table::EndVersion(absl::FunctionRef<void(std::span<const int64_t>)> evicting) {
+  if (counters_) counters_->EndVersion([](std::span<const int64_t>) {});
+  if (!ages_) return;
+  const std::vector<int64_t> due = ages_->TakeDue(version_);
+  if (!due.empty()) evicting(due);
+  Erase(due);
+}
+
+void Table::Pack() {
+  constexpr size_t kRowsPerFreeRow = 64;
+  if (counters_) counters_->Pack();
+  const auto used = static_cast<RowNumber>(index_.size());
+  recent_.Clear();
+  if (slabs_.free_rows() <= used / kRowsPerFreeRow) return;
+  index_.Renumber([&](RowNumber row) {
+    if (row < used) return row;
+    const RowNumber hole = slabs_.MoveBelow(used, row);
+    history_.Moved(row, hole);
+    return hole;
+  });
+  slabs_.Truncate(used);
+}
+
+void Table::Erase(std::span<const int64_t> ids) {
+  if (!ids.empty()) recent_.Clear();
+  for (size_t begin = 0; begin < ids.size(); begin += kMaxGrain) {
+    // The batched lookup brings the buckets into the cache.
+    const auto run = ids.subspan(begin, std::min(kMaxGrain, ids.size() - begin));
+    std::array<RowNumber, kMaxGrain> rows;
+    index_.Find(run, std::span(rows).first(run.size()));
+    for (size_t i = 0; i < run.size(); ++i) {
+      if (rows[i] == RowIndex::kAbsent) continue;
+      history_.BeforeDelete(run[i], rows[i]);
+      slabs_.Free(index_.Erase(run[i]));
+    }
+  }
+}
+
+uint64_t Table::Digest() const {
+  std::atomic<uint64_t> digest = 0;
+  const PartitionSet used = index_.UsedPartitions();
+  base::ParallelFor(
+      kPartitionCount, used.count() > 64 ? 64 : kPartitionCount, [&](size_t begin, size_t end) {
+        uint64_t sum = 0;
+        std::vector<float> weights(width_);
+        for (size_t partition = begin; partition < end; ++partition) {
+          if (!used[partition]) continue;
+          const auto entries = index_.EntriesOf(static_cast<int32_t>(partition));
+          const auto row_of = [&](size_t i) { return slabs_[entries[i].row]; };
+          VisitPrefetched(entries.size(), format_.weight_floats(), row_of, [&](size_t i) {
+            format_.GetWeights(row_of(i), weights.data());
+            sum += DigestOf(entries[i].id, weights.data());
+          });
+        }
+        digest += sum;
+      });
+  return digest;
+}
+
+std::vector<int64_t> Table::NextIds(std::optional<ScanCursor>& cursor, size_t limit) const {
+  std::vector<int64_t> page;
+  const PartitionSet used = index_.UsedPartitions();
+  for (; cursor->partition < kPartitionCount; cursor = ScanCursor{cursor->partition + 1}) {
+    if (!used[cursor->partition]) continue;
+    const auto start = static_cast<ptrdiff_t>(page.size());
+    for (const RowIndex::Entry& entry : index_.EntriesOf(cursor->partition)) {
+      if (!cursor->after_id || entry.id > *cursor->after_id) page.push_back(entry.id);
+    }
+    const bool full = page.size() >= limit;
+    if (full) {
+      std::nth_element(page.begin() + start, page.begin() + static_cast<ptrdiff_t>(limit - 1),
+                       page.end());
+      page.resize(limit);
+    }
+    std::sort(page.begin() + start, page.end());
+    if (full) {
+      cursor->after_id = page.back();
+      return page;
+    }
+  }
+  cursor.reset();
+  return page;
+}
+
+}  // namespace tensorkeep::ps

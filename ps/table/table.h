@@ -1,0 +1,98 @@
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <optional>
+
+#include "ps/read/reads.h"
+#include "ps/table/recent_lookups.h"
+#include "ps/table/row_ages.h"
+#include "ps/table/row_format.h"
+#include "ps/table/row_history.h"
+#include "ps/table/row_index.h"
+#include "ps/table/row_slabs.h"
+#include "ps/table/tensor_store.h"
+
+namespace tensorkeep::ps {
+
+// An embedding table. A row exists once it has been written; until then it reads as its first
+// value.
+class Table final : public TensorStore {
+ public:
+  // Row numbers are 32 bits. The other half of their range is for the pushes in flight.
+  static constexpr size_t kMaxRows = size_t{1} << 31;
+
+  Table(TensorSpec spec, uint64_t seed, BlockPool& pool);
+
+  TensorStore* counters() override { return counters_.get(); }
+  size_t block_count() const override { return index_.size(); }
+  void Read(std::span<const int64_t> ids, std::span<float> out) const override;
+  uint64_t Digest() const override;
+  void Assign(const BlockBatch& weights) override;
+  std::optional<size_t> CountChanges() const override { return history_.CountChanges(); }
+  void Freeze(bool full, FreezeBudget& budget) override { history_.Freeze(full, budget); }
+  void TakeFrozen(int64_t partition, FrozenBlocks& out) override {
+    history_.TakeFrozen(static_cast<int32_t>(partition), out);
+  }
+  // Whether TakeFrozen may give anything for it. Needs no lock while the table is frozen.
+  bool HasFrozen(int32_t partition) const { return history_.HasFrozen(partition); }
+  void Thaw(bool saved) override { history_.Thaw(saved); }
+  void Load(std::span<const int64_t> ids, std::span<const float> blocks) override;
+
+  // Those of the ids that have a row, or that have none, in their order.
+  std::vector<int64_t> Existing(std::span<const int64_t> ids) const { return Select(ids, true); }
+  std::vector<int64_t> Absent(std::span<const int64_t> ids) const { return Select(ids, false); }
+
+  // Removes their rows and counters, if they have any.
+  void Delete(std::span<const int64_t> ids);
+
+  // A table with a retention needs these two around every update, even one that does not name it.
+  // `version` is the one that the update makes. `evicting` sees rows before they go.
+  void BeginVersion(Version version);
+  void EndVersion(absl::FunctionRef<void(std::span<const int64_t>)> evicting);
+
+  // Gives back the memory of remembered lookups, and of deleted rows if there are enough to be
+  // worth a pass over the index. Not while frozen.
+  void Pack();
+
+  // The next `limit` ids, or fewer at the end, where `cursor` becomes empty.
+  std::vector<int64_t> NextIds(std::optional<ScanCursor>& cursor, size_t limit) const;
+
+ private:
+  void Apply(optimizer::Optimizer::Step step, const BlockBatch& gradients,
+             std::span<float> before) override;
+
+  std::vector<int64_t> Select(std::span<const int64_t> ids, bool existing) const;
+  void Erase(std::span<const int64_t> ids);
+
+  void ReadRun(std::span<const int64_t> ids, std::span<const RowNumber> rows, float* out) const;
+
+  // Skips null rows.
+  void CopyWeights(std::span<const float* const> sources, float* out) const;
+
+  // Looks up those of a run's rows that are kAbsent. True if all of them exist.
+  bool FindAbsent(std::span<const int64_t> ids, std::span<RowNumber> rows) const;
+
+  // Calls write(ids, rows, values) for the whole batch, in parallel runs, creating missing rows.
+  template <class Write>
+  void WriteRows(const BlockBatch& batch, const Write& write);
+
+  // Gives a row its first weights and optimizer state.
+  void InitializeRow(int64_t id, float* row, std::vector<float>& scratch) const;
+
+  const size_t width_;
+  const size_t grain_;  // Rows per parallel task.
+  const RowFormat format_;
+  const uint64_t rounding_key_;
+  RowIndex index_;
+  RowSlabs slabs_;
+  RowHistory history_{index_, slabs_, format_};
+  mutable RecentLookups recent_;
+  std::mutex loading_;
+
+  Version version_ = 0;              // What a write stamps its rows with.
+  std::optional<RowAges> ages_;      // If it evicts.
+  std::unique_ptr<Table> counters_;  // If it admits.
+};
+
+}  // namespace tensorkeep::ps

@@ -1,0 +1,1 @@
+tk_test(base tk_base)

@@ -1,1 +1,0 @@
-tk_test(failures tk_chaos_support)

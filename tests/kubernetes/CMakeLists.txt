@@ -1,0 +1,1 @@
+tk_test(kubernetes tk_kubernetes PkgConfig::httplib OpenSSL::SSL OpenSSL::Crypto)

@@ -1,0 +1,1 @@
+tk_test(model tk_model PkgConfig::hwy)
