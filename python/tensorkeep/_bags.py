@@ -34,6 +34,7 @@ class Bags:
         if offsets is None:
             offsets = np.arange(len(ids)) * ids.shape[1]
         self.ids: Ids = ids.reshape(-1)
+        """The ids of all bags, flat."""
         self.offsets: Ids = as_integers(offsets, "the offsets of bags")
         self.mode = mode
         _check_offsets(self.offsets, ids.size)

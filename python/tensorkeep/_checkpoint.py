@@ -22,7 +22,9 @@ class CheckpointReader:
         self._native = native
         self._saved = {spec.name: (spec, blocks) for spec, blocks in native.tensors()}
         self.version = native.version
+        """The checkpoint's version."""
         self.tags = tuple(native.tags)
+        """The checkpoint's tags."""
         self.tables = {spec.name: spec.shape[0] for spec in self._specs(tables=True)}
         """Each table's width, by name."""
         self.dense_tensors = {spec.name: tuple(spec.shape) for spec in self._specs(tables=False)}
@@ -61,6 +63,7 @@ class CheckpointReader:
         return Model(tensors, self.version)
 
     def close(self) -> None:
+        """Lets the job prune the version again, as the end of a `with` block does."""
         self._native.close()
 
     def __enter__(self) -> Self:

@@ -44,14 +44,14 @@ _connections: weakref.WeakKeyDictionary[_core.Client, str] = weakref.WeakKeyDict
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """A version that has been saved."""
+    """A saved `version` with its `tag`, made by `Client.checkpoint`."""
 
     version: int
     tag: str | None
 
 
 class Pulled(Mapping[Tensor, Floats]):
-    """What one pull read: a new, writable array for each tensor."""
+    """A mapping from each tensor to a new, writable array, made by `Client.pull`."""
 
     def __init__(self, arrays: dict[Tensor, Floats], version: int) -> None:
         self._arrays = arrays
@@ -72,7 +72,7 @@ class Pulled(Mapping[Tensor, Floats]):
 
 
 class PendingPull:
-    """A pull under way. It may be dropped without waiting."""
+    """A pull under way, made by `Client.pull_async`. It may be dropped without waiting."""
 
     def __init__(self, client: _core.Client, future: Future[Pulled]) -> None:
         self._client = client
@@ -88,7 +88,8 @@ class PendingPull:
 class Client:
     """A connection to a job's shards, made by `connect`. Thread-safe.
 
-    Calls wait, within their timeout, for a shard or a master that is being relaunched.
+    Calls wait, within their timeout, for a shard or a master that is being relaunched. The client
+    is closed by `close`, at the end of a `with` block, or when the process exits.
     """
 
     def __init__(
@@ -111,22 +112,27 @@ class Client:
 
     @property
     def address(self) -> str:
+        """The master's address."""
         return self._address
 
     @property
     def mode(self) -> Literal["sync", "async"]:
+        """The job's mode."""
         return self._mode
 
     @property
     def seed(self) -> int:
+        """The job's seed."""
         return self._seed
 
     @property
     def shard_count(self) -> int:
+        """How many shards the job has."""
         return self._shard_count
 
     @property
     def transfer(self) -> Precision:
+        """The precision in which this client's pulled rows and gradients travel."""
         return self._transfer
 
     def version(self) -> int:
@@ -146,7 +152,8 @@ class Client:
         """Creates a table, or finds it if it exists with the same settings.
 
         `storage` is how the shards keep its weights. Optimizer state is always float32.
-        `retention` says which ids get rows, and when they lose them.
+        `retention` says which ids get rows, and when they lose them. Until a row is written, it
+        reads as what `initializer` gives, which is zeros by default.
         """
         _check_declaration(name, optimizer)
         if not isinstance(initializer, Initializer):
@@ -164,7 +171,10 @@ class Client:
         self._native.drop(name)
 
     def dense_tensor(self, name: str, values: ArrayLike, optimizer: Optimizer) -> DenseTensor:
-        """Creates a dense tensor, or finds it. The first declaration's values win."""
+        """Creates a dense tensor, or finds it. The first declaration's values win.
+
+        The tensor may have no dimensions, but it may not be empty.
+        """
         _check_declaration(name, optimizer)
         return DenseTensor(self._native, name, as_floats(values, name), optimizer)
 
@@ -222,6 +232,10 @@ class Client:
         `gradients`, `preset` and `assign` are `{table: (ids, values), dense: values}`; a table may
         have a list of pairs. A gradient may have `Bags` for its ids, and then has a row for each.
 
+        `delete` is `{table: ids}`, and `learning_rates` is `{tensor: rate}` for this push only.
+        `computed_at` is the version that the gradients came from, for staleness modulation. By
+        default it is the version of the last pull without `version=`.
+
         `preset` sets weights first. Then a tensor's gradients are summed and stepped once, then
         come assignments, then deletions.
         Without an `id`, the push is the next of the client's own stream in async mode, and the
@@ -242,7 +256,8 @@ class Client:
     def checkpoint(self, tag: str | None = None, *, move: bool = False) -> Checkpoint:
         """Saves the present version while pushes go on. A tagged one is never pruned.
 
-        A tag that another version has is an error, and nothing is saved, unless `move` is set.
+        A tag that another version has is a `StateError`, and nothing is saved, unless `move` is
+        set. So `checkpoint("best", move=True)` keeps the best version so far.
         """
         return Checkpoint(self._native.checkpoint(tag or "", bool(move)), tag)
 
@@ -335,11 +350,11 @@ def connect(
     transfer: Precision = "float32",
     credentials: Credentials | None = None,
 ) -> Client:
-    """Connects to the master at `address`, by default $TENSORKEEP_ADDRESS.
+    """Connects to the master at `address`, by default `$TENSORKEEP_ADDRESS`.
 
-    It waits `connect_timeout` seconds for the job to come up. `timeout` is for each later call.
-    Pulled rows and all gradients travel rounded to `transfer`. Without `credentials` it uses those
-    that the environment names, in $TENSORKEEP_TOKEN_FILE and $TENSORKEEP_TLS_*.
+    It waits `connect_timeout` seconds for the job to come up. `timeout` limits each later call,
+    retries included. Pulled rows and all gradients travel rounded to `transfer`. Without
+    `credentials` it uses those that `$TENSORKEEP_TOKEN_FILE` and `$TENSORKEEP_TLS_*` name.
     """
     address = address or os.environ.get("TENSORKEEP_ADDRESS")
     if not address:

@@ -22,6 +22,8 @@ class LocalCluster:
 
     The arguments are the command's flags. Without a `job_dir` nothing is kept; on one that exists,
     the job goes on. `timeout` is the seconds that starting may take, and the last checkpoint too.
+    If the cluster cannot start, the exception holds its message. It ends with this process even
+    after a SIGKILL, and Ctrl-C at the terminal does not reach it.
     """
 
     def __init__(
@@ -73,12 +75,12 @@ class LocalCluster:
 
     @property
     def address(self) -> str:
-        """The master's, for `connect`."""
+        """The master's address, for `connect`."""
         return self._address
 
     @property
     def pid(self) -> int:
-        """The master's."""
+        """The master's process id."""
         return self._master.pid
 
     def close(self) -> None:

@@ -14,7 +14,9 @@ class Credentials:
     """
 
     token: str | None = field(default=None, repr=False)
+    """The token's text. No `repr` or error shows it."""
     token_file: str | os.PathLike[str] | None = None
+    """The path of a file that holds the token, in place of `token`."""
     tls_ca: str | os.PathLike[str] | None = None
     """The PEM file of the CA that signed the servers' certificates. It turns TLS on."""
     tls_cert: str | os.PathLike[str] | None = None

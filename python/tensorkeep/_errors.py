@@ -11,7 +11,7 @@ class Error(Exception):
 
 
 class InvalidArgumentError(Error, ValueError):
-    """The call was refused, and nothing changed."""
+    """The call was refused, and nothing changed. It is also a `ValueError`."""
 
 
 class NotFoundError(Error):
@@ -23,7 +23,7 @@ class StateError(Error):
 
 
 class SlotTakenError(StateError):
-    """Another push has the slot. No shard has this one."""
+    """A `StateError`: another push has the slot, and no shard has taken the refused one."""
 
 
 class UnavailableError(Error):

@@ -15,12 +15,16 @@ class Initializer(ABC):
 
 @dataclass(frozen=True)
 class Zeros(Initializer):
+    """Starts each weight at 0."""
+
     def _spec(self) -> _core.InitializerSpec:
         return _core.InitializerSpec.zeros()
 
 
 @dataclass(frozen=True)
 class Constant(Initializer):
+    """Starts each weight at `value`."""
+
     value: float
 
     def _spec(self) -> _core.InitializerSpec:
@@ -29,6 +33,8 @@ class Constant(Initializer):
 
 @dataclass(frozen=True)
 class Uniform(Initializer):
+    """Draws each weight uniformly between `low` and `high`."""
+
     low: float = 0.0
     high: float = 1.0
 
@@ -38,6 +44,8 @@ class Uniform(Initializer):
 
 @dataclass(frozen=True)
 class Normal(Initializer):
+    """Draws each weight from a normal distribution."""
+
     mean: float = 0.0
     std: float = 1.0
 

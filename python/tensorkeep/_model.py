@@ -17,7 +17,7 @@ class Rows(NamedTuple):
 
 
 class Model(Mapping[str, Floats | Rows]):
-    """By name, each dense tensor's array and each table's rows, with ascending ids."""
+    """A mapping from name to an array, or to a table's `Rows` by id, made by `get_model`."""
 
     def __init__(self, tensors: dict[str, Floats | Rows], version: int) -> None:
         self._tensors = tensors

@@ -32,6 +32,8 @@ class Optimizer(ABC):
 
 @dataclass(frozen=True)
 class SGD(Optimizer):
+    """The rule of `torch.optim.SGD`."""
+
     lr: float = 1e-3
     _: KW_ONLY
     momentum: float = 0.0
@@ -71,6 +73,8 @@ class _AdagradSettings(Optimizer):
 
 @dataclass(frozen=True)
 class Adagrad(_AdagradSettings):
+    """The rule of `torch.optim.Adagrad`."""
+
     def _spec(self) -> _core.OptimizerSpec:
         return self._adagrad("adagrad")
 
@@ -85,6 +89,8 @@ class RowwiseAdagrad(_AdagradSettings):
 
 @dataclass(frozen=True)
 class RMSprop(Optimizer):
+    """The rule of `torch.optim.RMSprop`."""
+
     lr: float = 1e-2
     _: KW_ONLY
     alpha: float = 0.99
@@ -123,6 +129,8 @@ class _AdamSettings(Optimizer):
 
 @dataclass(frozen=True)
 class Adam(_AdamSettings):
+    """The rule of `torch.optim.Adam`."""
+
     _: KW_ONLY
     amsgrad: bool = False
 
@@ -132,6 +140,8 @@ class Adam(_AdamSettings):
 
 @dataclass(frozen=True)
 class AdamW(_AdamSettings):
+    """The rule of `torch.optim.AdamW`."""
+
     _: KW_ONLY
     weight_decay: float = 1e-2
 

@@ -18,7 +18,7 @@ class Retention:
     max_rows: int | None = None
     """Past so many rows over all shards, those that were pushed least recently go."""
     max_counters: int = 2**22
-    """The same for the counters of ids that are not admitted yet."""
+    """Past so many counters of ids that await admission, the least recently pushed go."""
 
     def __post_init__(self) -> None:
         self._spec().validate()

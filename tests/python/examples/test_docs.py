@@ -21,12 +21,12 @@ def blocks(page, language):
 
 
 def test_the_quick_start_shows_the_script():
-    assert blocks("docs/quick-start.md", "python") == [(EXAMPLES / "quick_start.py").read_text()]
+    assert blocks("docs/get-started.md", "python") == [(EXAMPLES / "quick_start.py").read_text()]
 
 
 def test_the_quick_start_learns(launch):
     flags = "--ps 2 --workers 2"
-    commands = "".join(blocks("docs/quick-start.md", "sh"))
+    commands = "".join(blocks("docs/get-started.md", "sh"))
     assert f"tensorkeep train {flags} -- python quick_start.py" in commands
     job = launch(flags, "quick_start.py")
     assert job.result()["records"] == 60_000
