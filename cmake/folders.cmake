@@ -26,13 +26,21 @@ function(tk_library name)
 endfunction()
 
 # Makes the program NAME_test from the sources in the current folder and its subfolders, and
-# registers each of its tests. support/ is left for a library.
+# registers each of its tests under the label NAME. support/ is left for a library. Subfolders that
+# are listed as SINGLE_THREADED are not built for ThreadSanitizer. Other arguments are libraries.
 function(tk_test name)
+  cmake_parse_arguments(ARG "" "" "SINGLE_THREADED" ${ARGN})
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cc)
   list(FILTER sources EXCLUDE REGEX "^support/")
+  if(TENSORKEEP_SANITIZE STREQUAL "thread")
+    foreach(subfolder ${ARG_SINGLE_THREADED})
+      list(FILTER sources EXCLUDE REGEX "^${subfolder}/.*_test\\.cc$")
+    endforeach()
+  endif()
   add_executable(${name}_test ${sources})
-  target_link_libraries(${name}_test PRIVATE tk_test_support GTest::gmock_main ${ARGN})
+  target_link_libraries(${name}_test PRIVATE tk_test_support GTest::gmock_main
+                                             ${ARG_UNPARSED_ARGUMENTS})
   tk_unite(${name}_test)
   gtest_discover_tests(${name}_test TEST_PREFIX ${name}. DISCOVERY_MODE PRE_TEST
-                       DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES)
+                       DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES PROPERTIES LABELS ${name})
 endfunction()

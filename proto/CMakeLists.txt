@@ -11,8 +11,12 @@ foreach(contract ${contracts})
     COMMAND protobuf::protoc -I ${PROJECT_SOURCE_DIR} --cpp_out ${generated} ${contract}
     DEPENDS ${contract})
   target_sources(tk_proto PRIVATE ${outputs})
+  list(APPEND all_outputs ${outputs})
   # Tensors bypass the generated code, so it is never hot.
   set_source_files_properties(${outputs} PROPERTIES COMPILE_OPTIONS "-O1;-w"
                                                     UNITY_GROUP generated)
 endforeach()
 target_include_directories(tk_proto SYSTEM PUBLIC $<BUILD_INTERFACE:${generated}>)
+
+# All that an editor or a linter needs to be built.
+add_custom_target(generated_sources DEPENDS ${all_outputs})

@@ -1,8 +1,8 @@
-"""Checks formatting, the folders' include order, types' names, clang-tidy, ruff and mypy.
+"""Runs clang-format, clang-tidy, ruff and mypy, and checks the project's own rules for C++.
 
-Start it with lint.sh, which installs the tools. clang-tidy reads a folder's sources together, as
-they are compiled, and sees a header through those that include it.
-$CLANG_TIDY picks another version, and $TENSORKEEP_BUILD_DIR another build folder.
+Start it with lint.sh, which installs the tools. clang-tidy reads a subfolder's sources together, as
+they are compiled, and sees a header through those that include it. It checks the lock annotations
+too. $CLANG_TIDY picks another version.
 """
 
 import argparse
@@ -18,8 +18,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-BUILD = ROOT / os.environ.get("TENSORKEEP_BUILD_DIR", "build/release")
-GENERATED = BUILD / "lint"  # The build's own copy may be stale, or not made yet.
+BUILD = ROOT / "build/lint"  # Its own, so that a build can run at the same time.
+GENERATED = BUILD / "generated"
 CLANG_TIDY = os.environ.get("CLANG_TIDY", "clang-tidy-22")
 TIDY_CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tensorkeep/tidy"
 
@@ -47,6 +47,19 @@ MAY_USE: dict[str, list[str]] = {
     "python": ["worker", "checkpoint"],
 }
 MAY_USE_ANYTHING = {"bench", "examples", "tests"}
+
+# Like the public headers, these are in `tensorkeep` itself. Other folders have their own namespace.
+IN_TOP_NAMESPACE = ("core/", "client/client.cc")
+
+# A pattern, the files that may have it, and what the others do instead.
+BANNED = [
+    (
+        r"std::(\w*mutex|lock_guard|(unique|shared|scoped)_lock|condition_variable\w*)\b",
+        ("base/mutex.h", "tests/"),
+        "use base/mutex.h, whose locks clang can check",
+    ),
+    (r"grpc::internal\b", (), "use gRPC's public interface"),
+]
 
 TYPE_DEFINITION = re.compile(
     r"(?:class|struct|union|enum(?: class)?) (?:\S+[)\]] )?([\w:]+)(?: final)?(?: [:{]|$)"
@@ -107,8 +120,25 @@ def include_order_errors(name: str) -> Iterator[str]:
             yield f'{name}: includes "{header}", but may use only {", ".join(sorted(allowed))}'
 
 
-def check_include_order(names: list[str]) -> bool:
-    errors = [error for name in names for error in include_order_errors(name)]
+def namespace_errors(name: str) -> Iterator[str]:
+    """A file may open other namespaces beside its own, as for forward declarations."""
+    folder = Path(name).parts[0]
+    own = "tensorkeep" if name.startswith(IN_TOP_NAMESPACE) else f"tensorkeep::{folder}"
+    opened = re.findall(r"^namespace (tensorkeep(?:::\w+)?)\S* \{", read_source(name), re.MULTILINE)
+    if opened and own not in opened and folder not in ("include", "tests"):
+        yield f"{name}: its namespace must be {own}"
+
+
+def banned_name_errors(name: str) -> Iterator[str]:
+    for number, line in enumerate(read_source(name).splitlines(), 1):
+        for pattern, allowed, remedy in BANNED:
+            if not name.startswith(allowed) and (found := re.search(pattern, line.split("//")[0])):
+                yield f"{name}:{number}: {found[0]}: {remedy}"
+
+
+def check_rules(names: list[str]) -> bool:
+    rules = (include_order_errors, namespace_errors, banned_name_errors)
+    errors = [error for name in names for rule in rules for error in rule(name)]
     for error in errors:
         print(error)
     return not errors
@@ -146,14 +176,12 @@ def check_format(names: list[str]) -> bool:
 
 def prepare_build() -> bool:
     """Makes what clang-tidy reads: the compile commands and protoc's headers."""
-    GENERATED.mkdir(parents=True, exist_ok=True)
-    contracts = ROOT.glob("proto/*.proto")
-    generated = run("protoc", "-I", ROOT, "--cpp_out", GENERATED, *contracts)
-    return generated and run("cmake", "--preset", "release", "-B", BUILD)
+    configured = run("cmake", "--preset", "release", "-B", BUILD)
+    return configured and run("cmake", "--build", BUILD, "--target", "generated_sources")
 
 
 def members(unit: Path) -> list[str]:
-    """The project's sources in a translation unit: a whole folder's, if CMake has united them."""
+    """The project's sources in a translation unit: a subfolder's, if CMake has united them."""
     united = re.findall(r'#include "(.+)"', unit.read_text()) if "Unity" in unit.parts else [unit]
     return [str(Path(source).relative_to(ROOT)) for source in united]
 
@@ -174,13 +202,16 @@ def check_tidy(names: list[str]) -> bool:
     commands = {Path(entry["file"]): entry["command"] for entry in database}
     unit_of = {name: unit for unit in commands if "Unity" in unit.parts for name in members(unit)}
     version = subprocess.check_output([CLANG_TIDY, "--version"], text=True).strip().splitlines()[0]
-    config = version + read_source(".clang-tidy")
     tidy = [CLANG_TIDY, "--quiet", f"-p={BUILD}", f"--config-file={ROOT / '.clang-tidy'}"]
+    # A template's body is parsed only in the units that use it, which saves a third of the time.
+    tidy += ["--extra-arg=-fdelayed-template-parsing"]
+    tidy += ["--extra-arg=-Wno-delayed-template-parsing-in-cxx20"]
+    config = " ".join([version, *tidy, read_source(".clang-tidy")])
     TIDY_CACHE.mkdir(parents=True, exist_ok=True)
 
     def check(unit: Path) -> bool:
         stamp = tidy_stamp(members(unit), config + commands.get(unit, ""))
-        if not stamp.exists() and not run(*tidy, f"--extra-arg-before=-isystem{GENERATED}", unit):
+        if not stamp.exists() and not run(*tidy, unit):
             return False
         stamp.touch()
         return True
@@ -218,7 +249,7 @@ def main() -> int:
     python = ending(".py", ".pyi")
     checks = [
         ("clang-format", check_format, ending(".h", ".cc", ".proto")),
-        ("include order", check_include_order, ending(".h", ".cc")),
+        ("includes, namespaces and locks", check_rules, ending(".h", ".cc")),
         ("one definition", check_one_definition, ending(".h", ".cc")),
         ("ruff", check_ruff, python),
         ("mypy", check_mypy, [name for name in python if "tests" not in Path(name).parts]),

@@ -16,7 +16,10 @@ start() {
   "${uv[@]}" venv --python /usr/bin/python3 $venv
   install --constraint <(grep -v ^torch= scripts/requirements.txt) numpy pytest "$@"
 }
-run() { env -u PYTHONDONTWRITEBYTECODE PYTHONPATH=build/release/python $venv/bin/python -m pytest "$@"; }
+run() {
+  env -u PYTHONDONTWRITEBYTECODE PYTHONPATH=build/release/python:tests/python/startup \
+    $venv/bin/python -m pytest "$@"
+}
 
 start torch==2.6.0
 run tests/python/prepare/test_{operations,prepare}.py tests/python/torch/test_all_reduce.py \

@@ -1,7 +1,9 @@
 #!/usr/bin/env bash
-# Builds a preset (release, asan or tsan) and runs its tests; release has Python's too. Those that
-# need real data sets look in $TENSORKEEP_TEST_DATA, and are skipped without it.
-# Usage: scripts/test.sh [PRESET [FLAG OF ctest...]]
+# Builds a preset (release, asan or tsan) and runs its tests: all of them, or only those of the
+# named folders of tests/. Python's tests are in release alone. Tests that need real data sets look
+# in $TENSORKEEP_TEST_DATA, and are skipped without it.
+# Usage: scripts/test.sh [PRESET] [FOLDER...] [FLAG OF ctest...]
+# Example: scripts/test.sh ps -R Table
 set -euo pipefail
 
 if [[ -n ${TENSORKEEP_TEST_DATA:-} ]]; then
@@ -9,18 +11,36 @@ if [[ -n ${TENSORKEEP_TEST_DATA:-} ]]; then
 fi
 cd -P "$(dirname "${BASH_SOURCE[0]}")/.."
 
-preset=${1:-release}
-if [[ $preset == release ]]; then
+preset=release
+if [[ ${1:-} =~ ^(release|asan|tsan)$ ]]; then
+  preset=$1
+  shift
+fi
+folders=()
+while (($# > 0)) && [[ $1 != -* ]]; do
+  folder=${1#tests/}
+  folders+=("${folder%%/*}")
+  if [[ ! -d tests/${folders[-1]} ]]; then
+    echo "'$1' is neither a preset (release, asan or tsan) nor a folder of tests/." >&2
+    exit 2
+  fi
+  shift
+done
+
+if [[ $preset == release && ${folders[*]:-python} =~ python|packaging ]]; then
   # The venv is a large download, so the compiler works meanwhile.
-  scripts/setup.sh git python3-dev python3-venv chromium chromium-driver
+  scripts/setup.sh git python3-dev python3-venv chromium chromium-driver openssl
   scripts/venv.sh &
   venv=$!
   scripts/build.sh release tensorkeep
   wait $venv
 fi
-scripts/build.sh "$preset"
+scripts/build.sh "$preset" "${folders[@]/%/_test}"
 
-ctest=(ctest --preset "$preset" --parallel "${CTEST_PARALLEL_LEVEL:-$(nproc)}" "${@:2}")
+ctest=(ctest --preset "$preset" --parallel "${CTEST_PARALLEL_LEVEL:-$(nproc)}" "$@")
+if ((${#folders[@]} > 0)); then
+  ctest+=(--label-regex "^($(IFS='|' && echo "${folders[*]}"))$")
+fi
 # GCC 12's sanitizers crash at start on kernels that randomize addresses by more than 28 bits.
 if [[ $preset != release ]] && setarch --addr-no-randomize true 2>/dev/null; then
   ctest=(setarch --addr-no-randomize "${ctest[@]}")

@@ -67,7 +67,7 @@ const Network* const kNetwork =
 class NetworkTest : public ::testing::Test {
  protected:
   void SetUp() override {
-    if (!kNetwork->ready()) GTEST_SKIP() << "this needs `ip`, and the right to make namespaces";
+    ASSERT_TRUE(kNetwork->ready()) << "this needs `ip`, and the right to make namespaces";
     const std::string wrapper = dir_.Write("wrapper", absl::StrFormat(R"(#!/bin/sh
 case "$* " in
   *" run-shard"*" --id 0 "* | *" run-shard"*" --id=0 "*) exec ip netns exec far "$@" --listen-host %s ;;

@@ -1,1 +1,1 @@
-tk_test(master tk_master tk_ps)
+tk_test(master tk_master tk_ps SINGLE_THREADED state simulation)

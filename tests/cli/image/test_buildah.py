@@ -22,10 +22,11 @@ import pytest
 ROOT = Path(__file__).resolve().parents[3]
 BINARY = ROOT / os.environ.get("TENSORKEEP_BINARY", "build/release/bin/tensorkeep")
 BASE = "localhost/base:test"
-PATIENCE = 120
+TIMEOUT = 120
 
 pytestmark = pytest.mark.skipif(
-    not (shutil.which("buildah") and shutil.which("docker-registry") and os.geteuid() == 0),
+    "CI" not in os.environ
+    and not (shutil.which("buildah") and shutil.which("docker-registry") and os.geteuid() == 0),
     reason="needs buildah, docker-registry and root",
 )
 
@@ -41,7 +42,7 @@ esac
 
 
 def eventually(condition: Callable[[], Any]) -> Any:
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + TIMEOUT
     while not (result := condition()):
         assert time.monotonic() < deadline
         time.sleep(0.02)
@@ -84,7 +85,7 @@ class Builder:
         self.buildah("build", "--tag", BASE, str(base))
 
     def buildah(self, *words: str) -> None:
-        subprocess.run(["buildah", *words], env=self.environment, check=True, timeout=PATIENCE)
+        subprocess.run(["buildah", *words], env=self.environment, check=True, timeout=TIMEOUT)
 
     def command(self, model: Path, *flags: str) -> list[str]:
         return [str(BINARY), "image", "build", str(model), "--builder=buildah", "--json", *flags]
@@ -96,7 +97,7 @@ class Builder:
             env=self.environment,
             capture_output=True,
             text=True,
-            timeout=PATIENCE,
+            timeout=TIMEOUT,
         )
         assert done.returncode == code, done.stderr
         return json.loads(done.stdout), done.stderr
@@ -112,7 +113,7 @@ class Registry:
             headers={"Accept": "application/vnd.oci.image.manifest.v1+json"},
         )
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        with direct.open(request, timeout=PATIENCE) as reply:
+        with direct.open(request, timeout=TIMEOUT) as reply:
             return bytes(reply.read())
 
     def files(self, name: str, layer: dict[str, Any]) -> dict[str, bytes]:
@@ -231,7 +232,7 @@ def test_ctrl_c_ends_an_install(builder: Builder, tmp_path: Path) -> None:
     try:
         eventually(lambda: "Downloading for ever" in log.read_text() and installers())
         build.send_signal(signal.SIGINT)
-        assert build.wait(PATIENCE) == 1
+        assert build.wait(TIMEOUT) == 1
     finally:
         build.kill()
         build.wait()

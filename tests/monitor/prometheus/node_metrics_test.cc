@@ -7,6 +7,7 @@
 #include <sys/wait.h>
 
 #include <cmath>
+#include <cstdlib>
 #include <fstream>
 #include <future>
 #include <numeric>
@@ -448,6 +449,7 @@ TEST_F(NodeMetricsTest, PromtoolHasNoRemarkOnAnyRole) {
     ASSERT_THAT(text, testing::HasSubstr("tensorkeep_node_info"));
     const std::string remarks = scratch_.Write("remarks", "");
     const std::optional<int> status = CheckWithPromtool(scratch_.Write("text", text), remarks);
+    ASSERT_TRUE(status || std::getenv("CI") == nullptr) << "CI must install promtool";
     if (!status) GTEST_SKIP() << "promtool is not on PATH";
     EXPECT_EQ(*status, 0) << text;
     EXPECT_EQ(FileContent(remarks), "");

@@ -27,7 +27,8 @@ class LaunchedJob:
         # A worker that `gather` holds must not be taken for a frozen one.
         common = ["--job-dir=job", "--json", f"--heartbeat-timeout={_TIMEOUT}"]
         command = [program, "train", *common, *flags, "--", *workers]
-        variables = {**os.environ, "PYTHONPATH": f"{EXAMPLES}:{Path(tk.__file__).parents[1]}"}
+        path = f"{EXAMPLES}:{Path(tk.__file__).parents[1]}:{ROOT / 'tests/python/startup'}"
+        variables = {**os.environ, "PYTHONPATH": path}
         self._process = subprocess.Popen(command, cwd=folder, env=variables, stdout=subprocess.PIPE)
 
     def ask(self, *words: str) -> Any:

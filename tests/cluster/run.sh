@@ -1,24 +1,22 @@
 #!/usr/bin/env bash
 # Starts a one-node cluster, runs the Kubernetes tests on it with the release build, and stops it.
-# Usage: .ci/cluster [FLAG OF pytest...]
+# `.ci/full cluster` builds that, installs promtool, and calls this.
+# Usage: tests/cluster/run.sh [FLAG OF pytest...]
 set -euo pipefail
-cd -P "$(dirname "${BASH_SOURCE[0]}")/.."
+cd -P "$(dirname "${BASH_SOURCE[0]}")/../.."
 
-cluster=${TENSORKEEP_CLUSTER_TOOL:-../shared/tools/test-cluster}
+cluster=tests/cluster/test-cluster
 work=$PWD/build/cluster
 image=localhost/tensorkeep:test
 
-install_tools() {
+install_grpcurl() {
   mkdir -p "$work"
   [[ -x $work/grpcurl/bin/grpcurl ]] ||
     micromamba create --quiet --yes --prefix "$work/grpcurl" --channel conda-forge grpcurl
-  # Unpacked, as installing the package would start a server.
-  [[ -x $work/prometheus/usr/bin/promtool ]] ||
-    (cd "$work" && apt-get -qq download prometheus && dpkg -x prometheus_*.deb prometheus)
-  PATH=$work/grpcurl/bin:$work/prometheus/usr/bin:$PATH
+  PATH=$work/grpcurl/bin:$PATH
 }
 
-# The binary and a shell, with their libraries. /lib is a link to /usr/lib, as on this machine.
+# The binary and a shell, with their libraries. /lib is a link to /usr/lib, as on Debian.
 load_image() {
   local root=$work/rootfs
   rm -rf "$root"
@@ -44,7 +42,7 @@ python_flags() {
 
 trap '"$cluster" down' EXIT
 "$cluster" up
-install_tools
+install_grpcurl
 load_image
 TENSORKEEP_TEST_IMAGE=$image TENSORKEEP_TEST_PULL_POLICY=Never TENSORKEEP_TEST_PYTHON=$(python_flags) \
   "$cluster" exec scripts/test-kubernetes.sh "$@"
