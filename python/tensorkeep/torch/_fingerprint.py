@@ -6,7 +6,7 @@ It covers all of a `TensorDataset` or a `Subset`'s indices, and a sample of any 
 from __future__ import annotations
 
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -47,18 +47,22 @@ def _whole(data: object) -> list[object]:
     return list(data.tensors) if isinstance(data, TensorDataset) else []
 
 
+def _spread_over(size: int) -> list[int]:
+    """A few runs of indices, evenly spaced."""
+    starts = np.linspace(0, max(0, size - _RUN_LENGTH), _RUNS).astype(np.int64).tolist()
+    return sorted({i for first in starts for i in range(first, min(size, first + _RUN_LENGTH))})
+
+
 class _Sample(Dataset[str]):
     """Its one record is the fingerprint, so that a loader's worker can take it."""
 
-    def __init__(self, data: Any) -> None:
-        self._data = data
+    def __init__(self, data: Any, keys: Sequence[Any] | None) -> None:
+        self._data, self._keys = data, keys
 
     def __getitem__(self, index: int) -> str:
-        data, size = self._data, len(self._data)
-        starts = np.linspace(0, max(0, size - _RUN_LENGTH), _RUNS).astype(np.int64).tolist()
-        indices = sorted(
-            {i for first in starts for i in range(first, min(size, first + _RUN_LENGTH))}
-        )
+        data = self._data
+        size = len(data) if self._keys is None else "uncounted"
+        keys = _spread_over(len(data)) if self._keys is None else list(self._keys)
         generators = Generators()
         generators.add(reachable({"data": data}))
         original = generators.states()
@@ -67,7 +71,7 @@ class _Sample(Dataset[str]):
         try:
             with one_thread():
                 fetch = getattr(data, "__getitems__", None)
-                records = fetch(indices) if fetch else [data[i] for i in indices]
+                records = fetch(keys) if fetch else [data[key] for key in keys]
             drawn = {name for name, state in generators.states().items() if state != before[name]}
         finally:
             generators.restore(original)
@@ -76,12 +80,17 @@ class _Sample(Dataset[str]):
         return f"{size} records, {checksum([_whole(data), sample]):08x}"
 
 
-def fingerprint(data: Any, num_workers: int, options: Mapping[str, Any]) -> str:
-    """Reads where the script's loader would, as a file that is opened here must not be forked."""
+def fingerprint(
+    data: Any, num_workers: int, options: Mapping[str, Any], keys: Sequence[Any] | None = None
+) -> str:
+    """`keys` names the records to sample, and is for a data set without a length.
+
+    They are read where the script's loader would, as a file that is opened here must not be forked.
+    """
     if num_workers == 0:
-        return _Sample(data)[0]
+        return _Sample(data, keys)[0]
     loader = DataLoader(
-        _Sample(data),
+        _Sample(data, keys),
         batch_size=None,
         sampler=[0],
         num_workers=1,

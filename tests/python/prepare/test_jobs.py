@@ -17,11 +17,11 @@ import torch
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset, random_split
 
-def train(data, epochs=2, **options):
+def train(data, epochs=2, sampler=None, **options):
     rows = nn.Embedding(64, 1, _weight=torch.zeros(64, 1))
     model = nn.ModuleDict({os.environ.get("NAME", "rows"): rows})
     optimizer = torch.optim.SGD(model.parameters(), lr=float(os.environ.get("LR", 1)))
-    loader = DataLoader(data, batch_size=2, shuffle=True)
+    loader = DataLoader(data, batch_size=2, shuffle=sampler is None, sampler=sampler)
     model, optimizer, loader = tk.torch.prepare(model, optimizer, loader, **options)
     for _ in range(epochs):
         for ids in loader:
@@ -63,6 +63,24 @@ def test_workers_agree_on_unseeded_splits_and_sets_and_one_prints(write, tmp_pat
 def test_workers_with_other_data_are_an_error(write, tmp_path):
     script = write("train([int(os.environ['TENSORKEEP_RANK'])] * 8)")
     assert "the data differs" in launch(tmp_path, script, "--workers=2", succeeds=False).said
+
+
+UNSIZED = """
+class Unsized(torch.utils.data.Dataset):
+    def __getitem__(self, key):
+        return int(key.removeprefix("sku")) + shift
+
+shift = int(os.environ["SHIFT"]) * int(os.environ["TENSORKEEP_RANK"])
+train(Unsized(), epochs=1, sampler=[f"sku{i}" for i in range(8)])
+"""
+
+
+def test_a_data_set_without_a_length_is_shared_out_and_compared(write, tmp_path):
+    script = write(UNSIZED)
+    job = launch(tmp_path / "alike", script, "--workers=2", SHIFT="0")
+    assert rows_of(job)[:9] == 8 * [0.5] + [0]
+    unlike = launch(tmp_path / "unlike", script, "--workers=2", SHIFT="1", succeeds=False)
+    assert "the data differs" in unlike.said
 
 
 def test_a_short_last_step_counts_each_record_once(write, tmp_path):

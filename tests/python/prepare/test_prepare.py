@@ -8,7 +8,13 @@ import pytest
 import torch
 from torch import nn, optim
 from torch.testing import assert_close
-from torch.utils.data import DataLoader, IterableDataset, TensorDataset, WeightedRandomSampler
+from torch.utils.data import (
+    DataLoader,
+    Dataset,
+    IterableDataset,
+    TensorDataset,
+    WeightedRandomSampler,
+)
 
 import tensorkeep as tk
 from tensorkeep.torch import _rows
@@ -208,6 +214,11 @@ class Stream(IterableDataset):
         return (torch.rand(()) for _ in range(10))
 
 
+class Unsized(Dataset):
+    def __getitem__(self, key):
+        return 2 * key
+
+
 @pytest.mark.parametrize(
     "make",
     [
@@ -215,6 +226,8 @@ class Stream(IterableDataset):
         lambda: DataLoader(range(10), 3, sampler=WeightedRandomSampler(range(10), 7)),
         lambda: DataLoader(range(10), 3, shuffle=True, num_workers=2, persistent_workers=True),
         lambda: DataLoader(TensorDataset(torch.arange(10)), None, sampler=[[1, 2], [3]]),
+        lambda: DataLoader(Unsized(), 2, sampler=[7, 3, 90]),
+        lambda: DataLoader(Unsized(), batch_sampler=[[7, 3], [90]]),
         lambda: DataLoader(Stream(), 4, collate_fn=sum),
     ],
 )

@@ -32,7 +32,11 @@ class History:
         self._copies = Copies()
         self._losses = Losses()
         self._written: dict[Key, Any] = {}
+        """The records that the shards have. Those that do not change are not sent again."""
         self._writing: dict[Key, Any] = {}
+        self._gradients_may_be_stored = True
+        """False once a push has emptied the record of gradients, until another fills it."""
+        self._is_writing_gradients = False
         self.reached = first_version
         self.kept: set[int] = set()
         if any(spec.name == records.TABLE for spec in self._client._native.tensors()):
@@ -62,18 +66,18 @@ class History:
         }
         stored = self._written.get(Key.PROGRESS, {}).get("losses", 0)
         self._records.append(update, self._rank, Key.LOSSES, self._losses.values, stored)
-        values = {Key.PROGRESS: progress, Key.GENERATORS: self._generators.states()}
+        values: dict[Key, Any] = {Key.PROGRESS: progress, Key.GENERATORS: self._generators.states()}
         if self._rank == 0:
-            values[Key.KEPT] = sorted(self.kept)  # type: ignore[assignment]
+            values[Key.KEPT] = sorted(self.kept)
         for key, value in values.items():
             if value != self._written.get(key):
                 self._records.write(update, self._rank, key, records.encode(value))
-        if len(gradients) > 0 or self._written.get(Key.GRADIENTS, True):
+        self._writing, self._is_writing_gradients = values, len(gradients) > 0
+        if self._is_writing_gradients or self._gradients_may_be_stored:
             self._records.write(update, self._rank, Key.GRADIENTS, gradients)
-        self._writing = {**values, Key.GRADIENTS: len(gradients) > 0}
 
     def written(self) -> None:
-        self._written = self._writing
+        self._written, self._gradients_may_be_stored = self._writing, self._is_writing_gradients
 
     def restore(self, version: int, rates: Sequence[float], gradients: Gradients) -> None:
         """To what this rank had when it pushed for that version."""
@@ -86,14 +90,16 @@ class History:
         assert self._records is not None
         gradients.set_to_mean(self._records.read(ranks, Key.GRADIENTS, version))
 
-    def agree(self, ranks: int, version: int, *, always: bool) -> None:
-        """If the ranks' generators have drifted apart, all take rank 0's."""
+    def check_rates_agree(self, ranks: int, version: int) -> None:
         rates = [each["rates"] for each in self._read(range(ranks), Key.PROGRESS, version) if each]
         if any(other != rates[0] for other in rates):
             raise StateError(
                 f"the ranks have trained with different learning rates: {rates}. Each has its own "
                 "training loss, so steer by a validation"
             )
+
+    def align_generators(self, ranks: int, version: int, *, always: bool) -> None:
+        """Takes rank 0's generators if the ranks' have drifted apart, or `always`."""
         states: list[States] = self._read(range(ranks), Key.GENERATORS, version)
         if states[0] and (always or any(other != states[0] for other in states)):
             self._generators.restore(states[0])

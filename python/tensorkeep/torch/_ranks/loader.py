@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import itertools
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sized
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,24 +25,26 @@ class _Turn:
 
     item: Any
     records: int
-    """0 for a rank that has none in a short last step, and takes the first again to keep pace."""
+    """0 if a short last step has none for this rank, which repeats an item to keep pace."""
     all_records: int
     group: list[Any]
 
 
 _Taken = tuple[_Turn, Any]
-"""With its batch."""
+"""A turn, and the batch that has been loaded for it."""
 
 
-def _deal(items: Iterable[Any], rank: Rank, size_of: Any) -> Iterator[_Turn]:
-    source, first = iter(items), None
-    while group := list(itertools.islice(source, rank.count)):
+def _deal(items: Iterable[Any], rank: Rank, size_of: Callable[[Any], int]) -> Iterator[_Turn]:
+    source = iter(items)
+    group = list(itertools.islice(source, rank.count))
+    spare = group[0] if group and rank.number > 0 else None  # Rank 0 is never without an item.
+    while group:
         sizes = [size_of(item) for item in group]
-        first = first or [group[0]] if rank.count > 1 else None
         if rank.number < len(group):
             yield _Turn(group[rank.number], sizes[rank.number], sum(sizes), group)
         else:
-            yield _Turn(first[0], 0, sum(sizes), group)  # type: ignore[index]
+            yield _Turn(spare, 0, sum(sizes), group)
+        group = list(itertools.islice(source, rank.count))
 
 
 class _DealtSampler:
@@ -59,6 +62,10 @@ class _DealtSampler:
 
     def __len__(self) -> int:
         return -(-len(self._sampler) // self._rank.count)
+
+    def keys_of(self, turn: _Turn) -> list[Any]:
+        """The keys of all ranks' records in the turn's step."""
+        return list(itertools.chain(*turn.group)) if self._batches else turn.group
 
     def _indices(self, turns: Iterator[_Turn]) -> Iterator[Any]:
         for turn in turns:
@@ -82,8 +89,44 @@ def _turns(loader: DataLoader[Any], sampler: _DealtSampler | None, rank: Rank) -
     return ((sampler.loading.popleft(), batch) for batch in loader)
 
 
+def _records_of(loader: DataLoader[Any]) -> int:
+    """The size of a map-style data set, or else its sampler's. 0 if neither has a length."""
+    candidates: list[Any] = [
+        loader.dataset,
+        getattr(loader.batch_sampler, "sampler", loader.sampler),
+    ]
+    for candidate in candidates:
+        with contextlib.suppress(TypeError):
+            return len(candidate)
+    return 0
+
+
+@dataclass
+class _Usage:
+    """What the script has done with a loader, which tells whether its next loop will train."""
+
+    has_trained: bool = False
+    was_last_read: bool = False
+    """The latest loop was one that does not train."""
+    guess: bool | None = None
+    """What `will_train` has answered without a loop to go by, until the next loop checks it."""
+
+    def will_train(self, *, in_training: bool, may_train: bool, looks_like_training: bool) -> bool:
+        if self.has_trained:
+            return in_training or not self.was_last_read
+        if self.was_last_read or not may_train:
+            return False
+        self.guess = looks_like_training
+        return self.guess
+
+    def begin_loop(self, *, trains: bool) -> bool:
+        """Returns whether the loop proves the guess wrong."""
+        guess, self.guess, self.was_last_read = self.guess, None, not trains
+        return guess not in (None, trains)
+
+
 class _Dealer:
-    """A loop trains if it takes gradients. Any other sees all minibatches, on every rank."""
+    """Deals out the minibatches of a loop that trains. In any other loop, each rank sees all."""
 
     def __init__(self, loader: DataLoader[Any], rank: Rank) -> None:
         if isinstance(loader.sampler, DistributedSampler) and loader.sampler.num_replicas > 1:
@@ -101,32 +144,27 @@ class _Dealer:
             replaced = "sampler" if loader.batch_sampler is None else "batch_sampler"
             vars(self._dealt).update({replaced: self._sampler, "_iterator": None})
         self._fingerprint = ""
-        self._has_trained = self._was_read = False
-        self._first_guess: bool | None = None
-        """Whether `length` has given a share before the first loop."""
-        self._size = 0 if self._sampler is None else len(loader.dataset)  # type: ignore[arg-type]
+        self._usage = _Usage()
+        self._size = 0 if self._sampler is None else _records_of(loader)
         rank.most_records = max(rank.most_records, self._size)
 
     def length(self) -> int:
-        """Of the loop that the script would begin now, or has just ended."""
-        shares = torch.is_grad_enabled()
-        if self._has_trained:
-            shares &= not self._was_read or self._is_in_training()
-        elif self._was_read:
-            shares = False
-        elif shares and (self._is_in_training() or not self._rank.modules):
-            is_shuffled = not isinstance(self._plain.sampler, SequentialSampler)
-            shares = self._first_guess = is_shuffled or self._size == self._rank.most_records
-        else:
-            shares = False
+        """The length of the loop that the script would begin now, or has just ended."""
+        in_training = self._is_in_training()
+        is_shuffled = not isinstance(self._plain.sampler, SequentialSampler)
+        shares = torch.is_grad_enabled() and self._usage.will_train(
+            in_training=in_training,
+            may_train=in_training or not self._rank.modules,
+            looks_like_training=is_shuffled or self._is_largest(),
+        )
         return -(-len(self._plain) // (self._rank.count if shares else 1))
 
     def iterate(self) -> Iterator[Any]:
         rank = self._rank
-        trains = torch.is_grad_enabled() and (self._has_trained or self._is_in_training())
-        guess, self._first_guess, self._was_read = self._first_guess, None, not trains
-        is_main = self._size == rank.most_records  # It may be read first, and train afterwards.
-        if guess not in (None, trains) and rank.count > 1 and (trains or not is_main):
+        trains = torch.is_grad_enabled() and (self._usage.has_trained or self._is_in_training())
+        guessed_wrong = self._usage.begin_loop(trains=trains)
+        # The largest loader may be read first, and train afterwards.
+        if guessed_wrong and rank.count > 1 and (trains or not self._is_largest()):
             raise StateError(
                 f"len() took this loader for one that {'validates' if trains else 'trains'}, and "
                 "so miscounted. Prepare only the loaders that train, and shuffle the smaller ones"
@@ -134,11 +172,20 @@ class _Dealer:
         if not trains:
             return self._read(iter(self._plain))
         rank.end_loop()  # The last one may have been left by a break.
-        if not self._fingerprint and self._sampler is not None and rank.is_shared:
-            self._fingerprint = fingerprint(
-                self._plain.dataset, self._plain.num_workers, vars(self._plain)
-            )
+        if isinstance(self._plain.dataset, Sized):
+            self._take_fingerprint()
         return self._train(_turns(self._dealt, self._sampler, rank))
+
+    def _take_fingerprint(self, first_step: _Turn | None = None) -> None:
+        """Samples the records of `first_step`, or without that the whole data set."""
+        if self._fingerprint or self._sampler is None or not self._rank.is_shared:
+            return
+        loader = self._plain
+        keys = None if first_step is None else self._sampler.keys_of(first_step)
+        self._fingerprint = fingerprint(loader.dataset, loader.num_workers, vars(loader), keys)
+
+    def _is_largest(self) -> bool:
+        return self._size == self._rank.most_records
 
     def _is_in_training(self) -> bool:
         return any(module.training for module in self._rank.modules)
@@ -155,6 +202,7 @@ class _Dealer:
         first = next(turns, None)
         if first is None:
             return
+        self._take_fingerprint(first[0])  # Without a length, only the sampler knows the keys.
         order = checksum(first[0].group) if rank.is_shared else 0
         data = f"{self._fingerprint or 'a stream'}, order {order:08x}"
         with rank.loop(data, {"loader": self._plain}):
@@ -163,7 +211,7 @@ class _Dealer:
                 rank.begin_minibatch(turn.records, turn.all_records)
                 yield batch
                 trained = rank.gradients.backward_passes != first_pass
-                self._has_trained |= trained
+                self._usage.has_trained |= trained
                 if rank.read_only and trained:
                     break
         if rank.gradients.backward_passes == first_pass and rank.count > 1:
@@ -175,7 +223,7 @@ class _Dealer:
 
 
 def share_out(loader: DataLoader[Any], rank: Rank) -> DataLoader[Any]:
-    """A loader of the same class, with the same attributes."""
+    """Returns a loader of the same class and attributes, which gives this rank its minibatches."""
     if hasattr(loader, "_is_shared_out"):
         return loader
     dealer = _Dealer(loader, rank)

@@ -168,7 +168,9 @@ class Rank:
         drifted, self._may_have_drifted = self._may_have_drifted, False
         if drifted and self._history is not None and self.count > 1 and self.exact:
             with self._relaunch_if_overtaken():
-                self._history.agree(self.count, self._version, always=not self._weight_is_spent)
+                self._history.check_rates_agree(self.count, self._version)
+                always = not self._weight_is_spent
+                self._history.align_generators(self.count, self._version, always=always)
         if self._weight_is_spent:
             self._weight = None
 
