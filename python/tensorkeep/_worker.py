@@ -90,8 +90,8 @@ class Worker:
         if version in self._kept or self.read_only or self.client.version() != version:
             return
         try:
-            with connect(self.client.address, timeout=LONG_WAIT) as patient:
-                patient.checkpoint(f"kept-{version}")
+            with connect(self.client.address, timeout=LONG_WAIT) as slow_client:
+                slow_client.checkpoint(f"kept-{version}")
         except StateError as error:
             if "already has the tag" not in str(error):
                 raise

@@ -1,12 +1,18 @@
 """Trains a PyTorch model whose tables and parameters live on Tensorkeep's shards."""
 
+# There are two ways in: `prepare` (_ranks/) and `Job` (_job/, with _all_reduce/). Both build on
+# _model/, which builds on _tables/ and _common/.
+#
+# Users' pickles of models, data sets and metrics name the modules _embedding, _files, _metrics and
+# _watch, so those keep their paths.
+
 from torch.nn.utils import clip_grad_norm_
 
 from tensorkeep.torch._embedding import Embedding, EmbeddingBag, EmbeddingCollection
 from tensorkeep.torch._files import Files, Reader
-from tensorkeep.torch._job import Job
+from tensorkeep.torch._job.job import Job
+from tensorkeep.torch._job.optimizer import Optimizer
 from tensorkeep.torch._metrics import Metric
-from tensorkeep.torch._optimizer import Optimizer
 from tensorkeep.torch._ranks.prepare import once, prepare
 
 __all__ = [

@@ -14,12 +14,12 @@ from tensorkeep._errors import InvalidArgumentError
 from tensorkeep._initializers import Initializer, Normal
 from tensorkeep._retention import Retention, as_retention
 from tensorkeep._tensors import EmbeddingTable
-from tensorkeep.torch._arrays import Ids, to_floats, to_ids
-from tensorkeep.torch._declarations import padding_mark
-from tensorkeep.torch._rows import Lookup
+from tensorkeep.torch._common.arrays import Ids, to_floats, to_ids
+from tensorkeep.torch._common.update import Update
+from tensorkeep.torch._model.declarations import padding_mark
+from tensorkeep.torch._tables.rows import Lookup
 from tensorkeep.torch._tables.table import Table
 from tensorkeep.torch._tables.weight import TableWeight
-from tensorkeep.torch._update import Update
 
 Feature = torch.Tensor | Sequence[torch.Tensor | None]
 """A module's input, or all of its arguments."""

@@ -28,7 +28,7 @@ class Metric:
     finish: Callable[[Totals], Any]
 
     def __call__(self, output: Any, label: Any) -> Any:
-        """Of one batch by itself."""
+        """The metric of one batch by itself."""
         return self.finish(_to_array(self.measure(output, label)))
 
     @staticmethod
@@ -43,7 +43,7 @@ class Metric:
 
     @staticmethod
     def log_loss() -> Metric:
-        """Of logits, for labels from 0 to 1."""
+        """The mean binary cross-entropy of logits, for labels from 0 to 1."""
         return Metric.mean(
             lambda logits, labels: functional.binary_cross_entropy_with_logits(
                 logits.double().flatten(), labels.double().flatten(), reduction="none"
@@ -76,7 +76,7 @@ class Metric:
 
 
 def _histograms(scores: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
-    """Of the negatives' scores and the positives'. Unlike areas, these add up over batches."""
+    """Histograms of the negatives' and positives' scores. Unlike areas, they can be summed."""
     scores, labels = scores.detach().cpu().double().flatten(), labels.cpu().flatten()
     if (
         scores.shape != labels.shape

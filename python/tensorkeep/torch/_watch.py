@@ -43,7 +43,7 @@ def watch(
     on_forward: Callable[[], object],
     on_inspection: Callable[[], object] | None = None,
 ) -> None:
-    """An inspection is `eval()` or `state_dict()`."""
+    """Calls back before each forward pass, and at an inspection: `eval()` or `state_dict()`."""
     model.register_forward_pre_hook(_Hook(on_forward))
     if on_inspection is not None:
         model.register_state_dict_pre_hook(_Hook(on_inspection))  # type: ignore[no-untyped-call]

@@ -17,7 +17,7 @@ from torch.utils.data import (
 )
 
 import tensorkeep as tk
-from tensorkeep.torch import _rows
+from tensorkeep.torch._tables import rows as table_rows
 
 pytestmark = pytest.mark.usefixtures("embedded")
 IDS = torch.tensor([[1, 2, 0], [3, 3, 0]])
@@ -124,9 +124,9 @@ def test_freezing_by_name_and_init_loops_reach_the_rows():
 
 
 def test_all_tables_come_in_one_round_trip(monkeypatch):
-    trips, pull = [], _rows.pull_rows
+    trips, pull = [], table_rows.pull_rows
     monkeypatch.setattr(
-        _rows, "pull_rows", lambda *a, **k: trips.append(len(a[0])) or pull(*a, **k)
+        table_rows, "pull_rows", lambda *a, **k: trips.append(len(a[0])) or pull(*a, **k)
     )
     model = nn.ModuleList([nn.Embedding(6, 2), nn.Embedding(6, 2), nn.EmbeddingBag(6, 2)])
     tk.torch.prepare(model, optim.SGD(model.parameters()))

@@ -4,7 +4,7 @@ from typing import Any
 import pytest
 
 import tensorkeep as tk
-from tensorkeep.torch import _rows
+from tensorkeep.torch._tables import rows as table_rows
 
 
 @pytest.fixture
@@ -29,12 +29,12 @@ def either_job(request: pytest.FixtureRequest) -> tk.torch.Job:
 @pytest.fixture
 def row_pulls(monkeypatch: pytest.MonkeyPatch) -> list[Any]:
     """For each round trip that the modules make, the table and the kind of each of its reads."""
-    pulls, pull = [], _rows.pull_rows
+    pulls, pull = [], table_rows.pull_rows
 
     def counted(lookups: Any, *arguments: Any, **options: Any) -> Any:
         kinds = [(table.name, getattr(keys, "mode", "rows")) for table, keys in lookups]
         pulls.append(sorted(kinds))
         return pull(lookups, *arguments, **options)
 
-    monkeypatch.setattr(_rows, "pull_rows", counted)
+    monkeypatch.setattr(table_rows, "pull_rows", counted)
     return pulls

@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 import tensorkeep as tk
-from tensorkeep.torch._group import GroupStage
+from tensorkeep.torch._all_reduce.group import GroupStage
 
 RECORDS = [(torch.tensor([i % 37, 40 + i % 11]), torch.tensor([i % 3 - 1.0])) for i in range(150)]
 

@@ -8,8 +8,8 @@ import pytest
 import torch
 
 import tensorkeep as tk
-from tensorkeep.torch import _collectives
-from tensorkeep.torch._collectives import Collectives, GroupFailedError
+from tensorkeep.torch._all_reduce import collectives
+from tensorkeep.torch._all_reduce.collectives import Collectives, GroupFailedError
 
 MASTER = "127.0.0.1:1"  # Only its route is looked up.
 TIMEOUT = 120
@@ -57,7 +57,7 @@ def test_a_connection_to_gloo_without_the_proof_fails_the_group(member):
 
 
 def test_beyond_loopback_another_backend_needs_a_job_that_is_insecure(member, monkeypatch):
-    monkeypatch.setattr(_collectives, "_own_ip", lambda *_: "127.0.0.2")
+    monkeypatch.setattr(collectives, "_own_ip", lambda *_: "127.0.0.2")
     monkeypatch.setenv("TENSORKEEP_TOKEN_FILE", "token")
     with pytest.raises(tk.InvalidArgumentError, match="--insecure"):
         member("nccl")

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 import torch
 from torch import nn
 
-from tensorkeep.torch._arrays import to_floats
+from tensorkeep.torch._common.arrays import to_floats
 from tensorkeep.torch._tables.proxy import Proxy
 
 _SAMPLES = 256
@@ -28,7 +28,7 @@ class Copies:
         self._tensors = [tensor for place, tensor in found.items() if place not in {0, *own}]
 
     def checksum(self) -> int:
-        """Of a sample, as it is taken at every step."""
+        """Covers only a sample of the copies' values, as it is taken at every step."""
         flat = (tensor.detach().reshape(-1) for tensor in self._tensors)
         return sum(zlib.crc32(to_floats(x[:: 1 + len(x) // _SAMPLES]).tobytes()) for x in flat)
 
@@ -43,5 +43,5 @@ def _tensors_in(holder: object) -> list[torch.Tensor]:
 
 
 def _place_of(tensor: torch.Tensor) -> int:
-    """0 for one whose values are not in this process."""
+    """Where a tensor's values lie in memory, or 0 if they are not in this process."""
     return 0 if isinstance(tensor, Proxy) or tensor.layout != torch.strided else tensor.data_ptr()

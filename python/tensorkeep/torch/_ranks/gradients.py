@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from tensorkeep.torch._arrays import Floats, Ids, to_floats
+from tensorkeep.torch._common.arrays import Floats, Ids, to_floats
 from tensorkeep.torch._ranks.records import from_words, to_words
 from tensorkeep.torch._tables.gradient import RowGradient, parts_of
 from tensorkeep.torch._tables.weight import TableWeight
@@ -25,10 +25,10 @@ class Gradients:
         self._unstepped: set[int] = set()
         self._unaveraged: set[int] = set()
         self.backward_passes = 0
-        """Rises with each, by some number."""
+        """Rises with each backward pass, by at least one."""
 
     def track(self, parameters: Iterable[torch.Tensor], average: Callable[[], None] | None) -> None:
-        """With `average`, that is called before the script sees a gradient that is only its own.
+        """`average`, if given, is called before the script sees a gradient that is only its own.
 
         DistributedDataParallel averages in every backward pass. A script that does not look at its
         gradients need not pay for that, as a step averages them anyway.
@@ -52,7 +52,7 @@ class Gradients:
         self._unaveraged.clear()
 
     def pack(self, weight: int) -> Floats:
-        """The unstepped ones, to be averaged with this weight. Empty if there are none."""
+        """The gradients that are not yet stepped, to be averaged with this weight. May be empty."""
         pieces: list[Any] = []
         for index, parameter in enumerate(self._parameters):
             gradient = _GRAD.__get__(parameter)

@@ -11,19 +11,22 @@ from torch import nn
 
 from tensorkeep._errors import NotFoundError, StateError
 from tensorkeep._worker import Worker
-from tensorkeep.torch._generators import Generators, States, reachable
+from tensorkeep.torch._common.generators import Generators, States, reachable
+from tensorkeep.torch._common.update import Update
 from tensorkeep.torch._ranks import records
 from tensorkeep.torch._ranks.copies import Copies
 from tensorkeep.torch._ranks.gradients import Gradients
 from tensorkeep.torch._ranks.losses import Losses
 from tensorkeep.torch._ranks.records import Key, Records
-from tensorkeep.torch._update import Update
 
 _LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 
 
 class History:
-    """A rank's last push made the version `reached`. Earlier ones are gone, unless `kept`."""
+    """Stores a rank's progress with each of its pushes, and reads it back for a replacement.
+
+    The rank's last push made the version `reached`. Earlier versions are gone, unless `kept`.
+    """
 
     def __init__(self, worker: Worker, rank: int, first_version: int) -> None:
         self._client, self._rank, self._first_version = worker.client, rank, first_version
@@ -47,7 +50,7 @@ class History:
         """Declares the table, so a push has to follow."""
         self._records = self._records or Records(self._client)
 
-    def look_around(self, roots: Mapping[str, object], models: Sequence[nn.Module] = ()) -> None:
+    def scan_script(self, roots: Mapping[str, object], models: Sequence[nn.Module] = ()) -> None:
         """Finds the script's generators, and copies of `models`, in its variables or in `roots`."""
         found = list(reachable({**dict(_script_variables()), **roots}))
         self._generators.add(found)
@@ -55,7 +58,7 @@ class History:
             self._copies = Copies((value for _, value in found), models)
 
     def write(self, update: Update, version: int, rates: Sequence[float], gradients: Any) -> None:
-        """With the push that makes `version`. Call `written` once that has succeeded."""
+        """Adds the records to the push that makes `version`. Call `written` after its success."""
         assert self._records is not None
         progress = {
             "first_version": self._first_version,
@@ -80,7 +83,7 @@ class History:
         self._written, self._gradients_may_be_stored = self._writing, self._is_writing_gradients
 
     def restore(self, version: int, rates: Sequence[float], gradients: Gradients) -> None:
-        """To what this rank had when it pushed for that version."""
+        """Restores the generators and gradients that this rank had when it pushed `version`."""
         if version == self.reached:
             self._check_is_alike(self._written[Key.PROGRESS], rates)
         self._generators.restore(self._read([self._rank], Key.GENERATORS, version)[0] or {})
@@ -95,7 +98,7 @@ class History:
         if any(other != rates[0] for other in rates):
             raise StateError(
                 f"the ranks have trained with different learning rates: {rates}. Each has its own "
-                "training loss, so steer by a validation"
+                "training loss, so decide by a validation"
             )
 
     def align_generators(self, ranks: int, version: int, *, always: bool) -> None:

@@ -29,7 +29,7 @@ def fail(message: str) -> None:
     os._exit(1)
 
 
-class _Guest:
+class _HostedRank:
     """A further run of the script, as another rank."""
 
     def __init__(self, rank: int, address: str, folder: Path) -> None:
@@ -40,7 +40,7 @@ class _Guest:
         self._launch()
 
     def is_done(self) -> bool:
-        """Relaunches it if it was killed, and ends this process if it has failed."""
+        """Relaunches the rank if it was killed, and ends this process if the rank has failed."""
         code = self._process.poll()
         if (
             code is not None
@@ -83,7 +83,7 @@ class Host:
         self._worker, self._rank, self._ranks, self._awaited = worker, rank, ranks, awaited
         self._parent = os.getppid() if HOSTED_RANK in os.environ else None
         self._folder = Path.cwd()
-        self._guests: dict[int, _Guest] = {}
+        self._hosted: dict[int, _HostedRank] = {}
         self._deserted: Stage | None = None
         self._leaving = threading.Event()
         self._thread = threading.Thread(target=self._run, name="tensorkeep-host", daemon=True)
@@ -94,8 +94,8 @@ class Host:
         self._leaving.set()
         if not failed:
             self._thread.join()
-        for guest in list(self._guests.values()):
-            guest.end()
+        for hosted in list(self._hosted.values()):
+            hosted.end()
 
     def _run(self) -> None:
         while True:
@@ -105,7 +105,7 @@ class Host:
             with contextlib.suppress(Error):
                 self._check()
             leaving = self._leaving.is_set()
-            if sum(not guest.is_done() for guest in self._guests.values()) == 0 and leaving:
+            if sum(not hosted.is_done() for hosted in self._hosted.values()) == 0 and leaving:
                 return
             if leaving:
                 time.sleep(_PERIOD)
@@ -117,7 +117,7 @@ class Host:
         run = self._worker.run_state()
         gone_on = run.stages > stages or any(rank < self._ranks for rank in run.finished_ranks)
         in_step = isinstance(awaited, int) and gone_on and self._worker.client.version() < awaited
-        # Twice, since rank 0 may have just finished the stage.
+        # It takes two checks in a row, since rank 0 may have just finished the stage.
         deserted = awaited if isinstance(awaited, Stage) and 0 in run.finished_ranks else None
         in_stage, self._deserted = deserted is not None and deserted is self._deserted, deserted
         if in_step or in_stage or (self._leaving.is_set() and run.stages > self._worker.stages):
@@ -128,7 +128,7 @@ class Host:
         workers = run.workers or int(os.environ.get("WORLD_SIZE", "1"))
         hosts = self._parent is None and self._rank < workers
         wanted = range(self._rank + workers, self._ranks, workers) if hosts else range(0)
-        for rank in self._guests.keys() - wanted:
-            self._guests.pop(rank).end()
-        for rank in set(wanted) - self._guests.keys():
-            self._guests[rank] = _Guest(rank, self._worker.client.address, self._folder)
+        for rank in self._hosted.keys() - wanted:
+            self._hosted.pop(rank).end()
+        for rank in set(wanted) - self._hosted.keys():
+            self._hosted[rank] = _HostedRank(rank, self._worker.client.address, self._folder)

@@ -15,7 +15,7 @@ from torch.utils._pytree import tree_leaves
 from torch.utils.data import DataLoader, DistributedSampler, IterableDataset, SequentialSampler
 
 from tensorkeep._errors import InvalidArgumentError, StateError
-from tensorkeep.torch._fingerprint import checksum, fingerprint
+from tensorkeep.torch._common.fingerprint import checksum, fingerprint
 from tensorkeep.torch._ranks.rank import Rank
 
 

@@ -1,4 +1,4 @@
-"""The losses that a rank has computed, so that its replacement steers by the same ones."""
+"""The losses that a rank has computed, so that its replacement decides by the same values."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ class Losses:
 
     def __init__(self) -> None:
         self.values = array.array("f")
-        """It may begin with a predecessor's. Those replace what this process computes."""
+        """May begin with a predecessor's losses, which replace those that this process computes."""
         self._position = 0
         backward = torch.Tensor.backward
 

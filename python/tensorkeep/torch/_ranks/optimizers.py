@@ -12,8 +12,12 @@ from torch import optim
 
 from tensorkeep import _optimizers as rules
 from tensorkeep._errors import InvalidArgumentError, StateError
-from tensorkeep.torch._leftovers import exempt
-from tensorkeep.torch._optimizer import refuse_scaling, refuse_state_dict, state_dict_of
+from tensorkeep.torch._model.optimizer_guard import (
+    exempt,
+    refuse_scaling,
+    refuse_state_dict,
+    state_dict_of,
+)
 
 _RULES: dict[type[optim.Optimizer], type[rules.Optimizer]] = {
     optim.SGD: rules.SGD,
@@ -23,7 +27,7 @@ _RULES: dict[type[optim.Optimizer], type[rules.Optimizer]] = {
     optim.AdamW: rules.AdamW,
     optim.SparseAdam: rules.Adam,
 }
-# They choose how torch computes a step, and not what it comes to.
+# Options that choose how torch computes a step, and not its result.
 _IMMATERIAL = ("foreach", "fused", "capturable")
 
 
@@ -77,11 +81,11 @@ def is_prepared(optimizer: optim.Optimizer) -> bool:
 
 
 def redirect(optimizer: optim.Optimizer, push: Callable[[], None]) -> None:
-    """In place, since schedulers and the script hold this very object."""
+    """Has `step` call `push`. The optimizer changes in place, as schedulers hold it."""
 
     def step(self: Any, closure: Callable[[], Any] | None = None) -> Any:
         refuse_scaling(self)
-        self._opt_called = True  # Schedulers look for it.
+        self._opt_called = True  # Schedulers look for this attribute.
         loss = None
         if closure is not None:
             with torch.enable_grad():

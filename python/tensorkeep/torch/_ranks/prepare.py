@@ -61,7 +61,7 @@ def prepare(*objects: Any, batches_per_step: int | None = None, threads: int | N
     if modules or steppers:
         plan = rank.undeclared or Plan()
         plan.add(modules, steppers)
-        rank.take_up(plan, modules)
+        rank.add_plan(plan, modules)
         for optimizer in steppers:
             optimizers.redirect(optimizer, functools.partial(rank.step, plan.groups_of(optimizer)))
     prepared = [share_out(x, rank) if isinstance(x, DataLoader) else x for x in objects]

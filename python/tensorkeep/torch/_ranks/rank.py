@@ -15,22 +15,22 @@ from tensorkeep._errors import InvalidArgumentError, NotFoundError, StateError
 from tensorkeep._ids import Slot
 from tensorkeep._stages import Minibatch, Stage
 from tensorkeep._worker import LONG_WAIT, Worker
-from tensorkeep.torch._declarations import Declaration, Names, find_padding_marks
-from tensorkeep.torch._dense import DenseOnShards
-from tensorkeep.torch._exit import exit_on_error, has_failed
-from tensorkeep.torch._generators import Generators
-from tensorkeep.torch._models import Models
-from tensorkeep.torch._parameter_groups import Group, names_of
+from tensorkeep.torch._common.exit import exit_on_error, has_failed
+from tensorkeep.torch._common.generators import Generators
+from tensorkeep.torch._common.update import Update
+from tensorkeep.torch._model.declarations import Declaration, Names, find_padding_marks
+from tensorkeep.torch._model.dense import DenseOnShards
+from tensorkeep.torch._model.models import Models
+from tensorkeep.torch._model.parameter_groups import Group, names_of
 from tensorkeep.torch._ranks.gradients import Gradients
 from tensorkeep.torch._ranks.history import History
 from tensorkeep.torch._ranks.hosting import HOSTED_RANK, RELAUNCH, Host
-from tensorkeep.torch._ranks.looks import Looks
 from tensorkeep.torch._ranks.side_effects import SavedFiles, Silence
 from tensorkeep.torch._ranks.stand_ins import StandIns
 from tensorkeep.torch._ranks.storage import Plan
+from tensorkeep.torch._ranks.validations import Validations
 from tensorkeep.torch._tables.lookup import untraceable
 from tensorkeep.torch._tables.table import Writes
-from tensorkeep.torch._update import Update
 from tensorkeep.torch._watch import watch
 
 
@@ -40,7 +40,7 @@ def _own_rank() -> int:
 
 
 class Rank:
-    """All ranks make the same calls. Each push of theirs is one version, and so they count along.
+    """One of a job's ranks. All make the same calls, and count one version for each push.
 
     Anything else that changes the model is rank 0's work, in a stage. So is the start of each loop,
     at which the master compares their data.
@@ -71,7 +71,7 @@ class Rank:
         self.undeclared: Plan | None = None
         self.modules: list[nn.Module] = []
         self.most_records = 0
-        """Of any loader that has been prepared."""
+        """The size of the largest loader that has been prepared."""
         self.pushes = 0
         self._version = (
             self._client.version() if worker.first_version is None else worker.first_version
@@ -86,7 +86,7 @@ class Rank:
         self.exact = True
         """The models are the version that the script is at. While it is behind, they may not be."""
         self._to_keep = False
-        self._looks = Looks()
+        self._validations = Validations()
         self._in_stage = False
         self._failed_task: tuple[Stage, Minibatch] | None = None
         self._awaited: int | Stage | None = None
@@ -106,8 +106,8 @@ class Rank:
         self.models.close()
         self._worker.close()
 
-    def take_up(self, plan: Plan, modules: Sequence[nn.Module]) -> None:
-        """It is declared at its first use, so the script may still set initial values."""
+    def add_plan(self, plan: Plan, modules: Sequence[nn.Module]) -> None:
+        """The plan is declared at its first use, so the script may still set initial values."""
         self.undeclared = plan
         for module in modules:
             if not any(module is known for known in self.modules):
@@ -120,7 +120,7 @@ class Rank:
     def use(self) -> None:
         self._declare()
         if not torch.is_grad_enabled():
-            self._looks.note()
+            self._validations.note()
 
     def keep(self) -> int:
         self._worker.keep(self._version)
@@ -164,7 +164,7 @@ class Rank:
             self._uncounted = self._uncounted[0], self._uncounted[1] + all_records
 
     def end_loop(self) -> None:
-        """So that all ranks go on alike, and shuffle alike."""
+        """Brings the ranks' generators together, so that all go on and shuffle alike."""
         drifted, self._may_have_drifted = self._may_have_drifted, False
         if drifted and self._history is not None and self.count > 1 and self.exact:
             with self._relaunch_if_overtaken():
@@ -190,14 +190,14 @@ class Rank:
                 group.add_row_gradients(update)
             for dense in self._dense:
                 dense.add_gradients(update, groups)
-        self._to_keep |= self._looks.end_version()
-        self._looks.end_step(id(groups))
+        self._to_keep |= self._validations.end_version()
+        self._validations.end_step(id(groups))
         self._advance(update, averages=False)
         self._weight_is_spent = True
 
     def _average(self) -> None:
         self.gradients.will_average()
-        self._to_keep |= self._looks.end_version()
+        self._to_keep |= self._validations.end_version()
         self._advance(Update(), averages=True)
         if self.exact and self._history is not None:
             with self._relaunch_if_overtaken():
@@ -207,7 +207,7 @@ class Rank:
         self.models.fetch_requested()
         self.pushes += 1
         if self.is_behind():
-            self._pass_over()
+            self._skip_step()
             return
         self._keep_if_wanted()
         self._push(update, averages=averages)
@@ -243,7 +243,7 @@ class Rank:
         if self._history is not None:
             self._history.written()
 
-    def _pass_over(self) -> None:
+    def _skip_step(self) -> None:
         history = self._history
         assert history is not None
         self._version += 1
@@ -252,7 +252,7 @@ class Rank:
         self._stand_ins.use(not self.exact and self._loops > 0)
         if self.exact:
             self._show()
-            history.look_around({})
+            history.scan_script({})
             with self._relaunch_if_overtaken():
                 history.restore(self._version, self._rates(), self.gradients)
         self._end_catching_up()
@@ -343,7 +343,7 @@ class Rank:
             self._show()
         self._end_catching_up()
         if self._history is not None:
-            self._history.look_around({**(roots or {}), "models": self.modules}, self.modules)
+            self._history.scan_script({**(roots or {}), "models": self.modules}, self.modules)
         return stage
 
     def _push_all(self, writes: Writes) -> None:
@@ -365,7 +365,7 @@ class Rank:
 
     @contextlib.contextmanager
     def _relaunch_if_overtaken(self) -> Iterator[None]:
-        """As when the job is scaled up, and this rank's last process has gone on for a moment."""
+        """Restarts this process if the rank's last one has gone on meanwhile, as at a scale-up."""
         try:
             yield
         except NotFoundError as error:
@@ -413,8 +413,8 @@ class Rank:
             self._silence.end(show_last=True)
             if not failed:
                 raise StateError(
-                    "the script has ended before the step that the job had reached. If it steers "
-                    "by its training loss, which a replacement does not know, steer by a validation"
+                    "the script has ended before the step that the job had reached. If it decides "
+                    "by its training loss, which a replacement does not know, use a validation"
                 )
         if not failed and not self.read_only and not self._worker.embedded:
             self._count_records()

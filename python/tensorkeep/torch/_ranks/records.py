@@ -16,8 +16,8 @@ import numpy as np
 
 from tensorkeep._client import Client
 from tensorkeep._optimizers import SGD
-from tensorkeep.torch._arrays import Floats, Ids
-from tensorkeep.torch._update import Update
+from tensorkeep.torch._common.arrays import Floats, Ids
+from tensorkeep.torch._common.update import Update
 
 TABLE = "tensorkeep:ranks 1"
 _WIDTH = 256

@@ -22,14 +22,14 @@ class Silence:
     def __init__(self) -> None:
         _flush()
         self._held = tempfile.TemporaryFile()  # noqa: SIM115 (closed by end)
-        self._streams = {stream: os.dup(stream) for stream in (1, 2)}
-        for stream in self._streams:
-            os.dup2(self._held.fileno(), stream)
+        self._originals = {descriptor: os.dup(descriptor) for descriptor in (1, 2)}
+        for descriptor in self._originals:
+            os.dup2(self._held.fileno(), descriptor)
 
     def end(self, *, show_last: bool = False) -> None:
         _flush()
-        for stream, original in self._streams.items():
-            os.dup2(original, stream)
+        for descriptor, original in self._originals.items():
+            os.dup2(original, descriptor)
             os.close(original)
         with self._held as held:
             if show_last:

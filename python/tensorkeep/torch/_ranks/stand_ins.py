@@ -19,7 +19,7 @@ _PLAIN = torch.Tensor | int | float | str | None
 
 
 class _Repeated(torch.autograd.Function):
-    """It gives its sources gradients of zeros, as the script may go on to use them."""
+    """A repeated output. Its sources get gradients of zeros, as the script may use those."""
 
     @staticmethod
     def forward(ctx: Any, output: torch.Tensor, *sources: torch.Tensor) -> torch.Tensor:

@@ -12,9 +12,9 @@ from torch import nn
 from tensorkeep._errors import InvalidArgumentError, StateError
 from tensorkeep._initializers import Normal
 from tensorkeep._optimizers import SGD
-from tensorkeep.torch._dense import Buffer, persistent_buffers
 from tensorkeep.torch._embedding import share_weights
-from tensorkeep.torch._parameter_groups import Group, check_storable
+from tensorkeep.torch._model.dense import Buffer, persistent_buffers
+from tensorkeep.torch._model.parameter_groups import Group, check_storable
 from tensorkeep.torch._ranks.optimizers import rule_of, settings_of, why_all_rows_move
 from tensorkeep.torch._tables.table import MOST_WHOLE_BYTES, Table
 from tensorkeep.torch._tables.weight import TableWeight
@@ -59,7 +59,7 @@ class Plan:
         return self.optimizers[optimizer]
 
     def finish(self) -> tuple[list[Group], list[Buffer]]:
-        """With the final names, and a group of the parameters that no optimizer steps."""
+        """The groups and buffers under their final names. Unstepped parameters get a group too."""
         names = self._names()
         groups = [group for its in self.optimizers.values() for group in its]
         stepped = {id(p) for group in groups for _, p in group.parameters()}
@@ -85,7 +85,7 @@ class Plan:
         return groups, buffers
 
     def describe(self) -> str:
-        """Empty if there is no table."""
+        """A line for the user on how each table is kept. Empty if there is no table."""
         rows, dense = [], defaultdict(list)
         for key, (name, parameter) in self._names().items():
             if isinstance(parameter, TableWeight):
@@ -143,7 +143,7 @@ class Plan:
         self._dense_tables[id(weight)] = why
 
     def _make_rows(self, name: str, weight: Any) -> None:
-        """In place, so that whatever holds the parameter now holds the table."""
+        """Makes a parameter a table in place, so that whatever holds it now holds the table."""
         if isinstance(weight, TableWeight):
             return
         values = None if weight.is_meta else weight.detach()

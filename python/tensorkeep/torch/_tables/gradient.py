@@ -13,7 +13,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from tensorkeep._bags import Bags, Keys, ids_of
 from tensorkeep._errors import InvalidArgumentError
-from tensorkeep.torch._arrays import Ids
+from tensorkeep.torch._common.arrays import Ids
 from tensorkeep.torch._tables.proxy import Operator, Proxy, on_values, writes_to_first
 from tensorkeep.torch._tables.table import Table
 
@@ -35,7 +35,7 @@ class _Contents:
     rest: torch.Tensor | None = None
     """The value of every row that is in no part, unless that is zero."""
     whole: torch.Tensor | None = None
-    """Once an operation has needed it, it replaces the other two."""
+    """The dense gradient, once an operation has needed it. It replaces the parts and `rest`."""
 
 
 class RowGradient(Proxy):
@@ -101,7 +101,7 @@ class RowGradient(Proxy):
         return on_values(func, args, kwargs)
 
     def _on_rows(self, func: Operator, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        """None if the operator needs the whole gradient."""
+        """Runs an operator on the stored rows alone. None if it needs the whole gradient."""
         other = args[1] if len(args) > 1 else None
         if func is aten.clone.default:
             return self._with(dataclasses.replace(self._contents))
@@ -134,7 +134,7 @@ class RowGradient(Proxy):
         return self._contents.rest is None and dims is None and (order is None or order > 0)
 
     def _pointwise(self, func: Operator, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        """Runs it on the rows that any operand has, and on one more that stands for the rest."""
+        """Runs an operator on the rows that any operand has, and on one more for the rest."""
         tensors = [x for x in tree_leaves((args, kwargs)) if isinstance(x, torch.Tensor)]
         gradients = [x for x in tensors if isinstance(x, RowGradient) and self._is_like(x)]
         for_each_row = [x for x in tensors if x.dim() < 2 and x.numel() in (1, self.shape[1])]
@@ -155,7 +155,7 @@ class RowGradient(Proxy):
         return self._result(func, contents, rows.dtype)
 
     def _rows_at(self, ids: Ids) -> torch.Tensor:
-        """For ascending ids that include its own, and then the rest's."""
+        """The rows of ascending ids that include the gradient's own, then the rest's row."""
         own_ids, values = self.coalesced()
         rows = torch.zeros(len(ids) + 1, self.shape[1])
         if self._contents.rest is not None:
@@ -182,7 +182,7 @@ class RowGradient(Proxy):
 
 
 def parts_of(gradient: torch.Tensor) -> Sequence[Part]:
-    """Of whatever a script has left in a table's `grad`."""
+    """The ids and rows of whatever a script has left in a table's `grad`."""
     if isinstance(gradient, RowGradient) and (parts := gradient.sparse_parts()) is not None:
         return parts
     values = gradient.resolve() if isinstance(gradient, Proxy) else gradient

@@ -20,7 +20,7 @@ from torch.nn import functional
 from tensorkeep._arrays import as_integers
 from tensorkeep._bags import Bags, Keys
 from tensorkeep._errors import InvalidArgumentError, StateError
-from tensorkeep.torch._arrays import Floats, Ids, to_ids
+from tensorkeep.torch._common.arrays import Floats, Ids, to_ids
 from tensorkeep.torch._tables.gradient import RowGradient
 from tensorkeep.torch._tables.proxy import Proxy
 from tensorkeep.torch._tables.table import Table
@@ -47,7 +47,7 @@ class _Read:
     table: Table
     keys: Keys
     shape: tuple[int, ...]
-    """Of the result, without its last dimension."""
+    """The result's shape, without its last dimension."""
     is_padding: Mask | None = None
     """Which ids get no gradient."""
 

@@ -17,8 +17,8 @@ from tensorkeep._initializers import Initializer, Normal
 from tensorkeep._model import Rows, join_rows
 from tensorkeep._retention import Retention
 from tensorkeep._tensors import EmbeddingTable, pull_rows
-from tensorkeep.torch._arrays import Floats, Ids, to_floats
-from tensorkeep.torch._update import Update
+from tensorkeep.torch._common.arrays import Floats, Ids, to_floats
+from tensorkeep.torch._common.update import Update
 
 MOST_WHOLE_BYTES = 1 << 30
 """Of a table that a worker is to hold, unless the script has made it there itself."""
@@ -32,7 +32,7 @@ class Holder(Protocol):
 
     @property
     def version(self) -> int | None:
-        """The one that is read. None: the latest."""
+        """The version that is read, or None for the latest."""
 
     def use(self) -> None:
         """Comes before each read. Afterwards the table is declared."""
@@ -58,13 +58,13 @@ class Table:
     storage: Precision = "float32"
     retention: Retention = field(default_factory=Retention)
     zero_rows: frozenset[int] = frozenset()
-    """Those that start as zeros, whatever the initializer."""
+    """The rows that start as zeros, whatever the initializer."""
     held: torch.Tensor | None = None
     """All rows: the script's initial values, and later a copy that it has asked for."""
     holder: Holder | None = None
     stored: EmbeddingTable | None = None
     fixed_version: int | None = None
-    """Of a snapshot, which cannot be changed."""
+    """The version that a snapshot reads. A snapshot cannot be changed."""
     has_padding_row: bool = False
     """Without a size, padding reads as zeros until its row has been given other values."""
 
@@ -101,7 +101,7 @@ class Table:
         )
 
     def whole(self, dtype: torch.dtype, device: torch.device) -> torch.Tensor:
-        """What the script writes to it becomes an edit."""
+        """All rows as one tensor. What the script writes to it becomes an edit."""
         if self.held is None:
             if not self.fits:
                 raise self.refusal("this operation")
@@ -118,7 +118,7 @@ class Table:
         )
 
     def refresh(self) -> None:
-        """For when another version is read. A copy stays only while the script has a view of it."""
+        """Follows a change of version. A copy stays only while the script has a view of it."""
         if self.held is None or not self._was_asked_for or not _has_views(self.held):
             self.held = self._unchanged = None
         else:
@@ -169,7 +169,7 @@ class Table:
         return join_rows(stored.scan(version), self.dim)
 
     def restore(self, snapshot: Table) -> None:
-        """Optimizer state stays, as it does under `load_state_dict`."""
+        """Loads a table's saved rows. Optimizer state stays, as under `load_state_dict`."""
         if snapshot is self:
             return
         stored, source = self.declared(), snapshot.snapshot()

@@ -70,7 +70,7 @@ class TableWeight(Proxy):
         return on_values(func, args, kwargs)
 
     def _without_rows(self, func: Operator, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        """None if the operator needs them."""
+        """Runs an operator that needs no rows. None if it does need them."""
         table = self.table
         dtype, device = kwargs.get("dtype") or self.dtype, kwargs.get("device") or self.device
         if func in (aten.detach.default, aten.alias.default):

@@ -11,11 +11,11 @@ from torch import nn
 from torch.nn import functional
 
 from tensorkeep._errors import InvalidArgumentError
-from tensorkeep.torch._arrays import Ids, to_ids
-from tensorkeep.torch._cursor import Cursor
+from tensorkeep.torch._common.arrays import Ids, to_ids
+from tensorkeep.torch._common.update import Update
 from tensorkeep.torch._embedding import TableModule
+from tensorkeep.torch._job.cursor import Cursor
 from tensorkeep.torch._tables.weight import TableWeight
-from tensorkeep.torch._update import Update
 
 
 class Twins:

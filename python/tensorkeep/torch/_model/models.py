@@ -12,14 +12,14 @@ from tensorkeep._bags import Keys
 from tensorkeep._client import Client
 from tensorkeep._errors import StateError
 from tensorkeep._tensors import EmbeddingTable
-from tensorkeep.torch._arrays import Floats
-from tensorkeep.torch._declarations import Declaration
-from tensorkeep.torch._dense import DenseState
-from tensorkeep.torch._leftovers import Guard
-from tensorkeep.torch._parameter_groups import Group
-from tensorkeep.torch._rows import Lookup, View
+from tensorkeep.torch._common.arrays import Floats
+from tensorkeep.torch._common.update import Update
+from tensorkeep.torch._model.declarations import Declaration
+from tensorkeep.torch._model.dense import DenseState
+from tensorkeep.torch._model.optimizer_guard import Guard
+from tensorkeep.torch._model.parameter_groups import Group
+from tensorkeep.torch._tables.rows import Lookup, View
 from tensorkeep.torch._tables.table import Table, Writes
-from tensorkeep.torch._update import Update
 
 
 class Driver(Protocol):
@@ -93,7 +93,7 @@ class Models:
         return request
 
     def fetch_requested(self) -> None:
-        """Comes before each push as well, so that rows are those of when they were looked up."""
+        """Fetches pending lookups. Call it before each push, whose changes they must not see."""
         waiting = [request for ref in self._requests if (request := ref()) is not None]
         if waiting:
             fetched = self.view.read([request.lookup for request in waiting])
@@ -102,7 +102,7 @@ class Models:
         self._requests = []
 
     def read_rows_from(self, view: View) -> None:
-        """Drops the tables' edits."""
+        """Has the tables read from this view, and drops their edits."""
         self.fetch_requested()
         self.view = view
         for table in self.tables:
@@ -129,7 +129,7 @@ class Models:
         return any(gradient is not None and bool(gradient.any()) for gradient in gradients)
 
     def add_edits(self, update: Update) -> None:
-        """To a step, ahead of its gradients."""
+        """Adds the edits to a step, where they apply ahead of its gradients."""
         for dense in self.dense:
             update.preset.update(dense.edits(buffers=False))
         for table in self.tables:
@@ -137,7 +137,7 @@ class Models:
                 update.preset[table.stored] = ids, table.rows_of(ids)
 
     def edit_writes(self) -> Iterator[Update]:
-        """As pushes of their own."""
+        """The edits, as pushes of their own."""
         for dense in self.dense:
             if edits := dense.edits(buffers=True):
                 yield Update(assign=dict(edits))

@@ -11,7 +11,7 @@ from tensorkeep._bags import Bags, Keys, ids_of, shape_of_rows
 from tensorkeep._client import Client
 from tensorkeep._errors import Error, NotFoundError
 from tensorkeep._tensors import EmbeddingTable, pool_rows, pull_rows
-from tensorkeep.torch._arrays import Floats, Ids
+from tensorkeep.torch._common.arrays import Floats, Ids
 
 Lookup = tuple[EmbeddingTable, Keys]
 """Its ids are flat."""
@@ -44,7 +44,7 @@ class Prefetch:
         self._future = client.pull_async(self._ids, version=version)
 
     def find(self, table: EmbeddingTable, keys: Keys) -> Floats | None:
-        """None unless it has them all."""
+        """The lookup's rows, or None unless all of them were prefetched."""
         ids, known = ids_of(keys), self._ids.get(table)
         if known is None or len(known) == 0:
             return None

@@ -1,7 +1,7 @@
-"""The store through which an all-reduce group's members find each other.
+"""The rendezvous: a key-value server through which an all-reduce group's members meet.
 
-Anyone who can reach torch's TCPStore may read and write it. This one has a secret, which is part of
-its address, so it is known to those whom the master has let in. Both ends of a connection prove
+Anyone who can reach torch's TCPStore may read and write it. This server has a secret, which is part
+of its address, so it is known to those whom the master has let in. Both ends of a connection prove
 that they have it, and neither sends it. Then a request is a line of JSON, and so is its reply.
 """
 
@@ -23,7 +23,7 @@ _NONCE_BYTES = 16
 
 
 def proof(address: str, claim: bytes) -> bytes:
-    """What only one who has a store's whole address can say."""
+    """A value that only a holder of the server's whole address, secret included, can compute."""
     return hmac.digest(address.partition("@")[0].encode(), claim, "sha256")
 
 
@@ -52,7 +52,7 @@ def _text(value: str | bytes) -> str:
     return (value.encode() if isinstance(value, str) else value).decode("latin-1")
 
 
-class StoreServer:
+class RendezvousServer:
     """Listens from the start, and answers from `serve` on. `address` is "SECRET@IP:PORT"."""
 
     def __init__(self, ip: str, timeout: timedelta) -> None:
@@ -60,13 +60,13 @@ class StoreServer:
         self._listener = socket.create_server((ip, 0), family=family, backlog=socket.SOMAXCONN)
         self.address = "{}@{}:{}".format(secrets.token_hex(16), *self._listener.getsockname())
         self._timeout = timeout
-        self._changed = threading.Condition()  # Guards the rest.
+        self._changed = threading.Condition()  # Guards all members that change.
         self._values: dict[str, str] = {}
         self._sockets = {self._listener}
         self._closed = False
 
     def serve(self) -> None:
-        threading.Thread(target=self._accept, name="tensorkeep-store", daemon=True).start()
+        threading.Thread(target=self._accept, name="tensorkeep-rendezvous", daemon=True).start()
 
     def close(self) -> None:
         """Ends every member's wait."""
@@ -126,8 +126,8 @@ class StoreServer:
         return values[key]
 
 
-class GroupStore(Store):
-    """A member's connection to a StoreServer. It fails with RuntimeError, as torch's stores do.
+class RendezvousClient(Store):
+    """A member's connection to the rendezvous. It fails with RuntimeError, as torch's stores do.
 
     A process group does not keep it alive. Thread-safe.
     """
@@ -145,7 +145,7 @@ class GroupStore(Store):
                 _authenticate(self._socket, address, b"member", b"store")
                 unless_proven.pop_all()
         except OSError as error:
-            raise RuntimeError(f"cannot join the store at {host}:{port}: {error}") from None
+            raise RuntimeError(f"cannot join the rendezvous at {host}:{port}: {error}") from None
         self._replies = self._socket.makefile()
 
     def close(self) -> None:
@@ -180,7 +180,7 @@ class GroupStore(Store):
     def num_keys(self) -> int:
         return int(self._ask("count"))
 
-    # What C++ looks them up by.
+    # C++ looks the methods up by these names.
     deleteKey, getNumKeys = delete_key, num_keys
 
     def _await(self, keys: Sequence[str], timeout: timedelta) -> list[str]:
@@ -196,4 +196,4 @@ class GroupStore(Store):
                 self._socket.sendall(json.dumps(request).encode() + b"\n")
                 return json.loads(self._replies.readline())
             except (OSError, ValueError) as error:
-                raise RuntimeError(f"the group's store has gone: {error}") from None
+                raise RuntimeError(f"the group's rendezvous has gone: {error}") from None

@@ -24,9 +24,9 @@ from tensorkeep._ids import Slot
 from tensorkeep._order import Order
 from tensorkeep._stages import Minibatch, Stage
 from tensorkeep._worker import Worker
-from tensorkeep.torch._collectives import Backend, Collectives, GroupFailedError
-from tensorkeep.torch._replica import DenseOnWorkers
-from tensorkeep.torch._update import Update
+from tensorkeep.torch._all_reduce.collectives import Backend, Collectives, GroupFailedError
+from tensorkeep.torch._all_reduce.replica import DenseOnWorkers
+from tensorkeep.torch._common.update import Update
 
 _MOST_FAILURES_IN_A_ROW = 10
 
@@ -52,7 +52,7 @@ class _Step:
     version: int
     epoch: int
     number: int
-    """Within the epoch."""
+    """The step's number within its epoch."""
 
 
 class GroupStage(Stage):

@@ -16,21 +16,21 @@ from tensorkeep._client import Client
 from tensorkeep._errors import InvalidArgumentError
 from tensorkeep._optimizers import SGD
 from tensorkeep._tensors import DenseTensor
-from tensorkeep.torch._arrays import Encoding, Floats, to_floats
-from tensorkeep.torch._declarations import Declaration
-from tensorkeep.torch._leftovers import exempt
-from tensorkeep.torch._parameter_groups import Group
-from tensorkeep.torch._update import Update
+from tensorkeep.torch._common.arrays import Encoding, Floats, to_floats
+from tensorkeep.torch._common.update import Update
+from tensorkeep.torch._model.declarations import Declaration
+from tensorkeep.torch._model.optimizer_guard import exempt
+from tensorkeep.torch._model.parameter_groups import Group
 
 
 class DenseState(Protocol):
-    """Wherever one model's dense state is kept."""
+    """One model's dense state, whether the shards or the workers keep it."""
 
     def load(self, version: int | None) -> int:
         """Puts that version, or the latest, into the model. Returns which it was."""
 
     def load_for_step(self, version: int | None) -> int:
-        """The same before a training step, which may make do with what the model has."""
+        """Loads a version for a training step, which may make do with what the model has."""
 
     def contribute(self, update: Update) -> None:
         """Adds the model's dense gradients and buffers to a step."""
@@ -39,10 +39,10 @@ class DenseState(Protocol):
         """The tensors that the script has changed since they were loaded."""
 
     def accept_edits(self) -> None:
-        """The parameters' are on their way to the shards."""
+        """Notes that the edits to parameters are on their way to the shards."""
 
     def set_aside(self) -> AbstractContextManager[None]:
-        """Afterwards the model has its values again, edits included."""
+        """Gives the model its values back, edits included, when the context ends."""
 
     def assignments(self) -> Iterator[Update]:
         """The pushes that make the model's present values the job's."""
@@ -50,7 +50,7 @@ class DenseState(Protocol):
 
 @dataclass(frozen=True)
 class Buffer:
-    """Found through its module each time, as a module may replace the tensor."""
+    """A model's buffer. It is looked up at each use, as its module may replace the tensor."""
 
     name: str
     module: nn.Module

@@ -13,10 +13,10 @@ from torch import nn
 
 from tensorkeep._errors import InvalidArgumentError
 from tensorkeep._optimizers import Optimizer as Rule
+from tensorkeep.torch._common.update import Update
 from tensorkeep.torch._embedding import share_weights
 from tensorkeep.torch._tables.gradient import parts_of
 from tensorkeep.torch._tables.weight import TableWeight
-from tensorkeep.torch._update import Update
 
 
 @dataclass(eq=False)
@@ -27,7 +27,7 @@ class Group:
     options: dict[str, Any]
     """The optimizer's entry in `param_groups`."""
     settings: Mapping[str, Any]
-    """What `options` had when the rule was made of them."""
+    """The values of `options` from which the rule was made."""
 
     @property
     def rate(self) -> float:

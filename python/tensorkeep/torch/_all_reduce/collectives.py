@@ -18,7 +18,7 @@ import torch.distributed as dist
 from torch._C._distributed_c10d import Store
 
 from tensorkeep._errors import InvalidArgumentError, UnavailableError
-from tensorkeep.torch._group_store import GroupStore, StoreServer, proof
+from tensorkeep.torch._all_reduce.rendezvous import RendezvousClient, RendezvousServer, proof
 
 Backend = str | Callable[[Store, int, int, timedelta], Any]
 """The name of one of torch's, or what makes a process group from (store, rank, size, timeout)."""
@@ -38,10 +38,10 @@ def check_backend(backend: Backend) -> None:
 
 
 @functools.cache
-def _own_ip(master_address: str, patience: float) -> str:
+def _own_ip(master_address: str, timeout: float) -> str:
     """The IP that this host reaches the master from. Its host name may resolve nowhere."""
     host, _, port = master_address.rpartition("/")[2].rpartition(":")
-    deadline = time.monotonic() + patience
+    deadline = time.monotonic() + timeout
     while True:
         try:
             return _source_ip(host.strip("[]"), port)
@@ -63,7 +63,7 @@ def _source_ip(host: str, port: str) -> str:
 
 
 class Collectives:
-    """Listens from the start, so that its `address` can be offered before the ranks are known.
+    """One member's end of a group. It listens from the start, before the ranks are known.
 
     The address holds the group's secret, so it is for the master alone.
     """
@@ -72,7 +72,8 @@ class Collectives:
         self._backend = backend
         self._timeout = timedelta(seconds=timeout)
         self._ip = _own_ip(master_address, timeout)
-        if self._ip == _LOOPBACK and backend != "gloo":  # Only the environment reaches these.
+        if self._ip == _LOOPBACK and backend != "gloo":
+            # The sockets of other backends can be chosen only through the environment.
             os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
             os.environ.setdefault("NCCL_SOCKET_IFNAME", "lo")
         # Beyond loopback, only a job that was started with --insecure has no token.
@@ -81,21 +82,21 @@ class Collectives:
                 f"other machines can reach this worker at {self._ip}, and only gloo's connections "
                 'can be authenticated; use all_reduce="gloo", or start the job with --insecure'
             )
-        self._server = StoreServer(self._ip, self._timeout)
+        self._server = RendezvousServer(self._ip, self._timeout)
         self.address = self._server.address
-        self._store: GroupStore | None = None
+        self._client: RendezvousClient | None = None
         self._group: Any = None
 
-    def connect(self, store_address: str, rank: int, size: int) -> None:
+    def connect(self, rendezvous: str, rank: int, size: int) -> None:
         if rank == 0:
             self._server.serve()
         else:
             self._server.close()
         with _failures():
-            self._store = GroupStore(store_address, self._timeout)
-            self._group = self._make_group(self._store, rank, size)
+            self._client = RendezvousClient(rendezvous, self._timeout)
+            self._group = self._make_group(self._client, rank, size)
             if self._backend == "gloo":
-                self._authenticate_members(store_address, rank, size)
+                self._authenticate_members(rendezvous, rank, size)
 
     def sum(self, values: torch.Tensor) -> None:
         with _failures():
@@ -106,15 +107,15 @@ class Collectives:
             self._group.broadcast(values, source).wait()
 
     def close(self) -> None:
-        """Its connections end, which tells the other members at once."""
+        """Ends this member's connections, which tells the other members at once."""
         self._server.close()
         group, self._group = self._group, None
-        if hasattr(group, "abort"):  # Gloo's end with the last reference in any case.
+        if hasattr(group, "abort"):  # Gloo's connections end with the last reference in any case.
             group.abort()
-        if self._store is not None:
-            self._store.close()
+        if self._client is not None:
+            self._client.close()
 
-    def _authenticate_members(self, store_address: str, rank: int, size: int) -> None:
+    def _authenticate_members(self, rendezvous: str, rank: int, size: int) -> None:
         """Gloo takes whoever connects first for a member. So each connection carries a proof first.
 
         A proof is good for one direction of one connection. Gloo has a connection for each pair
@@ -124,14 +125,14 @@ class Collectives:
         for tag in range(interfaces):
             sends, receipts = [], []
             for peer in (peer for peer in range(size) if peer != rank):
-                own = proof(store_address, f"gloo {rank} {peer} {tag}".encode())
+                own = proof(rendezvous, f"gloo {rank} {peer} {tag}".encode())
                 sent = torch.tensor(list(own), dtype=torch.uint8, device="cpu")
                 received = torch.zeros_like(sent)
                 sends.append(self._group.send([sent], peer, tag))
                 receipts.append((peer, received, self._group.recv([received], peer, tag)))
             for peer, received, work in receipts:
                 work.wait()
-                expected = proof(store_address, f"gloo {peer} {rank} {tag}".encode())
+                expected = proof(rendezvous, f"gloo {peer} {rank} {tag}".encode())
                 if not hmac.compare_digest(bytes(received.tolist()), expected):
                     raise GroupFailedError(f"what connected as rank {peer} is no member")
             for work in sends:

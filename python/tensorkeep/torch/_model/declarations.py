@@ -14,15 +14,15 @@ from tensorkeep._errors import InvalidArgumentError, NotFoundError, StateError
 from tensorkeep._optimizers import SGD
 from tensorkeep._optimizers import Optimizer as Rule
 from tensorkeep._tensors import DenseTensor
-from tensorkeep.torch._arrays import Floats
+from tensorkeep.torch._common.arrays import Floats
+from tensorkeep.torch._common.update import Update
 from tensorkeep.torch._tables.table import Table
-from tensorkeep.torch._update import Update
 
 _PADDING_MARK = INTERNAL_PREFIX + "padding of "
 
 
 def _plain(name: str) -> str:
-    """Without what `torch.compile` adds."""
+    """The name without what `torch.compile` adds to it."""
     return name.replace("_orig_mod.", "")
 
 
@@ -42,7 +42,7 @@ class Names:
 
 
 class Declaration:
-    """Of one model. Unless it `may_create` them, all of `names` must be on the shards already.
+    """Declares one model's tensors. Unless it `may_create` them, the shards must have them all.
 
     A tensor that is there keeps its values. Its learning rate may differ, as each step brings one.
     """

@@ -33,20 +33,20 @@ class _Scheduler:
     original: type[LRScheduler]
     position: int
     """The steps of the job that it has been moved for."""
-    habits: set[int] = field(default_factory=set)
+    call_counts: set[int] = field(default_factory=set)
     """How often the script has called it in a minibatch. Empty until that has been seen."""
     calls: int = 0
 
     def move_to(self, step: int) -> None:
-        if step <= self.position or not self.habits:
+        if step <= self.position or not self.call_counts:
             return
-        if len(self.habits) > 1:
+        if len(self.call_counts) > 1:
             raise StateError(
                 f"{self.original.__name__} is stepped in some minibatches and not in others, and "
                 "this worker has not seen them all. Step it in each or between loops, or use "
                 "tk.torch.prepare"
             )
-        for _ in range((step - self.position) * min(self.habits)):
+        for _ in range((step - self.position) * min(self.call_counts)):
             self.original.step(self.scheduler)
         self.position = step
 
@@ -105,7 +105,7 @@ class Schedule:
 
     def end_minibatch(self, *, ends_step: bool) -> None:
         for each in self._running if not self._follow else ():
-            each.habits.add(each.calls)
+            each.call_counts.add(each.calls)
             each.calls = 0
             each.move_to(self._step)
             each.position = self._step + 1 if ends_step else each.position
@@ -117,7 +117,7 @@ class Schedule:
             self._new.append(candidate)
 
     def _take_over(self, scheduler: LRScheduler) -> _Scheduler:
-        """A subclass leaves `state_dict()` as it was."""
+        """Intercepts a scheduler's `step` by a subclass, which leaves `state_dict()` as it was."""
         taken = _Scheduler(scheduler, type(scheduler), self._step, {1} if self._follow else set())
 
         def step(scheduler: LRScheduler, *args: Any, **kwargs: Any) -> None:
@@ -138,11 +138,11 @@ class Schedule:
                 )
             return False
         if ends_step is None:
-            if not called.habits:
-                called.habits, called.position = {0}, self._step
+            if not called.call_counts:
+                called.call_counts, called.position = {0}, self._step
             return True
-        if not called.habits:
-            called.habits = {1}
+        if not called.call_counts:
+            called.call_counts = {1}
             called.move_to(self._step)
         if not self.is_undecided():
             self._loop.push_deferred()
@@ -151,6 +151,6 @@ class Schedule:
 
 
 def _outermost(schedulers: list[LRScheduler]) -> list[LRScheduler]:
-    """Without those that a SequentialLR or a ChainedScheduler steps."""
+    """The schedulers, without those that a SequentialLR or a ChainedScheduler steps."""
     inner = [child for scheduler in schedulers for child in getattr(scheduler, "_schedulers", ())]
     return [scheduler for scheduler in schedulers if scheduler not in inner]

@@ -1,4 +1,4 @@
-"""Stops an optimizer of torch's from stepping what the shards step."""
+"""What an optimizer may not do once the shards step its parameters and hold its state."""
 
 from __future__ import annotations
 
@@ -9,9 +9,26 @@ from typing import Any
 import torch
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
-from tensorkeep._errors import StateError
+from tensorkeep._errors import InvalidArgumentError, StateError
+from tensorkeep.torch._tables.gradient import NO_SCALING
 
 _EXEMPT = "_steps_for_tensorkeep"
+
+
+def state_dict_of(optimizer: torch.optim.Optimizer) -> dict[str, Any]:
+    """A state dict to save beside a model. Torch fails to load it, rather than start afresh."""
+    return {**torch.optim.Optimizer.state_dict(optimizer), "state": "in the job's checkpoints"}
+
+
+def refuse_state_dict(optimizer: torch.optim.Optimizer, state_dict: object) -> None:
+    raise StateError(
+        "the optimizer's state is on the shards: to restore it, resume the job or give --continue"
+    )
+
+
+def refuse_scaling(optimizer: torch.optim.Optimizer) -> None:
+    if hasattr(optimizer, "found_inf"):
+        raise InvalidArgumentError(NO_SCALING)
 
 
 def exempt(optimizer: torch.optim.Optimizer) -> None:
@@ -19,7 +36,7 @@ def exempt(optimizer: torch.optim.Optimizer) -> None:
 
 
 class Guard:
-    """Holds until it is closed or dropped."""
+    """Makes a plain optimizer raise if it steps a protected parameter, until closed or dropped."""
 
     def __init__(self) -> None:
         names: dict[int, tuple[str, torch.Tensor]] = {}

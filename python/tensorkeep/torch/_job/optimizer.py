@@ -8,30 +8,18 @@ from typing import Any
 
 import torch
 
-from tensorkeep._errors import InvalidArgumentError, StateError
-from tensorkeep.torch._cursor import Cursor
-from tensorkeep.torch._dense import DenseState
-from tensorkeep.torch._leftovers import exempt
-from tensorkeep.torch._parameter_groups import Group
-from tensorkeep.torch._schedule import Schedule
-from tensorkeep.torch._tables.gradient import NO_SCALING
-from tensorkeep.torch._update import Update
-
-
-def state_dict_of(optimizer: torch.optim.Optimizer) -> dict[str, Any]:
-    """It can be saved beside a model. Torch fails to load it, where it would take none for new."""
-    return {**torch.optim.Optimizer.state_dict(optimizer), "state": "in the job's checkpoints"}
-
-
-def refuse_state_dict(optimizer: torch.optim.Optimizer, state_dict: object) -> None:
-    raise StateError(
-        "the optimizer's state is on the shards: to restore it, resume the job or give --continue"
-    )
-
-
-def refuse_scaling(optimizer: torch.optim.Optimizer) -> None:
-    if hasattr(optimizer, "found_inf"):
-        raise InvalidArgumentError(NO_SCALING)
+from tensorkeep._errors import StateError
+from tensorkeep.torch._common.update import Update
+from tensorkeep.torch._job.cursor import Cursor
+from tensorkeep.torch._job.schedule import Schedule
+from tensorkeep.torch._model.dense import DenseState
+from tensorkeep.torch._model.optimizer_guard import (
+    exempt,
+    refuse_scaling,
+    refuse_state_dict,
+    state_dict_of,
+)
+from tensorkeep.torch._model.parameter_groups import Group
 
 
 class Optimizer(torch.optim.Optimizer):

@@ -12,17 +12,18 @@ from tensorkeep._client import Client
 from tensorkeep._errors import InvalidArgumentError, StateError
 from tensorkeep._optimizers import SGD
 from tensorkeep._tensors import DenseTensor
-from tensorkeep.torch._arrays import Floats, to_floats
-from tensorkeep.torch._declarations import Declaration
-from tensorkeep.torch._dense import Buffer, DenseOnShards, local_optimizer
-from tensorkeep.torch._parameter_groups import Group
-from tensorkeep.torch._update import Update
+from tensorkeep.torch._common.arrays import Floats, to_floats
+from tensorkeep.torch._common.update import Update
+from tensorkeep.torch._model.declarations import Declaration
+from tensorkeep.torch._model.dense import Buffer, DenseOnShards, local_optimizer
+from tensorkeep.torch._model.parameter_groups import Group
 
 
 class DenseOnWorkers:
-    """The shards have a copy of it, optimizer state too, as of the last step that assigned it.
+    """One model's dense state, which the workers step.
 
-    A stage's last step does, so between stages the model is loaded as from `DenseOnShards`.
+    The shards have a copy, optimizer state too, as of the last step that assigned it. A stage's
+    last step does, so between stages the model is loaded as from `DenseOnShards`.
     """
 
     def __init__(
@@ -53,7 +54,7 @@ class DenseOnWorkers:
         self._sums = torch.zeros(sum(self._sizes), device=self.device)
         self.in_group = False
         self.records = 0
-        """Of the minibatch that `contribute` is about to be called for."""
+        """The size of the minibatch that `contribute` is about to be called for."""
 
     def load(self, version: int | None) -> int:
         if self.in_group:
@@ -117,7 +118,7 @@ class DenseOnWorkers:
             parameter.grad = gradient
 
     def flatten(self) -> torch.Tensor:
-        """A copy of all of it, for another member."""
+        """A copy of the whole state, for another member."""
         parts = [*self._tensors(), self._encode_buffers()]
         return torch.cat([part.flatten().to(self.device, torch.float64) for part in parts])
 

@@ -1,4 +1,4 @@
-"""For work that is left until the script has ended."""
+"""Runs the work that is left until the script has ended."""
 
 from __future__ import annotations
 

@@ -13,15 +13,14 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader, Dataset, Subset, TensorDataset
 
-from tensorkeep.torch._generators import Generators, reachable
-from tensorkeep.torch._seeding import one_thread, seed_all
+from tensorkeep.torch._common.generators import Generators, one_thread, reachable, seed_all
 
 _RUNS, _RUN_LENGTH = 8, 32
 _MOST_ITEMS, _DEEPEST = 10_000, 6
 
 
 def checksum(value: object, start: int = 0, depth: int = 0) -> int:
-    """The same in every process."""
+    """A checksum of a value's contents, which unlike `hash` is equal in every process."""
     if isinstance(value, torch.Tensor) and value.layout == torch.strided and not value.is_nested:
         value = value.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy()
     if isinstance(value, np.ndarray | np.generic) and not value.dtype.hasobject:
@@ -54,7 +53,7 @@ def _spread_over(size: int) -> list[int]:
 
 
 class _Sample(Dataset[str]):
-    """Its one record is the fingerprint, so that a loader's worker can take it."""
+    """A data set whose one record is the fingerprint, so that a loader's worker can compute it."""
 
     def __init__(self, data: Any, keys: Sequence[Any] | None) -> None:
         self._data, self._keys = data, keys

@@ -13,8 +13,8 @@ from torch.utils.data import DataLoader, Dataset, IterableDataset, default_colla
 from tensorkeep._errors import InvalidArgumentError
 from tensorkeep._order import derive_seed
 from tensorkeep._stages import Minibatch, Stage
-from tensorkeep.torch._fingerprint import fingerprint
-from tensorkeep.torch._seeding import one_thread, seed_all
+from tensorkeep.torch._common.fingerprint import fingerprint
+from tensorkeep.torch._common.generators import one_thread, seed_all
 
 Collate = Callable[[Any], Any]
 
@@ -89,7 +89,7 @@ class Source:
 
 
 class _Sampler:
-    """Runs in the main thread. `Stage.take` waits only when this worker has nothing to finish."""
+    """Takes a stage's minibatches in the main thread, and waits only if it has none to finish."""
 
     def __init__(self, stage: Stage) -> None:
         self._stage = stage

@@ -9,11 +9,11 @@ from torch import nn
 
 from tensorkeep._errors import NotFoundError
 from tensorkeep._stages import Minibatch, Stage
-from tensorkeep.torch._cursor import Cursor
+from tensorkeep.torch._common.generators import seed_all
 from tensorkeep.torch._embedding import lookups_of
-from tensorkeep.torch._loader import Loaded
-from tensorkeep.torch._rows import Prefetch
-from tensorkeep.torch._seeding import seed_all
+from tensorkeep.torch._job.cursor import Cursor
+from tensorkeep.torch._job.loader import Loaded
+from tensorkeep.torch._tables.rows import Prefetch
 
 Inputs = Callable[[Any], Mapping[nn.Module, Any]]
 """From a batch to what each embedding module will be called with."""

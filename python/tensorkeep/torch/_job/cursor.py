@@ -13,11 +13,11 @@ from tensorkeep._errors import Error, NotFoundError, SlotTakenError, StateError
 from tensorkeep._ids import Slot
 from tensorkeep._stages import Minibatch, Stage
 from tensorkeep._worker import Worker
-from tensorkeep.torch._dense import DenseState
-from tensorkeep.torch._models import Models
-from tensorkeep.torch._rows import Lookup, Prefetch, View
-from tensorkeep.torch._schedule import Schedule
-from tensorkeep.torch._update import Update
+from tensorkeep.torch._common.update import Update
+from tensorkeep.torch._job.schedule import Schedule
+from tensorkeep.torch._model.dense import DenseState
+from tensorkeep.torch._model.models import Models
+from tensorkeep.torch._tables.rows import Lookup, Prefetch, View
 
 
 @dataclass
@@ -44,7 +44,10 @@ def _own_rank() -> tuple[int, int]:
 
 
 class Cursor:
-    """In a `turn` a push takes the minibatch's identity. Outside one, the script runs the loop."""
+    """Moves the models from version to version, and gives each push its identity.
+
+    In a `turn` a push takes the minibatch's identity. Outside one, the script runs the loop.
+    """
 
     def __init__(self, worker: Worker, models: Models) -> None:
         self.client = worker.client
@@ -55,7 +58,7 @@ class Cursor:
         self.schedules: list[Schedule] = []
         self.turn: Turn | None = None
         self.alone = False
-        """In a stage that one worker runs, so that a push is a whole step."""
+        """This worker runs a stage by itself, so a push is a whole step."""
         self.after_loop = False
         self.scheduled_step = 0
         """Where the schedules are. Unlike `step` it starts at 0, in a latecomer too."""
@@ -65,7 +68,7 @@ class Cursor:
         """A step whose slot this rank's predecessor had filled. It goes with the next."""
         self._worker = worker
         self._versions_without_step = 0
-        self._own_steps = 0  # Taken outside stages, so the master does not count them.
+        self._own_steps = 0  # Steps outside stages, which the master does not count.
         self._has_stepped = False
         self._upcoming: Sequence[Lookup] = ()
         self._prefetch: Prefetch | None = None
@@ -126,8 +129,8 @@ class Cursor:
         self.models.read_rows_from(View(version, exact=True))
         self._load(version)
 
-    def settle(self, stage: Stage) -> None:
-        """After a stage, whether this worker took part in it or found it done."""
+    def end_stage(self, stage: Stage) -> None:
+        """Moves to the stage's last version, whether this worker took part or found it done."""
         turn, self.turn, self._upcoming, self._prefetch = self.turn, None, (), None
         self._reach(self._own_steps + stage.step_at(stage.version))
         self._versions_without_step = stage.version - self.step
@@ -167,7 +170,7 @@ class Cursor:
             raise StateError("a minibatch takes one optimizer step, and this one has had it")
 
     def catch_up(self) -> None:
-        """Before a step: brings the schedules to it."""
+        """Brings the schedules up to the step that is about to be taken."""
         if self.turn is None and not self.alone:
             step = self.version - self._versions_without_step
             self.after_loop = False
@@ -178,7 +181,7 @@ class Cursor:
             self._reach(step, unseen=False)
 
     def push(self, update: Update) -> None:
-        """One training step."""
+        """Pushes one training step."""
         self.models.fetch_requested()
         if self.turn is None:
             self._push_own(update)
@@ -190,14 +193,14 @@ class Cursor:
             self._push_turn(self.turn, update)
 
     def prefetch(self, lookups: Sequence[Lookup]) -> None:
-        """For the step after this one. Its version exists only after this one's push."""
+        """Asks for the next step's rows, whose version exists only after this step's push."""
         if self.sync:
             self._upcoming = lookups
         else:
             self._prefetch = Prefetch(self.client, lookups, None)
 
     def overwrite(self, updates: Iterable[Update]) -> None:
-        """Pushes that are no training steps."""
+        """Sends pushes that are not training steps."""
         self.check_may_push()
         self.models.fetch_requested()
         for update in updates:
@@ -218,7 +221,7 @@ class Cursor:
             self.models.read_rows_from(view)
 
     def _kept_version(self) -> int | None:
-        """Between stages, once another worker has gone on to the next, and so has kept it."""
+        """The last stage's version, once another worker has begun the next and so has kept it."""
         version = self._between_stages
         if version is None or not self.shared or self.alone or self._worker.read_only:
             return None
@@ -230,7 +233,7 @@ class Cursor:
         return None if self._worker.is_first_here() else version
 
     def _check_nothing_is_carried(self, turn: Turn) -> None:
-        """The next minibatch may be another worker's."""
+        """Nothing may be carried over to the next minibatch, as that may be another worker's."""
         if not turn.follows_step and (edited := self.models.edited(buffers=False)):
             raise StateError(
                 f"{edited[0]!r} was changed in place, and no optimizer.step() followed in the same "
@@ -270,7 +273,7 @@ class Cursor:
         self.version = max(self.version, reached)
 
     def _push_own(self, update: Update) -> None:
-        """Outside `job.batches`."""
+        """Pushes a step of the script's own loop, outside `job.batches`."""
         self._between_stages, self._has_stepped = None, True
         if self.sync:
             after = self._push_own_step(update)

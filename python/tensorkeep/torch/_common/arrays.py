@@ -13,7 +13,7 @@ Floats = npt.NDArray[np.float32]
 
 
 def to_ids(ids: torch.Tensor) -> Ids:
-    """Flat, and a copy: the caller may reuse its tensor before the gradients are pushed."""
+    """Returns a flat copy, as the caller may reuse its tensor before the gradients are pushed."""
     if not isinstance(ids, torch.Tensor) or ids.dtype not in (torch.int64, torch.int32):
         found = ids.dtype if isinstance(ids, torch.Tensor) else type(ids).__name__
         raise InvalidArgumentError(f"ids are an int64 or int32 tensor, not {found}")
@@ -21,7 +21,7 @@ def to_ids(ids: torch.Tensor) -> Ids:
 
 
 def to_floats(values: torch.Tensor) -> Floats:
-    """Shares the tensor's memory where it can."""
+    """The array shares the tensor's memory where it can."""
     return values.detach().to_dense().to("cpu", torch.float32).contiguous().numpy()
 
 

@@ -27,7 +27,7 @@ class Update:
     def add_gradients_of(self, other: Update) -> None:
         for tensor, more in other.gradients.items():
             own = self.gradients.get(tensor)
-            # A table's are lists of pairs, which this joins.
+            # A table's gradients are lists of pairs, which + joins.
             self.gradients[tensor] = more if own is None else own + more
             self.groups.setdefault(tensor, other.groups[tensor])
 

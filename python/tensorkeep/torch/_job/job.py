@@ -1,4 +1,4 @@
-"""A training script's face of the job."""
+"""`Job`, through which a script with its own loop joins a job and runs its stages."""
 
 from __future__ import annotations
 
@@ -21,24 +21,24 @@ from tensorkeep._optimizers import Optimizer as Rule
 from tensorkeep._order import Indices, Shuffle, derive_seed
 from tensorkeep._stages import Minibatch, Stage
 from tensorkeep._worker import Worker
-from tensorkeep.torch._collectives import Backend, check_backend
-from tensorkeep.torch._cursor import Cursor, Turn
-from tensorkeep.torch._declarations import Declaration, Names, find_padding_marks
-from tensorkeep.torch._dense import DenseOnShards, DenseState, persistent_buffers
+from tensorkeep.torch._all_reduce.collectives import Backend, check_backend
+from tensorkeep.torch._all_reduce.group import AllReduce, GroupStage
+from tensorkeep.torch._all_reduce.replica import DenseOnWorkers
+from tensorkeep.torch._common.exit import exit_on_error, has_failed
+from tensorkeep.torch._common.generators import seed_all
 from tensorkeep.torch._embedding import lookups_of
-from tensorkeep.torch._exit import exit_on_error, has_failed
 from tensorkeep.torch._files import Files
-from tensorkeep.torch._group import AllReduce, GroupStage
-from tensorkeep.torch._loader import Collate, Data, Loaded, Source
-from tensorkeep.torch._loops import Inputs, read_batches, training_batches
+from tensorkeep.torch._job.cursor import Cursor, Turn
+from tensorkeep.torch._job.loader import Collate, Data, Loaded, Source
+from tensorkeep.torch._job.loops import Inputs, read_batches, training_batches
+from tensorkeep.torch._job.optimizer import Optimizer
+from tensorkeep.torch._job.schedule import Schedule
+from tensorkeep.torch._job.twins import Twins
 from tensorkeep.torch._metrics import Metrics, Scorer
-from tensorkeep.torch._models import Models
-from tensorkeep.torch._optimizer import Optimizer
-from tensorkeep.torch._parameter_groups import make_groups, names_of
-from tensorkeep.torch._plain import Twins
-from tensorkeep.torch._replica import DenseOnWorkers
-from tensorkeep.torch._schedule import Schedule
-from tensorkeep.torch._seeding import seed_all
+from tensorkeep.torch._model.declarations import Declaration, Names, find_padding_marks
+from tensorkeep.torch._model.dense import DenseOnShards, DenseState, persistent_buffers
+from tensorkeep.torch._model.models import Models
+from tensorkeep.torch._model.parameter_groups import make_groups, names_of
 from tensorkeep.torch._tables.table import Writes
 from tensorkeep.torch._watch import watch
 
@@ -355,19 +355,19 @@ class Job:
             )
 
     def _before_stage(self) -> None:
-        """What the script has seen of the models stays readable for those who come later."""
+        """Keeps the version that the script has seen, for the workers that come later."""
         self._write_edits()
         if self._cursor.shared and self._modules and not self._cursor.pinned:
             self._worker.keep(self._cursor.version)
 
     def _write_edits(self) -> None:
-        # Format 1 dropped them, and had no stage for them.
+        # A job stored in format 1 dropped edits, and has no stage for them.
         ignored = self._cursor.pinned or self._worker.format_1 or self._worker.read_only
         if not ignored and self._models.edited():
             self._overwrite(tuple)
 
     def _overwrite(self, writes: Writes) -> None:
-        """In a stage, or a replacement would do it again, over what has been trained since."""
+        """Pushes `writes` in a stage, so that no replacement repeats them over later training."""
         self._between_stages("loading a table", or_alone=True)
         cursor = self._cursor
         cursor.check_may_push()
@@ -458,7 +458,7 @@ class Job:
 
     def _end_stage(self, stage: Stage) -> None:
         self._stage = self._worker.broken_off = None
-        self._cursor.settle(stage)
+        self._cursor.end_stage(stage)
         if self._at is not None:
             self._cursor.show(self._at)
         # Workers have drawn different numbers in the stage, and go on to run the same code.

@@ -7,13 +7,14 @@ import random
 import types
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 import torch
 
 States = dict[str, Any]
-"""By each generator's name, in what JSON can hold."""
+"""Each generator's state by its name, in values that JSON can hold."""
 
 _KINDS = (torch.Generator, np.random.Generator, np.random.RandomState, random.Random)
 # A larger container holds data, and a longer search has gone astray in some library.
@@ -64,7 +65,7 @@ def _variables_of(function: types.FunctionType) -> Iterator[tuple[str, object]]:
 
 
 class Generators:
-    """The global ones of torch, NumPy and Python, and any that have been found."""
+    """The global generators of torch, NumPy and Python, and any others that are added."""
 
     def __init__(self) -> None:
         self._known: dict[str, Any] = {
@@ -117,3 +118,28 @@ def _restore(generator: Any, state: Any) -> None:
         generator.bit_generator.state = state
     else:
         generator.set_state(state)
+
+
+def seed_all(seed: int) -> None:
+    """Seeds every global generator that a model or a data set is likely to draw from."""
+    random.seed(seed)
+    np.random.seed(divmod(seed, 2**32))
+    # For a device that is not in use, torch.manual_seed records a stack trace on each call.
+    if torch.accelerator.is_available():
+        torch.manual_seed(seed)
+    else:
+        torch.default_generator.manual_seed(seed)
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """Computes on one thread, as a DataLoader's worker does: the number changes how sums round."""
+    threads = torch.get_num_threads()
+    if threads == 1:
+        yield
+        return
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)

@@ -1,0 +1,1 @@
+"""Keeps dense parameters on the workers, which step them together by all-reduce."""

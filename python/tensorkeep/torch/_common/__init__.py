@@ -1,0 +1,1 @@
+"""What all other folders here use: arrays, pushes, random generators and fingerprints."""
