@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Runs the tests that need a real cluster, on the one that KUBECONFIG names. docs/kubernetes.md says
+# Runs the tests that need a real cluster, on the one that KUBECONFIG names. CONTRIBUTING.md says
 # what they need. The release build has to be there.
 # Usage: scripts/test-kubernetes.sh [FLAG OF pytest...]
 set -euo pipefail
