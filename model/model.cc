@@ -1,33 +1,44 @@
 #include "model/model.h"
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 #include <utility>
 
 #include "base/parallel.h"
-#include "model/loss.h"
-#include "model/model_tensors.h"
+#include "model/tensors.h"
 
 namespace tensorkeep::model {
 namespace {
 
-// Their activations stay in the cache from the forward pass to the backward one.
+// So many records' activations stay in the cache from the forward pass to the backward one.
 constexpr size_t kRecordsInARun = 256;
+
+// The log loss, or half the squared error. Either way, its derivative by the output is the
+// prediction minus the label.
+double LossOf(Objective objective, double output, double label) {
+  if (objective == Objective::kRegression) return (output - label) * (output - label) / 2;
+  return std::max(output, 0.0) - (output * label) + std::log1p(std::exp(-std::abs(output)));
+}
 
 }  // namespace
 
-Model::Model(const ModelConfig& config, uint32_t field_count)
-    : objective_(config.objective), dim_(static_cast<size_t>(config.dim)) {
+double PredictionOf(Objective objective, double output) {
+  return objective == Objective::kBinary ? 1 / (1 + std::exp(-output)) : output;
+}
+
+Model::Model(const ModelConfig& config, uint32_t field_count, const Kernels& kernels)
+    : kernels_(kernels), objective_(config.objective), dim_(static_cast<size_t>(config.dim)) {
   if (config.kind != ModelKind::kDeepFm) return;
   std::vector<size_t> widths = {field_count * dim_};
   widths.insert(widths.end(), config.hidden.begin(), config.hidden.end());
-  mlp_.emplace(std::move(widths));
+  mlp_.emplace(std::move(widths), kernels);
 }
 
 std::span<const float> Model::Forward(const ModelBatch& batch) {
   StartBatch(batch, /*with_backward=*/false);
   base::ParallelFor(outputs_.size(), kRecordsInARun,
-                    [&](size_t begin, size_t end) { Forward(batch, begin, end); });
+                    [&](size_t begin, size_t end) { ForwardRecords(batch, begin, end); });
   return outputs_;
 }
 
@@ -36,7 +47,7 @@ double Model::LossAndGradients(const ModelBatch& batch,
   StartBatch(batch, /*with_backward=*/true);
   const std::vector<float>& labels = batch.records.labels;
   base::ParallelFor(labels.size(), kRecordsInARun, [&](size_t begin, size_t end) {
-    Forward(batch, begin, end);
+    ForwardRecords(batch, begin, end);
     for (size_t r = begin; r < end; ++r) {
       losses_[r] = LossOf(objective_, outputs_[r], labels[r]);
       const double error = PredictionOf(objective_, outputs_[r]) - labels[r];
@@ -49,18 +60,19 @@ double Model::LossAndGradients(const ModelBatch& batch,
   // A parameter's gradient is a sum over the records in order, so threads share out the tensors.
   const size_t layers = mlp_ ? mlp_->layer_count() : 0;
   const size_t tasks = layers + (dim_ > 0 ? 2 : 1);
-  base::ParallelFor(
-      tasks, labels.size() > kRecordsInARun ? 1 : tasks, [&](size_t begin, size_t end) {
-        for (size_t task = begin; task < end; ++task) {
-          if (task < layers) {
-            mlp_->SetGradients(task, output_gradients_, gradients.subspan(kFirstMlpTensor));
-          } else if (task == layers) {
-            SetLinearGradients(batch, gradients);
-          } else {
-            SetEmbeddingGradients(batch, gradients[kEmbeddingsTensor]);
-          }
-        }
-      });
+  base::ParallelFor(tasks, labels.size() > kRecordsInARun ? 1 : tasks,
+                    [&](size_t begin, size_t end) {
+                      for (size_t task = begin; task < end; ++task) {
+                        if (task < layers) {
+                          mlp_->SetGradients(batch.parameters.subspan(kFirstMlpTensor), task,
+                                             output_gradients_, gradients.subspan(kFirstMlpTensor));
+                        } else if (task == layers) {
+                          SetLinearGradients(batch, gradients);
+                        } else {
+                          SetEmbeddingGradients(batch, gradients[kEmbeddingsTensor]);
+                        }
+                      }
+                    });
   return std::accumulate(losses_.begin(), losses_.end(), 0.0);
 }
 
@@ -75,11 +87,16 @@ void Model::StartBatch(const ModelBatch& batch, bool with_backward) {
 }
 
 EmbeddedBatch Model::Embedded(const ModelBatch& batch) const {
-  return {batch.records, batch.rows, batch.parameters[kEmbeddingsTensor], dim_,
-          mlp_ ? mlp_->input_width() : 0};
+  return {.offsets = batch.records.offsets.data(),
+          .values = batch.records.values.data(),
+          .fields = batch.records.fields.data(),
+          .rows = batch.rows.data(),
+          .embeddings = batch.parameters[kEmbeddingsTensor].data(),
+          .dim = dim_,
+          .input_width = mlp_ ? mlp_->input_width() : 0};
 }
 
-void Model::Forward(const ModelBatch& batch, size_t begin, size_t end) {
+void Model::ForwardRecords(const ModelBatch& batch, size_t begin, size_t end) {
   const data::Minibatch& records = batch.records;
   const std::span<const float> weights = batch.parameters[kWeightsTensor];
   for (size_t r = begin; r < end; ++r) {
@@ -90,7 +107,7 @@ void Model::Forward(const ModelBatch& batch, size_t begin, size_t end) {
     outputs_[r] = output;
   }
   if (dim_ == 0) return;
-  ComputeInteractions(Embedded(batch), begin, end, {sums_, pairs_, inputs_});
+  kernels_.interactions(Embedded(batch), begin, end, {sums_.data(), pairs_.data(), inputs_.data()});
   for (size_t r = begin; r < end; ++r) {
     const auto pairs = std::span(pairs_).subspan(r * dim_, dim_);
     outputs_[r] += std::accumulate(pairs.begin(), pairs.end(), 0.0F);
@@ -114,10 +131,10 @@ void Model::SetLinearGradients(const ModelBatch& batch,
 }
 
 void Model::SetEmbeddingGradients(const ModelBatch& batch, std::span<float> gradients) const {
-  InteractionGradients from = {.pairs = output_gradients_};
-  if (mlp_) from.inputs = mlp_->input_gradients();
+  InteractionGradients from = {.sums = sums_.data(), .pairs = output_gradients_.data()};
+  if (mlp_) from.inputs = mlp_->input_gradients().data();
   std::ranges::fill(gradients, 0.0F);
-  AddEmbeddingGradients(Embedded(batch), sums_, from, gradients);
+  kernels_.embedding_gradients(Embedded(batch), batch.records.size(), from, gradients.data());
 }
 
 }  // namespace tensorkeep::model

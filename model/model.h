@@ -8,15 +8,18 @@
 
 #include "core/model_config.h"
 #include "data/encode/minibatch.h"
-#include "model/interactions.h"
+#include "model/kernels.h"
 #include "model/mlp.h"
 
 namespace tensorkeep::model {
 
+// The probability, or the standardized value, that a model's output stands for.
+double PredictionOf(Objective objective, double output);
+
 // What a model computes on. It refers to the caller's memory.
 struct ModelBatch {
   const data::Minibatch& records;
-  // For each of the records' features, its row in the tables below.
+  // For each of the records' features, its row in the tables among `parameters`.
   std::span<const uint32_t> rows;
   // In the order of ModelTensors(): a dense tensor's values, or a table's rows for this batch.
   std::span<const std::span<const float>> parameters;
@@ -32,10 +35,11 @@ struct ModelBatch {
 // over. A Model keeps only scratch memory, which it reuses, so it is not thread-safe.
 class Model {
  public:
-  // ModelTensors() has accepted the arguments.
-  Model(const ModelConfig& config, uint32_t field_count);
+  // ModelTensors() must accept `config` and `field_count`.
+  Model(const ModelConfig& config, uint32_t field_count,
+        const Kernels& kernels = SupportedKernels().back());
 
-  // Each record's logit or standardized value, until the next call.
+  // Each record's logit or standardized value. Valid until the next call.
   std::span<const float> Forward(const ModelBatch& batch);
 
   // Returns the sum of the records' losses, and sets `gradients`, which are shaped like the
@@ -46,13 +50,13 @@ class Model {
   EmbeddedBatch Embedded(const ModelBatch& batch) const;
 
   void StartBatch(const ModelBatch& batch, bool with_backward);
-  // For the records [begin, end).
-  void Forward(const ModelBatch& batch, size_t begin, size_t end);
+  void ForwardRecords(const ModelBatch& batch, size_t begin, size_t end);
 
   void SetLinearGradients(const ModelBatch& batch,
                           std::span<const std::span<float>> gradients) const;
   void SetEmbeddingGradients(const ModelBatch& batch, std::span<float> gradients) const;
 
+  Kernels kernels_;
   Objective objective_;
   size_t dim_;  // 0 for lr.
   std::optional<Mlp> mlp_;
@@ -60,8 +64,10 @@ class Model {
   std::vector<float> outputs_;
   std::vector<float> output_gradients_;
   std::vector<double> losses_;
-  std::span<float> inputs_;  // The perceptron's.
-  std::vector<float> sums_;  // As in Interactions.
+
+  // The memory behind the batch's Interactions. `inputs_` is in the perceptron.
+  std::span<float> inputs_;
+  std::vector<float> sums_;
   std::vector<float> pairs_;
 };
 

@@ -9,9 +9,8 @@
 #include "base/text.h"
 #include "core/floats.h"
 #include "core/id_set.h"
-#include "model/loss.h"
 #include "model/model.h"
-#include "model/model_tensors.h"
+#include "model/tensors.h"
 
 namespace tensorkeep::worker {
 namespace {

@@ -11,7 +11,7 @@
 #include "cli/output/progress_display.h"
 #include "cli/output/wording.h"
 #include "master/resume/preparation.h"
-#include "model/model_tensors.h"
+#include "model/tensors.h"
 
 namespace tensorkeep::cli {
 namespace {

@@ -6,7 +6,7 @@
 #include <tuple>
 #include <vector>
 
-#include "model/model_tensors.h"
+#include "model/tensors.h"
 #include "tests/support/status_matchers.h"
 
 namespace tensorkeep::model {
@@ -126,6 +126,23 @@ TEST_P(EveryModel, BitsDependOnNeitherAlignmentNorEarlierBatches) {
         EXPECT_TRUE(Compute(reused, records, parameters, offset) == expected)
             << "dim " << config.dim << ", " << count << " records, offset " << offset;
       }
+    }
+  }
+}
+
+TEST_P(EveryModel, CpuLevelsGiveTheSameBitsUnlessOnlyOneFusesThePerceptronsProducts) {
+  for (const ModelConfig& config : {Config(8, {64, 32}), Config(91, {67, 18})}) {
+    const Tensors parameters = RandomParameters(config, 3);
+    const data::Minibatch records = RandomRecords(301, config.objective, 7);
+    Model widest(config, kModelFields);
+    const Outcome expected = Compute(widest, records, parameters);
+    for (const Kernels& kernels : SupportedKernels()) {
+      Model model(config, kModelFields, kernels);
+      const Outcome outcome = Compute(model, records, parameters);
+      if (config.kind != kDeepFm || kernels.fused == SupportedKernels().back().fused) {
+        EXPECT_TRUE(outcome == expected) << kernels.level << ", dim " << config.dim;
+      }
+      EXPECT_NEAR(outcome.loss, expected.loss, 1e-5 * expected.loss) << kernels.level;
     }
   }
 }

@@ -1,4 +1,4 @@
-#include "model/model_tensors.h"
+#include "model/tensors.h"
 
 #include <cmath>
 #include <string>
