@@ -6,12 +6,11 @@
 #include <utility>
 #include <vector>
 
-#include "data/encode/encoding_spec.h"
 #include "data/encode/record_encoder.h"
-#include "data/read/bad_input.h"
+#include "data/infer/schema.h"
+#include "data/read/format.h"
 #include "data/read/input_file.h"
-#include "data/read/limits.h"
-#include "data/read/record_stream.h"
+#include "data/read/record_reader.h"
 #include "data/read/source.h"
 #include "data/read/spool.h"
 
@@ -20,14 +19,14 @@ namespace {
 
 constexpr size_t kMaxOpenFiles = 128;
 
-bool Fits(const Dialect& dialect, const EncodingSpec& spec) {
+bool Fits(const Dialect& dialect, const Schema& schema) {
   const auto in_row = [&](uint32_t position) { return position < dialect.width; };
-  return (dialect.separator != kNoSeparator) == (spec.format == Format::kTable) &&
-         dialect.positions.size() == spec.columns.size() &&
+  return (dialect.separator != kNoSeparator) == (schema.format == Format::kTable) &&
+         dialect.positions.size() == schema.columns.size() &&
          std::ranges::all_of(dialect.positions, in_row);
 }
 
-// The scan could open it, so a failure is no fault of the user's input.
+// The scan could open the file, so a failure is no fault of the user's input.
 absl::StatusOr<InputFile> Reopen(const SourceFile& source) {
   absl::StatusOr<InputFile> file = InputFile::Open(source.path);
   if (!file.ok()) return absl::FailedPreconditionError(file.status().message());
@@ -36,7 +35,7 @@ absl::StatusOr<InputFile> Reopen(const SourceFile& source) {
 
 absl::Status UnpackAgain(SourceFile& source, Spool& spool) {
   TK_ASSIGN_OR_RETURN(const InputFile file, Reopen(source));
-  TK_RETURN_IF_ERROR(file.CheckStamp(source.stamp));
+  TK_RETURN_IF_ERROR(file.CheckUnchanged(source.attributes));
   const absl::StatusOr<FileExtent> text =
       spool.Unpack(file.bytes(), [](uint64_t) { return absl::OkStatus(); });
   if (absl::IsInvalidArgument(text.status()) || (text.ok() && text->size != source.text_size())) {
@@ -80,26 +79,27 @@ class BatchReader::Impl {
   }
 
  private:
-  struct Slot {
+  struct OpenFile {
     std::optional<InputFile> file;
     uint32_t index = 0;
     uint64_t checked_in_read = 0;
   };
 
-  // Files are read in order or at random, so no eviction policy would beat a fixed slot for each.
+  // Files are read in order or at random, so no eviction policy would beat a fixed place for each.
   absl::StatusOr<FileView> UnchangedText(uint32_t index) {
     const SourceFile& source = files_[index];
-    Slot& slot = slots_[index % kMaxOpenFiles];
-    if (!slot.file || slot.index != index) {
+    OpenFile& entry = open_files_[index % kMaxOpenFiles];
+    if (!entry.file || entry.index != index) {
       TK_ASSIGN_OR_RETURN(InputFile file, Reopen(source));
-      slot.file.emplace(std::move(file));
-      slot.index = index;
-      slot.checked_in_read = 0;
+      entry.file.emplace(std::move(file));
+      entry.index = index;
+      entry.checked_in_read = 0;
     }
     // A gzip file too, though its text is safe in the spool: the next worker may have to unpack it.
-    if (slot.checked_in_read != reads_) TK_RETURN_IF_ERROR(slot.file->CheckStamp(source.stamp));
-    slot.checked_in_read = reads_;
-    return source.unpacked ? spool_->View(source.path, *source.unpacked) : slot.file->bytes();
+    if (entry.checked_in_read != reads_)
+      TK_RETURN_IF_ERROR(entry.file->CheckUnchanged(source.attributes));
+    entry.checked_in_read = reads_;
+    return source.unpacked ? spool_->View(source.path, *source.unpacked) : entry.file->bytes();
   }
 
   bool Contains(const ByteRange& range) const {
@@ -115,15 +115,15 @@ class BatchReader::Impl {
     }
     TK_ASSIGN_OR_RETURN(const FileView text, UnchangedText(range.file));
     const Dialect& dialect = files_[range.file].dialect;
-    stream_.Start(text, dialect.separator, dialect.purpose, {.offset = range.offset},
+    reader_.Start(text, dialect.separator, dialect.purpose, {.offset = range.offset},
                   range.offset + range.length);
     // The scan accepted every record, so a bad one means that the file is not the same.
     for (uint64_t i = 0; i < uint64_t{range.skip} + range.records; ++i) {
-      if (!stream_.Next()) {
-        return absl::IsDataLoss(stream_.status()) ? stream_.status() : FileChanged(text.path());
+      if (!reader_.Next()) {
+        return absl::IsDataLoss(reader_.status()) ? reader_.status() : FileChanged(text.path());
       }
       if (i < range.skip) continue;
-      if (!encoder_.Append(stream_.record(), dialect, batch).ok()) return FileChanged(text.path());
+      if (!encoder_.Append(reader_.record(), dialect, batch).ok()) return FileChanged(text.path());
       if (batch.ids.size() > kMaxFeaturesPerBatch) {
         return absl::ResourceExhaustedError(
             absl::StrFormat("the first %d records of a minibatch have more than %d features; lower "
@@ -136,8 +136,8 @@ class BatchReader::Impl {
 
   std::vector<SourceFile> files_;
   std::optional<Spool> spool_;
-  std::array<Slot, kMaxOpenFiles> slots_;
-  RecordStream stream_;
+  std::array<OpenFile, kMaxOpenFiles> open_files_;
+  RecordReader reader_;
   RecordEncoder encoder_;
   uint64_t reads_ = 0;
   size_t most_features_ = 0;
@@ -146,7 +146,7 @@ class BatchReader::Impl {
 absl::StatusOr<BatchReader> BatchReader::Open(std::string_view source, const Encoding& encoding) {
   TK_ASSIGN_OR_RETURN(DataSource parsed, DataSource::Parse(source));
   for (const SourceFile& file : parsed.files) {
-    if (!Fits(file.dialect, encoding.spec())) {
+    if (!Fits(file.dialect, encoding.schema())) {
       return BadInput("%s was scanned with another encoding", file.path);
     }
   }

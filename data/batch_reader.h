@@ -6,7 +6,7 @@
 
 #include "data/encode/encoding.h"
 #include "data/encode/minibatch.h"
-#include "data/read/byte_range.h"
+#include "data/read/record_index.h"
 #include "tensorkeep/status.h"
 
 namespace tensorkeep::data {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cstdint>
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -14,5 +16,8 @@ struct DataOptions {
   std::vector<std::string> categorical;
   Objective objective = Objective::kBinary;
 };
+
+// Called about once a megabyte. Returning false ends the scan with CANCELLED.
+using ScanProgress = std::function<bool(uint64_t bytes_done, uint64_t bytes_total)>;
 
 }  // namespace tensorkeep::data

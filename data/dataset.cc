@@ -3,39 +3,60 @@
 #include <absl/strings/str_join.h>
 
 #include <algorithm>
+#include <bit>
 #include <utility>
 
+#include "core/hash.h"
 #include "data/infer/scan.h"
-#include "data/permutation.h"
-#include "data/read/bad_input.h"
+#include "data/read/format.h"
 
 namespace tensorkeep::data {
 namespace {
 
-// Longer blocks mean fewer reads, and shorter ones a better mix. They grow only when the data has
+// A shuffle moves chunks of consecutive records.
+// Longer chunks mean fewer reads, and shorter ones a better mix. They grow only when the data has
 // plenty of them, and never so far that a minibatch comes from just a few places.
-uint64_t BlockSize(uint64_t records, uint64_t batch_size) {
-  constexpr uint64_t kFewestBlocks = 8192;
-  constexpr uint64_t kFewestBlocksPerBatch = 32;
+uint64_t ChunkSize(uint64_t records, uint64_t batch_size) {
+  constexpr uint64_t kFewestChunks = 8192;
+  constexpr uint64_t kFewestChunksPerBatch = 32;
   return std::max<uint64_t>(1,
-                            std::min(records / kFewestBlocks, batch_size / kFewestBlocksPerBatch));
+                            std::min(records / kFewestChunks, batch_size / kFewestChunksPerBatch));
 }
 
 absl::StatusOr<RecordIndex> EmptyIndex(uint32_t batch_size) {
   if (batch_size == 0) return BadInput("the batch size must be at least 1");
-  return RecordIndex(BlockSize(UINT64_MAX, batch_size));
+  return RecordIndex(ChunkSize(UINT64_MAX, batch_size));
 }
 
 }  // namespace
+
+// A Feistel network permutes the enclosing power of four, and is applied again until it lands
+// inside the range.
+uint64_t Permute(uint64_t index, uint64_t size, uint64_t seed) {
+  constexpr uint64_t kRounds = 6;
+  const auto half_bits = (std::bit_width(size - 1) + 1) / 2;
+  const uint64_t mask = (uint64_t{1} << half_bits) - 1;
+  do {
+    uint64_t left = index >> half_bits;
+    uint64_t right = index & mask;
+    for (uint64_t round = 0; round < kRounds; ++round) {
+      left = std::exchange(right, left ^ (Mix(HashCombine(seed, round) ^ right) & mask));
+    }
+    index = (left << half_bits) | right;
+  } while (index >= size);
+  return index;
+}
 
 struct Dataset::State {
   ScannedData data;
   uint32_t batch_size = 0;
   std::vector<std::string> paths;
+  Encoding encoding;  // Has taken over the scan's schema.
 };
 
 Dataset::Dataset(State state) {
   for (const SourceFile& file : state.data.source.files) state.paths.push_back(file.path);
+  state.encoding = Encoding(std::move(state.data.schema));
   state_ = std::make_shared<const State>(std::move(state));
 }
 
@@ -51,7 +72,7 @@ absl::StatusOr<Dataset> Dataset::ScanWith(const std::vector<std::string>& patter
                                           const Encoding& encoding, uint32_t batch_size,
                                           const ScanProgress& progress) {
   TK_ASSIGN_OR_RETURN(RecordIndex index, EmptyIndex(batch_size));
-  TK_ASSIGN_OR_RETURN(ScannedData data, ScanToCheck(patterns, encoding, Purpose::kLabelled,
+  TK_ASSIGN_OR_RETURN(ScannedData data, ScanToCheck(patterns, encoding.schema(), Purpose::kLabelled,
                                                     std::move(index), progress));
   return Dataset({.data = std::move(data), .batch_size = batch_size});
 }
@@ -60,12 +81,12 @@ absl::StatusOr<Dataset> Dataset::ScanToPredict(const std::vector<std::string>& p
                                                const Encoding& encoding, uint32_t batch_size,
                                                const ScanProgress& progress) {
   TK_ASSIGN_OR_RETURN(RecordIndex index, EmptyIndex(batch_size));
-  TK_ASSIGN_OR_RETURN(ScannedData data, ScanToCheck(patterns, encoding, Purpose::kScoring,
+  TK_ASSIGN_OR_RETURN(ScannedData data, ScanToCheck(patterns, encoding.schema(), Purpose::kScoring,
                                                     std::move(index), progress));
   return Dataset({.data = std::move(data), .batch_size = batch_size});
 }
 
-const Encoding& Dataset::encoding() const { return state_->data.encoding; }
+const Encoding& Dataset::encoding() const { return state_->encoding; }
 const std::vector<std::string>& Dataset::files() const { return state_->paths; }
 const std::vector<std::string>& Dataset::warnings() const { return state_->data.warnings; }
 uint64_t Dataset::records() const { return state_->data.index.records(); }
@@ -82,14 +103,14 @@ BatchRanges Dataset::Batch(uint64_t index, std::optional<uint64_t> shuffle_seed)
     record_index.Locate(begin, end - begin, batch.ranges);
     return batch;
   }
-  // The epoch is the whole blocks in permuted order, then the few records left over.
-  const uint64_t block_size = BlockSize(records(), state_->batch_size);
-  const uint64_t blocks = records() / block_size;
+  // The epoch is the whole chunks in permuted order, then the few records left over.
+  const uint64_t chunk_size = ChunkSize(records(), state_->batch_size);
+  const uint64_t chunks = records() / chunk_size;
   for (uint64_t at = begin; at < end;) {
-    const uint64_t slot = at / block_size;
-    const uint64_t block = slot < blocks ? Permute(slot, blocks, *shuffle_seed) : slot;
-    const uint64_t count = std::min((slot + 1) * block_size, end) - at;
-    record_index.Locate(block * block_size + at % block_size, count, batch.ranges);
+    const uint64_t place = at / chunk_size;
+    const uint64_t chunk = place < chunks ? Permute(place, chunks, *shuffle_seed) : place;
+    const uint64_t count = std::min((place + 1) * chunk_size, end) - at;
+    record_index.Locate(chunk * chunk_size + at % chunk_size, count, batch.ranges);
     at += count;
   }
   return batch;

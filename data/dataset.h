@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -9,13 +8,10 @@
 
 #include "data/data_options.h"
 #include "data/encode/encoding.h"
-#include "data/read/byte_range.h"
+#include "data/read/record_index.h"
 #include "tensorkeep/status.h"
 
 namespace tensorkeep::data {
-
-// Called about once a megabyte. Returning false ends the scan with CANCELLED.
-using ScanProgress = std::function<bool(uint64_t bytes_done, uint64_t bytes_total)>;
 
 // Where one minibatch's records are.
 struct BatchRanges {
@@ -23,23 +19,27 @@ struct BatchRanges {
   uint32_t records = 0;
 };
 
+// Element `index` of the seed's permutation of [0, size), found without building the permutation.
+uint64_t Permute(uint64_t index, uint64_t size, uint64_t seed);
+
 // Validated files, cut into minibatches. It holds no records, and of open files only one, with the
 // text of those that are gzipped. Immutable, so safe to share between threads, and cheap to copy.
 class Dataset {
  public:
-  // Streams once through the files, globs and folders in `patterns`, checks every record and
+  // Reads once through the files, globs and folders in `patterns`, checks every record and
   // learns the encoding. Bad input is INVALID_ARGUMENT, naming the file, the line and the cause.
   static absl::StatusOr<Dataset> ScanTraining(const std::vector<std::string>& patterns,
                                               const DataOptions& options, uint32_t batch_size,
                                               const ScanProgress& progress = {});
 
-  // The same for data that must fit an existing encoding. It may be saved in another way.
+  // Checks labelled data against an existing encoding. The files may be saved in another way than
+  // the training files were. Fails as ScanTraining does.
   static absl::StatusOr<Dataset> ScanWith(const std::vector<std::string>& patterns,
                                           const Encoding& encoding, uint32_t batch_size,
                                           const ScanProgress& progress = {});
 
-  // The same for records to be scored. The label may be absent, empty or anything at all, and
-  // every minibatch's labels are 0.
+  // Checks records to be scored against an encoding. The label may be absent, empty or anything at
+  // all, and every minibatch's labels are 0. Fails as ScanTraining does.
   static absl::StatusOr<Dataset> ScanToPredict(const std::vector<std::string>& patterns,
                                                const Encoding& encoding, uint32_t batch_size,
                                                const ScanProgress& progress = {});

@@ -10,8 +10,8 @@
 #include <system_error>
 #include <utility>
 
-#include "data/read/bad_input.h"
 #include "data/read/descriptor.h"
+#include "data/read/format.h"
 
 namespace tensorkeep::data {
 namespace {

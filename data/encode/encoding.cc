@@ -5,17 +5,16 @@
 #include <utility>
 
 #include "base/text.h"
-#include "data/encode/encoding_spec.h"
-#include "data/infer/columns.h"
+#include "data/infer/schema.h"
 
 namespace tensorkeep::data {
 namespace {
 
-std::vector<std::string> NamesWithRole(const EncodingSpec& spec, ColumnRole role) {
+std::vector<std::string> NamesWithRole(const Schema& schema, ColumnRole role) {
   constexpr size_t kShown = 12;
   std::vector<std::string> names;
-  for (size_t i = 0; i < spec.columns.size(); ++i) {
-    if (spec.columns[i].role == role) names.push_back(ColumnName(spec.columns, i));
+  for (size_t i = 0; i < schema.columns.size(); ++i) {
+    if (schema.columns[i].role == role) names.push_back(ColumnName(schema.columns, i));
   }
   if (names.size() > kShown + 1) {
     names[kShown] = absl::StrCat("and ", names.size() - kShown, " more");
@@ -24,12 +23,12 @@ std::vector<std::string> NamesWithRole(const EncodingSpec& spec, ColumnRole role
   return names;
 }
 
-std::string DescribeLabel(const EncodingSpec& spec) {
+std::string DescribeLabel(const Schema& schema) {
   std::string text = "label: ";
-  for (const std::string& name : NamesWithRole(spec, ColumnRole::kLabel)) {
+  for (const std::string& name : NamesWithRole(schema, ColumnRole::kLabel)) {
     absl::StrAppend(&text, "column ", name, "; ");
   }
-  const LabelCoding& label = spec.label;
+  const LabelCoding& label = schema.label;
   if (label.objective == Objective::kRegression) {
     return text + absl::StrFormat("mean %.4g, standard deviation %.4g", label.mean, label.scale);
   }
@@ -38,33 +37,40 @@ std::string DescribeLabel(const EncodingSpec& spec) {
                                 base::Quote(label.negative));
 }
 
-std::string DescribeSparseFeatures(const EncodingSpec& spec) {
-  std::string text = absl::StrFormat("features: %.1f a record", spec.mean_features_per_record);
-  if (spec.format == Format::kLibffm) absl::StrAppend(&text, " in ", spec.field_count, " fields");
-  if (!spec.scalings.empty()) absl::StrAppend(&text, "; ", spec.scalings.size(), " rescaled");
+std::string DescribeSparseFeatures(const Schema& schema) {
+  std::string text = absl::StrFormat("features: %.1f a record", schema.mean_features_per_record);
+  if (schema.format == Format::kLibffm)
+    absl::StrAppend(&text, " in ", schema.field_count, " fields");
+  if (!schema.scalings.empty()) absl::StrAppend(&text, "; ", schema.scalings.size(), " rescaled");
   return text;
 }
 
 }  // namespace
 
-Encoding::Encoding() : Encoding(EncodingSpec{}) {}
-Encoding::Encoding(EncodingSpec spec)
-    : spec_(std::make_shared<const EncodingSpec>(std::move(spec))) {}
+Encoding::Encoding() : Encoding(Schema{}) {}
+Encoding::Encoding(Schema schema) : schema_(std::make_shared<const Schema>(std::move(schema))) {}
 
-Objective Encoding::objective() const { return spec_->label.objective; }
-uint32_t Encoding::field_count() const { return spec_->field_count; }
-double Encoding::mean_features_per_record() const { return spec_->mean_features_per_record; }
-double Encoding::label_mean() const { return spec_->label.mean; }
-double Encoding::label_scale() const { return spec_->label.scale; }
+std::string Encoding::Serialize() const { return schema_->Serialize(); }
+
+absl::StatusOr<Encoding> Encoding::Parse(std::string_view text) {
+  TK_ASSIGN_OR_RETURN(Schema schema, Schema::Parse(text));
+  return Encoding(std::move(schema));
+}
+
+Objective Encoding::objective() const { return schema_->label.objective; }
+uint32_t Encoding::field_count() const { return schema_->field_count; }
+double Encoding::mean_features_per_record() const { return schema_->mean_features_per_record; }
+double Encoding::label_mean() const { return schema_->label.mean; }
+double Encoding::label_scale() const { return schema_->label.scale; }
 
 std::vector<std::string> Encoding::Describe() const {
-  std::vector<std::string> lines = {DescribeLabel(*spec_)};
-  if (spec_->format != Format::kTable) lines.push_back(DescribeSparseFeatures(*spec_));
+  std::vector<std::string> lines = {DescribeLabel(*schema_)};
+  if (schema_->format != Format::kTable) lines.push_back(DescribeSparseFeatures(*schema_));
   for (const auto& [role, topic] :
        {std::pair(ColumnRole::kNumeric, "numeric"),
         std::pair(ColumnRole::kCategorical, "categorical"),
         std::pair(ColumnRole::kIgnored, "ignored"), std::pair(ColumnRole::kEmpty, "empty")}) {
-    const std::vector<std::string> names = NamesWithRole(*spec_, role);
+    const std::vector<std::string> names = NamesWithRole(*schema_, role);
     if (!names.empty()) lines.push_back(absl::StrCat(topic, ": ", absl::StrJoin(names, ", ")));
   }
   return lines;

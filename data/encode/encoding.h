@@ -11,14 +11,14 @@
 
 namespace tensorkeep::data {
 
-struct EncodingSpec;
+struct Schema;
 
 // All that was learnt from the training files about turning a record into a label and features.
 // A model's weights mean something only together with it. Immutable and cheap to copy.
 class Encoding {
  public:
   Encoding();  // Of LIBSVM records with 0/1 labels and nothing to scale.
-  explicit Encoding(EncodingSpec spec);
+  explicit Encoding(Schema schema);
 
   // Versioned JSON, which reads back exactly.
   std::string Serialize() const;
@@ -38,10 +38,10 @@ class Encoding {
   // A few lines for the user, each "topic: text".
   std::vector<std::string> Describe() const;
 
-  const EncodingSpec& spec() const { return *spec_; }  // For use within data/.
+  const Schema& schema() const { return *schema_; }  // For use within data/.
 
  private:
-  std::shared_ptr<const EncodingSpec> spec_;
+  std::shared_ptr<const Schema> schema_;
 };
 
 }  // namespace tensorkeep::data

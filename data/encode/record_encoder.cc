@@ -3,15 +3,15 @@
 #include <utility>
 
 #include "core/hash.h"
-#include "data/encode/encoding_spec.h"
+#include "data/infer/schema.h"
 
 namespace tensorkeep::data {
 namespace {
 
 // The features of a column that are not categories. Bucket b is kFirstBucket + b.
-enum Slot : uint64_t { kMissing, kScaledValue, kFirstBucket };
+enum Special : uint64_t { kMissing, kScaledValue, kFirstBucket };
 
-uint64_t SlotId(uint32_t field, uint64_t slot) { return HashCombine(field, slot); }
+uint64_t SpecialId(uint32_t field, uint64_t special) { return HashCombine(field, special); }
 
 // Appends up to `most` features, without a check for room at each.
 class FeatureWriter {
@@ -43,32 +43,33 @@ class FeatureWriter {
 }  // namespace
 
 RecordEncoder::RecordEncoder(Encoding encoding) : encoding_(std::move(encoding)) {
-  const std::vector<Column>& columns = encoding_.spec().columns;
+  const std::vector<Column>& columns = encoding_.schema().columns;
   for (size_t i = 0; i < columns.size(); ++i) {
     if (columns[i].role == ColumnRole::kLabel) label_column_ = i;
     if (!columns[i].is_feature()) continue;
     const auto number = static_cast<uint32_t>(fields_.size());
     Field& field = fields_.emplace_back(Field{.column = i,
                                               .category_seed = Mix(number),
-                                              .missing_id = SlotId(number, kMissing),
-                                              .scaled_value_id = SlotId(number, kScaledValue)});
+                                              .missing_id = SpecialId(number, kMissing),
+                                              .scaled_value_id = SpecialId(number, kScaledValue)});
     if (columns[i].role != ColumnRole::kNumeric) continue;
     field.numeric = &columns[i].numeric;
     for (size_t bucket = 0; bucket <= field.numeric->bounds.size(); ++bucket) {
-      field.bucket_ids.push_back(SlotId(number, kFirstBucket + bucket));
+      field.bucket_ids.push_back(SpecialId(number, kFirstBucket + bucket));
     }
   }
 }
 
 absl::Status RecordEncoder::Append(std::string_view record, const Dialect& dialect,
                                    Minibatch& batch) {
-  const EncodingSpec& spec = encoding_.spec();
+  const Schema& schema = encoding_.schema();
   TK_ASSIGN_OR_RETURN(const std::string_view text,
-                      spec.format == Format::kTable ? AppendRow(record, dialect, batch)
-                                                    : AppendSparse(record, dialect.purpose, batch));
+                      schema.format == Format::kTable
+                          ? AppendRow(record, dialect, batch)
+                          : AppendSparse(record, dialect.purpose, batch));
   float label = 0;
   if (dialect.purpose == Purpose::kLabelled) {
-    TK_ASSIGN_OR_RETURN(label, spec.label.Encode(text));
+    TK_ASSIGN_OR_RETURN(label, schema.label.Encode(text));
   }
   batch.labels.push_back(label);
   batch.offsets.push_back(static_cast<uint32_t>(batch.ids.size()));
@@ -107,13 +108,14 @@ absl::StatusOr<std::string_view> RecordEncoder::AppendRow(std::string_view recor
 
 absl::StatusOr<std::string_view> RecordEncoder::AppendSparse(std::string_view record,
                                                              Purpose purpose, Minibatch& batch) {
-  const EncodingSpec& spec = encoding_.spec();
-  TK_RETURN_IF_ERROR(sparse_.Parse(record, spec.format, purpose));
+  const Schema& schema = encoding_.schema();
+  TK_RETURN_IF_ERROR(sparse_.Parse(record, schema.format, purpose));
   FeatureWriter out(batch, sparse_.features.size());
   for (const auto& [index, value, field] : sparse_.features) {
-    if (field >= spec.field_count) return BadInput("field %d is not in the encoding", field);
-    const auto found = spec.scalings.empty() ? spec.scalings.end() : spec.scalings.find(index);
-    const Scaling scaling = found == spec.scalings.end() ? Scaling{} : found->second;
+    if (field >= schema.field_count) return BadInput("field %d is not in the encoding", field);
+    const auto found =
+        schema.scalings.empty() ? schema.scalings.end() : schema.scalings.find(index);
+    const Scaling scaling = found == schema.scalings.end() ? Scaling{} : found->second;
     out.Add(static_cast<uint64_t>(index), scaling.Apply(value), field);
   }
   return sparse_.label;

@@ -9,7 +9,7 @@
 
 #include "data/encode/encoding.h"
 #include "data/encode/minibatch.h"
-#include "data/encode/numeric.h"
+#include "data/infer/numbers.h"
 #include "data/read/cells.h"
 #include "data/read/format.h"
 #include "data/read/sparse_record.h"
@@ -37,7 +37,7 @@ class RecordEncoder {
     std::vector<uint64_t> bucket_ids;
   };
 
-  // These append the features and return the label's text.
+  // AppendRow and AppendSparse append the features, and return the label's text.
   absl::StatusOr<std::string_view> AppendRow(std::string_view record, const Dialect& dialect,
                                              Minibatch& batch);
   absl::StatusOr<std::string_view> AppendSparse(std::string_view record, Purpose purpose,

@@ -7,7 +7,7 @@
 #include "base/text.h"
 #include "data/infer/table_sample.h"
 #include "data/read/cells.h"
-#include "data/read/limits.h"
+#include "data/read/format.h"
 #include "data/read/sparse_record.h"
 
 namespace tensorkeep::data {
@@ -27,8 +27,8 @@ struct Line {
 
 struct Sample {
   std::vector<Line> lines;
-  FilePosition rest;    // The line after those, or the end of the file.
-  absl::Status status;  // Of that line, if it could not be read.
+  FilePosition rest;    // The line after the sample, or the end of the file.
+  absl::Status status;  // Why the line at `rest` could not be read.
 };
 
 // Empty if a file that starts so may be text.
@@ -74,17 +74,17 @@ absl::StatusOr<uint64_t> FindText(const FileView& file) {
 
 Sample ReadSample(const FileView& file, char separator, uint64_t begin,
                   Purpose purpose = Purpose::kLabelled) {
-  RecordStream stream;
-  stream.Start(file, separator, purpose, {.offset = begin}, file.size());
+  RecordReader reader;
+  reader.Start(file, separator, purpose, {.offset = begin}, file.size());
   Sample sample;
-  bool more = stream.Next();
+  bool more = reader.Next();
   for (size_t bytes = 0; more && sample.lines.size() < kSampleRecords && bytes < kSampleBytes;
-       more = stream.Next()) {
-    sample.lines.push_back({std::string(stream.record()), stream.position()});
-    bytes += stream.record().size();
+       more = reader.Next()) {
+    sample.lines.push_back({std::string(reader.record()), reader.position()});
+    bytes += reader.record().size();
   }
-  sample.status = stream.status();
-  sample.rest = more || !sample.status.ok() ? stream.position() : FilePosition{file.size()};
+  sample.status = reader.status();
+  sample.rest = more || !sample.status.ok() ? reader.position() : FilePosition{file.size()};
   return sample;
 }
 
@@ -108,7 +108,7 @@ std::optional<Format> SparseFormat(const std::vector<Line>& lines, std::optional
   return shaped >= others ? format : std::nullopt;
 }
 
-// With a number or, for scoring, with a feature or a mark such as "?".
+// Whether a line starts with a number or, for scoring, with a feature or a mark such as "?".
 bool StartsLikeRecord(std::string_view line, Purpose purpose) {
   line.remove_prefix(line.find_first_not_of(" \t"));
   const std::string_view word = line.substr(0, line.find_first_of(" \t"));

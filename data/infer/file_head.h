@@ -8,7 +8,7 @@
 
 #include "data/read/format.h"
 #include "data/read/input_file.h"
-#include "data/read/record_stream.h"
+#include "data/read/record_reader.h"
 #include "tensorkeep/status.h"
 
 namespace tensorkeep::data {
@@ -43,7 +43,7 @@ struct HeadHints {
   std::vector<std::string> feature_names;
 };
 
-// Nothing if the file has no records.
+// Finds the format, the separator, titles and the header. Nothing if the file has no records.
 absl::StatusOr<std::optional<FileHead>> ReadHead(const FileView& file, const HeadHints& hints);
 
 }  // namespace tensorkeep::data

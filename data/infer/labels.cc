@@ -80,7 +80,7 @@ absl::StatusOr<float> LabelCoding::Encode(std::string_view cell) const {
                   base::Quote(negative), base::Quote(positive));
 }
 
-absl::Status LabelSurvey::Add(std::string_view cell, const Place& place) {
+absl::Status LabelProfile::Add(std::string_view cell, const Place& place) {
   // "-" and "none" are also names of classes: + or -, some or none.
   if (IsMissing(cell) && !IsOneOf(Folded(cell), {"-", "none"})) {
     return BadInput("the label is missing (%s); fill it in or remove the row", base::Quote(cell));
@@ -92,7 +92,7 @@ absl::Status LabelSurvey::Add(std::string_view cell, const Place& place) {
   return absl::OkStatus();
 }
 
-absl::Status LabelSurvey::AddClass(std::string_view cell, const Place& place) {
+absl::Status LabelProfile::AddClass(std::string_view cell, const Place& place) {
   const std::optional<double> value = ParseCellNumber(cell);
   if (value && !IsUsable(*value)) return BadInput("the label %s is not finite", base::Quote(cell));
   const std::string name = ClassName(cell);
@@ -110,7 +110,7 @@ absl::Status LabelSurvey::AddClass(std::string_view cell, const Place& place) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<LabelCoding> LabelSurvey::Finish() const {
+absl::StatusOr<LabelCoding> LabelProfile::Finish() const {
   if (known_) return *known_;
   LabelCoding coding{.objective = objective_};
   if (objective_ == Objective::kRegression) {

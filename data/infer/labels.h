@@ -7,12 +7,13 @@
 #include <vector>
 
 #include "core/model_config.h"
-#include "data/infer/moments.h"
-#include "data/read/bad_input.h"
+#include "data/infer/numbers.h"
+#include "data/read/format.h"
 #include "tensorkeep/status.h"
 
 namespace tensorkeep::data {
 
+// How a label's text becomes the number that a model learns.
 struct LabelCoding {
   absl::StatusOr<float> Encode(std::string_view cell) const;
 
@@ -32,16 +33,16 @@ struct LabelCoding {
 bool IsTruthWord(std::string_view cell);
 
 // Checks a dataset's labels, and learns their coding.
-class LabelSurvey {
+class LabelProfile {
  public:
-  explicit LabelSurvey(Objective objective) : objective_(objective) {}
+  explicit LabelProfile(Objective objective) : objective_(objective) {}
 
-  // Also requires that `known` can encode each label.
-  explicit LabelSurvey(const LabelCoding& known) : objective_(known.objective), known_(known) {}
+  // Learns nothing, and refuses a label that `known` cannot encode.
+  explicit LabelProfile(const LabelCoding& known) : objective_(known.objective), known_(known) {}
 
   absl::Status Add(std::string_view cell, const Place& place);
 
-  // After at least one label.
+  // Call after at least one label.
   absl::StatusOr<LabelCoding> Finish() const;
 
  private:

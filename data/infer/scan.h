@@ -6,8 +6,7 @@
 #include <vector>
 
 #include "data/data_options.h"
-#include "data/dataset.h"
-#include "data/encode/encoding.h"
+#include "data/infer/schema.h"
 #include "data/read/record_index.h"
 #include "data/read/source.h"
 #include "data/read/spool.h"
@@ -17,7 +16,7 @@
 namespace tensorkeep::data {
 
 struct ScannedData {
-  Encoding encoding;
+  Schema schema;
   DataSource source;
   std::optional<Spool> spool;
   RecordIndex index;
@@ -26,12 +25,14 @@ struct ScannedData {
   uint64_t fingerprint = 0;
 };
 
-// Both fill `index`, which is empty.
+// Checks every record, learns the schema, and fills the empty `index`.
 absl::StatusOr<ScannedData> ScanToLearn(const std::vector<std::string>& patterns,
                                         const DataOptions& options, RecordIndex index,
                                         const ScanProgress& progress);
+
+// Checks that every record fits `schema`, and fills the empty `index`.
 absl::StatusOr<ScannedData> ScanToCheck(const std::vector<std::string>& patterns,
-                                        const Encoding& encoding, Purpose purpose,
-                                        RecordIndex index, const ScanProgress& progress);
+                                        const Schema& schema, Purpose purpose, RecordIndex index,
+                                        const ScanProgress& progress);
 
 }  // namespace tensorkeep::data

@@ -24,7 +24,7 @@ class TableSample {
   // `rest` is where the next row starts, or the end of the file.
   TableSample(std::vector<Row> rows, FilePosition rest, char separator);
 
-  size_t width() const { return width_; }  // The commonest.
+  size_t width() const { return width_; }  // The rows' commonest.
 
   // Greatest for the right separator: the rows of equal width, their numbers, and the width.
   std::tuple<size_t, size_t, size_t> Fit() const;

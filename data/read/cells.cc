@@ -11,9 +11,7 @@
 #include <cstring>
 
 #include "base/text.h"
-#include "data/read/bad_input.h"
 #include "data/read/format.h"
-#include "data/read/limits.h"
 
 namespace tensorkeep::data {
 namespace {
@@ -57,16 +55,16 @@ bool IsPlain(std::string_view record, char separator) {
   return others == 0;
 }
 
-constexpr size_t kBlockBytes = 64;
+constexpr size_t kWindowBytes = 64;
 
-// A bit for each of the first kBlockBytes of ASCII text, set where that byte is `wanted`.
+// A bit for each of the first kWindowBytes of ASCII text, set where that byte is `wanted`.
 uint64_t FindAll(std::string_view text, char wanted) {
   static_assert(std::endian::native == std::endian::little);
   constexpr uint64_t kOnes = 0x0101010101010101;
   constexpr uint64_t kGathersHighBits = 0x0002040810204081;
-  std::array<uint64_t, kBlockBytes / 8> words{};
-  if (text.size() >= kBlockBytes) {
-    std::memcpy(words.data(), text.data(), kBlockBytes);
+  std::array<uint64_t, kWindowBytes / 8> words{};
+  if (text.size() >= kWindowBytes) {
+    std::memcpy(words.data(), text.data(), kWindowBytes);
   } else {
     std::memcpy(words.data(), text.data(), text.size());
   }
@@ -179,9 +177,9 @@ absl::Status CellSplitter::Split(std::string_view record, char separator, size_t
 void CellSplitter::SplitPlain(std::string_view record, char separator) {
   cells_.clear();
   const char* begin = record.data();
-  for (size_t block = 0; block < record.size(); block += kBlockBytes) {
-    for (uint64_t ends = FindAll(record.substr(block), separator); ends != 0; ends &= ends - 1) {
-      const char* const end = record.data() + block + std::countr_zero(ends);
+  for (size_t window = 0; window < record.size(); window += kWindowBytes) {
+    for (uint64_t ends = FindAll(record.substr(window), separator); ends != 0; ends &= ends - 1) {
+      const char* const end = record.data() + window + std::countr_zero(ends);
       cells_.emplace_back(begin, end);
       begin = end + 1;
     }

@@ -15,12 +15,13 @@ namespace tensorkeep::data {
 
 inline bool IsBlank(char c) { return c == ' ' || c == '\t'; }
 
+// Cuts records into cells, reusing its memory. For one thread at a time.
 class CellSplitter {
  public:
   // Unquotes and trims the record's cells.
   absl::Status Split(std::string_view record, char separator);
 
-  // The same, for a record that must have `width` cells. More are allowed if they are empty.
+  // Splits a record that must have `width` cells. More are allowed if they are empty.
   absl::Status Split(std::string_view record, char separator, size_t width);
 
   // Valid while the record is, and until the next call.
@@ -38,7 +39,7 @@ class CellSplitter {
   std::string unquoted_;
 };
 
-// A spelling such as "?", "NA", "null" or "NaN".
+// Whether the cell is a spelling such as "?", "NA", "null" or "NaN".
 bool IsMissingWord(std::string_view cell);
 
 inline bool IsMissing(std::string_view cell) {
@@ -49,7 +50,7 @@ inline bool IsMissing(std::string_view cell) {
   return signs_of_a_value == 0 && IsMissingWord(cell);
 }
 
-// The commonest kind of number: digits alone, and few enough to be exact.
+// Parses the commonest kind of number: digits alone, and few enough to be exact.
 inline std::optional<double> ParseDigits(std::string_view text) {
   constexpr size_t kMostDigits = 15;
   if (text.empty() || text.size() > kMostDigits) return std::nullopt;
@@ -61,25 +62,27 @@ inline std::optional<double> ParseDigits(std::string_view text) {
   return static_cast<double>(value);
 }
 
-// With a decimal point. The result may be infinite or NaN.
+// Parses a number with a decimal point. The result may be infinite or NaN.
 std::optional<double> ParseNumber(std::string_view text);
 
-// With a decimal point or comma. DecimalMarks tells whether a column's are safe to read so.
+// Parses a number with a decimal point or comma. DecimalMarks tells whether that is safe.
 std::optional<double> ParseCellNumber(std::string_view cell);
 
-// Small enough that sums of squares stay finite. False for NaN.
+// Whether a value is small enough that sums of squares stay finite. False for NaN.
 inline bool IsUsable(double value) { return value >= -1e100 && value <= 1e100; }
 
 // The cell's usable number, or an error that says why there is none.
 absl::StatusOr<double> UsableCellNumber(std::string_view cell);
 
-// A quantity dressed for display: "$5", "12%", "1,234,567.8".
+// Whether the cell is a quantity dressed for display: "$5", "12%", "1,234,567.8".
 bool IsFormattedNumber(std::string_view cell);
 
 // One spelling for the ways in which a program may save a category: UTF-8 for Windows-1252, LF for
 // CRLF, "7" for "7.0" and "true" for "TRUE". The result may point into `scratch`.
 std::string_view CanonicalCategory(std::string_view cell, std::string& scratch);
-std::string_view CanonicalPlainCategory(std::string_view cell);  // Quicker, for a plain cell.
+
+// A quicker CanonicalCategory, for a cell that its splitter found plain.
+std::string_view CanonicalPlainCategory(std::string_view cell);
 
 // The canonical spelling in lower case, for comparing names and labels.
 std::string Folded(std::string_view cell);

@@ -1,9 +1,16 @@
 #pragma once
 
+#include <absl/strings/str_format.h>
+
+#include <cstddef>
 #include <cstdint>
+#include <string>
 #include <string_view>
 #include <vector>
 
+#include "tensorkeep/status.h"
+
+// The formats of data files, their limits, and the errors for files that break them.
 namespace tensorkeep::data {
 
 // libFM files are LIBSVM files, and Criteo's are tables.
@@ -27,5 +34,28 @@ struct Dialect {
   std::vector<uint32_t> positions;  // Each encoded column's cell; 0 for a column that is not read.
   Purpose purpose = Purpose::kLabelled;
 };
+
+// These limits bound the readers' memory, whatever a file holds. docs/data.md states them.
+inline constexpr size_t kMaxRecordBytes = size_t{8} << 20;
+inline constexpr size_t kMaxColumns = 16384;
+inline constexpr uint32_t kMaxFields = 4096;  // In libFFM.
+inline constexpr size_t kMaxFeaturesPerRecord = size_t{1} << 18;
+inline constexpr size_t kMaxFeaturesPerBatch = size_t{1} << 26;
+
+// A worker gets the lists of training and evaluation files, and the encoding, in one message.
+inline constexpr size_t kMaxSourceBytes = size_t{20} << 20;
+
+// A line of a file, for messages.
+struct Place {
+  std::string ToString() const { return absl::StrFormat("%s, line %d", path, line); }
+
+  std::string_view path;
+  uint64_t line = 0;
+};
+
+template <class... Args>
+absl::Status BadInput(const absl::FormatSpec<Args...>& format, const Args&... args) {
+  return absl::InvalidArgumentError(absl::StrFormat(format, args...));
+}
 
 }  // namespace tensorkeep::data

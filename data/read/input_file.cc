@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <cerrno>
 
-#include "data/read/bad_input.h"
+#include "data/read/format.h"
 
 namespace tensorkeep::data {
 namespace {
@@ -15,11 +15,11 @@ absl::Status CannotRead(std::string_view path) {
   return absl::DataLossError(absl::StrFormat("cannot read %s: %s", path, LastSystemError()));
 }
 
-absl::StatusOr<FileStamp> StampOf(std::string_view path, int descriptor) {
+absl::StatusOr<FileAttributes> AttributesOf(std::string_view path, int descriptor) {
   struct stat info {};
   if (fstat(descriptor, &info) != 0) return CannotRead(path);
-  return FileStamp{.size = static_cast<uint64_t>(info.st_size),
-                   .modified_ns = info.st_mtim.tv_sec * 1'000'000'000 + info.st_mtim.tv_nsec};
+  return FileAttributes{.size = static_cast<uint64_t>(info.st_size),
+                        .modified_ns = info.st_mtim.tv_sec * 1'000'000'000 + info.st_mtim.tv_nsec};
 }
 
 }  // namespace
@@ -45,12 +45,12 @@ absl::StatusOr<std::string> FileView::Peek(uint64_t offset, size_t count) const 
 absl::StatusOr<InputFile> InputFile::Open(const std::string& path) {
   base::UniqueDescriptor descriptor(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
   if (descriptor.get() < 0) return BadInput("cannot open %s: %s", path, LastSystemError());
-  TK_ASSIGN_OR_RETURN(const FileStamp stamp, StampOf(path, descriptor.get()));
-  return InputFile(path, std::move(descriptor), stamp);
+  TK_ASSIGN_OR_RETURN(const FileAttributes attributes, AttributesOf(path, descriptor.get()));
+  return InputFile(path, std::move(descriptor), attributes);
 }
 
-absl::Status InputFile::CheckStamp(const FileStamp& expected) const {
-  TK_ASSIGN_OR_RETURN(const FileStamp now, StampOf(path_, descriptor_.get()));
+absl::Status InputFile::CheckUnchanged(const FileAttributes& expected) const {
+  TK_ASSIGN_OR_RETURN(const FileAttributes now, AttributesOf(path_, descriptor_.get()));
   return now == expected ? absl::OkStatus() : FileChanged(path_);
 }
 

@@ -40,31 +40,32 @@ class FileView {
   FileExtent extent_;
 };
 
-// Differs once a file has been written to.
-struct FileStamp {
+// A file's size and time, which differ once it has been written to.
+struct FileAttributes {
   uint64_t size = 0;
   int64_t modified_ns = 0;
 
-  friend bool operator==(const FileStamp&, const FileStamp&) = default;
+  friend bool operator==(const FileAttributes&, const FileAttributes&) = default;
 };
 
+// An open data file.
 class InputFile {
  public:
   static absl::StatusOr<InputFile> Open(const std::string& path);
 
-  const FileStamp& stamp() const { return stamp_; }  // From when it was opened.
-  FileView bytes() const { return {path_, descriptor_.get(), {.size = stamp_.size}}; }
+  const FileAttributes& attributes() const { return attributes_; }  // From when it was opened.
+  FileView bytes() const { return {path_, descriptor_.get(), {.size = attributes_.size}}; }
 
-  // FileChanged() unless it has this stamp now.
-  absl::Status CheckStamp(const FileStamp& expected) const;
+  // Returns FileChanged() unless the file has these attributes now.
+  absl::Status CheckUnchanged(const FileAttributes& expected) const;
 
  private:
-  InputFile(std::string path, base::UniqueDescriptor descriptor, FileStamp stamp)
-      : path_(std::move(path)), descriptor_(std::move(descriptor)), stamp_(stamp) {}
+  InputFile(std::string path, base::UniqueDescriptor descriptor, FileAttributes attributes)
+      : path_(std::move(path)), descriptor_(std::move(descriptor)), attributes_(attributes) {}
 
   std::string path_;
   base::UniqueDescriptor descriptor_;
-  FileStamp stamp_;
+  FileAttributes attributes_;
 };
 
 // The error for a file that is no longer what was scanned.

@@ -8,7 +8,7 @@
 #include <filesystem>
 #include <system_error>
 
-#include "data/read/bad_input.h"
+#include "data/read/format.h"
 
 namespace tensorkeep::data {
 namespace {

@@ -12,11 +12,12 @@
 
 namespace tensorkeep::data {
 
+// One scanned file that has records.
 struct SourceFile {
-  uint64_t text_size() const { return unpacked ? unpacked->size : stamp.size; }
+  uint64_t text_size() const { return unpacked ? unpacked->size : attributes.size; }
 
   std::string path;
-  FileStamp stamp;
+  FileAttributes attributes;
   Dialect dialect;
   std::optional<FileExtent> unpacked;  // A gzip file's text, in the spool.
 };
@@ -26,8 +27,8 @@ struct DataSource {
   std::string Serialize() const;  // Versioned JSON.
   static absl::StatusOr<DataSource> Parse(std::string_view text);
 
-  std::vector<SourceFile> files;      // Those that have records.
-  std::optional<SpoolAddress> spool;  // The scan's.
+  std::vector<SourceFile> files;
+  std::optional<SpoolAddress> spool;  // Where the scan unpacked the gzipped files.
 };
 
 }  // namespace tensorkeep::data

@@ -6,9 +6,8 @@
 #include <charconv>
 
 #include "base/text.h"
-#include "data/read/bad_input.h"
 #include "data/read/cells.h"
-#include "data/read/limits.h"
+#include "data/read/format.h"
 
 namespace tensorkeep::data {
 namespace {

@@ -13,11 +13,15 @@
 
 namespace tensorkeep::data {
 
+// Whether a file is gzipped, by its first bytes. The name counts only for a file that was cut off
+// before those.
+absl::StatusOr<bool> IsGzip(const FileView& file);
+
 // Where other processes of the machine find a Spool.
 struct SpoolAddress {
   int pid = 0;
   int descriptor = 0;
-  uint64_t id = 0;  // The spool's first bytes. Elsewhere, the other two may name any file.
+  uint64_t id = 0;  // The spool's first bytes. On another machine, `pid` may be any process.
 };
 
 // A temporary file with the text of a dataset's gzip files, so that a shuffled read costs what it
@@ -27,14 +31,15 @@ struct SpoolAddress {
 // It has no name, so it goes with its last process, however that ends.
 class Spool {
  public:
-  // In $TMPDIR, or else in /var/tmp, as /tmp is often memory.
+  // Makes the file in $TMPDIR, or else in /var/tmp, as /tmp is often memory.
   static absl::StatusOr<Spool> Create();
 
-  // Another process's, for reading. Nothing if it has gone, or is on another machine or pod.
+  // Opens another process's spool to read. Nothing if it has gone, or is on another machine or pod.
   static std::optional<Spool> Borrow(const SpoolAddress& address);
 
   // Appends a gzip file's text. `progress` gets the bytes read of the file, and may end the call
-  // with an error. RESOURCE_EXHAUSTED before the disk is full.
+  // with an error. RESOURCE_EXHAUSTED before the disk is full. Damage is INVALID_ARGUMENT, naming
+  // the file and the byte.
   absl::StatusOr<FileExtent> Unpack(const FileView& file,
                                     absl::FunctionRef<absl::Status(uint64_t)> progress);
 

@@ -3,7 +3,6 @@
 #include <numeric>
 #include <span>
 
-#include "data/permutation.h"
 #include "data/read/record_index.h"
 #include "tests/data/data_test.h"
 

@@ -5,7 +5,7 @@
 #include <unordered_map>
 #include <utility>
 
-#include "data/encode/numeric.h"
+#include "data/infer/numbers.h"
 #include "data/synthetic.h"
 #include "tests/data/data_test.h"
 
@@ -129,19 +129,19 @@ TEST_F(Encodings, LibsvmQuantitiesAreScaledAndOnesAreKept) {
   EXPECT_THAT(Read(ScanEval("1 2:1e99 5:-1e99\n", dataset)).at(0).values, Each(FloatNear(0, 25)));
 }
 
-TEST(NumericSurveyTest, AMostlyZeroColumnKeepsBucketsForItsOtherValues) {
-  NumericSurvey survey;
-  for (int i = 0; i < 20'000; ++i) survey.Add(i % 20 == 0 ? i + 1 : 0);
-  const NumericCoding coding = survey.Finish();
+TEST(NumericProfileTest, AMostlyZeroColumnKeepsBucketsForItsOtherValues) {
+  NumericProfile profile;
+  for (int i = 0; i < 20'000; ++i) profile.Add(i % 20 == 0 ? i + 1 : 0);
+  const NumericCoding coding = profile.Finish();
   EXPECT_NE(coding.Bucket(0), coding.Bucket(1));
   EXPECT_GE(coding.bounds.size(), 30);
 }
 
-TEST(NumericSurveyTest, BucketsOfManyValuesAreEvenAndIgnoreTheOrder) {
+TEST(NumericProfileTest, BucketsOfManyValuesAreEvenAndIgnoreTheOrder) {
   constexpr int kCount = 20'000;
   constexpr double kTimestamp = -1.7e9;
-  NumericSurvey rising;
-  NumericSurvey falling;
+  NumericProfile rising;
+  NumericProfile falling;
   for (int i = 0; i < kCount; ++i) {
     rising.Add(kTimestamp + i);
     falling.Add(kTimestamp + kCount - 1 - i);

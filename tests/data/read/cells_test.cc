@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "data/encode/numeric.h"
+#include "data/infer/numbers.h"
 #include "tests/support/status_matchers.h"
 
 namespace tensorkeep::data {

@@ -1,10 +1,9 @@
-#include "data/read/limits.h"
-
 #include <unistd.h>
 
 #include <ctime>
 #include <fstream>
 
+#include "data/read/format.h"
 #include "tests/data/data_test.h"
 #include "tests/data/read/gzipped.h"
 #include "tests/support/resource_cap.h"

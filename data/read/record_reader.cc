@@ -1,11 +1,11 @@
-#include "data/read/record_stream.h"
+#include "data/read/record_reader.h"
 
 #include <algorithm>
 #include <cstring>
 #include <utility>
 
 #include "data/read/cells.h"
-#include "data/read/limits.h"
+#include "data/read/format.h"
 
 namespace tensorkeep::data {
 namespace {
@@ -65,7 +65,7 @@ bool IsEmptyRow(std::string_view record, char separator) {
 
 }  // namespace
 
-void RecordStream::Start(const FileView& file, char separator, Purpose purpose, FilePosition begin,
+void RecordReader::Start(const FileView& file, char separator, Purpose purpose, FilePosition begin,
                          uint64_t end) {
   file_ = file;
   separator_ = separator;
@@ -77,7 +77,7 @@ void RecordStream::Start(const FileView& file, char separator, Purpose purpose, 
   status_ = absl::OkStatus();
 }
 
-bool RecordStream::Next() {
+bool RecordReader::Next() {
   follows_blank_line_ = false;
   while (status_.ok() && next_.offset < end_) {
     position_ = next_;
@@ -94,7 +94,7 @@ bool RecordStream::Next() {
 }
 
 // From the cursor to a line break outside quotes, or to the first NUL.
-RecordStream::Extent RecordStream::Measure() const {
+RecordReader::Extent RecordReader::Measure() const {
   const char* const start = buffer_.c_str() + cursor_;
   const char* const stops = separator_ == kNoSeparator ? "\n\r" : "\n\r\"";
   Extent extent;
@@ -112,12 +112,12 @@ RecordStream::Extent RecordStream::Measure() const {
   return extent;
 }
 
-absl::Status RecordStream::NextLine() {
+absl::Status RecordReader::NextLine() {
   Extent extent = Measure();
   // Two bytes must follow the record, to tell CR from CRLF.
   while (extent.size + 2 > Unread().size() && next_.offset + Unread().size() < end_ &&
          extent.size <= kMaxRecordBytes) {
-    TK_RETURN_IF_ERROR(Refill());
+    TK_RETURN_IF_ERROR(ReadMore());
     extent = Measure();
   }
   const std::string_view after = Unread().substr(extent.size);
@@ -151,7 +151,7 @@ absl::Status RecordStream::NextLine() {
 }
 
 // At least doubles the unread text, so that measuring a long record again stays linear.
-absl::Status RecordStream::Refill() {
+absl::Status RecordReader::ReadMore() {
   buffer_.erase(0, cursor_);
   cursor_ = 0;
   const size_t kept = buffer_.size();

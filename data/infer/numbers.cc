@@ -1,9 +1,11 @@
-#include "data/encode/numeric.h"
+#include "data/infer/numbers.h"
 
 #include <algorithm>
 #include <bit>
 #include <cmath>
 #include <utility>
+
+#include "base/text.h"
 
 namespace tensorkeep::data {
 namespace {
@@ -37,6 +39,15 @@ uint64_t BucketSize(const std::vector<Bin>& bins, uint64_t total) {
   return std::max(spread / buckets, kFewestRecords);
 }
 
+constexpr std::string_view kAdvice =
+    "save the file with commas between cells, decimal points and no thousands separators";
+
+bool MayGroupThousands(std::string_view number, size_t mark) {
+  const size_t first_digit = number.find_first_of("0123456789");
+  return first_digit < mark && mark - first_digit <= 3 && number[first_digit] != '0' &&
+         number.size() - mark == 4 && number.find_first_of("eE") == std::string_view::npos;
+}
+
 }  // namespace
 
 float Scaling::Apply(double value) const {
@@ -56,20 +67,20 @@ size_t NumericCoding::Bucket(double value) const {
   return first + static_cast<size_t>(bounds[first] <= value);
 }
 
-void NumericSurvey::Add(double value) {
+void NumericProfile::Add(double value) {
   moments_.Add(value);
   ++counts_[KeyOf(value) >> dropped_bits_];
   while (counts_.size() > kMaxBins) Coarsen();
 }
 
-void NumericSurvey::Coarsen() {
+void NumericProfile::Coarsen() {
   absl::flat_hash_map<uint64_t, uint64_t> coarser(counts_.size());
   for (const auto& [key, count] : counts_) coarser[key >> 1] += count;
   counts_ = std::move(coarser);
   ++dropped_bits_;
 }
 
-NumericCoding NumericSurvey::Finish() const {
+NumericCoding NumericProfile::Finish() const {
   std::vector<Bin> bins(counts_.begin(), counts_.end());
   std::ranges::sort(bins);
   const uint64_t bucket_size = BucketSize(bins, moments_.count());
@@ -88,13 +99,13 @@ NumericCoding NumericSurvey::Finish() const {
   return coding;
 }
 
-void MagnitudeSurvey::Add(double value) {
+void MagnitudeProfile::Add(double value) {
   moments_.Add(value);
   largest_ = std::max(largest_, std::abs(value));
   if (value != 1) sum_of_logs_ += std::log(std::abs(value));
 }
 
-std::optional<Scaling> MagnitudeSurvey::Finish(uint64_t records) const {
+std::optional<Scaling> MagnitudeProfile::Finish(uint64_t records) const {
   const double mean = moments_.mean();
   const double deviation = moments_.deviation();
   // A year, say. Centering would change the meaning of an absent feature, but this never is.
@@ -108,6 +119,41 @@ std::optional<Scaling> MagnitudeSurvey::Finish(uint64_t records) const {
   const double geometric_mean = std::exp(sum_of_logs_ / static_cast<double>(moments_.count()));
   const double scale = std::min(std::hypot(mean, deviation), kLinearRange * geometric_mean);
   return scale > 0 ? std::optional(Scaling{.scale = scale}) : std::nullopt;
+}
+
+void DecimalMarks::Add(std::string_view number, const Place& place) {
+  const auto found = std::ranges::find_if(number, [](char c) { return c == '.' || c == ','; });
+  if (found == number.end()) {
+    has_whole_numbers_ = true;
+    return;
+  }
+  Mark& mark = *found == '.' ? point_ : comma_;
+  if (!mark.seen()) mark = {.example = base::Quote(number), .place = place.ToString()};
+  mark.surely_decimal = mark.surely_decimal ||
+                        !MayGroupThousands(number, static_cast<size_t>(found - number.begin()));
+}
+
+void DecimalMarks::Merge(const DecimalMarks& column) {
+  point_.surely_decimal |= column.point_.surely_decimal;
+  comma_.surely_decimal |= column.comma_.surely_decimal;
+}
+
+absl::Status DecimalMarks::Check(const DecimalMarks& file, char separator) const {
+  if (point_.seen() && comma_.seen()) {
+    return BadInput("%s: %s has a comma, but its column also has %s, with a point; %s",
+                    comma_.place, comma_.example, point_.example, kAdvice);
+  }
+  const bool commas_are_decimal = file.comma_.surely_decimal && !file.point_.surely_decimal;
+  // Semicolons come from countries where points group thousands; with tabs, 17 and 3.888 hint at
+  // it.
+  const bool points_may_group = separator == ';' || (separator != ',' && has_whole_numbers_);
+  const bool points_are_decimal =
+      !file.comma_.surely_decimal && (file.point_.surely_decimal || !points_may_group);
+  const Mark& mark = comma_.seen() ? comma_ : point_;
+  if (!mark.seen() || mark.surely_decimal) return absl::OkStatus();
+  if (comma_.seen() ? commas_are_decimal : points_are_decimal) return absl::OkStatus();
+  return BadInput("%s: %s may have decimals or a thousands separator; %s", mark.place, mark.example,
+                  kAdvice);
 }
 
 }  // namespace tensorkeep::data

@@ -5,7 +5,6 @@
 #include <string>
 #include <string_view>
 
-#include "data/read/bad_input.h"
 #include "data/read/format.h"
 #include "data/read/input_file.h"
 #include "tensorkeep/status.h"
@@ -21,14 +20,14 @@ struct FilePosition {
 // Cuts part of a file into records, passing over empty rows and comments. A record ends at LF,
 // CRLF or CR, unless that is inside a quoted cell. The scan and the workers both use it, so they
 // agree on what a record is.
-class RecordStream {
+class RecordReader {
  public:
   // `begin` is not inside a record. `file` must stay open while this is read.
   // For scoring, a row of empty cells is a record.
   void Start(const FileView& file, char separator, Purpose purpose, FilePosition begin,
              uint64_t end);
 
-  // False at the end, and when status() is an error.
+  // Moves to the next record. False at the end, and when status() is an error.
   bool Next();
   const absl::Status& status() const { return status_; }
 
@@ -47,7 +46,7 @@ class RecordStream {
   std::string_view Unread() const { return std::string_view(buffer_).substr(cursor_); }
   Extent Measure() const;
   absl::Status NextLine();
-  absl::Status Refill();
+  absl::Status ReadMore();
 
   FileView file_;
   char separator_ = kNoSeparator;
