@@ -1,4 +1,6 @@
-#include "tensorkeep/optimizer_spec.h"
+#include "core/optimizer_spec.h"
+
+#include <absl/functional/function_ref.h>
 
 #include <algorithm>
 #include <array>
@@ -12,116 +14,131 @@ namespace {
 
 using enum OptimizerKind;
 
-constexpr std::array kKinds = {kSgd,     kMomentum, kNesterov, kAdagrad, kRowwiseAdagrad,
-                               kRmsprop, kAdam,     kAdamW,    kAmsgrad, kFtrl};
+// Every rule uses the learning rate, the weight decay, each setting whose default is not zero, and
+// those in `also_uses`.
+struct OptimizerRow {
+  const char* name = nullptr;  // In flags, on the wire and in checkpoints.
+  OptimizerSpec defaults;
+  std::array<double OptimizerSpec::*, 4> also_uses{};
+};
 
-// A set of kinds, as a bit for each.
-template <class... Kinds>
-constexpr uint32_t SetOf(Kinds... kinds) {
-  return ((1U << static_cast<unsigned>(kinds)) | ...);
+// The table of rules. Their arithmetic is in optimizer/rules-inl.h.
+constexpr OptimizerRow RowOf(OptimizerKind kind) {
+  using S = OptimizerSpec;
+  switch (kind) {
+    case kSgd:
+      return {"sgd"};
+    case kMomentum:
+      return {"momentum", {.momentum = 0.9}, {&S::dampening}};
+    case kNesterov:
+      return {"nesterov", {.momentum = 0.9}};
+    case kAdagrad:
+      return {"adagrad",
+              {.learning_rate = 1e-2, .epsilon = 1e-10},
+              {&S::learning_rate_decay, &S::initial_accumulator}};
+    case kRowwiseAdagrad:
+      return {"rowwise-adagrad",
+              {.learning_rate = 1e-2, .epsilon = 1e-10},
+              {&S::learning_rate_decay, &S::initial_accumulator}};
+    case kRmsprop:
+      return {"rmsprop", {.learning_rate = 1e-2, .epsilon = 1e-8, .alpha = 0.99}, {&S::momentum}};
+    case kAdam:
+      return {"adam", {.epsilon = 1e-8, .beta1 = 0.9, .beta2 = 0.999}};
+    case kAdamW:
+      return {"adamw", {.weight_decay = 1e-2, .epsilon = 1e-8, .beta1 = 0.9, .beta2 = 0.999}};
+    case kAmsgrad:
+      return {"amsgrad", {.epsilon = 1e-8, .beta1 = 0.9, .beta2 = 0.999}};
+    case kFtrl:
+      return {"ftrl", {.learning_rate = 0.1, .beta = 1}, {&S::initial_accumulator, &S::l1, &S::l2}};
+  }
+  return {};
 }
 
-constexpr uint32_t kEveryKind = ~0U;
-constexpr uint32_t kAdagrads = SetOf(kAdagrad, kRowwiseAdagrad);
-constexpr uint32_t kAdams = SetOf(kAdam, kAdamW, kAmsgrad);
+constexpr size_t CountOptimizerKinds() {
+  size_t count = 0;
+  while (RowOf(static_cast<OptimizerKind>(count)).name != nullptr) ++count;
+  return count;
+}
 
-struct Range {
-  bool Contains(double value) const { return value >= lowest && value <= highest; }
-
-  double lowest;
-  double highest;
-  const char* description;
-};
+constexpr auto kKinds = [] {
+  std::array<OptimizerKind, CountOptimizerKinds()> kinds{};
+  for (size_t i = 0; i < kinds.size(); ++i) kinds[i] = static_cast<OptimizerKind>(i);
+  return kinds;
+}();
 
 // The kernels compute in float32, where a divisor must not round to zero, nor a setting to
 // infinity.
 constexpr double kSmallestDivisor = 1e-30;
 constexpr double kLargest = 1e30;
-constexpr Range kNonNegative = {0, kLargest, "from 0 to 1e30"};
-constexpr Range kDivisor = {kSmallestDivisor, kLargest, "from 1e-30 to 1e30"};
-constexpr Range kFraction = {0, 1, "from 0 to 1"};
-constexpr Range kBelowOne = {0, 1 - std::numeric_limits<double>::epsilon() / 2,
-                             "at least 0 and below 1"};
+constexpr OptimizerSetting::Range kNonNegative = {0, kLargest, "from 0 to 1e30"};
+constexpr OptimizerSetting::Range kDivisor = {kSmallestDivisor, kLargest, "from 1e-30 to 1e30"};
+constexpr OptimizerSetting::Range kFraction = {0, 1, "from 0 to 1"};
+constexpr OptimizerSetting::Range kBelowOne = {0, 1 - std::numeric_limits<double>::epsilon() / 2,
+                                               "at least 0 and below 1"};
 
-struct Field {
-  bool IsUsedBy(OptimizerKind kind) const { return (users & SetOf(kind)) != 0; }
-
-  const char* name;
-  double OptimizerSpec::*member;
-  Range range;
-  uint32_t users;
-};
-
-constexpr auto kFields = std::to_array<Field>({
-    {"learning_rate", &OptimizerSpec::learning_rate, kNonNegative, kEveryKind},
-    {"weight_decay", &OptimizerSpec::weight_decay, kNonNegative, kEveryKind},
-    {"momentum", &OptimizerSpec::momentum, kBelowOne, SetOf(kMomentum, kNesterov, kRmsprop)},
-    {"dampening", &OptimizerSpec::dampening, kFraction, SetOf(kMomentum)},
-    {"learning_rate_decay", &OptimizerSpec::learning_rate_decay, kNonNegative, kAdagrads},
-    {"initial_accumulator", &OptimizerSpec::initial_accumulator, kNonNegative,
-     kAdagrads | SetOf(kFtrl)},
-    {"epsilon", &OptimizerSpec::epsilon, kDivisor, kAdagrads | kAdams | SetOf(kRmsprop)},
-    {"alpha", &OptimizerSpec::alpha, kBelowOne, SetOf(kRmsprop)},
-    {"beta1", &OptimizerSpec::beta1, kBelowOne, kAdams},
-    {"beta2", &OptimizerSpec::beta2, kBelowOne, kAdams},
-    {"beta", &OptimizerSpec::beta, kNonNegative, SetOf(kFtrl)},
-    {"l1", &OptimizerSpec::l1, kNonNegative, SetOf(kFtrl)},
-    {"l2", &OptimizerSpec::l2, kNonNegative, SetOf(kFtrl)},
+constexpr auto kSettings = std::to_array<OptimizerSetting>({
+    {"learning_rate", &OptimizerSpec::learning_rate, kNonNegative},
+    {"weight_decay", &OptimizerSpec::weight_decay, kNonNegative},
+    {"momentum", &OptimizerSpec::momentum, kBelowOne},
+    {"dampening", &OptimizerSpec::dampening, kFraction},
+    {"learning_rate_decay", &OptimizerSpec::learning_rate_decay, kNonNegative},
+    {"initial_accumulator", &OptimizerSpec::initial_accumulator, kNonNegative},
+    {"epsilon", &OptimizerSpec::epsilon, kDivisor},
+    {"alpha", &OptimizerSpec::alpha, kBelowOne},
+    {"beta1", &OptimizerSpec::beta1, kBelowOne},
+    {"beta2", &OptimizerSpec::beta2, kBelowOne},
+    {"beta", &OptimizerSpec::beta, kNonNegative},
+    {"l1", &OptimizerSpec::l1, kNonNegative},
+    {"l2", &OptimizerSpec::l2, kNonNegative},
 });
+// `kind` and `centered` each take the room of one double.
+static_assert(sizeof(OptimizerSpec) == (kSettings.size() + 2) * sizeof(double),
+              "add the new field of OptimizerSpec to kSettings");
 
-std::string JoinNames(uint32_t kinds) {
+std::string JoinNames(absl::FunctionRef<bool(OptimizerKind)> is_listed) {
   std::string names;
   for (const OptimizerKind kind : kKinds) {
-    if ((kinds & SetOf(kind)) == 0) continue;
-    absl::StrAppend(&names, names.empty() ? "" : ", ", OptimizerName(kind));
+    if (is_listed(kind)) absl::StrAppend(&names, names.empty() ? "" : ", ", OptimizerName(kind));
   }
   return names;
 }
 
 absl::Status UnknownOptimizer(const std::string& shown) {
-  return absl::InvalidArgumentError(
-      absl::StrCat("there is no optimizer ", shown, "; choose from ", JoinNames(kEveryKind)));
+  return absl::InvalidArgumentError(absl::StrCat("there is no optimizer ", shown, "; choose from ",
+                                                 JoinNames([](OptimizerKind) { return true; })));
 }
 
-absl::Status UnusedSetting(OptimizerKind kind, const char* setting, uint32_t users) {
+absl::Status UnusedSetting(OptimizerKind kind, const char* setting, const std::string& users) {
   return absl::InvalidArgumentError(absl::StrCat(OptimizerName(kind), " does not use ", setting,
-                                                 "; leave it unset, or use ", JoinNames(users)));
+                                                 "; leave it unset, or use ", users));
 }
 
-absl::Status ValidateField(const OptimizerSpec& spec, const Field& field) {
-  const double value = spec.*field.member;
-  if (!field.IsUsedBy(spec.kind)) {
-    return value == 0 ? absl::OkStatus() : UnusedSetting(spec.kind, field.name, field.users);
+absl::Status ValidateSetting(const OptimizerSpec& spec, const OptimizerSetting& setting) {
+  const double value = spec.*setting.member;
+  const auto uses = [&](OptimizerKind kind) { return UsesSetting(kind, setting.member); };
+  if (!uses(spec.kind)) {
+    return value == 0 ? absl::OkStatus() : UnusedSetting(spec.kind, setting.name, JoinNames(uses));
   }
-  if (field.range.Contains(value)) return absl::OkStatus();
-  return absl::InvalidArgumentError(absl::StrCat(OptimizerName(spec.kind), "'s ", field.name,
-                                                 " must be ", field.range.description, ", not ",
+  if (value >= setting.range.lowest && value <= setting.range.highest) return absl::OkStatus();
+  return absl::InvalidArgumentError(absl::StrCat(OptimizerName(spec.kind), "'s ", setting.name,
+                                                 " must be ", setting.range.description, ", not ",
                                                  base::Shortest(value)));
 }
 
 }  // namespace
 
+std::span<const OptimizerSetting> OptimizerSettings() { return kSettings; }
+
+bool UsesSetting(OptimizerKind kind, double OptimizerSpec::*member) {
+  const OptimizerRow row = RowOf(kind);
+  return member == &OptimizerSpec::weight_decay || row.defaults.*member != 0 ||
+         std::ranges::count(row.also_uses, member) > 0;
+}
+
 OptimizerSpec DefaultOptimizer(OptimizerKind kind) {
-  switch (kind) {
-    case kSgd:
-      break;
-    case kMomentum:
-    case kNesterov:
-      return {.kind = kind, .momentum = 0.9};
-    case kAdagrad:
-    case kRowwiseAdagrad:
-      return {.kind = kind, .learning_rate = 1e-2, .epsilon = 1e-10};
-    case kRmsprop:
-      return {.kind = kind, .learning_rate = 1e-2, .epsilon = 1e-8, .alpha = 0.99};
-    case kAdam:
-    case kAmsgrad:
-      return {.kind = kind, .epsilon = 1e-8, .beta1 = 0.9, .beta2 = 0.999};
-    case kAdamW:
-      return {.kind = kind, .weight_decay = 1e-2, .epsilon = 1e-8, .beta1 = 0.9, .beta2 = 0.999};
-    case kFtrl:
-      return {.kind = kind, .learning_rate = 0.1, .beta = 1};
-  }
-  return {.kind = kind};
+  OptimizerSpec spec = RowOf(kind).defaults;
+  spec.kind = kind;
+  return spec;
 }
 
 OptimizerSpec DefaultOptimizer(OptimizerKind kind, double learning_rate) {
@@ -133,11 +150,8 @@ OptimizerSpec DefaultOptimizer(OptimizerKind kind, double learning_rate) {
 std::span<const OptimizerKind> AllOptimizerKinds() { return kKinds; }
 
 std::string OptimizerName(OptimizerKind kind) {
-  constexpr std::array<const char*, kKinds.size()> kNames = {
-      "sgd",     "momentum", "nesterov", "adagrad", "rowwise-adagrad",
-      "rmsprop", "adam",     "adamw",    "amsgrad", "ftrl"};
-  const auto index = static_cast<size_t>(kind);
-  return index < kNames.size() ? kNames[index] : "unknown";
+  const char* const name = RowOf(kind).name;
+  return name != nullptr ? name : "unknown";
 }
 
 absl::StatusOr<OptimizerKind> ParseOptimizerKind(std::string_view name) {
@@ -151,9 +165,10 @@ absl::Status Validate(const OptimizerSpec& spec) {
   if (const auto number = static_cast<size_t>(spec.kind); number >= kKinds.size()) {
     return UnknownOptimizer(absl::StrCat("number ", number));
   }
-  for (const Field& field : kFields) TK_RETURN_IF_ERROR(ValidateField(spec, field));
+  for (const OptimizerSetting& setting : kSettings)
+    TK_RETURN_IF_ERROR(ValidateSetting(spec, setting));
   if (spec.centered && spec.kind != kRmsprop) {
-    return UnusedSetting(spec.kind, "centered", SetOf(kRmsprop));
+    return UnusedSetting(spec.kind, "centered", OptimizerName(kRmsprop));
   }
   if ((spec.kind == kMomentum || spec.kind == kNesterov) && spec.momentum == 0) {
     return absl::InvalidArgumentError(
@@ -169,10 +184,11 @@ absl::Status Validate(const OptimizerSpec& spec) {
 std::string ToString(const OptimizerSpec& spec) {
   std::string text = OptimizerName(spec.kind);
   const char* separator = "(";
-  for (const Field& field : kFields) {
-    const double value = spec.*field.member;
-    if (value == 0 && field.member != &OptimizerSpec::learning_rate) continue;
-    absl::StrAppend(&text, std::exchange(separator, ", "), field.name, "=", base::Shortest(value));
+  for (const OptimizerSetting& setting : kSettings) {
+    const double value = spec.*setting.member;
+    if (value == 0 && setting.member != &OptimizerSpec::learning_rate) continue;
+    absl::StrAppend(&text, std::exchange(separator, ", "), setting.name, "=",
+                    base::Shortest(value));
   }
   return absl::StrCat(text, spec.centered ? ", centered=true)" : ")");
 }

@@ -4,6 +4,8 @@
 #include <string>
 #include <utility>
 
+#include "core/optimizer_spec.h"
+
 namespace tensorkeep::model {
 namespace {
 
@@ -21,24 +23,13 @@ constexpr double kGradientFloor = 0.01;
 OptimizerSpec OptimizerOf(const ModelConfig& config) {
   OptimizerSpec spec = DefaultOptimizer(config.optimizer, config.learning_rate);
   spec.weight_decay = config.weight_decay;
-  switch (config.optimizer) {
-    case OptimizerKind::kSgd:
-    case OptimizerKind::kMomentum:
-    case OptimizerKind::kNesterov:
-      break;
-    case OptimizerKind::kAdagrad:
-    case OptimizerKind::kRowwiseAdagrad:
-      spec.initial_accumulator = kGradientFloor * kGradientFloor;
-      break;
-    case OptimizerKind::kFtrl:
-      spec.beta = kGradientFloor;
-      break;
-    case OptimizerKind::kRmsprop:
-    case OptimizerKind::kAdam:
-    case OptimizerKind::kAdamW:
-    case OptimizerKind::kAmsgrad:
-      spec.epsilon = kGradientFloor / 10;  // Beside a mean of squares, not a sum.
-      break;
+  // The floor goes into whichever term the rule adds to its divisor.
+  if (UsesSetting(spec.kind, &OptimizerSpec::beta)) {
+    spec.beta = kGradientFloor;
+  } else if (UsesSetting(spec.kind, &OptimizerSpec::initial_accumulator)) {
+    spec.initial_accumulator = kGradientFloor * kGradientFloor;
+  } else if (UsesSetting(spec.kind, &OptimizerSpec::epsilon)) {
+    spec.epsilon = kGradientFloor / 10;  // Beside a mean of squares, not a sum.
   }
   return spec;
 }

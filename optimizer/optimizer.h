@@ -30,7 +30,7 @@ class Optimizer {
 
   size_t StateFloats(size_t width) const;
 
-  // Neither reads nor writes the weights.
+  // Sets a new block's state. Neither reads nor writes its weights.
   void InitializeState(float* block, size_t width) const;
 
   // Steps blocks[i] by gradients[i], which points at `width` float32 values of any alignment. The
@@ -43,14 +43,15 @@ class Optimizer {
   void ApplyInPieces(Step step, size_t width, float* block, const base::Bytes& gradient) const;
 
  private:
-  Optimizer(const OptimizerSpec& spec, bool is_table, size_t row_length)
-      : spec_(spec), is_table_(is_table), row_length_(row_length) {}
+  Optimizer(const OptimizerSpec& spec, bool is_table, size_t row_length);
 
   size_t RowLength(size_t width) const { return is_table_ ? width : row_length_; }
 
   OptimizerSpec spec_;
   bool is_table_;
   size_t row_length_;
+  size_t planes_;  // The state's floats for each weight.
+  bool rowwise_;   // Whether the state is one float for each row instead.
 };
 
 }  // namespace tensorkeep::optimizer

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 
-#include "base/loops.h"
 #include "core/floats.h"
 #include "core/hash.h"
 #include "core/precision.h"
@@ -20,11 +19,11 @@ HWY_BEFORE_NAMESPACE();
 namespace tensorkeep::optimizer::kernels::HWY_NAMESPACE {
 namespace {
 
-// `Tag` is of floats.
+// Converts between vectors of floats, which `Tag` describes, and 16-bit weights.
 template <Precision kStorage, class Tag>
 class Rounder {
  public:
-  // Exact.
+  // Every 16-bit value is a float, so this is exact.
   static hn::Vec<Tag> Widen(const uint16_t* from) {
     const Bits stored = hn::PromoteTo(IntTag(), hn::LoadU(StoredTag(), from));
     if (kStorage == Precision::kBfloat16) return AsFloats(hn::ShiftLeft<16>(stored));
@@ -124,7 +123,7 @@ HWY_FLATTEN void RoundEach(const Rounding rounding, Width width, const float* we
 
 void WidenOnTarget(Precision storage, size_t width, size_t row_floats,
                    std::span<const float* const> rows, float* out) {
-  base::WithConstantWidth(width, [&](auto constant) {
+  WithWidth(width, [&](auto constant) {
     storage == Precision::kBfloat16
         ? WidenEach<Precision::kBfloat16>(constant, row_floats, rows, out)
         : WidenEach<Precision::kFloat16>(constant, row_floats, rows, out);
@@ -133,7 +132,7 @@ void WidenOnTarget(Precision storage, size_t width, size_t row_floats,
 
 void RoundOnTarget(const Rounding& rounding, size_t width, const float* weights,
                    std::span<float* const> rows) {
-  base::WithConstantWidth(width, [&](auto constant) {
+  WithWidth(width, [&](auto constant) {
     rounding.storage == Precision::kBfloat16
         ? RoundEach<Precision::kBfloat16>(rounding, constant, weights, rows)
         : RoundEach<Precision::kFloat16>(rounding, constant, weights, rows);

@@ -30,8 +30,8 @@ namespace kernels {
 void WidenRows(Precision storage, size_t width, size_t row_floats,
                std::span<const float* const> rows, float* out);
 
-// The reverse, with a key that is one step's own. A finite value past the type's range becomes its
-// largest.
+// Rounds `weights`, a row after another, into `rows`. The rounding's key must be one step's own. A
+// finite value past the type's range becomes its largest.
 void RoundRows(const Rounding& rounding, size_t width, const float* weights,
                std::span<float* const> rows);
 

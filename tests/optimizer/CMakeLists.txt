@@ -1,1 +1,1 @@
-tk_test(optimizer tk_optimizer PkgConfig::hwy)
+tk_test(optimizer tk_optimizer tk_proto PkgConfig::hwy)

@@ -1,7 +1,8 @@
-#include "tensorkeep/optimizer_spec.h"
+#include "core/optimizer_spec.h"
 
 #include <limits>
 
+#include "proto/convert.h"
 #include "tests/support/status_matchers.h"
 
 namespace tensorkeep::optimizer {
@@ -44,6 +45,19 @@ TEST(OptimizerSpec, NamesReadBack) {
   for (const OptimizerKind kind : AllOptimizerKinds()) {
     ASSERT_OK_AND_ASSIGN(const OptimizerKind parsed, ParseOptimizerKind(OptimizerName(kind)));
     EXPECT_EQ(parsed, kind);
+  }
+}
+
+TEST(OptimizerSpec, EverySettingSurvivesTheWire) {
+  for (const OptimizerKind kind : AllOptimizerKinds()) {
+    TensorSpec spec = TensorSpec::Dense("d", {2, 3}, DefaultOptimizer(kind));
+    double value = 0;
+    for (const OptimizerSetting& setting : OptimizerSettings()) {
+      if (UsesSetting(kind, setting.member)) spec.optimizer.*setting.member = value += 0.01;
+    }
+    ASSERT_OK_AND_ASSIGN(const TensorSpec back, proto::FromProto(proto::ToProto(spec)));
+    EXPECT_EQ(ToString(back.optimizer), ToString(spec.optimizer))
+        << "add the setting to proto/common.proto and proto/convert.cc";
   }
 }
 

@@ -10,6 +10,7 @@
 #include <random>
 #include <vector>
 
+#include "core/optimizer_spec.h"
 #include "tests/optimizer/reference.h"
 #include "tests/support/status_matchers.h"
 
@@ -41,6 +42,7 @@ OptimizerSpec WithEveryOption(OptimizerKind kind) {
                                                                   {&Spec::beta, 0.9},
                                                                   {&Spec::l1, 0.35},
                                                                   {&Spec::l2, 1.5}};
+  EXPECT_EQ(options.size() + 1, OptimizerSettings().size()) << "give the new setting a value here";
   Spec spec = DefaultOptimizer(kind, 0.125);
   for (const auto& [field, value] : options) {
     Spec changed = spec;
