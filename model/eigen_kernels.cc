@@ -20,7 +20,7 @@ namespace tensorkeep::model::TK_LEVEL {
 // The columns of a product that Eigen computes at a time: two vectors.
 #if defined(__AVX512F__)
 constexpr int kStrip = 32;
-#elif defined(__AVX2__)
+#elif defined(__AVX__)
 constexpr int kStrip = 16;
 #else
 constexpr int kStrip = 8;

@@ -1,15 +1,19 @@
 #pragma once
 
 #include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
 #include <unistd.h>
 
+#include <cstdint>
 #include <functional>
 #include <memory>
+#include <span>
 #include <utility>
+#include <vector>
 
 #include "tensorkeep/status.h"
 
-// What all bindings share: errors, blocking calls, and safety across fork.
+// What all bindings share: errors, arrays, blocking calls, and safety across fork.
 namespace tensorkeep::python {
 
 namespace nb = nanobind;
@@ -70,7 +74,8 @@ class ProcessLocal {
     return *object_;
   }
 
-  // For closing. Null if the object was taken before, or is another process's.
+  // Gives the object up, so that it can be closed. Null if the object was taken before, or is
+  // another process's.
   std::shared_ptr<T> Take() { return inherited() ? nullptr : std::exchange(*object_, nullptr); }
 
  private:
@@ -78,5 +83,31 @@ class ProcessLocal {
   const char* noun_;
   pid_t owner_ = getpid();
 };
+
+// Arrays cross the boundary flattened. The Python layer converts them, and checks their shapes.
+template <class T>
+using Array = nb::ndarray<T, nb::c_contig, nb::device::cpu>;
+
+template <class T>
+std::span<T> SpanOf(const Array<T>& array) {
+  return {array.data(), array.size()};
+}
+
+// A writable NumPy array that takes the vector's memory over. Needs the GIL.
+template <class T>
+nb::object ToNumpy(std::vector<T> values) {
+  auto owned = std::make_unique<std::vector<T>>(std::move(values));
+  const std::span<T> view(*owned);
+  const nb::capsule owner(owned.release(), [](void* vector) noexcept {
+    const std::unique_ptr<std::vector<T>> released(static_cast<std::vector<T>*>(vector));
+  });
+  return nb::ndarray<nb::numpy, T>(view.data(), {view.size()}, owner).cast();
+}
+
+// The parts of tensorkeep._core. tensorkeep/_core.pyi describes them to type checkers.
+void BindSpecs(nb::module_& module);
+void BindClient(nb::module_& module);
+void BindCheckpoint(nb::module_& module);
+void BindScript(nb::module_& module);
 
 }  // namespace tensorkeep::python

@@ -8,8 +8,6 @@
 
 #include "checkpoint/mirror/mirror.h"
 #include "checkpoint/store/reader.h"
-#include "python/arrays.h"
-#include "python/bindings.h"
 #include "python/bridge.h"
 #include "rpc/interruption.h"
 
@@ -36,7 +34,7 @@ struct ScannedRows {
   std::vector<float> weights;
 };
 
-// A temporary checkpoint is an evaluation's, and about to go.
+// Passes over temporary checkpoints, which belong to an evaluation and are about to go.
 absl::StatusOr<Version> NewestPermanent(const checkpoint::CheckpointStore& store) {
   TK_ASSIGN_OR_RETURN(const std::vector<Version> versions, store.Versions());
   for (size_t i = versions.size(); i-- > 0;) {
@@ -78,7 +76,7 @@ absl::Status ReadBlocks(const checkpoint::CheckpointReader& reader, const Tensor
   return absl::OkStatus();
 }
 
-// Empty once the table has been read.
+// Reads the rows that follow `position`, and moves it on. Empty once the table has been read.
 absl::StatusOr<ScannedRows> ScanOn(const checkpoint::CheckpointReader& reader,
                                    const TensorSpec& table, ScanPosition& position) {
   const size_t width = table.elements();
@@ -101,6 +99,7 @@ absl::StatusOr<ScannedRows> ScanOn(const checkpoint::CheckpointReader& reader,
   return rows;
 }
 
+// Python's _core.Checkpoint, which keeps its version from being deleted while it is open.
 class BoundCheckpoint {
  public:
   BoundCheckpoint(const nb::bytes& dir, const std::optional<std::string>& tag_or_number)
@@ -114,7 +113,7 @@ class BoundCheckpoint {
   Version version() const { return checkpoint_.Get()->reader->manifest().version; }
   std::vector<std::string> tags() const { return checkpoint_.Get()->tags; }
 
-  // Each with its number of blocks.
+  // Each tensor with its number of blocks.
   std::vector<std::pair<TensorSpec, int64_t>> Tensors() const {
     const auto checkpoint = checkpoint_.Get();
     std::vector<std::pair<TensorSpec, int64_t>> tensors;

@@ -12,10 +12,8 @@
 #include "client/bag_route.h"
 #include "core/bags.h"
 #include "core/floats.h"
-#include "python/arrays.h"
-#include "python/bindings.h"
 #include "python/bridge.h"
-#include "python/model_stream.h"
+#include "python/model_reader.h"
 #include "rpc/auth/credentials.h"
 #include "rpc/interruption.h"
 #include "tensorkeep/allocator.h"
@@ -30,7 +28,7 @@ using Values = Array<const float>;
 using Cuts = std::pair<Ids, bool>;
 using RowRead = std::tuple<Tensor, Ids, std::optional<Cuts>, Array<float>>;
 using DenseRead = std::pair<DenseCopy*, Array<float>>;
-// Without values it deletes rows, and without ids it is for a dense tensor.
+// A change without values deletes rows, and one without ids is for a dense tensor.
 using Change = std::tuple<Tensor, std::optional<Ids>, std::optional<Cuts>, std::optional<Values>>;
 using Rate = std::pair<Tensor, double>;
 using Part = std::pair<std::string, Ids>;
@@ -40,7 +38,7 @@ std::function<bool()> ClosingDeadline() {
   return [deadline = absl::Now() + absl::Seconds(2)] { return absl::Now() > deadline; };
 }
 
-// From a tk.Credentials' fields, in their order; an empty one is absent.
+// The fields of a tk.Credentials, in their order. An empty one is absent.
 using CredentialFields =
     std::tuple<std::string, std::string, std::string, std::string, std::string, std::string>;
 
@@ -123,22 +121,25 @@ Update MakeUpdate(const std::vector<Change>& presets, const std::vector<Change>&
   return update;
 }
 
-class BoundStream {
+// Python's _core.ModelReader, an iterator of chunks.
+class BoundModelReader {
  public:
-  explicit BoundStream(std::shared_ptr<ModelStream> stream) : stream_(std::move(stream), "scan") {}
+  explicit BoundModelReader(std::shared_ptr<ModelReader> reader)
+      : reader_(std::move(reader), "scan") {}
 
   nb::object Next() const {
-    const std::shared_ptr<ModelStream> stream = stream_.Get();
-    std::optional<ModelStream::Chunk> chunk = Blocking([&] { return stream->Next(); });
+    const std::shared_ptr<ModelReader> reader = reader_.Get();
+    std::optional<ModelReader::Chunk> chunk = Blocking([&] { return reader->Next(); });
     if (!chunk) throw nb::stop_iteration();
     return nb::make_tuple(std::move(chunk->spec), chunk->version, ToNumpy(std::move(chunk->ids)),
                           chunk->offset, ToNumpy(std::move(chunk->values)));
   }
 
  private:
-  ProcessLocal<ModelStream> stream_;
+  ProcessLocal<ModelReader> reader_;
 };
 
+// Python's _core.Client. Its calls release the GIL, and may come from several threads.
 class BoundClient {
   // Runs call(client) as a blocking call.
   template <class Call>
@@ -167,7 +168,7 @@ class BoundClient {
   BoundClient(const BoundClient&) = delete;
   BoundClient& operator=(const BoundClient&) = delete;
 
-  // It cannot raise, so it keeps the GIL and leaves signals for later.
+  // A destructor cannot raise, so this keeps the GIL and leaves signals for later.
   ~BoundClient() {
     const rpc::Interruption give_up(ClosingDeadline());
     if (const auto connection = connection_.Take()) connection->client->Close().IgnoreError();
@@ -256,7 +257,7 @@ class BoundClient {
     return Run([&](Client& client) { return client.ModelDigest(at); });
   }
 
-  BoundStream StreamModel(ReadAt at, const std::vector<Part>& chosen) const {
+  BoundModelReader ReadModel(ReadAt at, const std::vector<Part>& chosen) const {
     const std::shared_ptr<Connection> connection = connection_.Get();
     std::vector<ModelPart> parts;
     parts.reserve(chosen.size());
@@ -268,7 +269,7 @@ class BoundClient {
       if (status.ok() || !connection->closed) return status;
       return absl::CancelledError("the client was closed during the call");
     };
-    return BoundStream(std::make_shared<ModelStream>(
+    return BoundModelReader(std::make_shared<ModelReader>(
         std::move(visit), [connection] { return connection->closed.load(); }));
   }
 
@@ -291,9 +292,9 @@ class BoundClient {
 void BindClient(nb::module_& module) {
   const nb::class_<Tensor> tensor(module, "Tensor");
   nb::class_<DenseCopy>(module, "DenseCopy").def(nb::init<Tensor>());
-  nb::class_<BoundStream>(module, "ModelStream")
+  nb::class_<BoundModelReader>(module, "ModelReader")
       .def("__iter__", [](nb::handle self) { return self; })
-      .def("__next__", &BoundStream::Next);
+      .def("__next__", &BoundModelReader::Next);
   // An output that had been converted would be filled, and then dropped.
   const auto as_is = nb::arg().noconvert();
   const auto or_none = nb::arg().none();
@@ -316,7 +317,7 @@ void BindClient(nb::module_& module) {
       .def("tensors", &BoundClient::Tensors)
       .def("count_rows", &BoundClient::CountRows)
       .def("model_digest", &BoundClient::ModelDigest)
-      .def("stream_model", &BoundClient::StreamModel);
+      .def("read_model", &BoundClient::ReadModel);
 }
 
 }  // namespace tensorkeep::python

@@ -1,4 +1,4 @@
-#include "python/bindings.h"
+#include "python/bridge.h"
 
 NB_MODULE(_core, module) {
   // A daemon thread may rightly hold an object when the interpreter exits.

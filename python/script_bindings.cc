@@ -10,7 +10,6 @@
 #include <memory>
 #include <utility>
 
-#include "python/bindings.h"
 #include "python/bridge.h"
 #include "worker/script_session.h"
 
@@ -109,7 +108,7 @@ void Open(Session* session, const std::string& address, std::optional<int32_t> w
   std::construct_at(session, std::make_shared<worker::ScriptSession>(address, worker, run), "job");
 }
 
-// Empty at `tensorkeep serve`, which has no scripts.
+// Returns nothing from `tensorkeep serve`, which has no scripts.
 std::optional<RunState> GetRun(const Session& session) {
   return Blocking([live = session.Get()]() -> absl::StatusOr<std::optional<RunState>> {
     absl::StatusOr<RunState> run = live->GetRun();

@@ -1,7 +1,7 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
-#include "python/bindings.h"
+#include "core/optimizer_spec.h"
 #include "python/bridge.h"
 #include "tensorkeep/push_id.h"
 #include "tensorkeep/tensor_spec.h"
@@ -10,24 +10,19 @@ namespace tensorkeep::python {
 namespace {
 
 void BindOptimizer(nb::module_& module) {
-  nb::class_<OptimizerSpec>(module, "OptimizerSpec")
-      .def("__init__",
+  nb::list names;
+  for (const OptimizerKind kind : AllOptimizerKinds()) names.append(OptimizerName(kind));
+  module.attr("OPTIMIZERS") = names;
+
+  nb::class_<OptimizerSpec> spec(module, "OptimizerSpec");
+  for (const OptimizerSetting& setting : OptimizerSettings()) {
+    spec.def_rw(setting.name, setting.member);
+  }
+  spec.def("__init__",
            [](OptimizerSpec* self, const std::string& kind) {
              std::construct_at(self, OptimizerSpec{.kind = ValueOrRaise(ParseOptimizerKind(kind))});
            })
-      .def_rw("learning_rate", &OptimizerSpec::learning_rate)
-      .def_rw("weight_decay", &OptimizerSpec::weight_decay)
-      .def_rw("momentum", &OptimizerSpec::momentum)
-      .def_rw("dampening", &OptimizerSpec::dampening)
-      .def_rw("learning_rate_decay", &OptimizerSpec::learning_rate_decay)
-      .def_rw("initial_accumulator", &OptimizerSpec::initial_accumulator)
-      .def_rw("epsilon", &OptimizerSpec::epsilon)
-      .def_rw("alpha", &OptimizerSpec::alpha)
-      .def_rw("beta1", &OptimizerSpec::beta1)
-      .def_rw("beta2", &OptimizerSpec::beta2)
-      .def_rw("beta", &OptimizerSpec::beta)
-      .def_rw("l1", &OptimizerSpec::l1)
-      .def_rw("l2", &OptimizerSpec::l2)
+      .def_prop_ro("kind", [](const OptimizerSpec& self) { return OptimizerName(self.kind); })
       .def_rw("centered", &OptimizerSpec::centered)
       .def("validate", [](const OptimizerSpec& self) { ValueOrRaise(Validate(self)); });
 }

@@ -25,7 +25,7 @@ class WorkingSet {
     }
   }
 
-  // The result lasts until the next pull.
+  // Pulls the batch's parameters, which last until the next pull.
   absl::StatusOr<model::ModelBatch> Pull(Client& client, const data::Minibatch& batch, ReadAt at,
                                          Precision transfer) {
     ids_.Find(batch.ids);
@@ -74,7 +74,7 @@ class WorkingSet {
 
     Tensor tensor;
     std::optional<DenseCopy> dense;
-    std::vector<float> rows;  // A table's: one for each distinct id.
+    std::vector<float> rows;  // For a table: a row for each distinct id.
     std::vector<float> gradient;
   };
 

@@ -13,7 +13,7 @@
 namespace tensorkeep::worker {
 
 struct ScriptSession::State {
-  static constexpr absl::Duration kPatience = absl::Minutes(5);
+  static constexpr absl::Duration kMasterTimeout = absl::Minutes(5);
 
   State(const std::string& address, std::optional<int32_t> id, std::string run_name,
         const absl::StatusOr<Credentials>& credentials)
@@ -21,7 +21,7 @@ struct ScriptSession::State {
         master(std::make_shared<rpc::Channel>(address, "", credentials.value_or(Credentials()))),
         worker(id.value_or(kFirstGuestId + static_cast<int32_t>(base::RandomId() % kFirstGuestId))),
         run(std::move(run_name)),
-        // A launched worker's client sends them.
+        // A launched worker's heartbeats come from its client.
         heartbeat(id || !loaded.ok() ? nullptr
                                      : rpc::Heartbeat::OfWorker(address, worker, *credentials)) {}
 
@@ -29,7 +29,7 @@ struct ScriptSession::State {
   absl::StatusOr<Reply> Call(const char* method, const Request& request) const {
     TK_RETURN_IF_ERROR(loaded);
     absl::StatusOr<Reply> reply =
-        rpc::CallPatiently<Reply>(master, method, request, absl::Now() + kPatience, {});
+        rpc::CallPatiently<Reply>(master, method, request, absl::Now() + kMasterTimeout, {});
     if (!rpc::IsTransient(reply.status())) return reply;
     return WithContext(reply.status(), "the master at " + master->address());
   }

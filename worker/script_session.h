@@ -16,13 +16,13 @@ namespace tensorkeep::worker {
 // Thread-safe.
 class ScriptSession {
  public:
-  // Without a `worker` id it joins as a guest, and sends heartbeats for as long as it lives.
+  // Without a `worker` id it joins as an external worker, and sends heartbeats while it lives.
   ScriptSession(const std::string& master_address, std::optional<int32_t> worker, std::string run);
   ~ScriptSession();
 
   absl::StatusOr<RunState> GetRun() const;
 
-  // Each fills in the call's worker and run.
+  // Next and JoinGroup fill in the call's worker and run.
   absl::StatusOr<StageReply> Next(StageRequest request) const;
   absl::StatusOr<GroupPlace> JoinGroup(GroupRequest request) const;
 

@@ -1,7 +1,9 @@
 #include "worker/task_loop.h"
 
+#include <absl/functional/function_ref.h>
 #include <absl/time/clock.h>
 
+#include <atomic>
 #include <memory>
 #include <optional>
 #include <utility>
@@ -11,22 +13,23 @@
 #include "proto/convert.h"
 #include "proto/job_convert.h"
 #include "rpc/auth/credentials.h"
+#include "rpc/heartbeat.h"
+#include "rpc/interruption.h"
 #include "rpc/retry.h"
 #include "rpc/unary.h"
 #include "tensorkeep/client.h"
 #include "worker/model_runner.h"
-#include "worker/task_recall.h"
 
 namespace tensorkeep::worker {
 namespace {
 
-constexpr absl::Duration kMasterPatience = absl::Minutes(5);
+constexpr absl::Duration kMasterTimeout = absl::Minutes(5);
 
 template <class Reply, class Request>
 absl::StatusOr<Reply> CallMaster(const std::shared_ptr<rpc::Channel>& master, const char* method,
                                  const Request& request) {
   absl::StatusOr<Reply> reply =
-      rpc::CallPatiently<Reply>(master, method, request, absl::Now() + kMasterPatience, {});
+      rpc::CallPatiently<Reply>(master, method, request, absl::Now() + kMasterTimeout, {});
   TK_RETURN_IF_ERROR(
       WithContext(reply.status(), absl::StrCat("the master at ", master->address())));
   return reply;
@@ -45,6 +48,39 @@ absl::StatusOr<data::Minibatch> ReadBatch(std::optional<data::BatchReader>& read
   if (absl::IsDataLoss(read.status())) return absl::UnknownError(read.status().message());
   return read;
 }
+
+// A built-in worker's heartbeats, through which its master can take a task back.
+class TaskRecall {
+ public:
+  TaskRecall(const std::string& master_address, int32_t worker, const Credentials& credentials)
+      : heartbeat_(
+            master_address,
+            [this, worker] {
+              v1::HeartbeatRequest request;
+              request.mutable_worker()->set_id(worker);
+              request.mutable_worker()->set_task(running_);
+              return request;
+            },
+            credentials,
+            [this](const v1::HeartbeatRequest& request, const v1::HeartbeatReply& reply) {
+              if (reply.holds_no_task()) recalled_ = request.worker().task();
+            }) {}
+
+  // Runs a task, whose calls end with CANCELLED once it has been taken back.
+  void During(absl::FunctionRef<void()> task) {
+    running_ = ++begun_;
+    const rpc::Interruption interruption([this] { return recalled_ == begun_; });
+    task();
+    running_ = 0;
+  }
+
+ private:
+  // Tasks are numbered from 1 as they begin. The heartbeats' thread shares the two atomics.
+  int64_t begun_ = 0;
+  std::atomic<int64_t> running_ = 0;   // 0 between tasks.
+  std::atomic<int64_t> recalled_ = 0;  // The last task that the master took back.
+  const rpc::Heartbeat heartbeat_;
+};
 
 // Runs one job's tasks on its model.
 class TaskRunner {
@@ -177,8 +213,8 @@ absl::Status RunTaskLoop(const std::string& master_address, int32_t worker, Work
                         CallMaster<v1::NextTaskReply>(master, proto::methods::kNextTask, request));
     if (reply.has_stop()) return absl::OkStatus();
     request.clear_finished();
-    if (reply.has_task())
-      recall.During([&] { *request.mutable_finished() = runner.Run(reply.task()); });
+    if (!reply.has_task()) continue;
+    recall.During([&] { *request.mutable_finished() = runner.Run(reply.task()); });
   }
 }
 

@@ -16,7 +16,7 @@
 #include "tensorkeep/credentials.h"
 #include "tensorkeep/status.h"
 #include "tensorkeep/version.h"
-#include "worker/worker_stats.h"
+#include "worker/task_loop.h"
 
 namespace tensorkeep::monitor {
 

@@ -273,7 +273,7 @@ class Client:
         `tensors` chooses some by name. As a mapping, it may give a table the ids to read.
         """
         parts = [] if tensors is None else _model_parts(tensors)
-        return assemble(self._native.stream_model(read_at(version, min_version), parts))
+        return assemble(self._native.read_model(read_at(version, min_version), parts))
 
     def model_digest(self, version: int | None = None) -> str:
         """A hash of all weights that does not depend on the sharding."""

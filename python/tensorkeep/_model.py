@@ -51,7 +51,7 @@ def join_rows(parts: Iterable[Rows], dim: int) -> Rows:
     return Rows(ids[order], weights)
 
 
-def assemble(chunks: _core.ModelStream) -> Model:
+def assemble(chunks: _core.ModelReader) -> Model:
     dense: dict[str, Floats] = {}
     tables: dict[str, list[Rows]] = {}
     versions = set()

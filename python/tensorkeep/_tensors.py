@@ -94,7 +94,7 @@ class EmbeddingTable(_Declared):
     def scan(self, version: int | None = None) -> Iterator[Rows]:
         """Every written row once, a few MiB at a time, in no set order."""
         every_row = [(self._name, np.empty(0, np.int64))]
-        chunks = self._client.stream_model(read_at(version, None), every_row)
+        chunks = self._client.read_model(read_at(version, None), every_row)
         return (
             Rows(ids, values.reshape(-1, self._dim)) for _, _, ids, _, values in chunks if len(ids)
         )
