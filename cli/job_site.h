@@ -37,7 +37,8 @@ class JobSite {
 
   virtual void Publish(const master::JobStatus& /*status*/) {}
   virtual void Publish(const master::StatusEvent& /*event*/) {}
-  virtual void TakeRequests(absl::FunctionRef<absl::Status(const master::Steering&)> /*steer*/) {}
+  virtual void TakeRequests(
+      absl::FunctionRef<absl::Status(const master::ControlRequest&)> /*steer*/) {}
   // Every node has gone.
   virtual void Ended(const master::JobOutcome& /*outcome*/) {}
   // The last call. Returns what the process exits with.

@@ -22,7 +22,7 @@ namespace {
 namespace k8s = kubernetes;
 
 // "scale 4" or "restart ps 0".
-absl::StatusOr<master::Steering> ParseSteering(const std::string& request) {
+absl::StatusOr<master::ControlRequest> ParseSteering(const std::string& request) {
   const std::vector<std::string> words = absl::StrSplit(request, ' ');
   int32_t number = 0;
   if (absl::SimpleAtoi(words.back(), &number)) {
@@ -140,9 +140,9 @@ class PodSite final : public JobSite {
     if (event.warning) board_->Announce(/*warning=*/true, event.reason, event.message);
   }
 
-  void TakeRequests(absl::FunctionRef<absl::Status(const master::Steering&)> steer) override {
+  void TakeRequests(absl::FunctionRef<absl::Status(const master::ControlRequest&)> steer) override {
     board_->Serve([&](const std::string& text) -> absl::Status {
-      TK_ASSIGN_OR_RETURN(const master::Steering request, ParseSteering(text));
+      TK_ASSIGN_OR_RETURN(const master::ControlRequest request, ParseSteering(text));
       TK_RETURN_IF_ERROR(steer(request));
       if (const auto* scale = std::get_if<master::event::ScaleRequested>(&request)) {
         board_->Set(k8s::kWorkersKey, absl::StrCat(scale->workers));

@@ -85,7 +85,7 @@ struct JobEnvironment {
   JobObserver observer;
   data::ScoreWriter* scores = nullptr;  // For a job that predicts. The caller finishes it.
   // May be empty. Passes on the owner's requests that came by another way than the Control service.
-  std::function<void(absl::FunctionRef<absl::Status(const Steering&)>)> take_requests;
+  std::function<void(absl::FunctionRef<absl::Status(const ControlRequest&)>)> take_requests;
 };
 
 struct JobResult {

@@ -7,7 +7,7 @@
 
 #include "core/model_config.h"
 #include "data/dataset.h"
-#include "master/state/task_plan.h"
+#include "master/state/tasks/task_plan.h"
 
 namespace tensorkeep::master {
 

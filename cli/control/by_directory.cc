@@ -47,7 +47,7 @@ class JobInDirectory final : public ControlledJob {
     return Stopped{std::move(end), delivery.taken};
   }
 
-  absl::Status Steer(const master::Steering& asked) override {
+  absl::Status Steer(const master::ControlRequest& asked) override {
     if (const auto* scale = std::get_if<master::event::ScaleRequested>(&asked)) {
       v1::ScaleRequest request;
       request.set_workers(scale->workers);

@@ -107,7 +107,7 @@ class JobOnKubernetes final : public ControlledJob {
     return Stopped{std::move(status), was_running};
   }
 
-  absl::Status Steer(const master::Steering& request) override {
+  absl::Status Steer(const master::ControlRequest& request) override {
     TK_ASSIGN_OR_RETURN(PodJobView view, job_.View());
     while (!view.exit_code && !view.has_board && absl::Now() < deadline_) {
       absl::SleepFor(kApiPoll);

@@ -29,7 +29,7 @@ class ControlledJob {
   // Returns once its master has gone.
   virtual absl::StatusOr<Stopped> Stop() = 0;
   // Returns once its master has taken the request on.
-  virtual absl::Status Steer(const master::Steering& request) = 0;
+  virtual absl::Status Steer(const master::ControlRequest& request) = 0;
 };
 
 // The arguments must outlive it.

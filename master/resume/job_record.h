@@ -7,7 +7,7 @@
 
 #include "data/encode/encoding.h"
 #include "master/resume/run_settings.h"
-#include "master/state/task_plan.h"
+#include "master/state/tasks/task_plan.h"
 #include "tensorkeep/status.h"
 #include "tensorkeep/version.h"
 

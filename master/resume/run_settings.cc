@@ -8,7 +8,7 @@
 #include <utility>
 
 #include "base/text.h"
-#include "master/state/task_plan.h"
+#include "master/state/tasks/task_plan.h"
 #include "tensorkeep/push_id.h"
 
 namespace tensorkeep::master {

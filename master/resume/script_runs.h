@@ -3,7 +3,7 @@
 #include <string>
 
 #include "checkpoint/store/store.h"
-#include "master/state/script.h"
+#include "master/state/stages/script.h"
 #include "tensorkeep/status.h"
 
 // Which run a `train` command's script is in, and what it still needs of earlier ones.

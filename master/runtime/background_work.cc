@@ -6,29 +6,29 @@
 
 #include "checkpoint/tools/verify.h"
 #include "master/resume/stored_job.h"
-#include "master/runtime/survey.h"
+#include "master/runtime/reconcile.h"
 #include "tensorkeep/client.h"
 
 namespace tensorkeep::master {
 namespace {
 
-// It may have to wait for a shard to load. Heartbeats find one that never will.
+// A read may have to wait for a shard to load. Heartbeats find one that never will.
 constexpr absl::Duration kReadTimeout = absl::Hours(1);
 
-Event SurveyEvent(ClusterService& cluster, const std::optional<TaskPlan>& plan) {
-  const absl::StatusOr<Survey> survey = SurveyShards(cluster);
-  if (absl::IsDataLoss(survey.status())) {
-    return event::LogLost{.cause = std::string(survey.status().message())};
+Event ReconcileEvent(ClusterService& cluster, const std::optional<TaskPlan>& plan) {
+  const absl::StatusOr<ShardPositions> positions = ReconcileShards(cluster);
+  if (absl::IsDataLoss(positions.status())) {
+    return event::LogLost{.cause = std::string(positions.status().message())};
   }
-  if (!survey.ok()) return event::ActionFailed{WithContext(survey.status(), "asking the shards")};
-  if (!plan) return event::Surveyed{.version = survey->lowest, .shards = *survey};
-  if (survey->lowest < plan->VersionAfter(0)) {
+  if (!positions.ok())
+    return event::ActionFailed{WithContext(positions.status(), "asking the shards")};
+  if (!plan) return event::Reconciled{.version = positions->lowest, .shards = *positions};
+  if (positions->lowest < plan->VersionAfter(0)) {
     return event::ActionFailed{absl::DataLossError(
         absl::StrCat("the run began at version ", plan->VersionAfter(0), ", but only version ",
-                     survey->lowest, " is left; repeat the earlier run's command first"))};
+                     positions->lowest, " is left; repeat the earlier run's command first"))};
   }
-  return event::Surveyed{survey->lowest, plan->PositionAt(survey->lowest, survey->highest,
-                                                          survey->closed, survey->open)};
+  return event::Reconciled{positions->lowest, plan->PositionAt(*positions)};
 }
 
 absl::StatusOr<std::unique_ptr<Client>> ConnectToOwnJob(const OwnAddress& master,
@@ -47,7 +47,7 @@ Event CheckEvent(const OwnAddress& master, const ScoreTrial& trial,
       absl::IsOutOfRange(verdict) ? verdict : WithContext(verdict, "checking the trained model")};
 }
 
-Event Digest(const OwnAddress& master, ReadAt at, const std::stop_token& job_ended) {
+Event DigestEvent(const OwnAddress& master, ReadAt at, const std::stop_token& job_ended) {
   const auto client = ConnectToOwnJob(master, job_ended);
   const absl::StatusOr<std::string> digest =
       client.ok() ? (*client)->ModelDigest(at) : client.status();
@@ -74,14 +74,14 @@ void BackgroundWork::TakeCheckpoint(const action::TakeCheckpoint& take) {
 
 absl::Status BackgroundWork::ReleaseCheckpoint(Version version) {
   {
-    const std::lock_guard lock(mutex_);
+    const base::MutexLock lock(mutex_);
     held_.erase(version);
   }
   return checkpointer_.value().Discard(version);
 }
 
-void BackgroundWork::Survey(const std::optional<TaskPlan>& plan) {
-  surveyor_ = std::jthread([this, plan] { job_.Post(SurveyEvent(cluster_, plan)); });
+void BackgroundWork::Reconcile(const std::optional<TaskPlan>& plan) {
+  reconciler_ = std::jthread([this, plan] { job_.Post(ReconcileEvent(cluster_, plan)); });
 }
 
 void BackgroundWork::CheckModel(const OwnAddress& master, const ScoreTrial& trial) {
@@ -92,14 +92,14 @@ void BackgroundWork::CheckModel(const OwnAddress& master, const ScoreTrial& tria
 
 void BackgroundWork::ComputeDigest(const OwnAddress& master, ReadAt at) {
   reader_ = std::jthread([this, master, at](const std::stop_token& job_ended) {
-    job_.Post(Digest(master, at, job_ended));
+    job_.Post(DigestEvent(master, at, job_ended));
   });
 }
 
 void BackgroundWork::Stop() {
   if (checkpointer_) checkpointer_->Stop();
-  for (std::jthread* thread : {&reader_, &surveyor_, &saver_}) *thread = std::jthread();
-  const std::lock_guard lock(mutex_);
+  for (std::jthread* thread : {&reader_, &reconciler_, &saver_}) *thread = std::jthread();
+  const base::MutexLock lock(mutex_);
   held_.clear();
 }
 
@@ -118,7 +118,7 @@ Event BackgroundWork::Save(const action::TakeCheckpoint& take) {
   }
   const Version version = taken->manifest.version;
   if (take.hold) {
-    const std::lock_guard lock(mutex_);
+    const base::MutexLock lock(mutex_);
     held_[version] = std::move(taken->pin);
   }
   return event::CheckpointCommitted{version, LoadTime(taken->manifest), taken->slots_pending,

@@ -1,16 +1,16 @@
 #pragma once
 
 #include <map>
-#include <mutex>
 #include <optional>
 #include <string>
 #include <thread>
 #include <vector>
 
+#include "base/mutex.h"
 #include "master/runtime/checkpointer.h"
 #include "master/runtime/model_check.h"
-#include "master/runtime/shared_job_state.h"
 #include "master/service/cluster_service.h"
+#include "master/service/shared_job_state.h"
 #include "master/state/job_events.h"
 
 namespace tensorkeep::master {
@@ -35,7 +35,7 @@ class BackgroundWork {
 
   void TakeCheckpoint(const action::TakeCheckpoint& take);
   absl::Status ReleaseCheckpoint(Version version);
-  void Survey(const std::optional<TaskPlan>& plan);
+  void Reconcile(const std::optional<TaskPlan>& plan);
   void CheckModel(const OwnAddress& master, const ScoreTrial& trial);
   void ComputeDigest(const OwnAddress& master, ReadAt at);
 
@@ -50,11 +50,11 @@ class BackgroundWork {
   const std::optional<checkpoint::CheckpointStore> store_;
   std::optional<Checkpointer> checkpointer_;
 
-  std::mutex mutex_;
-  std::map<Version, checkpoint::CheckpointPin> held_;  // Guarded by the mutex.
+  base::Mutex mutex_;
+  std::map<Version, checkpoint::CheckpointPin> held_ ABSL_GUARDED_BY(mutex_);
 
   std::jthread saver_;
-  std::jthread surveyor_;
+  std::jthread reconciler_;
   std::jthread reader_;  // Checks the model, and later digests it.
 };
 

@@ -15,11 +15,11 @@
 #include "master/runtime/background_work.h"
 #include "master/runtime/job_reporter.h"
 #include "master/runtime/script_file.h"
-#include "master/runtime/shared_job_state.h"
 #include "master/service/cluster_service.h"
 #include "master/service/job_service.h"
 #include "master/service/node_service.h"
 #include "master/service/script_service.h"
+#include "master/service/shared_job_state.h"
 #include "rpc/server/server.h"
 
 namespace tensorkeep::master {
@@ -104,26 +104,24 @@ absl::Status RemoveSpareShards(const checkpoint::CheckpointStore& store, int32_t
   return absl::OkStatus();
 }
 
-// Ends the workers that cannot go on under another master.
-std::vector<launcher::Survivor> TakeOverSurvivors(const JobOptions& options,
-                                                  launcher::Launcher& launcher,
-                                                  const IncarnationRun& run) {
+// Finds an earlier master's nodes, and ends those that cannot go on under another master.
+std::vector<launcher::Survivor> AdoptNodes(const JobOptions& options, launcher::Launcher& launcher,
+                                           const IncarnationRun& run) {
   // An all-reduce group exists only in the master that formed it, and what is to be done once must
   // not be issued again while its worker runs.
   const StageRecord* const stage = run.script.empty() ? nullptr : &run.script.back();
   const bool tied_to_master = stage != nullptr && !stage->last_version &&
                               (stage->spec.all_reduce || stage->spec.kind == StageKind::kOnce);
-  std::vector<launcher::Survivor> survivors = launcher.FindSurvivors(run.incarnation.id);
+  std::vector<launcher::Survivor> nodes = launcher.FindSurvivors(run.incarnation.id);
   std::vector<launcher::NodeId> ending;
-  for (launcher::Survivor& survivor : survivors) {
+  for (launcher::Survivor& found : nodes) {
     // Only a command's exit decides anything. Another node may just have been told to go.
-    const bool command =
-        survivor.node.role == launcher::Role::kWorker && options.success.has_value();
-    if (survivor.ended ? command : !(command && tied_to_master)) continue;
-    if (std::exchange(survivor.adoptable, false)) ending.push_back(survivor.node);
+    const bool command = found.node.role == launcher::Role::kWorker && options.success.has_value();
+    if (found.ended ? command : !(command && tied_to_master)) continue;
+    if (std::exchange(found.adoptable, false)) ending.push_back(found.node);
   }
   if (!ending.empty()) launcher.End(ending, kExitGrace);
-  return survivors;
+  return nodes;
 }
 
 class JobDriver {
@@ -146,7 +144,7 @@ class JobDriver {
              .credentials = options.credentials}),
         background_(MakeBackgroundWork(options.storage, incarnation_, job_, cluster_,
                                        environment.observer)) {
-    for (const launcher::Survivor& survivor : run.survivors) started_.insert(survivor.node);
+    for (const launcher::Survivor& found : run.survivors) started_.insert(found.node);
   }
 
   JobResult Run() {
@@ -235,7 +233,8 @@ class JobDriver {
     if (!news.ok()) return job_.Post(event::ActionFailed{news.status()});
     for (const auto& [info, launch] : *news) job_.Post(event::NodeStarted{info, launch});
     if (environment_.take_requests && !ended()) {
-      environment_.take_requests([this](const Steering& request) { return Steer(job_, request); });
+      environment_.take_requests(
+          [this](const ControlRequest& request) { return Submit(job_, request); });
     }
   }
 
@@ -330,7 +329,7 @@ class JobDriver {
   }
 
   void Perform(const action::ForgetShard& forget) { cluster_.ForgetShard(forget.shard); }
-  void Perform(const action::SurveyShards&) { background_.Survey(plan()); }
+  void Perform(const action::Reconcile&) { background_.Reconcile(plan()); }
   void Perform(const action::AnswerWorker&) {}  // SharedJobState has woken its call.
   void Perform(const action::TakeCheckpoint& take) { background_.TakeCheckpoint(take); }
   void Perform(const action::ReleaseCheckpoint& release) {
@@ -375,7 +374,7 @@ class JobDriver {
   const ScriptRecord& stored_script_;
   std::set<launcher::NodeId> started_;
 
-  // Each of these uses those above it.
+  // In order of dependence: a member uses only those declared before it.
   SharedJobState job_;
   JobReporter reporter_;
   ClusterService cluster_;
@@ -392,7 +391,7 @@ JobResult RunIncarnation(const JobOptions& options, const JobEnvironment& enviro
     if (!script.ok()) return {{.status = script.status()}, run.past};
     run.script = *std::move(script);
   }
-  run.survivors = TakeOverSurvivors(options, environment.launcher, run);
+  run.survivors = AdoptNodes(options, environment.launcher, run);
   return JobDriver(options, environment, run).Run();
 }
 

@@ -12,7 +12,7 @@ struct IncarnationRun {
   bool only_settle = false;
   JobPast past;
   ScriptRecord script;                        // Read when the incarnation starts.
-  std::vector<launcher::Survivor> survivors;  // Found then.
+  std::vector<launcher::Survivor> survivors;  // An earlier master's nodes, found when it starts.
 };
 
 // Carries out what the job's state decides, and feeds the outside world back to it as events, until

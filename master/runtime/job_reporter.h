@@ -6,7 +6,7 @@
 #include <optional>
 
 #include "master/job.h"
-#include "master/runtime/shared_job_state.h"
+#include "master/service/shared_job_state.h"
 #include "master/state/job_events.h"
 #include "metrics/metrics_log.h"
 

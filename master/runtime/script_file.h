@@ -4,7 +4,7 @@
 #include <string>
 
 #include "checkpoint/store/store.h"
-#include "master/state/script.h"
+#include "master/state/stages/script.h"
 #include "tensorkeep/status.h"
 
 // A script's record, in JOB/stages and in each manifest.
@@ -16,7 +16,7 @@ inline constexpr int32_t kStagesFormat = 2;
 absl::StatusOr<std::string> EncodeScriptRecord(const ScriptRecord& record);
 absl::StatusOr<ScriptRecord> DecodeScriptRecord(const std::string& text, Mode mode);
 
-// The directory's, or else that of its newest checkpoint. It may be ahead of the shards.
+// The directory's record, or else its newest checkpoint's. It may be ahead of the shards.
 absl::StatusOr<ScriptRecord> ReadScriptRecord(const checkpoint::CheckpointStore& store, Mode mode);
 // Atomic and durable.
 absl::Status WriteScriptRecord(const checkpoint::CheckpointStore& store,

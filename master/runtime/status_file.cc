@@ -71,7 +71,7 @@ StatusJson CountsToJson(std::map<launcher::Role, RoleCounts> counts) {
   return replicas;
 }
 
-// The readers below throw, as the JSON library does. DecodeStatus catches it all.
+// The ...FromJson functions throw, as the JSON library does. DecodeStatus catches it all.
 
 // `last` is the enum's highest value.
 template <class Enum>

@@ -24,8 +24,8 @@ absl::StatusOr<JobStatus> DecodeStatus(const std::string& text, const std::strin
 // nothing that is needed to recover is in it.
 absl::Status WriteStatus(const checkpoint::CheckpointStore& store, const JobStatus& status);
 
-// As it was written. Empty if there is none. FAILED_PRECONDITION for a newer format, and DATA_LOSS
-// for damage.
+// The status as its master wrote it. Empty if there is none. FAILED_PRECONDITION for a newer
+// format, and DATA_LOSS for damage.
 absl::StatusOr<std::optional<JobStatus>> ReadStatus(const checkpoint::CheckpointStore& store);
 
 }  // namespace tensorkeep::master

@@ -1,17 +1,12 @@
 #pragma once
 
-#include <absl/container/flat_hash_map.h>
 #include <absl/functional/function_ref.h>
 #include <absl/time/time.h>
 
-#include <condition_variable>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
-#include <map>
 #include <memory>
-#include <mutex>
-#include <span>
 #include <string>
 #include <thread>
 #include <vector>
@@ -20,6 +15,7 @@
 #include "client/shard_set.h"
 #include "core/cluster.h"
 #include "core/push_id.h"
+#include "master/service/writers.h"
 #include "rpc/server/server.h"
 #include "tensorkeep/status.h"
 
@@ -35,7 +31,7 @@ struct ClusterServiceOptions {
   absl::Duration lease_lifetime = absl::Seconds(15);
   IncarnationId incarnation = 0;
   Version first_version = 0;       // Of the incarnation.
-  bool steps_are_planned = false;  // As in ClusterInfo.
+  bool steps_are_planned = false;  // The job's own tasks fill every step.
   bool admit_at_once = true;       // Otherwise clients wait for Admit.
   // Decides on each registration, from its handler's thread. Empty: all are taken.
   std::function<bool(int32_t shard, int32_t launch, Version version)> accept_shard;
@@ -61,16 +57,17 @@ class ClusterService {
   absl::StatusOr<std::shared_ptr<client::ShardSet>> AwaitShards(absl::Time deadline);
 
   absl::Status RegisterShard(const v1::RegisterShardRequest& request);
-  // Until it registers again.
+  // Calls wait for the shard until it registers again.
   void ForgetShard(int32_t shard);
 
-  // Takes over the leases that an earlier master gave.
-  void AdoptLeases(std::span<const StreamId> streams);
+  Writers& writers() { return *writers_; }
+
+  // Lets clients in.
   void Admit();
   // Waits for Admit. `incarnation` is the caller's, or 0.
   absl::Status AwaitAdmission(absl::Time deadline, IncarnationId incarnation = 0);
 
-  // As in client/shard_admin.h, but never during a checkpoint's cut.
+  // Open or close a stream on every shard, but never during a checkpoint's cut.
   absl::Status OpenStream(StreamId stream, absl::Time deadline);
   absl::StatusOr<int64_t> CloseStream(StreamId stream, absl::Time deadline);
 
@@ -83,38 +80,27 @@ class ClusterService {
  private:
   void SetAddress(int32_t shard, const std::string& address);
   absl::StatusOr<ClusterInfo> GetCluster(absl::Time deadline);
-  absl::StatusOr<StreamId> LeaseStream(absl::Time deadline);
   absl::Status ReleaseStream(StreamId stream, absl::Time deadline);
-
-  absl::Status RenewStream(StreamId stream);
   absl::Status GetModel(rpc::ServerCall& call);
-
-  // What a client that has died leaves undone, in async and in sync mode.
-  void EndLapsedLeases();
-  void CompleteCommits();
-
-  absl::StatusOr<StreamId> ReserveStream();
-  absl::Status AwaitRegistrations(std::unique_lock<std::mutex>& lock, absl::Time deadline);
+  absl::Status AwaitRegistrations(absl::Time deadline) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   const ClusterSettings settings_;
   const ClusterServiceOptions options_;
-  // Random, so that a client of an earlier master cannot push on another's stream.
-  const uint64_t first_lease_;
 
-  base::SharedMutex cuts_;  // Shared by openings and closings.
+  base::SharedMutex
+      cuts_;  // A cut holds it alone, and the openings and closings of streams share it.
 
-  std::mutex mutex_;  // Guards all below. Never held during a call to a shard.
-  std::condition_variable changed_;
-  std::vector<std::string> addresses_;        // By shard id. Empty while the shard does not serve.
-  std::shared_ptr<client::ShardSet> shards_;  // Made on demand; dropped when an address changes.
-  std::stop_source shards_lost_;              // Ends that set's calls.
-  bool admitted_;
-  uint64_t lease_count_ = 0;
-  // How many checks each lease has gone unrenewed. Counting them discounts the master's own pauses.
-  absl::flat_hash_map<StreamId, int> leased_;
-  bool shut_down_ = false;
+  base::Mutex mutex_;  // Never held during a call to a shard.
+  base::CondVar changed_;
+  // By shard id. Empty while the shard does not serve.
+  std::vector<std::string> addresses_ ABSL_GUARDED_BY(mutex_);
+  // Made on demand, and dropped when an address changes.
+  std::shared_ptr<client::ShardSet> shards_ ABSL_GUARDED_BY(mutex_);
+  std::stop_source shards_lost_ ABSL_GUARDED_BY(mutex_);  // Ends the calls of `shards_`.
+  bool admitted_ ABSL_GUARDED_BY(mutex_);
+  bool shut_down_ ABSL_GUARDED_BY(mutex_) = false;
 
-  std::map<Fingerprint, int> sweeps_prepared_;  // The sweeper's: how often it has seen each push.
+  const std::unique_ptr<Writers> writers_;
   std::jthread sweeper_;
 };
 

@@ -78,10 +78,8 @@ class JobService {
   absl::StatusOr<v1::NextTaskReply> NextTask(const v1::NextTaskRequest& request,
                                              absl::Time deadline) {
     const int32_t worker = request.worker();
-    if (!job_.Read([worker](const JobState& state) { return state.WasLaunched(worker); })) {
-      return absl::InvalidArgumentError(
-          absl::StrFormat("this job has launched no worker %d", worker));
-    }
+    TK_RETURN_IF_ERROR(
+        job_.Read([worker](const JobState& state) { return state.CheckLaunched(worker); }));
     // Only a worker of an earlier master asks this early, and it has not been adopted yet.
     if (job_.Read(&JobState::phase) == Phase::kStarting) {
       return absl::UnavailableError("the job is starting");

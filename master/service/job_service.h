@@ -2,8 +2,8 @@
 
 #include <vector>
 
-#include "master/runtime/shared_job_state.h"
 #include "master/service/cluster_service.h"
+#include "master/service/shared_job_state.h"
 #include "master/workload.h"
 #include "rpc/server/server.h"
 

@@ -21,8 +21,9 @@ constexpr absl::Duration kLongestShardPeriod = absl::Milliseconds(200);
 std::optional<ShardSize> SizeOf(const v1::HeartbeatRequest::Shard& shard) {
   if (shard.address().empty()) return std::nullopt;
   // A status file with any other number would count as damaged.
-  const auto sound = [](int64_t count) { return std::clamp<int64_t>(count, 0, INT64_MAX / 2); };
-  return ShardSize{sound(shard.rows()), sound(shard.memory_bytes()), sound(shard.memory_budget())};
+  const auto bounded = [](int64_t count) { return std::clamp<int64_t>(count, 0, INT64_MAX / 2); };
+  return ShardSize{bounded(shard.rows()), bounded(shard.memory_bytes()),
+                   bounded(shard.memory_budget())};
 }
 
 bool HearShard(SharedJobState& job, ClusterService& cluster,
@@ -51,14 +52,14 @@ bool HearWorker(SharedJobState& job, const v1::HeartbeatRequest::Worker& worker)
   return job.Read([node](const JobState& state) { return state.IsDismissed(node); });
 }
 
-absl::StatusOr<v1::Empty> PostIfSound(SharedJobState& job, const Steering& request) {
-  TK_RETURN_IF_ERROR(Steer(job, request));
+absl::StatusOr<v1::Empty> SubmitForCaller(SharedJobState& job, const ControlRequest& request) {
+  TK_RETURN_IF_ERROR(Submit(job, request));
   return v1::Empty();
 }
 
 }  // namespace
 
-absl::Status Steer(SharedJobState& job, const Steering& request) {
+absl::Status Submit(SharedJobState& job, const ControlRequest& request) {
   return std::visit(
       [&job](const auto& asked) {
         TK_RETURN_IF_ERROR(job.Read([&](const JobState& state) { return state.Check(asked); }));
@@ -91,12 +92,12 @@ std::vector<rpc::Method> NodeServiceMethods(SharedJobState& job, ClusterService&
     return reply;
   };
   const auto scale = [&job](const v1::ScaleRequest& request, absl::Time) {
-    return PostIfSound(job, event::ScaleRequested{request.workers()});
+    return SubmitForCaller(job, event::ScaleRequested{request.workers()});
   };
   const auto restart = [&job](const v1::RestartRequest& request,
                               absl::Time) -> absl::StatusOr<v1::Empty> {
     const std::optional<launcher::Role> role = launcher::ParseRole(request.role());
-    if (role) return PostIfSound(job, event::RestartRequested{{*role, request.id()}});
+    if (role) return SubmitForCaller(job, event::RestartRequested{{*role, request.id()}});
     return absl::InvalidArgumentError(
         absl::StrCat("a role is ps or worker, not ", base::Quote(request.role())));
   };

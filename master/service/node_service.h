@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "core/cluster.h"
-#include "master/runtime/shared_job_state.h"
 #include "master/service/cluster_service.h"
+#include "master/service/shared_job_state.h"
 #include "rpc/server/server.h"
 
 namespace tensorkeep::master {
@@ -18,6 +18,6 @@ std::vector<rpc::Method> NodeServiceMethods(SharedJobState& job, ClusterService&
                                             absl::Duration heartbeat_timeout);
 
 // Posts the request, or says why it would change nothing.
-absl::Status Steer(SharedJobState& job, const Steering& request);
+absl::Status Submit(SharedJobState& job, const ControlRequest& request);
 
 }  // namespace tensorkeep::master

@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <cmath>
 #include <memory>
-#include <mutex>
 #include <utility>
 
+#include "base/mutex.h"
 #include "master/runtime/script_file.h"
 #include "proto/script_convert.h"
 #include "rpc/unary.h"
@@ -73,11 +73,11 @@ class ScriptService {
   }
 
   absl::StatusOr<v1::Empty> Publish(const v1::PublishRequest& request, absl::Time /*deadline*/) {
-    const auto is_sound = [](const auto& metric) {
+    const auto is_valid = [](const auto& metric) {
       return metric.first.size() <= kMaxNameBytes && std::isfinite(metric.second);
     };
     if (request.metrics().size() > kMaxPublishedMetrics ||
-        !std::ranges::all_of(request.metrics(), is_sound)) {
+        !std::ranges::all_of(request.metrics(), is_valid)) {
       return absl::InvalidArgumentError(absl::StrCat("a stage has at most ", kMaxPublishedMetrics,
                                                      " metrics, finite and with short names"));
     }
@@ -102,10 +102,10 @@ class ScriptService {
   // again on top of them.
   absl::Status StoreRecord() {
     if (!store_) return absl::OkStatus();
-    const std::lock_guard lock(store_mutex_);
-    const auto changed = job_.Read([this](const JobState& state) {
+    const base::MutexLock lock(store_mutex_);
+    const auto changed = job_.Read([stored = stored_revision_](const JobState& state) {
       const Script& script = state.script();
-      return script.revision() == stored_revision_
+      return script.revision() == stored
                  ? std::nullopt
                  : std::optional(std::pair(script.revision(), script.record()));
     });
@@ -118,8 +118,9 @@ class ScriptService {
   SharedJobState& job_;
   ClusterService& cluster_;
   const std::optional<checkpoint::CheckpointStore> store_;
-  std::mutex store_mutex_;
-  int64_t stored_revision_ = 0;  // Guarded by that mutex.
+
+  base::Mutex store_mutex_;  // Keeps an older record from being written after a newer one.
+  int64_t stored_revision_ ABSL_GUARDED_BY(store_mutex_) = 0;
 };
 
 }  // namespace

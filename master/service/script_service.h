@@ -4,8 +4,8 @@
 #include <vector>
 
 #include "checkpoint/store/store.h"
-#include "master/runtime/shared_job_state.h"
 #include "master/service/cluster_service.h"
+#include "master/service/shared_job_state.h"
 #include "rpc/server/server.h"
 
 namespace tensorkeep::master {

@@ -5,31 +5,21 @@
 #include <cstdint>
 #include <map>
 #include <optional>
-#include <set>
 #include <string>
 #include <variant>
 #include <vector>
 
 #include "core/stage.h"
 #include "launcher/node.h"
-#include "master/state/evaluation_queue.h"
 #include "master/state/job_status.h"
-#include "master/state/task_plan.h"
+#include "master/state/tasks/evaluation_queue.h"
+#include "master/state/tasks/task_plan.h"
 #include "metrics/accumulator.h"
 #include "tensorkeep/status.h"
 #include "tensorkeep/version.h"
 
 // What happens to a job, and what the master decides to do about it.
 namespace tensorkeep::master {
-// What a new master finds on its shards. It keeps no progress of its own, so this is all it knows.
-struct Survey {
-  Version lowest = 0;
-  Version highest = 0;
-  // Async mode.
-  std::set<StreamId> open;              // On any shard.
-  std::map<StreamId, StreamId> closed;  // On every shard, as in SavedStreams.
-};
-
 namespace event {
 
 struct Created {
@@ -77,10 +67,10 @@ struct LogLost {
 };
 
 // What the shards hold, once all have come up.
-struct Surveyed {
-  Version version = 0;  // That every shard has reached.
-  TaskPosition tasks;   // Of a job with a plan.
-  Survey shards;        // For a job without.
+struct Reconciled {
+  Version version = 0;    // That every shard has reached.
+  TaskPosition tasks;     // Of a job with a plan.
+  ShardPositions shards;  // Of a job without a plan.
 };
 
 struct TaskWanted {
@@ -93,7 +83,7 @@ struct TaskFinished {
   int64_t records = 0;
   std::optional<double> loss_sum;  // Of a training task, unless its pushes were in already.
   std::optional<metrics::MetricsAccumulator> metrics;  // Of an evaluation task.
-  std::vector<float> scores;                           // Instead, if the job predicts.
+  std::vector<float> scores;                           // In place of metrics, if the job predicts.
 };
 
 struct TaskFailed {
@@ -102,7 +92,7 @@ struct TaskFailed {
   absl::Status error;
 };
 
-// Pushes may go on while the checkpoint is written.
+// The shards have frozen a version. Pushes may go on while the checkpoint is written.
 struct CheckpointFrozen {
   Version version = 0;
 };
@@ -165,11 +155,11 @@ struct TimePassed {
 }  // namespace event
 
 // What an owner may ask of a running job.
-using Steering = std::variant<event::ScaleRequested, event::RestartRequested>;
+using ControlRequest = std::variant<event::ScaleRequested, event::RestartRequested>;
 
 using Event =
     std::variant<event::Created, event::NodeStarted, event::NodeExited, event::ShardRegistered,
-                 event::ShardHeard, event::WorkerHeard, event::LogLost, event::Surveyed,
+                 event::ShardHeard, event::WorkerHeard, event::LogLost, event::Reconciled,
                  event::TaskWanted, event::TaskFinished, event::TaskFailed, event::CheckpointFrozen,
                  event::CheckpointCommitted, event::CheckpointFailed, event::ScoresDelivered,
                  event::ModelChecked, event::DigestComputed, event::ActionFailed,
@@ -193,13 +183,14 @@ struct EndNode {
   bool by_force = true;
 };
 
-// Its process has gone, so calls to its address are in vain.
+// A shard's process has gone, so calls to its address are in vain.
 struct ForgetShard {
   int32_t shard = 0;
 };
 
-// Answered by Surveyed, LogLost or ActionFailed.
-struct SurveyShards {};
+// Finds out what the shards hold, and finishes what an earlier master left half done on them.
+// Answered by Reconciled, LogLost or ActionFailed.
+struct Reconcile {};
 
 // The shards hold this version, and may take updates from now on.
 struct AdmitClients {
@@ -222,7 +213,7 @@ struct TakeCheckpoint {
   bool operator==(const TakeCheckpoint&) const = default;
 };
 
-// Also removes the checkpoint if it is temporary.
+// Lets go of a checkpoint that was held, and removes it if it is temporary.
 struct ReleaseCheckpoint {
   Version version = 0;
 };
@@ -244,7 +235,7 @@ struct DeliverScores {
   std::vector<float> scores;
 };
 
-// It has been added to the job's status.
+// An event has been added to the job's status.
 struct Announce {
   StatusEvent event;
 };
@@ -260,7 +251,7 @@ struct ComputeDigest {
 }  // namespace action
 
 using Action = std::variant<action::StartNode, action::EndNode, action::ForgetShard,
-                            action::SurveyShards, action::AdmitClients, action::AnswerWorker,
+                            action::Reconcile, action::AdmitClients, action::AnswerWorker,
                             action::TakeCheckpoint, action::ReleaseCheckpoint, action::ReportLoss,
                             action::ReportEvaluation, action::DeliverScores, action::Announce,
                             action::ComputeDigest, action::CheckModel>;

@@ -9,12 +9,12 @@
 
 #include "core/model_config.h"
 #include "launcher/node.h"
-#include "master/state/checkpoint_schedule.h"
-#include "master/state/evaluation_queue.h"
 #include "master/state/job_status.h"
-#include "master/state/script.h"
-#include "master/state/supervisor.h"
-#include "master/state/task_plan.h"
+#include "master/state/nodes/supervised_node.h"
+#include "master/state/rounds/checkpoint_schedule.h"
+#include "master/state/stages/script.h"
+#include "master/state/tasks/evaluation_queue.h"
+#include "master/state/tasks/task_plan.h"
 #include "tensorkeep/status.h"
 
 // What a master's state starts from, and what it comes to.

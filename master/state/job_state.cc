@@ -1,376 +1,467 @@
-// The part of JobState that is about tasks, checkpoints and the job's end.
-
 #include "master/state/job_state.h"
 
 #include <absl/strings/str_cat.h>
 
 #include <algorithm>
-#include <iterator>
 #include <utility>
+#include <vector>
 
 namespace tensorkeep::master {
 
 JobState::JobState(JobShape shape)
     : shape_(std::move(shape)),
-      ledger_{.status = shape_.past.status},
-      nodes_(shape_.restarts, shape_.shards, shape_.success.has_value(), shape_.past.status,
-             shape_.survivors),
-      workers_(shape_.past.workers),
-      heard_version_(shape_.start.version),
-      load_time_(shape_.start.load_time),
-      script_(shape_.script, shape_.mode),
-      model_check_(shape_.checks_model ? ModelCheck::kOwed : ModelCheck::kOver),
-      checkpoints_(shape_.checkpoints, shape_.start.version, shape_.start.version),
-      last_checkpoint_owed_(shape_.checkpoints.at_end) {
-  std::erase_if(ledger_.status.nodes,
-                [](const NodeStatus& node) { return node.node.role != launcher::Role::kMaster; });
-}
+      decisions_(shape_.past.status),
+      lifecycle_(shape_),
+      shards_(shape_),
+      workers_(shape_),
+      external_workers_(shape_.restarts),
+      rounds_(shape_),
+      stages_(shape_) {}
 
 Actions JobState::Handle(const Event& event) {
-  if (phase_ == Phase::kEnded) return {};
+  if (ended()) return {};
   std::visit([this](const auto& happened) { On(happened); }, event);
-  if (phase_ != Phase::kEnded) Advance();
-  return std::exchange(ledger_.actions, {});
-}
-
-Progress JobState::progress() const {
-  Progress progress = tasks_ ? tasks_->progress() : Progress();
-  progress.stage = script_.record().size();
-  return progress;
-}
-
-JobStatus JobState::status() const {
-  JobStatus status = ledger_.status;
-  status.version = outcome_.settled ? outcome_.version : std::max(version(), heard_version_);
-  nodes_.Describe(status);
-  if (phase_ != Phase::kEnded) return status;
-  const bool master_stays = !status.final() && outcome_.kind != JobOutcome::Kind::kInterrupted;
-  for (NodeStatus& node : status.nodes) {
-    if (node.state > NodeState::kRunning) continue;
-    if (master_stays && node.node.role == launcher::Role::kMaster) continue;
-    RoleCounts& counts = status.counts[node.node.role];
-    node.pid.reset();
-    node.size.reset();
-    counts.active = 0;
-    node.state = status.final() ? status.fate_of_nodes() : NodeState::kStarting;
-    if (node.state == NodeState::kSucceeded) ++counts.succeeded;
+  if (!ended()) Advance();
+  if (const std::optional<Verdict>& verdict = decisions_.verdict()) {
+    lifecycle_.End(*verdict, Facts().highest_version, decisions_);
   }
-  return status;
+  Actions actions = decisions_.TakeActions();
+  for (const Action& action : actions) {
+    const auto* report = std::get_if<action::ReportEvaluation>(&action);
+    if (report != nullptr) lifecycle_.RecordEvaluation(report->evaluation);
+  }
+  return actions;
 }
 
-JobPast JobState::past() const {
-  const JobPast& before = shape_.past;
-  const Version reached = std::max(version(), heard_version_);
-  return {status(), workers_, std::max(reached, before.highest_version),
-          (reached > before.highest_version ? 0 : before.rollbacks) + (rollback_counts_ ? 1 : 0),
-          outcome_.evaluations};
+JobFacts JobState::Facts() const {
+  const Version heard = std::max(shards_.highest_version(), stages_.highest_version());
+  return {.phase = phase(),
+          .stop = lifecycle_.stop(),
+          .all_shards_serve = shards_.all_serve(),
+          .ranks = workers_.ranks(),
+          .has_tasks = tasks_.has_value(),
+          .version = tasks_ ? tasks_->version_with_other_pushes() : heard,
+          .highest_version = tasks_ ? std::max(tasks_->version(), heard) : heard,
+          .progress = shards_.progress() + finished_tasks_};
 }
 
-std::optional<TaskId> JobState::TaskOf(int32_t worker) const {
-  return leasing() ? tasks_->TaskOf(worker) : std::nullopt;
+void JobState::Advance() {
+  stages_.Advance(tasks_, decisions_);
+  if (ended()) return;
+  Facts().stopping() ? AdvanceStop() : AdvancePhase();
+  if (ended()) return;
+  if (stages_.MayFreeze(tasks_) && !lifecycle_.awaits_model_check()) {
+    const std::optional<Round> round =
+        rounds_.BeginIfDue(tasks_ ? tasks_->pending_evaluations() : 0, Facts(), decisions_);
+    if (round && round->permanent) shards_.CheckpointBegan();
+  }
+  if (!leasing()) return;
+  for (const int32_t worker : tasks_->LeaseToIdleWorkers(Barrier(), worker_count())) {
+    stages_.Leased(*tasks_, Facts().stopping() || rounds_.schedule().Wants(tasks_->version() + 1));
+    decisions_.Do(action::AnswerWorker{worker});
+  }
 }
+
+void JobState::AdvancePhase() {
+  const std::optional<Round>& round = rounds_.schedule().round();
+  // Waiting for the round keeps the evaluations in the order of their versions.
+  if (phase() == Phase::kTraining && tasks_->trained() && !(round && round->evaluated)) {
+    lifecycle_.Enter(Phase::kEvaluating);
+    tasks_->EndTraining(rounds_.last_is_owed());
+  }
+  lifecycle_.CheckModelIfDue(decisions_);
+  if (phase() == Phase::kEvaluating && tasks_->evaluated()) BeginSaving();
+  if (phase() != Phase::kSaving || round || rounds_.last_is_owed()) return;
+  if (lifecycle_.awaits_model_check()) return;
+  lifecycle_.ComputeDigest(tasks_ ? StateAt(tasks_->end().value()) : ReadAt::Latest(), decisions_);
+}
+
+void JobState::AdvanceStop() {
+  if (rounds_.schedule().round()) return;
+  if (rounds_.last_is_owed() && !stages_.CanNeverFreeze(tasks_)) {
+    if (rounds_.HasUnsavedWork(Facts())) return;
+    lifecycle_.RecordCheckpoint(rounds_.schedule().saved(), /*logs_spent=*/true);
+  }
+  decisions_.End(verdict::StopNow{});
+}
+
+Version JobState::Barrier() const {
+  const bool stopping = Facts().stopping();
+  if (stages_.all_reduces()) {
+    // A group can be held only where the shards have its state.
+    return stages_.MayFreeze(tasks_) && (stopping || rounds_.Holds(tasks_->version())) ? 0 : kNever;
+  }
+  if (stopping) return 0;
+  // An external worker is not replaced, so none may wait in a later step for one that has died.
+  return std::min(rounds_.schedule().barrier(),
+                  external_workers_.count() > 0 ? tasks_->step_barrier() : kNever);
+}
+
+// The job's start and end.
 
 void JobState::On(const event::Created& created) {
-  ledger_.now = created.now;
-  ledger_.status.address = created.address;
-  if (ledger_.status.conditions.empty()) {
-    ledger_.status.start_time = created.now;
-    ledger_.Enter(ConditionType::kCreated, "JobCreated", "the shards are starting");
+  decisions_.SetTime(created.now);
+  decisions_.SetAddress(created.address);
+  if (decisions_.status().conditions.empty()) {
+    decisions_.Enter(ConditionType::kCreated, "JobCreated", "the shards are starting");
   }
-  nodes_.StartShards(ledger_);
+  shards_.LaunchAll(Facts(), decisions_);
 }
 
-void JobState::On(const event::Surveyed& surveyed) {
-  if (phase_ != Phase::kStarting) return;
-  heard_version_ = std::max(heard_version_, surveyed.version);
-  phase_ = shape_.plan ? Phase::kTraining : Phase::kServing;
-  bool evaluate_it = false;
+void JobState::On(const event::Reconciled& reconciled) {
+  if (phase() != Phase::kStarting) return;
+  shards_.Reconciled(reconciled.version);
+  rounds_.Reconciled(reconciled.version);
+  lifecycle_.Start(reconciled.version);
   if (shape_.plan) {
-    tasks_.emplace(*shape_.plan, shape_.objective, surveyed.tasks);
-    // An earlier master may have died before it had finished this evaluation.
-    const int64_t every = shape_.checkpoints.eval_every;
-    evaluate_it =
-        every > 0 && surveyed.version % every == 0 && surveyed.version > plan().VersionAfter(0);
-    // Those from this version on are made again.
-    std::ranges::copy_if(
-        shape_.past.evaluations, std::back_inserter(outcome_.evaluations),
-        [&](const Evaluation& earlier) { return earlier.version < surveyed.version; });
+    tasks_.emplace(*shape_.plan, shape_.objective, reconciled.tasks,
+                   TaskPolicy{.max_deaths = shape_.restarts.max_restarts,
+                              .may_roll_back = shape_.recovery != ShardRecovery::kReload});
   } else {
-    ResumeScript(surveyed.shards);
-    if (phase_ == Phase::kEnded) return;
+    stages_.Resume(reconciled.shards, tasks_, decisions_);
   }
-  if (tasks_) tasks_->ShardsReached(surveyed.version);
-  checkpoints_ = {shape_.checkpoints, shape_.start.version, surveyed.version, evaluate_it};
-  ledger_.Do(action::AdmitClients{surveyed.version});
+  if (ended()) return;
+  if (tasks_) tasks_->ShardsReached(reconciled.version);
+  decisions_.Do(action::AdmitClients{reconciled.version});
   if (shape_.only_settle) {
-    BeginStop(Stop::kToSettle);
-  } else if (nodes_.all_shards_serve()) {
-    ledger_.Enter(ConditionType::kRunning, "JobRunning",
-                  absl::StrCat("the shards serve, from version ", surveyed.version));
+    BeginStop(Stop::kToSaveLogs);
+  } else if (shards_.all_serve()) {
+    decisions_.Enter(ConditionType::kRunning, "JobRunning",
+                     absl::StrCat("the shards serve, from version ", reconciled.version));
   }
-  // Not before, as workers would give up on shards that take long to load.
-  if (phase_ < Phase::kSaving) Scale();
+  // Workers start only now, as they would give up on shards that take long to load.
+  if (phase() < Phase::kSaving) ScaleWorkers();
 }
+
+void JobState::On(const event::TimePassed& passed) {
+  const JobFacts job = Facts();
+  decisions_.SetTime(passed.now);
+  rounds_.Pass(passed.elapsed, tasks_ ? tasks_->earliest_barrier() : job.version, job);
+  shards_.Pass(passed.elapsed, rounds_.load_time(), job, decisions_);
+  workers_.Pass(passed.elapsed, job, decisions_);
+  if (leasing()) WatchTasks(passed.elapsed);
+  WatchScript(passed.elapsed);
+}
+
+void JobState::On(const event::Interrupted& interrupted) {
+  BeginStop(interrupted.preempted ? Stop::kPreempted : Stop::kByOwner);
+}
+
+void JobState::On(const event::ModelChecked& checked) {
+  lifecycle_.ModelChecked(checked.verdict, decisions_);
+}
+
+void JobState::On(const event::DigestComputed& computed) {
+  if (phase() != Phase::kDigesting) return;
+  lifecycle_.Succeed(computed.digest, tasks_ ? tasks_->end() : std::nullopt,
+                     tasks_ ? progress().training.done : script().records_trained(), decisions_);
+}
+
+void JobState::On(const event::ActionFailed& failed) {
+  decisions_.End(verdict::Fail{"JobFailed", failed.error});
+}
+
+void JobState::BeginStop(Stop stop) {
+  if (!lifecycle_.BeginStop(stop, decisions_)) return;
+  rounds_.BeginStop();
+  // Workers that hold tasks go on, as the checkpoint may need the rest of their pushes.
+  if (!tasks_) BeginSaving();
+}
+
+void JobState::BeginSaving() {
+  lifecycle_.Enter(Phase::kSaving);
+  workers_.ReleaseAll();
+}
+
+// Nodes.
+
+void JobState::On(const event::NodeStarted& started) {
+  if (started.info.node.role == launcher::Role::kShard) shards_.Started(started, decisions_);
+  if (started.info.node.role == launcher::Role::kWorker) workers_.Started(started, decisions_);
+}
+
+void JobState::On(const event::NodeExited& exited) {
+  const launcher::Role role = exited.exit.node.role;
+  if (role == launcher::Role::kWorker) WorkerExited(exited.exit);
+  if (role == launcher::Role::kShard && shards_.Exited(exited.exit, Facts(), decisions_)) {
+    rounds_.ShardLost();
+  }
+}
+
+void JobState::On(const event::ShardRegistered& registered) {
+  shards_.Registered(registered, Facts(), decisions_);
+}
+
+void JobState::On(const event::ShardHeard& heard) {
+  if (!shards_.IsCurrent(heard.from)) return;
+  if (shards_.Heard(heard) && tasks_) tasks_->ShardsReached(heard.version);
+  if (heard.wants_checkpoint) rounds_.Suggest(Facts());
+  if (heard.preempted && shards_.Preempted(heard.from.shard, decisions_)) SaveBeforeShardsLeave();
+}
+
+void JobState::On(const event::LogLost& lost) { shards_.LogLost(lost, decisions_); }
+
+void JobState::On(const event::WorkerHeard& heard) {
+  workers_.Heard(heard);
+  if (external_workers_.Heard(heard.worker) && heard.leaving) ForgetWorker(heard.worker);
+}
+
+void JobState::On(const event::ScaleRequested& request) {
+  if (!Check(request).ok() || !workers_.SetTarget(request.workers, decisions_)) return;
+  if (phase() == Phase::kStarting) return;
+  ScaleWorkers();
+  if (workers_.all_have_exited()) EndWorkers(std::nullopt);
+}
+
+void JobState::On(const event::RestartRequested& request) {
+  if (!Check(request).ok()) return;
+  decisions_.Note("RestartRequested", launcher::NodeName(request.node) + " is to be replaced");
+  if (request.node.role == launcher::Role::kWorker) {
+    workers_.Replace(request.node.id, decisions_);
+  } else if (shards_.Restart(request.node.id, decisions_)) {
+    SaveBeforeShardsLeave();
+  }
+}
+
+void JobState::SaveBeforeShardsLeave() {
+  // A job that is ending needs its shards only a little longer.
+  if (Facts().winding_down() || rounds_.Demand(Facts())) return;
+  shards_.CheckpointBegan();
+  shards_.CheckpointEnded(decisions_);
+}
+
+void JobState::ScaleWorkers() {
+  for (const int32_t worker : workers_.Scale(decisions_)) {
+    if (tasks_) tasks_->RemoveIdleWorker(worker);
+    decisions_.Do(action::AnswerWorker{worker});
+  }
+}
+
+void JobState::WorkerExited(const launcher::NodeExit& exit) {
+  std::optional<WorkerSupervisor::Exit> left = workers_.Exited(exit, Facts(), decisions_);
+  if (!left) return;
+  Departure& departure = left->departure;
+  if (departure.failure) {
+    if (departure.kind == Departure::Kind::kCrashLoop)
+      departure.failure->task = TaskOf(exit.node.id);
+    return decisions_.End(*departure.failure);
+  }
+  if (tasks_ && left->successor && !departure.excused) {
+    tasks_->BlameDeath(exit.node.id, departure.stuck, departure.cause, decisions_);
+  }
+  ForgetWorker(exit.node.id);
+  if (left->successor && !ended()) workers_.LaunchIfDue(*left->successor, decisions_);
+  if (left->was_last && phase() < Phase::kSaving) EndWorkers(exit.node);
+}
+
+void JobState::ForgetWorker(int32_t worker) {
+  if (tasks_) {
+    tasks_->Return(worker);
+    tasks_->RemoveIdleWorker(worker);
+  }
+  external_workers_.Remove(worker);
+  stages_.WorkerLeft(worker);
+  decisions_.Do(action::AnswerWorker{worker});  // Frees the thread of a call that it left waiting.
+}
+
+void JobState::EndWorkers(std::optional<launcher::NodeId> last) {
+  if (!tasks_) {
+    stages_.EndRun();
+    return BeginSaving();
+  }
+  const char* const message = shape_.plan
+                                  ? "every worker has exited, with tasks left"
+                                  : "the script has exited, with tasks left; to end training "
+                                    "early, call job.stop() and let its loop run out";
+  decisions_.End(verdict::Fail{"WorkersExited", absl::AbortedError(message), last});
+}
+
+// Tasks.
 
 void JobState::On(const event::TaskWanted& wanted) {
-  if (tasks_ && nodes_.IsWanted({launcher::Role::kWorker, wanted.worker})) {
-    tasks_->AddIdleWorker(wanted.worker);
-  }
+  if (tasks_ && workers_.IsWanted(wanted.worker)) tasks_->AddIdleWorker(wanted.worker);
 }
 
 void JobState::On(const event::TaskFinished& finished) {
   if (TaskOf(finished.worker) != finished.task) return;
-  absl::StatusOr<Actions> actions = tasks_->Finish(finished);
-  if (!actions.ok()) return On(event::TaskFailed{finished.worker, finished.task, actions.status()});
-  strikes_.erase(finished.task);
-  nodes_.Answered(finished.worker);
-  nodes_.Progressed();
-  for (Action& decided : *actions) {
-    const auto* report = std::get_if<action::ReportEvaluation>(&decided);
-    if (report != nullptr) outcome_.evaluations.push_back(report->evaluation);
-    ledger_.Do(std::move(decided));
-  }
+  const absl::Status taken = tasks_->Finish(finished, decisions_);
+  if (!taken.ok()) return On(event::TaskFailed{finished.worker, finished.task, taken});
+  workers_.Reported(finished.worker);
+  ++finished_tasks_;
 }
 
 void JobState::On(const event::TaskFailed& failed) {
   if (TaskOf(failed.worker) != failed.task) return;
-  const launcher::NodeId worker = {launcher::Role::kWorker, failed.worker};
-  const absl::Status error =
-      WithContext(failed.error, absl::StrCat(launcher::NodeName(worker), " failed while ",
-                                             ToString(plan().TaskAt(failed.task))));
-  // A model that has diverged does so again.
-  if (absl::IsOutOfRange(error)) return Fail("Diverged", error, worker);
-  ledger_.Warn("TaskFailed", std::string(error.message()));
-  nodes_.Answered(failed.worker);
-  const bool outwaited = absl::IsDeadlineExceeded(error) || absl::IsUnavailable(error);
-  const bool closed = stop_ != Stop::kNone && round_is_last_;  // The shards take no more pushes.
-  if (outwaited && (closed || tasks_->IsBlocked(failed.worker) || !nodes_.all_shards_serve())) {
-    tasks_->Return(failed.worker);
-  } else {
-    Strike(failed.worker, &Strikes::errors, failed.error);
-  }
-}
-
-void JobState::On(const event::CheckpointFrozen& frozen) {
-  checkpoints_.Frozen(frozen.version);
-  if (tasks_) tasks_->ShardsReached(frozen.version);
-}
-
-void JobState::On(const event::CheckpointCommitted& committed) {
-  if (!checkpoints_.round()) return;
-  const Round round = checkpoints_.End(committed.version);
-  if (round.permanent) {
-    outcome_.version = committed.version;
-    load_time_ = committed.load_time;
-    ledger_.Note("CheckpointCommitted", absl::StrCat("version ", committed.version, " is saved"));
-    if (stop_ == Stop::kNone) nodes_.CheckpointEnded(ledger_);
-  }
-  if (round_is_last_) {
-    // A relaunched shard takes updates again. Tasks can be repeated, but not what clients pushed.
-    outcome_.settled = !committed.tensors_pending &&
-                       (tasks_ || !(committed.slots_pending || shard_lost_in_round_));
-    if (!committed.mirrored.ok()) return Fail("JobFailed", committed.mirrored);
-    if (shape_.plan && phase_ > Phase::kTraining) tasks_->EndAt(committed.version);
-  } else if (!committed.mirrored.ok()) {
-    ledger_.Warn("CheckpointFailed", std::string(committed.mirrored.message()));
-  }
-  if (round.evaluated) tasks_->AddEvaluation(committed.version);
-}
-
-void JobState::On(const event::CheckpointFailed& failed) {
-  if (!checkpoints_.round()) return;
-  // Training that cannot be saved is not worth going on with, unless all that was missing is a
-  // moment at which the shards agree. A serving job goes on for its clients' sake.
-  const bool may_pass = !shape_.plan || absl::IsAborted(failed.error);
-  // Tasks can be repeated, so a job that is interrupted can resume without its last checkpoint.
-  const bool needed = round_is_last_ && !(tasks_ && interrupted());
-  if (needed || !may_pass) {
-    return Fail(absl::IsOutOfRange(failed.error) ? "Diverged" : "JobFailed", failed.error);
-  }
-  checkpoints_.Abandon(shards_version());
-  ledger_.Warn("CheckpointFailed", std::string(failed.error.message()));
-  if (stop_ == Stop::kNone) nodes_.CheckpointEnded(ledger_);
-}
-
-void JobState::On(const event::CheckpointWarned& warned) {
-  ledger_.Warn("StorageFault", std::string(warned.error.message()));
+  const bool closed = Facts().stopping() && rounds_.last_has_begun();
+  tasks_->Fail(failed, /*hindered=*/closed || !shards_.all_serve(), decisions_);
+  workers_.Reported(failed.worker);
 }
 
 void JobState::On(const event::ScoresDelivered&) {
   if (tasks_) tasks_->ScoresDelivered();
 }
 
-void JobState::On(const event::ModelChecked& checked) {
-  // A job that is stopping claims nothing, and is checked when it resumes.
-  if (model_check_ != ModelCheck::kRunning || stop_ != Stop::kNone) return;
-  model_check_ = ModelCheck::kOver;
-  if (checked.verdict.ok()) return;
-  Fail(absl::IsOutOfRange(checked.verdict) ? "Diverged" : "JobFailed", checked.verdict);
+void JobState::WatchTasks(absl::Duration elapsed) {
+  // The workers' time stands still rather than starts again, or frequent saves would hide one that
+  // is stuck.
+  const bool hindered = !shards_.all_serve() || rounds_.schedule().writing();
+  const auto is_busy = [this](int32_t worker) { return tasks_->IsBusy(worker); };
+  workers_.PassBusy(hindered ? absl::ZeroDuration() : elapsed, is_busy, decisions_);
+
+  if (!tasks_->oldest_is_free()) return;
+  const auto is_blocked = [this](int32_t worker) { return tasks_->IsBlocked(worker); };
+  if (const auto worker = workers_.MakeRoom(is_blocked, decisions_)) tasks_->Return(*worker);
 }
 
-void JobState::On(const event::DigestComputed& computed) {
-  if (phase_ != Phase::kDigesting) return;
-  if (shape_.plan) outcome_.version = tasks_->end().value();
-  outcome_.records = shape_.plan ? progress().training.done : script_.records_trained();
-  outcome_.model_digest = computed.digest;
-  if (!outcome_.evaluations.empty()) outcome_.metrics = outcome_.evaluations.back().metrics;
-  Succeed("JobSucceeded", absl::StrCat("the job has ended at version ", outcome_.version));
+// Checkpoint rounds.
+
+void JobState::On(const event::CheckpointFrozen& frozen) {
+  rounds_.Frozen(frozen.version);
+  if (tasks_) tasks_->ShardsReached(frozen.version);
 }
 
-void JobState::On(const event::ActionFailed& failed) { Fail("JobFailed", failed.error); }
-
-void JobState::On(const event::Interrupted& interrupted) {
-  const Stop stop = interrupted.preempted ? Stop::kPreempted : Stop::kByOwner;
-  if (stop_ != Stop::kNone || phase_ == Phase::kStarting) {
-    stop_ = std::max(stop_, stop);
-    if (phase_ == Phase::kStarting) EndStopped();
-    return;
+void JobState::On(const event::CheckpointCommitted& committed) {
+  const JobFacts job = Facts();
+  const auto result = rounds_.Commit(committed, job, decisions_);
+  if (!result) return;
+  if (result->round.permanent) {
+    lifecycle_.RecordCheckpoint(committed.version, result->logs_spent);
+    if (!job.stopping()) shards_.CheckpointEnded(decisions_);
   }
-  const bool about_to_succeed = phase_ >= Phase::kSaving && model_check_ != ModelCheck::kRunning;
-  if (!about_to_succeed) BeginStop(stop);
+  if (result->last && tasks_ && job.phase > Phase::kTraining) tasks_->EndAt(committed.version);
+  if (result->round.evaluated) tasks_->AddEvaluation(committed.version);
 }
 
-bool JobState::has_unsaved_work() const {
-  return !shape_.plan || std::max(version(), heard_version_) > checkpoints_.saved();
-}
-
-void JobState::BeginStop(Stop stop) {
-  stop_ = stop;
-  last_checkpoint_owed_ = shape_.checkpoints.resumable && !round_is_last_;
-  // Workers that hold tasks go on, as the checkpoint may need the rest of their pushes.
-  if (!tasks_) BeginSaving();
-}
-
-void JobState::BeginSaving() {
-  phase_ = Phase::kSaving;
-  nodes_.ReleaseWorkers();
-}
-
-// Does whatever the last event has made possible.
-void JobState::Advance() {
-  if (phase_ == Phase::kServing) {
-    EndStageIfDone();
-    AdvanceGroup();
-  }
-  if (phase_ != Phase::kEnded) AdvancePhase();
-  if (phase_ == Phase::kEnded) return;
-  if (const std::optional<Round> round = DueRound()) {
-    round_is_last_ = phase_ > Phase::kTraining || stop_ != Stop::kNone;
-    if (round_is_last_) last_checkpoint_owed_ = false;
-    shard_lost_in_round_ = false;
-    checkpoints_.Begin(*round);
-    if (round->permanent) nodes_.CheckpointBegan();
-    ledger_.Do(action::TakeCheckpoint{
-        .temporary = !round->permanent, .hold = round->evaluated, .last = round_is_last_});
-  }
-  if (!leasing()) return;
-  for (const int32_t worker : tasks_->LeaseToIdleWorkers(Barrier(), worker_count())) {
-    if (all_reduces()) DecideOnSaving();
-    ledger_.Do(action::AnswerWorker{worker});
+void JobState::On(const event::CheckpointFailed& failed) {
+  const JobFacts job = Facts();
+  if (rounds_.Abandon(failed.error, job, decisions_) && !job.stopping()) {
+    shards_.CheckpointEnded(decisions_);
   }
 }
 
-Version JobState::Barrier() const {
-  if (!all_reduces()) {
-    if (stop_ != Stop::kNone) return 0;
-    // Guests are not replaced, so none may be left waiting in a later step for one that has died.
-    const bool step_by_step = !guests_.empty() && shape_.mode == Mode::kSync;
-    return std::min(checkpoints_.barrier(), step_by_step ? version() + 1 : kNever);
-  }
-  // A group can be held only where the shards have its state.
-  const bool unfrozen = checkpoints_.round() && !checkpoints_.writing();
-  const bool holds = stop_ != Stop::kNone || unfrozen || checkpoints_.Wants(version());
-  return GroupIsAtRest() && holds ? 0 : kNever;
+void JobState::On(const event::CheckpointWarned& warned) {
+  decisions_.Warn("StorageFault", std::string(warned.error.message()));
 }
 
-void JobState::AdvancePhase() {
-  const std::optional<Round>& round = checkpoints_.round();
-  if (stop_ != Stop::kNone) {
-    if (round) return;
-    if (all_reduces() && group_.empty() && !GroupIsAtRest()) last_checkpoint_owed_ = false;
-    if (last_checkpoint_owed_ && !has_unsaved_work()) {
-      last_checkpoint_owed_ = false;
-      outcome_.settled = true;
-      outcome_.version = checkpoints_.saved();
-    }
-    if (!last_checkpoint_owed_) EndStopped();
-    return;
-  }
-  // Waiting for the round keeps the evaluations in the order of their versions.
-  if (phase_ == Phase::kTraining && tasks_->trained() && !(round && round->evaluated)) {
-    phase_ = Phase::kEvaluating;
-    // In async mode other clients move the version, until the last checkpoint shuts them out.
-    if (plan().mode() == Mode::kSync || !last_checkpoint_owed_) tasks_->EndAt(shards_version());
-  }
-  if (phase_ > Phase::kTraining && model_check_ == ModelCheck::kOwed) {
-    model_check_ = ModelCheck::kRunning;
-    ledger_.Do(action::CheckModel{});
-  }
-  if (phase_ == Phase::kEvaluating && tasks_->pending_evaluations() == 0 &&
-      (tasks_->end() || plan().task_count(TaskKind::kEvaluation) == 0)) {
-    BeginSaving();
-  }
-  if (phase_ != Phase::kSaving || round || last_checkpoint_owed_) return;
-  if (model_check_ != ModelCheck::kOver) return;
-  phase_ = Phase::kDigesting;
-  ledger_.Do(
-      action::ComputeDigest{shape_.plan ? StateAt(tasks_->end().value()) : ReadAt::Latest()});
+// A script's stages.
+
+void JobState::On(const StageRequest& request) {
+  if (!Check(request).ok()) return;
+  external_workers_.Add(request.call.worker);
+  if (const auto finished = stages_.Accept(request, tasks_, decisions_)) On(*finished);
+  if (tasks_) stages_.Supply(request, Barrier(), worker_count(), *tasks_);
 }
 
-std::optional<Round> JobState::DueRound() const {
-  if (phase_ == Phase::kStarting || phase_ > Phase::kSaving || checkpoints_.round()) {
-    return std::nullopt;
-  }
-  if (all_reduces() && !GroupIsAtRest()) return std::nullopt;
-  // A model that has diverged must not become the one that `serve` and `--continue` pick up.
-  if (model_check_ == ModelCheck::kRunning && stop_ == Stop::kNone) return std::nullopt;
-  if (phase_ > Phase::kTraining || stop_ != Stop::kNone) {
-    return last_checkpoint_owed_ ? std::optional(Round{.permanent = true}) : std::nullopt;
-  }
-  std::optional<Round> round = checkpoints_.Due(shards_version());
-  if (round && round->evaluated && tasks_->pending_evaluations() >= kMaxPendingEvaluations) {
-    return std::nullopt;
-  }
-  return round;
+void JobState::On(const GroupRequest& request) {
+  if (!Check(request.call).ok()) return;
+  external_workers_.Add(request.call.worker);
+  stages_.Join(request, tasks_, decisions_);
 }
 
-void JobState::EndStopped() {
-  std::string saved;
-  if (outcome_.settled) saved = absl::StrCat(", and version ", outcome_.version, " is saved");
-  if (stop_ == Stop::kToSettle) {
-    phase_ = Phase::kEnded;
-    outcome_.kind = JobOutcome::Kind::kSettled;
-    return;
-  }
-  const bool serves = !shape_.plan && !shape_.success;
-  if (serves) return Succeed("Stopped", absl::StrCat("the job was stopped", saved));
-
-  const bool resumable = shape_.checkpoints.resumable;
-  const std::string message =
-      absl::StrCat(stop_ == Stop::kPreempted ? "preempted" : "interrupted", saved,
-                   resumable ? "; " + shape_.resuming_command + " resumes the job" : "");
-  if (stop_ == Stop::kByOwner) {
-    ledger_.Enter(ConditionType::kSuspended, "Stopped", message);
-  } else {
-    ledger_.Enter(resumable ? ConditionType::kRestarting : ConditionType::kFailed, "Preempted",
-                  message);
-  }
-  phase_ = Phase::kEnded;
-  outcome_.status = absl::CancelledError(message);
-  outcome_.kind = JobOutcome::Kind::kInterrupted;
+void JobState::On(const event::MetricsPublished& published) {
+  stages_.Publish(published, decisions_);
 }
 
-void JobState::Succeed(const char* reason, const std::string& message) {
-  phase_ = Phase::kEnded;
-  ledger_.Enter(ConditionType::kSucceeded, reason, message);
+void JobState::WatchScript(absl::Duration elapsed) {
+  std::vector<int32_t> lost = external_workers_.Pass(elapsed, [this](int32_t worker) {
+    return tasks_ && shards_.all_serve() && tasks_->IsBusy(worker);
+  });
+  for (const int32_t member : stages_.Pass(elapsed, Facts())) lost.push_back(member);
+  for (const int32_t worker : lost) {
+    decisions_.Warn("TaskTimedOut", launcher::NodeName({launcher::Role::kWorker, worker}) +
+                                        " is silent or stuck, so others take its work");
+    if (workers_.IsWanted(worker)) workers_.Replace(worker, decisions_);
+    ForgetWorker(worker);
+  }
 }
 
-void JobState::Fail(const char* reason, absl::Status error,
-                    std::optional<launcher::NodeId> culprit) {
-  phase_ = Phase::kEnded;
-  ledger_.Enter(ConditionType::kFailed, reason, std::string(error.message()));
-  outcome_.status = std::move(error);
-  outcome_.culprit = culprit;
+// Queries.
+
+Progress JobState::progress() const {
+  Progress progress = tasks_ ? tasks_->progress() : Progress();
+  progress.stage = script().record().size();
+  return progress;
+}
+
+JobStatus JobState::status() const {
+  JobStatus status = decisions_.status();
+  status.version = Facts().highest_version;
+  std::erase_if(status.nodes,
+                [](const NodeStatus& node) { return node.node.role != launcher::Role::kMaster; });
+  shards_.Describe(status);
+  workers_.Describe(status);
+  lifecycle_.Describe(status);
+  return status;
+}
+
+JobPast JobState::past() const {
+  const Version reached = Facts().highest_version;
+  return {status(), workers_.target(), std::max(reached, shape_.past.highest_version),
+          lifecycle_.RollbacksAt(reached), outcome().evaluations};
+}
+
+std::optional<TaskId> JobState::TaskOf(int32_t worker) const {
+  return leasing() ? tasks_->TaskOf(worker) : std::nullopt;
+}
+
+bool JobState::IsDismissed(launcher::NodeId node) const {
+  if (ended() || node.role == launcher::Role::kMaster) return true;
+  return !(node.role == launcher::Role::kShard ? shards_.IsWanted(node.id)
+                                               : workers_.IsWanted(node.id));
+}
+
+bool JobState::IsDismissed(const event::ShardLaunch& from) const {
+  return ended() || !shards_.IsCurrent(from) || !shards_.IsWanted(from.shard);
+}
+
+absl::Status JobState::Check(const event::ScaleRequested& request) const {
+  return workers_.Check(request, Facts());
+}
+
+absl::Status JobState::Check(const event::RestartRequested& request) const {
+  if (request.node.role == launcher::Role::kMaster) {
+    return absl::InvalidArgumentError(
+        "to restart the master, stop the job and give its command again");
+  }
+  if (!IsDismissed(request.node)) return absl::OkStatus();
+  return absl::NotFoundError(launcher::NodeName(request.node) +
+                             " is not running; `tensorkeep status` lists the nodes that are");
+}
+
+absl::Status JobState::Check(const StageCall& call) const {
+  if (shape_.plan) return absl::FailedPreconditionError("this job trains a built-in model");
+  const bool external = ExternalWorkers::IsExternal(call.worker);
+  TK_RETURN_IF_ERROR(external ? external_workers_.CheckRoomFor(call.worker)
+                              : CheckLaunched(call.worker));
+  return stages_.Check(call, external || workers_.IsWanted(call.worker), Facts());
+}
+
+absl::Status JobState::Check(const StageRequest& request) const {
+  TK_RETURN_IF_ERROR(Check(request.call));
+  return ReportedTask(request) ? script().Check(request.finished->sums) : absl::OkStatus();
+}
+
+RunState JobState::StateOf(const std::string& run) const {
+  RunState state = script().StateOf(run);
+  state.workers = workers_.target();
+  if (state.stages == 0) state.first_workers = state.workers;
+  state.finished_ranks = workers_.FinishedRanks();
+  state.read_only = shape_.recovery == ShardRecovery::kReload;
+  return state;
+}
+
+absl::StatusOr<StageReply> JobState::ReplyTo(const StageCall& call) const {
+  TK_RETURN_IF_ERROR(Check(call));
+  return stages_.ReplyTo(call, tasks_);
+}
+
+absl::StatusOr<GroupPlace> JobState::ReplyTo(const GroupRequest& request) const {
+  TK_RETURN_IF_ERROR(Check(request.call));
+  return stages_.ReplyTo(request);
+}
+
+std::optional<Task> JobState::ReportedTask(const StageRequest& request) const {
+  return leasing() ? stages_.ReportedTask(request, tasks_) : std::nullopt;
 }
 
 }  // namespace tensorkeep::master

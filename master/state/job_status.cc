@@ -40,6 +40,11 @@ NodeState JobStatus::fate_of_nodes() const {
   return state() == ConditionType::kSucceeded ? NodeState::kSucceeded : NodeState::kFailed;
 }
 
+RoleCounts JobStatus::CountsOf(launcher::Role role) const {
+  const auto found = counts.find(role);
+  return found == counts.end() ? RoleCounts() : found->second;
+}
+
 void JobStatus::Set(ConditionType type, std::string reason, std::string message, absl::Time now) {
   if (final()) return;
   const auto same = std::ranges::find(conditions, type, &Condition::type);

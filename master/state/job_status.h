@@ -87,6 +87,7 @@ struct JobStatus {
   bool final() const { return state() >= ConditionType::kSucceeded; }
   // The state of the nodes that end with the master.
   NodeState fate_of_nodes() const;
+  RoleCounts CountsOf(launcher::Role role) const;
 
   // Puts the condition last. Running and Restarting replace each other, and nothing follows
   // a final one. A condition given again with its reason stays in place, and only takes the

@@ -106,7 +106,7 @@ class FaultsTest : public testing::Test {
   explicit FaultsTest(Mode mode = Mode::kAsync, master::ClusterServiceOptions service = {})
       : cluster_(mode, 2, 1,
                  {.job_dir = dir_.path(),
-                  .checkpoints = {.cut_patience = absl::Seconds(1)},
+                  .checkpoints = {.cut_timeout = absl::Seconds(1)},
                   .service = std::move(service)}) {}
 
   Update Ones() const { return Update().Gradient(table_, ids_, ones_); }

@@ -93,13 +93,13 @@ SimulatedShards SimulatedShards::Checkpoint() const {
   return saved;
 }
 
-event::Surveyed SimulatedShards::Survey() const {
+event::Reconciled SimulatedShards::Reconcile() const {
   std::map<StreamId, StreamId> runs;
   for (const StreamId stream : closed_) {
     const bool follows = !runs.empty() && runs.rbegin()->second + 1 == stream;
     (follows ? runs.rbegin()->second : runs[stream]) = stream;
   }
-  return {lowest(), plan_.PositionAt(lowest(), highest(), runs, open_)};
+  return {lowest(), plan_.PositionAt({lowest(), highest(), open_, runs})};
 }
 
 bool SimulatedShards::AppliedEachMinibatchOnce() const {

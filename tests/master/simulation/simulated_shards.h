@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "master/state/job_events.h"
-#include "master/state/task_plan.h"
+#include "master/state/tasks/task_plan.h"
 
 namespace tensorkeep::master {
 
@@ -37,7 +37,7 @@ class SimulatedShards {
   bool agree() const;
   SimulatedShards Checkpoint() const;
 
-  event::Surveyed Survey() const;
+  event::Reconciled Reconcile() const;
   bool AppliedEachMinibatchOnce() const;
 
  private:

@@ -17,8 +17,8 @@ constexpr int32_t kScaleDown = kSanitized ? 10 : 1;
 // At this size an async task has two minibatches, once there are enough of them.
 constexpr int32_t kBatchSize = 1 << 14;
 
-// A task timeout longer than a checkpoint's patience, as by default, and no limit in reach.
-constexpr RestartPolicy kPatient = {.task_timeout = absl::Seconds(90), .max_restarts = 1000};
+// A task timeout longer than a checkpoint's cut timeout, as by default, and no limit in reach.
+constexpr RestartPolicy kLenient = {.task_timeout = absl::Seconds(90), .max_restarts = 1000};
 
 uint64_t SeedCount() {
   const char* text = std::getenv("TENSORKEEP_SIMULATION_SEEDS");
@@ -54,7 +54,7 @@ Scenario Small(uint64_t seed) {
                                     .at_end = true,
                                     .eval_every = perhaps(interval),
                                     .resumable = true},
-                    .restarts = kPatient,
+                    .restarts = kLenient,
                     .recovery = from(0, 4) == 0 ? ShardRecovery::kRollBack : ShardRecovery::kReplay,
                     .past = {.workers = from(1, 6)}},
           .faults = from(0, 40),
@@ -73,7 +73,7 @@ Scenario Large(Mode mode, uint64_t seed) {
                                     .at_end = true,
                                     .eval_every = interval,
                                     .resumable = true},
-                    .restarts = kPatient,
+                    .restarts = kLenient,
                     .past = {.workers = workers}},
           .faults = 60,
           .ticks_per_fault = 4};

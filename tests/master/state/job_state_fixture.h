@@ -66,12 +66,12 @@ inline JobState Loading(const JobShape& shape) {
   return job;
 }
 
-inline JobState Started(const JobShape& shape, const event::Surveyed& surveyed = {}) {
+inline JobState Started(const JobShape& shape, const event::Reconciled& reconciled = {}) {
   JobState job(shape);
   for (const action::StartNode& start : Only<action::StartNode>(Play(job, event::Created{}))) {
-    job.Handle(event::ShardRegistered{{start.node.id, start.launch}, surveyed.version});
+    job.Handle(event::ShardRegistered{{start.node.id, start.launch}, reconciled.version});
   }
-  Play(job, surveyed);
+  Play(job, reconciled);
   return job;
 }
 
@@ -127,6 +127,11 @@ inline JobShape WithoutLogs(JobShape shape) {
   return shape;
 }
 
+inline JobShape Resumable(JobShape shape) {
+  shape.checkpoints = {.at_end = true, .resumable = true};
+  return shape;
+}
+
 inline void KillAndRelaunch(JobState& job, launcher::NodeId node) {
   Kill(job, node);
   Pass(job, kAnyBackOff);
@@ -134,5 +139,16 @@ inline void KillAndRelaunch(JobState& job, launcher::NodeId node) {
 
 // Of the last condition.
 inline std::string Reason(const JobState& job) { return job.status().conditions.back().reason; }
+
+// For the tests of one part alone: its verdict, if that is of this kind.
+template <class Kind>
+std::optional<Kind> VerdictOf(const Decisions& decisions) {
+  const Kind* const found =
+      decisions.verdict() ? std::get_if<Kind>(&*decisions.verdict()) : nullptr;
+  return found == nullptr ? std::nullopt : std::optional(*found);
+}
+
+inline constexpr JobFacts kWhileTraining = {.phase = Phase::kTraining, .has_tasks = true};
+inline constexpr JobFacts kWhileServing = {.phase = Phase::kServing};
 
 }  // namespace tensorkeep::master

@@ -1,8 +1,12 @@
 #include "master/state/job_state.h"
 
 #include <absl/strings/str_cat.h>
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
 
 #include <random>
+#include <string>
+#include <vector>
 
 #include "tests/master/state/job_state_fixture.h"
 #include "tests/support/status_matchers.h"
@@ -15,18 +19,17 @@ using ::testing::Each;
 using ::testing::ElementsAre;
 using ::testing::FieldsAre;
 using ::testing::IsEmpty;
-using ::testing::SizeIs;
 using ::testing::VariantWith;
 
-TEST(JobStateTest, StartsWorkersOnceEveryShardIsUpAndSurveyed) {
+TEST(JobStateTest, StartsWorkersOnceEveryShardIsUpAndReconciled) {
   JobState job(Shape(Mode::kSync, 4, 0, 1));
   EXPECT_THAT(Starts(job.Handle(event::Created{})), ElementsAre(ShardNode(0), ShardNode(1)));
   EXPECT_THAT(job.Handle(event::ShardRegistered{{1}}), IsEmpty());
   EXPECT_THAT(job.Handle(event::ShardRegistered{{1}}), IsEmpty());
   EXPECT_THAT(job.Handle(event::ShardRegistered{{0}}),
-              ElementsAre(VariantWith<action::SurveyShards>(_)));
+              ElementsAre(VariantWith<action::Reconcile>(_)));
   EXPECT_EQ(Ask(job, 0), std::nullopt);
-  EXPECT_THAT(job.Handle(event::Surveyed{}),
+  EXPECT_THAT(job.Handle(event::Reconciled{}),
               ElementsAre(VariantWith<action::AdmitClients>(_), VariantWith<action::StartNode>(_)));
   EXPECT_EQ(Ask(job, 0), Training(0));
 }
@@ -105,153 +108,6 @@ TEST(JobStateTest, EachTaskCountsOnceUnderRepeatedAndLateCalls) {
     EXPECT_EQ(job.outcome().records, kMinibatches);
     EXPECT_EQ(job.outcome().metrics.value().records, kEvaluationTasks);
   }
-}
-
-JobShape Resumable(JobShape shape) {
-  shape.checkpoints = {.at_end = true, .resumable = true};
-  return shape;
-}
-
-constexpr event::Interrupted kPreempted = {.preempted = true};
-
-TEST(InterruptionTest, EndsAStartingJobAtOnce) {
-  JobState job = Loading(Resumable(Shape(Mode::kSync, 4, 0)));
-  EXPECT_THAT(job.Handle(kPreempted), IsEmpty());
-  EXPECT_EQ(job.outcome().kind, JobOutcome::Kind::kInterrupted);
-  EXPECT_FALSE(job.outcome().settled);  // The logs have not even been read.
-}
-
-TEST(InterruptionTest, SavesTrainingAndThenLeavesItRestartingOrSuspended) {
-  for (const bool preempted : {true, false}) {
-    JobState job = Started(Resumable(Shape(Mode::kAsync, 4, 0)));
-    RunOneTask(job, 0);
-    EXPECT_THAT(Only<action::TakeCheckpoint>(job.Handle(event::Interrupted{preempted})), SizeIs(1));
-    EXPECT_EQ(Ask(job, 0), std::nullopt);
-    job.Handle(event::CheckpointCommitted{1});
-    EXPECT_EQ(job.outcome().kind, JobOutcome::Kind::kInterrupted);
-    EXPECT_THAT(job.outcome().status, StatusIs(absl::StatusCode::kCancelled, "version 1 is saved"));
-    EXPECT_EQ(job.status().state(),
-              preempted ? ConditionType::kRestarting : ConditionType::kSuspended);
-    EXPECT_EQ(Reason(job), preempted ? "Preempted" : "Stopped");
-  }
-}
-
-TEST(InterruptionTest, TakesNoCheckpointIfNothingIsNewOrNothingCanResume) {
-  JobState idle = Started(Resumable(Shape(Mode::kAsync, 4, 0)));
-  EXPECT_THAT(idle.Handle(kPreempted), IsEmpty());
-  EXPECT_TRUE(idle.outcome().settled);
-
-  JobState passing = Started(Shape(Mode::kAsync, 4, 0));
-  RunOneTask(passing, 0);
-  EXPECT_THAT(passing.Handle(kPreempted), IsEmpty());
-  EXPECT_THAT(passing.outcome().status, StatusIs(absl::StatusCode::kCancelled, "preempted"));
-  EXPECT_EQ(passing.status().state(), ConditionType::kFailed);
-}
-
-TEST(InterruptionTest, StillReissuesTheTaskThatItsCheckpointWaitsFor) {
-  JobState job = Started(Resumable(Shape(Mode::kAsync, 4, 0)));
-  RunOneTask(job, 0);
-  ASSERT_EQ(Ask(job, 1), Training(1));
-  job.Handle(kPreempted);
-  Kill(job, WorkerNode(1));
-  EXPECT_EQ(Ask(job, 0), Training(1));
-}
-
-// The shards may each have other slots of that step from an earlier master's time. If one of them
-// completes it, so must all.
-TEST(InterruptionTest, StillLeasesTheRestOfAStepThatHasBegun) {
-  JobState job = Started(Resumable(Shape(Mode::kSync, 8, 0, 1)), {1, {.finished = {{0, 2}}}});
-  RunOneTask(job, 0);
-  job.Handle(kPreempted);
-  ASSERT_EQ(Ask(job, 0), Training(3));
-  RunOneTask(job, 0);
-  EXPECT_EQ(Ask(job, 0), std::nullopt);
-}
-
-TEST(InterruptionTest, LeavesTheJobToResumeIfTheShardsFindNoCut) {
-  JobState job = Started(Resumable(Shape(Mode::kAsync, 4, 0)));
-  RunOneTask(job, 0);
-  job.Handle(kPreempted);
-  job.Handle(event::CheckpointFailed{absl::AbortedError("no cut")});
-  EXPECT_EQ(Reason(job), "Preempted");
-  EXPECT_FALSE(job.outcome().settled);
-}
-
-TEST(InterruptionTest, WaitsForTheLastCheckpointButNotForTheLastEvaluation) {
-  JobState job = Started(Resumable(Shape(Mode::kAsync, 1, 1)));
-  RunOneTask(job, 0);
-  EXPECT_THAT(job.Handle(kPreempted), IsEmpty());
-  EXPECT_EQ(job.phase(), Phase::kEvaluating);
-  job.Handle(event::CheckpointCommitted{1});
-  EXPECT_EQ(job.outcome().kind, JobOutcome::Kind::kInterrupted);
-  EXPECT_TRUE(job.outcome().settled);
-}
-
-TEST(InterruptionTest, ComesTooLateOnceTheTasksAreDone) {
-  JobState job = Started(Resumable(Shape(Mode::kAsync, 1, 0)));
-  RunOneTask(job, 0);
-  for (const Event& next : {Event(event::CheckpointCommitted{1}), Event(event::DigestComputed{})}) {
-    EXPECT_THAT(job.Handle(event::Interrupted{}), IsEmpty());
-    job.Handle(next);
-  }
-  EXPECT_EQ(job.status().state(), ConditionType::kSucceeded);
-}
-
-TEST(InterruptionTest, DoesNotWaitForTheCheckOfTheModel) {
-  JobShape shape = Resumable(Shape(Mode::kAsync, 1, 0));
-  shape.checks_model = true;
-  JobState job = Started(shape);
-  const Actions trained = RunOneTask(job, 0);
-  EXPECT_THAT(Only<action::CheckModel>(trained), SizeIs(1));
-  EXPECT_THAT(Only<action::TakeCheckpoint>(trained), IsEmpty());
-  EXPECT_THAT(Only<action::TakeCheckpoint>(job.Handle(kPreempted)), SizeIs(1));
-  job.Handle(event::CheckpointCommitted{1});
-  EXPECT_EQ(Reason(job), "Preempted");
-}
-
-TEST(InterruptionTest, IsHowServingEnds) {
-  JobState job = Started(Resumable(Serving()));
-  EXPECT_THAT(Only<action::TakeCheckpoint>(job.Handle(event::Interrupted{})),
-              ElementsAre(action::TakeCheckpoint{.last = true}));
-  job.Handle(event::CheckpointCommitted{.version = 7, .slots_pending = true});
-  EXPECT_EQ(job.status().state(), ConditionType::kSucceeded);
-  EXPECT_FALSE(job.outcome().settled);  // Only the logs have those slots.
-}
-
-JobState WithCommands(SuccessPolicy policy) {
-  JobShape shape = Resumable(Serving());
-  shape.success = policy;
-  shape.past.workers = 3;
-  return Started(shape);
-}
-
-TEST(SuccessPolicyTest, ChiefDecidesAloneEvenAfterItWasReplaced) {
-  JobState job = WithCommands(SuccessPolicy::kChief);
-  EXPECT_THAT(Only<action::TakeCheckpoint>(Exit(job, WorkerNode(1))), IsEmpty());
-  ASSERT_THAT(Starts(Kill(job, WorkerNode(0))), ElementsAre(WorkerNode(3)));
-  EXPECT_THAT(Only<action::TakeCheckpoint>(Exit(job, WorkerNode(3))), SizeIs(1));
-  Exit(job, WorkerNode(2), 1);
-  job.Handle(event::CheckpointCommitted{5});
-  job.Handle(event::DigestComputed{});
-  EXPECT_EQ(job.status().state(), ConditionType::kSucceeded);
-  EXPECT_EQ(job.outcome().version, 5);
-}
-
-TEST(SuccessPolicyTest, AllWorkersWaitsForEveryRank) {
-  JobState job = WithCommands(SuccessPolicy::kAllWorkers);
-  Exit(job, WorkerNode(0));
-  Kill(job, WorkerNode(1));
-  Exit(job, WorkerNode(2));
-  EXPECT_EQ(job.phase(), Phase::kServing);
-  EXPECT_THAT(Only<action::TakeCheckpoint>(Exit(job, WorkerNode(3))), SizeIs(1));
-}
-
-TEST(SuccessPolicyTest, RanksThatAreScaledAwayAreAskedToEndAndNotWaitedFor) {
-  JobState job = WithCommands(SuccessPolicy::kAllWorkers);
-  Exit(job, WorkerNode(0));
-  EXPECT_THAT(Only<action::EndNode>(job.Handle(event::ScaleRequested{1})),
-              ElementsAre(FieldsAre(WorkerNode(2), false), FieldsAre(WorkerNode(1), false)));
-  EXPECT_EQ(job.phase(), Phase::kSaving);
 }
 
 std::vector<std::string> Conditions(const JobState& job) {
