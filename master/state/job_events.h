@@ -29,7 +29,7 @@ struct Created {
 
 struct NodeStarted {
   launcher::NodeInfo info;
-  int32_t launch = 0;  // It may have exited by now.
+  int32_t launch = 0;  // That process may have exited by now.
 };
 
 struct NodeExited {

@@ -71,7 +71,7 @@ struct NodeStatus {
   std::optional<ShardSize> size;  // Of a shard, while it serves.
 };
 
-// Of processes: a relaunched shard has counted as failed once for each death.
+// Counts processes, not nodes: a relaunched shard has failed once for each death.
 struct RoleCounts {
   int64_t active = 0;
   int64_t succeeded = 0;

@@ -16,10 +16,10 @@ struct RecordCount {
 // How far a job's tasks have come.
 struct Progress {
   RecordCount training;         // Through all epochs.
-  int64_t resumed_records = 0;  // Those of `training.done` that the job started with.
+  int64_t resumed_records = 0;  // The part of `training.done` that the job started with.
   RecordCount evaluation;       // Of the last version.
   int32_t epochs = 0;
-  size_t stage = 0;            // Of a script. The rest is about that stage alone.
+  size_t stage = 0;            // A script's; the other fields are then for that stage alone.
   std::optional<double> loss;  // Per record, over the latest training records.
 };
 
@@ -43,7 +43,7 @@ class RateMeter {
  public:
   void Observe(absl::Time now, int64_t count);
 
-  // Both are empty while the count has not grown.
+  // There is no rate, and so no estimate, while the count has not grown.
   std::optional<double> PerSecond() const;
   std::optional<absl::Duration> TimeToReach(int64_t total) const;
 

@@ -31,9 +31,9 @@ class ShardSupervisor {
   // True if it was the exit of a running shard.
   bool Exited(const launcher::NodeExit& exit, const JobFacts& job, Decisions& decisions);
 
-  // Both have a running shard replaced, as no failure, and return true if the replacement now waits
-  // for a checkpoint.
+  // A running shard has had SIGTERM. True if that is news: the shard now waits for a checkpoint.
   bool Preempted(int32_t shard, Decisions& decisions);
+  // Replaces a running shard, as no failure. True if it has no log, and so waits for a checkpoint.
   bool Restart(int32_t shard, Decisions& decisions);
   // Only a checkpoint that began after a shard asked for one lets that shard go.
   void CheckpointBegan();

@@ -27,7 +27,7 @@ struct RestartPolicy {
   absl::Duration stall_timeout = absl::Minutes(10);
   // For a pod to be scheduled and started, if the job cannot go on without it.
   absl::Duration pending_timeout = absl::Minutes(30);
-  // Of one node, with no progress in between.
+  // How often one node may fail with no progress in between.
   int32_t max_restarts = 10;
   // Added to a worker's time to ask for its first task.
   absl::Duration preparation_time;

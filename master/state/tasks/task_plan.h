@@ -125,7 +125,7 @@ class TaskPlan {
   struct Pass {
     Pass(int64_t record_count, int64_t records_per_batch, int64_t task_length);
 
-    // Both count through the epochs.
+    // Tasks, minibatches and records are counted through all epochs.
     int64_t BatchesBefore(int64_t task) const;
     int64_t RecordsBefore(int64_t batch) const;
 

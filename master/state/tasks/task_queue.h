@@ -35,7 +35,7 @@ class TaskQueue {
   // Ends the first lease of `worker`, which holds a task.
   void Finish(int32_t worker);
 
-  std::optional<int64_t> TaskOf(int32_t worker) const;  // Its first.
+  std::optional<int64_t> TaskOf(int32_t worker) const;  // The first that it holds.
   std::vector<int64_t> TasksOf(int32_t worker) const;
 
   // The lowest unfinished task: all before it are finished.
