@@ -1,4 +1,4 @@
-"""Runs on the cluster that KUBECONFIG names, in namespaces of its own. See docs/kubernetes.md."""
+"""Runs on the cluster that KUBECONFIG names, in namespaces of its own. See CONTRIBUTING.md."""
 
 import os
 import secrets

@@ -1,7 +1,7 @@
 """What each rank leaves on the shards with its steps, for its replacement and for the others.
 
-It is versioned with the model, in a table of the package's own. docs/checkpoint-format.md has the
-format.
+It is versioned with the model, in a table of the package's own. docs/design/checkpoints.md has
+the format.
 """
 
 from __future__ import annotations
