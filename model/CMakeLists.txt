@@ -1,4 +1,6 @@
-add_library(tk_model STATIC kernels.cc mlp.cc model.cc tensors.cc)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cc)
+list(REMOVE_ITEM sources eigen_kernels.cc)
+add_library(tk_model STATIC ${sources})
 target_link_libraries(tk_model PUBLIC tk_data)
 tk_unite(tk_model)
 

@@ -97,6 +97,7 @@ void ForEachVector(size_t size, const Visit& visit, size_t offset = 0) {
 template <class Left, class Right>
 void AddProduct(const Ref<const Left>& left, const Ref<const Right>& right, Ref<Matrix> result) {
   constexpr Index kDepth = 256;  // A strip of `right` then stays in the L1 cache.
+  if (left.size() == 0) return;  // An empty batch, whose pointers may be null.
   const Index leftover = result.cols() % kStrip;
   const Index whole = result.cols() - leftover;
   if (result.rows() == 1) {
