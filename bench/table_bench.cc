@@ -103,7 +103,7 @@ void ReadThenStep(benchmark::State& state, size_t width, const Draw& draw) {
 // Grows a table, and then takes standard steps on it.
 void UniformStep(benchmark::State& state) {
   const auto rows = static_cast<size_t>(state.range(0)) * 1'000'000;
-  ps::BlockPool pool;
+  ps::BucketPool pool;
   ps::Table table(AdagradTable(state.range(1), static_cast<Precision>(state.range(2))), 0, pool);
   Timings inserts = Fill(table, rows);
   state.counters["insert_ms"] = inserts.MedianMs();
@@ -120,7 +120,7 @@ void UniformStep(benchmark::State& state) {
 void CriteoStep(benchmark::State& state) {
   constexpr int kTables = 26;
   constexpr size_t kDraws = 4096;
-  ps::BlockPool pool;
+  ps::BucketPool pool;
   std::vector<std::unique_ptr<ps::Table>> tables;
   for (int i = 0; i < kTables; ++i) {
     tables.push_back(std::make_unique<ps::Table>(AdagradTable(state.range(0)), 0, pool));

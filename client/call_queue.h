@@ -1,12 +1,11 @@
 #pragma once
 
-#include <condition_variable>
 #include <deque>
 #include <functional>
 #include <future>
-#include <mutex>
 #include <thread>
 
+#include "base/mutex.h"
 #include "tensorkeep/status.h"
 #include "tensorkeep/version.h"
 
@@ -30,13 +29,15 @@ class CallQueue {
   static constexpr size_t kCapacity = 4;
 
   void Serve(const std::stop_token& stop);
+  // Waits for a call. The result is not valid() after a request to stop.
+  std::packaged_task<Result()> TakeNext(const std::stop_token& stop);
 
-  std::mutex mutex_;
-  std::condition_variable_any changed_;
-  std::deque<std::packaged_task<Result()>> calls_;
-  size_t added_ = 0;
-  size_t finished_ = 0;
-  std::jthread thread_;
+  base::Mutex mutex_;
+  base::CondVar changed_;
+  std::deque<std::packaged_task<Result()>> calls_ ABSL_GUARDED_BY(mutex_);
+  size_t added_ ABSL_GUARDED_BY(mutex_) = 0;
+  size_t finished_ ABSL_GUARDED_BY(mutex_) = 0;
+  std::jthread thread_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace tensorkeep::client

@@ -10,9 +10,9 @@
 #include "base/text.h"
 #include "client/call_queue.h"
 #include "client/declare.h"
-#include "client/get_model.h"
-#include "client/pull_calls.h"
-#include "client/pusher.h"
+#include "client/pull/get_model.h"
+#include "client/pull/pull_calls.h"
+#include "client/push/pusher.h"
 #include "client/shard_admin.h"
 #include "core/hash.h"
 #include "core/operation.h"
@@ -57,7 +57,7 @@ absl::Status CheckIsTable(const Tensor& tensor) {
 }  // namespace
 
 bool WasRefused(const absl::Status& status) {
-  return absl::IsInvalidArgument(status) || client::PushScreen::HasRefused(status);
+  return absl::IsInvalidArgument(status) || client::Precheck::HasRefused(status);
 }
 
 struct Client::State {
@@ -124,8 +124,7 @@ absl::Status Client::Close() {
   state_->pulls.Drain();
   state_->pushes.Drain();
   // A program that is ending should not wait long for a job that has gone.
-  return state_->pusher.ReleaseStream(
-      std::min(state_->Deadline(), absl::Now() + absl::Seconds(10)));
+  return state_->pusher.Close(std::min(state_->Deadline(), absl::Now() + absl::Seconds(10)));
 }
 
 const ClusterSettings& Client::settings() const { return state_->shards->settings(); }
@@ -147,14 +146,14 @@ absl::StatusOr<Tensor> Client::Declare(const TensorSpec& spec,
                         state_->Encode(Update().Assign(tensor, initial_values)));
   }
   TK_ASSIGN_OR_RETURN(tensor.generation_,
-                      client::DeclareEverywhere(*state_->shards, state_->pusher.screen(), spec,
+                      client::DeclareEverywhere(*state_->shards, state_->pusher.precheck(), spec,
                                                 values, state_->Deadline()));
   return tensor;
 }
 
 absl::Status Client::Drop(const std::string& table) {
   state_->pushes.Drain();
-  return client::DropEverywhere(*state_->shards, state_->pusher.screen(), table,
+  return client::DropEverywhere(*state_->shards, state_->pusher.precheck(), table,
                                 state_->Deadline());
 }
 
@@ -162,14 +161,14 @@ absl::StatusOr<Version> Client::Pull(const Reads& reads, ReadAt at) {
   TK_ASSIGN_OR_RETURN(
       const client::PullCalls::Result result,
       client::PullCalls::Run(reads, at, *state_->shards, state_->routes, state_->Deadline()));
-  if (result.asked_every_shard) state_->pusher.NoteReachedByAll(result.lowest_version);
+  if (result.asked_every_shard) state_->shards->NoteReachedByAll(result.lowest_version);
   // Gradients come from live weights, whatever old versions are read in between.
   if (at.kind == ReadAt::Kind::kMinimum) state_->last_pulled = result.lowest_version;
   return result.lowest_version;
 }
 
 absl::StatusOr<Version> Client::LowestVersion() {
-  return state_->pusher.AwaitVersion(0, state_->Deadline());
+  return state_->shards->AwaitVersion(0, state_->Deadline());
 }
 
 absl::StatusOr<Version> Client::Push(const Update& update, const PushId& id) {

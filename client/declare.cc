@@ -18,8 +18,8 @@ absl::StatusOr<Reply> AskFirst(ShardSet& shards, const char* method, const Reque
   return reply;
 }
 
-// Shard 0 comes last, so whatever it picks is already staged everywhere.
-absl::Status Stage(ShardSet& shards, const InitialValues& values, absl::Time deadline) {
+// Shard 0 comes last, so whatever it picks is already uploaded everywhere.
+absl::Status Upload(ShardSet& shards, const InitialValues& values, absl::Time deadline) {
   v1::StageRequest head;
   head.set_fingerprint(values.fingerprint);
   std::vector<ShardCall> calls;
@@ -36,7 +36,7 @@ absl::Status Stage(ShardSet& shards, const InitialValues& values, absl::Time dea
 
 }  // namespace
 
-absl::StatusOr<Generation> DeclareEverywhere(ShardSet& shards, PushScreen& screen,
+absl::StatusOr<Generation> DeclareEverywhere(ShardSet& shards, Precheck& precheck,
                                              const TensorSpec& spec,
                                              const std::optional<InitialValues>& values,
                                              absl::Time deadline) {
@@ -48,26 +48,26 @@ absl::StatusOr<Generation> DeclareEverywhere(ShardSet& shards, PushScreen& scree
   };
   TK_ASSIGN_OR_RETURN(v1::DeclareReply decision, declare_on_first());
   if (!decision.declared() && values) {
-    if (decision.generation() >
-        0) {  // A shard that still has the dropped table would stage nothing.
+    // A shard that still has the dropped table would keep no upload.
+    if (decision.generation() > 0) {
       v1::DropRequest drop;
       drop.set_table(spec.name);
       drop.set_generation(decision.generation());
       TK_RETURN_IF_ERROR(
           shards.AskAll<v1::DropReply>(proto::methods::kDrop, drop, deadline).status());
     }
-    TK_RETURN_IF_ERROR(Stage(shards, *values, deadline));
+    TK_RETURN_IF_ERROR(Upload(shards, *values, deadline));
     TK_ASSIGN_OR_RETURN(decision, declare_on_first());
   }
   if (decision.declared()) {
     request.set_fingerprint(decision.fingerprint());
     request.set_generation(decision.generation());
-    screen.NoteGeneration(spec.name, decision.generation());
+    precheck.NoteGeneration(spec.name, decision.generation());
     TK_ASSIGN_OR_RETURN(const auto replies, shards.AskAll<v1::DeclareReply>(
                                                 proto::methods::kDeclare, request, deadline));
     for (const v1::DeclareReply& reply : replies) {
-      if (reply.short_of_memory()) screen.NoteShortOfMemory();
-      screen.NoteMemoryBudget(reply.memory_budget());
+      if (reply.short_of_memory()) precheck.NoteShortOfMemory();
+      precheck.NoteMemoryBudget(reply.memory_budget());
     }
     if (std::ranges::all_of(replies, &v1::DeclareReply::declared)) return decision.generation();
   }
@@ -75,7 +75,7 @@ absl::StatusOr<Generation> DeclareEverywhere(ShardSet& shards, PushScreen& scree
                                           base::Quote(spec.name), "; restart the job"));
 }
 
-absl::Status DropEverywhere(ShardSet& shards, PushScreen& screen, const std::string& table,
+absl::Status DropEverywhere(ShardSet& shards, Precheck& precheck, const std::string& table,
                             absl::Time deadline) {
   TK_RETURN_IF_ERROR(ValidateGeneration(table, 0));
   v1::DropRequest request;
@@ -88,7 +88,7 @@ absl::Status DropEverywhere(ShardSet& shards, PushScreen& screen, const std::str
   }
   TK_RETURN_IF_ERROR(
       AskFirst<v1::DropReply>(shards, proto::methods::kDrop, request, deadline).status());
-  screen.NoteGeneration(table, request.generation());
+  precheck.NoteGeneration(table, request.generation());
   return shards.AskAll<v1::DropReply>(proto::methods::kDrop, request, deadline).status();
 }
 

@@ -3,8 +3,8 @@
 #include <cstdint>
 #include <optional>
 
-#include "client/push_encoder.h"
-#include "client/push_screen.h"
+#include "client/push/encoder.h"
+#include "client/push/precheck.h"
 #include "client/shard_set.h"
 #include "tensorkeep/tensor_spec.h"
 
@@ -17,13 +17,14 @@ struct InitialValues {
 
 // Declares on shard 0, which decides between rival declarations, and then gives every shard its
 // decision. Values are sent only if the tensor is new.
-absl::StatusOr<Generation> DeclareEverywhere(ShardSet& shards, PushScreen& screen,
+absl::StatusOr<Generation> DeclareEverywhere(ShardSet& shards, Precheck& precheck,
                                              const TensorSpec& spec,
                                              const std::optional<InitialValues>& values,
                                              absl::Time deadline);
 
-// Drops on shard 0 first too. If that has dropped the table already, it completes the drop.
-absl::Status DropEverywhere(ShardSet& shards, PushScreen& screen, const std::string& table,
+// Drops on shard 0 first, and then on the rest. If shard 0 has dropped the table already, it
+// completes the drop.
+absl::Status DropEverywhere(ShardSet& shards, Precheck& precheck, const std::string& table,
                             absl::Time deadline);
 
 }  // namespace tensorkeep::client

@@ -1,8 +1,12 @@
 #include "client/shard_set.h"
 
+#include <algorithm>
+
 #include "proto/cluster.pb.h"
 #include "proto/convert.h"
 #include "proto/methods.h"
+#include "proto/shard.pb.h"
+#include "proto/shard_convert.h"
 #include "rpc/retry.h"
 
 namespace tensorkeep::client {
@@ -86,8 +90,24 @@ absl::Status ShardSet::Run(std::span<ShardCall> calls, absl::Time deadline) {
   }
 }
 
+absl::StatusOr<Version> ShardSet::AwaitVersion(Version version, absl::Time deadline) {
+  v1::PullRequest nothing;
+  *nothing.mutable_at() = proto::ToProto(ReadAt::Minimum(version));
+  TK_ASSIGN_OR_RETURN(const auto replies,
+                      AskAll<v1::PullReply>(proto::methods::kPull, nothing, deadline));
+  const Version lowest = std::ranges::min_element(replies, {}, &v1::PullReply::version)->version();
+  NoteReachedByAll(lowest);
+  return lowest;
+}
+
+void ShardSet::NoteReachedByAll(Version version) {
+  Version known = reached_by_all_;
+  while (known < version && !reached_by_all_.compare_exchange_weak(known, version)) {
+  }
+}
+
 std::shared_ptr<rpc::Channel> ShardSet::ChannelTo(int32_t shard) const {
-  const std::lock_guard lock(mutex_);
+  const base::MutexLock lock(mutex_);
   return channels_[shard];
 }
 
@@ -106,7 +126,7 @@ absl::Status ShardSet::RefreshAddresses(absl::Time deadline) {
 }
 
 void ShardSet::SetAddresses(const std::vector<std::string>& addresses) {
-  const std::lock_guard lock(mutex_);
+  const base::MutexLock lock(mutex_);
   for (size_t shard = 0; shard < channels_.size(); ++shard) {
     if (!channels_[shard] || channels_[shard]->address() != addresses[shard]) {
       channels_[shard] = std::make_shared<rpc::Channel>(

@@ -2,12 +2,13 @@
 
 #include <absl/time/time.h>
 
+#include <atomic>
 #include <memory>
-#include <mutex>
 #include <span>
 #include <string>
 #include <vector>
 
+#include "base/mutex.h"
 #include "core/cluster.h"
 #include "rpc/unary.h"
 #include "tensorkeep/status.h"
@@ -65,6 +66,12 @@ class ShardSet {
     return replies;
   }
 
+  // Waits until every shard has reached `version`, and returns the lowest that one is at.
+  absl::StatusOr<Version> AwaitVersion(Version version, absl::Time deadline);
+  // The highest version at which every shard has been seen.
+  Version reached_by_all() const { return reached_by_all_; }
+  void NoteReachedByAll(Version version);
+
  private:
   absl::Status RefreshAddresses(absl::Time deadline);
   std::shared_ptr<rpc::Channel> ChannelTo(int32_t shard) const;
@@ -77,8 +84,10 @@ class ShardSet {
   const Credentials credentials_;
   std::shared_ptr<rpc::Channel> master_;  // May be null. Constant once shared.
 
-  mutable std::mutex mutex_;
-  std::vector<std::shared_ptr<rpc::Channel>> channels_;
+  std::atomic<Version> reached_by_all_ = 0;
+
+  mutable base::Mutex mutex_;
+  std::vector<std::shared_ptr<rpc::Channel>> channels_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace tensorkeep::client

@@ -9,7 +9,7 @@
 #include <algorithm>
 #include <atomic>
 
-#include "client/bag_route.h"
+#include "client/routing/bag_route.h"
 #include "core/bags.h"
 #include "core/floats.h"
 #include "python/bridge.h"

@@ -16,20 +16,20 @@ namespace {
 
 // The next snapshot, while it is being read. Unless it is committed, it leaves no trace in the
 // tables that it shares.
-class Staging {
+class NextSnapshot {
  public:
-  Staging(const checkpoint::CheckpointReader& reader, const Snapshot* before, ps::BlockPool& pool,
-          std::stop_token stop)
+  NextSnapshot(const checkpoint::CheckpointReader& reader, const Snapshot* before,
+               ps::BucketPool& pool, std::stop_token stop)
       : reader_(reader), before_(before), stop_(std::move(stop)), next_{reader.manifest()} {
     for (const checkpoint::SavedTensor& saved : next_.manifest.tensors) {
       layouts_.emplace_back(saved.spec);
       next_.tensors.push_back(StartFromBefore(saved.spec, pool));
     }
   }
-  Staging(const Staging&) = delete;
-  Staging& operator=(const Staging&) = delete;
+  NextSnapshot(const NextSnapshot&) = delete;
+  NextSnapshot& operator=(const NextSnapshot&) = delete;
 
-  ~Staging() {
+  ~NextSnapshot() {
     for (const Snapshot::Tensor& tensor : next_.tensors) {
       if (tensor.table) tensor.table->DropOther();
     }
@@ -41,11 +41,11 @@ class Staging {
     const auto files =
         checkpoint::AddedFiles(before_->manifest.shards[shard], next_.manifest.shards[shard]);
     if (!files) return false;
-    TK_RETURN_IF_ERROR(StageBlocks(checkpoint::PartitionRange::OfShard(shard, shard_count()),
-                                   /*whole=*/false, [&](Visitor visit) {
-                                     return checkpoint::VisitAddedFiles(store, next_.manifest,
-                                                                        shard, *files, visit);
-                                   }));
+    TK_RETURN_IF_ERROR(LoadBlocks(checkpoint::PartitionRange::OfShard(shard, shard_count()),
+                                  /*whole=*/false, [&](Visitor visit) {
+                                    return checkpoint::VisitAddedFiles(store, next_.manifest, shard,
+                                                                       *files, visit);
+                                  }));
     return true;
   }
 
@@ -56,14 +56,14 @@ class Staging {
         TK_RETURN_IF_ERROR(CheckNotStopped());
         TK_RETURN_IF_ERROR(reader_.Lookup(
             next_.manifest.tensors[tensor].spec.name, {&id, 1},
-            [&](size_t, checkpoint::BlockBytes bytes) { StageSlice(tensor, id, bytes); }));
+            [&](size_t, checkpoint::BlockBytes bytes) { LoadSlice(tensor, id, bytes); }));
       }
     }
     const auto ranges = ps::Split(checkpoint::PartitionRange::OfShard(shard, shard_count()),
                                   4 * ps::IoThreadCount());
     return ps::ForEachRange(ranges, [&](checkpoint::PartitionRange range) {
-      return StageBlocks(range, /*whole=*/true,
-                         [&](Visitor visit) { return reader_.Visit(range, visit).status(); });
+      return LoadBlocks(range, /*whole=*/true,
+                        [&](Visitor visit) { return reader_.Visit(range, visit).status(); });
     });
   }
 
@@ -71,7 +71,7 @@ class Staging {
   absl::Status CheckCounts() const {
     checkpoint::BlockCounts counts;
     for (const auto& [table, revision, slices] : next_.tensors) {
-      counts.push_back(table ? table->staged_size()
+      counts.push_back(table ? table->loaded_size()
                              : std::ssize(slices) - std::ranges::count(slices, nullptr));
     }
     return reader_.CheckCounts(counts);
@@ -97,7 +97,7 @@ class Staging {
     return stop_.stop_requested() ? absl::CancelledError("interrupted") : absl::OkStatus();
   }
 
-  Snapshot::Tensor StartFromBefore(const TensorSpec& spec, ps::BlockPool& pool) const {
+  Snapshot::Tensor StartFromBefore(const TensorSpec& spec, ps::BucketPool& pool) const {
     if (before_ != nullptr) {
       if (const absl::StatusOr<size_t> index = before_->manifest.FindTensor(spec.name);
           index.ok()) {
@@ -115,7 +115,7 @@ class Staging {
     return fresh;
   }
 
-  void StageSlice(size_t tensor, int64_t id, checkpoint::BlockBytes block) {
+  void LoadSlice(size_t tensor, int64_t id, checkpoint::BlockBytes block) {
     ++blocks_read_;
     const checkpoint::BlockBytes weights = checkpoint::WeightsOf(layouts_[tensor], id, block);
     std::shared_ptr<const Snapshot::Slice>& slice = next_.tensors[tensor].slices[id];
@@ -126,24 +126,24 @@ class Staging {
     ++blocks_changed_;
   }
 
-  // Stages what `walk` visits, in block order, holding one partition at a time.
-  absl::Status StageBlocks(checkpoint::PartitionRange range, bool whole,
-                           absl::FunctionRef<absl::Status(Visitor)> walk) {
+  // Loads what `walk` visits, in block order, holding one partition at a time.
+  absl::Status LoadBlocks(checkpoint::PartitionRange range, bool whole,
+                          absl::FunctionRef<absl::Status(Visitor)> walk) {
     std::vector<ServedTable::Rows> gathered(layouts_.size());
     int32_t partition = range.begin;
-    const auto stage_before = [&](int32_t end) {
-      for (; partition < end; ++partition) StagePartition(partition, gathered, whole);
+    const auto load_before = [&](int32_t end) {
+      for (; partition < end; ++partition) LoadPartition(partition, gathered, whole);
     };
     TK_RETURN_IF_ERROR(walk([&](const checkpoint::StoredBlock& block) {
       if (block.partition == checkpoint::kDensePartition) {
-        StageSlice(block.tensor, block.id, block.bytes);
+        LoadSlice(block.tensor, block.id, block.bytes);
       } else {
-        stage_before(block.partition);
+        load_before(block.partition);
         Gather(block, gathered[block.tensor]);
       }
       return CheckNotStopped();
     }));
-    stage_before(range.end);
+    load_before(range.end);
     return absl::OkStatus();
   }
 
@@ -157,13 +157,13 @@ class Staging {
   }
 
   // Empties `gathered`.
-  void StagePartition(int32_t partition, std::span<ServedTable::Rows> gathered, bool whole) {
+  void LoadPartition(int32_t partition, std::span<ServedTable::Rows> gathered, bool whole) {
     for (size_t tensor = 0; tensor < gathered.size(); ++tensor) {
       ServedTable::Rows& rows = gathered[tensor];
       const int64_t read = std::ssize(rows.ids) + std::ssize(rows.deleted);
       ServedTable* const table = next_.tensors[tensor].table.get();
       if (table == nullptr || (read == 0 && !whole)) continue;
-      const auto [written, removed] = table->Stage(partition, rows, whole);
+      const auto [written, removed] = table->Load(partition, rows, whole);
       blocks_read_ += read;
       blocks_changed_ += written;
       rows_removed_ += removed;
@@ -198,22 +198,22 @@ absl::Status CheckTablesFit(const checkpoint::Manifest& manifest) {
 
 absl::StatusOr<LoadedSnapshot> LoadSnapshot(const checkpoint::CheckpointStore& store,
                                             const checkpoint::CheckpointReader& reader,
-                                            const Snapshot* before, ps::BlockPool& pool,
+                                            const Snapshot* before, ps::BucketPool& pool,
                                             const std::stop_token& stop) {
   TK_RETURN_IF_ERROR(CheckTablesFit(reader.manifest()));
   // Increments leave out a deletion that a merge has dropped, and the blocks of a tensor that an
   // earlier save wrote but did not list. Either shows in the counts, and then all is read.
   for (bool use_increments = true;; use_increments = false) {
-    Staging staging(reader, before, pool, stop);
+    NextSnapshot next(reader, before, pool, stop);
     bool all_whole = true;
     for (int32_t shard = 0; shard < reader.manifest().settings.shard_count; ++shard) {
       TK_ASSIGN_OR_RETURN(const bool done,
-                          use_increments ? staging.ReadIncrements(store, shard) : false);
-      if (!done) TK_RETURN_IF_ERROR(staging.ReadWhole(shard));
+                          use_increments ? next.ReadIncrements(store, shard) : false);
+      if (!done) TK_RETURN_IF_ERROR(next.ReadWhole(shard));
       all_whole = all_whole && !done;
     }
-    absl::Status counts = staging.CheckCounts();
-    if (counts.ok()) return staging.Commit();
+    absl::Status counts = next.CheckCounts();
+    if (counts.ok()) return next.Commit();
     if (all_whole) return counts;
   }
 }

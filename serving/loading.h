@@ -27,7 +27,7 @@ struct LoadedSnapshot {
 // reads those alone; any other it reads whole, and compares. A request to `stop` is CANCELLED.
 absl::StatusOr<LoadedSnapshot> LoadSnapshot(const checkpoint::CheckpointStore& store,
                                             const checkpoint::CheckpointReader& reader,
-                                            const Snapshot* before, ps::BlockPool& pool,
+                                            const Snapshot* before, ps::BucketPool& pool,
                                             const std::stop_token& stop);
 
 }  // namespace tensorkeep::serving

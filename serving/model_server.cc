@@ -11,10 +11,9 @@
 #include "proto/cluster.pb.h"
 #include "proto/convert.h"
 #include "proto/methods.h"
-#include "ps/service/model_stream.h"
-#include "ps/service/shard_service.h"
+#include "ps/service/read_service.h"
 #include "rpc/unary.h"
-#include "serving/served_reads.h"
+#include "serving/served_source.h"
 
 namespace tensorkeep::serving {
 namespace {
@@ -23,54 +22,67 @@ constexpr const char* kReadOnly =
     "this is `tensorkeep serve`, which only reads checkpoints; to change the model, connect to "
     "its job";
 
-// Both the master's method and the shard's.
+absl::Status ServePull(const ServedModel& model, rpc::ServerCall& call) {
+  ServedSource source(model);
+  return ps::ServePull(source, call);
+}
+
+absl::StatusOr<v1::DescribeReply> ServeDescribe(const ServedModel& model,
+                                                const v1::DescribeRequest& request,
+                                                absl::Time deadline) {
+  ServedSource source(model);
+  TK_ASSIGN_OR_RETURN(v1::DescribeReply reply, ps::ServeDescribe(source, request, deadline));
+  reply.set_served(true);
+  return reply;
+}
+
+// Answers both the master's GetModel and the shard's.
 absl::Status ServeModel(const ServedModel& model, rpc::ServerCall& call) {
   v1::GetModelRequest request;
   TK_ASSIGN_OR_RETURN(const base::Bytes message, rpc::ReadRequest(call));
   TK_RETURN_IF_ERROR(rpc::Parse(message, request));
   TK_ASSIGN_OR_RETURN(const ReadAt at, proto::FromProto(request.at()));
-  const base::Deadline deadline(call.deadline(), [&call] { return call.abandoned(); });
-  ServedReads reads(model);
+  const base::Deadline deadline = ps::DeadlineOf(call);
+  ServedSource source(model);
   v1::ModelCursor& cursor = *request.mutable_resume();
   if (cursor.has_checkpoint()) {
-    reads.Resume(at, {cursor.checkpoint().version(), cursor.checkpoint().fingerprint()});
+    source.Resume(at, {cursor.checkpoint().version(), cursor.checkpoint().fingerprint()});
   } else if (cursor.ByteSizeLong() > 0) {
     return absl::InvalidArgumentError(
         "`resume` must be a chunk's `next` from this server; or leave it out, and read from the "
         "start");
   }
-  TK_ASSIGN_OR_RETURN(const CheckpointId id, reads.Choose(at, deadline));
+  TK_ASSIGN_OR_RETURN(const CheckpointId id, source.Choose(at, deadline));
   cursor.mutable_checkpoint()->set_version(id.version);
   cursor.mutable_checkpoint()->set_fingerprint(id.fingerprint);
   if (request.parts().empty()) {
-    TK_ASSIGN_OR_RETURN(const auto all, reads.Describe("", ps::Detail::kSpecs, at, deadline));
+    TK_ASSIGN_OR_RETURN(const auto all, ps::Describe(source, "", ps::Detail::kSpecs, at, deadline));
     if (all.tensors.empty()) {
       return absl::NotFoundError(absl::StrCat("version ", id.version, " has no tensor"));
     }
     for (const auto& tensor : all.tensors) request.add_parts()->set_tensor(tensor.spec.name);
   }
-  return ps::SendModel(reads, request, deadline,
-                       [&](const base::Bytes& chunk) { return call.Write(chunk); });
+  return ps::SendModel(source, request, call);
 }
 
 absl::StatusOr<v1::DeclareReply> FindDeclared(const ServedModel& model,
                                               const v1::DeclareRequest& request,
                                               absl::Time deadline) {
   TK_ASSIGN_OR_RETURN(TensorSpec spec, proto::FromProto(request.spec()));
-  ServedReads reads(model);
-  TK_ASSIGN_OR_RETURN(const OpenedVersion version, reads.Open(ReadAt::Latest(), deadline));
-  const absl::StatusOr<size_t> index = version.manifest().FindTensor(spec.name);
+  ServedSource source(model);
+  TK_ASSIGN_OR_RETURN(const auto version, source.OpenCheckpoint(ReadAt::Latest(), deadline));
+  const absl::StatusOr<size_t> index = version->manifest().FindTensor(spec.name);
   if (!index.ok()) {
     return absl::FailedPreconditionError(absl::StrCat("cannot declare ", base::Quote(spec.name),
                                                       ": ", kReadOnly, " (",
                                                       index.status().message(), ")"));
   }
-  const TensorSpec& saved = version.manifest().tensors[*index].spec;
+  const TensorSpec& saved = version->manifest().tensors[*index].spec;
   spec.optimizer.learning_rate = saved.optimizer.learning_rate;  // Each run may have another.
   TK_RETURN_IF_ERROR(CheckSameSpec(saved, spec));
   v1::DeclareReply reply;
   reply.set_declared(true);
-  reply.set_generation(GenerationIn(version.manifest().generations, spec.name));
+  reply.set_generation(GenerationIn(version->manifest().generations, spec.name));
   return reply;
 }
 
@@ -78,15 +90,15 @@ absl::StatusOr<v1::GetClusterReply> DescribeServer(const ServedModel& model,
                                                    IncarnationId incarnation,
                                                    const std::string& address,
                                                    absl::Time deadline) {
-  ServedReads reads(model);
-  TK_ASSIGN_OR_RETURN(const OpenedVersion version, reads.Open(ReadAt::Latest(), deadline));
-  ClusterSettings settings = version.manifest().settings;
-  settings.shard_count = reads.shard_count();
+  ServedSource source(model);
+  TK_ASSIGN_OR_RETURN(const auto version, source.OpenCheckpoint(ReadAt::Latest(), deadline));
+  ClusterSettings settings = version->manifest().settings;
+  settings.shard_count = source.shard_count();
   v1::GetClusterReply reply;
   *reply.mutable_settings() = proto::ToProto(settings);
   reply.add_shard_addresses(address);
   reply.set_incarnation(incarnation);
-  reply.set_first_version(version.manifest().version);
+  reply.set_first_version(version->manifest().version);
   return reply;
 }
 
@@ -104,8 +116,10 @@ absl::StatusOr<std::unique_ptr<ModelServer>> ModelServer::Start(ServedModel& mod
   std::promise<std::string> bound;  // A call may come before the port is known here.
   const std::shared_future<std::string> address = bound.get_future();
 
-  std::vector<rpc::Method> all =
-      ps::LookupMethods([&model] { return std::make_unique<ServedReads>(model); });
+  std::vector<rpc::Method> all;
+  all.push_back({proto::methods::kPull, std::bind_front(ServePull, std::cref(model))});
+  all.push_back(rpc::UnaryMethod<v1::DescribeRequest>(
+      proto::methods::kDescribe, std::bind_front(ServeDescribe, std::cref(model))));
   all.push_back(rpc::UnaryMethod<v1::Empty>(
       proto::methods::kGetCluster,
       [&model, incarnation, address](const v1::Empty&, absl::Time deadline) {

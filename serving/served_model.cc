@@ -30,43 +30,45 @@ ServedModel::ServedModel(checkpoint::CheckpointStore store, bool follows)
 absl::StatusOr<MoveReport> ServedModel::MoveTo(Version version, const std::stop_token& stop) {
   TK_ASSIGN_OR_RETURN(checkpoint::PinnedReader pinned,
                       checkpoint::PinnedReader::Open(store_, version));
-  DropPrevious();
+  const Snapshot* const before = DropPrevious();
   TK_ASSIGN_OR_RETURN(LoadedSnapshot loaded,
-                      LoadSnapshot(store_, *pinned.reader, current_ ? &current_->snapshot : nullptr,
-                                   index_memory_, stop));
+                      LoadSnapshot(store_, *pinned.reader, before, index_memory_, stop));
   auto next = std::make_unique<const Resident>(std::move(loaded.snapshot));
   // What these replace is freed after the lock. Open files would hold a pruned checkpoint's space.
   std::shared_ptr<const checkpoint::FileLock> pin = std::move(pinned.pin);
   std::shared_ptr<ps::SavedVersions> saved = AsOneShard(store_);
-  const std::lock_guard lock(mutex_);
+  const base::MutexLock lock(mutex_);
   previous_ = std::exchange(current_, std::move(next));
   current_pin_.swap(pin);
   saved_.swap(saved);
-  moved_.notify_all();
+  moved_.NotifyAll();
   return loaded.report;
 }
 
-void ServedModel::DropPrevious() {
+const Snapshot* ServedModel::DropPrevious() {
   std::unique_ptr<const Resident> previous;
+  const Snapshot* current = nullptr;  // Only the thread that moves replaces it.
   {
-    const std::lock_guard lock(mutex_);
+    const base::MutexLock lock(mutex_);
     previous = std::move(previous_);
+    if (current_) current = &current_->snapshot;
   }
-  if (!previous) return;
-  const std::lock_guard no_reads(previous->in_use);
-  for (const Snapshot::Tensor& tensor : current_->snapshot.tensors) {
+  if (!previous) return current;
+  const base::WriterLock no_reads(previous->in_use);
+  for (const Snapshot::Tensor& tensor : current->tensors) {
     if (tensor.table) tensor.table->DropOther();
   }
+  return current;
 }
 
 std::optional<Bookmark> ServedModel::Current() const {
-  const std::lock_guard lock(mutex_);
+  const base::MutexLock lock(mutex_);
   if (!current_) return std::nullopt;
   return Bookmark{current_->id, current_pin_};
 }
 
 std::optional<ps::ShardStats> ServedModel::Stats() const {
-  const std::lock_guard lock(mutex_);
+  const base::MutexLock lock(mutex_);
   if (!current_) return std::nullopt;
   ps::ShardStats stats{.version = current_->id.version, .rows_pulled = rows_pulled_};
   for (const checkpoint::SavedTensor& tensor : current_->snapshot.manifest.tensors) {
@@ -83,13 +85,16 @@ absl::StatusOr<Bookmark> ServedModel::Choose(ReadAt at, const base::Deadline& de
   if (at.kind == ReadAt::Kind::kFixed) {
     std::optional<Bookmark> current = Current();
     if (current && current->id.version == at.version) return *std::move(current);
-    TK_ASSIGN_OR_RETURN(const ps::SavedVersion saved, OpenSaved(at.version, deadline));
-    return Recall(CheckpointId::Of(saved.reader().manifest()));
+    TK_ASSIGN_OR_RETURN(const auto saved, OpenSaved(at.version, deadline));
+    return Recall(CheckpointId::Of(saved->manifest()));
   }
-  std::unique_lock lock(mutex_);
-  const auto reached = [&] { return current_ && current_->id.version >= at.version; };
-  const auto settled = [&] { return stopped_ || reached() || (current_ && !follows_); };
-  const bool in_time = deadline.Wait(moved_, lock, settled);
+  const base::MutexLock lock(mutex_);
+  const auto reached = [&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    return current_ && current_->id.version >= at.version;
+  };
+  const bool in_time = moved_.Wait(mutex_, deadline, [&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    return stopped_ || reached() || (current_ && !follows_);
+  });
   if (reached()) return Bookmark{current_->id, current_pin_};
   if (stopped_) return absl::UnavailableError("the server is stopping");
   if (!current_) {
@@ -108,37 +113,38 @@ Bookmark ServedModel::Recall(CheckpointId id) const {
   return {id, pin.ok() ? *std::move(pin) : nullptr};  // Open reports what is wrong.
 }
 
-absl::StatusOr<OpenedVersion> ServedModel::Open(const Bookmark& bookmark,
-                                                const base::Deadline& deadline) const {
+absl::StatusOr<std::unique_ptr<ps::CheckpointView>> ServedModel::Open(
+    const Bookmark& bookmark, const base::Deadline& deadline) const {
   {
-    const std::lock_guard lock(mutex_);
+    const base::MutexLock lock(mutex_);
     for (const Resident* resident : {current_.get(), previous_.get()}) {
       if (resident == nullptr || resident->id != bookmark.id) continue;
-      return OpenedVersion{&resident->snapshot, std::shared_lock(resident->in_use)};
+      return ViewOf(resident->snapshot, std::shared_lock(resident->in_use));
     }
   }
-  absl::StatusOr<ps::SavedVersion> saved = OpenSaved(bookmark.id.version, deadline);
-  if (saved.ok() && CheckpointId::Of(saved->reader().manifest()) == bookmark.id) {
-    return OpenedVersion{.saved = *std::move(saved)};
-  }
+  absl::StatusOr<std::unique_ptr<ps::CheckpointView>> saved =
+      OpenSaved(bookmark.id.version, deadline);
+  if (saved.ok() && CheckpointId::Of((*saved)->manifest()) == bookmark.id) return saved;
   if (!absl::IsNotFound(saved.status())) TK_RETURN_IF_ERROR(saved.status());
   return absl::NotFoundError(
       absl::StrCat("this call began on version ", bookmark.id.version,
                    ", which the job has since pruned or rolled back; read again from the start"));
 }
 
-absl::StatusOr<ps::SavedVersion> ServedModel::OpenSaved(Version version,
-                                                        const base::Deadline& deadline) const {
-  std::unique_lock lock(mutex_);
-  const std::shared_ptr<ps::SavedVersions> saved = saved_;
-  lock.unlock();
+absl::StatusOr<std::unique_ptr<ps::CheckpointView>> ServedModel::OpenSaved(
+    Version version, const base::Deadline& deadline) const {
+  std::shared_ptr<ps::SavedVersions> saved;
+  {
+    const base::MutexLock lock(mutex_);
+    saved = saved_;
+  }
   return saved->Open(version, deadline);
 }
 
 void ServedModel::Stop() {
-  const std::lock_guard lock(mutex_);
+  const base::MutexLock lock(mutex_);
   stopped_ = true;
-  moved_.notify_all();
+  moved_.NotifyAll();
 }
 
 }  // namespace tensorkeep::serving

@@ -1,18 +1,16 @@
 #pragma once
 
 #include <atomic>
-#include <condition_variable>
 #include <cstdint>
 #include <memory>
-#include <mutex>
 #include <optional>
-#include <shared_mutex>
 #include <stop_token>
 #include <utility>
 
+#include "base/mutex.h"
 #include "base/time.h"
 #include "checkpoint/store/store.h"
-#include "ps/read/saved_versions.h"
+#include "ps/read/saved_view.h"
 #include "ps/shard_stats.h"
 #include "ps/table/pages.h"
 #include "serving/loading.h"
@@ -37,17 +35,6 @@ struct Bookmark {
   std::shared_ptr<const checkpoint::FileLock> pin;  // May be null.
 };
 
-// A checkpoint, opened for one read: in memory or on disk. The next move waits for it.
-struct OpenedVersion {
-  const checkpoint::Manifest& manifest() const {
-    return snapshot != nullptr ? snapshot->manifest : saved->reader().manifest();
-  }
-
-  const Snapshot* snapshot = nullptr;
-  std::shared_lock<std::shared_mutex> keeps_snapshot;
-  std::optional<ps::SavedVersion> saved;
-};
-
 // What a server holds of a job: the checkpoint that it serves, which it pins, and the one before,
 // for the calls that began on that. It reads any other from disk. It writes nothing in the job
 // directory. One thread at a time may move it; the rest is thread-safe.
@@ -66,11 +53,12 @@ class ServedModel {
   std::optional<ps::ShardStats> Stats() const;
 
   absl::StatusOr<Bookmark> Choose(ReadAt at, const base::Deadline& deadline) const;
-  // For a call that goes on where another ended.
+  // A bookmark for a call that goes on where another ended.
   Bookmark Recall(CheckpointId id) const;
+  // The view is of memory or of the disk, and the next move waits for it.
   // NOT_FOUND if the checkpoint has left both memory and the job directory.
-  absl::StatusOr<OpenedVersion> Open(const Bookmark& bookmark,
-                                     const base::Deadline& deadline) const;
+  absl::StatusOr<std::unique_ptr<ps::CheckpointView>> Open(const Bookmark& bookmark,
+                                                           const base::Deadline& deadline) const;
 
   void CountPull(uint64_t rows) const { rows_pulled_ += rows; }
 
@@ -84,24 +72,26 @@ class ServedModel {
 
     const CheckpointId id;
     const Snapshot snapshot;
-    mutable std::shared_mutex in_use;  // Shared by reads, which take it under `mutex_`.
+    mutable base::SharedMutex in_use;  // Shared by reads, which take it under `mutex_`.
   };
 
-  void DropPrevious();
-  absl::StatusOr<ps::SavedVersion> OpenSaved(Version version, const base::Deadline& deadline) const;
+  // Frees the checkpoint before the current one. Returns the current one, or null.
+  const Snapshot* DropPrevious();
+  absl::StatusOr<std::unique_ptr<ps::CheckpointView>> OpenSaved(
+      Version version, const base::Deadline& deadline) const;
 
   const checkpoint::CheckpointStore store_;
   const bool follows_;
-  ps::BlockPool index_memory_;
+  ps::BucketPool index_memory_;
   mutable std::atomic<uint64_t> rows_pulled_ = 0;
 
-  mutable std::mutex mutex_;  // Guards the rest. The thread that moves may read it without.
-  mutable std::condition_variable moved_;
-  std::unique_ptr<const Resident> current_;
-  std::shared_ptr<const checkpoint::FileLock> current_pin_;
-  std::unique_ptr<const Resident> previous_;
-  std::shared_ptr<ps::SavedVersions> saved_;
-  bool stopped_ = false;
+  mutable base::Mutex mutex_;
+  mutable base::CondVar moved_;
+  std::unique_ptr<const Resident> current_ ABSL_GUARDED_BY(mutex_);
+  std::shared_ptr<const checkpoint::FileLock> current_pin_ ABSL_GUARDED_BY(mutex_);
+  std::unique_ptr<const Resident> previous_ ABSL_GUARDED_BY(mutex_);
+  std::shared_ptr<ps::SavedVersions> saved_ ABSL_GUARDED_BY(mutex_);
+  bool stopped_ ABSL_GUARDED_BY(mutex_) = false;
 };
 
 }  // namespace tensorkeep::serving

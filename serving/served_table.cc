@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
-#include <mutex>
-#include <shared_mutex>
 #include <utility>
 
 #include "base/loops.h"
@@ -13,7 +11,7 @@
 #include "core/floats.h"
 #include "core/precision.h"
 #include "optimizer/rounding.h"
-#include "ps/table/prefetch.h"
+#include "ps/table/row_slabs.h"
 
 namespace tensorkeep::serving {
 namespace {
@@ -29,7 +27,7 @@ const ps::RowIndex::Entry* FindEntry(std::span<const ps::RowIndex::Entry> entrie
 
 }  // namespace
 
-ServedTable::ServedTable(size_t width, Precision storage, ps::BlockPool& pool)
+ServedTable::ServedTable(size_t width, Precision storage, ps::BucketPool& pool)
     : width_(width),
       storage_(storage),
       row_bytes_(width * BytesPerValue(storage)),
@@ -41,7 +39,7 @@ ServedTable::Difference ServedTable::Compare(int32_t partition, const Rows& rows
                                              const std::byte* packed, bool whole) const {
   Difference difference;
   std::vector<ps::RowNumber> held(rows.ids.size());
-  const std::shared_lock lock(mutex_);
+  const base::ReaderLock lock(mutex_);
   index_.Find(rows.ids, held);
   for (size_t i = 0; i < held.size(); ++i) {
     const bool exists = held[i] != ps::RowIndex::kAbsent;
@@ -66,7 +64,7 @@ ServedTable::Difference ServedTable::Compare(int32_t partition, const Rows& rows
   return difference;
 }
 
-ServedTable::Changes ServedTable::Stage(int32_t partition, const Rows& rows, bool whole) {
+ServedTable::Changes ServedTable::Load(int32_t partition, const Rows& rows, bool whole) {
   std::vector<std::byte> packed(rows.ids.size() * row_bytes_);
   Narrow(storage_, rows.weights, packed.data());
   const auto [written, removed, created] = Compare(partition, rows, packed.data(), whole);
@@ -77,12 +75,12 @@ ServedTable::Changes ServedTable::Stage(int32_t partition, const Rows& rows, boo
   for (const size_t i : written) entries.push_back({rows.ids[i], ps::RowIndex::kAbsent});
   std::vector<float*> targets(written.size());
   {
-    const std::lock_guard lock(mutex_);
+    const base::WriterLock lock(mutex_);
     for (size_t i = 0; i < entries.size(); ++i) {
       entries[i].row = slabs_.Allocate();
       targets[i] = slabs_[entries[i].row];
     }
-    staged_size_ += created - std::ssize(removed);
+    loaded_size_ += created - std::ssize(removed);
     // A new table has no state to keep readable, so its lists need not hold all of it.
     if (revision_ == 0) index_.Insert(std::exchange(entries, {}));
   }
@@ -91,46 +89,46 @@ ServedTable::Changes ServedTable::Stage(int32_t partition, const Rows& rows, boo
   }
   for (const int64_t id : removed) entries.push_back({id, ps::RowIndex::kAbsent});
   if (!removed.empty()) std::ranges::sort(entries, {}, &Entry::id);
-  other_[partition] = std::move(entries);  // No reader looks there before the commit.
+  const base::WriterLock lock(mutex_);
+  other_[partition] = std::move(entries);
   return {std::ssize(written), std::ssize(removed)};
 }
 
-int64_t ServedTable::staged_size() const {
-  const std::shared_lock lock(mutex_);
-  return staged_size_;
+int64_t ServedTable::loaded_size() const {
+  const base::ReaderLock lock(mutex_);
+  return loaded_size_;
 }
 
 ServedTable::Revision ServedTable::Commit() {
-  std::unique_lock lock(mutex_);
-  const Revision committed = ++revision_;
-  lock.unlock();
+  Revision committed = 0;
+  {
+    const base::WriterLock lock(mutex_);
+    committed = ++revision_;
+  }
   std::vector<Entry> arriving;
   for (int32_t partition = 0; partition < kPartitionCount; ++partition) {
-    if (other_[partition].empty()) continue;
+    const base::WriterLock lock(mutex_);
     arriving.clear();
-    lock.lock();
     for (Entry& entry : other_[partition]) {
       if (entry.row != ps::RowIndex::kAbsent) arriving.push_back(entry);
       entry.row = index_.Erase(entry.id);
     }
     index_.Insert(arriving);
     swapped_ = partition + 1;
-    lock.unlock();
   }
   return committed;
 }
 
 void ServedTable::DropOther() {
-  for (std::vector<Entry>& entries : other_) {
-    if (entries.empty()) continue;
-    const std::lock_guard lock(mutex_);
-    for (const Entry& entry : std::exchange(entries, {})) {
+  for (int32_t partition = 0; partition < kPartitionCount; ++partition) {
+    const base::WriterLock lock(mutex_);
+    for (const Entry& entry : std::exchange(other_[partition], {})) {
       if (entry.row != ps::RowIndex::kAbsent) slabs_.Free(entry.row);
     }
   }
-  const std::lock_guard lock(mutex_);
+  const base::WriterLock lock(mutex_);
   swapped_ = 0;
-  staged_size_ = static_cast<int64_t>(index_.size());
+  loaded_size_ = static_cast<int64_t>(index_.size());
 }
 
 std::span<const ps::RowIndex::Entry> ServedTable::Overrides(Revision revision,
@@ -142,7 +140,7 @@ std::span<const ps::RowIndex::Entry> ServedTable::Overrides(Revision revision,
 void ServedTable::FindRows(Revision revision, std::span<const int64_t> ids,
                            std::span<const float*> rows) const {
   std::array<ps::RowNumber, kRowsInARun> numbers;
-  const std::shared_lock lock(mutex_);
+  const base::ReaderLock lock(mutex_);
   index_.Find(ids, std::span(numbers).first(ids.size()));
   if (revision != revision_) {
     for (size_t i = 0; i < ids.size(); ++i) {
@@ -182,7 +180,7 @@ void ServedTable::Read(Revision revision, std::span<const int64_t> ids,
 
 std::vector<int64_t> ServedTable::IdsOf(Revision revision, int32_t partition) const {
   std::vector<int64_t> ids;
-  const std::shared_lock lock(mutex_);
+  const base::ReaderLock lock(mutex_);
   const std::span<const Entry> overrides = Overrides(revision, partition);
   for (const Entry& entry : index_.EntriesOf(partition)) {
     if (FindEntry(overrides, entry.id) == nullptr) ids.push_back(entry.id);

@@ -16,9 +16,9 @@ namespace tensorkeep::serving {
 // A table's weights in up to two states, which share the rows that are the same in both. The index
 // names one state's rows, and a sorted list for each partition names the other's where they differ:
 //
-//   Stage      fills the lists with the next state, which nobody reads yet.
+//   Load       fills the lists with the next state, which nobody reads yet.
 //   Commit     swaps them with the index, which leaves the previous state in the lists.
-//   DropOther  frees what the lists have, so that the next state can be staged.
+//   DropOther  frees what the lists have, so that the next state can be loaded.
 //
 // A row is never overwritten. Reads run beside all of these, and wait for one partition at most.
 class ServedTable {
@@ -42,12 +42,12 @@ class ServedTable {
   };
 
   // `pool` must outlive the table.
-  ServedTable(size_t width, Precision storage, ps::BlockPool& pool);
+  ServedTable(size_t width, Precision storage, ps::BucketPool& pool);
 
   // Keeps those of the rows that differ from the newest state's. If they are the `whole` partition,
-  // its other rows are removed. Call it once for a partition; several may be staged in parallel.
-  Changes Stage(int32_t partition, const Rows& rows, bool whole);
-  int64_t staged_size() const;
+  // its other rows are removed. Call it once for a partition; several may be loaded in parallel.
+  Changes Load(int32_t partition, const Rows& rows, bool whole);
+  int64_t loaded_size() const;
   Revision Commit();
   // Nobody may be reading the state before the newest. If the table has had no commit, drop the
   // table instead.
@@ -72,20 +72,23 @@ class ServedTable {
                      bool whole) const;
   void FindRows(Revision revision, std::span<const int64_t> ids,
                 std::span<const float*> rows) const;
-  // Where a state differs from the index. Needs the mutex.
-  std::span<const Entry> Overrides(Revision revision, int32_t partition) const;
+  // Where a state differs from the index.
+  std::span<const Entry> Overrides(Revision revision, int32_t partition) const
+      ABSL_SHARED_LOCKS_REQUIRED(mutex_);
 
   const size_t width_;
   const Precision storage_;
   const size_t row_bytes_;
 
-  mutable base::SharedMutex mutex_;  // Guards the rest, but not what is in a row.
-  ps::RowIndex index_;
-  ps::RowSlabs slabs_;
-  std::vector<std::vector<Entry>> other_;  // By partition. kAbsent: that state has no such row.
-  int32_t swapped_ = 0;                    // Below this partition `other_` is the previous state.
-  Revision revision_ = 0;
-  int64_t staged_size_ = 0;
+  mutable base::SharedMutex mutex_;  // What is in a row needs no lock.
+  ps::RowIndex index_ ABSL_GUARDED_BY(mutex_);
+  ps::RowSlabs slabs_ ABSL_GUARDED_BY(mutex_);
+  std::vector<std::vector<Entry>> other_
+      ABSL_GUARDED_BY(mutex_);  // By partition. kAbsent: that state has no such row.
+  int32_t swapped_ ABSL_GUARDED_BY(mutex_) =
+      0;  // Below this partition `other_` is the previous state.
+  Revision revision_ ABSL_GUARDED_BY(mutex_) = 0;
+  int64_t loaded_size_ ABSL_GUARDED_BY(mutex_) = 0;
 };
 
 }  // namespace tensorkeep::serving

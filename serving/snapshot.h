@@ -2,18 +2,20 @@
 
 #include <cstdint>
 #include <memory>
+#include <shared_mutex>
 #include <span>
 #include <vector>
 
 #include "base/bytes.h"
+#include "base/mutex.h"
 #include "checkpoint/store/manifest.h"
-#include "ps/read/reads.h"
+#include "ps/read/view.h"
 #include "serving/served_table.h"
 
 namespace tensorkeep::serving {
 
 // One checkpoint's weights in memory. It shares with the one before it all that has not changed.
-// Constant, so thread-safe. Arguments have been checked against the manifest.
+// Constant, so thread-safe.
 struct Snapshot {
   struct Slice {
     std::vector<float> weights;
@@ -26,13 +28,12 @@ struct Snapshot {
     std::vector<std::shared_ptr<const Slice>> slices;
   };
 
-  // `tensor` is an index into the manifest's tensors.
-  base::Bytes Read(size_t tensor, std::span<const int64_t> ids) const;
-  ps::ScanPage Scan(size_t table, ps::ScanCursor cursor, size_t limit) const;
-  uint64_t Digest(size_t tensor) const;
-
   checkpoint::Manifest manifest;
   std::vector<Tensor> tensors;  // In the manifest's order.
 };
+
+// The view keeps `in_use`, a reader's lock that stops the snapshot from being freed.
+std::unique_ptr<ps::CheckpointView> ViewOf(const Snapshot& snapshot,
+                                           std::shared_lock<base::SharedMutex> in_use);
 
 }  // namespace tensorkeep::serving

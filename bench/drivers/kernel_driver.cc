@@ -20,7 +20,7 @@ namespace {
 // the repeats, spreads the rows over them and sums their gradients.
 class SparseStep {
  public:
-  SparseStep(ps::TensorStore& table, size_t batch)
+  SparseStep(ps::LocalTensor& table, size_t batch)
       : table_(table),
         width_(table.spec().elements()),
         gradients_(GradientPattern(batch, width_)),
@@ -53,7 +53,7 @@ class SparseStep {
   }
 
  private:
-  ps::TensorStore& table_;
+  ps::LocalTensor& table_;
   const size_t width_;
   const std::vector<float> gradients_;
   std::vector<float> found_;
@@ -62,7 +62,7 @@ class SparseStep {
   DistinctIds distinct_;
 };
 
-void Fill(ps::TensorStore& table, size_t rows) {
+void Fill(ps::LocalTensor& table, size_t rows) {
   const size_t width = table.spec().elements();
   const base::Bytes zeros = base::Bytes::Own(std::vector<float>(kStandardBatch * width));
   for (size_t row = 0; row < rows; row += kStandardBatch) {
@@ -75,7 +75,7 @@ class KernelDriver final : public Driver {
  public:
   absl::Status Create(const Json& request) override {
     TK_ASSIGN_OR_RETURN(const TensorSpec spec, SpecOf(request));
-    std::unique_ptr<ps::TensorStore>& store = stores_[spec.name];
+    std::unique_ptr<ps::LocalTensor>& store = stores_[spec.name];
     if (spec.is_table()) {
       store = std::make_unique<ps::Table>(spec, 0, pool_);
       Fill(*store, request.at("rows").at(0));
@@ -86,7 +86,7 @@ class KernelDriver final : public Driver {
   }
 
   absl::StatusOr<Json> Run(const Json& request) override {
-    ps::TensorStore& store = *stores_.at(request.at("model"));
+    ps::LocalTensor& store = *stores_.at(request.at("model"));
     const tbb::global_control limit(tbb::global_control::max_allowed_parallelism,
                                     request.at("threads").get<size_t>());
     if (!store.spec().is_table()) {
@@ -106,7 +106,7 @@ class KernelDriver final : public Driver {
   }
 
   absl::StatusOr<std::vector<float>> Read(const Json& request) override {
-    const ps::TensorStore& store = *stores_.at(request.at("model"));
+    const ps::LocalTensor& store = *stores_.at(request.at("model"));
     if (!store.spec().is_table()) {
       std::vector<float> values(store.spec().elements());
       store.Read(store.layout().SlicesOf(0, 1), values);
@@ -119,8 +119,8 @@ class KernelDriver final : public Driver {
   }
 
  private:
-  ps::BlockPool pool_;
-  std::map<std::string, std::unique_ptr<ps::TensorStore>> stores_;
+  ps::BucketPool pool_;
+  std::map<std::string, std::unique_ptr<ps::LocalTensor>> stores_;
 };
 
 }  // namespace

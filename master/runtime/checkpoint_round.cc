@@ -13,7 +13,7 @@
 #include "base/time.h"
 #include "checkpoint/store/convert.h"
 #include "checkpoint/store/scrub.h"
-#include "client/get_model.h"
+#include "client/pull/get_model.h"
 #include "proto/checkpoint.pb.h"
 #include "proto/methods.h"
 #include "proto/shard.pb.h"

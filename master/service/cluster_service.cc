@@ -10,7 +10,7 @@
 
 #include "base/text.h"
 #include "base/time.h"
-#include "client/get_model.h"
+#include "client/pull/get_model.h"
 #include "client/shard_admin.h"
 #include "proto/cluster.pb.h"
 #include "proto/convert.h"

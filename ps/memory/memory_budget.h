@@ -5,6 +5,8 @@
 #include <cstdint>
 #include <functional>
 
+#include "ps/memory/push_queue.h"
+#include "ps/memory/reply_budget.h"
 #include "tensorkeep/status.h"
 
 namespace tensorkeep::ps {
@@ -15,15 +17,14 @@ class MemoryBudget {
  public:
   using Gauge = std::function<uint64_t()>;
 
-  // Before any other call. Until then nothing is refused.
+  // Call it before any other method. Until then nothing is refused.
   void Impose(uint64_t bytes, Gauge used);
 
   uint64_t bytes() const { return bytes_; }  // 0: none.
 
-  // The shares of a save's copies, of queued pushes and of replies.
+  // The budget's share for a save's copies, and for each of the queues of pushes and replies.
   size_t max_copy_bytes() const;
   size_t max_queued_bytes() const;
-  size_t max_reply_bytes() const { return max_queued_bytes(); }
 
   // While the shard saves, the copies do not make it short.
   void set_saving(bool saving) { saving_ = saving; }
@@ -32,13 +33,13 @@ class MemoryBudget {
   void Measure();
   void NoteGrowth(size_t bytes);
 
-  // As of the last reading.
+  // By the gauge's last reading.
   bool is_short() const;
 
   // Reads the gauge, and refuses if the shard is short.
   absl::Status CheckNotShort();
 
-  // The last resort, for pushes that come all the same: refuses to go past 95%.
+  // Refuses growth past 95% of the budget, for the pushes that come although the shard is short.
   absl::Status CheckFits(size_t growth);
 
  private:
@@ -49,6 +50,20 @@ class MemoryBudget {
   std::atomic<bool> saving_ = false;
   std::atomic<uint64_t> used_ = 0;
   std::atomic<uint64_t> unmeasured_ = 0;
+};
+
+// All that bounds a shard's memory. Thread-safe.
+struct MemoryLimits {
+  // Call it after recovery, which no budget may stop, and before any push. 0 bytes: no budget.
+  void Impose(uint64_t bytes, MemoryBudget::Gauge used) {
+    budget.Impose(bytes, std::move(used));
+    pushes.set_max_bytes(budget.max_queued_bytes());
+    replies.set_max_bytes(budget.max_queued_bytes());
+  }
+
+  MemoryBudget budget;
+  PushQueue pushes;
+  ReplyBudget replies;
 };
 
 }  // namespace tensorkeep::ps

@@ -3,23 +3,23 @@
 namespace tensorkeep::ps {
 
 PushQueue::Place::~Place() {
-  const std::lock_guard lock(queue_.mutex_);
+  const base::MutexLock lock(queue_.mutex_);
   queue_.bytes_ -= bytes_;
   if (queue_.exempt_ == this) queue_.exempt_ = nullptr;
-  queue_.changed_.notify_all();
+  queue_.changed_.NotifyAll();
 }
 
 absl::Status PushQueue::Place::AwaitRoom(const base::Deadline& deadline) {
   constexpr absl::Duration kStall = absl::Seconds(2);
-  std::unique_lock lock(queue_.mutex_);
-  const auto has_room = [&] {
+  const base::MutexLock lock(queue_.mutex_);
+  const auto has_room = [&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(queue_.mutex_) {
     return queue_.bytes_ < queue_.max_bytes_ || absl::Now() < queue_.lifted_until_;
   };
-  const auto may_read = [&] {
+  const auto may_read = [&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(queue_.mutex_) {
     return has_room() || queue_.exempt_ == nullptr || queue_.exempt_ == this ||
            absl::Now() >= queue_.exempt_until_;
   };
-  if (!may_read() && !deadline.Wait(queue_.changed_, lock, may_read)) {
+  if (!may_read() && !queue_.changed_.Wait(queue_.mutex_, deadline, may_read)) {
     return absl::DeadlineExceededError(
         absl::StrCat("the shard is behind, with ", queue_.bytes_ >> 20,
                      " MiB of pushes queued; allow a longer timeout, or use more shards"));
@@ -32,16 +32,16 @@ absl::Status PushQueue::Place::AwaitRoom(const base::Deadline& deadline) {
 }
 
 void PushQueue::Place::Add(size_t bytes) {
-  const std::lock_guard lock(queue_.mutex_);
+  const base::MutexLock lock(queue_.mutex_);
   bytes_ += bytes;
   queue_.bytes_ += bytes;
   if (queue_.exempt_ == this) queue_.exempt_until_ = absl::InfiniteFuture();
 }
 
 void PushQueue::LiftUntil(absl::Time end) {
-  const std::lock_guard lock(mutex_);
+  const base::MutexLock lock(mutex_);
   lifted_until_ = end;
-  changed_.notify_all();
+  changed_.NotifyAll();
 }
 
 }  // namespace tensorkeep::ps

@@ -2,11 +2,10 @@
 
 #include <absl/time/time.h>
 
-#include <condition_variable>
 #include <cstddef>
 #include <cstdint>
-#include <mutex>
 
+#include "base/mutex.h"
 #include "base/time.h"
 #include "tensorkeep/status.h"
 
@@ -25,7 +24,7 @@ class PushQueue {
     Place& operator=(const Place&) = delete;
     ~Place();
 
-    // Before and after reading each message.
+    // Call AwaitRoom before reading each message, and Add after it.
     absl::Status AwaitRoom(const base::Deadline& deadline);
     void Add(size_t bytes);
 
@@ -34,21 +33,22 @@ class PushQueue {
     size_t bytes_ = 0;
   };
 
-  // Before any push.
+  // Call it before any push.
   void set_max_bytes(size_t bytes) { max_bytes_ = bytes; }
 
-  // For a fence: it holds up the pushes that fill the queue, and may wait for one behind them.
+  // Suspends the bound. A fence holds up the pushes that fill the queue, and may wait for one
+  // behind them.
   void LiftUntil(absl::Time end);
 
  private:
   size_t max_bytes_ = SIZE_MAX;
-  std::mutex mutex_;
-  absl::Time lifted_until_ = absl::InfinitePast();
-  std::condition_variable changed_;
-  size_t bytes_ = 0;
-  const Place* exempt_ = nullptr;
+  base::Mutex mutex_;
+  absl::Time lifted_until_ ABSL_GUARDED_BY(mutex_) = absl::InfinitePast();
+  base::CondVar changed_;
+  size_t bytes_ ABSL_GUARDED_BY(mutex_) = 0;
+  const Place* exempt_ ABSL_GUARDED_BY(mutex_) = nullptr;
   // A sender that stalls must not hold up the rest, so it loses the exemption then.
-  absl::Time exempt_until_ = absl::InfinitePast();
+  absl::Time exempt_until_ ABSL_GUARDED_BY(mutex_) = absl::InfinitePast();
 };
 
 }  // namespace tensorkeep::ps

@@ -1,10 +1,10 @@
 #include "ps/memory/reply_budget.h"
 
-#include <condition_variable>
 #include <cstdint>
 #include <map>
-#include <mutex>
 #include <utility>
+
+#include "base/mutex.h"
 
 namespace tensorkeep::ps {
 
@@ -14,17 +14,16 @@ struct ReplyBudget::State {
     absl::Time stalls_at;
   };
 
-  // Needs the mutex.
-  void Release(uint64_t number) {
+  void Release(uint64_t number) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex) {
     if (const auto released = out.extract(number)) bytes -= released.mapped().bytes;
-    changed.notify_all();
+    changed.NotifyAll();
   }
 
-  std::mutex mutex;
-  std::condition_variable changed;
-  std::map<uint64_t, Out> out;  // Oldest first.
-  uint64_t next_number = 0;
-  size_t bytes = 0;
+  base::Mutex mutex;
+  base::CondVar changed;
+  std::map<uint64_t, Out> out ABSL_GUARDED_BY(mutex);  // Oldest first.
+  uint64_t next_number ABSL_GUARDED_BY(mutex) = 0;
+  size_t bytes ABSL_GUARDED_BY(mutex) = 0;
 };
 
 class ReplyBudget::Holder {
@@ -35,7 +34,7 @@ class ReplyBudget::Holder {
   Holder& operator=(const Holder&) = delete;
 
   ~Holder() {
-    const std::lock_guard lock(state_->mutex);
+    const base::MutexLock lock(state_->mutex);
     state_->Release(number_);
   }
 
@@ -51,8 +50,8 @@ absl::StatusOr<ReplyBudget::Share> ReplyBudget::Take(size_t bytes,
   constexpr size_t kUncounted = 32 << 10;  // The call's thread takes more memory than that.
   if (bytes < kUncounted) return Share();
   State& state = *state_;
-  std::unique_lock lock(state.mutex);
-  const auto fits = [&] {
+  const base::MutexLock lock(state.mutex);
+  const auto fits = [&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(state.mutex) {
     while (!state.out.empty() && state.bytes + bytes > max_bytes_) {
       const auto& [number, oldest] = *state.out.begin();
       if (absl::Now() < oldest.stalls_at) return false;
@@ -60,7 +59,7 @@ absl::StatusOr<ReplyBudget::Share> ReplyBudget::Take(size_t bytes,
     }
     return true;
   };
-  if (!deadline.Wait(state.changed, lock, fits)) {
+  if (!state.changed.Wait(state.mutex, deadline, fits)) {
     return absl::DeadlineExceededError(
         absl::StrCat("the shard is behind, with ", state.bytes >> 20,
                      " MiB of replies to send; allow a longer timeout, or use more shards"));

@@ -23,13 +23,13 @@ class ReplyBudget {
 
   ReplyBudget();
 
-  // Before any other call. Until then there is no bound.
+  // Call it before any other method. Until then there is no bound.
   void set_max_bytes(size_t bytes) { max_bytes_ = bytes; }
 
   // Waits until so many bytes fit, or nothing else is out. Small replies take no share.
   absl::StatusOr<Share> Take(size_t bytes, const base::Deadline& deadline) const;
 
-  // The same bytes, which keep `share` until the transport has let go of them.
+  // Returns `values`, made to keep `share` until the transport has let go of them.
   static base::Bytes Tie(const base::Bytes& values, const Share& share);
 
  private:

@@ -3,18 +3,23 @@
 #include <span>
 
 #include "checkpoint/store/reader.h"
-#include "ps/table/tensor_store.h"
+#include "checkpoint/store/restore_options.h"
+#include "ps/shard.h"
+#include "ps/table/local_tensor.h"
 
-// From a checkpoint of any shard count into one shard's new stores.
+// Brings a new shard to a checkpoint, which may have any shard count. After an error, drop the
+// shard.
 namespace tensorkeep::ps {
 
-// Weights, optimizer state, counters and step counts. `stores` has one for each of the manifest's
-// tensors.
-absl::Status LoadAll(const checkpoint::CheckpointReader& reader,
-                     std::span<TensorStore* const> stores, int32_t shard, int32_t shard_count);
+// From the checkpoint that an incarnation starts with.
+absl::Status RestoreOrigin(Shard& shard, const checkpoint::CheckpointStore& from, Version version,
+                           checkpoint::RestoreOptions::Kind kind);
 
-// The weights of the tensor with the store's name, kind and shape. False if there is none.
-absl::StatusOr<bool> LoadWeights(const checkpoint::CheckpointReader& reader, TensorStore& store,
+// From a checkpoint of the shard's own incarnation, whose leases still hold.
+absl::Status RestoreBase(Shard& shard, const checkpoint::CheckpointStore& from, Version version);
+
+// Assigns `tensor` the saved weights that have its name, kind and shape. False if there is none.
+absl::StatusOr<bool> LoadWeights(const checkpoint::CheckpointReader& reader, LocalTensor& tensor,
                                  int32_t shard, int32_t shard_count);
 
 }  // namespace tensorkeep::ps

@@ -12,6 +12,7 @@
 #include "checkpoint/mirror/mirror.h"
 #include "checkpoint/tools/copy.h"
 #include "core/cluster.h"
+#include "ps/recovery/loading.h"
 #include "ps/recovery/replay.h"
 
 namespace tensorkeep::ps {
@@ -169,14 +170,15 @@ class StepRebuilder {
   absl::Status Load(Shard& shard) const {
     const std::optional<checkpoint::RestoreOptions>& origin = history_.incarnation.origin;
     const auto restore_origin = [&] {
-      return origin ? shard.Restore(history_.OriginStore(*origin), origin->version, origin->kind)
+      return origin ? RestoreOrigin(shard, history_.OriginStore(*origin), origin->version,
+                                    origin->kind)
                     : absl::OkStatus();
     };
     if (!start_.base) return restore_origin();
     // A replayed declaration that needs these weights says so if they have gone.
     if (origin && origin->kind == checkpoint::RestoreOptions::Kind::kWeightsOnly)
       restore_origin().IgnoreError();
-    return shard.RestoreBase(history_.store, start_.version);
+    return RestoreBase(shard, history_.store, start_.version);
   }
 
   absl::Status Replay(checkpoint::LogReader& log, Shard& shard) {
@@ -197,9 +199,9 @@ class StepRebuilder {
 
   static absl::StatusOr<checkpoint::ShardReport> Save(Shard& shard) {
     constexpr uint64_t kRound = 1;
-    TK_ASSIGN_OR_RETURN(const Cut cut, shard.BeginRound(kRound));
-    TK_RETURN_IF_ERROR(shard.Freeze(kRound, cut).status());
-    return shard.Save(kRound);
+    TK_ASSIGN_OR_RETURN(const Cut cut, shard.rounds().Begin(kRound));
+    TK_RETURN_IF_ERROR(shard.rounds().Freeze(kRound, cut).status());
+    return shard.rounds().Save(kRound);
   }
 
   JobHistory& history_;

@@ -9,6 +9,7 @@
 #include "checkpoint/mirror/mirror.h"
 #include "checkpoint/tools/verify.h"
 #include "core/cluster.h"
+#include "ps/recovery/loading.h"
 
 namespace tensorkeep::ps {
 namespace {
@@ -35,7 +36,7 @@ class Recovery {
     const checkpoint::LogPlace place{*store_, options_.shard, options_.incarnation, machine_.boot};
     TK_ASSIGN_OR_RETURN(
         checkpoint::ShardLock lock,
-        checkpoint::ShardLock::Take(place.store, options_.shard, machine_.lock_patience));
+        checkpoint::ShardLock::Take(place.store, options_.shard, machine_.lock_timeout));
     const bool logs = options_.durability != Durability::kNone;
     if (logs && !options_.new_log) TK_RETURN_IF_ERROR(OfLog(OpenLog(place)));
     TK_RETURN_IF_ERROR(ChooseBaseAndLoad(place.store));
@@ -48,7 +49,7 @@ class Recovery {
         reader_ ? ReplayAndResume(*reader_, std::move(lock))
                 : checkpoint::UpdateLog::Create(place, std::move(lock), options_.durability,
                                                 first_segment(), shard_->version()));
-    shard_->StartLogging(std::move(log), options_.log_limit);
+    shard_->log().Start(std::move(log), options_.log_limit);
     return RecoveredShard{std::nullopt, std::move(shard_), Describe()};
   }
 
@@ -148,13 +149,14 @@ class Recovery {
     MakeShard();
     const std::optional<checkpoint::RestoreOptions>& origin = options_.restore;
     if (base_) {
-      TK_RETURN_IF_ERROR(shard_->RestoreBase(source, version));
+      TK_RETURN_IF_ERROR(RestoreBase(*shard_, source, version));
       // It may have gone by now. A replayed declaration that needs it says so.
       if (origin && OriginOnlyFills()) {
-        shard_->Restore(OpenDir(origin->job_dir), origin->version, origin->kind).IgnoreError();
+        RestoreOrigin(*shard_, OpenDir(origin->job_dir), origin->version, origin->kind)
+            .IgnoreError();
       }
     } else if (origin) {
-      TK_RETURN_IF_ERROR(shard_->Restore(source, version, origin->kind));
+      TK_RETURN_IF_ERROR(RestoreOrigin(*shard_, source, version, origin->kind));
     }
     version_ = shard_->version();
     loaded_ = absl::StrFormat("loaded %sversion %d from %s in %.2f s",

@@ -20,7 +20,7 @@ struct Machine {
   checkpoint::FileSystem& fs = checkpoint::LocalFileSystem();
   uint64_t boot = checkpoint::CurrentBoot();
   // A predecessor that has been killed may take a while to give back its memory.
-  absl::Duration lock_patience = absl::Minutes(5);
+  absl::Duration lock_timeout = absl::Minutes(5);
 };
 
 struct RecoveredShard {

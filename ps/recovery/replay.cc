@@ -2,11 +2,11 @@
 
 #include <absl/strings/cord.h>
 
-#include <condition_variable>
 #include <deque>
-#include <mutex>
 #include <thread>
 #include <vector>
+
+#include "base/mutex.h"
 
 namespace tensorkeep::ps {
 namespace {
@@ -27,11 +27,11 @@ class ReadAhead {
         thread_([this](const std::stop_token& stop) { Fill(stop); }) {}
 
   Run Take() {
-    std::unique_lock lock(mutex_);
-    changed_.wait(lock, [&] { return !runs_.empty(); });
+    const base::MutexLock lock(mutex_);
+    changed_.Wait(mutex_, [&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) { return !runs_.empty(); });
     Run run = std::move(runs_.front());
     runs_.pop_front();
-    changed_.notify_all();
+    changed_.NotifyAll();
     return run;
   }
 
@@ -59,20 +59,78 @@ class ReadAhead {
     for (bool more = true; more;) {
       Run run = ReadRun();
       more = !run.end;
-      std::unique_lock lock(mutex_);
+      const base::MutexLock lock(mutex_);
       runs_.push_back(std::move(run));
-      changed_.notify_all();
-      if (!changed_.wait(lock, stop, [&] { return runs_.size() < kMaxRuns; })) return;
+      changed_.NotifyAll();
+      const auto has_room = [&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+        return runs_.size() < kMaxRuns;
+      };
+      if (!changed_.Wait(mutex_, absl::InfiniteFuture(), has_room, stop)) return;
     }
   }
 
   checkpoint::LogReader& reader_;
   const Version last_;
-  std::mutex mutex_;
-  std::condition_variable_any changed_;
-  std::deque<Run> runs_;
+  base::Mutex mutex_;
+  base::CondVar changed_;
+  std::deque<Run> runs_ ABSL_GUARDED_BY(mutex_);
   std::jthread thread_;
 };
+
+// Repeats a logged change, through the call that first made it.
+struct Redo {
+  absl::Status operator()(const Push& push) const {
+    return shard.pushes().Accept(push, absl::InfinitePast()).status();
+  }
+  absl::Status operator()(const checkpoint::PushPrepared& prepared) const {
+    return shard.pushes().Prepare(prepared.push).status();
+  }
+  absl::Status operator()(const checkpoint::PushCommitted& committed) const {
+    return shard.pushes().Commit(committed.receipt, absl::InfinitePast()).status();
+  }
+  absl::Status operator()(const checkpoint::PushDiscarded& discarded) const {
+    return shard.pushes().Discard(discarded.receipt);
+  }
+  absl::Status operator()(const checkpoint::KeptReceipts& kept) const {
+    return shard.pushes().RestoreReceipts(kept);
+  }
+  absl::Status operator()(const checkpoint::ValuesStaged& upload) const {
+    return shard.tensors().Upload(upload.fingerprint, upload.values);
+  }
+  absl::Status operator()(const checkpoint::TensorDeclared& declared) const {
+    return shard.tensors().Replay(declared);
+  }
+  absl::Status operator()(const checkpoint::TableDropped& dropped) const {
+    return shard.tensors().Drop(dropped.name, dropped.generation).status();
+  }
+  absl::Status operator()(const checkpoint::RatesOpen& open) const {
+    shard.tensors().Replay(open);
+    return absl::OkStatus();
+  }
+  absl::Status operator()(const checkpoint::StreamOpened& opened) const {
+    return shard.streams().Open(opened.stream);
+  }
+  absl::Status operator()(const checkpoint::StreamSealed& sealed) const {
+    return shard.streams().Seal(sealed.stream).status();
+  }
+  absl::Status operator()(const checkpoint::StreamClosed& closed) const {
+    return shard.streams().Close(closed.stream, closed.last);
+  }
+
+  Shard& shard;
+};
+
+absl::Status ReplayEntry(const checkpoint::LogEntry& entry, Shard& shard) {
+  const auto check_ahead_by = [&](Version most) {
+    const Version version = shard.version();
+    if (version <= entry.version && entry.version <= version + most) return absl::OkStatus();
+    return absl::FailedPreconditionError(
+        absl::StrCat("it leads to version ", entry.version, ", and the shard is at ", version));
+  };
+  TK_RETURN_IF_ERROR(check_ahead_by(1));
+  TK_RETURN_IF_ERROR(std::visit(Redo{shard}, entry.record));
+  return check_ahead_by(0);
+}
 
 // A record that the shard refuses shows that the log and its base do not belong together. A lack of
 // memory, or trouble with a checkpoint, shows no such thing.
@@ -103,7 +161,7 @@ absl::Status ReplayLog(checkpoint::LogReader& reader, Shard& shard,
   for (ReadAhead ahead(reader, last);;) {
     const ReadAhead::Run run = ahead.Take();
     for (const checkpoint::LogEntry& entry : run.entries) {
-      TK_RETURN_IF_ERROR(Refused(reader.place(), entry, shard.Replay(entry)));
+      TK_RETURN_IF_ERROR(Refused(reader.place(), entry, ReplayEntry(entry, shard)));
       TK_RETURN_IF_ERROR(applied(entry));
     }
     if (run.end) return OfLog(*run.end);

@@ -19,17 +19,17 @@
 namespace tensorkeep::ps {
 namespace {
 
-constexpr absl::Duration kMasterPatience = absl::Seconds(60);
+constexpr absl::Duration kMasterTimeout = absl::Seconds(60);
 constexpr absl::Duration kLogEvictionPeriod = absl::Milliseconds(10);
 constexpr int kEvictionsPerWatch = 10;
 constexpr absl::Duration kLeavingPeriod = absl::Milliseconds(50);
 
 // An error here costs only disk space or time, and the next checkpoint tries again.
 void WatchLog(const std::stop_token& stop, Shard& shard) {
-  shard.TrimLog().IgnoreError();
+  shard.log().Trim().IgnoreError();
   for (int64_t turn = 1; base::PauseFor(kLogEvictionPeriod, stop); ++turn) {
-    shard.EvictLog();
-    if (turn % kEvictionsPerWatch == 0) shard.WatchLog().IgnoreError();
+    shard.log().Evict();
+    if (turn % kEvictionsPerWatch == 0) shard.log().Watch().IgnoreError();
   }
 }
 
@@ -65,7 +65,7 @@ struct ShardServer::State {
     vitals.set_launch(options.launch);
     const Shard* shard = ready;
     vitals.set_version(shard != nullptr ? shard->version() : recovered_version.load());
-    vitals.set_wants_checkpoint(shard != nullptr && shard->WantsCheckpoint());
+    vitals.set_wants_checkpoint(shard != nullptr && shard->log().WantsCheckpoint());
     vitals.set_preempted(preempted);
     if (registered) vitals.set_address(address);
     if (shard != nullptr) AddSize(shard->Stats(), vitals);
@@ -78,7 +78,7 @@ struct ShardServer::State {
     absl::Status status =
         rpc::CallPatiently<Reply>(
             std::make_shared<rpc::Channel>(options.master_address, "", options.credentials), method,
-            request, absl::Now() + kMasterPatience, {})
+            request, absl::Now() + kMasterTimeout, {})
             .status();
     if (!rpc::IsTransient(status) && !absl::IsDeadlineExceeded(status)) return status;
     return absl::UnavailableError(status.message());
@@ -93,8 +93,8 @@ struct ShardServer::State {
       TellMaster<v1::HeartbeatReply>(proto::methods::kHeartbeat, request).IgnoreError();
     }
     TK_ASSIGN_OR_RETURN(recovered, std::move(result));
-    recovered.shard->ImposeBudget(options.memory_budget,
-                                  std::bind_front(MemoryUsedOf, options.memory_budget));
+    recovered.shard->memory().Impose(options.memory_budget,
+                                     std::bind_front(MemoryUsedOf, options.memory_budget));
     ready = recovered.shard.get();
     return absl::OkStatus();
   }
@@ -111,8 +111,9 @@ struct ShardServer::State {
     if (options.durability != Durability::kNone) {
       log_watcher = std::jthread(WatchLog, std::ref(shard));
     }
-    freeze_watcher = base::Periodically(
-        absl::Seconds(1), [&shard](const std::stop_token&) { shard.ExpireFreeze(absl::Now()); });
+    freeze_watcher = base::Periodically(absl::Seconds(1), [&shard](const std::stop_token&) {
+      shard.rounds().ExpireFreeze(absl::Now());
+    });
     request.set_shard(options.shard);
     request.set_address(address);
     request.set_incarnation(options.incarnation);
@@ -174,7 +175,7 @@ absl::Status ShardServer::Leave(const std::stop_token& hurry) {
     if (!reply.ok() || reply->dismissed() || !base::PauseFor(kLeavingPeriod, hurry)) break;
   }
   state_->StopServing();
-  return state_->recovered.shard->CloseLog();
+  return state_->recovered.shard->log().Close();
 }
 
 }  // namespace tensorkeep::ps

@@ -14,55 +14,13 @@
 #include "proto/methods.h"
 #include "proto/shard_convert.h"
 #include "ps/memory/push_queue.h"
-#include "ps/service/model_stream.h"
+#include "ps/service/read_service.h"
 #include "rpc/unary.h"
 
 namespace tensorkeep::ps {
 namespace {
 
-class ShardReads final : public CallReads {
- public:
-  explicit ShardReads(const Shard& shard) : shard_(shard) {}
-
-  int32_t id() const override { return shard_.id(); }
-  int32_t shard_count() const override { return shard_.shard_count(); }
-
-  void Keep(ReadAt at) override {
-    if (!pin_) pin_ = shard_.Pin(at);
-  }
-
-  absl::StatusOr<PullResult> Pull(std::span<const ReadBlocks> wanted, ReadAt at,
-                                  const base::Deadline& deadline) override {
-    return shard_.Pull(wanted, at, deadline);
-  }
-
-  absl::StatusOr<ScanPage> Scan(const std::string& table, ScanCursor cursor, size_t max_rows,
-                                ReadAt at, const base::Deadline& deadline) override {
-    return shard_.Scan(table, cursor, max_rows, at, deadline);
-  }
-
-  absl::StatusOr<ShardDescription> Describe(const std::string& tensor, Detail detail, ReadAt at,
-                                            const base::Deadline& deadline) override {
-    return shard_.Describe(tensor, detail, at, deadline);
-  }
-
- private:
-  const Shard& shard_;
-  checkpoint::CheckpointPin pin_;
-};
-
-base::Deadline DeadlineOf(const rpc::ServerCall& call) {
-  return {call.deadline(), [&call] { return call.abandoned(); }};
-}
-
-absl::StatusOr<std::vector<proto::WireBlock>> ReadFramed(rpc::ServerCall& call,
-                                                         google::protobuf::MessageLite& head) {
-  const std::optional<base::Bytes> message = call.Read();
-  if (!message) return absl::InvalidArgumentError("the call ended before its last message");
-  return proto::Unframe(*message, head);
-}
-
-// Reads all messages of a push or a staging. `first` gets the first one's other fields, and
+// Reads all messages of a push or an upload. `first` gets the first one's other fields, and
 // `await_turn` is called then.
 template <class Request>
 absl::StatusOr<std::vector<Operation>> ReadOperations(
@@ -80,11 +38,11 @@ absl::StatusOr<std::vector<Operation>> ReadOperations(
     }
     const size_t added = HeldBytes(std::span(operations).last(blocks.size()));
     place.Add(added);
-    shard.memory().NoteGrowth(added);
+    shard.memory().budget.NoteGrowth(added);
     bytes += added;
     TK_RETURN_IF_ERROR(CheckPushSize(bytes));
     if (!head->more()) return operations;
-    TK_RETURN_IF_ERROR(shard.MakeRoom(proto::kChunkBytes));
+    TK_RETURN_IF_ERROR(shard.pushes().MakeRoom(proto::kChunkBytes));
   }
 }
 
@@ -95,47 +53,30 @@ absl::Status AwaitRoomToSpread(Shard& shard, PushQueue::Place& place, const Push
   if (std::ranges::all_of(push.operations, is_plain)) return absl::OkStatus();
   TK_RETURN_IF_ERROR(place.AwaitRoom(deadline));
   place.Add(0);
-  return shard.MakeRoom(std::min(HeldBytes(push.operations), kMaxSpreadBytes));
-}
-
-absl::StatusOr<ReadBlocks> ToRead(proto::WireBlock block) {
-  const v1::Block& header = block.header;
-  ReadBlocks read{.tensor = header.tensor(),
-                  .ids = std::move(block.ids),
-                  .stamps = {header.stamps().begin(), header.stamps().end()},
-                  .bag_sizes = {header.bag_sizes().begin(), header.bag_sizes().end()},
-                  .generation = header.generation()};
-  TK_ASSIGN_OR_RETURN(read.precision, proto::FromProto(header.precision()));
-  return read;
-}
-
-proto::WireBlock ToWire(ReadBlocks read) {
-  proto::WireBlock block{.ids = std::move(read.ids), .values = std::move(read.values)};
-  block.header.set_tensor(std::move(read.tensor));
-  block.header.mutable_stamps()->Add(read.stamps.begin(), read.stamps.end());
-  block.header.set_precision(proto::ToProto(read.precision));
-  return block;
+  return shard.pushes().MakeRoom(std::min(HeldBytes(push.operations), kMaxSpreadBytes));
 }
 
 absl::StatusOr<v1::DeclareReply> Declare(Shard& shard, const v1::DeclareRequest& request,
                                          absl::Time /*deadline*/) {
   TK_ASSIGN_OR_RETURN(const TensorSpec spec, proto::FromProto(request.spec()));
-  const Generation generation =
-      request.has_generation() ? request.generation() : shard.catalog().GenerationOf(spec.name);
-  TK_ASSIGN_OR_RETURN(const auto winner, shard.Declare(spec, request.fingerprint(), generation));
+  const Generation generation = request.has_generation()
+                                    ? request.generation()
+                                    : shard.model().catalog().GenerationOf(spec.name);
+  TK_ASSIGN_OR_RETURN(const auto winner,
+                      shard.tensors().Declare(spec, request.fingerprint(), generation));
   v1::DeclareReply reply;
   reply.set_declared(winner.has_value());
   reply.set_fingerprint(winner.value_or(0));
   reply.set_generation(generation);
-  reply.set_short_of_memory(shard.memory().is_short());
-  reply.set_memory_budget(static_cast<int64_t>(shard.memory().bytes()));
+  reply.set_short_of_memory(shard.memory().budget.is_short());
+  reply.set_memory_budget(static_cast<int64_t>(shard.memory().budget.bytes()));
   return reply;
 }
 
 absl::StatusOr<v1::DropReply> Drop(Shard& shard, const v1::DropRequest& request,
                                    absl::Time /*deadline*/) {
-  TK_ASSIGN_OR_RETURN(const Shard::NameState name,
-                      shard.Drop(request.table(), request.generation()));
+  TK_ASSIGN_OR_RETURN(const Tensors::NameState name,
+                      shard.tensors().Drop(request.table(), request.generation()));
   v1::DropReply reply;
   reply.set_generation(name.generation);
   reply.set_exists(name.has_table);
@@ -144,16 +85,16 @@ absl::StatusOr<v1::DropReply> Drop(Shard& shard, const v1::DropRequest& request,
 
 absl::StatusOr<v1::Empty> CheckMemory(Shard& shard, const v1::Empty& /*request*/,
                                       absl::Time /*deadline*/) {
-  TK_RETURN_IF_ERROR(shard.CheckMemory());
+  TK_RETURN_IF_ERROR(shard.pushes().CheckMemory());
   return v1::Empty();
 }
 
-absl::Status StageValues(Shard& shard, rpc::ServerCall& call) {
-  PushQueue::Place place(shard.queue());
+absl::Status UploadValues(Shard& shard, rpc::ServerCall& call) {
+  PushQueue::Place place(shard.memory().pushes);
   v1::StageRequest request;
   TK_ASSIGN_OR_RETURN(std::vector<Operation> values,
                       ReadOperations(call, shard, place, request, [] { return absl::OkStatus(); }));
-  TK_RETURN_IF_ERROR(shard.StageValues(request.fingerprint(), std::move(values)));
+  TK_RETURN_IF_ERROR(shard.tensors().Upload(request.fingerprint(), std::move(values)));
   call.WriteLast({});
   return absl::OkStatus();
 }
@@ -189,49 +130,48 @@ absl::Status ReadPush(rpc::ServerCall& call, Shard& shard, PushQueue::Place& pla
 v1::PushReply ReplyAt(Shard& shard, Version version) {
   v1::PushReply reply;
   reply.set_version(version);
-  reply.set_short_of_memory(shard.memory().is_short());
+  reply.set_short_of_memory(shard.memory().budget.is_short());
   return reply;
 }
 
-absl::Status Accept(Shard& shard, rpc::ServerCall& call) {
-  PushQueue::Place place(shard.queue());
+absl::Status ServePush(Shard& shard, rpc::ServerCall& call) {
+  PushQueue::Place place(shard.memory().pushes);
   IncomingPush incoming;
   const Push& push = incoming.push;
   // An early push must not fill the queue, in front of those that it waits for.
   absl::Status read = ReadPush(call, shard, place, incoming,
-                               [&] { return shard.AwaitTurn(push.id, DeadlineOf(call)); });
+                               [&] { return shard.pushes().AwaitTurn(push.id, DeadlineOf(call)); });
   Version version = 0;
   if (read.ok()) {
-    TK_ASSIGN_OR_RETURN(version, shard.Accept(push, DeadlineOf(call), incoming.decided));
+    TK_ASSIGN_OR_RETURN(version, shard.pushes().Accept(push, DeadlineOf(call), incoming.decided));
   } else if (absl::IsResourceExhausted(read) && incoming.has_fingerprint &&
-             shard.HasAccepted(push.receipt())) {
+             shard.pushes().HasAccepted(push.receipt())) {
     version = shard.version();  // A repeat needs no room.
   } else {
     return read;
   }
   v1::PushReply reply = ReplyAt(shard, version);
-  const Generations dropped = shard.catalog().DroppedAmong(push.operations);
+  const Generations dropped = shard.model().catalog().DroppedAmong(push.operations);
   reply.mutable_dropped()->insert(dropped.begin(), dropped.end());
   call.WriteLast(rpc::Serialize(reply));
   return absl::OkStatus();
 }
 
 absl::Status Prepare(Shard& shard, rpc::ServerCall& call) {
-  PushQueue::Place place(shard.queue());
+  PushQueue::Place place(shard.memory().pushes);
   IncomingPush incoming;
   const Push& push = incoming.push;
   absl::Status read = ReadPush(call, shard, place, incoming, [] { return absl::OkStatus(); });
   v1::PrepareReply reply;
   if (read.ok()) {
-    TK_ASSIGN_OR_RETURN(const bool added, shard.Prepare(push));
+    TK_ASSIGN_OR_RETURN(const bool added, shard.pushes().Prepare(push));
     reply.set_added(added);
   } else if (!absl::IsResourceExhausted(read) || !incoming.has_fingerprint ||
-             shard.NeedsPreparing(push.receipt())) {
+             shard.pushes().NeedsPreparing(push.receipt())) {
     return read;
   }
-  if (const auto* slot = std::get_if<StepSlot>(&push.id))
-    reply.set_taken_step(shard.TakenStep(*slot));
-  const Generations dropped = shard.catalog().DroppedAmong(push.operations);
+  reply.set_taken_step(shard.pushes().TakenStep(push.id));
+  const Generations dropped = shard.model().catalog().DroppedAmong(push.operations);
   reply.mutable_dropped()->insert(dropped.begin(), dropped.end());
   call.WriteLast(rpc::Serialize(reply));
   return absl::OkStatus();
@@ -240,24 +180,23 @@ absl::Status Prepare(Shard& shard, rpc::ServerCall& call) {
 absl::StatusOr<v1::PushReply> CommitPrepared(Shard& shard, const v1::Receipt& request,
                                              absl::Time deadline) {
   TK_ASSIGN_OR_RETURN(const Receipt receipt, proto::FromProto(request));
-  TK_ASSIGN_OR_RETURN(const Version version, shard.CommitPrepared(receipt, deadline));
+  TK_ASSIGN_OR_RETURN(const Version version, shard.pushes().Commit(receipt, deadline));
   return ReplyAt(shard, version);
 }
 
 absl::StatusOr<v1::Empty> Discard(Shard& shard, const v1::Receipt& request,
                                   absl::Time /*deadline*/) {
   TK_ASSIGN_OR_RETURN(const Receipt receipt, proto::FromProto(request));
-  TK_RETURN_IF_ERROR(shard.Discard(receipt));
+  TK_RETURN_IF_ERROR(shard.pushes().Discard(receipt));
   return v1::Empty();
 }
 
 absl::StatusOr<v1::Receipts> GetReceipts(Shard& shard, const v1::Empty& /*request*/,
                                          absl::Time /*deadline*/) {
   v1::Receipts reply;
-  for (const Receipt& receipt : shard.RecentReceipts())
-    *reply.add_receipts() = proto::ToProto(receipt);
-  for (const Receipt& receipt : shard.PreparedReceipts())
-    *reply.add_prepared() = proto::ToProto(receipt);
+  const auto [winners, prepared] = shard.pushes().ListReceipts();
+  for (const Receipt& receipt : winners) *reply.add_receipts() = proto::ToProto(receipt);
+  for (const Receipt& receipt : prepared) *reply.add_prepared() = proto::ToProto(receipt);
   return reply;
 }
 
@@ -272,92 +211,27 @@ absl::StatusOr<v1::Empty> Complete(Shard& shard, const v1::Receipts& request, ab
   return v1::Empty();
 }
 
-absl::StatusOr<base::Bytes> AnswerPull(CallReads& shard, ReadAt at,
-                                       std::vector<proto::WireBlock> blocks, int64_t number,
-                                       const base::Deadline& deadline) {
-  std::vector<ReadBlocks> wanted;
-  wanted.reserve(blocks.size());
-  for (proto::WireBlock& block : blocks) {
-    TK_ASSIGN_OR_RETURN(wanted.emplace_back(), ToRead(std::move(block)));
-  }
-  TK_ASSIGN_OR_RETURN(PullResult result, shard.Pull(wanted, at, deadline));
-  for (size_t i = 0; i < blocks.size(); ++i) blocks[i] = ToWire(std::move(result.blocks[i]));
-  v1::PullReply reply;
-  reply.set_version(result.version);
-  reply.set_request(number);
-  return proto::Frame(reply, blocks);
-}
-
-absl::Status Pull(CallReads& shard, rpc::ServerCall& call) {
-  v1::PullRequest request;
-  for (int64_t number = 0;; ++number) {
-    TK_ASSIGN_OR_RETURN(std::vector<proto::WireBlock> blocks, ReadFramed(call, request));
-    TK_ASSIGN_OR_RETURN(const ReadAt at, proto::FromProto(request.at()));
-    if (request.more()) shard.Keep(at);
-    TK_ASSIGN_OR_RETURN(const base::Bytes reply,
-                        AnswerPull(shard, at, std::move(blocks), number, DeadlineOf(call)));
-    if (!request.more()) {
-      call.WriteLast(reply);
-      return absl::OkStatus();
-    }
-    if (!call.Write(reply)) return absl::CancelledError("the caller has gone");
-  }
-}
-
-absl::Status GetModel(Shard& shard, rpc::ServerCall& call) {
-  v1::GetModelRequest request;
-  TK_ASSIGN_OR_RETURN(const base::Bytes message, rpc::ReadRequest(call));
-  TK_RETURN_IF_ERROR(rpc::Parse(message, request));
-  ShardReads reads(shard);
-  return SendModel(reads, request, DeadlineOf(call),
-                   [&](const base::Bytes& chunk) { return call.Write(chunk); });
-}
-
-absl::StatusOr<v1::DescribeReply> Describe(CallReads& shard, const v1::DescribeRequest& request,
-                                           absl::Time deadline) {
-  TK_ASSIGN_OR_RETURN(const ReadAt at, proto::FromProto(request.at()));
-  if (!v1::DescribeRequest::Detail_IsValid(request.detail())) {
-    return absl::InvalidArgumentError(absl::StrCat("unknown detail ", request.detail()));
-  }
-  TK_ASSIGN_OR_RETURN(
-      const ShardDescription description,
-      shard.Describe(request.tensor(), static_cast<Detail>(request.detail()), at, deadline));
-  v1::DescribeReply reply;
-  reply.set_version(description.version);
-  reply.set_served(description.served);
-  reply.mutable_generations()->insert(description.generations.begin(),
-                                      description.generations.end());
-  for (const ShardDescription::Tensor& tensor : description.tensors) {
-    v1::DescribeReply::Tensor& out = *reply.add_tensors();
-    *out.mutable_spec() = proto::ToProto(tensor.spec);
-    out.set_blocks(static_cast<int64_t>(tensor.blocks));
-    out.set_steps(tensor.steps);
-    out.set_digest(tensor.digest);
-  }
-  return reply;
-}
-
 absl::StatusOr<v1::Empty> OpenStream(Shard& shard, const v1::StreamRequest& request,
                                      absl::Time /*deadline*/) {
-  TK_RETURN_IF_ERROR(shard.OpenStream(request.stream()));
+  TK_RETURN_IF_ERROR(shard.streams().Open(request.stream()));
   return v1::Empty();
 }
 
 absl::StatusOr<v1::StreamMark> SealStream(Shard& shard, const v1::StreamRequest& request,
                                           absl::Time /*deadline*/) {
-  TK_ASSIGN_OR_RETURN(const StreamMark mark, shard.SealStream(request.stream()));
+  TK_ASSIGN_OR_RETURN(const StreamMark mark, shard.streams().Seal(request.stream()));
   return proto::ToProto(mark);
 }
 
 absl::StatusOr<v1::Empty> CloseStream(Shard& shard, const v1::CloseStreamRequest& request,
                                       absl::Time /*deadline*/) {
-  TK_RETURN_IF_ERROR(shard.CloseStream(request.stream(), proto::FromProto(request.mark())));
+  TK_RETURN_IF_ERROR(shard.streams().Close(request.stream(), proto::FromProto(request.mark())));
   return v1::Empty();
 }
 
 absl::StatusOr<v1::ShardProgress> GetProgress(Shard& shard, const v1::Empty& /*request*/,
                                               absl::Time /*deadline*/) {
-  const ShardProgress progress = shard.Progress();
+  const ShardProgress progress = shard.streams().Progress();
   v1::ShardProgress reply;
   reply.set_version(progress.version);
   *reply.mutable_streams() = checkpoint::ToProto(progress.streams);
@@ -366,7 +240,7 @@ absl::StatusOr<v1::ShardProgress> GetProgress(Shard& shard, const v1::Empty& /*r
 }
 
 absl::StatusOr<v1::Cut> BeginRound(Shard& shard, const v1::Round& round, absl::Time /*deadline*/) {
-  TK_ASSIGN_OR_RETURN(const Cut reached, shard.BeginRound(round.number(), round.last()));
+  TK_ASSIGN_OR_RETURN(const Cut reached, shard.rounds().Begin(round.number(), round.last()));
   v1::Cut reply;
   reply.set_version(reached.version);
   reply.mutable_sequences()->insert(reached.sequences.begin(), reached.sequences.end());
@@ -378,8 +252,8 @@ absl::StatusOr<v1::Cut> Freeze(Shard& shard, const v1::FreezeRequest& request,
   const v1::Cut& cut = request.cut();
   TK_ASSIGN_OR_RETURN(
       const Cut frozen,
-      shard.Freeze(request.round().number(),
-                   {cut.version(), {cut.sequences().begin(), cut.sequences().end()}}));
+      shard.rounds().Freeze(request.round().number(),
+                            {cut.version(), {cut.sequences().begin(), cut.sequences().end()}}));
   v1::Cut reply;
   reply.set_version(frozen.version);
   reply.set_pending_slots(frozen.pending_slots);
@@ -390,10 +264,10 @@ absl::Status Save(Shard& shard, rpc::ServerCall& call) {
   v1::Round round;
   TK_ASSIGN_OR_RETURN(const base::Bytes message, rpc::ReadRequest(call));
   TK_RETURN_IF_ERROR(rpc::Parse(message, round));
-  auto saving = std::async(std::launch::async, [&] { return shard.Save(round.number()); });
+  auto saving = std::async(std::launch::async, [&] { return shard.rounds().Save(round.number()); });
   // The next master clears unfinished saves away, so none may go on without its own.
   while (saving.wait_for(std::chrono::milliseconds(100)) != std::future_status::ready) {
-    if (call.abandoned()) shard.EndRound(round.number());
+    if (call.abandoned()) shard.rounds().End(round.number());
   }
   TK_ASSIGN_OR_RETURN(const checkpoint::ShardReport report, saving.get());
   call.WriteLast(rpc::Serialize(checkpoint::ToProto(report)));
@@ -402,43 +276,37 @@ absl::Status Save(Shard& shard, rpc::ServerCall& call) {
 
 absl::StatusOr<v1::Empty> Reopen(Shard& shard, const v1::Empty& /*request*/,
                                  absl::Time /*deadline*/) {
-  shard.Reopen();
+  shard.rounds().Reopen();
   return v1::Empty();
 }
 
 absl::StatusOr<v1::Empty> EndRound(Shard& shard, const v1::Round& round, absl::Time /*deadline*/) {
-  shard.EndRound(round.number(), round.committed());
-  if (round.committed()) TK_RETURN_IF_ERROR(shard.TrimLog());
+  shard.rounds().End(round.number(), round.committed());
+  if (round.committed()) TK_RETURN_IF_ERROR(shard.log().Trim());
   return v1::Empty();
 }
 
 }  // namespace
 
-std::vector<rpc::Method> LookupMethods(const std::function<std::unique_ptr<CallReads>()>& begin) {
-  const auto pull = [begin](rpc::ServerCall& call) { return Pull(*begin(), call); };
-  const auto describe = [begin](const v1::DescribeRequest& request, absl::Time deadline) {
-    return Describe(*begin(), request, deadline);
-  };
-  return {{proto::methods::kPull, pull},
-          rpc::UnaryMethod<v1::DescribeRequest>(proto::methods::kDescribe, describe)};
-}
-
 std::vector<rpc::Method> ShardMethods(Shard& shard) {
   const auto on_shard = [&shard](auto handler) {
     return std::bind_front(handler, std::ref(shard));
   };
-  std::vector<rpc::Method> all = {
+  return {
       rpc::UnaryMethod<v1::DeclareRequest>(proto::methods::kDeclare, on_shard(Declare)),
       rpc::UnaryMethod<v1::DropRequest>(proto::methods::kDrop, on_shard(Drop)),
       rpc::UnaryMethod<v1::Empty>(proto::methods::kCheckMemory, on_shard(CheckMemory)),
-      {proto::methods::kStageValues, on_shard(StageValues)},
-      {proto::methods::kPush, on_shard(Accept)},
+      {proto::methods::kStageValues, on_shard(UploadValues)},
+      {proto::methods::kPush, on_shard(ServePush)},
       {proto::methods::kPrepare, on_shard(Prepare)},
       rpc::UnaryMethod<v1::Receipt>(proto::methods::kCommit, on_shard(CommitPrepared)),
       rpc::UnaryMethod<v1::Receipt>(proto::methods::kDiscard, on_shard(Discard)),
       rpc::UnaryMethod<v1::Empty>(proto::methods::kGetReceipts, on_shard(GetReceipts)),
       rpc::UnaryMethod<v1::Receipts>(proto::methods::kComplete, on_shard(Complete)),
-      {proto::methods::kGetModel, on_shard(GetModel)},
+      {proto::methods::kPull, std::bind_front(ServePull, std::ref(shard.versions()))},
+      {proto::methods::kGetModel, std::bind_front(ServeGetModel, std::ref(shard.versions()))},
+      rpc::UnaryMethod<v1::DescribeRequest>(
+          proto::methods::kDescribe, std::bind_front(ServeDescribe, std::ref(shard.versions()))),
       rpc::UnaryMethod<v1::StreamRequest>(proto::methods::kOpenStream, on_shard(OpenStream)),
       rpc::UnaryMethod<v1::StreamRequest>(proto::methods::kSealStream, on_shard(SealStream)),
       rpc::UnaryMethod<v1::CloseStreamRequest>(proto::methods::kCloseStream, on_shard(CloseStream)),
@@ -449,9 +317,6 @@ std::vector<rpc::Method> ShardMethods(Shard& shard) {
       rpc::UnaryMethod<v1::Round>(proto::methods::kEndRound, on_shard(EndRound)),
       rpc::UnaryMethod<v1::Empty>(proto::methods::kReopen, on_shard(Reopen)),
   };
-  std::ranges::move(LookupMethods([&shard] { return std::make_unique<ShardReads>(shard); }),
-                    std::back_inserter(all));
-  return all;
 }
 
 }  // namespace tensorkeep::ps

@@ -15,8 +15,8 @@ constexpr size_t kFileBytes = size_t{64} << 20;
 constexpr size_t kLeastBudget = size_t{64} << 20;
 
 absl::Status WritePiece(checkpoint::ShardWriter::Part& part, int32_t partition,
-                        const TensorStore& store, FrozenBlocks& piece) {
-  const std::string& tensor = store.spec().name;
+                        const LocalTensor& tensor, FrozenBlocks& piece) {
+  const std::string& name = tensor.spec().name;
   // A row that was deleted and written again comes before its deletions, which are then skipped.
   std::ranges::sort(piece.entries, [](const auto& a, const auto& b) {
     return a.id != b.id ? a.id < b.id : a.size > b.size;
@@ -31,29 +31,29 @@ absl::Status WritePiece(checkpoint::ShardWriter::Part& part, int32_t partition,
     const checkpoint::BlockBytes bytes =
         std::as_bytes(std::span(piece.values).subspan(offset, size));
     // Such a version must not displace a good one, or be served.
-    if (size > 0 && !AllFinite(bytes.first(store.layout().WidthOf(id) * sizeof(float)))) {
+    if (size > 0 && !AllFinite(bytes.first(tensor.layout().WidthOf(id) * sizeof(float)))) {
       return absl::OutOfRangeError(
-          absl::StrCat("the model has diverged: ", base::Quote(tensor), " holds NaN or Inf"));
+          absl::StrCat("the model has diverged: ", base::Quote(name), " holds NaN or Inf"));
     }
-    TK_RETURN_IF_ERROR(size == 0 ? part.Delete(partition, tensor, id)
-                                 : part.Put(partition, tensor, id, bytes));
+    TK_RETURN_IF_ERROR(size == 0 ? part.Delete(partition, name, id)
+                                 : part.Put(partition, name, id, bytes));
   }
   return absl::OkStatus();
 }
 
 }  // namespace
 
-FrozenVersion::FrozenVersion(const std::vector<SharedStore>& stores, checkpoint::ShardReport report,
+FrozenVersion::FrozenVersion(const std::vector<TensorPtr>& tensors, checkpoint::ShardReport report,
                              const checkpoint::ShardWriter& writer, bool may_add,
                              FreezeBudget& budget, size_t max_copy_bytes)
-    : stores_(stores), report_(std::move(report)) {
-  for (const SharedStore& store : stores) {
-    if (store->counters() != nullptr) stores_.emplace_back(store, store->counters());
-    report_.tensors.push_back({store->spec(), store->step_count(),
-                               store->block_floats() - store->layout().width(),
-                               static_cast<int64_t>(store->block_count())});
+    : tensors_(tensors), report_(std::move(report)) {
+  for (const TensorPtr& tensor : tensors) {
+    if (tensor->counters() != nullptr) tensors_.emplace_back(tensor, tensor->counters());
+    report_.tensors.push_back({tensor->spec(), tensor->step_count(),
+                               tensor->block_floats() - tensor->layout().width(),
+                               static_cast<int64_t>(tensor->block_count())});
   }
-  std::ranges::sort(stores_, [](const SharedStore& a, const SharedStore& b) {
+  std::ranges::sort(tensors_, [](const TensorPtr& a, const TensorPtr& b) {
     return a->spec().name < b->spec().name;
   });
 
@@ -62,32 +62,32 @@ FrozenVersion::FrozenVersion(const std::vector<SharedStore>& stores, checkpoint:
   } total, changed;
   bool changes_known = may_add;
   size_t memory = 0;
-  for (const SharedStore& store : stores_) {
+  for (const TensorPtr& tensor : tensors_) {
     const auto add = [&](Sizes& sizes, size_t blocks) {
-      const size_t bytes = blocks * store->block_floats() * sizeof(float);
+      const size_t bytes = blocks * tensor->block_floats() * sizeof(float);
       sizes.all += bytes;
-      if (!store->spec().is_table()) sizes.dense += bytes;
+      if (!tensor->spec().is_table()) sizes.dense += bytes;
     };
-    const std::optional<size_t> changes = store->CountChanges();
+    const std::optional<size_t> changes = tensor->CountChanges();
     changes_known &= changes.has_value();
     add(changed, changes.value_or(0));
-    add(total, store->block_count());
-    memory += store->block_count() * store->block_memory();
+    add(total, tensor->block_count());
+    memory += tensor->block_count() * tensor->block_memory();
   }
   kind_ = changes_known ? writer.NextKind(changed.all, total.all) : checkpoint::SaveKind::kFull;
   const Sizes& written = kind_ == checkpoint::SaveKind::kFull ? total : changed;
   bytes_ = written.all;
   budget.Impose(std::min(max_copy_bytes, std::max(kLeastBudget, memory / 10 * 3)), written.dense);
-  for (const SharedStore& store : stores_)
-    store->Freeze(kind_ == checkpoint::SaveKind::kFull, budget);
+  for (const TensorPtr& tensor : tensors_)
+    tensor->Freeze(kind_ == checkpoint::SaveKind::kFull, budget);
 }
 
 FrozenVersion::~FrozenVersion() {
-  for (const SharedStore& store : stores_) store->Thaw(saved_);
+  for (const TensorPtr& tensor : tensors_) tensor->Thaw(saved_);
 }
 
 absl::StatusOr<checkpoint::ShardReport> FrozenVersion::Save(checkpoint::ShardWriter& writer,
-                                                            const VersionGate& gate,
+                                                            const LiveModel& model,
                                                             checkpoint::PartitionRange partitions,
                                                             const std::atomic<bool>& cancelled) {
   TK_ASSIGN_OR_RETURN(const auto save, writer.Begin(kind_));
@@ -96,7 +96,7 @@ absl::StatusOr<checkpoint::ShardReport> FrozenVersion::Save(checkpoint::ShardWri
   ranges.insert(ranges.begin(), checkpoint::PartitionRange::Dense());
   TK_RETURN_IF_ERROR(ForEachRange(ranges, [&](checkpoint::PartitionRange range) {
     const std::unique_ptr<checkpoint::ShardWriter::Part> part = save->NewPart();
-    TK_RETURN_IF_ERROR(SaveRange(*part, gate, range, cancelled));
+    TK_RETURN_IF_ERROR(SaveRange(*part, model, range, cancelled));
     return part->Close();
   }));
   TK_ASSIGN_OR_RETURN(report_.files, save->Finish(report_.version));
@@ -104,29 +104,29 @@ absl::StatusOr<checkpoint::ShardReport> FrozenVersion::Save(checkpoint::ShardWri
   return report_;
 }
 
-absl::Status FrozenVersion::SaveRange(checkpoint::ShardWriter::Part& part, const VersionGate& gate,
+absl::Status FrozenVersion::SaveRange(checkpoint::ShardWriter::Part& part, const LiveModel& model,
                                       checkpoint::PartitionRange range,
                                       const std::atomic<bool>& cancelled) const {
   FrozenBlocks blocks;
-  const auto save_piece = [&](TensorStore& store, int32_t partition, int64_t piece) {
+  const auto save_piece = [&](LocalTensor& tensor, int32_t partition, int64_t piece) {
     if (cancelled) return absl::CancelledError("the checkpoint was given up");
     {
-      const VersionGate::Hold no_writes = gate.HoldCurrent();
-      store.TakeFrozen(piece, blocks);
+      const LiveModel::Hold no_writes = model.HoldStill();
+      tensor.TakeFrozen(piece, blocks);
     }
-    return WritePiece(part, partition, store, blocks);
+    return WritePiece(part, partition, tensor, blocks);
   };
   for (int32_t partition = range.begin; partition < range.end; ++partition) {
-    for (const SharedStore& store : stores_) {
-      if (store->spec().is_table() == (partition == checkpoint::kDensePartition)) continue;
-      if (store->spec().is_table()) {
-        if (static_cast<const Table&>(*store).HasFrozen(partition)) {
-          TK_RETURN_IF_ERROR(save_piece(*store, partition, partition));
+    for (const TensorPtr& tensor : tensors_) {
+      if (tensor->spec().is_table() == (partition == checkpoint::kDensePartition)) continue;
+      if (tensor->spec().is_table()) {
+        if (static_cast<const Table&>(*tensor).HasFrozen(partition)) {
+          TK_RETURN_IF_ERROR(save_piece(*tensor, partition, partition));
         }
         continue;
       }
-      for (const int64_t slice : dynamic_cast<const DenseTensor&>(*store).slices()) {
-        TK_RETURN_IF_ERROR(save_piece(*store, partition, slice));
+      for (const int64_t slice : dynamic_cast<const DenseTensor&>(*tensor).slices()) {
+        TK_RETURN_IF_ERROR(save_piece(*tensor, partition, slice));
       }
     }
   }

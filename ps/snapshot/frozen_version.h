@@ -4,9 +4,9 @@
 #include <vector>
 
 #include "checkpoint/store/shard_writer.h"
-#include "ps/snapshot/freeze_budget.h"
-#include "ps/table/tensor_store.h"
-#include "ps/version_gate.h"
+#include "ps/model/live_model.h"
+#include "ps/table/freeze_budget.h"
+#include "ps/table/local_tensor.h"
 
 namespace tensorkeep::ps {
 
@@ -16,25 +16,25 @@ class FrozenVersion {
  public:
   // `report` has the shard, the version, the streams and the generations. Unless `may_add`, the
   // save is a full one. Copies of overwritten blocks take at most `max_copy_bytes`.
-  FrozenVersion(const std::vector<SharedStore>& stores, checkpoint::ShardReport report,
+  FrozenVersion(const std::vector<TensorPtr>& tensors, checkpoint::ShardReport report,
                 const checkpoint::ShardWriter& writer, bool may_add, FreezeBudget& budget,
                 size_t max_copy_bytes);
   FrozenVersion(const FrozenVersion&) = delete;
   FrozenVersion& operator=(const FrozenVersion&) = delete;
   ~FrozenVersion();
 
-  // Call it once. Each piece is copied out under a brief hold of `gate`, and then released.
+  // Call it once. Each piece is copied out under a brief hold of `model`, and then released.
   absl::StatusOr<checkpoint::ShardReport> Save(checkpoint::ShardWriter& writer,
-                                               const VersionGate& gate,
+                                               const LiveModel& model,
                                                checkpoint::PartitionRange partitions,
                                                const std::atomic<bool>& cancelled);
 
  private:
-  absl::Status SaveRange(checkpoint::ShardWriter::Part& part, const VersionGate& gate,
+  absl::Status SaveRange(checkpoint::ShardWriter::Part& part, const LiveModel& model,
                          checkpoint::PartitionRange range,
                          const std::atomic<bool>& cancelled) const;
 
-  std::vector<SharedStore> stores_;  // With their counters, in order of name.
+  std::vector<TensorPtr> tensors_;  // With their counters, in order of name.
   checkpoint::ShardReport report_;
   checkpoint::SaveKind kind_;
   size_t bytes_ = 0;  // To be written.

@@ -11,7 +11,7 @@
 
 namespace tensorkeep::ps {
 
-// For saving and loading. They block on disks and locks, so they are not TBB's.
+// How many threads save and load. They block on disks and locks, so they are not TBB's.
 inline size_t IoThreadCount() { return std::min<size_t>(base::UsableCpuCount(), 8); }
 
 // Cuts `range` into about `count` runs.

@@ -12,12 +12,12 @@ namespace tensorkeep::ps {
 namespace {
 
 // So that a client's stamp from a shard's predecessor matches nothing. Leaves room to count up.
-uint64_t RandomStamp() { return DenseTensor::kOldStamp + 1 + (base::RandomId() >> 1); }
+uint64_t RandomStamp() { return kNoStamp + 1 + (base::RandomId() >> 1); }
 
 }  // namespace
 
 DenseTensor::DenseTensor(TensorSpec spec, uint64_t seed, int32_t shard, int32_t shard_count)
-    : TensorStore(std::move(spec), seed),
+    : LocalTensor(std::move(spec), seed),
       shard_count_(shard_count),
       slices_(layout().SlicesOf(shard, shard_count)),
       stride_(block_floats()),

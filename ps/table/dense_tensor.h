@@ -1,18 +1,16 @@
 #pragma once
 
+#include "ps/table/local_tensor.h"
 #include "ps/table/pages.h"
-#include "ps/table/tensor_store.h"
 
 namespace tensorkeep::ps {
 
 // The slices of a dense tensor that one shard holds.
-class DenseTensor final : public TensorStore {
+class DenseTensor final : public LocalTensor {
  public:
-  static constexpr uint64_t kOldStamp = 1;
-
   DenseTensor(TensorSpec spec, uint64_t seed, int32_t shard, int32_t shard_count);
 
-  // The memory that such a tensor would take on one shard, at most.
+  // The memory that a dense tensor would take on one shard, at most.
   static size_t BytesNeeded(const TensorSpec& spec, int32_t shard_count);
 
   size_t block_count() const override { return slices_.size(); }
@@ -29,7 +27,7 @@ class DenseTensor final : public TensorStore {
   std::span<const int64_t> slices() const { return slices_; }
 
   // Changes whenever the slice is written, and differs between runs of the shard. Above
-  // kOldStamp.
+  // kNoStamp.
   uint64_t StampOf(int64_t id) const { return stamps_[IndexOf(id)]; }
 
  private:

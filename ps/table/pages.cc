@@ -43,8 +43,8 @@ void Pages::DiscardFrom(size_t offset) {
 
 void Pages::Unmap::operator()(std::byte* memory) const { munmap(memory, size); }
 
-BlockPool::Block BlockPool::Allocate(size_t size) {
-  const std::lock_guard lock(mutex_);
+BucketPool::Buckets BucketPool::Allocate(size_t size) {
+  const base::MutexLock lock(mutex_);
   std::set<std::byte*>& with_room = chunks_with_room_[size];
   if (with_room.empty()) {
     const size_t chunk_size = std::max(size, kHugePageBytes);
@@ -54,35 +54,35 @@ BlockPool::Block BlockPool::Allocate(size_t size) {
     with_room.insert(address);
   }
   Chunk& chunk = chunks_.at(*with_room.begin());
-  std::byte* block = nullptr;
+  std::byte* array = nullptr;
   if (chunk.freed.empty()) {
-    block = chunk.pages.data() + (chunk.fresh++ * size);
+    array = chunk.pages.data() + (chunk.fresh++ * size);
   } else {
-    block = chunk.freed.back();
+    array = chunk.freed.back();
     chunk.freed.pop_back();
-    std::memset(block, 0, size);
+    std::memset(array, 0, size);
   }
   if (chunk.freed.empty() && chunk.fresh == chunk.capacity) with_room.erase(with_room.begin());
-  return {block, Release{this}};
+  return {array, Release{this}};
 }
 
-void BlockPool::Free(std::byte* block) {
-  const std::lock_guard lock(mutex_);
-  const auto found = std::prev(chunks_.upper_bound(block));
+void BucketPool::Free(std::byte* array) {
+  const base::MutexLock lock(mutex_);
+  const auto found = std::prev(chunks_.upper_bound(array));
   auto& [address, chunk] = *found;
-  chunk.freed.push_back(block);
+  chunk.freed.push_back(array);
   if (chunk.freed.size() < chunk.fresh) {
-    chunks_with_room_[chunk.block_size].insert(address);
+    chunks_with_room_[chunk.array_size].insert(address);
     return;
   }
-  chunks_with_room_[chunk.block_size].erase(address);
+  chunks_with_room_[chunk.array_size].erase(address);
   chunks_.erase(found);
 }
 
-size_t BlockPool::mapped_bytes() const {
-  const std::lock_guard lock(mutex_);
+size_t BucketPool::mapped_bytes() const {
+  const base::MutexLock lock(mutex_);
   size_t total = 0;
-  for (const auto& [address, chunk] : chunks_) total += chunk.block_size * chunk.capacity;
+  for (const auto& [address, chunk] : chunks_) total += chunk.array_size * chunk.capacity;
   return total;
 }
 

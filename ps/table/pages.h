@@ -3,9 +3,10 @@
 #include <cstddef>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <set>
 #include <vector>
+
+#include "base/mutex.h"
 
 // Memory for data that is read at random, where TLB misses cost as much as cache misses.
 namespace tensorkeep::ps {
@@ -34,35 +35,37 @@ class Pages {
   std::unique_ptr<std::byte, Unmap> memory_;
 };
 
-// Packs zeroed blocks whose sizes are powers of two into huge pages. A page holds blocks of one
-// size, and goes back to the kernel with the last of them. Thread-safe.
-class BlockPool {
+// The memory of row indexes. Packs zeroed arrays of buckets, whose sizes are powers of two, into
+// huge pages. A page holds arrays of one size, and goes back to the kernel with the last.
+// Thread-safe.
+class BucketPool {
  public:
   struct Release {
-    void operator()(void* block) const { pool->Free(static_cast<std::byte*>(block)); }
-    BlockPool* pool;
+    void operator()(void* array) const { pool->Free(static_cast<std::byte*>(array)); }
+    BucketPool* pool;
   };
   // Aligned to its size, up to a huge page. It must not outlive the pool.
-  using Block = std::unique_ptr<void, Release>;
+  using Buckets = std::unique_ptr<void, Release>;
 
-  Block Allocate(size_t size);
+  Buckets Allocate(size_t size);
 
   size_t mapped_bytes() const;
 
  private:
   struct Chunk {
     Pages pages;
-    size_t block_size;
+    size_t array_size;
     size_t capacity;
-    size_t fresh = 0;  // Blocks from this one on have never been handed out.
+    size_t fresh = 0;  // Arrays from this one on have never been handed out.
     std::vector<std::byte*> freed;
   };
 
-  void Free(std::byte* block);
+  void Free(std::byte* array);
 
-  mutable std::mutex mutex_;
-  std::map<std::byte*, Chunk> chunks_;                       // By address.
-  std::map<size_t, std::set<std::byte*>> chunks_with_room_;  // By block size.
+  mutable base::Mutex mutex_;
+  std::map<std::byte*, Chunk> chunks_ ABSL_GUARDED_BY(mutex_);  // By address.
+  std::map<size_t, std::set<std::byte*>> chunks_with_room_
+      ABSL_GUARDED_BY(mutex_);  // By array size.
 };
 
 }  // namespace tensorkeep::ps

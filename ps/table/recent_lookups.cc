@@ -14,7 +14,7 @@ constexpr size_t kMaxIds = 1 << 21;  // 24 MiB.
 void RecentLookups::Add(std::span<const int64_t> ids, std::vector<RowNumber> rows) {
   if (ids.empty() || ids.size() > kMaxIdsInOne) return;
   Lookup lookup{{ids.begin(), ids.end()}, std::move(rows)};
-  const std::lock_guard lock(mutex_);
+  const base::MutexLock lock(mutex_);
   lookups_.push_back(std::move(lookup));
   id_count_ += ids.size();
   while (id_count_ > kMaxIds || lookups_.size() > kMaxLookups) {
@@ -24,7 +24,7 @@ void RecentLookups::Add(std::span<const int64_t> ids, std::vector<RowNumber> row
 }
 
 std::vector<RowNumber> RecentLookups::Take(std::span<const int64_t> ids) {
-  const std::lock_guard lock(mutex_);
+  const base::MutexLock lock(mutex_);
   std::vector<RowNumber> rows;
   while (!ids.empty()) {
     const auto found = std::ranges::find_if(lookups_, [&](const Lookup& lookup) {
@@ -41,7 +41,7 @@ std::vector<RowNumber> RecentLookups::Take(std::span<const int64_t> ids) {
 }
 
 void RecentLookups::Clear() {
-  const std::lock_guard lock(mutex_);
+  const base::MutexLock lock(mutex_);
   lookups_.clear();
   id_count_ = 0;
 }

@@ -2,10 +2,10 @@
 
 #include <cstdint>
 #include <deque>
-#include <mutex>
 #include <span>
 #include <vector>
 
+#include "base/mutex.h"
 #include "ps/table/row_slabs.h"
 
 namespace tensorkeep::ps {
@@ -20,7 +20,7 @@ class RecentLookups {
   // An id that was absent then may have a row now.
   std::vector<RowNumber> Take(std::span<const int64_t> ids);
 
-  // For when an id loses its row.
+  // Call it when an id loses its row.
   void Clear();
 
  private:
@@ -29,9 +29,9 @@ class RecentLookups {
     std::vector<RowNumber> rows;
   };
 
-  std::mutex mutex_;
-  std::deque<Lookup> lookups_;  // Oldest first.
-  size_t id_count_ = 0;
+  base::Mutex mutex_;
+  std::deque<Lookup> lookups_ ABSL_GUARDED_BY(mutex_);  // Oldest first.
+  size_t id_count_ ABSL_GUARDED_BY(mutex_) = 0;
 };
 
 }  // namespace tensorkeep::ps

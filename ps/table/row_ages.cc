@@ -10,7 +10,7 @@
 namespace tensorkeep::ps {
 namespace {
 
-constexpr size_t kStampFloats = sizeof(Version) / sizeof(float);
+constexpr size_t kVersionFloats = sizeof(Version) / sizeof(float);
 constexpr size_t kMostShrinkageBytes = size_t{16} << 10;
 
 }  // namespace
@@ -30,26 +30,26 @@ void RowAges::NoteSizes() {
   }
 }
 
-Version RowAges::StampBefore(const float* end) {
-  Version stamp = 0;
-  std::memcpy(&stamp, end - kStampFloats, sizeof(stamp));
-  return stamp;
+Version RowAges::LastPushBefore(const float* end) {
+  Version last_push = 0;
+  std::memcpy(&last_push, end - kVersionFloats, sizeof(last_push));
+  return last_push;
 }
 
-void RowAges::Stamp(float* row, Version version) const {
-  std::memcpy(row + slabs_.row_floats() - kStampFloats, &version, sizeof(version));
+void RowAges::NotePush(float* row, Version version) const {
+  std::memcpy(row + slabs_.row_floats() - kVersionFloats, &version, sizeof(version));
 }
 
-void RowAges::Created(int64_t id, Version stamp) {
+void RowAges::Created(int64_t id, Version last_push) {
   Heap& heap = heaps_[checkpoint::PartitionOfRow(id)];
-  heap.push_back({stamp, id});
+  heap.push_back({last_push, id});
   std::push_heap(heap.begin(), heap.end(), std::greater());
 }
 
 bool RowAges::MayBeDue(int32_t partition, size_t rows, Version version) const {
   const Heap& heap = heaps_[partition];
   if (heap.empty()) return false;
-  if (retention_.evict_after > 0 && heap.front().stamp <= version - retention_.evict_after) {
+  if (retention_.evict_after > 0 && heap.front().last_push <= version - retention_.evict_after) {
     return true;
   }
   const int64_t share = (retention_.max_rows + kPartitionCount - 1 - partition) / kPartitionCount;
@@ -64,8 +64,8 @@ void RowAges::TakeDueIn(int32_t partition, Version version, std::vector<int64_t>
     std::pop_heap(heap.begin(), heap.end(), std::greater());
     Entry& oldest = heap.back();
     const RowNumber row = index_.FindOne(oldest.id);
-    if (row != RowIndex::kAbsent && StampOf(row) != oldest.stamp) {
-      oldest.stamp = StampOf(row);
+    if (row != RowIndex::kAbsent && LastPushOf(row) != oldest.last_push) {
+      oldest.last_push = LastPushOf(row);
       std::push_heap(heap.begin(), heap.end(), std::greater());
       continue;
     }
@@ -86,7 +86,7 @@ std::vector<int64_t> RowAges::TakeDue(Version version) {
     const size_t rows = index_.SizeOf(partition);
     if (Heap& heap = heaps_[partition]; heap.size() > (2 * rows) + kSpareEntries) {
       heap = Heap();
-      for (const auto& [id, row] : index_.EntriesOf(partition)) Created(id, StampOf(row));
+      for (const auto& [id, row] : index_.EntriesOf(partition)) Created(id, LastPushOf(row));
     }
     if (MayBeDue(partition, rows, version)) partitions.push_back(partition);
   }

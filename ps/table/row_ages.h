@@ -9,24 +9,24 @@
 
 namespace tensorkeep::ps {
 
-// Finds the rows that a table evicts. A row ends with its stamp: the version that last pushed it.
+// Finds the rows that a table evicts. A row ends with the version that last pushed it.
 //
-// Each partition has a heap with an entry for each row. A push only stamps the row, and its entry
-// is corrected if it ever comes to the top. So the heaps decide nothing that the stamps do not, and
+// Each partition has a heap with an entry for each row. A push only updates the row, and its entry
+// is corrected if it ever comes to the top. So the heaps decide nothing that the rows do not, and
 // are not saved. Needs the table's lock.
 class RowAges {
  public:
   RowAges(const Retention& retention, size_t block_bytes, const RowIndex& index,
           const RowSlabs& slabs);
 
-  // `end` is that of a row or of a block.
-  static Version StampBefore(const float* end);
+  // Reads the version that is stored just before `end`, the end of a row.
+  static Version LastPushBefore(const float* end);
   // May run in parallel on different rows.
-  void Stamp(float* row, Version version) const;
+  void NotePush(float* row, Version version) const;
 
-  void Created(int64_t id, Version stamp);
+  void Created(int64_t id, Version last_push);
 
-  // Before each update.
+  // Call it before each update.
   void NoteSizes();
 
   // The rows that go at `version`. The caller removes them all. A backlog goes over several
@@ -35,7 +35,7 @@ class RowAges {
 
  private:
   struct Entry {
-    Version stamp;
+    Version last_push;
     int64_t id;
 
     auto operator<=>(const Entry&) const = default;
@@ -44,7 +44,9 @@ class RowAges {
 
   bool MayBeDue(int32_t partition, size_t rows, Version version) const;
   void TakeDueIn(int32_t partition, Version version, std::vector<int64_t>& due);
-  Version StampOf(RowNumber row) const { return StampBefore(slabs_[row] + slabs_.row_floats()); }
+  Version LastPushOf(RowNumber row) const {
+    return LastPushBefore(slabs_[row] + slabs_.row_floats());
+  }
 
   const Retention retention_;
   const size_t most_shrinkage_;  // Of a partition in one version, in rows.

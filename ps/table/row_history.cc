@@ -1,12 +1,12 @@
 #include "ps/table/row_history.h"
 
 #include <algorithm>
-#include <mutex>
 #include <utility>
 
+#include "base/mutex.h"
 #include "checkpoint/store/block.h"
 #include "core/floats.h"
-#include "ps/table/prefetch.h"
+#include "ps/table/row_slabs.h"
 
 namespace tensorkeep::ps {
 namespace {
@@ -51,7 +51,9 @@ struct RowHistory::Frozen {
   PartitionSet used;  // Those that had a row or a deletion at the freeze.
   std::vector<std::vector<RowIndex::Entry>> copied;  // By partition. Empty until the first copy.
   std::vector<uint8_t> taken = std::vector<uint8_t>(kPartitionCount);
-  std::mutex mutex;  // For changes to `copies` and `copied`.
+  // Serializes the parallel tasks' changes to `copies` and `copied`. Their reads need none: a task
+  // reads only its own partition, and never beside a write.
+  base::Mutex mutex;
 };
 
 RowHistory::RowHistory(const RowIndex& index, const RowSlabs& slabs, RowFormat format)
@@ -75,7 +77,7 @@ void RowHistory::BeforeWrite(std::span<const int64_t> ids, std::span<const RowNu
   }
   if (copies.empty()) return;
   {
-    const std::lock_guard lock(frozen_->mutex);
+    const base::MutexLock lock(frozen_->mutex);
     frozen_->copied.resize(kPartitionCount);
     for (Copy& copy : copies) {
       const RowNumber place = frozen_->copies.Allocate();
@@ -159,7 +161,7 @@ void RowHistory::TakeFrozen(int32_t partition, FrozenBlocks& out) {
 
   frozen_->taken[partition] = 1;
   if (copied.empty()) return;
-  const std::lock_guard lock(frozen_->mutex);
+  const base::MutexLock lock(frozen_->mutex);
   for (const RowIndex::Entry& entry : copied) frozen_->copies.Free(entry.row);
   frozen_->budget.Released(frozen_->BytesOf(copied.size()), 0);
 }

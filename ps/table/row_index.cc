@@ -51,7 +51,7 @@ struct alignas(64) RowIndex::Bucket {
   uint32_t passed : 29;
 };
 
-RowIndex::RowIndex(BlockPool& pool)
+RowIndex::RowIndex(BucketPool& pool)
     : pool_(pool),
       empty_bucket_(pool.Allocate(sizeof(Bucket))),
       views_(1, View{static_cast<Bucket*>(empty_bucket_.get()), 0}),
@@ -188,7 +188,7 @@ void RowIndex::Grow(int32_t number) {
   Partition& partition = partitions_[number];
   const View old = views_[number];
   const size_t bucket_count = partition.memory ? 2 * (old.mask + 1) : 1;
-  BlockPool::Block memory = pool_.Allocate(bucket_count * sizeof(Bucket));
+  BucketPool::Buckets memory = pool_.Allocate(bucket_count * sizeof(Bucket));
   const View view{static_cast<Bucket*>(memory.get()), bucket_count - 1};
   for (const Bucket& bucket : std::span(old.buckets, old.mask + 1)) {
     for (uint32_t i = 0; i < bucket.count; ++i) Place(view, HashId(bucket.ids[i]), bucket.At(i));

@@ -30,10 +30,10 @@ class RowIndex {
     RowNumber row;
   };
 
-  explicit RowIndex(BlockPool& pool);
+  explicit RowIndex(BucketPool& pool);
 
   size_t size() const { return size_; }
-  // Those that have a row.
+  // The partitions that have a row.
   PartitionSet UsedPartitions() const;
 
   // Gives each partition its own table, as happens anyway once there are enough rows.
@@ -47,7 +47,7 @@ class RowIndex {
 
   // The ids must be distinct and absent.
   void Insert(std::span<const Entry> entries);
-  // The same, for ids from all over the partitions.
+  // Insert on several threads, for ids from all over the partitions.
   void InsertInParallel(std::span<const Entry> entries);
 
   // Returns the row that the id had, or kAbsent.
@@ -69,7 +69,7 @@ class RowIndex {
   };
 
   struct Partition {
-    BlockPool::Block memory;
+    BucketPool::Buckets memory;
     size_t size = 0;
     size_t grow_at = 0;
   };
@@ -86,8 +86,8 @@ class RowIndex {
   void Grow(int32_t number);
   static void Place(View view, uint64_t hash, Entry entry);
 
-  BlockPool& pool_;
-  BlockPool::Block empty_bucket_;  // What the view of an unused partition points at.
+  BucketPool& pool_;
+  BucketPool::Buckets empty_bucket_;  // What the view of an unused partition points at.
   int32_t table_mask_ = 0;
   std::vector<View> views_;
   std::vector<Partition> partitions_;

@@ -1,9 +1,13 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <vector>
 
+#include "core/floats.h"
+#include "core/precision.h"
+#include "optimizer/rounding.h"
 #include "ps/table/pages.h"
 
 namespace tensorkeep::ps {
@@ -48,6 +52,66 @@ class RowSlabs {
   std::vector<float*> starts_;  // By slab.
   RowNumber fresh_ = 0;
   std::vector<RowNumber> freed_;
+};
+
+inline void PrefetchRow(const float* row, size_t width) {
+  // The hardware follows a longer row by itself.
+  constexpr size_t kMostFloats = 64;
+  PrefetchLines(row, std::min(width, kMostFloats) * sizeof(float));
+}
+
+// Calls visit(i) for each i below `count`, having prefetched row_of(i) unless that is null.
+template <class RowOf, class Visit>
+void VisitPrefetched(size_t count, size_t width, const RowOf& row_of, const Visit& visit) {
+  constexpr size_t kAhead = 32;
+  for (size_t i = 0; i < count + kAhead; ++i) {
+    if (const float* row = i < count ? row_of(i) : nullptr) PrefetchRow(row, width);
+    if (i >= kAhead) visit(i - kAhead);
+  }
+}
+
+// How a table's row lies in memory: weights of its storage type, then float32 optimizer state.
+// Everywhere else a row is a block, which is all float32.
+class RowFormat {
+ public:
+  RowFormat(Precision storage, size_t width, size_t state_floats)
+      : storage_(storage), width_(width), state_floats_(state_floats) {}
+
+  Precision storage() const { return storage_; }
+
+  // Whether a row is the same as its block.
+  bool is_plain() const { return storage_ == Precision::kFloat32; }
+
+  size_t weight_floats() const { return optimizer::WeightFloats(storage_, width_); }
+  size_t row_floats() const { return weight_floats() + state_floats_; }
+  size_t block_floats() const { return width_ + state_floats_; }
+
+  void GetWeights(const float* row, float* weights) const {
+    if (is_plain()) return CopyFloats(weights, row, width_);
+    Widen(storage_, reinterpret_cast<const std::byte*>(row), {weights, width_});
+  }
+
+  // Rounds to nearest.
+  void SetWeights(float* row, const float* weights) const {
+    Narrow(storage_, {weights, width_}, reinterpret_cast<std::byte*>(row));
+  }
+
+  void GetBlock(const float* row, float* block) const {
+    if (is_plain()) return CopyFloats(block, row, block_floats());
+    GetWeights(row, block);
+    CopyFloats(block + width_, row + weight_floats(), state_floats_);
+  }
+
+  void SetBlock(float* row, const float* block) const {
+    if (is_plain()) return CopyFloats(row, block, block_floats());
+    SetWeights(row, block);
+    CopyFloats(row + weight_floats(), block + width_, state_floats_);
+  }
+
+ private:
+  Precision storage_;
+  size_t width_;
+  size_t state_floats_;
 };
 
 }  // namespace tensorkeep::ps

@@ -8,7 +8,7 @@
 #include "base/parallel.h"
 #include "core/floats.h"
 #include "ps/table/admission.h"
-#include "ps/table/prefetch.h"
+#include "ps/table/row_slabs.h"
 
 namespace tensorkeep::ps {
 namespace {
@@ -21,8 +21,8 @@ constexpr uint64_t kRoundingSalt = 0x726f756e64;
 
 }  // namespace
 
-Table::Table(TensorSpec spec, uint64_t seed, BlockPool& pool)
-    : TensorStore(std::move(spec), seed),
+Table::Table(TensorSpec spec, uint64_t seed, BucketPool& pool)
+    : LocalTensor(std::move(spec), seed),
       width_(layout().width()),
       grain_(std::clamp<size_t>(kFloatsPerTask / width_, 1, kMaxGrain)),
       format_(this->spec().storage, width_, block_floats() - width_),
@@ -108,7 +108,7 @@ void Table::WriteRows(const BlockBatch& batch, const Write& write) {
     write(ids.subspan(begin, end - begin), std::span(blocks).first(end - begin),
           values.Find(batch.values, width_ * sizeof(float), begin, end - begin));
     if (!ages_) return;
-    for (float* row : std::span(blocks).first(end - begin)) ages_->Stamp(row, version_);
+    for (float* row : std::span(blocks).first(end - begin)) ages_->NotePush(row, version_);
   };
 
   // A run whose rows all exist is written at once. The others wait for their rows to be created.
@@ -175,13 +175,14 @@ void Table::Load(std::span<const int64_t> ids, std::span<const float> blocks) {
   std::vector<float*> rows;
   const size_t floats = block_floats();
   {
-    const std::lock_guard lock(loading_);
+    const base::MutexLock lock(loading_);
     for (const int64_t id : ids) {
       const RowNumber row = slabs_.Allocate();
       history_.Created(row);
       created.push_back({id, row});
       rows.push_back(slabs_[row]);
-      if (ages_) ages_->Created(id, RowAges::StampBefore(blocks.data() + (rows.size() * floats)));
+      if (ages_)
+        ages_->Created(id, RowAges::LastPushBefore(blocks.data() + (rows.size() * floats)));
     }
     index_.Insert(created);
   }
@@ -269,29 +270,11 @@ uint64_t Table::Digest() const {
   return digest;
 }
 
-std::vector<int64_t> Table::NextIds(std::optional<ScanCursor>& cursor, size_t limit) const {
-  std::vector<int64_t> page;
-  const PartitionSet used = index_.UsedPartitions();
-  for (; cursor->partition < kPartitionCount; cursor = ScanCursor{cursor->partition + 1}) {
-    if (!used[cursor->partition]) continue;
-    const auto start = static_cast<ptrdiff_t>(page.size());
-    for (const RowIndex::Entry& entry : index_.EntriesOf(cursor->partition)) {
-      if (!cursor->after_id || entry.id > *cursor->after_id) page.push_back(entry.id);
-    }
-    const bool full = page.size() >= limit;
-    if (full) {
-      std::nth_element(page.begin() + start, page.begin() + static_cast<ptrdiff_t>(limit - 1),
-                       page.end());
-      page.resize(limit);
-    }
-    std::sort(page.begin() + start, page.end());
-    if (full) {
-      cursor->after_id = page.back();
-      return page;
-    }
-  }
-  cursor.reset();
-  return page;
+std::vector<int64_t> Table::IdsOf(int32_t partition) const {
+  const std::vector<RowIndex::Entry> entries = index_.EntriesOf(partition);
+  std::vector<int64_t> ids(entries.size());
+  std::ranges::transform(entries, ids.begin(), &RowIndex::Entry::id);
+  return ids;
 }
 
 }  // namespace tensorkeep::ps

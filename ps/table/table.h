@@ -1,30 +1,28 @@
 #pragma once
 
 #include <memory>
-#include <mutex>
 #include <optional>
 
-#include "ps/read/reads.h"
+#include "base/mutex.h"
+#include "ps/table/local_tensor.h"
 #include "ps/table/recent_lookups.h"
 #include "ps/table/row_ages.h"
-#include "ps/table/row_format.h"
 #include "ps/table/row_history.h"
 #include "ps/table/row_index.h"
 #include "ps/table/row_slabs.h"
-#include "ps/table/tensor_store.h"
 
 namespace tensorkeep::ps {
 
 // An embedding table. A row exists once it has been written; until then it reads as its first
 // value.
-class Table final : public TensorStore {
+class Table final : public LocalTensor {
  public:
   // Row numbers are 32 bits. The other half of their range is for the pushes in flight.
   static constexpr size_t kMaxRows = size_t{1} << 31;
 
-  Table(TensorSpec spec, uint64_t seed, BlockPool& pool);
+  Table(TensorSpec spec, uint64_t seed, BucketPool& pool);
 
-  TensorStore* counters() override { return counters_.get(); }
+  LocalTensor* counters() override { return counters_.get(); }
   size_t block_count() const override { return index_.size(); }
   void Read(std::span<const int64_t> ids, std::span<float> out) const override;
   uint64_t Digest() const override;
@@ -34,20 +32,22 @@ class Table final : public TensorStore {
   void TakeFrozen(int64_t partition, FrozenBlocks& out) override {
     history_.TakeFrozen(static_cast<int32_t>(partition), out);
   }
-  // Whether TakeFrozen may give anything for it. Needs no lock while the table is frozen.
+  // Whether TakeFrozen may give anything for the partition. Needs no lock while the table is
+  // frozen.
   bool HasFrozen(int32_t partition) const { return history_.HasFrozen(partition); }
   void Thaw(bool saved) override { history_.Thaw(saved); }
   void Load(std::span<const int64_t> ids, std::span<const float> blocks) override;
 
-  // Those of the ids that have a row, or that have none, in their order.
+  // The ids that have a row, or that have none, in the order given.
   std::vector<int64_t> Existing(std::span<const int64_t> ids) const { return Select(ids, true); }
   std::vector<int64_t> Absent(std::span<const int64_t> ids) const { return Select(ids, false); }
 
-  // Removes their rows and counters, if they have any.
+  // Removes the ids' rows and counters, if they have any.
   void Delete(std::span<const int64_t> ids);
 
-  // A table with a retention needs these two around every update, even one that does not name it.
-  // `version` is the one that the update makes. `evicting` sees rows before they go.
+  // A table with a retention needs BeginVersion and EndVersion around every update, even one that
+  // does not name it. `version` is the one that the update makes. `evicting` sees rows before they
+  // go.
   void BeginVersion(Version version);
   void EndVersion(absl::FunctionRef<void(std::span<const int64_t>)> evicting);
 
@@ -55,8 +55,9 @@ class Table final : public TensorStore {
   // worth a pass over the index. Not while frozen.
   void Pack();
 
-  // The next `limit` ids, or fewer at the end, where `cursor` becomes empty.
-  std::vector<int64_t> NextIds(std::optional<ScanCursor>& cursor, size_t limit) const;
+  PartitionSet UsedPartitions() const { return index_.UsedPartitions(); }
+  // In no particular order.
+  std::vector<int64_t> IdsOf(int32_t partition) const;
 
  private:
   void Apply(optimizer::Optimizer::Step step, const BlockBatch& gradients,
@@ -88,9 +89,9 @@ class Table final : public TensorStore {
   RowSlabs slabs_;
   RowHistory history_{index_, slabs_, format_};
   mutable RecentLookups recent_;
-  std::mutex loading_;
+  base::Mutex loading_;  // Serializes Load, which runs before the table is shared.
 
-  Version version_ = 0;              // What a write stamps its rows with.
+  Version version_ = 0;              // What a write notes as its rows' last push.
   std::optional<RowAges> ages_;      // If it evicts.
   std::unique_ptr<Table> counters_;  // If it admits.
 };

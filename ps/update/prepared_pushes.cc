@@ -14,12 +14,12 @@ const PreparedPushes::Entry* PreparedPushes::Find(const Receipt& receipt) const 
   return found == entries_.end() ? nullptr : &found->second;
 }
 
-absl::Status PreparedPushes::Add(Entry entry, CommitChange commit) {
+absl::Status PreparedPushes::Add(Entry entry) {
   if (entries_.size() >= kMaxPushes) {
     return absl::ResourceExhaustedError(
         absl::StrCat(kMaxPushes, " pushes wait for their commit, which is the limit"));
   }
-  TK_RETURN_IF_ERROR(commit(checkpoint::PushPrepared{entry.push}, 0));
+  TK_RETURN_IF_ERROR(journal_.Append(checkpoint::PushPrepared{entry.push}));
   growth_ += entry.growth;
   const uint64_t key = KeyOf(entry.push.receipt());
   entries_.emplace(key, std::move(entry));

@@ -1,107 +1,119 @@
 #include "ps/update/receipts.h"
 
 #include <algorithm>
+#include <string>
 
 namespace tensorkeep::ps {
 namespace {
 
-std::string NameOf(const PushId& id) {
-  if (const auto* slot = std::get_if<StepSlot>(&id)) {
-    return absl::StrCat("slot ", slot->slot, " of step ", slot->step);
-  }
-  const auto& position = std::get<StreamPosition>(id);
-  return absl::StrCat("position ", position.sequence, " of stream ", position.stream);
+std::string NameOf(const StepSlot& id) {
+  return absl::StrCat("slot ", id.slot, " of step ", id.step);
 }
 
-absl::Status TakenError(const PushId& id) {
+std::string NameOf(const StreamPosition& id) {
+  return absl::StrCat("position ", id.sequence, " of stream ", id.stream);
+}
+
+absl::Status TakenError(const auto& id) {
   return absl::AlreadyExistsError(absl::StrCat("another push has taken ", NameOf(id)));
 }
 
-absl::Status ForgottenError(const PushId& id) {
+absl::Status ForgottenError(const auto& id) {
   return absl::FailedPreconditionError(absl::StrCat(NameOf(id), kReceiptForgotten));
 }
 
 }  // namespace
 
-Receipts::Key Receipts::KeyOf(const PushId& id) {
-  if (const auto* slot = std::get_if<StepSlot>(&id)) return {slot->step, slot->slot};
-  return {std::get<StreamPosition>(id).stream, 0};
+void SlotReceipts::Add(const Receipt& receipt) {
+  if (receipt.fingerprint == kNoFingerprint) return;
+  const auto& id = std::get<StepSlot>(receipt.id);
+  by_slot_.insert_or_assign({id.step, id.slot}, receipt);
+  if (++added_ % kKeptReceipts != 0 || by_slot_.size() <= kKeptReceipts) return;
+  const Version oldest_kept = std::prev(by_slot_.end(), kKeptReceipts)->first.first;
+  first_step_ = std::max(first_step_, std::min(oldest_kept, id.step - 1));
+  by_slot_.erase(by_slot_.begin(), by_slot_.lower_bound({first_step_, 0}));
 }
 
-void Receipts::Add(const Receipt& receipt) {
-  const auto* position = std::get_if<StreamPosition>(&receipt.id);
-  if (position != nullptr ? !IsLeased(position->stream) : receipt.fingerprint == kNoFingerprint) {
-    return;
-  }
-  entries_.insert_or_assign(KeyOf(receipt.id), Entry{receipt, next_serial_++});
-  if (next_serial_ % kKept == 0) ForgetOldest(receipt.id);
-}
-
-void Receipts::ForgetOldest(const PushId& newest) {
-  if (entries_.size() <= kKept) return;
-  if (const auto* slot = std::get_if<StepSlot>(&newest)) {
-    const auto oldest_kept = static_cast<Version>(std::prev(entries_.end(), kKept)->first.first);
-    first_step_ = std::max(first_step_, std::min(oldest_kept, slot->step - 1));
-    entries_.erase(entries_.begin(), entries_.lower_bound({first_step_, 0}));
-    return;
-  }
-  std::vector<uint64_t> serials;
-  serials.reserve(entries_.size());
-  for (const auto& [key, entry] : entries_) serials.push_back(entry.serial);
-  const auto oldest_kept = serials.end() - kKept;
-  std::ranges::nth_element(serials, oldest_kept);
-  std::erase_if(entries_, [&](const auto& entry) { return entry.second.serial < *oldest_kept; });
-  lacks_streams_ = true;
-}
-
-absl::Status Receipts::CheckRepeat(const Receipt& receipt) const {
-  const auto found = entries_.find(KeyOf(receipt.id));
-  if (found != entries_.end() && HashOf(found->second.receipt.id) == HashOf(receipt.id)) {
-    const bool same = found->second.receipt.fingerprint == receipt.fingerprint;
-    return same ? absl::OkStatus() : TakenError(receipt.id);
+absl::Status SlotReceipts::CheckRepeat(const Receipt& receipt) const {
+  const auto& id = std::get<StepSlot>(receipt.id);
+  if (const auto found = by_slot_.find({id.step, id.slot}); found != by_slot_.end()) {
+    return found->second.fingerprint == receipt.fingerprint ? absl::OkStatus() : TakenError(id);
   }
   if (receipt.fingerprint == kNoFingerprint) return absl::OkStatus();
-  const auto* slot = std::get_if<StepSlot>(&receipt.id);
-  return slot != nullptr && slot->step >= first_step_ ? TakenError(receipt.id)
-                                                      : ForgottenError(receipt.id);
+  return id.step >= first_step_ ? TakenError(id) : ForgottenError(id);
 }
 
-absl::Status Receipts::CheckReached(const StreamPosition& position) const {
-  const auto found = entries_.find(KeyOf(position));
-  if (found == entries_.end() && lacks_streams_) return ForgottenError(position);
-  if (found != entries_.end() &&
-      position.sequence <= std::get<StreamPosition>(found->second.receipt.id).sequence) {
+std::vector<Receipt> SlotReceipts::FromStep(Version step) const {
+  std::vector<Receipt> receipts;
+  for (auto entry = by_slot_.lower_bound({step, 0}); entry != by_slot_.end(); ++entry) {
+    receipts.push_back(entry->second);
+  }
+  return receipts;
+}
+
+void SlotReceipts::Carry(std::vector<checkpoint::LogRecord>& records) const {
+  if (by_slot_.empty()) return;
+  records.emplace_back(
+      checkpoint::KeptReceipts{.receipts = FromStep(0), .first_step = first_step_});
+}
+
+void SlotReceipts::Restore(const checkpoint::KeptReceipts& kept) {
+  *this = {};
+  first_step_ = kept.first_step;
+  for (const Receipt& receipt : kept.receipts) Add(receipt);
+}
+
+void LeaseReceipts::Add(const Receipt& receipt) {
+  const auto& id = std::get<StreamPosition>(receipt.id);
+  if (!IsLeased(id.stream)) return;
+  by_stream_.insert_or_assign(id.stream, Last{id.sequence, receipt.fingerprint, added_});
+  if (++added_ % kKeptReceipts != 0 || by_stream_.size() <= kKeptReceipts) return;
+  std::vector<StreamId> forgotten = OldestFirst();
+  forgotten.resize(forgotten.size() - kKeptReceipts);
+  for (const StreamId stream : forgotten) by_stream_.erase(stream);
+  has_forgotten_ = true;
+}
+
+std::vector<StreamId> LeaseReceipts::OldestFirst() const {
+  std::vector<StreamId> streams;
+  streams.reserve(by_stream_.size());
+  for (const auto& [stream, last] : by_stream_) streams.push_back(stream);
+  std::ranges::sort(streams, {}, [&](StreamId stream) { return by_stream_.at(stream).serial; });
+  return streams;
+}
+
+absl::Status LeaseReceipts::CheckRepeat(const Receipt& receipt) const {
+  const auto& id = std::get<StreamPosition>(receipt.id);
+  const auto found = by_stream_.find(id.stream);
+  if (found != by_stream_.end() && found->second.sequence == id.sequence) {
+    return found->second.fingerprint == receipt.fingerprint ? absl::OkStatus() : TakenError(id);
+  }
+  return receipt.fingerprint == kNoFingerprint ? absl::OkStatus() : ForgottenError(id);
+}
+
+absl::Status LeaseReceipts::CheckReached(const StreamPosition& position) const {
+  const auto found = by_stream_.find(position.stream);
+  if (found == by_stream_.end() && has_forgotten_) return ForgottenError(position);
+  if (found != by_stream_.end() && position.sequence <= found->second.sequence) {
     return absl::OkStatus();
   }
   return absl::OutOfRangeError(absl::StrCat("the lease of stream ", position.stream,
                                             " has ended, before push ", position.sequence));
 }
 
-std::vector<Receipt> Receipts::FromStep(Version step) const {
-  std::vector<Receipt> receipts;
-  const auto end = entries_.lower_bound({LeasedStream(0), 0});
-  for (auto entry = entries_.lower_bound({std::max<Version>(step, 0), 0}); entry != end; ++entry) {
-    receipts.push_back(entry->second.receipt);
+void LeaseReceipts::Carry(std::vector<checkpoint::LogRecord>& records) const {
+  if (by_stream_.empty()) return;
+  checkpoint::KeptReceipts kept{.lacks_streams = has_forgotten_};
+  for (const StreamId stream : OldestFirst()) {
+    const Last& last = by_stream_.at(stream);
+    kept.receipts.push_back({StreamPosition{stream, last.sequence}, last.fingerprint});
   }
-  return receipts;
-}
-
-void Receipts::Carry(std::vector<checkpoint::LogRecord>& records) const {
-  if (entries_.empty()) return;
-  std::vector<const Entry*> entries;
-  entries.reserve(entries_.size());
-  for (const auto& [key, entry] : entries_) entries.push_back(&entry);
-  std::ranges::sort(entries, {}, &Entry::serial);
-  checkpoint::KeptReceipts kept{.first_step = first_step_, .lacks_streams = lacks_streams_};
-  for (const Entry* entry : entries) kept.receipts.push_back(entry->receipt);
   records.emplace_back(std::move(kept));
 }
 
-void Receipts::Restore(const checkpoint::KeptReceipts& kept) {
-  entries_.clear();
-  next_serial_ = 0;
-  first_step_ = kept.first_step;
-  lacks_streams_ = kept.lacks_streams;
+void LeaseReceipts::Restore(const checkpoint::KeptReceipts& kept) {
+  *this = {};
+  has_forgotten_ = kept.lacks_streams;
   for (const Receipt& receipt : kept.receipts) Add(receipt);
 }
 

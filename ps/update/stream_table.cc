@@ -12,7 +12,7 @@ absl::Status EndedError(StreamId id) {
 
 }  // namespace
 
-absl::Status StreamTable::Open(StreamId id, CommitChange commit) {
+absl::Status StreamTable::Open(StreamId id) {
   if (const auto found = streams_.find(id); found != streams_.end()) {
     return found->second.sealed ? EndedError(id) : absl::OkStatus();
   }
@@ -21,7 +21,7 @@ absl::Status StreamTable::Open(StreamId id, CommitChange commit) {
     return absl::ResourceExhaustedError(
         absl::StrCat(kMaxOpenStreams, " streams are open, which is the limit; close some clients"));
   }
-  TK_RETURN_IF_ERROR(commit(checkpoint::StreamOpened{id}, 0));
+  TK_RETURN_IF_ERROR(journal_.Append(checkpoint::StreamOpened{id}));
   streams_.emplace(id, Stream{});
   return absl::OkStatus();
 }
@@ -47,15 +47,15 @@ bool StreamTable::HasEnded(StreamId id) const {
   return found == streams_.end() ? IsClosed(id) : found->second.sealed;
 }
 
-absl::StatusOr<StreamMark> StreamTable::Seal(StreamId id, CommitChange commit) {
+absl::StatusOr<StreamMark> StreamTable::Seal(StreamId id) {
   const auto found = streams_.find(id);
   if (found == streams_.end()) return StreamMark();
-  if (!found->second.sealed) TK_RETURN_IF_ERROR(commit(checkpoint::StreamSealed{id}, 0));
+  if (!found->second.sealed) TK_RETURN_IF_ERROR(journal_.Append(checkpoint::StreamSealed{id}));
   found->second.sealed = true;
   return found->second.mark;
 }
 
-absl::StatusOr<bool> StreamTable::Close(StreamId id, const StreamMark& last, CommitChange commit) {
+absl::StatusOr<bool> StreamTable::Close(StreamId id, const StreamMark& last) {
   const int64_t sequence = last.sequence;
   if (IsClosed(id)) return false;
   const auto found = streams_.find(id);
@@ -65,7 +65,7 @@ absl::StatusOr<bool> StreamTable::Close(StreamId id, const StreamMark& last, Com
         "stream ", id, " cannot end at push ", sequence, ": this shard has ", own,
         " of its pushes. Its sender must wait for all shards before it sends the next push"));
   }
-  TK_RETURN_IF_ERROR(commit(checkpoint::StreamClosed{id, last}, sequence - own));
+  TK_RETURN_IF_ERROR(journal_.Append(checkpoint::StreamClosed{id, last}, sequence - own));
   streams_.erase(id);
   AddClosed(id);
   return sequence != own;

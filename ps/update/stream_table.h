@@ -8,19 +8,21 @@
 
 #include "checkpoint/store/manifest.h"
 #include "core/push_id.h"
-#include "ps/update/commit.h"
+#include "ps/update/journal.h"
 #include "tensorkeep/status.h"
 
 namespace tensorkeep::ps {
 
 // Async mode: which streams may push, and how far each has come. A stream is open, then sealed,
-// then closed for good. An error changes nothing. Needs its owner's lock.
+// then closed for good. An error changes nothing. Needs the update order.
 class StreamTable {
  public:
   static constexpr size_t kMaxOpenStreams = 1 << 16;
 
+  explicit StreamTable(Journal& journal) : journal_(journal) {}
+
   // Does nothing to a stream that is open.
-  absl::Status Open(StreamId id, CommitChange commit);
+  absl::Status Open(StreamId id);
 
   // True if this is the stream's next push; false if it has been applied already.
   absl::StatusOr<bool> IsNext(const StreamPosition& position) const;
@@ -28,13 +30,14 @@ class StreamTable {
   void Advance(StreamId id, StreamMark mark) { streams_.at(id).mark = std::move(mark); }
 
   // The mark stays as it is from now on. An unknown or closed stream's is 0.
-  absl::StatusOr<StreamMark> Seal(StreamId id, CommitChange commit);
+  absl::StatusOr<StreamMark> Seal(StreamId id);
 
   // True if this shard lacks the push at `last`, the furthest that any shard has.
-  absl::StatusOr<bool> Close(StreamId id, const StreamMark& last, CommitChange commit);
+  absl::StatusOr<bool> Close(StreamId id, const StreamMark& last);
 
-  // Sealed streams count as open. The second call lists them, ascending.
+  // Sealed streams count as open.
   checkpoint::SavedStreams Save() const;
+  // Ascending.
   std::vector<StreamId> Sealed() const;
 
   // Leases end with the incarnation that gave them, so another takes only the streams of tasks.
@@ -52,6 +55,7 @@ class StreamTable {
   bool IsClosed(StreamId id) const;
   void AddClosed(StreamId id);
 
+  Journal& journal_;
   absl::flat_hash_map<StreamId, Stream> streams_;
   // Runs of closed ids, first to last. Streams close roughly in order, so there are few.
   std::map<StreamId, StreamId> closed_;

@@ -97,11 +97,12 @@ TEST(ShardLimitsTest, OpenStreams) {
   const MemoryAndTimeCap cap(256);
   ps::Shard shard(0, {Mode::kAsync, 1});
   for (StreamId id = 1; id <= ps::StreamTable::kMaxOpenStreams; ++id)
-    ASSERT_OK(shard.OpenStream(id));
+    ASSERT_OK(shard.streams().Open(id));
   const StreamId next = ps::StreamTable::kMaxOpenStreams + 1;
-  EXPECT_THAT(shard.OpenStream(next), StatusIs(StatusCode::kResourceExhausted, "65536 streams"));
-  ASSERT_OK(shard.CloseStream(1, {}));
-  EXPECT_OK(shard.OpenStream(next));
+  EXPECT_THAT(shard.streams().Open(next),
+              StatusIs(StatusCode::kResourceExhausted, "65536 streams"));
+  ASSERT_OK(shard.streams().Close(1, {}));
+  EXPECT_OK(shard.streams().Open(next));
 }
 
 TEST(ShardLimitsTest, Tensors) {
@@ -109,12 +110,12 @@ TEST(ShardLimitsTest, Tensors) {
   const MemoryAndTimeCap cap(2048);
   ps::Shard shard(0, {Mode::kAsync, 1});
   const auto declare = [&](size_t i) {
-    return shard.Declare(TensorSpec::Table(absl::StrCat(i), 1, {}), 0);
+    return shard.tensors().Declare(TensorSpec::Table(absl::StrCat(i), 1, {}), 0);
   };
   for (size_t i = 0; i < ps::Catalog::kMaxTensors; ++i) ASSERT_OK(declare(i));
   EXPECT_THAT(declare(ps::Catalog::kMaxTensors),
               StatusIs(StatusCode::kResourceExhausted, "10000 tensors"));
-  ASSERT_OK(shard.Drop("0", 1));
+  ASSERT_OK(shard.tensors().Drop("0", 1));
   EXPECT_OK(declare(ps::Catalog::kMaxTensors));
 }
 
@@ -122,9 +123,10 @@ TEST(ShardLimitsTest, NamesOfDroppedTables) {
   const MemoryAndTimeCap cap(256);
   ps::Shard shard(0, {Mode::kAsync, 1});
   for (size_t i = 0; i < ps::Catalog::kMaxDroppedNames; ++i)
-    ASSERT_OK(shard.Drop(absl::StrCat(i), 1));
-  EXPECT_THAT(shard.Drop("more", 1), StatusIs(StatusCode::kResourceExhausted, "100000 names"));
-  EXPECT_OK(shard.Drop("0", 2));
+    ASSERT_OK(shard.tensors().Drop(absl::StrCat(i), 1));
+  EXPECT_THAT(shard.tensors().Drop("more", 1),
+              StatusIs(StatusCode::kResourceExhausted, "100000 names"));
+  EXPECT_OK(shard.tensors().Drop("0", 2));
 }
 
 // All its blocks share one buffer, so it takes no such memory here.

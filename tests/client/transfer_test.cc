@@ -3,7 +3,7 @@
 #include <limits>
 #include <random>
 
-#include "client/bag_route.h"
+#include "client/routing/bag_route.h"
 #include "tensorkeep/client.h"
 #include "tests/support/scratch_dir.h"
 #include "tests/support/status_matchers.h"

@@ -25,7 +25,7 @@ absl::Status LoggedJob::Restart(int32_t shard) {
   options.shard = shard;
   std::atomic<Version> version = 0;
   TK_ASSIGN_OR_RETURN(shards_[shard], RecoverShard(options, version, {fs, boot_}));
-  return (*this)[shard].TrimLog();
+  return (*this)[shard].log().Trim();
 }
 
 void LoggedJob::Kill() { shards_ = std::vector<RecoveredShard>(size()); }
@@ -37,13 +37,14 @@ void LoggedJob::CutPower(std::optional<uint64_t> seed) {
 }
 
 absl::Status LoggedJob::Declare(const TensorSpec& spec) {
-  for (auto& [lock, shard, line] : shards_) TK_RETURN_IF_ERROR(shard->Declare(spec, 0).status());
+  for (auto& [lock, shard, line] : shards_)
+    TK_RETURN_IF_ERROR(shard->tensors().Declare(spec, 0).status());
   return absl::OkStatus();
 }
 
 absl::Status LoggedJob::Send(const std::vector<Push>& parts) {
   for (int32_t shard = 0; shard < size(); ++shard) {
-    TK_RETURN_IF_ERROR((*this)[shard].Accept(parts[shard], Later()).status());
+    TK_RETURN_IF_ERROR((*this)[shard].pushes().Accept(parts[shard], Later()).status());
   }
   return absl::OkStatus();
 }
@@ -77,21 +78,21 @@ absl::Status LoggedJob::Checkpoint(Outcome outcome) {
   absl::Status status = SaveAndCommit(outcome);
   const bool committed = status.ok() && outcome == Outcome::kCommitted;
   for (auto& [lock, shard, line] : shards_) {
-    shard->EndRound(round_, committed);
-    if (committed) status.Update(shard->TrimLog());
+    shard->rounds().End(round_, committed);
+    if (committed) status.Update(shard->log().Trim());
   }
   return status;
 }
 
 absl::Status LoggedJob::SaveAndCommit(Outcome outcome) {
   for (auto& [lock, shard, line] : shards_) {
-    TK_ASSIGN_OR_RETURN(const Cut cut, shard->BeginRound(round_));
-    TK_RETURN_IF_ERROR(shard->Freeze(round_, cut).status());
+    TK_ASSIGN_OR_RETURN(const Cut cut, shard->rounds().Begin(round_));
+    TK_RETURN_IF_ERROR(shard->rounds().Freeze(round_, cut).status());
   }
   if (outcome == Outcome::kDropped) return absl::OkStatus();
   std::vector<checkpoint::ShardReport> reports;
   for (auto& [lock, shard, line] : shards_) {
-    TK_ASSIGN_OR_RETURN(reports.emplace_back(), shard->Save(round_));
+    TK_ASSIGN_OR_RETURN(reports.emplace_back(), shard->rounds().Save(round_));
   }
   TK_ASSIGN_OR_RETURN(checkpoint::Manifest manifest,
                       checkpoint::AssembleManifest(options.settings, reports, absl::Now()));
@@ -104,7 +105,7 @@ absl::Status LoggedJob::SaveAndCommit(Outcome outcome) {
 std::string LoggedJob::State() {
   std::string state;
   for (auto& [lock, shard, line] : shards_) {
-    const ShardProgress progress = shard->Progress();
+    const ShardProgress progress = shard->streams().Progress();
     absl::StrAppend(&state, "version ", progress.version, ", sealed ",
                     absl::StrJoin(progress.sealed, " "), ", closed ",
                     absl::StrJoin(progress.streams.closed, " ", absl::PairFormatter("-")), "\n");
@@ -112,7 +113,8 @@ std::string LoggedJob::State() {
       absl::StrAppend(&state, stream, " at ", mark.sequence, " ", absl::StrJoin(mark.stepped, " "),
                       "\n");
     }
-    const ShardDescription description = shard->Describe("", Detail::kDigests, {}, Later()).value();
+    const ShardDescription description =
+        ps::Describe(shard->versions(), "", Detail::kDigests, {}, Later()).value();
     for (const auto& [spec, blocks, steps, digest] : description.tensors) {
       absl::StrAppend(&state, spec.name, " rate ", spec.optimizer.learning_rate, " blocks ", blocks,
                       " steps ", steps, " digest ", digest, "\n");
@@ -124,8 +126,9 @@ std::string LoggedJob::State() {
 uint64_t LoggedJob::Digest() {
   uint64_t sum = 0;
   for (auto& [lock, shard, line] : shards_) {
-    const ShardDescription description = shard->Describe("", Detail::kDigests, {}, Later()).value();
-    for (const ShardDescription::Tensor& tensor : description.tensors) sum += tensor.digest;
+    const ShardDescription description =
+        ps::Describe(shard->versions(), "", Detail::kDigests, {}, Later()).value();
+    for (const TensorSummary& tensor : description.tensors) sum += tensor.digest;
   }
   return sum;
 }

@@ -106,10 +106,10 @@ class NodeMetricsTest : public testing::Test {
                      .value();
     metrics_->WatchShard([this] { return shard().Stats(); });
     if (!first) return;
-    EXPECT_OK(
-        shard().Declare(TensorSpec::Table("t", 4, DefaultOptimizer(OptimizerKind::kAdagrad)), 0));
+    EXPECT_OK(shard().tensors().Declare(
+        TensorSpec::Table("t", 4, DefaultOptimizer(OptimizerKind::kAdagrad)), 0));
     if (mode == Mode::kAsync) {
-      EXPECT_OK(shard().OpenStream(kStream));
+      EXPECT_OK(shard().streams().Open(kStream));
     }
   }
 
@@ -117,6 +117,7 @@ class NodeMetricsTest : public testing::Test {
 
   absl::Status Step(PushId id, Ids ids, std::optional<Version> read = std::nullopt) const {
     return shard()
+        .pushes()
         .Accept({id, read, {OnRows(OperationKind::kGradient, std::move(ids))}}, Later())
         .status();
   }
@@ -144,7 +145,7 @@ class NodeMetricsTest : public testing::Test {
   void StartWithAllSeries(launcher::Role role) {
     if (role == launcher::Role::kShard) {
       StartShard(Mode::kAsync);
-      EXPECT_OK(shard().Declare(TensorSpec::Dense("\"é\\\"} 1 #", {2}, {}), 0));
+      EXPECT_OK(shard().tensors().Declare(TensorSpec::Dense("\"é\\\"} 1 #", {2}, {}), 0));
       EXPECT_OK(Step(StreamPosition{kStream, 1}, {1}, 0));
     } else {
       Start(role);
@@ -237,11 +238,11 @@ TEST_F(NodeMetricsTest, AnAsyncShardCountsPushesRowsAndStaleness) {
   ASSERT_OK(Step(StreamPosition{kStream, 2}, {3, 4}, 0));
   ASSERT_OK(Step(StreamPosition{kStream, 3}, {}, INT64_MAX));
   ASSERT_OK(Step(StreamPosition{kStream, 4}, {}, INT64_MIN));
-  ASSERT_OK(shard().Accept(
+  ASSERT_OK(shard().pushes().Accept(
       {StreamPosition{kStream, 5}, std::nullopt, {OnRows(OperationKind::kDelete, {1})}}, Later()));
   ASSERT_FALSE(Step(StreamPosition{kStream, 9}, {9}, 0).ok());
   const ps::ReadBlocks wanted = {"t", base::Bytes::Own(Ids{2, 2, 100})};
-  ASSERT_OK(shard().Pull({&wanted, 1}, {}, Later()));
+  ASSERT_OK(ps::Pull(shard().versions(), {&wanted, 1}, {}, Later()));
   ExpectSamples({{"shard_ready", 1},
                  {"shard_version", 5},
                  {"shard_pushes_applied_total", 5},
@@ -283,32 +284,32 @@ TEST_F(NodeMetricsTest, ASyncShardCountsEachSlotOnce) {
 
 TEST_F(NodeMetricsTest, ADenseTensorHasItsOwnSizeUnderAnyName) {
   StartShard(Mode::kSync);
-  ASSERT_OK(shard().Declare(TensorSpec::Dense(R"(é"} 1 \n\)", {65536 + 10}, {}), 0));
-  ASSERT_FALSE(shard().Declare(TensorSpec::Dense("\xff\n", {1}, {}), 0).ok());
+  ASSERT_OK(shard().tensors().Declare(TensorSpec::Dense(R"(é"} 1 \n\)", {65536 + 10}, {}), 0));
+  ASSERT_FALSE(shard().tensors().Declare(TensorSpec::Dense("\xff\n", {1}, {}), 0).ok());
   ExpectSamples({{R"(shard_tensor_slices{tensor="é\"} 1 \\n\\"})", 2},
                  {R"(shard_tensor_bytes{tensor="é\"} 1 \\n\\"})", (65536 + 10) * sizeof(float)}});
 }
 
 TEST_F(NodeMetricsTest, ARelaunchedShardHasItsSizesAndCountsAfresh) {
   StartShard(Mode::kSync);
-  ASSERT_OK(shard().Declare(TensorSpec::Dense("saved", {2}, {}), 0));
+  ASSERT_OK(shard().tensors().Declare(TensorSpec::Dense("saved", {2}, {}), 0));
   Ids ids(1000);
   std::iota(ids.begin(), ids.end(), 0);
   ASSERT_OK(Step(StepSlot{0}, ids));
   const size_t pushed = ids.size() * (sizeof(int64_t) + (4 * sizeof(float)));
   EXPECT_GT(Scrape().at("shard_log_bytes"), pushed);
 
-  ASSERT_OK(shard().Freeze(1, shard().BeginRound(1).value()));
-  const std::vector<checkpoint::ShardReport> reports = {shard().Save(1).value()};
+  ASSERT_OK(shard().rounds().Freeze(1, shard().rounds().Begin(1).value()));
+  const std::vector<checkpoint::ShardReport> reports = {shard().rounds().Save(1).value()};
   checkpoint::Manifest manifest =
       checkpoint::AssembleManifest({.mode = Mode::kSync}, reports, absl::Now()).value();
   manifest.incarnation = 1;
   ASSERT_OK(checkpoint::CheckpointStore(scratch_.path(), disk_).Commit(manifest, false));
-  shard().EndRound(1, /*committed=*/true);
-  ASSERT_OK(shard().TrimLog());
+  shard().rounds().End(1, /*committed=*/true);
+  ASSERT_OK(shard().log().Trim());
   EXPECT_LT(Scrape().at("shard_log_bytes"), pushed);
 
-  ASSERT_OK(shard().Declare(TensorSpec::Dense("logged", {3}, {}), 0));
+  ASSERT_OK(shard().tensors().Declare(TensorSpec::Dense("logged", {3}, {}), 0));
   ASSERT_OK(Step(StepSlot{1}, {-1}));
   const double log_bytes = Scrape().at("shard_log_bytes");
   StartShard(Mode::kSync);

@@ -71,7 +71,7 @@ class History {
     if (sequences_.size() < 2) {
       const StreamId stream = ++streams_ % 2 == 0 ? LeasedStream(streams_) : streams_;
       for (const int32_t shard : {0, 1}) {
-        OnBoth([&](LoggedJob& job) { return job[shard].OpenStream(stream); });
+        OnBoth([&](LoggedJob& job) { return job[shard].streams().Open(stream); });
       }
       sequences_[stream] = 0;
     }
@@ -86,7 +86,9 @@ class History {
     std::ranges::sample(declared_, std::back_inserter(tensors), 2, random_);
     last_push_ = twin_.RandomPush(NextId(), tensors, random_);
     const auto shard = static_cast<int32_t>(random_() % 2);
-    OnBoth([&](LoggedJob& job) { return job[shard].Accept(last_push_[shard], Later()).status(); });
+    OnBoth([&](LoggedJob& job) {
+      return job[shard].pushes().Accept(last_push_[shard], Later()).status();
+    });
   }
 
   // Each call is the next of the four that declare a tensor with initial values.
@@ -99,8 +101,9 @@ class History {
                            base::Bytes::Own(std::vector<int64_t>(owns ? 1 : 0)),
                            base::Bytes::Own(std::vector<float>(owns ? 2 : 0, declared_.size()))};
     OnBoth([&](LoggedJob& job) -> absl::Status {
-      if (call < 2) return job[shard].StageValues(77, {values});
-      TK_ASSIGN_OR_RETURN(const std::optional<uint64_t> winner, job[shard].Declare(spec, 77));
+      if (call < 2) return job[shard].tensors().Upload(77, {values});
+      TK_ASSIGN_OR_RETURN(const std::optional<uint64_t> winner,
+                          job[shard].tensors().Declare(spec, 77));
       return winner == 77 ? absl::OkStatus() : absl::DataLossError("the values are not staged");
     });
     if (call == 3) declared_.push_back(spec);
@@ -115,7 +118,7 @@ class History {
     last_push_.clear();
     sequences_.erase(stream);
     for (const int32_t shard : {0, 1}) {
-      OnBoth([&](LoggedJob& job) { return job[shard].SealStream(stream).status(); });
+      OnBoth([&](LoggedJob& job) { return job[shard].streams().Seal(stream).status(); });
     }
     sealed_ = stream;
   }
@@ -124,10 +127,10 @@ class History {
     const StreamId stream = std::exchange(sealed_, 0);
     OnBoth([&](LoggedJob& job) {
       const StreamMark last =
-          std::ranges::max(job[0].SealStream(stream).value(), job[1].SealStream(stream).value(), {},
-                           &StreamMark::sequence);
-      TK_RETURN_IF_ERROR(job[0].CloseStream(stream, last));
-      return job[1].CloseStream(stream, last);
+          std::ranges::max(job[0].streams().Seal(stream).value(),
+                           job[1].streams().Seal(stream).value(), {}, &StreamMark::sequence);
+      TK_RETURN_IF_ERROR(job[0].streams().Close(stream, last));
+      return job[1].streams().Close(stream, last);
     });
   }
 
@@ -149,8 +152,10 @@ class History {
     }
     const ReadBlocks rows{kTable.name, base::Bytes::Own(ids)};
     const ReadAt at = ReadAt::Fixed(twin_[shard].version() - 1);
-    ASSERT_OK_AND_ASSIGN(const PullResult got, job_[shard].Pull({&rows, 1}, at, Later()));
-    ASSERT_OK_AND_ASSIGN(const PullResult wanted, twin_[shard].Pull({&rows, 1}, at, Later()));
+    ASSERT_OK_AND_ASSIGN(const PullResult got,
+                         ps::Pull(job_[shard].versions(), {&rows, 1}, at, Later()));
+    ASSERT_OK_AND_ASSIGN(const PullResult wanted,
+                         ps::Pull(twin_[shard].versions(), {&rows, 1}, at, Later()));
     ASSERT_EQ(got.blocks[0].values.ToString(), wanted.blocks[0].values.ToString());
   }
 
@@ -199,7 +204,7 @@ std::vector<std::function<absl::Status(LoggedJob&)>> Life(bool with_checkpoint) 
     };
   };
   return {[](LoggedJob& job) { return job.Declare(kTable); },
-          [](LoggedJob& job) { return job[0].OpenStream(1); },
+          [](LoggedJob& job) { return job[0].streams().Open(1); },
           push(1),
           [with_checkpoint](LoggedJob& job) {
             return job.Checkpoint(with_checkpoint ? Outcome::kCommitted : Outcome::kDropped);
@@ -207,11 +212,11 @@ std::vector<std::function<absl::Status(LoggedJob&)>> Life(bool with_checkpoint) 
           push(2),
           [](LoggedJob& job) { return job.Restart(0); },
           push(3),
-          [](LoggedJob& job) { return job[0].SealStream(1).status(); },
+          [](LoggedJob& job) { return job[0].streams().Seal(1).status(); },
           [](LoggedJob& job) {
-            return job[0].CloseStream(1, {4, {kTable.name}});
+            return job[0].streams().Close(1, {4, {kTable.name}});
           },
-          [](LoggedJob& job) { return job[0].CloseLog(); }};
+          [](LoggedJob& job) { return job[0].log().Close(); }};
 }
 
 // Fails each file operation of a life in turn, and then cuts the power.

@@ -2,6 +2,7 @@
 
 #include "checkpoint/log/incarnation.h"
 #include "core/cluster.h"
+#include "ps/recovery/loading.h"
 #include "tests/ps/logged_job.h"
 #include "tests/support/status_matchers.h"
 
@@ -43,8 +44,9 @@ class PointInTimeTest : public testing::Test {
 
   uint64_t DigestOfCopy(Version version) {
     Shard shard(0, {.seed = job_.options.settings.seed});
-    EXPECT_OK(shard.Restore(copy_, version, checkpoint::RestoreOptions::Kind::kResume));
-    const ShardDescription description = shard.Describe("", Detail::kDigests, {}, Later()).value();
+    EXPECT_OK(RestoreOrigin(shard, copy_, version, checkpoint::RestoreOptions::Kind::kResume));
+    const ShardDescription description =
+        ps::Describe(shard.versions(), "", Detail::kDigests, {}, Later()).value();
     return description.tensors.at(0).digest + description.tensors.at(1).digest;
   }
 
@@ -66,7 +68,7 @@ class PointInTimeTest : public testing::Test {
 TEST_F(PointInTimeTest, EachStepHasTheDigestThatTheLiveShardsHad) {
   TrainTo(7, 3);
   const std::vector<Push> half_delivered = job_.RandomPush(StepSlot{7}, tensors_, random_);
-  ASSERT_OK(job_[0].Accept(half_delivered[0], Later()));
+  ASSERT_OK(job_[0].pushes().Accept(half_delivered[0], Later()));
   ASSERT_EQ(LoggedSteps(job_.store).value(), (StepRange{0, 7}));
   for (Version version = 0; version <= 7; ++version) {
     const int32_t shards = 1 + static_cast<int32_t>(version % 3);

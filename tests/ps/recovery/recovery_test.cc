@@ -30,7 +30,7 @@ class RecoveryTest : public testing::Test {
     ASSERT_OK(job_.Start());
     ASSERT_OK(job_.Declare(kLoggedTable));
     if (job_.options.settings.mode == Mode::kSync) return;
-    ASSERT_OK(job_[0].OpenStream(1));
+    ASSERT_OK(job_[0].streams().Open(1));
   }
 
   std::vector<Push> NextPush(const TensorSpec& tensor = kLoggedTable) {
@@ -105,15 +105,15 @@ TEST_F(AsyncRecoveryTest, RepeatsAndRefusalsAreNotLogged) {
   Start();
   const std::vector<Push> push = NextPush();
   ASSERT_OK(job_.Send(push));
-  ASSERT_OK(job_[0].CloseStream(2, {}));
+  ASSERT_OK(job_[0].streams().Close(2, {}));
   const uint64_t bytes = job_.fs.used_bytes();
   EXPECT_OK(job_.Send(push));
   EXPECT_OK(job_.Declare(kLoggedTable));
-  EXPECT_OK(job_[0].OpenStream(1));
-  EXPECT_OK(job_[0].SealStream(2));
-  EXPECT_OK(job_[0].CloseStream(2, {}));
+  EXPECT_OK(job_[0].streams().Open(1));
+  EXPECT_OK(job_[0].streams().Seal(2));
+  EXPECT_OK(job_[0].streams().Close(2, {}));
   EXPECT_FALSE(Step(kLateTable).ok());
-  EXPECT_FALSE(job_[0].CloseStream(1, {5}).ok());
+  EXPECT_FALSE(job_[0].streams().Close(1, {5}).ok());
   EXPECT_EQ(job_.fs.used_bytes(), bytes);
 }
 
@@ -125,10 +125,10 @@ TEST_F(AsyncRecoveryTest, AFullDiskStopsEveryChangeAndLosesNothingAcknowledged) 
   const auto is_full = StatusIs(StatusCode::kResourceExhausted, "/job/shards/0/log/00000001.log");
   EXPECT_THAT(Step(), is_full);
   EXPECT_THAT(job_.Declare(kLateTable), is_full);
-  EXPECT_THAT(job_[0].StageValues(1, {{OperationKind::kAssign, "d"}}), is_full);
-  EXPECT_THAT(job_[0].OpenStream(2), is_full);
-  EXPECT_THAT(job_[0].SealStream(1), is_full);
-  EXPECT_THAT(job_[0].CloseStream(1, {2}), is_full);
+  EXPECT_THAT(job_[0].tensors().Upload(1, {{OperationKind::kAssign, "d"}}), is_full);
+  EXPECT_THAT(job_[0].streams().Open(2), is_full);
+  EXPECT_THAT(job_[0].streams().Seal(1), is_full);
+  EXPECT_THAT(job_[0].streams().Close(1, {2}), is_full);
   EXPECT_EQ(job_.State(), state);
   ExpectRecovery("up to version 1");
   job_.fs.SetCapacity(std::nullopt);
@@ -167,7 +167,7 @@ TEST_P(LargePushDeathTest, AShardThatIsAheadOfItsLogEnds) {
 TEST_F(RecoveryTest, AFreezeCountsThePendingSlotsAndTheLogKeepsThem) {
   Start();
   ASSERT_OK(job_.Send(job_.RandomPush(StepSlot{0, 1, 2}, {kLoggedTable}, random_)));
-  EXPECT_EQ(job_[0].Freeze(9, job_[0].BeginRound(9).value()).value().pending_slots, 1);
+  EXPECT_EQ(job_[0].rounds().Freeze(9, job_[0].rounds().Begin(9).value()).value().pending_slots, 1);
   ASSERT_OK(job_.Checkpoint());
   ExpectRecovery("loaded version 0");
   ASSERT_OK(job_.Send(job_.RandomPush(StepSlot{0, 0, 2}, {kLoggedTable}, random_)));
@@ -180,16 +180,16 @@ TEST_F(AsyncRecoveryTest, ALastRoundStopsChangesUnlessItIsDropped) {
   const auto is_ending = StatusIs(StatusCode::kUnavailable, "the job is ending");
   const std::vector<Push> applied = NextPush();
   ASSERT_OK(job_.Send(applied));
-  ASSERT_OK(shard.Freeze(8, shard.BeginRound(8, /*last=*/true).value()));
+  ASSERT_OK(shard.rounds().Freeze(8, shard.rounds().Begin(8, /*last=*/true).value()));
   EXPECT_THAT(Step(), is_ending);
   EXPECT_THAT(job_.Declare(kLateTable), is_ending);
-  EXPECT_THAT(shard.SealStream(1), is_ending);
+  EXPECT_THAT(shard.streams().Seal(1), is_ending);
   EXPECT_OK(job_.Send(applied));
-  shard.EndRound(8);
+  shard.rounds().End(8);
   EXPECT_OK(Step());
 
-  ASSERT_OK(shard.Freeze(9, shard.BeginRound(9, /*last=*/true).value()));
-  shard.EndRound(9, /*committed=*/true);
+  ASSERT_OK(shard.rounds().Freeze(9, shard.rounds().Begin(9, /*last=*/true).value()));
+  shard.rounds().End(9, /*committed=*/true);
   ASSERT_OK(job_.Checkpoint(Outcome::kDropped));
   EXPECT_THAT(Step(), is_ending);
 }
@@ -223,12 +223,12 @@ TEST_F(RecoveryTest, TheLimitAsksForACheckpointAndBoundsTheHistory) {
   Start();
   for (uint64_t interval = 1; interval <= 2; ++interval) {
     int steps = 0;
-    for (; !job_[0].WantsCheckpoint(); ++steps) ASSERT_OK(Step());
+    for (; !job_[0].log().WantsCheckpoint(); ++steps) ASSERT_OK(Step());
     EXPECT_GT(steps, 2);
     ExpectRecovery("replayed");
-    EXPECT_TRUE(job_[0].WantsCheckpoint());
+    EXPECT_TRUE(job_[0].log().WantsCheckpoint());
     ASSERT_OK(job_.Checkpoint());
-    EXPECT_FALSE(job_[0].WantsCheckpoint());
+    EXPECT_FALSE(job_[0].log().WantsCheckpoint());
     EXPECT_THAT(Segments(), ElementsAre(interval + 1));
   }
   StepAndSave(2);
@@ -243,10 +243,10 @@ TEST_F(RecoveryTest, ARunningShardMakesUpForItsRemovedFoldersWithACheckpoint) {
     ASSERT_OK(version < 2 ? job_.Send({Push{StepSlot{version}}}) : Step());
     Remove("/job/shards/0");
     Remove(job_.store.ShardDir(version, 0));
-    ASSERT_OK(job_[0].WatchLog());
-    EXPECT_TRUE(job_[0].WantsCheckpoint());
+    ASSERT_OK(job_[0].log().Watch());
+    EXPECT_TRUE(job_[0].log().WantsCheckpoint());
     ASSERT_OK(job_.Checkpoint());
-    EXPECT_FALSE(job_[0].WantsCheckpoint());
+    EXPECT_FALSE(job_[0].log().WantsCheckpoint());
   }
   ASSERT_OK(Step());
   ExpectRecovery("loaded version 4");
@@ -271,7 +271,7 @@ TEST_F(RecoveryTest, AMissingFolderIsALostLogEvenIfTheCheckpointIsDamagedToo) {
 TEST_F(RecoveryTest, AtProcessAPowerCutLosesTheLogUnlessItWasClosed) {
   Start();
   ASSERT_OK(Step());
-  ASSERT_OK(job_[0].CloseLog());
+  ASSERT_OK(job_[0].log().Close());
   job_.CutPower();
   ASSERT_OK(job_.Start());
   EXPECT_EQ(job_[0].version(), 1);

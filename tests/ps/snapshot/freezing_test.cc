@@ -28,8 +28,9 @@ class Trainee {
 
   void Declare() {
     const OptimizerSpec momentum = DefaultOptimizer(OptimizerKind::kMomentum, 1);
-    ASSERT_OK(shard.Declare(TensorSpec::Table("t", 64, momentum), 0));
-    ASSERT_OK(shard.Declare(TensorSpec::Dense("d", {kSlices, kMaxSliceElements}, momentum), 0));
+    ASSERT_OK(shard.tensors().Declare(TensorSpec::Table("t", 64, momentum), 0));
+    ASSERT_OK(
+        shard.tensors().Declare(TensorSpec::Dense("d", {kSlices, kMaxSliceElements}, momentum), 0));
   }
 
   void Push(std::mt19937_64& random, size_t most_ids = 60) {
@@ -46,27 +47,28 @@ class Trainee {
       add(kind, "t", random() % most_ids, 3000, kind == OperationKind::kDelete ? 0 : 64);
     }
     if (random() % 8 == 0) add(OperationKind::kGradient, "d", 1, kSlices, kMaxSliceElements);
-    ASSERT_OK(shard.Accept({StepSlot{Describe().version}, std::nullopt, operations}, Later()));
+    ASSERT_OK(
+        shard.pushes().Accept({StepSlot{Describe().version}, std::nullopt, operations}, Later()));
   }
 
-  ShardDescription Describe(ReadAt at = {}) const {
-    return shard.Describe("", Detail::kDigests, at, Later()).value();
+  ShardDescription Describe(ReadAt at = {}) {
+    return ps::Describe(shard.versions(), "", Detail::kDigests, at, Later()).value();
   }
-  uint64_t Digest(ReadAt at = {}) const {
+  uint64_t Digest(ReadAt at = {}) {
     const ShardDescription description = Describe(at);
     return description.tensors.at(0).digest + description.tensors.at(1).digest;
   }
 
   void Freeze() {
     ++round_;
-    ASSERT_OK(shard.Freeze(round_, shard.BeginRound(round_).value()));
+    ASSERT_OK(shard.rounds().Freeze(round_, shard.rounds().Begin(round_).value()));
   }
-  void GiveUp() { shard.EndRound(round_); }
+  void GiveUp() { shard.rounds().End(round_); }
 
   absl::StatusOr<checkpoint::Manifest> SaveAndCommit() {
     const absl::StatusOr<checkpoint::Manifest> manifest =
         [&]() -> absl::StatusOr<checkpoint::Manifest> {
-      TK_ASSIGN_OR_RETURN(const checkpoint::ShardReport report, shard.Save(round_));
+      TK_ASSIGN_OR_RETURN(const checkpoint::ShardReport report, shard.rounds().Save(round_));
       TK_ASSIGN_OR_RETURN(checkpoint::Manifest saved,
                           checkpoint::AssembleManifest(kSettings, {&report, 1}, absl::Now()));
       TK_RETURN_IF_ERROR(store_.Commit(saved));
@@ -119,8 +121,8 @@ TEST_F(FreezingTest, IncrementsUnderWritesRestoreWeightsAndStateBitForBit) {
 
     ASSERT_EQ(live_.Digest(ReadAt::Fixed(manifest.version)), frozen);
     Trainee restored(store_);
-    ASSERT_OK(restored.shard.Restore(store_, manifest.version,
-                                     checkpoint::RestoreOptions::Kind::kResume));
+    ASSERT_OK(RestoreOrigin(restored.shard, store_, manifest.version,
+                            checkpoint::RestoreOptions::Kind::kResume));
     ASSERT_EQ(restored.Digest(), frozen);
     for (int i = 0; i < 5; ++i) restored.Push(replay);
     ASSERT_EQ(restored.Digest(), live_.Digest());
@@ -148,24 +150,25 @@ TEST_F(FreezingTest, AFullDiskFailsTheSaveButNotTrainingOrTheNextSave) {
 }
 
 TEST_F(FreezingTest, AFenceThatIsLeftStandingEndsByItself) {
-  ASSERT_OK_AND_ASSIGN(const Cut cut, live_.shard.BeginRound(7));
+  ASSERT_OK_AND_ASSIGN(const Cut cut, live_.shard.rounds().Begin(7));
   live_.Push(random_);
-  EXPECT_THAT(live_.shard.Freeze(7, cut), StatusIs(StatusCode::kAborted, "over"));
-  EXPECT_THAT(live_.shard.Save(7), StatusIs(StatusCode::kAborted, "over"));
+  EXPECT_THAT(live_.shard.rounds().Freeze(7, cut), StatusIs(StatusCode::kAborted, "over"));
+  EXPECT_THAT(live_.shard.rounds().Save(7), StatusIs(StatusCode::kAborted, "over"));
 }
 
 TEST_F(FreezingTest, AFreezeThatNoSaveFollowsEndsAndHoldsNoPushUp) {
-  live_.shard.ImposeBudget(100 << 20, [] { return 0; });  // A save's copies may take 10 MiB.
+  live_.shard.memory().Impose(100 << 20, [] { return 0; });  // A save's copies may take 10 MiB.
   live_.Freeze();
-  live_.shard.ExpireFreeze(absl::Now());
+  live_.shard.rounds().ExpireFreeze(absl::Now());
   std::vector<int64_t> ids(30'000);
   std::iota(ids.begin(), ids.end(), 0);
   const Push large = {StepSlot{live_.shard.version()},
                       std::nullopt,
                       {{OperationKind::kGradient, "t", base::Bytes::Own(ids),
                         base::Bytes::Own(std::vector<float>(ids.size() * 64))}}};
-  auto pushed = std::async(std::launch::async, [&] { return live_.shard.Accept(large, Later()); });
-  live_.shard.ExpireFreeze(absl::Now() + Shard::kFreezeLifetime);
+  auto pushed =
+      std::async(std::launch::async, [&] { return live_.shard.pushes().Accept(large, Later()); });
+  live_.shard.rounds().ExpireFreeze(absl::Now() + Rounds::kFreezeLifetime);
   ASSERT_OK(pushed.get());
   EXPECT_THAT(live_.SaveAndCommit(), StatusIs(StatusCode::kAborted, "over"));
 

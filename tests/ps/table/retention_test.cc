@@ -120,7 +120,7 @@ absl::Status StepWith(LoggedJob& job, const Change& change) {
 Weights RowsOf(LoggedJob& job, ReadAt at = ReadAt::Latest()) {
   Weights rows;
   for (int32_t shard = 0; shard < job.size(); ++shard) {
-    const ScanPage page = job[shard].Scan("t", {}, 1 << 20, at, Later()).value();
+    const ScanPage page = ps::Scan(job[shard].versions(), "t", {}, 1 << 20, at, Later()).value();
     const auto values = page.rows.values.ToVector<float>();
     for (size_t i = 0; const int64_t id : page.rows.ids.ToVector<int64_t>()) rows[id] = values[i++];
   }
@@ -132,8 +132,9 @@ Weights PullAt(LoggedJob& job, const std::vector<int64_t>& ids, Version version)
   Weights rows;
   for (const int64_t id : ids) {
     const ReadBlocks wanted = {.tensor = "t", .ids = base::Bytes::Own(std::vector{id})};
-    const PullResult result =
-        job[ShardOfId(id, job.size())].Pull({&wanted, 1}, ReadAt::Fixed(version), Later()).value();
+    const PullResult result = ps::Pull(job[ShardOfId(id, job.size())].versions(), {&wanted, 1},
+                                       ReadAt::Fixed(version), Later())
+                                  .value();
     if (const float value = result.blocks[0].values.ToVector<float>()[0]; value != 0) {
       rows[id] = value;
     }
@@ -215,7 +216,7 @@ class BoundedTableTest : public testing::Test {
     ASSERT_OK(job_.Declare(spec));
   }
 
-  absl::Status Drop(int32_t shard) { return job_[shard].Drop("t", 1).status(); }
+  absl::Status Drop(int32_t shard) { return job_[shard].tensors().Drop("t", 1).status(); }
 
   LoggedJob job_{Mode::kSync, 2};
   const std::vector<int64_t> ids_ = IdsInPartition(0, 4);
@@ -246,12 +247,12 @@ TEST_F(BoundedTableTest, ARowThatIsEvictedDuringASaveIsStillSaved) {
   ASSERT_OK(job.Start());
   ASSERT_OK(job.Declare(BoundedSpec({.evict_after = 1})));
   ASSERT_OK(StepWith(job, {{ids_[0], far_id_}}));
-  ASSERT_OK(job[0].Freeze(99, job[0].BeginRound(99).value()));
+  ASSERT_OK(job[0].rounds().Freeze(99, job[0].rounds().Begin(99).value()));
   for (const int64_t id : ids_) ASSERT_OK(StepWith(job, {{id + 1}}));  // These reuse the rows.
-  const std::vector reports = {job[0].Save(99).value()};
+  const std::vector reports = {job[0].rounds().Save(99).value()};
   ASSERT_OK(job.store.Commit(
       checkpoint::AssembleManifest(job.options.settings, reports, absl::Now()).value()));
-  job[0].EndRound(99, /*committed=*/true);
+  job[0].rounds().End(99, /*committed=*/true);
   EXPECT_EQ(RowsOf(job, ReadAt::Fixed(1)), (Weights{{ids_[0], 1}, {far_id_, 1}}));
 }
 
@@ -273,8 +274,9 @@ TEST_F(BoundedTableTest, PackingKeepsRowsTheirAgesAndWhatASaveOwes) {
   ASSERT_OK(StepWith(job_, change));
   const Weights before = RowsOf(job_);
   for (int32_t shard = 0; shard < 2; ++shard) {
-    job_[shard].ImposeBudget(1'000'000'000, [] { return 800'000'000; });
-    EXPECT_THAT(job_[shard].CheckMemory(), StatusIs(StatusCode::kResourceExhausted, "short"));
+    job_[shard].memory().Impose(1'000'000'000, [] { return 800'000'000; });
+    EXPECT_THAT(job_[shard].pushes().CheckMemory(),
+                StatusIs(StatusCode::kResourceExhausted, "short"));
   }
   EXPECT_EQ(RowsOf(job_), before);
   ASSERT_OK(job_.Checkpoint());
@@ -291,9 +293,11 @@ TEST_F(BoundedTableTest, ADropSurvivesARestartAndItsRowsStayGone) {
   ASSERT_OK(job_.Checkpoint());
   for (int32_t shard = 0; shard < 2; ++shard) ASSERT_OK(Drop(shard));
   ASSERT_OK(job_.Start());
-  EXPECT_THAT(job_[0].Scan("t", {}, 9, {}, Later()), StatusIs(StatusCode::kNotFound, "dropped"));
+  EXPECT_THAT(ps::Scan(job_[0].versions(), "t", {}, 9, {}, Later()),
+              StatusIs(StatusCode::kNotFound, "dropped"));
 
-  for (int32_t shard = 0; shard < 2; ++shard) ASSERT_OK(job_[shard].Declare(BoundedSpec({}), 0, 1));
+  for (int32_t shard = 0; shard < 2; ++shard)
+    ASSERT_OK(job_[shard].tensors().Declare(BoundedSpec({}), 0, 1));
   ASSERT_OK(StepWith(job_, {.stepped = {ids_[1]}, .generation = 1}));
   ASSERT_OK(job_.Checkpoint());
   ASSERT_OK(job_.Start());
@@ -308,13 +312,14 @@ TEST_F(BoundedTableTest, APushThatADropOvertakesOnOneShardIsTakenByAll) {
   ASSERT_OK(job_.Checkpoint());
   EXPECT_THAT(job_.store.ReadManifest(1)->tensors, IsEmpty());
   ASSERT_OK(job_.Start());
-  EXPECT_EQ(job_[1].catalog().GenerationOf("t"), 1);
+  EXPECT_EQ(job_[1].model().catalog().GenerationOf("t"), 1);
 }
 
 TEST_F(BoundedTableTest, ASlotForADroppedTableDoesNotReachItsSuccessor) {
   Start(BoundedSpec({}));
   ASSERT_OK(job_.Send(PartsOf(job_, {{ids_[0]}}, StepSlot{0, 0, 2})));
-  for (int32_t shard = 0; shard < 2; ++shard) ASSERT_OK(job_[shard].Declare(BoundedSpec({}), 0, 1));
+  for (int32_t shard = 0; shard < 2; ++shard)
+    ASSERT_OK(job_[shard].tensors().Declare(BoundedSpec({}), 0, 1));
   ASSERT_OK(job_.Checkpoint());
   ASSERT_OK(job_.Restart(0));
   ASSERT_OK(job_.Send(PartsOf(job_, {.stepped = {ids_[1]}, .generation = 1}, StepSlot{0, 1, 2})));
@@ -329,10 +334,10 @@ TEST_F(BoundedTableTest, ABacklogIsEvictedOverSeveralVersionsStalestFirst) {
   const Operation gradient = {.tensor = "t",
                               .ids = base::Bytes::Own(ids),
                               .values = base::Bytes::Own(std::vector<float>(ids.size() * 2046))};
-  ASSERT_OK(job_[0].Accept({.id = StepSlot{0}, .operations = {gradient}}, Later()));
+  ASSERT_OK(job_[0].pushes().Accept({.id = StepSlot{0}, .operations = {gradient}}, Later()));
   for (const int64_t left : {3, 1, 0}) {
-    ASSERT_OK(job_[0].Accept({StepSlot{job_[0].version()}}, Later()));
-    EXPECT_EQ(job_[0].Scan("t", {}, 9, {}, Later())->rows.ids.ToVector<int64_t>(),
+    ASSERT_OK(job_[0].pushes().Accept({StepSlot{job_[0].version()}}, Later()));
+    EXPECT_EQ(ps::Scan(job_[0].versions(), "t", {}, 9, {}, Later())->rows.ids.ToVector<int64_t>(),
               std::vector(ids.end() - left, ids.end()));
   }
 }
@@ -345,10 +350,11 @@ TEST_F(BoundedTableTest, TheCopiesThatAStepMakesCountTowardsTheBudget) {
                                      .values = base::Bytes::Own(std::vector<float>(1000))}}};
   Shard& owner = job_[BlockLayout(TensorSpec::Dense("dense", {1000}, {})).ShardOf(0, 2)];
   uint64_t used = 92'000;
-  owner.ImposeBudget(100'000, [&] { return used; });
-  EXPECT_THAT(owner.Accept(push, Later()), StatusIs(StatusCode::kResourceExhausted, "may take"));
+  owner.memory().Impose(100'000, [&] { return used; });
+  EXPECT_THAT(owner.pushes().Accept(push, Later()),
+              StatusIs(StatusCode::kResourceExhausted, "may take"));
   used = 90'000;
-  EXPECT_OK(owner.Accept(push, Later()));
+  EXPECT_OK(owner.pushes().Accept(push, Later()));
 }
 
 }  // namespace

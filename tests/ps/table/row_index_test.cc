@@ -26,7 +26,7 @@ TEST(RowIndex, AgreesWithAMapUnderChurn) {
     SCOPED_TRACE(testing::Message() << "seed " << seed);
     std::mt19937_64 random(seed);
     const auto ids = std::span(all_ids).first(std::min<size_t>(4 << seed, all_ids.size()));
-    BlockPool pool;
+    BucketPool pool;
     RowIndex index(pool);
     std::map<int64_t, RowNumber> expected;
     const auto expected_row = [&](int64_t id) {
@@ -51,7 +51,7 @@ TEST(RowIndex, AgreesWithAMapUnderChurn) {
 }
 
 TEST(RowIndex, KnowsEachPartitionsRowsBeforeAndAfterItSplits) {
-  BlockPool pool;
+  BucketPool pool;
   RowIndex index(pool);
   std::map<int32_t, size_t> expected;
   for (RowNumber row = 0; row < 600; ++row) {
@@ -66,7 +66,7 @@ TEST(RowIndex, KnowsEachPartitionsRowsBeforeAndAfterItSplits) {
 
 TEST(RowIndex, GrowthLeavesLittleBehindAndDestructionNothing) {
   constexpr RowNumber kRows = 1'000'000;
-  BlockPool pool;
+  BucketPool pool;
   {
     RowIndex index(pool);
     std::vector<RowIndex::Entry> entries(kRows);
@@ -82,14 +82,14 @@ TEST(RowIndex, GrowthLeavesLittleBehindAndDestructionNothing) {
   EXPECT_EQ(pool.mapped_bytes(), 0);
 }
 
-TEST(BlockPool, ReusedBlocksAreZeroed) {
-  BlockPool pool;
-  const BlockPool::Block keeps_the_page = pool.Allocate(128);
-  BlockPool::Block first = pool.Allocate(128);
+TEST(BucketPool, ReusedBlocksAreZeroed) {
+  BucketPool pool;
+  const BucketPool::Buckets keeps_the_page = pool.Allocate(128);
+  BucketPool::Buckets first = pool.Allocate(128);
   auto* const bytes = static_cast<char*>(first.get());
   std::fill_n(bytes, 128, 1);
   first.reset();
-  const BlockPool::Block second = pool.Allocate(128);
+  const BucketPool::Buckets second = pool.Allocate(128);
   ASSERT_EQ(second.get(), bytes);
   EXPECT_EQ(std::count(bytes, bytes + 128, 0), 128);
 }

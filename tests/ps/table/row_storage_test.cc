@@ -53,7 +53,7 @@ class RowStorage : public testing::TestWithParam<Precision> {
   }
 
   const TensorSpec spec_ = StoredAs(GetParam());
-  BlockPool pool_;
+  BucketPool pool_;
   std::mt19937_64 random_{3};
 };
 
@@ -101,7 +101,8 @@ TEST_P(RowStorage, ShardCountReplayAndRestoreChangeNoBit) {
         std::erase_if(ids, [&](int64_t id) { return ShardOfId(id, job->size()) != shard; });
         const Operation gradient{OperationKind::kGradient, "t", base::Bytes::Own(ids),
                                  batch.values.Slice(0, ids.size() * kStoredWidth * sizeof(float))};
-        ASSERT_OK((*job)[shard].Accept({StepSlot{step}, std::nullopt, {gradient}}, Later()));
+        ASSERT_OK(
+            (*job)[shard].pushes().Accept({StepSlot{step}, std::nullopt, {gradient}}, Later()));
       }
     }
     if (step % 10 == 5) {
@@ -152,7 +153,8 @@ TEST_P(RowStorage, ACheckpointReadsAsTheLiveTableAndWarmStartsAnyStorage) {
     std::vector<float> saved(ids.size() * kStoredWidth);
     ASSERT_OK(reader->ReadWeights("t", ids, saved));
     const ReadBlocks wanted{.tensor = "t", .ids = base::Bytes::Own(ids)};
-    ASSERT_OK_AND_ASSIGN(const PullResult live, job[0].Pull({&wanted, 1}, {}, Later()));
+    ASSERT_OK_AND_ASSIGN(const PullResult live,
+                         ps::Pull(job[0].versions(), {&wanted, 1}, {}, Later()));
     EXPECT_EQ(live.blocks[0].values.ToVector<float>(), saved);
 
     Table table(StoredAs(to), job.options.settings.seed, pool_);

@@ -32,7 +32,7 @@ class TwoPhasesTest : public testing::TestWithParam<bool> {
   }
 
   absl::Status Commit(Version step, Fingerprint fingerprint) {
-    return job_[0].CommitPrepared({StepSlot{step}, fingerprint}, Later()).status();
+    return job_[0].pushes().Commit({StepSlot{step}, fingerprint}, Later()).status();
   }
 
   const TensorSpec table_ = TensorSpec::Table("t", 3, {.learning_rate = 1});
@@ -42,7 +42,7 @@ class TwoPhasesTest : public testing::TestWithParam<bool> {
 
 TEST_P(TwoPhasesTest, APreparedPushSurvivesAndTakesEffectOnceAtItsCommit) {
   const uint64_t empty = job_.Digest();
-  ASSERT_OK(job_[0].Prepare(Make(5, 7)));
+  ASSERT_OK(job_[0].pushes().Prepare(Make(5, 7)));
   Restart();
   EXPECT_EQ(job_.Digest(), empty);
   ASSERT_OK(Commit(0, 7));
@@ -63,10 +63,10 @@ TEST_P(TwoPhasesTest, AShardRemembersWhichPushTookASlot) {
 }
 
 TEST_P(TwoPhasesTest, APreparedPushGoesWhenDiscardedOrWhenItsLastSlotIsTaken) {
-  ASSERT_OK(job_[0].Prepare(Make(0, 7)));
-  ASSERT_OK(job_[0].Prepare(Make(1, 8)));
-  ASSERT_OK(job_[0].Prepare(Make(1, 9)));
-  ASSERT_OK(job_[0].Discard({StepSlot{1}, 9}));
+  ASSERT_OK(job_[0].pushes().Prepare(Make(0, 7)));
+  ASSERT_OK(job_[0].pushes().Prepare(Make(1, 8)));
+  ASSERT_OK(job_[0].pushes().Prepare(Make(1, 9)));
+  ASSERT_OK(job_[0].pushes().Discard({StepSlot{1}, 9}));
   ASSERT_OK(job_.Send({Make(0, 10)}));
   Restart();
   EXPECT_THAT(Commit(1, 7), StatusIs(StatusCode::kNotFound, "prepared"));
@@ -75,28 +75,6 @@ TEST_P(TwoPhasesTest, APreparedPushGoesWhenDiscardedOrWhenItsLastSlotIsTaken) {
 }
 
 INSTANTIATE_TEST_SUITE_P(WithAndWithoutACheckpoint, TwoPhasesTest, testing::Bool());
-
-TEST(Receipts, OfTheOldestLeasesAreForgottenAndNotMistakenForNone) {
-  Receipts receipts;
-  EXPECT_THAT(receipts.CheckReached({LeasedStream(0), 1}), StatusIs(StatusCode::kOutOfRange, ""));
-  for (uint64_t lease = 0; lease < 2 * Receipts::kKept; ++lease) {
-    receipts.Add({StreamPosition{LeasedStream(lease), 1}});
-  }
-  EXPECT_THAT(receipts.CheckReached({LeasedStream(0), 1}),
-              StatusIs(StatusCode::kFailedPrecondition, "cannot tell"));
-  EXPECT_OK(receipts.CheckReached({LeasedStream(Receipts::kKept), 1}));
-  EXPECT_THAT(receipts.CheckReached({LeasedStream(Receipts::kKept), 2}),
-              StatusIs(StatusCode::kOutOfRange, "has ended"));
-}
-
-TEST(Receipts, OfTheLastTwoStepsAllStay) {
-  constexpr int32_t kSlots = 2 * Receipts::kKept;
-  Receipts receipts;
-  for (Version step = 0; step < 3; ++step) {
-    for (int32_t slot = 0; slot < kSlots; ++slot) receipts.Add({StepSlot{step, slot, kSlots}, 1});
-  }
-  EXPECT_EQ(receipts.FromStep(0).size(), 2 * kSlots);
-}
 
 }  // namespace
 }  // namespace tensorkeep::ps

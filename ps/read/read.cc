@@ -1,0 +1,152 @@
+#include "ps/read/read.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/parallel.h"
+#include "base/text.h"
+#include "core/bags.h"
+#include "core/floats.h"
+
+namespace tensorkeep::ps {
+namespace {
+
+using Purpose = VersionSource::Purpose;
+
+struct CheckedRead {
+  const ReadBlocks& wanted;
+  std::unique_ptr<TensorView> tensor;
+  std::vector<int64_t> ids;
+  size_t bytes;  // Of the result, before any pooling.
+};
+
+absl::StatusOr<CheckedRead> CheckRead(const VersionSource& source, const ModelView& view,
+                                      const ReadBlocks& wanted) {
+  TK_ASSIGN_OR_RETURN(std::unique_ptr<TensorView> tensor,
+                      view.Find(wanted.tensor, wanted.generation));
+  const TensorSpec& spec = tensor->spec();
+  const BlockLayout layout(spec);
+  TK_ASSIGN_OR_RETURN(std::vector<int64_t> ids,
+                      CheckIds(spec, layout, wanted.ids, source.shard(), source.shard_count()));
+  if (!wanted.stamps.empty() && (spec.is_table() || wanted.stamps.size() != ids.size())) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        "a pull of ", base::Quote(spec.name), " may have a stamp for each dense slice, or none"));
+  }
+  if (!wanted.bag_sizes.empty()) TK_RETURN_IF_ERROR(CheckBags(spec, ids.size(), wanted.bag_sizes));
+  const size_t floats = std::max(layout.TotalWidth(ids), layout.width() * wanted.bag_sizes.size());
+  return CheckedRead{wanted, std::move(tensor), std::move(ids), floats * sizeof(float)};
+}
+
+absl::Status ReadChangedSlices(const CheckedRead& read, ReadBlocks& result) {
+  const std::vector<uint64_t>& held = read.wanted.stamps;
+  std::vector<int64_t> changed;
+  for (size_t i = 0; i < read.ids.size(); ++i) {
+    const uint64_t stamp = read.tensor->StampOf(read.ids[i]);
+    if (stamp != kNoStamp && !held.empty() && held[i] == stamp) continue;
+    changed.push_back(read.ids[i]);
+    result.stamps.push_back(stamp);
+  }
+  TK_ASSIGN_OR_RETURN(result.values, read.tensor->Read(changed));
+  result.ids = base::Bytes::Own(std::move(changed));
+  return absl::OkStatus();
+}
+
+// From memory it reads and sums in parallel runs of bags, whose rows stay in the cache.
+absl::StatusOr<base::Bytes> ReadPooled(const CheckedRead& read, bool on_disk) {
+  const std::span<const uint32_t> bags = read.wanted.bag_sizes;
+  const size_t run = on_disk ? bags.size() : 48;
+  const size_t width = read.tensor->spec().elements();
+  std::vector<size_t> starts = {0};
+  for (const uint32_t size : bags) starts.push_back(starts.back() + size);
+  FloatBuffer sums(bags.size() * width);
+  std::vector<absl::Status> outcomes((bags.size() + run - 1) / run);
+  base::ParallelFor(bags.size(), run, [&](size_t begin, size_t end) {
+    const absl::StatusOr<base::Bytes> rows =
+        read.tensor->Read(std::span(read.ids).subspan(starts[begin], starts[end] - starts[begin]));
+    outcomes[begin / run] = rows.status();
+    if (!rows.ok()) return;
+    SumBags(*rows, width, bags.subspan(begin, end - begin),
+            sums.span().subspan(begin * width, (end - begin) * width));
+  });
+  for (const absl::Status& outcome : outcomes) TK_RETURN_IF_ERROR(outcome);
+  return std::move(sums).Share();
+}
+
+absl::StatusOr<ReadBlocks> Answer(const CheckedRead& read, const VersionSource::Opened& opened) {
+  ReadBlocks result{.tensor = read.wanted.tensor, .precision = read.wanted.precision};
+  if (!read.tensor->spec().is_table()) {
+    TK_RETURN_IF_ERROR(ReadChangedSlices(read, result));
+  } else if (!read.wanted.bag_sizes.empty()) {
+    TK_ASSIGN_OR_RETURN(result.values, ReadPooled(read, opened.view->is_on_disk()));
+  } else {
+    TK_ASSIGN_OR_RETURN(result.values, read.tensor->Read(read.ids));
+  }
+  result.values =
+      ReplyBudget::Tie(ToPrecision(std::move(result.values), result.precision), opened.share);
+  return result;
+}
+
+}  // namespace
+
+absl::StatusOr<PullResult> Pull(VersionSource& source, std::span<const ReadBlocks> wanted,
+                                ReadAt at, const base::Deadline& deadline) {
+  TK_ASSIGN_OR_RETURN(const auto opened, source.Open(at, Purpose::kPull, wanted, deadline));
+  std::vector<CheckedRead> reads;
+  size_t bytes = 0;
+  uint64_t rows = 0;
+  for (const ReadBlocks& blocks : wanted) {
+    TK_ASSIGN_OR_RETURN(CheckedRead read, CheckRead(source, *opened.view, blocks));
+    bytes += read.bytes;
+    if (bytes > kMaxPullBytes) {
+      return absl::InvalidArgumentError(absl::StrCat(
+          "a pull request may ask for ", kMaxPullBytes >> 20, " MiB; split it into several"));
+    }
+    if (read.tensor->spec().is_table()) rows += read.ids.size();
+    reads.push_back(std::move(read));
+  }
+  source.CountPull(rows);
+
+  std::vector<absl::StatusOr<ReadBlocks>> answers(reads.size());
+  base::ForEachTensor(reads.size(), opened.view->is_on_disk() ? 0 : bytes,
+                      [&](size_t i) { answers[i] = Answer(reads[i], opened); });
+  PullResult result{.version = opened.view->version()};
+  for (absl::StatusOr<ReadBlocks>& answer : answers) {
+    TK_ASSIGN_OR_RETURN(result.blocks.emplace_back(), std::move(answer));
+  }
+  return result;
+}
+
+absl::StatusOr<ScanPage> Scan(VersionSource& source, const std::string& table, ScanCursor cursor,
+                              size_t max_rows, ReadAt at, const base::Deadline& deadline) {
+  if (cursor.partition < 0 || cursor.partition >= kPartitionCount) {
+    return absl::InvalidArgumentError(absl::StrCat("there is no partition ", cursor.partition));
+  }
+  TK_ASSIGN_OR_RETURN(const auto opened, source.Open(at, Purpose::kScan, {}, deadline));
+  TK_ASSIGN_OR_RETURN(const auto tensor, opened.view->Find(table, std::nullopt));
+  if (!tensor->spec().is_table()) {
+    return absl::InvalidArgumentError(
+        absl::StrCat(base::Quote(table), " is a dense tensor, so it has no rows to scan"));
+  }
+  TK_ASSIGN_OR_RETURN(ScannedRows rows, tensor->Scan(cursor, std::max<size_t>(1, max_rows)));
+  return ScanPage{opened.view->version(),
+                  {.tensor = table,
+                   .ids = base::Bytes::Own(std::move(rows.ids)),
+                   .values = ReplyBudget::Tie(rows.values, opened.share)},
+                  rows.next};
+}
+
+absl::StatusOr<ShardDescription> Describe(VersionSource& source, const std::string& tensor,
+                                          Detail detail, ReadAt at,
+                                          const base::Deadline& deadline) {
+  TK_ASSIGN_OR_RETURN(const auto opened, source.Open(at, Purpose::kDescribe, {}, deadline));
+  const ModelView& view = *opened.view;
+  ShardDescription description{.version = view.version()};
+  if (tensor.empty()) description.generations = view.LiveGenerations();
+  for (const std::string& name : tensor.empty() ? view.Names() : std::vector{tensor}) {
+    TK_ASSIGN_OR_RETURN(const auto found, view.Find(name, std::nullopt));
+    TK_ASSIGN_OR_RETURN(description.tensors.emplace_back(), found->Summarize(detail));
+  }
+  return description;
+}
+
+}  // namespace tensorkeep::ps

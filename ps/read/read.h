@@ -1,0 +1,84 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/time.h"
+#include "checkpoint/store/store.h"
+#include "core/operation.h"
+#include "ps/memory/reply_budget.h"
+#include "ps/read/view.h"
+
+// The one read path. Each read opens a single version, checks the request against it, and reads it.
+// No argument is trusted.
+namespace tensorkeep::ps {
+
+// Rows or slices of one tensor: what a pull asks for, or what it gets.
+struct ReadBlocks {
+  std::string tensor;
+  base::Bytes ids;               // int64. Left out of a pull's result for a table.
+  std::vector<uint64_t> stamps;  // Dense only. A slice whose stamp is current is not returned.
+  base::Bytes values;            // In a result.
+  Precision precision = Precision::kFloat32;
+  std::vector<uint32_t> bag_sizes;       // Unless empty, the result has the sum of each bag of ids.
+  std::optional<Generation> generation;  // Empty: whichever has the name.
+};
+
+// A pull's result leaves room in its message for what surrounds the values.
+inline constexpr size_t kMaxPullBytes = kMaxMessageBytes / 2;
+
+struct PullResult {
+  Version version = 0;
+  std::vector<ReadBlocks> blocks;
+};
+
+struct ScanPage {
+  Version version = 0;
+  ReadBlocks rows;
+  std::optional<ScanCursor> next;
+};
+
+struct ShardDescription {
+  Version version = 0;
+  std::vector<TensorSummary> tensors;
+  Generations generations;  // Of a live version, if all tensors are described.
+};
+
+// Chooses the version that a read gets. A shard and `tensorkeep serve` each have one.
+class VersionSource {
+ public:
+  enum class Purpose : uint8_t { kPull, kScan, kDescribe };
+
+  struct Opened {
+    std::unique_ptr<ModelView> view;
+    ReplyBudget::Share share;  // The memory that the reply may take. May be null.
+  };
+
+  virtual ~VersionSource() = default;
+
+  virtual int32_t shard() const = 0;
+  virtual int32_t shard_count() const = 0;
+
+  // Waits for the version that `at` names. `pulled` is empty unless the purpose is a pull.
+  virtual absl::StatusOr<Opened> Open(ReadAt at, Purpose purpose,
+                                      std::span<const ReadBlocks> pulled,
+                                      const base::Deadline& deadline) = 0;
+  // Keeps the checkpoint of `at` between a call's reads. Null if there is none to keep.
+  virtual checkpoint::CheckpointPin Pin(ReadAt at) = 0;
+  virtual void CountPull(uint64_t rows) = 0;
+};
+
+absl::StatusOr<PullResult> Pull(VersionSource& source, std::span<const ReadBlocks> wanted,
+                                ReadAt at, const base::Deadline& deadline);
+
+absl::StatusOr<ScanPage> Scan(VersionSource& source, const std::string& table, ScanCursor cursor,
+                              size_t max_rows, ReadAt at, const base::Deadline& deadline);
+
+// An empty name means all tensors.
+absl::StatusOr<ShardDescription> Describe(VersionSource& source, const std::string& tensor,
+                                          Detail detail, ReadAt at, const base::Deadline& deadline);
+
+}  // namespace tensorkeep::ps

@@ -1,0 +1,161 @@
+#include "ps/read/shard_source.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "core/floats.h"
+#include "proto/framing.h"
+#include "ps/table/dense_tensor.h"
+#include "ps/table/table.h"
+
+namespace tensorkeep::ps {
+namespace {
+
+absl::StatusOr<TensorPtr> FindLive(const Catalog& catalog, const std::string& name,
+                                   std::optional<Generation> generation) {
+  TK_ASSIGN_OR_RETURN(TensorPtr tensor, catalog.Find(name));
+  if (generation && *generation < tensor->generation()) return Catalog::DroppedError(name);
+  return tensor;
+}
+
+// About what a pull's reply will take. NOT_FOUND if the live model lacks one of its tensors.
+absl::StatusOr<size_t> ReplyBytes(const Catalog& catalog, std::span<const ReadBlocks> pulled) {
+  size_t floats = 0;
+  for (const ReadBlocks& blocks : pulled) {
+    TK_ASSIGN_OR_RETURN(const TensorPtr tensor,
+                        FindLive(catalog, blocks.tensor, blocks.generation));
+    const size_t count = std::max(blocks.ids.size() / sizeof(int64_t), blocks.bag_sizes.size());
+    floats += count * tensor->layout().width();
+  }
+  return std::min(floats * sizeof(float), kMaxPullBytes);
+}
+
+class LiveTensorView final : public TensorView {
+ public:
+  // Unless `rewind` is null, the weights are those from before the last step.
+  LiveTensorView(TensorPtr tensor, const PreviousVersion* rewind)
+      : tensor_(std::move(tensor)), rewind_(rewind) {}
+
+  const TensorSpec& spec() const override { return tensor_->spec(); }
+
+  absl::StatusOr<base::Bytes> Read(std::span<const int64_t> ids) const override {
+    FloatBuffer weights(tensor_->layout().TotalWidth(ids));
+    tensor_->Read(ids, weights.span());
+    if (rewind_ != nullptr) rewind_->Rewind(*tensor_, ids, weights.span());
+    return std::move(weights).Share();
+  }
+
+  uint64_t StampOf(int64_t slice) const override {
+    if (rewind_ != nullptr) return kNoStamp;
+    return dynamic_cast<const DenseTensor&>(*tensor_).StampOf(slice);
+  }
+
+  absl::StatusOr<ScannedRows> Scan(ScanCursor from, size_t limit) const override {
+    const auto& table = dynamic_cast<const Table&>(*tensor_);
+    const PartitionSet used = table.UsedPartitions();
+    return ScanInMemory(*this, from, limit, [&](int32_t partition) {
+      return used[partition] ? table.IdsOf(partition) : std::vector<int64_t>();
+    });
+  }
+
+  absl::StatusOr<TensorSummary> Summarize(Detail detail) const override {
+    return TensorSummary{spec(), tensor_->block_count(), tensor_->step_count(),
+                         detail == Detail::kDigests ? tensor_->Digest() : 0};
+  }
+
+ private:
+  const TensorPtr tensor_;
+  const PreviousVersion* const rewind_;
+};
+
+// The live version, or for a pull the one before it. No update is applied while the view lives.
+class LiveView final : public ModelView {
+ public:
+  LiveView(const Catalog& catalog, LiveModel::Hold hold, Version version)
+      : catalog_(catalog), hold_(std::move(hold)), version_(version) {}
+
+  Version version() const override { return version_; }
+  bool is_on_disk() const override { return false; }
+  Generations LiveGenerations() const override { return catalog_.generations(); }
+
+  std::vector<std::string> Names() const override {
+    std::vector<std::string> names;
+    for (const TensorPtr& tensor : catalog_.All()) names.push_back(tensor->spec().name);
+    return names;
+  }
+
+  absl::StatusOr<std::unique_ptr<TensorView>> Find(
+      const std::string& name, std::optional<Generation> generation) const override {
+    TK_ASSIGN_OR_RETURN(TensorPtr tensor, FindLive(catalog_, name, generation));
+    return std::make_unique<LiveTensorView>(std::move(tensor),
+                                            version_ < hold_.version ? hold_.previous : nullptr);
+  }
+
+ private:
+  const Catalog& catalog_;
+  const LiveModel::Hold hold_;
+  const Version version_;
+};
+
+}  // namespace
+
+absl::StatusOr<VersionSource::Opened> ShardVersions::Open(ReadAt at, Purpose purpose,
+                                                          std::span<const ReadBlocks> pulled,
+                                                          const base::Deadline& deadline) {
+  // A drop makes no version, so a checkpoint may have a table that the same live version has lost.
+  const auto precedes_drop = [&] {
+    return at.kind == ReadAt::Kind::kFixed && at.version <= model_.last_drop() && saved_ != nullptr;
+  };
+  const absl::StatusOr<size_t> pull_bytes = ReplyBytes(model_.catalog(), pulled);
+  if (!pull_bytes.ok() && !precedes_drop()) return pull_bytes.status();
+
+  // The version comes first, so that a read that waits for it keeps nobody from their replies.
+  if (MayBeLive(at)) TK_RETURN_IF_ERROR(model_.Await(at.version, deadline));
+  Opened opened;
+  const size_t bytes =
+      purpose == Purpose::kScan ? proto::kChunkBytes : pull_bytes.value_or(proto::kChunkBytes);
+  TK_ASSIGN_OR_RETURN(opened.share, replies_.Take(bytes, deadline));
+
+  // A pull that names live generations goes on training, even at a step from before a drop.
+  const bool trains =
+      purpose == Purpose::kPull && pull_bytes.ok() && (pulled.empty() || pulled.front().generation);
+  if (!trains && precedes_drop())
+    opened.view = saved_->Open(at.version, deadline).value_or(nullptr);
+  if (opened.view) return opened;
+  TK_RETURN_IF_ERROR(pull_bytes.status());
+  TK_ASSIGN_OR_RETURN(opened.view, OpenLiveOrSaved(at, purpose == Purpose::kPull, deadline));
+  return opened;
+}
+
+absl::StatusOr<std::unique_ptr<ModelView>> ShardVersions::OpenLiveOrSaved(
+    ReadAt at, bool can_rewind, const base::Deadline& deadline) {
+  std::string live;
+  if (MayBeLive(at)) {
+    LiveModel::Hold hold = model_.HoldStill();
+    const Version newest = hold.version;
+    const Version oldest = can_rewind && hold.previous != nullptr ? newest - 1 : newest;
+    const Version wanted = at.kind == ReadAt::Kind::kFixed ? at.version : newest;
+    if (wanted >= oldest) {
+      return std::make_unique<LiveView>(model_.catalog(), std::move(hold), wanted);
+    }
+    live = absl::StrCat("memory holds ",
+                        oldest < newest ? absl::StrCat("versions ", oldest, " and ") : "version ",
+                        newest);
+  } else {
+    live = absl::StrCat("in async mode the live state, now at version ", model_.version(),
+                        ", is read at a minimum version");
+  }
+  if (saved_ == nullptr) {
+    return absl::NotFoundError(absl::StrCat("version ", at.version, " is not kept; ", live));
+  }
+  absl::StatusOr<std::unique_ptr<CheckpointView>> saved = saved_->Open(at.version, deadline);
+  if (!absl::IsNotFound(saved.status())) return saved;
+  return absl::NotFoundError(absl::StrCat(saved.status().message(), "; ", live));
+}
+
+checkpoint::CheckpointPin ShardVersions::Pin(ReadAt at) {
+  if (at.kind != ReadAt::Kind::kFixed || saved_ == nullptr) return nullptr;
+  return saved_->store().Pin(at.version).value_or(nullptr);  // The read reports what is wrong.
+}
+
+}  // namespace tensorkeep::ps

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <functional>
+#include <span>
+
+#include "checkpoint/log/update_log.h"
+#include "ps/model/live_model.h"
+
+namespace tensorkeep::ps {
+
+// The gate that every change passes once it has been checked: the journal writes it to the update
+// log, or refuses it. After an error nothing may change. Needs the update order.
+class Journal {
+ public:
+  explicit Journal(const LiveModel& model) : model_(model) {}
+
+  // Until this call, as during a replay, changes pass without being written.
+  void Attach(checkpoint::UpdateLog& log) { log_ = &log; }
+  bool has_log() const { return log_ != nullptr; }
+
+  // The change is about to move the shard `versions` on: 0 or 1.
+  absl::Status Append(const checkpoint::LogRecord& change, Version versions = 0);
+
+  // Append, for a push of `bytes` that makes a version. For a large one it may only reserve the
+  // space, and return the write, which cannot fail, to run while the push is applied.
+  absl::StatusOr<std::function<void()>> AppendOrReserve(const Push& push, size_t bytes);
+
+  // Starts the log's next segment with `carried`. Returns its number, or 0 if there is no log.
+  absl::StatusOr<uint64_t> Roll(std::span<const checkpoint::LogRecord> carried);
+
+  // From a job's last checkpoint on, every change is UNAVAILABLE.
+  void set_suspended(bool suspended) { suspended_ = suspended; }
+
+ private:
+  absl::Status CheckTakesChanges() const;
+  void WriteReserved(const Push& push, Version version);
+
+  const LiveModel& model_;
+  checkpoint::UpdateLog* log_ = nullptr;
+  bool suspended_ = false;
+  absl::Time slow_until_ = absl::InfinitePast();
+};
+
+}  // namespace tensorkeep::ps
