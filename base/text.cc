@@ -4,9 +4,9 @@
 #include <absl/strings/str_cat.h>
 
 #include <array>
-#include <bit>
 #include <charconv>
-#include <cstdint>
+
+#include "base/utf8.h"
 
 namespace tensorkeep::base {
 namespace {
@@ -31,23 +31,8 @@ std::string Shortest(float value) { return ShortestForm(value); }
 std::string Shortest(double value) { return ShortestForm(value); }
 
 bool IsUtf8(std::string_view text) {
-  constexpr std::array<uint32_t, 5> kSmallestOfLength = {0, 0, 0x80, 0x800, 0x10000};
   while (!text.empty()) {
-    const auto lead = static_cast<uint8_t>(text[0]);
-    const auto length = static_cast<size_t>(std::countl_one(lead));
-    if (length == 0) {
-      text.remove_prefix(1);
-      continue;
-    }
-    if (length == 1 || length > 4 || length > text.size()) return false;
-    uint32_t code = lead & (0x7fU >> length);
-    for (const char next : text.substr(1, length - 1)) {
-      if ((next & 0xc0) != 0x80) return false;
-      code = (code << 6) | (next & 0x3fU);
-    }
-    const bool surrogate = code >= 0xd800 && code <= 0xdfff;
-    if (code < kSmallestOfLength[length] || code > 0x10ffff || surrogate) return false;
-    text.remove_prefix(length);
+    if (!ConsumeCharacter(text)) return false;
   }
   return true;
 }

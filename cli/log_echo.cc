@@ -5,15 +5,12 @@
 #include <system_error>
 #include <utility>
 
+#include "base/utf8.h"
+
 namespace tensorkeep::cli {
 namespace {
 
 constexpr size_t kLongestLine = 64 << 10;
-
-std::string FirstCharacters(const std::string& text, int count) {
-  const auto is_past = [&](char c) { return (c & 0xc0) != 0x80 && count-- == 0; };
-  return {text.begin(), std::ranges::find_if(text, is_past)};
-}
 
 }  // namespace
 
@@ -39,7 +36,7 @@ void LogEcho::ShowMore() {
   const auto is_control = [](char c) { return static_cast<unsigned char>(c) < ' '; };
   if (const auto width = console_.status_width();
       width && std::ranges::none_of(line_, is_control)) {
-    console_.ShowStatus(FirstCharacters(line_, *width));
+    console_.ShowStatus(std::string(base::FirstCharacters(line_, *width)));
   }
 }
 

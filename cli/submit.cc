@@ -7,9 +7,9 @@
 #include <string>
 #include <utility>
 
+#include "base/json.h"
 #include "cli/follow.h"
 #include "cli/node_ports.h"
-#include "cli/output/json_line.h"
 #include "cli/pod_job.h"
 #include "kubernetes/json_paths.h"
 #include "kubernetes/manifests.h"
@@ -63,7 +63,7 @@ std::string DryRunText(const k8s::Submission& submission, bool json) {
   k8s::Json items = k8s::Json::array();
   if (!submission.secret.is_null()) items.push_back(submission.secret);
   items.push_back(submission.job);
-  if (json) return Dump({{"apiVersion", "v1"}, {"kind", "List"}, {"items", items}});
+  if (json) return base::DumpJson({{"apiVersion", "v1"}, {"kind", "List"}, {"items", items}});
   std::string text;
   for (const k8s::Json& item : items) {
     absl::StrAppend(&text, "---\n", absl::StripTrailingAsciiWhitespace(k8s::ToYaml(item)), "\n");
@@ -139,10 +139,10 @@ ExitCode Submit(const JobFlags& flags) {
         absl::StrCat("Ctrl-C leaves it running. `tensorkeep stop ", job.Flags(), "` ends it.\n"));
     return Follow(job, *uid, flags.restarts.pending_timeout, console);
   }
-  return print(
-      flags.json
-          ? Dump({{"state", "Created"}, {"name", job.name()}, {"namespace", (*api)->name_space()}})
-          : job.name());
+  return print(flags.json ? base::DumpJson({{"state", "Created"},
+                                            {"name", job.name()},
+                                            {"namespace", (*api)->name_space()}})
+                          : job.name());
 }
 
 }  // namespace tensorkeep::cli

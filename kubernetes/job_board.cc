@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/json.h"
 #include "base/system.h"
 #include "base/time.h"
 #include "kubernetes/json_paths.h"
@@ -122,7 +123,7 @@ void JobBoard::Serve(const std::function<absl::Status(const std::string&)>& hand
   for (const auto& [id, request] : requests) {
     const absl::Status handled = handle(request);
     const Json answer = {{"code", handled.raw_code()}, {"message", std::string(handled.message())}};
-    Set(kAnswerPrefix + id, answer.dump(-1, ' ', false, Json::error_handler_t::replace));
+    Set(kAnswerPrefix + id, base::DumpJson(answer));
   }
 }
 

@@ -11,6 +11,7 @@
 #include <utility>
 #include <vector>
 
+#include "base/json.h"
 #include "base/text.h"
 #include "kubernetes/http.h"
 #include "kubernetes/untrusted_json.h"
@@ -243,7 +244,7 @@ absl::StatusOr<ExecPlugin> ReadExecSection(const ConfigEntry& user, const Json& 
   Json info = {{"apiVersion", plugin.api_version}, {"kind", "ExecCredential"}};
   info["spec"]["interactive"] = false;
   if (reader.Flag("provideClusterInfo")) info["spec"]["cluster"] = cluster_info;
-  plugin.environment["KUBERNETES_EXEC_INFO"] = DumpJson(info);
+  plugin.environment["KUBERNETES_EXEC_INFO"] = base::DumpJson(info);
   TK_RETURN_IF_ERROR(reader.status());
   return plugin;
 }

@@ -9,6 +9,7 @@
 #include <cmath>
 #include <filesystem>
 
+#include "base/json.h"
 #include "core/hash.h"
 #include "kubernetes/json_paths.h"
 #include "kubernetes/names.h"
@@ -202,7 +203,7 @@ absl::StatusOr<Submission> MakeSubmission(const JobSpec& spec, launcher::NodeCom
   if (!spec.output.empty())
     TK_RETURN_IF_ERROR(CheckStorage(spec.output, own, nullptr, /*written=*/true));
   if (!spec.tensorboard_image.empty()) plan["pods"][kTensorBoard] = TensorBoardTemplate(spec, own);
-  master.environment[kPlanVariable] = plan.dump(-1, ' ', false, Json::error_handler_t::replace);
+  master.environment[kPlanVariable] = base::DumpJson(plan);
 
   Json pod = ServingPod(launcher::Role::kMaster);
   Overlay(pod, own);

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "base/json.h"
 #include "base/text.h"
 #include "kubernetes/untrusted_json.h"
 #include "kubernetes/watch.h"
@@ -81,7 +82,7 @@ class RestApi final : public Api {
     return client_.Call({.method = "POST",
                          .target = PathOf(kind) + "?fieldValidation=Strict",
                          .content_type = "application/json",
-                         .body = DumpJson(object)},
+                         .body = base::DumpJson(object)},
                         stop_);
   }
 
@@ -90,7 +91,7 @@ class RestApi final : public Api {
     return client_.Call({.method = "PATCH",
                          .target = path,
                          .content_type = "application/merge-patch+json",
-                         .body = DumpJson(patch)},
+                         .body = base::DumpJson(patch)},
                         stop_);
   }
 
@@ -103,7 +104,7 @@ class RestApi final : public Api {
     const HttpRequest request = {.method = "DELETE",
                                  .target = path,
                                  .content_type = "application/json",
-                                 .body = DumpJson(options)};
+                                 .body = base::DumpJson(options)};
     const absl::Status status = client_.Call(request, stop_).status();
     const bool is_another = absl::IsAborted(status) && !how.uid.empty();
     return absl::IsNotFound(status) || is_another ? absl::OkStatus() : status;

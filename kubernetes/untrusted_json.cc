@@ -2,6 +2,8 @@
 
 #include <absl/strings/ascii.h>
 
+#include "base/utf8.h"
+
 namespace tensorkeep::kubernetes::internal {
 namespace {
 
@@ -32,10 +34,6 @@ std::optional<Json> ParseObject(std::string_view text) {
   return std::make_optional(std::move(value));
 }
 
-std::string DumpJson(const Json& value) {
-  return value.dump(-1, ' ', /*ensure_ascii=*/false, Json::error_handler_t::replace);
-}
-
 const Json& MemberOf(const Json& value, std::string_view key) {
   static const Json kAbsent;
   const auto found = value.find(key);
@@ -48,14 +46,13 @@ std::string TextOf(const Json& value, std::string_view key) {
 }
 
 std::string OneLine(std::string_view text) {
-  size_t length = std::min<size_t>(text.size(), 2000);
-  while (length > 0 && length < text.size() && (text[length] & 0xc0) == 0x80) --length;
-  std::string line(text.substr(0, length));
+  const std::string_view shown = base::FirstCharacters(text, 2000);
+  std::string line(shown);
   for (char& c : line) {
     if (absl::ascii_iscntrl(c)) c = ' ';
   }
   absl::StripAsciiWhitespace(&line);
-  return length < text.size() ? line + "..." : line;
+  return shown.size() < text.size() ? line + "..." : line;
 }
 
 }  // namespace tensorkeep::kubernetes::internal

@@ -15,9 +15,6 @@ inline constexpr int kDeepestNesting = 200;
 // Nothing unless `text` is one object, of a bounded depth.
 std::optional<Json> ParseObject(std::string_view text);
 
-// Replaces invalid UTF-8.
-std::string DumpJson(const Json& value);
-
 // Null if `value` is no object, or lacks `key`.
 const Json& MemberOf(const Json& value, std::string_view key);
 

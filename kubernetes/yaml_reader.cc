@@ -11,6 +11,7 @@
 #include <utility>
 #include <vector>
 
+#include "base/json.h"
 #include "base/text.h"
 #include "kubernetes/untrusted_json.h"
 #include "kubernetes/yaml.h"
@@ -163,7 +164,8 @@ class JsonFromYaml final : public YAML::EventHandler {
       into.push_back(std::move(piece.value));
     } else if (!parent.key) {
       if (piece.value.is_null() || piece.value.is_structured()) Refuse("a key must be a string");
-      parent.key = piece.value.is_string() ? piece.value.get<std::string>() : piece.value.dump();
+      parent.key =
+          piece.value.is_string() ? piece.value.get<std::string>() : base::DumpJson(piece.value);
       parent.key_merges = piece.merges;
     } else {
       if (!parent.key_merges) {

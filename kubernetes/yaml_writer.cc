@@ -11,6 +11,7 @@
 #include <bit>
 #include <string_view>
 
+#include "base/json.h"
 #include "base/text.h"
 #include "kubernetes/yaml.h"
 #include "kubernetes/yaml_scalar.h"
@@ -103,7 +104,7 @@ void AppendYaml(const Json& value, size_t indent, std::string& out) {
   if (value.is_string()) {
     AppendYamlString(value.get_ref<const std::string&>(), indent, out);
   } else if (!IsYamlBlock(value)) {
-    out += value.dump() + "\n";
+    out += base::DumpJson(value) + "\n";
   } else {
     for (auto item = value.begin(); item != value.end(); ++item) {
       if (item != value.begin()) out.append(indent, ' ');

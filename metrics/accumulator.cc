@@ -4,7 +4,7 @@
 #include <cmath>
 #include <utility>
 
-#include "metrics/varint.h"
+#include "base/varint.h"
 
 namespace tensorkeep::metrics {
 namespace {
@@ -23,8 +23,8 @@ absl::Status Malformed() {
 
 absl::StatusOr<MetricsAccumulator> MetricsAccumulator::Parse(std::string_view bytes) {
   const std::optional<uint64_t> objective =
-      ConsumeVarint(bytes, static_cast<uint64_t>(Objective::kRegression));
-  const std::optional<uint64_t> records = ConsumeVarint(bytes, kMaxRecords);
+      base::ConsumeVarint(bytes, static_cast<uint64_t>(Objective::kRegression));
+  const std::optional<uint64_t> records = base::ConsumeVarint(bytes, kMaxRecords);
   const std::optional<OrderFreeSum> loss = OrderFreeSum::Consume(bytes);
   if (!objective || !records || !loss) return Malformed();
 
@@ -32,7 +32,7 @@ absl::StatusOr<MetricsAccumulator> MetricsAccumulator::Parse(std::string_view by
   parsed.records_ = *records;
   parsed.loss_ = *loss;
   if (parsed.objective_ == Objective::kBinary) {
-    const std::optional<uint64_t> correct = ConsumeVarint(bytes, *records);
+    const std::optional<uint64_t> correct = base::ConsumeVarint(bytes, *records);
     std::optional<ScoreHistogram> scores = ScoreHistogram::Consume(bytes, *records);
     if (!correct || !scores) return Malformed();
     parsed.correct_ = *correct;
@@ -44,11 +44,11 @@ absl::StatusOr<MetricsAccumulator> MetricsAccumulator::Parse(std::string_view by
 
 std::string MetricsAccumulator::Serialize() const {
   std::string bytes;
-  AppendVarint(static_cast<uint64_t>(objective_), bytes);
-  AppendVarint(records_, bytes);
+  base::AppendVarint(static_cast<uint64_t>(objective_), bytes);
+  base::AppendVarint(records_, bytes);
   loss_.AppendTo(bytes);
   if (objective_ == Objective::kBinary) {
-    AppendVarint(correct_, bytes);
+    base::AppendVarint(correct_, bytes);
     scores_.AppendTo(bytes);
   }
   return bytes;

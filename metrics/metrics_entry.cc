@@ -4,6 +4,8 @@
 #include <limits>
 #include <nlohmann/json.hpp>
 
+#include "base/json.h"
+
 namespace tensorkeep::metrics {
 namespace {
 
@@ -65,7 +67,7 @@ std::string MetricsEntry::ToLine() const {
   } else {
     json["loss"] = loss;
   }
-  return json.dump() + "\n";
+  return base::DumpJson(json) + "\n";
 }
 
 std::vector<std::pair<std::string, float>> MetricsEntry::Scalars() const {

@@ -3,7 +3,7 @@
 #include <cmath>
 #include <cstdint>
 
-#include "metrics/varint.h"
+#include "base/varint.h"
 
 namespace tensorkeep::metrics {
 namespace {
@@ -20,8 +20,8 @@ constexpr double kLargestTerm = 0x1p300;
 std::optional<OrderFreeSum> OrderFreeSum::Consume(std::string_view& in) {
   OrderFreeSum sum;
   for (absl::uint128& bin : sum.bins_) {
-    const std::optional<uint64_t> high = ConsumeVarint(in);
-    const std::optional<uint64_t> low = ConsumeVarint(in);
+    const std::optional<uint64_t> high = base::ConsumeVarint(in);
+    const std::optional<uint64_t> low = base::ConsumeVarint(in);
     if (!high || !low) return std::nullopt;
     bin = absl::MakeUint128(*high, *low);
   }
@@ -30,8 +30,8 @@ std::optional<OrderFreeSum> OrderFreeSum::Consume(std::string_view& in) {
 
 void OrderFreeSum::AppendTo(std::string& out) const {
   for (const absl::uint128 bin : bins_) {
-    AppendVarint(absl::Uint128High64(bin), out);
-    AppendVarint(absl::Uint128Low64(bin), out);
+    base::AppendVarint(absl::Uint128High64(bin), out);
+    base::AppendVarint(absl::Uint128Low64(bin), out);
   }
 }
 

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <bit>
 
-#include "metrics/varint.h"
+#include "base/varint.h"
 
 namespace tensorkeep::metrics {
 namespace {
@@ -26,17 +26,17 @@ uint32_t KeyOf(double probability) {
 }  // namespace
 
 std::optional<ScoreHistogram> ScoreHistogram::Consume(std::string_view& in, uint64_t records) {
-  const std::optional<uint64_t> shift = ConsumeVarint(in, kMaxShift);
-  const std::optional<uint64_t> size = ConsumeVarint(in, kMaxBuckets);
+  const std::optional<uint64_t> shift = base::ConsumeVarint(in, kMaxShift);
+  const std::optional<uint64_t> size = base::ConsumeVarint(in, kMaxBuckets);
   if (!shift || !size) return std::nullopt;
   ScoreHistogram histogram;
   histogram.shift_ = static_cast<uint32_t>(*shift);
   histogram.buckets_.reserve(*size);
   uint32_t key = 0;
   for (uint64_t i = 0; i < *size; ++i) {
-    const std::optional<uint64_t> gap = ConsumeVarint(in, (kKeyOfOne >> *shift) - key);
-    const std::optional<uint64_t> total = ConsumeVarint(in, records);
-    const std::optional<uint64_t> positives = ConsumeVarint(in, total.value_or(0));
+    const std::optional<uint64_t> gap = base::ConsumeVarint(in, (kKeyOfOne >> *shift) - key);
+    const std::optional<uint64_t> total = base::ConsumeVarint(in, records);
+    const std::optional<uint64_t> positives = base::ConsumeVarint(in, total.value_or(0));
     if (!gap || !total || !positives || *total == 0) return std::nullopt;
     key += static_cast<uint32_t>(*gap);
     const Counts counts{.negatives = *total - *positives, .positives = *positives};
@@ -48,13 +48,13 @@ std::optional<ScoreHistogram> ScoreHistogram::Consume(std::string_view& in, uint
 }
 
 void ScoreHistogram::AppendTo(std::string& out) const {
-  AppendVarint(shift_, out);
-  AppendVarint(buckets_.size(), out);
+  base::AppendVarint(shift_, out);
+  base::AppendVarint(buckets_.size(), out);
   uint32_t previous = 0;
   for (const auto& [key, counts] : Ascending()) {
-    AppendVarint(key - std::exchange(previous, key), out);
-    AppendVarint(counts.negatives + counts.positives, out);
-    AppendVarint(counts.positives, out);
+    base::AppendVarint(key - std::exchange(previous, key), out);
+    base::AppendVarint(counts.negatives + counts.positives, out);
+    base::AppendVarint(counts.positives, out);
   }
 }
 

@@ -4,7 +4,7 @@
 #include <bit>
 #include <string_view>
 
-#include "metrics/varint.h"
+#include "base/varint.h"
 
 namespace tensorkeep::metrics::tensorboard {
 namespace {
@@ -32,7 +32,7 @@ std::string LittleEndian(T value) {
 
 std::string Delimited(Key key, std::string_view bytes) {
   std::string field(1, key);
-  AppendVarint(bytes.size(), field);
+  base::AppendVarint(bytes.size(), field);
   return field.append(bytes);
 }
 
@@ -52,7 +52,7 @@ std::string Event(absl::Time time, int64_t step, const std::string& content) {
   std::string event(1, kEventWallTime);
   event += LittleEndian(absl::ToDoubleSeconds(time - absl::UnixEpoch()));
   event.push_back(kEventStep);
-  AppendVarint(static_cast<uint64_t>(step), event);
+  base::AppendVarint(static_cast<uint64_t>(step), event);
   event += content;
   const std::string length = LittleEndian(uint64_t{event.size()});
   return length + MaskedCrc(length) + event + MaskedCrc(event);

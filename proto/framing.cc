@@ -4,6 +4,8 @@
 #include <optional>
 #include <string>
 
+#include "base/varint.h"
+
 namespace tensorkeep::proto {
 namespace {
 
@@ -16,15 +18,10 @@ constexpr size_t kMaxBlocks = 1 << 16;
 
 enum WireType : uint8_t { kVarint = 0, kFixed64 = 1, kDelimited = 2, kFixed32 = 5 };
 
-void AppendVarint(uint64_t value, std::string& out) {
-  for (; value >= 0x80; value >>= 7) out.push_back(static_cast<char>(value | 0x80));
-  out.push_back(static_cast<char>(value));
-}
-
 std::string FieldPrefix(uint64_t field, size_t size) {
   std::string prefix;
-  AppendVarint((field << 3) | kDelimited, prefix);
-  AppendVarint(size, prefix);
+  base::AppendVarint((field << 3) | kDelimited, prefix);
+  base::AppendVarint(size, prefix);
   return prefix;
 }
 
@@ -57,14 +54,11 @@ class MessageWriter {
 
 // Protobuf gives a tag or a size 32 bits, and so five bytes at most.
 std::optional<uint64_t> ReadVarint(base::BytesReader& reader, int bits = 32) {
-  uint64_t value = 0;
-  for (int shift = 0; shift < bits && reader.remaining() > 0; shift += 7) {
-    uint8_t byte = 0;
+  return base::ReadVarint(bits, [&](uint8_t& byte) {
+    if (reader.remaining() == 0) return false;
     reader.Read(&byte, 1);
-    value |= uint64_t{byte & 0x7fU} << shift;
-    if (byte < 0x80) return value;
-  }
-  return std::nullopt;
+    return true;
+  });
 }
 
 // Reads up to a field's payload, and returns its size. A varint has none.

@@ -7,6 +7,7 @@
 #include <nlohmann/json.hpp>
 #include <tuple>
 
+#include "base/json.h"
 #include "base/text.h"
 
 namespace tensorkeep::checkpoint {
@@ -35,7 +36,7 @@ uint64_t HeaderBound(const ExportArrays& arrays) {
   constexpr uint64_t kFar = std::numeric_limits<uint64_t>::max();
   Json json = Json::object();
   for (const ExportArray& array : arrays) json[array.key()] = Describe(array, kFar, kFar);
-  return json.dump().size();
+  return base::DumpJson(json).size();
 }
 
 ExportArrays RowsOf(ExportArrays group, int64_t first, int64_t count) {
@@ -145,7 +146,7 @@ std::string EncodeHeader(const ExportArrays& arrays, const ExportMetadata& metad
     json[array.key()] = Describe(array, offset, offset + array.size());
     offset += array.size();
   }
-  std::string text = json.dump();
+  std::string text = base::DumpJson(json);
   text.resize((text.size() + kAlignment - 1) / kAlignment * kAlignment, ' ');
   static_assert(std::endian::native == std::endian::little);
   const auto length = std::bit_cast<std::array<char, sizeof(uint64_t)>>(uint64_t{text.size()});
@@ -164,7 +165,7 @@ std::string EncodeIndex(std::span<const ExportArrays> files, std::span<const std
   const Json index = {{"metadata", metadata},
                       {"files", std::vector(names.begin(), names.end())},
                       {"tensors", arrays}};
-  return index.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
+  return base::DumpJson(index, 2) + "\n";
 }
 
 }  // namespace tensorkeep::checkpoint

@@ -2,9 +2,9 @@
 
 #include <variant>
 
+#include "base/json.h"
 #include "cli/flags/image.h"
 #include "cli/image/build.h"
-#include "cli/output/json_line.h"
 #include "cli/signals.h"
 
 namespace tensorkeep::cli {
@@ -16,7 +16,7 @@ std::string ImageJson(const ImageFlags& flags, const BuiltImage& built) {
       {"base", flags.base.text}, {"builder", ImageToolName(built.builder)},
       {"pushed", flags.push},    {"digest", nullptr}};
   if (!built.digest.empty()) json["digest"] = built.digest;
-  return Dump(json);
+  return base::DumpJson(json);
 }
 
 ExitCode RunImageRequest(const TextToPrint& request) {

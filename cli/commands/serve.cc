@@ -3,11 +3,11 @@
 #include <optional>
 
 #include "base/address.h"
+#include "base/json.h"
 #include "base/time.h"
 #include "cli/commands/commands.h"
 #include "cli/job_site.h"
 #include "cli/node_ports.h"
-#include "cli/output/json_line.h"
 #include "cli/output/wording.h"
 #include "cli/signals.h"
 #include "master/resume/stored_job.h"
@@ -116,7 +116,7 @@ class ServeCommand {
     console_.Say("Serving until Ctrl-C. Clients connect to this address:");
     nlohmann::ordered_json json = {{"address", server_->address()}, {"version", nullptr}};
     if (version_) json["version"] = *version_;
-    return console_.PrintResult(flags_.json ? Dump(json) : server_->address());
+    return console_.PrintResult(flags_.json ? base::DumpJson(json) : server_->address());
   }
 
   const Interruption interruption_;  // First, before any thread exists.

@@ -6,6 +6,8 @@
 
 #include <nlohmann/json.hpp>
 
+#include "base/json.h"
+
 namespace tensorkeep::cli {
 
 absl::Status LogLines::Print(launcher::NodeId node, const std::string& block, bool several) {
@@ -14,8 +16,7 @@ absl::Status LogLines::Print(launcher::NodeId node, const std::string& block, bo
     if (as_one_object()) *out += lines_ == 0 ? R"({"lines":[)" : ",";
     ++lines_;
     if (flags_.json) {
-      *out += nlohmann::json{{"node", name}, {"text", std::string(line)}}.dump(
-          -1, ' ', /*ensure_ascii=*/false, nlohmann::json::error_handler_t::replace);
+      *out += base::DumpJson(nlohmann::json{{"node", name}, {"text", std::string(line)}});
     } else {
       if (!flags_.id && (flags_.follow || several)) absl::StrAppendFormat(out, "%-9s | ", name);
       absl::StrAppend(out, line);

@@ -1,8 +1,8 @@
 #include <nlohmann/json.hpp>
 
+#include "base/json.h"
 #include "checkpoint/tools/diff_walk.h"
 #include "cli/output/checkpoint_results.h"
-#include "cli/output/json_line.h"
 
 namespace tensorkeep::cli {
 namespace {
@@ -90,7 +90,7 @@ std::string ToJson(const Listing& listing) {
   if (const std::optional<ps::StepRange>& steps = listing.logged_steps) {
     log = {{"first", steps->first}, {"last", steps->last}};
   }
-  return Dump({{"checkpoints", checkpoints}, {"log", log}});
+  return base::DumpJson({{"checkpoints", checkpoints}, {"log", log}});
 }
 
 std::string ToJson(const Inspection& inspection) {
@@ -102,7 +102,7 @@ std::string ToJson(const Inspection& inspection) {
   for (const checkpoint::SavedTensor& tensor : manifest.tensors)
     json["tensors"].push_back(TensorJson(tensor));
   json["streams"] = StreamsJson(manifest.streams);
-  return Dump(json);
+  return base::DumpJson(json);
 }
 
 std::string ToJson(const Verification& verification) {
@@ -114,32 +114,33 @@ std::string ToJson(const Verification& verification) {
     checkpoints.back()[digest.ok() ? "model_digest" : "error"] =
         digest.ok() ? *digest : std::string(digest.status().message());
   }
-  return Dump(json);
+  return base::DumpJson(json);
 }
 
 std::string ToJson(const Comparison& comparison) {
   Json tensors = Json::array();
   for (const checkpoint::TensorDiff& diff : comparison.tensors) tensors.push_back(DiffJson(diff));
-  return Dump({{"since", comparison.since},
-               {"version", comparison.version},
-               {"same", std::ranges::all_of(comparison.tensors, &checkpoint::TensorDiff::same)},
-               {"tensors", tensors}});
+  return base::DumpJson(
+      {{"since", comparison.since},
+       {"version", comparison.version},
+       {"same", std::ranges::all_of(comparison.tensors, &checkpoint::TensorDiff::same)},
+       {"tensors", tensors}});
 }
 
 std::string ToJson(const Tagging& tagging) {
-  return Dump({{"state", "Succeeded"},
-               {"version", tagging.version},
-               {"tag", tagging.tag},
-               {"removed", tagging.removed}});
+  return base::DumpJson({{"state", "Succeeded"},
+                         {"version", tagging.version},
+                         {"tag", tagging.tag},
+                         {"removed", tagging.removed}});
 }
 
 std::string ToJson(const Restoration& restoration) {
   const checkpoint::Manifest& manifest = restoration.manifest;
-  return Dump({{"state", "Succeeded"},
-               {"version", manifest.version},
-               {"job_dir", restoration.job_dir},
-               {"shards", manifest.settings.shard_count},
-               {"bytes", manifest.size()}});
+  return base::DumpJson({{"state", "Succeeded"},
+                         {"version", manifest.version},
+                         {"job_dir", restoration.job_dir},
+                         {"shards", manifest.settings.shard_count},
+                         {"bytes", manifest.size()}});
 }
 
 std::string ToJson(const Exportation& exportation) {
@@ -154,13 +155,13 @@ std::string ToJson(const Exportation& exportation) {
     tensors.back()["rows"] = tensor.rows;
     tensors.back()["deleted_rows"] = tensor.deleted_rows;
   }
-  return Dump({{"state", "Succeeded"},
-               {"version", exportation.version},
-               {"since", OrNull(exportation.since)},
-               {"files", files},
-               {"index", result.index ? Json(result.index->string()) : Json()},
-               {"tensors", tensors},
-               {"dropped", result.dropped}});
+  return base::DumpJson({{"state", "Succeeded"},
+                         {"version", exportation.version},
+                         {"since", OrNull(exportation.since)},
+                         {"files", files},
+                         {"index", result.index ? Json(result.index->string()) : Json()},
+                         {"tensors", tensors},
+                         {"dropped", result.dropped}});
 }
 
 }  // namespace tensorkeep::cli

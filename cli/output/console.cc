@@ -14,6 +14,7 @@
 #include <tuple>
 #include <utility>
 
+#include "base/utf8.h"
 #include "cli/output/json.h"
 
 namespace tensorkeep::cli {
@@ -37,14 +38,14 @@ bool Write(std::FILE* stream, const std::string& text) {
 // A terminal would obey the control characters in a name or a message, those from U+0080 too.
 std::string WithControlsSpelled(std::string_view text) {
   std::string shown;
-  for (size_t i = 0; i < text.size(); ++i) {
-    const bool upper = text[i] == '\xc2' && i + 1 < text.size() && (text[i + 1] & 0xe0) == 0x80;
-    if (upper) ++i;
-    const auto byte = static_cast<unsigned char>(text[i]);
-    if (upper || (absl::ascii_iscntrl(byte) && byte != '\n' && byte != '\t')) {
-      absl::StrAppendFormat(&shown, "\\x%02x", byte);
+  while (!text.empty()) {
+    const std::string_view before = text;
+    const uint32_t code = base::ConsumeCharacter(text).value_or(U'?');
+    const bool control = code < 0x20 || (code >= 0x7f && code < 0xa0);
+    if (control && code != '\n' && code != '\t') {
+      absl::StrAppendFormat(&shown, "\\x%02x", code);
     } else {
-      shown += text[i];
+      shown += before.substr(0, before.size() - text.size());
     }
   }
   return shown;

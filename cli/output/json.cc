@@ -2,7 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "cli/output/json_line.h"
+#include "base/json.h"
 
 namespace tensorkeep::cli {
 namespace {
@@ -39,33 +39,33 @@ std::string TrainJson(const master::JobOutcome& outcome, const std::string& expo
     evaluations.push_back({{"version", version}, {"metrics", MetricsJson(metrics)}});
   }
   if (!exported.empty()) json["export"] = exported;
-  return Dump(json);
+  return base::DumpJson(json);
 }
 
 std::string EvaluateJson(const master::JobOutcome& outcome) {
-  return Dump(ResultJson(outcome, outcome.metrics.value_or(metrics::Metrics()).records));
+  return base::DumpJson(ResultJson(outcome, outcome.metrics.value_or(metrics::Metrics()).records));
 }
 
 std::string PredictJson(const master::JobOutcome& outcome, int64_t records,
                         const std::string& output) {
-  return Dump({{"state", "Succeeded"},
-               {"version", outcome.version},
-               {"records", records},
-               {"model_digest", outcome.model_digest},
-               {"output", output}});
+  return base::DumpJson({{"state", "Succeeded"},
+                         {"version", outcome.version},
+                         {"records", records},
+                         {"model_digest", outcome.model_digest},
+                         {"output", output}});
 }
 
 std::string InterruptedJson(master::ConditionType state, const std::string& message,
                             std::optional<Version> saved) {
   Json json = {{"state", master::ConditionName(state)}, {"error", message}};
   if (saved) json["version"] = *saved;
-  return Dump(json);
+  return base::DumpJson(json);
 }
 
 std::string FailureJson(const std::string& error, const std::string& log) {
   Json json = {{"state", "Failed"}, {"error", error}};
   if (!log.empty()) json["log"] = log;
-  return Dump(json);
+  return base::DumpJson(json);
 }
 
 std::string ClusterJson(const master::JobStatus& status) {
@@ -75,13 +75,14 @@ std::string ClusterJson(const master::JobStatus& status) {
                       {"id", info.node.id},
                       {"pid", info.pid ? Json(*info.pid) : Json()}});
   }
-  return Dump({{"address", status.address}, {"version", status.version}, {"nodes", listed}});
+  return base::DumpJson(
+      {{"address", status.address}, {"version", status.version}, {"nodes", listed}});
 }
 
 std::string WithJobDir(const std::string& result, const std::string& job_dir) {
   Json json = Json::parse(result);
   json["job_dir"] = job_dir;
-  return Dump(json);
+  return base::DumpJson(json);
 }
 
 }  // namespace tensorkeep::cli

@@ -7,6 +7,7 @@
 #include <optional>
 #include <utility>
 
+#include "base/json.h"
 #include "base/text.h"
 #include "data/read/checked_json.h"
 
@@ -120,7 +121,7 @@ std::string Schema::Serialize() const {
                      {"has_header", has_header},
                      {"columns", std::move(column_list)},
                      {"scalings", std::move(scaling_list)}};
-  return json.dump(-1, ' ', false, Json::error_handler_t::replace);
+  return base::DumpJson(json);
 }
 
 absl::StatusOr<Schema> Schema::Parse(std::string_view text) try {

@@ -11,6 +11,7 @@
 #include <cstring>
 
 #include "base/text.h"
+#include "base/utf8.h"
 #include "data/read/format.h"
 
 namespace tensorkeep::data {
@@ -111,13 +112,7 @@ void Windows1252ToUtf8(std::string_view text, std::string& out) {
   for (const char c : text) {
     uint32_t code = static_cast<uint8_t>(c);
     if (code >= 0x80 && code < 0xa0) code = kFrom0x80[code - 0x80];
-    if (code >= 0x800) {
-      out += static_cast<char>(0xe0 | (code >> 12));
-      out += static_cast<char>(0x80 | ((code >> 6) & 0x3f));
-    } else if (code >= 0x80) {
-      out += static_cast<char>(0xc0 | (code >> 6));
-    }
-    out += code < 0x80 ? c : static_cast<char>(0x80 | (code & 0x3f));
+    base::AppendCharacter(code, out);
   }
 }
 

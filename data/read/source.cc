@@ -5,6 +5,7 @@
 
 #include <utility>
 
+#include "base/json.h"
 #include "data/read/checked_json.h"
 
 namespace tensorkeep::data {
@@ -44,11 +45,12 @@ absl::StatusOr<SourceFile> SourceFileFrom(const Json& json) {
 std::string DataSource::Serialize() const {
   // A file at a time, as a tree of them all would take ten times the memory.
   std::string text = absl::StrCat(R"({"version":)", kSourceVersion, R"(,"files":[)");
-  absl::StrAppend(
-      &text,
-      absl::StrJoin(files, ",",
-                    [](std::string* out, const SourceFile& file) { *out += ToJson(file).dump(); }),
-      "]");
+  absl::StrAppend(&text,
+                  absl::StrJoin(files, ",",
+                                [](std::string* out, const SourceFile& file) {
+                                  *out += base::DumpJson(ToJson(file));
+                                }),
+                  "]");
   if (spool) {
     absl::StrAppendFormat(&text, R"(,"spool":[%d,%d,%d])", spool->pid, spool->descriptor,
                           spool->id);

@@ -8,6 +8,7 @@
 #include <stdexcept>
 #include <utility>
 
+#include "base/json.h"
 #include "base/text.h"
 
 namespace tensorkeep::master {
@@ -201,7 +202,7 @@ std::string EncodeStatus(const JobStatus& status) {
                      {"events", ItemsToJson(status.events)}};
   if (!status.page.empty()) json["page"] = status.page;
   // Messages quote file names and logs, which may hold any bytes.
-  return json.dump(-1, ' ', /*ensure_ascii=*/false, StatusJson::error_handler_t::replace);
+  return base::DumpJson(json);
 }
 
 absl::StatusOr<JobStatus> DecodeStatus(const std::string& text, const std::string& path) {

@@ -38,7 +38,7 @@ class Connection {
 
   const Listener& listener_;
   Socket socket_;
-  std::unique_ptr<SSL, FreeWith<SSL_free>> tls_;  // May be null.
+  std::unique_ptr<SSL, rpc::FreeWith<SSL_free>> tls_;  // May be null.
 };
 
 }  // namespace tensorkeep::monitor

@@ -1,24 +1,12 @@
 #include "monitor/http/tls_context.h"
 
 #include <openssl/err.h>
-#include <openssl/pem.h>
 
+#include <span>
 #include <string>
-#include <utility>
-#include <vector>
 
 namespace tensorkeep::monitor {
 namespace {
-
-using Certificate = std::unique_ptr<X509, FreeWith<X509_free>>;
-using PemReader = std::unique_ptr<BIO, FreeWith<BIO_free>>;
-
-PemReader ReaderOf(const std::string& pem) {
-  return PemReader(BIO_new_mem_buf(pem.data(), static_cast<int>(pem.size())));
-}
-
-// OpenSSL's default would ask on the terminal.
-int NoPassword(char* /*buffer*/, int /*size*/, int /*writing*/, void* /*data*/) { return -1; }
 
 absl::Status TlsError(const std::string& what, const char* remedy) {
   const char* const reason = ERR_reason_error_string(ERR_peek_last_error());
@@ -27,44 +15,26 @@ absl::Status TlsError(const std::string& what, const char* remedy) {
       absl::StrCat(what, " (", reason != nullptr ? reason : "no reason given", "); ", remedy));
 }
 
-absl::StatusOr<std::vector<Certificate>> ReadCertificates(const std::string& pem,
-                                                          const char* what) {
-  std::vector<Certificate> certificates;
-  const PemReader reader = ReaderOf(pem);
-  while (Certificate next{PEM_read_bio_X509(reader.get(), nullptr, NoPassword, nullptr)}) {
-    certificates.push_back(std::move(next));
-  }
-  if (certificates.empty() || ERR_GET_REASON(ERR_peek_last_error()) != PEM_R_NO_START_LINE) {
-    return TlsError(absl::StrCat(what, " cannot be read"), "give certificates in PEM");
-  }
-  ERR_clear_error();
-  return certificates;
-}
-
 absl::Status UseIdentity(SSL_CTX* context, const Credentials& credentials) {
-  TK_ASSIGN_OR_RETURN(const std::vector<Certificate> chain,
-                      ReadCertificates(credentials.tls_cert, "the TLS certificate"));
-  bool used = SSL_CTX_use_certificate(context, chain.front().get()) == 1;
-  for (size_t i = 1; used && i < chain.size(); ++i) {
-    used = SSL_CTX_add1_chain_cert(context, chain[i].get()) == 1;
+  const auto chain = rpc::ReadCertificates(credentials.tls_cert);
+  TK_RETURN_IF_ERROR(WithContext(chain.status(), "the TLS certificate"));
+  const auto key = rpc::ReadPrivateKey(credentials.tls_key, chain->front());
+  TK_RETURN_IF_ERROR(WithContext(key.status(), "the TLS key"));
+  bool used = SSL_CTX_use_certificate(context, chain->front().get()) == 1;
+  for (const rpc::Certificate& issuer : std::span(*chain).subspan(1)) {
+    used = used && SSL_CTX_add1_chain_cert(context, issuer.get()) == 1;
   }
-  if (!used) return TlsError("the TLS certificate cannot be used", "issue another");
-
-  const std::unique_ptr<EVP_PKEY, FreeWith<EVP_PKEY_free>> key(
-      PEM_read_bio_PrivateKey(ReaderOf(credentials.tls_key).get(), nullptr, NoPassword, nullptr));
-  if (!key) return TlsError("the TLS key cannot be read", "give it in PEM, without a password");
-  if (SSL_CTX_use_PrivateKey(context, key.get()) != 1 || SSL_CTX_check_private_key(context) != 1) {
-    return TlsError("the TLS key does not fit", "give the key of the chain's first certificate");
-  }
-  return absl::OkStatus();
+  if (used && SSL_CTX_use_PrivateKey(context, key->get()) == 1) return absl::OkStatus();
+  return TlsError("the TLS certificate cannot be used", "issue another");
 }
 
 absl::Status DemandClientCertificates(SSL_CTX* context, const std::string& ca) {
   if (ca.empty()) {
     return absl::InvalidArgumentError("mutual TLS needs the CA of the clients' certificates");
   }
-  TK_ASSIGN_OR_RETURN(const std::vector<Certificate> roots, ReadCertificates(ca, "the TLS CA"));
-  for (const Certificate& root : roots) {
+  const auto roots = rpc::ReadCertificates(ca);
+  TK_RETURN_IF_ERROR(WithContext(roots.status(), "the TLS CA"));
+  for (const rpc::Certificate& root : *roots) {
     if (X509_STORE_add_cert(SSL_CTX_get_cert_store(context), root.get()) != 1) {
       return TlsError("the TLS CA cannot be used", "give another");
     }

@@ -4,17 +4,13 @@
 
 #include <memory>
 
+#include "rpc/auth/pem.h"
 #include "tensorkeep/credentials.h"
 #include "tensorkeep/status.h"
 
 namespace tensorkeep::monitor {
 
-template <auto Free>
-struct FreeWith {
-  void operator()(auto* object) const { Free(object); }
-};
-
-using TlsContext = std::unique_ptr<SSL_CTX, FreeWith<SSL_CTX_free>>;
+using TlsContext = std::unique_ptr<SSL_CTX, rpc::FreeWith<SSL_CTX_free>>;
 
 // A server's side of TLS. Null if the credentials ask for none. Settings that are incomplete are an
 // error, and never a server that is more open than was meant.

@@ -8,6 +8,7 @@
 #include <nlohmann/json.hpp>
 #include <utility>
 
+#include "base/json.h"
 #include "master/runtime/status_file.h"
 #include "metrics/metrics_log.h"
 #include "monitor/page/page_document.h"
@@ -130,7 +131,7 @@ std::string StatusPage::RenderData() {
                          {"checkpoints", CheckpointsJson(checkpoints)},
                          {"has_more_checkpoints", checkpoints.has_more}};
   // A directory's or a file's name may hold any bytes.
-  return data.dump(-1, ' ', /*ensure_ascii=*/false, PageJson::error_handler_t::replace);
+  return base::DumpJson(data);
 }
 
 }  // namespace tensorkeep::monitor

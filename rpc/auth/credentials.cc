@@ -108,16 +108,20 @@ absl::Status CheckCombination(const Credentials& given, const CredentialFiles& f
   return absl::OkStatus();
 }
 
-// `files` are for the messages.
+// gRPC would only log what is wrong. `files` are for the messages.
 absl::Status CheckCredentials(const Credentials& given, const CredentialFiles& files) {
   TK_RETURN_IF_ERROR(About(kTheToken, files.token, CheckTokenText(given.token)));
   TK_RETURN_IF_ERROR(CheckCombination(given, files));
   if (!given.tls_ca.empty()) {
-    TK_RETURN_IF_ERROR(About(kTheCa, files.tls_ca, CheckCertificates(given.tls_ca)));
+    TK_RETURN_IF_ERROR(About(kTheCa, files.tls_ca, ReadCertificates(given.tls_ca).status()));
   }
   if (given.tls_cert.empty()) return absl::OkStatus();
-  TK_RETURN_IF_ERROR(About(kTheCert, files.tls_cert, CheckChain(given.tls_cert)));
-  return About(kTheKey, files.tls_key, CheckKey(given.tls_key, given.tls_cert));
+  const absl::StatusOr<std::vector<Certificate>> chain = ReadCertificates(given.tls_cert);
+  TK_RETURN_IF_ERROR(About(kTheCert, files.tls_cert, chain.status()));
+  if (X509_cmp_current_time(X509_get0_notAfter(chain->front().get())) <= 0) {
+    return About(kTheCert, files.tls_cert, absl::InvalidArgumentError("it has expired; renew it"));
+  }
+  return About(kTheKey, files.tls_key, ReadPrivateKey(given.tls_key, chain->front()).status());
 }
 
 // Makes a file with mode 0600, whole or not at all. Unless told to `replace`, it leaves in place a

@@ -247,12 +247,13 @@ TEST_F(HttpsServerTest, BrokenSettingsStartNoServer) {
       {{.tls_key = key}, "both a certificate and its key"},
       {{.tls_ca = cert}, "both a certificate and its key"},
       {{.mutual_tls = true}, "both a certificate and its key"},
-      {{.tls_cert = "text", .tls_key = key}, "certificate cannot be read"},
-      {{.tls_cert = cert + cert.substr(0, 200), .tls_key = key}, "certificate cannot be read"},
-      {{.tls_cert = cert, .tls_key = leaf_.KeyPem("password")}, "without a password"},
-      {{.tls_cert = cert, .tls_key = root_.KeyPem()}, "key does not fit"},
+      {{.tls_cert = "text", .tls_key = key}, "certificate: it has no certificate"},
+      {{.tls_cert = cert + cert.substr(0, 200), .tls_key = key}, "damaged or cut short"},
+      {{.tls_cert = cert, .tls_key = leaf_.KeyPem("password")}, "without a passphrase"},
+      {{.tls_cert = cert, .tls_key = root_.KeyPem()}, "key: it does not match"},
       {{.tls_cert = cert, .tls_key = key, .mutual_tls = true}, "needs the CA"},
-      {{.tls_cert = cert, .tls_key = key, .tls_ca = key, .mutual_tls = true}, "CA cannot be read"}};
+      {{.tls_cert = cert, .tls_key = key, .tls_ca = key, .mutual_tls = true},
+       "CA: it has no certificate"}};
   for (const auto& [credentials, cause] : cases) {
     options_.credentials = credentials;
     EXPECT_THAT(Start(), StatusIs(StatusCode::kInvalidArgument, cause));
