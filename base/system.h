@@ -1,7 +1,5 @@
 #pragma once
 
-#include <unistd.h>
-
 #include <cstddef>
 #include <cstdint>
 #include <cstdlib>
@@ -9,9 +7,8 @@
 #include <optional>
 #include <random>
 #include <string>
-#include <utility>
 
-// What the operating system gives a process: CPUs, an environment, randomness and descriptors.
+// What the operating system gives a process: CPUs, an environment and randomness.
 namespace tensorkeep::base {
 
 // How many threads this process can keep running: its cores, or its CPU quota if that is less. At
@@ -34,21 +31,5 @@ inline uint64_t RandomId() {
   std::random_device source;
   return std::uniform_int_distribution<uint64_t>(1)(source);
 }
-
-// Owns a file descriptor, or -1.
-class UniqueDescriptor {
- public:
-  explicit UniqueDescriptor(int number) : number_(number) {}
-  UniqueDescriptor(UniqueDescriptor&& other) noexcept : number_(std::exchange(other.number_, -1)) {}
-  UniqueDescriptor& operator=(UniqueDescriptor&&) = delete;
-  ~UniqueDescriptor() {
-    if (number_ >= 0) close(number_);
-  }
-
-  int get() const { return number_; }
-
- private:
-  int number_;
-};
 
 }  // namespace tensorkeep::base

@@ -12,9 +12,9 @@
 
 #include "cli/job_site.h"
 #include "cli/output/json.h"
-#include "kubernetes/job_board.h"
-#include "kubernetes/json_paths.h"
-#include "kubernetes/pod_logs.h"
+#include "kubernetes/job/config_map.h"
+#include "kubernetes/job/pod_logs.h"
+#include "kubernetes/json.h"
 
 namespace tensorkeep::cli {
 namespace {

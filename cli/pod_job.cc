@@ -6,10 +6,10 @@
 #include <algorithm>
 
 #include "cli/job_site.h"
-#include "kubernetes/job_board.h"
-#include "kubernetes/json_paths.h"
-#include "kubernetes/names.h"
-#include "kubernetes/pod_state.h"
+#include "kubernetes/job/config_map.h"
+#include "kubernetes/job/names.h"
+#include "kubernetes/job/pod_state.h"
+#include "kubernetes/json.h"
 #include "master/runtime/status_file.h"
 
 namespace tensorkeep::cli {

@@ -7,7 +7,7 @@
 #include <string>
 
 #include "cli/output/console.h"
-#include "kubernetes/api.h"
+#include "kubernetes/api/api.h"
 #include "master/state/job_status.h"
 
 namespace tensorkeep::cli {

@@ -9,11 +9,11 @@
 
 #include "base/system.h"
 #include "cli/job_site.h"
-#include "kubernetes/job_board.h"
-#include "kubernetes/json_paths.h"
-#include "kubernetes/names.h"
-#include "kubernetes/objects.h"
-#include "kubernetes/pod_launcher.h"
+#include "kubernetes/job/config_map.h"
+#include "kubernetes/job/names.h"
+#include "kubernetes/job/objects.h"
+#include "kubernetes/job/pod_launcher.h"
+#include "kubernetes/json.h"
 #include "master/runtime/status_file.h"
 
 namespace tensorkeep::cli {

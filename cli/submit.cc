@@ -11,10 +11,10 @@
 #include "cli/follow.h"
 #include "cli/node_ports.h"
 #include "cli/pod_job.h"
-#include "kubernetes/json_paths.h"
-#include "kubernetes/manifests.h"
-#include "kubernetes/names.h"
-#include "kubernetes/objects.h"
+#include "kubernetes/job/manifests.h"
+#include "kubernetes/job/names.h"
+#include "kubernetes/job/objects.h"
+#include "kubernetes/json.h"
 #include "kubernetes/yaml.h"
 
 namespace tensorkeep::cli {

@@ -10,7 +10,7 @@
 #include <system_error>
 #include <utility>
 
-#include "data/read/descriptor.h"
+#include "base/descriptor.h"
 #include "data/read/format.h"
 
 namespace tensorkeep::data {
@@ -30,40 +30,41 @@ std::string FormatLines(std::span<const float> scores) {
   return text;
 }
 
+absl::Status LastWriteError() {
+  const bool full = errno == ENOSPC || errno == EDQUOT || errno == EFBIG;
+  return {full ? absl::StatusCode::kResourceExhausted : absl::StatusCode::kUnavailable,
+          base::LastSystemError()};
+}
+
 }  // namespace
 
 ScoreWriter::ScoreWriter(std::string path, uint64_t records)
     : path_(std::move(path)), records_(records) {}
 
-ScoreWriter::~ScoreWriter() {
-  if (fd_ >= 0) close(fd_);
-  if (!temporary_path_.empty()) unlink(temporary_path_.c_str());
-}
-
 absl::StatusOr<std::unique_ptr<ScoreWriter>> ScoreWriter::Open(const std::string& path,
                                                                uint64_t records) {
   if (path.empty()) return BadInput("the scores need a file's name, or - for stdout");
   std::unique_ptr<ScoreWriter> writer(new ScoreWriter(path, records));
-  TK_RETURN_IF_ERROR(writer->OpenOutput());
-  return writer;
+  const absl::Status opened = writer->OpenOutput();
+  if (opened.ok()) return writer;
+  return BadInput("%s; give another --output", writer->WriteError(opened).message());
 }
 
 absl::Status ScoreWriter::OpenOutput() {
   std::error_code error;
   const std::filesystem::file_status target = std::filesystem::status(path_, error);
   if (path_ == kStdout || path_ == "/dev/stdout") {
-    fd_ = fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0);
+    direct_ = base::UniqueDescriptor(fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0));
   } else if (exists(target) && !is_regular_file(target)) {
-    fd_ = open(path_.c_str(), O_WRONLY | O_CLOEXEC);
+    direct_ = base::UniqueDescriptor(open(path_.c_str(), O_WRONLY | O_CLOEXEC));
   } else {
     // Renaming must replace a link's target, and not the link.
     const std::filesystem::path resolved = std::filesystem::canonical(path_, error);
     if (!error) path_ = resolved;
-    temporary_path_ = absl::StrCat(path_, ".", getpid(), ".tmp");
-    fd_ = open(temporary_path_.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
+    const std::string draft = absl::StrCat(path_, ".", getpid(), ".tmp");
+    TK_ASSIGN_OR_RETURN(draft_, base::DraftFile::Create(base::LocalFileSystem(), draft, path_));
   }
-  if (fd_ >= 0) return absl::OkStatus();
-  return BadInput("%s; give another --output", WriteError().message());
+  return draft_ || direct_.get() >= 0 ? absl::OkStatus() : LastWriteError();
 }
 
 absl::Status ScoreWriter::Add(uint64_t first_record, std::span<const float> scores) {
@@ -84,7 +85,12 @@ absl::Status ScoreWriter::Add(uint64_t first_record, std::span<const float> scor
 }
 
 absl::Status ScoreWriter::Write(std::span<const float> scores) {
-  if (!WriteAll(fd_, FormatLines(scores))) return WriteError();
+  const std::string lines = FormatLines(scores);
+  if (draft_) {
+    TK_RETURN_IF_ERROR(WriteError(draft_->Append(lines)));
+  } else if (!base::WriteAll(direct_.get(), lines)) {
+    return WriteError(LastWriteError());
+  }
   written_ += scores.size();
   return absl::OkStatus();
 }
@@ -95,21 +101,17 @@ absl::Status ScoreWriter::Finish() {
     return absl::FailedPreconditionError(
         absl::StrFormat("record %d of %d has no score", written_ + 1, records_));
   }
-  if (temporary_path_.empty()) return absl::OkStatus();
-  if (fsync(fd_) != 0 || close(std::exchange(fd_, -1)) != 0 ||
-      rename(temporary_path_.c_str(), path_.c_str()) != 0) {
-    return status_ = WriteError();
-  }
-  temporary_path_.clear();
-  return absl::OkStatus();
+  if (!draft_) return absl::OkStatus();
+  const std::unique_ptr<base::DraftFile> draft = std::move(draft_);
+  const absl::Status synced = draft->Sync();
+  return status_ = WriteError(synced.ok() ? draft->Publish() : synced);
 }
 
-absl::Status ScoreWriter::WriteError() const {
-  const int error = errno;
-  const bool full = error == ENOSPC || error == EDQUOT || error == EFBIG;
-  return {full ? absl::StatusCode::kResourceExhausted : absl::StatusCode::kUnavailable,
+absl::Status ScoreWriter::WriteError(const absl::Status& cause) const {
+  if (cause.ok()) return cause;
+  return {absl::IsResourceExhausted(cause) ? cause.code() : absl::StatusCode::kUnavailable,
           absl::StrCat("cannot write the scores to ", path_ == kStdout ? "stdout" : path_, ": ",
-                       std::generic_category().message(error))};
+                       cause.message())};
 }
 
 }  // namespace tensorkeep::data

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "kubernetes/api.h"
+#include "kubernetes/json.h"
 #include "tensorkeep/status.h"
 
 namespace tensorkeep::kubernetes {

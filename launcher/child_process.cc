@@ -1,6 +1,5 @@
 #include "launcher/child_process.h"
 
-#include <absl/cleanup/cleanup.h>
 #include <absl/strings/str_format.h>
 #include <absl/strings/str_split.h>
 #include <fcntl.h>
@@ -14,12 +13,17 @@
 #include <cerrno>
 #include <csignal>
 #include <cstdlib>
+#include <optional>
 #include <string_view>
 #include <system_error>
 #include <utility>
 
+#include "base/descriptor.h"
+
 namespace tensorkeep::launcher {
 namespace {
+
+using base::UniqueDescriptor;
 
 constexpr int kFirstPrivateDescriptor = STDERR_FILENO + 1;
 
@@ -32,7 +36,7 @@ absl::Status SystemError(const char* action, const std::filesystem::path& path, 
 // allocator's included, so all of it is prepared before.
 struct ExecPlan {
   pid_t parent = 0;
-  std::array<int, 3> standard_streams = {-1, -1, -1};
+  std::array<UniqueDescriptor, 3> standard;  // Input, output and errors.
   int descriptor_limit = 0;
   int failure_pipe = -1;  // Takes errno. A successful exec closes it.
   int lifeline = -1;      // What the guard reads, if there is to be one.
@@ -73,8 +77,8 @@ bool Isolate(const ExecPlan& plan) {
   if (getppid() != plan.parent) _exit(1);  // The parent died before the line above.
   if (setpgid(0, 0) != 0) return false;
 
-  for (int stream = 0; stream < kFirstPrivateDescriptor; ++stream) {
-    if (dup2(plan.standard_streams[stream], stream) < 0) return false;
+  for (int fd = 0; fd < kFirstPrivateDescriptor; ++fd) {
+    if (dup2(plan.standard[fd].get(), fd) < 0) return false;
   }
   if (close_range(kFirstPrivateDescriptor, ~0U, CLOSE_RANGE_CLOEXEC) != 0) {  // Before Linux 5.11.
     for (int fd = kFirstPrivateDescriptor; fd < plan.descriptor_limit; ++fd) {
@@ -96,44 +100,27 @@ bool Isolate(const ExecPlan& plan) {
   _exit(1);
 }
 
-// The result is none of the standard descriptors, even if this process has those closed.
-absl::StatusOr<int> OpenPrivate(const std::filesystem::path& path, int flags) {
-  const int opened = open(path.c_str(), flags | O_CLOEXEC, 0666);
-  if (opened < 0) return SystemError("open", path, errno);
-  const absl::Cleanup close_opened = [opened] { close(opened); };
-  const int moved = fcntl(opened, F_DUPFD_CLOEXEC, kFirstPrivateDescriptor);
-  if (moved < 0) return SystemError("open", path, errno);
+// A copy that is none of the standard descriptors, even if this process has those closed.
+UniqueDescriptor PrivateCopy(const UniqueDescriptor& original) {
+  return UniqueDescriptor(fcntl(original.get(), F_DUPFD_CLOEXEC, kFirstPrivateDescriptor));
+}
+
+absl::StatusOr<UniqueDescriptor> OpenPrivate(const std::filesystem::path& path, int flags) {
+  const UniqueDescriptor opened(open(path.c_str(), flags | O_CLOEXEC, 0666));
+  if (opened.get() < 0) return SystemError("open", path, errno);
+  UniqueDescriptor moved = PrivateCopy(opened);
+  if (moved.get() < 0) return SystemError("open", path, errno);
   return moved;
 }
 
-// A pipe that nobody writes to. Its reader sees the end when this process dies.
-class Lifeline {
- public:
-  Lifeline() = default;
-  Lifeline(const Lifeline&) = delete;
-  Lifeline& operator=(const Lifeline&) = delete;
-  ~Lifeline() {
-    for (const int end : ends_) {
-      if (end >= 0) close(end);
-    }
-  }
-
-  // Neither end is a standard descriptor. Leaves the cause of a failure in errno.
-  bool Open() {
-    std::array<int, 2> opened = {};
-    if (pipe2(opened.data(), O_CLOEXEC) != 0) return false;
-    for (size_t end = 0; end < opened.size(); ++end) {
-      ends_[end] = fcntl(opened[end], F_DUPFD_CLOEXEC, kFirstPrivateDescriptor);
-      close(opened[end]);
-    }
-    return ends_[0] >= 0 && ends_[1] >= 0;
-  }
-
-  int read_end() const { return ends_[0]; }
-
- private:
-  std::array<int, 2> ends_ = {-1, -1};
-};
+// A lifeline is a pipe that nobody writes to, so its reader sees the end when this process dies.
+// Leaves the cause of a failure in errno.
+bool OpenLifeline(base::Pipe& lifeline) {
+  const std::optional<base::Pipe> opened = base::Pipe::Open(O_CLOEXEC);
+  if (!opened) return false;
+  lifeline = {PrivateCopy(opened->read_end), PrivateCopy(opened->write_end)};
+  return lifeline.read_end.get() >= 0 && lifeline.write_end.get() >= 0;
+}
 
 // For a child that is ending. Kills whatever it left in its group, and reaps it and its guard.
 void Reap(pid_t pid, bool guarded) {
@@ -144,18 +131,17 @@ void Reap(pid_t pid, bool guarded) {
 
 // Returns once the child has become the program.
 absl::StatusOr<pid_t> ForkAndExec(ExecPlan& plan) {
-  std::array<int, 2> pipe_ends = {};
-  if (pipe2(pipe_ends.data(), O_CLOEXEC) != 0) return SystemError("run", plan.argv[0], errno);
-  const absl::Cleanup close_pipe = [&] { close(pipe_ends[0]); };
-  plan.failure_pipe = pipe_ends[1];
+  std::optional<base::Pipe> failure = base::Pipe::Open(O_CLOEXEC);
+  if (!failure) return SystemError("run", plan.argv[0], errno);
+  plan.failure_pipe = failure->write_end.get();
 
   const pid_t pid = fork();
   if (pid == 0) Exec(plan);
   int error = errno;
-  close(pipe_ends[1]);
+  failure->write_end.Close();
   if (pid < 0) return SystemError("run", plan.argv[0], error);
 
-  if (TEMP_FAILURE_RETRY(read(pipe_ends[0], &error, sizeof error)) <= 0) return pid;
+  if (TEMP_FAILURE_RETRY(read(failure->read_end.get(), &error, sizeof error)) <= 0) return pid;
   Reap(pid, /*guarded=*/plan.lifeline >= 0);
   return SystemError("run", plan.argv[0], error);
 }
@@ -202,19 +188,14 @@ std::vector<char*> NullTerminated(std::vector<std::string>& words) {
   return pointers;
 }
 
-absl::StatusOr<pid_t> Spawn(ChildProcess::Command command, Lifeline& lifeline) {
-  if (command.guarded && !lifeline.Open()) return SystemError("run", command.program, errno);
+absl::StatusOr<pid_t> Spawn(ChildProcess::Command command, base::Pipe& lifeline) {
+  if (command.guarded && !OpenLifeline(lifeline)) return SystemError("run", command.program, errno);
   ExecPlan plan = {
-      .parent = getpid(), .descriptor_limit = getdtablesize(), .lifeline = lifeline.read_end()};
-  const absl::Cleanup close_streams = [&plan] {
-    for (const int fd : plan.standard_streams) {
-      if (fd >= 0) close(fd);
-    }
-  };
+      .parent = getpid(), .descriptor_limit = getdtablesize(), .lifeline = lifeline.read_end.get()};
   constexpr int kAppend = O_WRONLY | O_CREAT | O_APPEND;
-  TK_ASSIGN_OR_RETURN(plan.standard_streams[STDIN_FILENO], OpenPrivate("/dev/null", O_RDONLY));
-  TK_ASSIGN_OR_RETURN(plan.standard_streams[STDOUT_FILENO], OpenPrivate(command.output, kAppend));
-  TK_ASSIGN_OR_RETURN(plan.standard_streams[STDERR_FILENO], OpenPrivate(command.errors, kAppend));
+  TK_ASSIGN_OR_RETURN(plan.standard[STDIN_FILENO], OpenPrivate("/dev/null", O_RDONLY));
+  TK_ASSIGN_OR_RETURN(plan.standard[STDOUT_FILENO], OpenPrivate(command.output, kAppend));
+  TK_ASSIGN_OR_RETURN(plan.standard[STDERR_FILENO], OpenPrivate(command.errors, kAppend));
 
   command.arguments.insert(command.arguments.begin(), command.program.string());
   std::vector<std::string> environment = EnvironmentWith(command.environment);
@@ -253,33 +234,37 @@ absl::StatusOr<std::unique_ptr<ChildProcess>> ChildProcess::Start(const Command&
 ChildProcess::~ChildProcess() { Signal(SIGKILL); }
 
 void ChildProcess::Signal(int signal) {
-  const std::lock_guard lock(mutex_);
+  const base::MutexLock lock(mutex_);
   if (!running_) return;
   // A process can leave its group, and then has to be named alone.
   kill(getpgid(pid_) == pid_ ? -pid_ : pid_, signal);
 }
 
 bool ChildProcess::AwaitExit(absl::Time deadline) {
-  std::unique_lock lock(mutex_);
-  return ended_.wait_until(lock, absl::ToChronoTime(deadline), [this] { return !running_; });
+  const base::MutexLock lock(mutex_);
+  return ended_.Wait(mutex_, deadline,
+                     [this]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) { return !running_; });
 }
 
 void ChildProcess::Run(const Command& command, std::promise<absl::Status> started,
                        const ExitHandler& on_exit) {
-  Lifeline lifeline;
+  base::Pipe lifeline;
   const absl::StatusOr<pid_t> pid = Spawn(command, lifeline);
   pid_ = pid.value_or(0);
-  running_ = pid.ok();
+  {
+    const base::MutexLock lock(mutex_);
+    running_ = pid.ok();
+  }
   started.set_value(pid.status());
   if (!pid.ok()) return;
 
   siginfo_t end = {};
   TEMP_FAILURE_RETRY(waitid(P_PID, pid_, &end, WEXITED | WNOWAIT));
   {
-    const std::lock_guard lock(mutex_);
+    const base::MutexLock lock(mutex_);
     Reap(pid_, command.guarded);
     running_ = false;
-    ended_.notify_all();
+    ended_.NotifyAll();
   }
   const bool exited = end.si_code == CLD_EXITED;
   on_exit(exited ? end.si_status : 0, exited ? 0 : end.si_status);

@@ -4,17 +4,16 @@
 #include <sys/types.h>
 
 #include <atomic>
-#include <condition_variable>
 #include <filesystem>
 #include <functional>
 #include <future>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <string>
 #include <thread>
 #include <vector>
 
+#include "base/mutex.h"
 #include "tensorkeep/status.h"
 
 namespace tensorkeep::launcher {
@@ -27,8 +26,8 @@ class ChildProcess {
   struct Command {
     std::filesystem::path program;  // Looked up in the child's PATH if it has no '/'.
     std::vector<std::string> arguments;
-    std::filesystem::path output;  // Standard output is appended to this file,
-    std::filesystem::path errors;  // and standard error to this one, which may be the same.
+    std::filesystem::path output;                    // Standard output is appended to this file.
+    std::filesystem::path errors;                    // For standard error. It may be the same file.
     std::map<std::string, std::string> environment;  // On top of this process's.
     // Whether the processes that it starts in its group must die with this one too, even by
     // SIGKILL. That takes a guard in the group: a /bin/sh, which is a child of this process.
@@ -63,9 +62,10 @@ class ChildProcess {
   pid_t pid_ = 0;  // Constant once Start has returned.
   std::atomic<bool> finished_ = false;
 
-  std::mutex mutex_;
-  std::condition_variable ended_;
-  bool running_ = false;  // While true the process is not reaped, so `pid_` is still its own.
+  base::Mutex mutex_;
+  base::CondVar ended_;
+  // While true the process is not reaped, so `pid_` is still its own.
+  bool running_ ABSL_GUARDED_BY(mutex_) = false;
 
   // Linux sends the parent-death signal when the *thread* that forked ends. So each child is forked
   // by a thread of its own, which then waits for it.

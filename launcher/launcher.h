@@ -39,12 +39,12 @@ class Launcher {
   virtual std::vector<Survivor> FindSurvivors(uint64_t /*incarnation*/) { return {}; }
 
   // After a success, `on_exit` is called once, however the node ends. An id can be used again when
-  // its node has ended. If a survivor is that very launch, it is adopted instead, and if it has
-  // ended, `on_exit` is called at once.
+  // its node has ended. If an earlier master's node is that very launch, it is adopted instead,
+  // and if it has ended, `on_exit` is called at once.
   virtual absl::StatusOr<NodeInfo> Start(NodeId node, const NodeCommand& command,
                                          ExitHandler on_exit) = 0;
 
-  // Since the last call. An error means that nodes cannot be started or watched.
+  // The news since the last call. An error means that nodes cannot be started or watched.
   virtual absl::StatusOr<std::vector<NodeNews>> TakeNews() { return std::vector<NodeNews>(); }
 
   // These do not wait, and do nothing to a node that is not running.

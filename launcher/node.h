@@ -30,8 +30,8 @@ struct NodeInfo {
   std::optional<int> pid;  // Of a process on this machine.
   std::string pod;
   bool pending = false;   // Its program does not run yet.
-  std::string obstacle;   // Why not, if something is in its way.
-  bool hopeless = false;  // Waiting will not remove that.
+  std::string obstacle;   // What keeps it pending, if that is known.
+  bool hopeless = false;  // Waiting will not remove the obstacle.
 
   bool operator==(const NodeInfo&) const = default;
 };
@@ -39,7 +39,7 @@ struct NodeInfo {
 // Tells a process from the others that have had its node's place.
 struct LaunchId {
   uint64_t incarnation = 0;
-  int32_t number = 0;  // How many came before it.
+  int32_t number = 0;  // How many launches came before it.
   int32_t rank = 0;    // Of a worker.
 
   bool operator==(const LaunchId&) const = default;

@@ -36,7 +36,7 @@ class ProcessLauncher final : public Launcher {
   const std::filesystem::path program_;
   const std::filesystem::path log_dir_;
   const std::string wrapper_;
-  // Those that have ended stay until the next Start.
+  // A process that has ended stays until the next Start.
   std::map<NodeId, std::unique_ptr<ChildProcess>> processes_;
   // Only for logs that begin with an earlier process's output: where that ends.
   std::map<NodeId, uintmax_t> log_starts_;

@@ -23,7 +23,7 @@
 #include "master/state/progress.h"
 #include "master/workload.h"
 #include "metrics/metrics_entry.h"
-#include "rpc/server/server_options.h"
+#include "rpc/server/server.h"
 #include "tensorkeep/status.h"
 
 // Runs a job's master, from its first node to its last.

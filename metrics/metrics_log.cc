@@ -8,13 +8,61 @@
 #include <fstream>
 #include <string>
 #include <system_error>
+#include <utility>
 #include <vector>
 
-#include "metrics/append_file.h"
+#include "base/file_system.h"
 #include "metrics/metrics_entry.h"
 #include "metrics/tensorboard.h"
 
 namespace tensorkeep::metrics {
+
+// A file that grows by whole entries. A full disk is RESOURCE_EXHAUSTED, and any other error
+// UNAVAILABLE.
+class EntryFile {
+ public:
+  // Replaces `path` atomically with a file that starts with `contents`.
+  static absl::StatusOr<std::unique_ptr<EntryFile>> Replace(const std::filesystem::path& path,
+                                                            std::string_view contents) {
+    auto file = std::make_unique<EntryFile>();
+    TK_RETURN_IF_ERROR(Classify(file->Start(path, contents)));
+    return file;
+  }
+
+  // Adds all of `entry`, or none of it.
+  absl::Status Append(std::string entry) {
+    const base::Bytes bytes(std::move(entry));
+    if (const absl::Status appended = file_->Append(bytes); !appended.ok()) {
+      TK_RETURN_IF_ERROR(Classify(file_->Truncate(size_)));
+      return Classify(appended);
+    }
+    size_ += bytes.size();
+    return absl::OkStatus();
+  }
+
+ private:
+  static absl::Status Classify(const absl::Status& status) {
+    if (status.ok() || absl::IsResourceExhausted(status)) return status;
+    return absl::UnavailableError(status.message());
+  }
+
+  absl::Status Start(const std::filesystem::path& path, std::string_view contents) {
+    base::FileSystem& fs = base::LocalFileSystem();
+    // TensorBoard would read a draft that was named after its event file.
+    TK_ASSIGN_OR_RETURN(const auto draft,
+                        base::DraftFile::Create(fs, path.parent_path() / ".metrics.tmp", path));
+    TK_RETURN_IF_ERROR(draft->Append(contents));
+    TK_RETURN_IF_ERROR(draft->Sync());
+    TK_RETURN_IF_ERROR(draft->Publish());
+    TK_ASSIGN_OR_RETURN(file_, fs.OpenToAppend(path));
+    size_ = contents.size();
+    return absl::OkStatus();
+  }
+
+  std::unique_ptr<base::AppendableFile> file_;
+  uint64_t size_ = 0;
+};
+
 namespace {
 
 using Path = std::filesystem::path;
@@ -35,10 +83,10 @@ std::string ToEvent(const MetricsEntry& entry) {
 }
 
 // A running TensorBoard notices only appended bytes, and files that sort after those it has read.
-absl::StatusOr<std::unique_ptr<AppendFile>> ReplaceEventFiles(const Path& folder,
-                                                              const std::string& events,
-                                                              absl::Time now) {
-  int64_t stamp = absl::ToUnixSeconds(now);
+absl::StatusOr<std::unique_ptr<EntryFile>> ReplaceEventFiles(const Path& folder,
+                                                             const std::string& events,
+                                                             absl::Time now) {
+  int64_t name_time = absl::ToUnixSeconds(now);
   std::vector<Path> earlier;
   std::error_code error;
   for (std::filesystem::directory_iterator it(folder, error), end; !error && it != end;
@@ -48,15 +96,15 @@ absl::StatusOr<std::unique_ptr<AppendFile>> ReplaceEventFiles(const Path& folder
     uint32_t seconds = 0;
     if (absl::ConsumePrefix(&digits, kEventFilePrefix) &&
         absl::ConsumeSuffix(&digits, kEventFileSuffix) && absl::SimpleAtoi(digits, &seconds)) {
-      stamp = std::max(stamp, int64_t{seconds} + 1);
+      name_time = std::max(name_time, int64_t{seconds} + 1);
       earlier.push_back(it->path());
     }
   }
   TK_RETURN_IF_ERROR(Check(error, "list", folder));
-  TK_ASSIGN_OR_RETURN(std::unique_ptr<AppendFile> file,
-                      AppendFile::Replace(folder / absl::StrFormat("%s%010d%s", kEventFilePrefix,
-                                                                   stamp, kEventFileSuffix),
-                                          events));
+  TK_ASSIGN_OR_RETURN(std::unique_ptr<EntryFile> file,
+                      EntryFile::Replace(folder / absl::StrFormat("%s%010d%s", kEventFilePrefix,
+                                                                  name_time, kEventFileSuffix),
+                                         events));
   for (const Path& path : earlier) {
     std::filesystem::remove(path, error);
     TK_RETURN_IF_ERROR(Check(error, "remove", path));
@@ -89,7 +137,7 @@ absl::StatusOr<std::unique_ptr<MetricsLog>> MetricsLog::Open(const Path& job_dir
     events += ToEvent(entry);
     if (entry.evaluation) log->evaluations_[entry.version] = *entry.evaluation;
   }
-  TK_ASSIGN_OR_RETURN(log->lines_, AppendFile::Replace(job_dir / kLinesFile, lines));
+  TK_ASSIGN_OR_RETURN(log->lines_, EntryFile::Replace(job_dir / kLinesFile, lines));
   TK_ASSIGN_OR_RETURN(log->events_, ReplaceEventFiles(events_folder, events, now));
   return log;
 }

@@ -16,7 +16,7 @@
 
 namespace tensorkeep::metrics {
 
-class AppendFile;
+class EntryFile;
 struct MetricsEntry;
 
 // A job's history of evaluations and training loss, in JOB/metrics.jsonl and, for TensorBoard,
@@ -50,8 +50,8 @@ class MetricsLog {
 
   absl::Status Add(const MetricsEntry& entry);
 
-  std::unique_ptr<AppendFile> lines_;
-  std::unique_ptr<AppendFile> events_;
+  std::unique_ptr<EntryFile> lines_;
+  std::unique_ptr<EntryFile> events_;
   std::map<Version, Metrics> evaluations_;
 };
 

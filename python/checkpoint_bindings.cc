@@ -6,8 +6,8 @@
 #include <cstring>
 #include <limits>
 
+#include "checkpoint/blocks/reader.h"
 #include "checkpoint/mirror/mirror.h"
-#include "checkpoint/store/reader.h"
 #include "python/bridge.h"
 #include "rpc/interruption.h"
 

@@ -28,7 +28,7 @@ Channel::Channel(std::string address, std::string server_name, Credentials crede
 }
 
 std::shared_ptr<Channel::Connection> Channel::Connect() {
-  const std::lock_guard lock(mutex_);
+  const base::MutexLock lock(mutex_);
   if (connection_) return connection_;
   grpc::ChannelArguments arguments;
   for (const auto& [name, value] : TransportSettings()) arguments.SetInt(name, value);
@@ -47,7 +47,7 @@ std::shared_ptr<Channel::Connection> Channel::Connect() {
 }
 
 void Channel::Drop(const Connection& broken) {
-  const std::lock_guard lock(mutex_);
+  const base::MutexLock lock(mutex_);
   if (connection_.get() == &broken) connection_.reset();
 }
 
@@ -80,10 +80,10 @@ class CallRunner {
       return;
     }
     context_.set_initial_metadata_corked(true);  // Headers go out with the first message.
-    stream_ = connection_->stub.PrepareCall(&context_, call.method, &queue);
-    stream_->StartCall(nullptr);
+    streaming_ = connection_->stub.PrepareCall(&context_, call.method, &queue);
+    streaming_->StartCall(nullptr);
     WriteNext(true);
-    stream_->Read(&reply_, Await(read_));
+    streaming_->Read(&reply_, Await(read_));
   }
 
   // Thread-safe.
@@ -100,17 +100,17 @@ class CallRunner {
     const grpc::ByteBuffer message = ToByteBuffer(call_.requests[sent_++]);
     grpc::WriteOptions options;
     if (sent_ == call_.requests.size()) options.set_last_message();
-    stream_->Write(message, options, Await(written_));
+    streaming_->Write(message, options, Await(written_));
   }
 
   void OnRead(bool ok) {
     if (!ok) {
       finishing_ = true;
-      stream_->Finish(&outcome_, Await(finished_));
+      streaming_->Finish(&outcome_, Await(finished_));
       return;
     }
     TakeReply();
-    stream_->Read(&reply_, Await(read_));
+    streaming_->Read(&reply_, Await(read_));
   }
 
   void OnAnswered(bool ok) {
@@ -144,7 +144,7 @@ class CallRunner {
   size_t& in_flight_;
   const std::shared_ptr<Channel::Connection> connection_;
   grpc::ClientContext context_;
-  std::unique_ptr<grpc::GenericClientAsyncReaderWriter> stream_;
+  std::unique_ptr<grpc::GenericClientAsyncReaderWriter> streaming_;
   std::unique_ptr<grpc::GenericClientAsyncResponseReader> unary_;
   size_t sent_ = 0;
   bool replied_ = false;

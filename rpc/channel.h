@@ -4,13 +4,13 @@
 
 #include <functional>
 #include <memory>
-#include <mutex>
 #include <span>
 #include <stop_token>
 #include <string>
 #include <vector>
 
 #include "base/bytes.h"
+#include "base/mutex.h"
 #include "tensorkeep/credentials.h"
 #include "tensorkeep/status.h"
 
@@ -34,15 +34,16 @@ class Channel {
   struct Connection;
 
   std::shared_ptr<Connection> Connect();
-  // The next call then connects at once, where gRPC would back off.
+  // Forgets a connection, so that the next call connects at once, where gRPC would back off.
   void Drop(const Connection& broken);
 
   const std::string address_;
   const std::string server_name_;
   const Credentials credentials_;
   const std::string authorization_;
-  std::mutex mutex_;
-  std::shared_ptr<Connection> connection_;  // Guarded by the mutex. May be null.
+
+  base::Mutex mutex_;
+  std::shared_ptr<Connection> connection_ ABSL_GUARDED_BY(mutex_);  // May be null.
 };
 
 // One RPC of any shape: it sends its requests in order, then takes replies until the end.
@@ -51,7 +52,7 @@ struct Call {
   std::string method;
   std::vector<base::Bytes> requests;                  // At least one.
   std::function<absl::Status(base::Bytes)> on_reply;  // An error ends the call with that status.
-  bool one_reply = false;  // Knowing that makes a call with one request cheaper.
+  bool one_reply = false;  // A call with one request and one reply is cheaper.
   absl::Status status;     // The outcome, once the call has run.
 };
 

@@ -65,8 +65,7 @@ absl::Status FromGrpc(const grpc::Status& status) {
 }
 
 void PrepareGrpc() {
-  // Debian's Abseil has its debugging aid on, which sends each of gRPC's locks through a global
-  // one.
+  // Debian's Abseil has its deadlock detection on, which puts a global lock into each of gRPC's.
   absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
 }
 

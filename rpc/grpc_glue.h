@@ -12,7 +12,7 @@
 // What the server and the channel share. Only rpc/ includes this.
 namespace tensorkeep::rpc {
 
-// Both share the bytes rather than copy them.
+// These conversions share the bytes rather than copy them.
 grpc::ByteBuffer ToByteBuffer(const base::Bytes& bytes);
 base::Bytes FromByteBuffer(const grpc::ByteBuffer& buffer);
 

@@ -60,7 +60,7 @@ absl::StatusOr<v1::HeartbeatReply> Heartbeat::Call(const v1::HeartbeatRequest& r
 void Heartbeat::Beat(const std::stop_token& stop) const {
   absl::Duration period = kFirstPeriod;
   do {
-    // What a missed one means is for the master to decide.
+    // What a missed heartbeat means is for the master to decide.
     const absl::StatusOr<v1::HeartbeatReply> reply = Send(stop);
     if (reply.ok()) period = std::max(absl::Milliseconds(reply->period_ms()), kShortestPeriod);
   } while (base::PauseFor(period, stop));

@@ -24,10 +24,10 @@ class Heartbeat {
             const Credentials& credentials = {}, Listener on_reply = {});
   static std::unique_ptr<Heartbeat> OfWorker(const std::string& master_address, int32_t worker,
                                              const Credentials& credentials = {});
-  // A worker's tells the master to expect no more.
+  // For a worker, tells the master to expect no more heartbeats.
   ~Heartbeat();
 
-  // An extra one, now.
+  // Sends a heartbeat now, besides the periodic ones.
   absl::StatusOr<v1::HeartbeatReply> Send(const std::stop_token& stop = {}) const;
 
  private:

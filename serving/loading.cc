@@ -7,8 +7,8 @@
 
 #include "base/system.h"
 #include "base/text.h"
-#include "checkpoint/store/increments.h"
-#include "checkpoint/tools/diff_walk.h"
+#include "checkpoint/blocks/increments.h"
+#include "checkpoint/tools/walk.h"
 #include "ps/snapshot/io_threads.h"
 
 namespace tensorkeep::serving {

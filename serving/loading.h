@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <stop_token>
 
-#include "checkpoint/store/reader.h"
+#include "checkpoint/blocks/reader.h"
 #include "serving/snapshot.h"
 #include "tensorkeep/status.h"
 

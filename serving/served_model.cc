@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "checkpoint/tools/diff_walk.h"
+#include "checkpoint/tools/walk.h"
 #include "core/hash.h"
 
 namespace tensorkeep::serving {

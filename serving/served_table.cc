@@ -7,7 +7,7 @@
 
 #include "base/loops.h"
 #include "base/parallel.h"
-#include "checkpoint/store/block.h"
+#include "checkpoint/blocks/block.h"
 #include "core/floats.h"
 #include "core/precision.h"
 #include "optimizer/rounding.h"

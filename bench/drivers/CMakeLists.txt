@@ -9,7 +9,20 @@ add_dependencies(cluster_driver tensorkeep)
 add_executable(kernel_driver kernel_driver.cc)
 target_link_libraries(kernel_driver PRIVATE tk_bench_protocol tk_ps TBB::tbb)
 
-add_executable(grpc_driver grpc_driver.cc)
+# Generated while configuring, so that the linters find the headers without a build.
+set(generated ${CMAKE_CURRENT_BINARY_DIR}/generated)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS nothing.proto)
+if(${CMAKE_CURRENT_SOURCE_DIR}/nothing.proto IS_NEWER_THAN ${generated}/nothing.grpc.pb.h)
+  file(MAKE_DIRECTORY ${generated})
+  execute_process(
+    COMMAND ${Protobuf_PROTOC_EXECUTABLE} --plugin=protoc-gen-grpc=${GRPC_PLUGIN}
+            --cpp_out ${generated} --grpc_out ${generated} nothing.proto
+    WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR} COMMAND_ERROR_IS_FATAL ANY)
+endif()
+set(stubs ${generated}/nothing.pb.cc ${generated}/nothing.grpc.pb.cc)
+set_source_files_properties(${stubs} PROPERTIES COMPILE_OPTIONS -w)
+add_executable(grpc_driver grpc_driver.cc ${stubs})
+target_include_directories(grpc_driver SYSTEM PRIVATE ${generated})
 target_link_libraries(grpc_driver PRIVATE tk_bench_protocol gRPC::grpc++ protobuf::libprotobuf)
 
 # Like the floor, it gets this CPU's instructions.

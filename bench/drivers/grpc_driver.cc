@@ -1,10 +1,8 @@
 // The baseline of the small step: two empty unary calls to another process, with gRPC's synchronous
-// API and its default settings. The service and the call are what its code generator would write.
+// API, its generated code and its default settings.
 #include <google/protobuf/empty.pb.h>
 #include <grpcpp/grpcpp.h>
-#include <grpcpp/impl/codegen/client_unary_call.h>
-#include <grpcpp/impl/codegen/method_handler.h>
-#include <grpcpp/impl/codegen/proto_utils.h>
+#include <nothing.grpc.pb.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -14,19 +12,14 @@
 namespace tensorkeep::bench {
 namespace {
 
+using ::bench::Nothing;
 using google::protobuf::Empty;
-using grpc::internal::RpcMethod;
 
-constexpr char kMethod[] = "/bench.Nothing/Call";
-
-class NothingService final : public grpc::Service {
+class NothingService final : public Nothing::Service {
  public:
-  NothingService() {
-    using Handler = grpc::internal::RpcMethodHandler<NothingService, Empty, Empty>;
-    const auto answer = [](auto...) { return grpc::Status::OK; };
-    // gRPC takes ownership of both.
-    AddMethod(new grpc::internal::RpcServiceMethod(kMethod, RpcMethod::NORMAL_RPC,
-                                                   new Handler(answer, this)));
+  grpc::Status Call(grpc::ServerContext* /*context*/, const Empty* /*request*/,
+                    Empty* /*reply*/) override {
+    return grpc::Status::OK;
   }
 };
 
@@ -45,8 +38,8 @@ int ServeNothing(int parent) {
 class GrpcDriver final : public Driver {
  public:
   explicit GrpcDriver(int port)
-      : channel_(grpc::CreateChannel("127.0.0.1:" + std::to_string(port),
-                                     grpc::InsecureChannelCredentials())) {}
+      : stub_(grpc::CreateChannel("127.0.0.1:" + std::to_string(port),
+                                  grpc::InsecureChannelCredentials())) {}
 
   absl::Status Create(const Json& /*request*/) override { return absl::OkStatus(); }
 
@@ -65,13 +58,11 @@ class GrpcDriver final : public Driver {
   absl::Status Call() {
     grpc::ClientContext context;
     Empty reply;
-    const grpc::Status status =
-        grpc::internal::BlockingUnaryCall(channel_.get(), method_, &context, Empty(), &reply);
+    const grpc::Status status = stub_.Call(&context, Empty(), &reply);
     return status.ok() ? absl::OkStatus() : absl::UnavailableError(status.error_message());
   }
 
-  const std::shared_ptr<grpc::Channel> channel_;
-  const RpcMethod method_{kMethod, RpcMethod::NORMAL_RPC, channel_};
+  Nothing::Stub stub_;
 };
 
 absl::Status CallChild(int child) {

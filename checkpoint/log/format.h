@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -94,5 +95,23 @@ struct LogHead {
 absl::StatusOr<LogHead> ReadLogHead(const LogPlace& place);
 // Atomic and durable.
 absl::Status WriteLogHead(const LogPlace& place, const LogHead& head);
+
+// A log's `length` file says how far its acknowledged records reach. A segment cannot say that of
+// itself, since one that has been cut short looks like one whose last write was torn. Empty if the
+// file says nothing.
+absl::StatusOr<std::optional<LogPosition>> ReadLogLength(const LogPlace& place);
+
+// Writes the `length` file. It never syncs, and no failure of it stops the log: an older length is
+// still a true lower bound. Not thread-safe.
+class LogLengthWriter {
+ public:
+  // Starts the file afresh, at `end`.
+  void Restart(const LogPlace& place, LogPosition end);
+  void Note(LogPosition end);
+
+ private:
+  std::unique_ptr<AppendableFile> file_;  // Null if it could not be made.
+  uint64_t size_ = 0;
+};
 
 }  // namespace tensorkeep::checkpoint

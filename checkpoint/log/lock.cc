@@ -5,9 +5,9 @@
 namespace tensorkeep::checkpoint {
 
 absl::StatusOr<ShardLock> ShardLock::Take(const CheckpointStore& store, int32_t shard,
-                                          absl::Duration patience) {
+                                          absl::Duration timeout) {
   ShardLock lock(store.fs(), store.WorkDir(shard) / "lock");
-  TK_RETURN_IF_ERROR(lock.Acquire(patience));
+  TK_RETURN_IF_ERROR(lock.Acquire(timeout));
   return lock;
 }
 
@@ -18,8 +18,8 @@ absl::Status ShardLock::Renew() {
   return Acquire(absl::ZeroDuration());
 }
 
-absl::Status ShardLock::Acquire(absl::Duration patience) {
-  for (const absl::Time deadline = absl::Now() + patience;; absl::SleepFor(absl::Milliseconds(2))) {
+absl::Status ShardLock::Acquire(absl::Duration timeout) {
+  for (const absl::Time deadline = absl::Now() + timeout;; absl::SleepFor(absl::Milliseconds(2))) {
     auto lock = fs_->TryLock(path_, FileSystem::LockMode::kExclusive);
     if (absl::IsNotFound(lock.status())) {
       TK_RETURN_IF_ERROR(MakeDirectories(*fs_, path_.parent_path()));

@@ -15,17 +15,17 @@ namespace tensorkeep::checkpoint {
 class ShardLock {
  public:
   // Makes the folder if need be. Waits for another holder to end, and never breaks its lock:
-  // UNAVAILABLE once `patience` has run out.
+  // UNAVAILABLE once `timeout` has run out.
   static absl::StatusOr<ShardLock> Take(const CheckpointStore& store, int32_t shard,
-                                        absl::Duration patience);
+                                        absl::Duration timeout);
 
-  // Takes it again, without waiting, if its file has been removed.
+  // Takes the lock again, without waiting, if its file has been removed.
   absl::Status Renew();
 
  private:
   ShardLock(FileSystem& fs, std::filesystem::path path) : fs_(&fs), path_(std::move(path)) {}
 
-  absl::Status Acquire(absl::Duration patience);
+  absl::Status Acquire(absl::Duration timeout);
 
   FileSystem* fs_;
   std::filesystem::path path_;

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "checkpoint/log/length.h"
+#include "checkpoint/log/format.h"
 #include "core/cluster.h"
 
 namespace tensorkeep::checkpoint {

@@ -35,10 +35,10 @@ class LogReader {
   // DATA_LOSS unless the segments from this one to the last all exist.
   absl::Status CheckReaches(uint64_t segment) const;
 
-  // Of the last whole record. Reads only the headers in the last segment.
+  // The version of the last whole record. Reads only the headers in the last segment.
   absl::StatusOr<Version> LastVersion() const;
 
-  // Call it before Next.
+  // Moves to the start of a segment. Next() needs a position.
   absl::Status Seek(uint64_t segment);
 
   // Empty at the end of the log, or at a torn tail.
@@ -60,7 +60,7 @@ class LogReader {
 
   LogPlace place_;
   LogHead head_;
-  std::optional<LogPosition> length_;  // See log_length.h.
+  std::optional<LogPosition> length_;  // What the log's `length` file says.
   std::vector<uint64_t> segments_;     // Never empty.
 
   LogPosition position_;

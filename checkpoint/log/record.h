@@ -28,7 +28,7 @@ struct TensorDeclared {
 
 struct TableDropped {
   std::string name;
-  Generation generation = 0;  // The name's afterwards.
+  Generation generation = 0;  // The name's generation after the drop.
 };
 
 struct StreamOpened {
@@ -70,7 +70,7 @@ using LogRecord =
     std::variant<Push, ValuesStaged, TensorDeclared, StreamOpened, StreamSealed, StreamClosed,
                  RatesOpen, TableDropped, PushPrepared, PushCommitted, PushDiscarded, KeptReceipts>;
 
-// Neither copies a tensor's bytes.
+// Encoding and decoding copy none of a tensor's bytes.
 base::Bytes EncodeRecord(const LogRecord& record);
 absl::StatusOr<LogRecord> DecodeRecord(const base::Bytes& payload);
 

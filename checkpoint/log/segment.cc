@@ -72,7 +72,7 @@ absl::StatusOr<std::optional<RecordHeader>> LogSegment::HeaderAt(uint64_t offset
   return header;
 }
 
-void LogSegment::Stream(uint64_t offset) {
+void LogSegment::ReadAhead(uint64_t offset) {
   constexpr uint64_t kStep = 8 << 20;
   constexpr uint64_t kAhead = 32 << 20;
   if (size_ < kStep || offset + kAhead < prefetched_ || prefetched_ == size_) return;
@@ -84,7 +84,7 @@ void LogSegment::Stream(uint64_t offset) {
 
 absl::StatusOr<std::optional<base::Bytes>> LogSegment::PayloadAt(uint64_t offset,
                                                                  const RecordHeader& header) {
-  Stream(offset);
+  ReadAhead(offset);
   TK_ASSIGN_OR_RETURN(base::Bytes payload,
                       Read(offset + kRecordHeaderBytes, header.size, kPayloadReadAhead));
   if (payload.size() != header.size || HashPieces(payload) != header.payload_checksum) {

@@ -48,7 +48,7 @@ class LogSegment {
   // Fewer bytes if the file ends first. Reads at least `ahead` when it has to read.
   absl::StatusOr<base::Bytes> Read(uint64_t offset, uint64_t size, uint64_t ahead);
   // Keeps the disk busy ahead of `offset`, and the page cache free behind it.
-  void Stream(uint64_t offset);
+  void ReadAhead(uint64_t offset);
   // Sound or not. Empty if the file ends first.
   absl::StatusOr<std::optional<RecordHeader>> RawHeaderAt(uint64_t offset);
   absl::StatusOr<bool> HasHeaderFrom(uint64_t offset);

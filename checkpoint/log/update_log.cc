@@ -1,7 +1,5 @@
 #include "checkpoint/log/update_log.h"
 
-#include <absl/cleanup/cleanup.h>
-
 #include <algorithm>
 #include <utility>
 
@@ -35,6 +33,7 @@ absl::StatusOr<std::unique_ptr<UpdateLog>> UpdateLog::Resume(const LogReader& re
   for (const uint64_t segment : segments) {
     if (segment >= end.segment) break;
     TK_ASSIGN_OR_RETURN(const FileInfo info, place.fs().Stat(place.SegmentPath(segment)));
+    const base::MutexLock guard(log->mutex_);
     log->starts_[segment] = log->total_bytes_.fetch_add(info.size);
   }
   TK_ASSIGN_OR_RETURN(auto file, place.fs().OpenToAppend(place.SegmentPath(end.segment)));
@@ -43,12 +42,16 @@ absl::StatusOr<std::unique_ptr<UpdateLog>> UpdateLog::Resume(const LogReader& re
   if (log->syncs()) TK_RETURN_IF_ERROR(log->SyncSegments());
   TK_RETURN_IF_ERROR(log->Adopt(std::move(file), end));
   log->first_needed_ = first_needed;
-  log->bytes_before_needed_ = log->StartOf(first_needed);
+  {
+    const base::MutexLock guard(log->mutex_);
+    log->bytes_before_needed_ = log->StartOf(first_needed);
+  }
 
   if (const LogHead head{log->durability_, place.boot}; head != reader.head()) {
     TK_RETURN_IF_ERROR(log->WithRoom([&] { return WriteLogHead(place, head); }));
   } else {
-    // Or before syncing its head, and a crash must not bring back one that says "closed".
+    // The last process may have died before syncing its head, and a crash must not bring back one
+    // that says "closed".
     TK_RETURN_IF_ERROR(place.fs().Sync(place.Folder()));
   }
   return log;
@@ -134,16 +137,13 @@ absl::Status UpdateLog::StartSegment(uint64_t segment, std::span<const LogRecord
   }
 
   FileSystem& fs = place_.fs();
-  const std::filesystem::path draft = place_.Folder() / "next.tmp";
-  TK_RETURN_IF_ERROR(RemoveAll(fs, draft));
-  absl::Cleanup remove_draft = [&] { fs.Remove(draft).IgnoreError(); };
-  {
-    TK_ASSIGN_OR_RETURN(const auto file, fs.OpenToAppend(draft));
-    TK_RETURN_IF_ERROR(file->Append(contents));
-    if (syncs()) TK_RETURN_IF_ERROR(file->Sync());
+  TK_ASSIGN_OR_RETURN(const auto draft, DraftFile::Create(fs, place_.Folder() / "next.tmp",
+                                                          place_.SegmentPath(segment)));
+  for (const base::Bytes::Piece& piece : contents.pieces()) {
+    TK_RETURN_IF_ERROR(draft->Append(piece.data));
   }
-  TK_RETURN_IF_ERROR(fs.Rename(draft, place_.SegmentPath(segment)));
-  std::move(remove_draft).Cancel();
+  if (syncs()) TK_RETURN_IF_ERROR(draft->Sync());
+  TK_RETURN_IF_ERROR(draft->Publish());
 
   // Readers now ignore what is added to the old segment, so there is no way back.
   const absl::Status switched = [&]() -> absl::Status {
@@ -161,7 +161,7 @@ absl::Status UpdateLog::Adopt(std::unique_ptr<AppendableFile> file, LogPosition 
   file_ = std::move(file);
   end_ = end;
   length_.Restart(place_, end);
-  const std::lock_guard lock(mutex_);
+  const base::MutexLock lock(mutex_);
   starts_[end.segment] = total_bytes_.fetch_add(end.offset);
   identity_ = info.identity;
   return absl::OkStatus();
@@ -180,7 +180,7 @@ absl::Status UpdateLog::Close() {
   broken_ = absl::UnavailableError("the shard has closed its log");
   TK_ASSIGN_OR_RETURN(const bool in_place, IsInPlace());
   if (!in_place) return absl::DataLossError(place_.Folder().string() + " has been removed");
-  const std::lock_guard no_removals(removal_mutex_);
+  const base::MutexLock no_removals(removal_mutex_);
   TK_RETURN_IF_ERROR(SyncSegments());
   return WriteLogHead(place_, {durability_, place_.boot, end_});
 }
@@ -189,7 +189,7 @@ absl::Status UpdateLog::Trim(std::span<const uint64_t> bases, uint64_t most_hist
   if (bases.empty()) return absl::OkStatus();
   uint64_t first_kept = 0;
   {
-    const std::lock_guard lock(mutex_);
+    const base::MutexLock lock(mutex_);
     first_kept =
         std::max<uint64_t>(first_needed_, std::min(bases.front(), starts_.rbegin()->first));
     const uint64_t needed_start = StartOf(first_kept);
@@ -206,21 +206,21 @@ absl::Status UpdateLog::Trim(std::span<const uint64_t> bases, uint64_t most_hist
 }
 
 absl::Status UpdateLog::RemoveBefore(uint64_t segment) {
-  const std::lock_guard removing(removal_mutex_);
+  const base::MutexLock removing(removal_mutex_);
   if (oldest_segment() >= segment) return absl::OkStatus();
   // A folder that has been made again by another process is not this one's to clear.
   TK_ASSIGN_OR_RETURN(const bool in_place, IsInPlace());
   for (uint64_t oldest = oldest_segment(); in_place && oldest < segment;
        oldest = oldest_segment()) {
     TK_RETURN_IF_ERROR(RemoveAll(place_.fs(), place_.SegmentPath(oldest)));
-    const std::lock_guard lock(mutex_);
+    const base::MutexLock lock(mutex_);
     starts_.erase(oldest);
   }
   return absl::OkStatus();
 }
 
 uint64_t UpdateLog::oldest_segment() const {
-  const std::lock_guard lock(mutex_);
+  const base::MutexLock lock(mutex_);
   return starts_.begin()->first;
 }
 
@@ -233,12 +233,15 @@ uint64_t UpdateLog::needed_bytes() const {
 
 void UpdateLog::EvictWritten() {
   constexpr uint64_t kStep = 4 << 20;  // The last, which is being written, stays.
-  std::unique_lock lock(mutex_);
-  if (total_bytes_ < evicted_at_ + kStep) return;
-  evicted_at_ = total_bytes_;
-  const auto [segment, start] = *starts_.rbegin();
-  const uint64_t bytes = (total_bytes_ - start) / kStep * kStep;
-  lock.unlock();
+  uint64_t segment = 0;
+  uint64_t bytes = 0;
+  {
+    const base::MutexLock lock(mutex_);
+    if (total_bytes_ < evicted_at_ + kStep) return;
+    evicted_at_ = total_bytes_;
+    segment = starts_.rbegin()->first;
+    bytes = (total_bytes_ - starts_.rbegin()->second) / kStep * kStep;
+  }
   const auto file = place_.fs().Open(place_.SegmentPath(segment));
   if (file.ok()) (*file)->EvictBefore(bytes);
 }
@@ -246,15 +249,18 @@ void UpdateLog::EvictWritten() {
 absl::Status UpdateLog::CheckFiles() { return IsInPlace().status(); }
 
 absl::StatusOr<bool> UpdateLog::IsInPlace() {
-  std::unique_lock lock(mutex_);
-  const uint64_t segment = starts_.rbegin()->first;
-  const uint64_t identity = identity_;
-  lock.unlock();
+  uint64_t segment = 0;
+  uint64_t identity = 0;
+  {
+    const base::MutexLock lock(mutex_);
+    segment = starts_.rbegin()->first;
+    identity = identity_;
+  }
   const absl::StatusOr<FileInfo> named = place_.fs().Stat(place_.SegmentPath(segment));
   if (!absl::IsNotFound(named.status())) TK_RETURN_IF_ERROR(named.status());
   TK_ASSIGN_OR_RETURN(const bool has_head, Exists(place_.fs(), place_.HeadPath()));
   if (has_head && named.ok() && named->identity == identity) return true;
-  lock.lock();
+  const base::MutexLock lock(mutex_);
   if (segment != starts_.rbegin()->first) return true;  // It has only been trimmed meanwhile.
   first_after_gap_ = segment + 1;
   return false;

@@ -6,11 +6,10 @@
 #include <cstdint>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <span>
 
+#include "base/mutex.h"
 #include "checkpoint/log/format.h"
-#include "checkpoint/log/length.h"
 #include "checkpoint/log/lock.h"
 #include "checkpoint/log/record.h"
 #include "core/cluster.h"
@@ -59,14 +58,15 @@ class UpdateLog {
   absl::Status Trim(std::span<const uint64_t> bases, uint64_t most_history);
   uint64_t oldest_segment() const;
 
-  // Call it often. The log then cycles through a little memory, where it would fill the page cache
-  // with dirty pages, each of which the kernel has to find and clear first.
+  // Frees the page cache of what is on disk. Called often, the log cycles through a little memory,
+  // where it would fill the page cache with dirty pages, each of which the kernel has to find and
+  // clear first.
   void EvictWritten();
 
   // Looks whether the files have been removed.
   absl::Status CheckFiles();
 
-  // Neither takes a lock. How much recovery would replay, and whether some of that is gone.
+  // How much recovery would replay, and whether some of that is gone. Neither takes a lock.
   uint64_t needed_bytes() const;
   bool has_gap() const { return first_needed_ < first_after_gap_; }
 
@@ -87,7 +87,7 @@ class UpdateLog {
   absl::Status WithRoom(absl::FunctionRef<absl::Status()> write);
   absl::Status RemoveBefore(uint64_t segment);
   absl::StatusOr<bool> IsInPlace();
-  uint64_t StartOf(uint64_t segment) const;  // Needs `mutex_`.
+  uint64_t StartOf(uint64_t segment) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   const LogPlace place_;
   Durability durability_;  // Constant once the log is open.
@@ -99,13 +99,13 @@ class UpdateLog {
   LogLengthWriter length_;
   absl::Status broken_;
 
-  std::mutex removal_mutex_;  // Held while segments are removed. Taken before `mutex_`.
+  base::Mutex removal_mutex_ ABSL_ACQUIRED_BEFORE(mutex_);  // Held while segments are removed.
 
-  mutable std::mutex mutex_;
+  mutable base::Mutex mutex_;
   // For each segment, how many bytes of the log come before it. The last is being written.
-  std::map<uint64_t, uint64_t> starts_;
-  uint64_t identity_ = 0;    // Of the last one's file.
-  uint64_t evicted_at_ = 0;  // `total_bytes_`, at the last eviction.
+  std::map<uint64_t, uint64_t> starts_ ABSL_GUARDED_BY(mutex_);
+  uint64_t identity_ ABSL_GUARDED_BY(mutex_) = 0;    // Of the last segment's file.
+  uint64_t evicted_at_ ABSL_GUARDED_BY(mutex_) = 0;  // `total_bytes_`, at the last eviction.
 
   std::atomic<uint64_t> total_bytes_ = 0;
   std::atomic<uint64_t> bytes_before_needed_ = 0;

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <absl/functional/function_ref.h>
+
+#include <cstdint>
 #include <filesystem>
 #include <optional>
 #include <set>
@@ -7,10 +10,29 @@
 #include <utility>
 
 #include "checkpoint/store/catalog.h"
+#include "checkpoint/store/manifest.h"
 #include "checkpoint/store/store.h"
 #include "tensorkeep/status.h"
 
+// Tells whether a job directory and a mirror are of one history, and where they part.
 namespace tensorkeep::checkpoint {
+
+// Null if the catalog has no manifest that can be read.
+const Manifest* NewestManifest(const VersionCatalog& catalog);
+
+// Whether the catalog has this very checkpoint, and not just its number.
+bool Holds(const VersionCatalog& catalog, const Manifest& manifest);
+
+// `job_id` is the job directory's, or 0 to go by its manifests.
+bool IsSameJob(const VersionCatalog& job, const VersionCatalog& mirror, uint64_t job_id);
+
+// Whether the job rolled back to before the mirror's `version`, and took another way from there.
+bool IsStale(const VersionCatalog& job, const VersionCatalog& mirror, Version version);
+
+// Removes versions from a store and from its catalog, even if they are tagged or pinned. Asks about
+// all before it removes any.
+absl::Status DiscardIf(const CheckpointStore& store, VersionCatalog& catalog,
+                       absl::FunctionRef<bool(Version)> unwanted);
 
 // Follows symbolic links as far as the path exists, and ends in a slash.
 std::filesystem::path RealPath(const std::filesystem::path& path);
@@ -30,11 +52,12 @@ class MirrorHistory {
   absl::Status Check(const CheckpointStore& job, const VersionCatalog& own,
                      const VersionCatalog& mirrored) const;
 
-  // Records all that the mirror holds, once Check() has passed. The next two are for this `job`.
+  // Records all that the mirror holds, once Check() has passed. Record() and Forget() must be given
+  // the same `job`.
   absl::Status Adopt(const CheckpointStore& job, const VersionCatalog& mirrored);
-  // Durably, before the mirror commits it.
+  // Records a checkpoint durably. Call it before the mirror commits the checkpoint.
   absl::Status Record(const CheckpointStore& job, const Manifest& manifest);
-  // After the mirror has removed it.
+  // Drops a checkpoint's record. Call it after the mirror has removed the checkpoint.
   absl::Status Forget(const CheckpointStore& job, const Manifest& manifest);
 
  private:

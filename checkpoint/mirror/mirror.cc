@@ -3,13 +3,12 @@
 #include <algorithm>
 
 #include "base/text.h"
-#include "checkpoint/mirror/catalog.h"
-#include "checkpoint/mirror/file_system.h"
 #include "checkpoint/mirror/history.h"
 #include "checkpoint/mirror/repair.h"
-#include "checkpoint/mirror/transfer.h"
 #include "checkpoint/mirror/upload.h"
+#include "checkpoint/mirror/view.h"
 #include "checkpoint/store/scrub.h"
+#include "checkpoint/store/verify.h"
 
 namespace tensorkeep::checkpoint {
 namespace {
@@ -51,7 +50,7 @@ bool HasCheckpoint(const CheckpointStore& store, std::string_view tag_or_number)
 absl::Status CheckpointMirror::CheckPlace(const Path& dir, const Path& job_dir) {
   const CheckpointStore job(job_dir);
   const Path own_folders[] = {job.CheckpointsDir(), job.WorkDir(0).parent_path(),
-                              job.RemovedTagsDir(), StagingDir(job),
+                              job.RemovedTagsDir(), FetchDir(job),
                               job.DamagedDir(),     job.RetaggedDir(),
                               CorruptNotesDir(job), MirrorRecordsDir(job),
                               job_dir / "logs"};
@@ -72,7 +71,7 @@ CheckpointMirror::~CheckpointMirror() = default;
 absl::StatusOr<std::unique_ptr<CheckpointMirror>> CheckpointMirror::Open(const Path& dir,
                                                                          FileSystem& fs) {
   std::unique_ptr<CheckpointMirror> mirror(new CheckpointMirror(dir, fs));
-  const std::lock_guard lock(mirror->mutex_);
+  const base::MutexLock lock(mirror->mutex_);
   TK_RETURN_IF_ERROR(mirror->Claim());
   return mirror;
 }
@@ -104,7 +103,7 @@ absl::Status CheckpointMirror::CheckOwner(const CheckpointStore& job, const Vers
 absl::StatusOr<std::optional<Version>> CheckpointMirror::Repair(
     const CheckpointStore& store, uint64_t job_id, bool thorough,
     const SetAsideHandler& on_set_aside) {
-  const std::lock_guard lock(mutex_);
+  const base::MutexLock lock(mutex_);
   TK_RETURN_IF_ERROR(CheckPlace(view_.job_dir(), store.job_dir()));
   TK_RETURN_IF_ERROR(Claim());
   state_->Invalidate();
@@ -113,7 +112,7 @@ absl::StatusOr<std::optional<Version>> CheckpointMirror::Repair(
   TK_RETURN_IF_ERROR(CheckOwner(store, own, mirrored, job_id));
   return RepairFromMirror(
       store, std::move(own), view_, std::move(mirrored),
-      {.thorough = thorough, .refill = job_id == 0, .on_set_aside = on_set_aside});
+      {.thorough = thorough, .holds_no_job = job_id == 0, .on_set_aside = on_set_aside});
 }
 
 absl::Status CheckpointMirror::Add(const CheckpointStore& store, Version version,
@@ -124,7 +123,7 @@ absl::Status CheckpointMirror::Add(const CheckpointStore& store, Version version
 
 absl::Status CheckpointMirror::Add(CatalogCache& job, Version version,
                                    const std::stop_token& stop) {
-  const std::lock_guard lock(mutex_);
+  const base::MutexLock lock(mutex_);
   const CheckpointStore& store = job.store();
   TK_RETURN_IF_ERROR(CheckPlace(view_.job_dir(), store.job_dir()));
   TK_ASSIGN_OR_RETURN(const CheckpointPin pin, store.Pin(version));
@@ -141,21 +140,21 @@ absl::Status CheckpointMirror::Add(CatalogCache& job, Version version,
 }
 
 absl::Status CheckpointMirror::ReadBack(Version version, const std::stop_token& stop) {
-  const std::lock_guard lock(mutex_);
+  const base::MutexLock lock(mutex_);
   TK_ASSIGN_OR_RETURN(const Manifest manifest, view_.ReadManifest(version));
   return checkpoint::ReadBack(
       view_, manifest, [](const SavedFile&) { return true; }, stop);
 }
 
 absl::StatusOr<std::optional<std::string>> ReadRefillNote(const CheckpointStore& store) {
-  absl::StatusOr<std::string> mirror = ReadFile(store.fs(), RefillNotePath(store));
+  absl::StatusOr<std::string> mirror = ReadFile(store.fs(), RestoredNotePath(store));
   if (absl::IsNotFound(mirror.status())) return std::optional<std::string>();
   TK_RETURN_IF_ERROR(mirror.status());
   return std::optional(*std::move(mirror));
 }
 
 absl::Status RemoveRefillNote(const CheckpointStore& store) {
-  return RemoveAll(store.fs(), RefillNotePath(store));
+  return RemoveAll(store.fs(), RestoredNotePath(store));
 }
 
 CheckpointStore OpenCheckpoints(const Path& dir, FileSystem& fs) {

@@ -3,12 +3,12 @@
 #include <filesystem>
 #include <functional>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <stop_token>
 #include <string>
 #include <string_view>
 
+#include "base/mutex.h"
 #include "checkpoint/store/catalog.h"
 #include "checkpoint/store/store.h"
 #include "tensorkeep/status.h"
@@ -45,7 +45,7 @@ class CheckpointMirror {
   //
   // Refuses a mirror that has gone on without the job's newest version, if that is whole.
   // Changes nothing if the mirror is empty, or if no version can be made whole; the latter is
-  // DATA_LOSS if `store` has none of its own to show the damage. Only `thorough` reads every block.
+  // DATA_LOSS if `store` has none of its own to show the damage. Only `thorough` reads every byte.
   absl::StatusOr<std::optional<Version>> Repair(const CheckpointStore& store, uint64_t job_id,
                                                 bool thorough = false,
                                                 const SetAsideHandler& on_set_aside = {});
@@ -54,7 +54,7 @@ class CheckpointMirror {
   // its manifest says. Brings tags up to date, with any tagged version that the mirror lacks. Does
   // nothing for a temporary version. After an error the mirror's versions are still whole.
   absl::Status Add(const CheckpointStore& store, Version version, const std::stop_token& stop = {});
-  // The same, without reading every version of the job again.
+  // Adds a version without reading every version of the job again.
   absl::Status Add(CatalogCache& job, Version version, const std::stop_token& stop = {});
 
   // Reads all of a version's copy, so that the next Add() replaces the files that are corrupt.
@@ -63,22 +63,23 @@ class CheckpointMirror {
  private:
   CheckpointMirror(const std::filesystem::path& dir, FileSystem& fs);
 
-  // Marks the directory as a mirror, and locks it. Needs the mutex.
-  absl::Status Claim();
-  // `job_id` is 0 to go by the manifests. Needs the mutex.
+  // Marks the directory as a mirror, and locks it.
+  absl::Status Claim() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // `job_id` is 0 to go by the manifests.
   absl::Status CheckOwner(const CheckpointStore& job, const VersionCatalog& own,
-                          const VersionCatalog& mirrored, uint64_t job_id) const;
+                          const VersionCatalog& mirrored, uint64_t job_id) const
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   const CheckpointStore view_;
-  std::mutex mutex_;
-  std::unique_ptr<FileLock> lock_;
-  const std::unique_ptr<MirrorState> state_;
+  base::Mutex mutex_;
+  std::unique_ptr<FileLock> lock_ ABSL_GUARDED_BY(mutex_);
+  const std::unique_ptr<MirrorState> state_ ABSL_PT_GUARDED_BY(mutex_);
 };
 
 // A repair of a directory that held no job brings back no logs, so later updates are gone. It notes
 // that in the directory before it changes any version. The note is the mirror's path.
 absl::StatusOr<std::optional<std::string>> ReadRefillNote(const CheckpointStore& store);
-// For when the user has been told. OK if there is none.
+// Call it once the user has been told. OK if there is no note.
 absl::Status RemoveRefillNote(const CheckpointStore& store);
 
 // For reading and tagging. `dir` is a job directory or a mirror.

@@ -7,10 +7,11 @@
 #include <set>
 #include <utility>
 
-#include "checkpoint/mirror/file_system.h"
-#include "checkpoint/mirror/transfer.h"
-#include "checkpoint/store/database.h"
+#include "checkpoint/blocks/database.h"
+#include "checkpoint/mirror/view.h"
 #include "checkpoint/store/scrub.h"
+#include "checkpoint/store/tags.h"
+#include "checkpoint/store/verify.h"
 
 namespace tensorkeep::checkpoint {
 namespace {
@@ -48,7 +49,7 @@ class JobRepair {
     const bool damaged = !own_.empty() && whole != own_.rbegin()->first;
     if (mirrored_.empty()) return kUnchanged;
     if (whole && !damaged) TK_RETURN_IF_ERROR(CheckNoFork(*whole));
-    TK_ASSIGN_OR_RETURN(const std::optional<RepairPlan> plan, StageNewestAfter(whole));
+    TK_ASSIGN_OR_RETURN(const std::optional<RepairPlan> plan, FetchNewestAfter(whole));
     const std::optional<Version> newest = plan ? plan->manifest.version : whole;
     if (!newest) {
       if (damaged) return kUnchanged;
@@ -67,10 +68,10 @@ class JobRepair {
       TK_RETURN_IF_ERROR(RestoreTagged(*newest));
       return kUnchanged;
     }
-    if (options_.refill) {
+    if (options_.holds_no_job) {
       TK_RETURN_IF_ERROR(MakeDirectories(fs_, job_.job_dir()));
       TK_RETURN_IF_ERROR(
-          WriteFileAtomically(fs_, RefillNotePath(job_), mirror_.job_dir().native()));
+          WriteFileAtomically(fs_, RestoredNotePath(job_), mirror_.job_dir().native()));
     }
     TK_RETURN_IF_ERROR(MendBefore(*newest));
     for (auto later = own_.upper_bound(*newest); later != own_.end(); later = own_.erase(later)) {
@@ -138,28 +139,28 @@ class JobRepair {
     return std::optional<Version>();
   }
 
-  absl::StatusOr<std::optional<RepairPlan>> StageNewestAfter(std::optional<Version> whole) {
+  absl::StatusOr<std::optional<RepairPlan>> FetchNewestAfter(std::optional<Version> whole) {
     for (auto entry = mirrored_.rbegin(); entry != mirrored_.rend() && entry->first > whole;
          ++entry) {
-      TK_ASSIGN_OR_RETURN(std::optional<RepairPlan> plan, TryToStage(entry->first));
+      TK_ASSIGN_OR_RETURN(std::optional<RepairPlan> plan, TryToFetch(entry->first));
       if (plan) return plan;
     }
     return std::optional<RepairPlan>();
   }
 
   // Nothing if the mirror cannot supply the version.
-  absl::StatusOr<std::optional<RepairPlan>> TryToStage(Version version) {
+  absl::StatusOr<std::optional<RepairPlan>> TryToFetch(Version version) {
     if (!mirrored_.contains(version) || IsStale(own_, mirrored_, version)) {
       return std::optional<RepairPlan>();
     }
-    absl::StatusOr<RepairPlan> plan = Stage(version);
+    absl::StatusOr<RepairPlan> plan = FetchVersion(version);
     if (plan.ok()) return std::optional(*std::move(plan));
     if (!absl::IsDataLoss(plan.status())) return plan.status();
     if (mirror_damage_.empty()) mirror_damage_ = std::string(plan.status().message());
     return std::optional<RepairPlan>();
   }
 
-  absl::StatusOr<RepairPlan> Stage(Version version) {
+  absl::StatusOr<RepairPlan> FetchVersion(Version version) {
     if (!mirrored_.at(version).manifest) {
       return absl::DataLossError(mirror_.ManifestPath(version).string() + " is missing or corrupt");
     }
@@ -171,23 +172,23 @@ class JobRepair {
         TK_ASSIGN_OR_RETURN(const bool good, IsGood(needed));
         if (good) continue;
       }
-      TK_RETURN_IF_ERROR(Fetch(needed.file));
+      TK_RETURN_IF_ERROR(FetchFile(needed.file));
       plan.files.push_back(std::move(needed));
     }
     return plan;
   }
 
-  absl::Status Fetch(const SavedFile& file) {
+  absl::Status FetchFile(const SavedFile& file) {
     const std::string name = PoolName(file);
-    if (staged_.contains(name)) return absl::OkStatus();
+    if (fetched_.contains(name)) return absl::OkStatus();
     const Path source = PoolDir(mirror_.job_dir()) / name;
-    const Path staged = StagingDir(job_) / name;
-    TK_RETURN_IF_ERROR(MakeDirectories(fs_, StagingDir(job_)));
-    TK_RETURN_IF_ERROR(TransferFile(file, mirror_.fs(), source, fs_, staged));
+    const Path fetched = FetchDir(job_) / name;
+    TK_RETURN_IF_ERROR(MakeDirectories(fs_, FetchDir(job_)));
+    TK_RETURN_IF_ERROR(TransferFile(file, mirror_.fs(), source, fs_, fetched));
     if (IsSst(name)) {
-      TK_RETURN_IF_ERROR(WithContext(VerifySst(fs_, staged), "cannot use " + source.string()));
+      TK_RETURN_IF_ERROR(WithContext(VerifySst(fs_, fetched), "cannot use " + source.string()));
     }
-    staged_.insert(name);
+    fetched_.insert(name);
     return absl::OkStatus();
   }
 
@@ -197,7 +198,7 @@ class JobRepair {
       if (version >= newest) break;
       TK_ASSIGN_OR_RETURN(const bool whole, IsWhole(entry));
       if (whole) continue;
-      TK_ASSIGN_OR_RETURN(const std::optional<RepairPlan> plan, TryToStage(version));
+      TK_ASSIGN_OR_RETURN(const std::optional<RepairPlan> plan, TryToFetch(version));
       TK_RETURN_IF_ERROR(plan ? Install(*plan) : SetAside(version));
     }
     return absl::OkStatus();
@@ -205,7 +206,7 @@ class JobRepair {
 
   // A tag that the job did not know of would be taken for free, and its only copy then pruned.
   absl::Status RestoreTagged(Version newest) {
-    TK_ASSIGN_OR_RETURN(const std::vector<std::string> removed, job_.RemovedTags());
+    TK_ASSIGN_OR_RETURN(const std::vector<std::string> removed, Tags(job_).RemovedTags());
     for (const auto& [version, entry] : mirrored_) {
       const auto is_lost = [&, holder = version](const std::string& tag) {
         const std::vector<Version> holders = TagHolders(own_, tag);
@@ -213,7 +214,7 @@ class JobRepair {
                                : holders.back() == holder && HasCorruptFile(holder);
       };
       if (version >= newest || std::ranges::none_of(entry.tags, is_lost)) continue;
-      TK_ASSIGN_OR_RETURN(const std::optional<RepairPlan> plan, TryToStage(version));
+      TK_ASSIGN_OR_RETURN(const std::optional<RepairPlan> plan, TryToFetch(version));
       if (plan) TK_RETURN_IF_ERROR(Install(*plan));
     }
     return absl::OkStatus();
@@ -258,24 +259,24 @@ class JobRepair {
   // By a hard link if it can, so that versions share their files as they did before.
   absl::Status Place(const NeededFile& needed) {
     const auto& [path, file] = needed;
-    const Path staged = StagingDir(job_) / PoolName(file);
+    const Path fetched = FetchDir(job_) / PoolName(file);
     TK_RETURN_IF_ERROR(RemoveAll(fs_, path));
-    absl::Status linked = fs_.Link(staged, path);
+    absl::Status linked = fs_.Link(fetched, path);
     if (!absl::IsUnimplemented(linked)) return linked;
-    const Path draft = StagingDir(job_) / file.name;
-    TK_RETURN_IF_ERROR(TransferFile(file, fs_, staged, fs_, draft));
+    const Path draft = FetchDir(job_) / file.name;
+    TK_RETURN_IF_ERROR(TransferFile(file, fs_, fetched, fs_, draft));
     return fs_.Rename(draft, path);
   }
 
   absl::Status RestoreTags(Version version) {
-    TK_ASSIGN_OR_RETURN(const std::vector<std::string> removed, job_.RemovedTags());
+    TK_ASSIGN_OR_RETURN(const std::vector<std::string> removed, Tags(job_).RemovedTags());
     std::vector<std::string> tags = mirrored_.at(version).tags;
     if (const auto own = own_.find(version); own != own_.end()) {
       tags.insert(tags.end(), own->second.tags.begin(), own->second.tags.end());
     }
     for (const std::string& tag : tags) {
       if (!ValidateTag(tag).ok() || std::ranges::binary_search(removed, tag)) continue;
-      const absl::Status tagged = job_.Tag(version, tag);
+      const absl::Status tagged = Tags(job_).Tag(version, tag);
       if (!absl::IsAlreadyExists(tagged)) TK_RETURN_IF_ERROR(tagged);  // It has moved since.
     }
     return absl::OkStatus();
@@ -290,15 +291,15 @@ class JobRepair {
   const CorruptNotes notes_{job_};
   // Of the SST files that have been read whole, by identity and checksum.
   std::map<std::pair<uint64_t, uint64_t>, absl::Status> verdicts_;
-  std::set<std::string> staged_;  // Pool names.
-  std::string mirror_damage_;     // The first that was found.
+  std::set<std::string> fetched_;  // Pool names.
+  std::string mirror_damage_;      // The first that was found.
 };
 
 }  // namespace
 
-Path StagingDir(const CheckpointStore& job) { return job.job_dir() / "restoring"; }
+Path FetchDir(const CheckpointStore& job) { return job.job_dir() / "restoring"; }
 
-Path RefillNotePath(const CheckpointStore& job) { return job.job_dir() / "refilled"; }
+Path RestoredNotePath(const CheckpointStore& job) { return job.job_dir() / "refilled"; }
 
 absl::StatusOr<std::optional<Version>> RepairFromMirror(const CheckpointStore& job,
                                                         VersionCatalog own,
@@ -308,7 +309,7 @@ absl::StatusOr<std::optional<Version>> RepairFromMirror(const CheckpointStore& j
   absl::StatusOr<std::optional<Version>> newest =
       JobRepair(job, std::move(own), mirror, std::move(mirrored), std::move(options)).Run();
   // The versions are as good without this, and the next repair tries again.
-  RemoveAll(job.fs(), StagingDir(job)).IgnoreError();
+  RemoveAll(job.fs(), FetchDir(job)).IgnoreError();
   return newest;
 }
 

@@ -3,7 +3,7 @@
 #include <filesystem>
 #include <optional>
 
-#include "checkpoint/mirror/catalog.h"
+#include "checkpoint/mirror/history.h"
 #include "checkpoint/mirror/mirror.h"
 #include "checkpoint/store/store.h"
 #include "tensorkeep/status.h"
@@ -11,12 +11,12 @@
 namespace tensorkeep::checkpoint {
 
 // Where a repair gathers files in the job directory, before it changes any version.
-std::filesystem::path StagingDir(const CheckpointStore& job);
-std::filesystem::path RefillNotePath(const CheckpointStore& job);
+std::filesystem::path FetchDir(const CheckpointStore& job);
+std::filesystem::path RestoredNotePath(const CheckpointStore& job);
 
 struct RepairOptions {
   bool thorough = false;
-  bool refill = false;                             // The directory holds no job yet.
+  bool holds_no_job = false;  // The job directory is new, or has lost everything.
   CheckpointMirror::SetAsideHandler on_set_aside;  // May be empty.
 };
 

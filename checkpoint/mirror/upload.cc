@@ -5,11 +5,12 @@
 #include <set>
 #include <utility>
 
-#include "checkpoint/mirror/catalog.h"
-#include "checkpoint/mirror/file_system.h"
-#include "checkpoint/mirror/transfer.h"
-#include "checkpoint/store/database.h"
+#include "checkpoint/blocks/database.h"
+#include "checkpoint/mirror/history.h"
+#include "checkpoint/mirror/view.h"
 #include "checkpoint/store/pruning.h"
+#include "checkpoint/store/tags.h"
+#include "checkpoint/store/verify.h"
 
 namespace tensorkeep::checkpoint {
 namespace {
@@ -181,15 +182,15 @@ class MirrorUpload {
       changed = true;
       const auto entry = mirrored_.find(version);
       TK_RETURN_IF_ERROR(entry != mirrored_.end() && entry->second.manifest
-                             ? mirror_.PlaceTag(version, tag, now)
-                             : mirror_.RemoveTag(tag, now));
+                             ? Tags(mirror_).PlaceTag(version, tag, now)
+                             : Tags(mirror_).RemoveTag(tag, now));
     }
-    TK_RETURN_IF_ERROR(job_.StartRecordingRemovedTags());
-    TK_ASSIGN_OR_RETURN(const std::vector<std::string> removed, job_.RemovedTags());
+    TK_RETURN_IF_ERROR(Tags(job_).StartRecordingRemovedTags());
+    TK_ASSIGN_OR_RETURN(const std::vector<std::string> removed, Tags(job_).RemovedTags());
     for (const std::string& tag : removed) {
       if (wanted.contains(tag)) continue;
-      TK_RETURN_IF_ERROR(mirror_.RemoveTag(tag, holders[tag]));
-      TK_RETURN_IF_ERROR(job_.ForgetRemovedTag(tag));
+      TK_RETURN_IF_ERROR(Tags(mirror_).RemoveTag(tag, holders[tag]));
+      TK_RETURN_IF_ERROR(Tags(job_).ForgetRemovedTag(tag));
     }
     return changed || !removed.empty() ? state_.versions.Refresh() : absl::OkStatus();
   }

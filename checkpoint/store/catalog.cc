@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "checkpoint/store/tags.h"
+
 namespace tensorkeep::checkpoint {
 namespace {
 
@@ -70,7 +72,8 @@ std::vector<Version> TagHolders(const VersionCatalog& catalog, std::string_view 
 }
 
 absl::Status CatalogCache::Refresh() {
-  TK_RETURN_IF_ERROR(store_.TakeRetagged([this](Version version) { catalog_.erase(version); }));
+  TK_RETURN_IF_ERROR(
+      Tags(store_).TakeRetagged([this](Version version) { catalog_.erase(version); }));
   return UpdateCatalog(store_, catalog_);
 }
 

@@ -19,7 +19,7 @@ struct CatalogEntry {
   std::optional<Manifest> manifest;
   bool lost = false;
   std::vector<std::string> tags;  // Sorted.
-  std::optional<bool> damaged;    // As far as pruning has looked.
+  std::optional<bool> damaged;    // Empty until pruning has looked.
 };
 
 // A directory's permanent versions.

@@ -1,7 +1,7 @@
 #include "checkpoint/store/convert.h"
 
 #include "base/text.h"
-#include "checkpoint/fs/sealed_json.h"
+#include "checkpoint/store/sealed_json.h"
 #include "core/push_id.h"
 #include "proto/checkpoint.pb.h"
 #include "proto/convert.h"

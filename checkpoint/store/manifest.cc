@@ -1,5 +1,6 @@
 #include "checkpoint/store/manifest.h"
 
+#include <absl/strings/str_format.h>
 #include <absl/strings/str_join.h>
 
 #include <algorithm>
@@ -130,6 +131,10 @@ absl::Status ValidateFile(const SavedFile& file) {
 }
 
 }  // namespace
+
+std::string PoolName(const SavedFile& file) {
+  return absl::StrFormat("%016x-%d-%s", file.checksum, file.size, file.name);
+}
 
 uint64_t ShardFiles::size() const { return Sum(files, &SavedFile::size); }
 

@@ -29,14 +29,18 @@ struct SavedFile {
   bool operator==(const SavedFile&) const = default;
 };
 
+// The file's name in a mirror's pool. It differs whenever the contents do: an SST file's checksum
+// covers the random id that RocksDB gives every file it writes.
+std::string PoolName(const SavedFile& file);
+
 // One shard's folder in a checkpoint.
 struct ShardFiles {
   uint64_t size() const;
 
   std::vector<SavedFile> files;
-  bool full = true;            // Otherwise it shares files with earlier checkpoints.
-  uint64_t written_bytes = 0;  // By this save, apart from merging.
-  uint64_t merged_bytes = 0;   // By merging earlier increments.
+  bool full = true;            // A save that is not full shares files with earlier checkpoints.
+  uint64_t written_bytes = 0;  // What this save wrote, apart from merging.
+  uint64_t merged_bytes = 0;   // What merging earlier increments wrote.
   uint64_t log_segment = 0;    // The first of the shard's log after this version. 0: no log.
 
   bool operator==(const ShardFiles&) const = default;
@@ -53,7 +57,7 @@ struct SavedStreams {
 struct ShardTensor {
   TensorSpec spec;
   int64_t step_count = 0;
-  size_t state_floats = 0;  // In a block of full width.
+  size_t state_floats = 0;  // Optimizer state in a block of full width.
   int64_t blocks = 0;       // All that the shard holds, changed or not.
 };
 
@@ -74,7 +78,7 @@ struct SavedTensor {
 
   TensorSpec spec;
   int64_t step_count = 0;
-  size_t state_floats = 0;  // In a block of full width.
+  size_t state_floats = 0;  // Optimizer state in a block of full width.
   std::vector<int64_t> blocks_per_shard;
 
   bool operator==(const SavedTensor&) const = default;
@@ -86,7 +90,7 @@ struct Manifest {
   // The tensor's index, or NOT_FOUND naming those that exist.
   absl::StatusOr<size_t> FindTensor(std::string_view name) const;
 
-  // Over all shards.
+  // The sums of the shards' ShardFiles.
   uint64_t size() const;
   uint64_t written_bytes() const;
   uint64_t merged_bytes() const;

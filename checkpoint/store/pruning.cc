@@ -7,7 +7,7 @@
 #include <utility>
 #include <vector>
 
-#include "checkpoint/store/database.h"
+#include "checkpoint/blocks/database.h"
 #include "checkpoint/store/scrub.h"
 
 namespace tensorkeep::checkpoint {

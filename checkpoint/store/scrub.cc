@@ -4,8 +4,7 @@
 
 #include <algorithm>
 
-#include "checkpoint/mirror/file_system.h"
-#include "checkpoint/store/database.h"
+#include "checkpoint/blocks/database.h"
 
 namespace tensorkeep::checkpoint {
 

@@ -14,8 +14,8 @@
 #include "checkpoint/store/store.h"
 #include "tensorkeep/status.h"
 
-// Finds corrupt blocks while the shards can still save them again. Whoever finds one leaves a note
-// in the directory, which tells every other process to build nothing on that file.
+// Finds corrupt files while the shards can still save their blocks again. Whoever finds one leaves
+// a note in the directory, which tells every other process to build nothing on that file.
 namespace tensorkeep::checkpoint {
 
 std::filesystem::path CorruptNotesDir(const CheckpointStore& store);
@@ -36,10 +36,10 @@ class CorruptNotes {
   std::vector<std::string> names_;  // Sorted.
 };
 
-// Verifies every block of the SST file at `path`, and notes it if that is DATA_LOSS.
+// Verifies every byte of the SST file at `path`, and notes it if that is DATA_LOSS.
 absl::Status ReadBack(const CheckpointStore& store, const std::filesystem::path& path,
                       const SavedFile& file);
-// Does so for each SST file of a version that is `wanted`, also after one has failed.
+// Reads back each SST file of a version that is `wanted`, also after one has failed.
 absl::Status ReadBack(const CheckpointStore& store, const Manifest& manifest,
                       absl::FunctionRef<bool(const SavedFile&)> wanted,
                       const std::stop_token& stop = {});

@@ -12,7 +12,7 @@
 
 #include "base/text.h"
 #include "checkpoint/store/pruning.h"
-#include "checkpoint/tools/verify.h"
+#include "checkpoint/store/verify.h"
 
 namespace tensorkeep::checkpoint {
 namespace {
@@ -25,15 +25,6 @@ constexpr const char* kJobLockFile = "lock";
 constexpr std::string_view kTemporaryMarker = "temporary";
 constexpr std::string_view kTagPrefix = "tag-";
 
-std::string TagMarker(std::string_view tag) { return std::string(kTagPrefix).append(tag); }
-
-std::optional<Version> ParseVersion(std::string_view text) {
-  Version version = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), version);
-  if (error != std::errc() || end != text.data() + text.size() || version < 0) return std::nullopt;
-  return version;
-}
-
 // Whether a save or a removal that was cut short could have left this in a version's folder.
 bool IsLeftover(std::string_view name) {
   if (name.ends_with(".tmp")) name.remove_suffix(4);
@@ -42,12 +33,18 @@ bool IsLeftover(std::string_view name) {
          (name.starts_with(kShardPrefix) && ParseVersion(name.substr(kShardPrefix.size())));
 }
 
-// Drops errors that only say that a version has been removed meanwhile.
+}  // namespace
+
+std::optional<Version> ParseVersion(std::string_view text) {
+  Version version = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), version);
+  if (error != std::errc() || end != text.data() + text.size() || version < 0) return std::nullopt;
+  return version;
+}
+
 absl::Status UnlessGone(const absl::Status& status) {
   return absl::IsNotFound(status) ? absl::OkStatus() : status;
 }
-
-}  // namespace
 
 absl::Status ValidateTag(std::string_view tag) {
   constexpr size_t kMaxTagBytes = 64;
@@ -61,14 +58,6 @@ absl::Status ValidateTag(std::string_view tag) {
   return absl::InvalidArgumentError(
       absl::StrCat(base::Quote(tag), " is not a tag: use a letter, then up to ", kMaxTagBytes - 1,
                    " letters, digits, '.', '_' or '-'"));
-}
-
-absl::Status CheckTagIsFree(std::string_view tag, std::span<const Version> holders,
-                            Version version) {
-  if (holders.empty() || holders.back() == version) return absl::OkStatus();
-  return absl::AlreadyExistsError(
-      absl::StrCat("version ", holders.back(), " already has the tag ", base::Quote(tag),
-                   "; choose another, or ask to move it (--move, or move=True in Python)"));
 }
 
 CheckpointStore::CheckpointStore(Path job_dir, FileSystem& fs)
@@ -90,6 +79,10 @@ Path CheckpointStore::ManifestPath(Version version) const {
 
 Path CheckpointStore::CommittedPath(Version version) const {
   return VersionDir(version) / "committed";
+}
+
+Path CheckpointStore::TagPath(Version version, std::string_view tag) const {
+  return VersionDir(version) / std::string(kTagPrefix).append(tag);
 }
 
 Path CheckpointStore::RemovedTagsDir() const { return job_dir_ / "untagged"; }
@@ -288,8 +281,12 @@ absl::Status CheckpointStore::Commit(const Manifest& manifest, bool temporary,
   TK_RETURN_IF_ERROR(CheckFiles(*this, manifest));
   // An earlier attempt may have left markers.
   TK_ASSIGN_OR_RETURN(const CheckpointInfo left, ReadMarkers(manifest.version));
-  for (const std::string& tag : left.tags) TK_RETURN_IF_ERROR(fs_->Remove(folder / TagMarker(tag)));
-  for (const std::string& tag : tags) TK_RETURN_IF_ERROR(Touch(*fs_, folder / TagMarker(tag)));
+  for (const std::string& tag : left.tags) {
+    TK_RETURN_IF_ERROR(fs_->Remove(TagPath(manifest.version, tag)));
+  }
+  for (const std::string& tag : tags) {
+    TK_RETURN_IF_ERROR(Touch(*fs_, TagPath(manifest.version, tag)));
+  }
   const Path marker = folder / kTemporaryMarker;
   TK_RETURN_IF_ERROR(temporary ? Touch(*fs_, marker) : RemoveAll(*fs_, marker));
   // Whoever made these folders may have failed before syncing them.
@@ -314,87 +311,6 @@ absl::Status CheckpointStore::MakePermanent(Version version) const {
   TK_ASSIGN_OR_RETURN(const CheckpointPin pin, Pin(version));
   TK_RETURN_IF_ERROR(RemoveAll(*fs_, VersionDir(version) / kTemporaryMarker));
   return fs_->Sync(VersionDir(version));
-}
-
-absl::Status CheckpointStore::Tag(Version version, std::string_view tag, bool move) const {
-  const absl::StatusOr<std::vector<Version>> found = FindTag(tag);
-  TK_RETURN_IF_ERROR(UnlessGone(found.status()));
-  const std::vector<Version> holders = found.value_or(std::vector<Version>());
-  TK_ASSIGN_OR_RETURN(const CheckpointPin pin, Pin(version));
-  if (!move) TK_RETURN_IF_ERROR(CheckTagIsFree(tag, holders, version));
-  return PlaceTag(version, tag, holders);
-}
-
-absl::Status CheckpointStore::Untag(std::string_view tag) const {
-  TK_ASSIGN_OR_RETURN(const std::vector<Version> holders, FindTag(tag));
-  TK_RETURN_IF_ERROR(UnlessGone(Touch(*fs_, RemovedTagsDir() / tag)));
-  return RemoveTag(tag, holders);
-}
-
-// The new marker is durable before an old one goes, so the tag always names a version.
-absl::Status CheckpointStore::PlaceTag(Version version, std::string_view tag,
-                                       std::span<const Version> holders) const {
-  TK_ASSIGN_OR_RETURN(const CheckpointPin pin, Pin(version));
-  TK_RETURN_IF_ERROR(MakePermanent(version));
-  TK_RETURN_IF_ERROR(ForgetRemovedTag(tag));
-  std::vector<Version> others(holders.begin(), holders.end());
-  const bool had_it = std::erase(others, version) > 0;
-  absl::Status placed = SetTagMarker(version, tag, /*present=*/true);
-  if (placed.ok()) placed = RemoveTag(tag, others);
-  if (placed.ok() || had_it) return placed;
-  // Undone in the same order.
-  if (others.empty() || SetTagMarker(others.back(), tag, /*present=*/true).ok()) {
-    SetTagMarker(version, tag, /*present=*/false).IgnoreError();
-  }
-  return placed;
-}
-
-absl::Status CheckpointStore::RemoveTag(std::string_view tag,
-                                        std::span<const Version> holders) const {
-  for (const Version version : holders) {
-    TK_RETURN_IF_ERROR(UnlessGone(SetTagMarker(version, tag, /*present=*/false)));
-  }
-  return absl::OkStatus();
-}
-
-absl::Status CheckpointStore::SetTagMarker(Version version, std::string_view tag,
-                                           bool present) const {
-  const Path marker = VersionDir(version) / TagMarker(tag);
-  const Path note = RetaggedDir() / absl::StrCat(version);
-  TK_RETURN_IF_ERROR(fs_->MakeDirectory(RetaggedDir()));
-  TK_RETURN_IF_ERROR(Touch(*fs_, note));
-  const absl::Status changed = present ? Touch(*fs_, marker) : RemoveAll(*fs_, marker);
-  // A master may have taken the first note before the change.
-  if (fs_->MakeDirectory(RetaggedDir()).ok()) Touch(*fs_, note).IgnoreError();
-  TK_RETURN_IF_ERROR(changed);
-  return fs_->Sync(VersionDir(version));
-}
-
-absl::Status CheckpointStore::TakeRetagged(absl::FunctionRef<void(Version)> visit) const {
-  const absl::StatusOr<std::vector<std::string>> notes = fs_->List(RetaggedDir());
-  if (!notes.ok()) return UnlessGone(notes.status());
-  for (const std::string& note : *notes) {
-    const std::optional<Version> version = ParseVersion(note);
-    if (!version) continue;
-    visit(*version);
-    // One that stays, as it does in a folder that another user's tool made, is only visited again.
-    fs_->Remove(RetaggedDir() / note).IgnoreError();
-  }
-  return absl::OkStatus();
-}
-
-absl::Status CheckpointStore::StartRecordingRemovedTags() const {
-  return fs_->MakeDirectory(RemovedTagsDir());
-}
-
-absl::StatusOr<std::vector<std::string>> CheckpointStore::RemovedTags() const {
-  absl::StatusOr<std::vector<std::string>> tags = fs_->List(RemovedTagsDir());
-  if (absl::IsNotFound(tags.status())) return std::vector<std::string>();
-  return tags;
-}
-
-absl::Status CheckpointStore::ForgetRemovedTag(std::string_view tag) const {
-  return UnlessGone(fs_->Remove(RemovedTagsDir() / tag));
 }
 
 absl::StatusOr<bool> CheckpointStore::Remove(Version version) const {
@@ -422,7 +338,7 @@ absl::Status CheckpointStore::Discard(Version version) const {
   if (!info.ok()) return UnlessGone(info.status());
   // In an order that leaves only what RemoveUncommitted() clears away.
   for (const std::string& tag : info->tags) {
-    TK_RETURN_IF_ERROR(RemoveAll(*fs_, folder / TagMarker(tag)));
+    TK_RETURN_IF_ERROR(RemoveAll(*fs_, TagPath(version, tag)));
   }
   for (const Path& path : {CommittedPath(version), ManifestPath(version)}) {
     TK_RETURN_IF_ERROR(RemoveAll(*fs_, path));

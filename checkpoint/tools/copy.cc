@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <array>
 
-#include "checkpoint/store/shard_writer.h"
-#include "checkpoint/tools/diff_walk.h"
+#include "checkpoint/blocks/shard_writer.h"
+#include "checkpoint/tools/walk.h"
 
 namespace tensorkeep::checkpoint {
 namespace {

@@ -7,7 +7,7 @@
 #include <optional>
 
 #include "checkpoint/store/store.h"
-#include "checkpoint/tools/export_progress.h"
+#include "checkpoint/tools/progress.h"
 #include "tensorkeep/status.h"
 
 namespace tensorkeep::checkpoint {
@@ -20,7 +20,7 @@ absl::StatusOr<Manifest> CopyCheckpoint(const CheckpointStore& store, Version ve
                                         std::optional<int32_t> shard_count,
                                         const ReadProgress& progress = {});
 
-// Its two halves, for a version that has to be made first.
+// The two halves of CopyCheckpoint(), for a version that has to be made first.
 
 // Saves the version's shards in `target`, and returns the manifest that would commit them.
 absl::StatusOr<Manifest> CopyShards(const CheckpointStore& store, Version version,

@@ -6,7 +6,7 @@
 #include <limits>
 #include <set>
 
-#include "checkpoint/tools/diff_walk.h"
+#include "checkpoint/tools/walk.h"
 
 namespace tensorkeep::checkpoint {
 namespace {

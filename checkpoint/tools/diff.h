@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "checkpoint/store/store.h"
-#include "checkpoint/tools/export_progress.h"
+#include "checkpoint/tools/progress.h"
 #include "tensorkeep/status.h"
 
 namespace tensorkeep::checkpoint {

@@ -2,8 +2,8 @@
 
 #include <vector>
 
-#include "checkpoint/tools/diff_walk.h"
-#include "checkpoint/tools/verify.h"
+#include "checkpoint/store/verify.h"
+#include "checkpoint/tools/walk.h"
 #include "core/hash.h"
 
 namespace tensorkeep::checkpoint {

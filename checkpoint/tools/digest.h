@@ -3,17 +3,17 @@
 #include <string>
 
 #include "checkpoint/store/store.h"
-#include "checkpoint/tools/export_progress.h"
+#include "checkpoint/tools/progress.h"
 #include "tensorkeep/status.h"
 
-// Both pin the version while they read it.
+// Digests of saved versions, which stay pinned while they are read.
 namespace tensorkeep::checkpoint {
 
 // The digest that the live model had at this version. Checks every block and the counts on the way.
 absl::StatusOr<std::string> DigestCheckpoint(const CheckpointStore& store, Version version,
                                              const ReadProgress& progress = {});
 
-// The same, after reading every file against its checksums, bytes that no block needs included.
+// The digest, after reading every file against its checksums, bytes that no block needs included.
 absl::StatusOr<std::string> VerifyCheckpoint(const CheckpointStore& store, Version version,
                                              const ReadProgress& progress = {});
 

@@ -23,10 +23,6 @@ using Kind = ExportArray::Kind;
 constexpr size_t kBatchBytes = 32 << 20;
 constexpr size_t kMaxBatchRows = 1 << 19;
 
-absl::Status WriteText(WritableFile& file, const std::string& text) {
-  return file.Append(std::as_bytes(std::span(text)));
-}
-
 absl::Status SyncAndClose(WritableFile& file) {
   TK_RETURN_IF_ERROR(file.Sync());
   return file.Close();
@@ -46,14 +42,14 @@ class Exporter {
         ids_(fs, files_.NewScratch()),
         deleted_ids_(fs, files_.NewScratch()) {}
 
-  absl::Status Survey(const std::string& name) {
+  absl::Status Plan(const std::string& name) {
     const TensorView before = TensorView::Of(before_, name);
     const TensorView after = TensorView::Of(&after_, name);
     if (!after) {
       result_.dropped.push_back(name);
       return absl::OkStatus();
     }
-    return after.tensor->spec.is_table() ? SurveyTable(before, after) : SurveyDense(before, after);
+    return after.tensor->spec.is_table() ? PlanTable(before, after) : PlanDense(before, after);
   }
 
   absl::StatusOr<ExportResult> Write(std::optional<uint64_t> max_file_size) && {
@@ -68,8 +64,8 @@ class Exporter {
     }
     if (parts.size() > 1) {
       result_.index = files_.IndexPath();
-      TK_ASSIGN_OR_RETURN(const auto file, files_.Create(*result_.index));
-      TK_RETURN_IF_ERROR(WriteText(*file, EncodeIndex(parts, names, metadata)));
+      TK_ASSIGN_OR_RETURN(DraftFile* const file, files_.Create(*result_.index));
+      TK_RETURN_IF_ERROR(file->Append(EncodeIndex(parts, names, metadata)));
       TK_RETURN_IF_ERROR(SyncAndClose(*file));
     }
     TK_RETURN_IF_ERROR(meter_.Finish());
@@ -84,7 +80,7 @@ class Exporter {
     int64_t deleted_ids;
   };
 
-  absl::Status SurveyTable(const TensorView& before, const TensorView& after) {
+  absl::Status PlanTable(const TensorView& before, const TensorView& after) {
     const TensorSpec& spec = after.tensor->spec;
     const Starts starts = starts_[spec.name] = {ids_.size(), deleted_ids_.size()};
     PairWalk walk(before && before.tensor->spec.is_table() ? before : TensorView{}, after, meter_);
@@ -99,7 +95,7 @@ class Exporter {
     return absl::OkStatus();
   }
 
-  absl::Status SurveyDense(const TensorView& before, const TensorView& after) {
+  absl::Status PlanDense(const TensorView& before, const TensorView& after) {
     const TensorSpec& spec = after.tensor->spec;
     bool same = before && SameLayout(before.tensor->spec, spec);
     if (same) {
@@ -124,9 +120,9 @@ class Exporter {
 
   absl::Status WritePart(const Path& path, const ExportArrays& arrays,
                          const ExportMetadata& metadata) {
-    TK_ASSIGN_OR_RETURN(const auto file, files_.Create(path));
+    TK_ASSIGN_OR_RETURN(DraftFile* const file, files_.Create(path));
     const std::string header = EncodeHeader(arrays, metadata);
-    TK_RETURN_IF_ERROR(WriteText(*file, header));
+    TK_RETURN_IF_ERROR(file->Append(header));
     uint64_t size = header.size();
     for (const ExportArray& array : arrays) {
       TK_RETURN_IF_ERROR(array.kind == Kind::kDense ? WriteDense(array, *file)
@@ -268,7 +264,7 @@ absl::StatusOr<ExportResult> ExportCheckpoint(const CheckpointStore& store, Vers
   TK_RETURN_IF_ERROR(CheckExportOutput(store.fs(), options.output));
   ReadMeter meter(progress, BytesToRead(before, after, names));
   Exporter exporter(store.fs(), options.output, before, after, meter);
-  for (const std::string& name : names) TK_RETURN_IF_ERROR(exporter.Survey(name));
+  for (const std::string& name : names) TK_RETURN_IF_ERROR(exporter.Plan(name));
   return std::move(exporter).Write(options.max_file_size);
 }
 

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "checkpoint/store/store.h"
-#include "checkpoint/tools/export_progress.h"
+#include "checkpoint/tools/progress.h"
 #include "tensorkeep/status.h"
 
 namespace tensorkeep::checkpoint {
@@ -43,7 +43,7 @@ struct ExportResult {
 // Refuses, with INVALID_ARGUMENT, an output that cannot be written. For failing before a long job.
 absl::Status CheckExportOutput(FileSystem& fs, const std::filesystem::path& output);
 
-// Streams a version's weights to safetensors, in bounded memory, pinning what it reads. Files get
+// Writes a version's weights to safetensors, in bounded memory, pinning what it reads. Files get
 // their names only once all are whole, and an error leaves none behind.
 absl::StatusOr<ExportResult> ExportCheckpoint(const CheckpointStore& store, Version version,
                                               const ExportOptions& options,

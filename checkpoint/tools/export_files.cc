@@ -27,27 +27,28 @@ Path ExportFiles::PartPath(size_t part, size_t parts) const {
                                                  part + 1, parts, output_.extension().string());
 }
 
-Path ExportFiles::NewScratch() {
-  return unwanted_.emplace_back(
-      absl::StrCat(output_.string(), ".", getpid(), "-", unwanted_.size(), ".tmp"));
+Path ExportFiles::NewTemporaryName() {
+  return absl::StrCat(output_.string(), ".", getpid(), "-", temporaries_++, ".tmp");
 }
 
-absl::StatusOr<std::unique_ptr<WritableFile>> ExportFiles::Create(const Path& path) {
-  drafts_.push_back({NewScratch(), path});
-  return fs_.Create(drafts_.back().temporary);
+Path ExportFiles::NewScratch() { return unwanted_.emplace_back(NewTemporaryName()); }
+
+absl::StatusOr<DraftFile*> ExportFiles::Create(const Path& path) {
+  TK_ASSIGN_OR_RETURN(auto draft, DraftFile::Create(fs_, NewTemporaryName(), path));
+  return drafts_.emplace_back(std::move(draft)).get();
 }
 
 absl::Status ExportFiles::Publish() {
   // An earlier export's index must never point at this one's parts, nor its one file outlast them.
   TK_RETURN_IF_ERROR(RemoveIfThere(fs_, IndexPath()));
-  const size_t temporaries = unwanted_.size();
-  for (const auto& [temporary, path] : drafts_) {
-    TK_RETURN_IF_ERROR(fs_.Rename(temporary, path));
-    unwanted_.push_back(path);
+  const size_t scratch_files = unwanted_.size();
+  for (const std::unique_ptr<DraftFile>& draft : drafts_) {
+    TK_RETURN_IF_ERROR(draft->Publish());
+    unwanted_.push_back(draft->path());
   }
   if (drafts_.size() > 1) TK_RETURN_IF_ERROR(RemoveIfThere(fs_, output_));
-  TK_RETURN_IF_ERROR(fs_.Sync(output_.has_parent_path() ? output_.parent_path() : "."));
-  unwanted_.resize(temporaries);
+  TK_RETURN_IF_ERROR(base::SyncParent(fs_, output_));
+  unwanted_.resize(scratch_files);
   return absl::OkStatus();
 }
 

@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "checkpoint/fs/file_system.h"
+#include "checkpoint/file_system.h"
 #include "checkpoint/tools/export.h"
 
 namespace tensorkeep::checkpoint {
@@ -25,23 +25,21 @@ class ExportFiles {
   std::filesystem::path PartPath(size_t part, size_t parts) const;
   std::filesystem::path IndexPath() const { return output_.string() + ".index.json"; }
 
-  // A temporary name beside the output.
+  // A temporary name beside the output. Destruction removes its file.
   std::filesystem::path NewScratch();
-  // Starts the file that will be `path`. The caller syncs and closes it.
-  absl::StatusOr<std::unique_ptr<WritableFile>> Create(const std::filesystem::path& path);
+  // Starts the file that will be `path`. This object owns it, and the caller syncs and closes it.
+  absl::StatusOr<DraftFile*> Create(const std::filesystem::path& path);
 
   // Renames the files in the order of their creation, replacing an earlier export.
   absl::Status Publish();
 
  private:
-  struct Draft {
-    std::filesystem::path temporary;
-    std::filesystem::path path;
-  };
+  std::filesystem::path NewTemporaryName();
 
   FileSystem& fs_;
   const std::filesystem::path output_;
-  std::vector<Draft> drafts_;
+  int temporaries_ = 0;
+  std::vector<std::unique_ptr<DraftFile>> drafts_;
   std::vector<std::filesystem::path> unwanted_;
 };
 

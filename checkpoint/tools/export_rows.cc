@@ -10,7 +10,7 @@
 namespace tensorkeep::checkpoint {
 namespace {
 
-// 64 MiB over all partitions. Each refill costs a seek, and reads a little too far.
+// 64 MiB over all partitions. Each read costs a seek, and reads a little too far.
 constexpr size_t kBufferedRows = 4096;
 
 // The next changed rows of one partition.

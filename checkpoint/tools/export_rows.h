@@ -6,7 +6,7 @@
 #include <span>
 #include <string>
 
-#include "checkpoint/tools/diff_walk.h"
+#include "checkpoint/tools/walk.h"
 
 namespace tensorkeep::checkpoint {
 

@@ -10,9 +10,10 @@
 #include <utility>
 
 #include "checkpoint/mirror/mirror.h"
+#include "checkpoint/store/tags.h"
+#include "checkpoint/store/verify.h"
 #include "checkpoint/tools/copy.h"
 #include "checkpoint/tools/digest.h"
-#include "checkpoint/tools/verify.h"
 #include "cli/commands/output_guard.h"
 #include "cli/flags/checkpoint.h"
 #include "cli/output/checkpoint_results.h"
@@ -147,14 +148,14 @@ class Tools {
 
   absl::StatusOr<Tagging> Tag() {
     TK_ASSIGN_OR_RETURN(const Version version, Pin(flags_.version));
-    TK_RETURN_IF_ERROR(store_.Tag(version, flags_.tag, flags_.move_tag));
+    TK_RETURN_IF_ERROR(checkpoint::Tags(store_).Tag(version, flags_.tag, flags_.move_tag));
     return Tagging{version, flags_.tag};
   }
 
   absl::StatusOr<Tagging> Untag() const {
     TK_RETURN_IF_ERROR(checkpoint::ValidateTag(flags_.tag));
     TK_ASSIGN_OR_RETURN(const Version version, store_.Resolve(flags_.tag));
-    TK_RETURN_IF_ERROR(store_.Untag(flags_.tag));
+    TK_RETURN_IF_ERROR(checkpoint::Tags(store_).Untag(flags_.tag));
     return Tagging{version, flags_.tag, /*removed=*/true};
   }
 

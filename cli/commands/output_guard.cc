@@ -12,8 +12,8 @@
 #include <system_error>
 
 #include "checkpoint/log/incarnation.h"
-#include "checkpoint/mirror/file_system.h"
 #include "checkpoint/mirror/mirror.h"
+#include "checkpoint/mirror/view.h"
 #include "cli/job_dir.h"
 #include "data/read/patterns.h"
 #include "master/resume/job_record.h"

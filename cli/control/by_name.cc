@@ -10,12 +10,12 @@
 #include "cli/control/controlled_job.h"
 #include "cli/control/log_lines.h"
 #include "cli/pod_job.h"
-#include "kubernetes/job_board.h"
-#include "kubernetes/json_paths.h"
-#include "kubernetes/manifests.h"
-#include "kubernetes/names.h"
-#include "kubernetes/pod_logs.h"
-#include "kubernetes/pod_state.h"
+#include "kubernetes/job/config_map.h"
+#include "kubernetes/job/manifests.h"
+#include "kubernetes/job/names.h"
+#include "kubernetes/job/pod_logs.h"
+#include "kubernetes/job/pod_state.h"
+#include "kubernetes/json.h"
 
 namespace tensorkeep::cli {
 namespace {

@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "core/cluster.h"
-#include "kubernetes/api.h"
-#include "kubernetes/job_spec.h"
+#include "kubernetes/api/api.h"
+#include "kubernetes/job/spec.h"
 #include "master/resume/resumption.h"
 #include "master/state/job_shape.h"
 #include "ps/service/shard_server.h"

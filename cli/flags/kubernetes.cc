@@ -10,7 +10,7 @@
 
 #include "cli/flags/access.h"
 #include "cli/flags/common.h"
-#include "kubernetes/names.h"
+#include "kubernetes/job/names.h"
 
 namespace tensorkeep::cli {
 namespace {

@@ -12,7 +12,7 @@
 #include <vector>
 
 #include "cli/image/runner.h"
-#include "kubernetes/pod_security.h"
+#include "kubernetes/job/pod_template.h"
 
 namespace tensorkeep::cli {
 namespace {

@@ -1,7 +1,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/json.h"
-#include "checkpoint/tools/diff_walk.h"
+#include "checkpoint/tools/walk.h"
 #include "cli/output/checkpoint_results.h"
 
 namespace tensorkeep::cli {

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <string_view>
 
-#include "checkpoint/tools/diff_walk.h"
+#include "checkpoint/tools/walk.h"
 #include "cli/output/checkpoint_results.h"
 #include "cli/output/wording.h"
 #include "core/push_id.h"

@@ -6,13 +6,14 @@
 #include <algorithm>
 #include <cerrno>
 
+#include "base/descriptor.h"
 #include "data/read/format.h"
 
 namespace tensorkeep::data {
 namespace {
 
 absl::Status CannotRead(std::string_view path) {
-  return absl::DataLossError(absl::StrFormat("cannot read %s: %s", path, LastSystemError()));
+  return absl::DataLossError(absl::StrFormat("cannot read %s: %s", path, base::LastSystemError()));
 }
 
 absl::StatusOr<FileAttributes> AttributesOf(std::string_view path, int descriptor) {
@@ -44,7 +45,7 @@ absl::StatusOr<std::string> FileView::Peek(uint64_t offset, size_t count) const 
 
 absl::StatusOr<InputFile> InputFile::Open(const std::string& path) {
   base::UniqueDescriptor descriptor(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
-  if (descriptor.get() < 0) return BadInput("cannot open %s: %s", path, LastSystemError());
+  if (descriptor.get() < 0) return BadInput("cannot open %s: %s", path, base::LastSystemError());
   TK_ASSIGN_OR_RETURN(const FileAttributes attributes, AttributesOf(path, descriptor.get()));
   return InputFile(path, std::move(descriptor), attributes);
 }

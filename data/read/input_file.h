@@ -7,7 +7,7 @@
 #include <string_view>
 #include <utility>
 
-#include "data/read/descriptor.h"
+#include "base/descriptor.h"
 #include "tensorkeep/status.h"
 
 namespace tensorkeep::data {

@@ -9,6 +9,7 @@
 #include <cstdlib>
 #include <string>
 
+#include "base/descriptor.h"
 #include "base/system.h"
 #include "data/read/format.h"
 #include "data/read/spool.h"
@@ -159,7 +160,7 @@ absl::StatusOr<bool> IsGzip(const FileView& file) {
 absl::StatusOr<Spool> Spool::Create() {
   std::string path = SpoolFolder() + "/tensorkeep-unpacked-XXXXXX";
   base::UniqueDescriptor file(mkostemp(path.data(), O_CLOEXEC));
-  if (file.get() < 0 || unlink(path.c_str()) != 0) return CannotSpool(LastSystemError());
+  if (file.get() < 0 || unlink(path.c_str()) != 0) return CannotSpool(base::LastSystemError());
   Spool spool(std::move(file), base::RandomId());
   TK_RETURN_IF_ERROR(spool.Write({reinterpret_cast<const char*>(&spool.id_), sizeof(spool.id_)}));
   return spool;
@@ -200,7 +201,7 @@ absl::StatusOr<FileExtent> Spool::Unpack(const FileView& file,
 
 absl::Status Spool::Write(std::string_view bytes) {
   TK_RETURN_IF_ERROR(CheckRoom(file_.get(), written_));
-  if (!WriteAll(file_.get(), bytes)) return CannotSpool(LastSystemError());
+  if (!base::WriteAll(file_.get(), bytes)) return CannotSpool(base::LastSystemError());
   written_ += bytes.size();
   return absl::OkStatus();
 }

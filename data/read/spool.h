@@ -8,6 +8,7 @@
 #include <string_view>
 #include <utility>
 
+#include "base/descriptor.h"
 #include "data/read/input_file.h"
 #include "tensorkeep/status.h"
 

@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "checkpoint/store/catalog.h"
+#include "checkpoint/store/tags.h"
 
 namespace tensorkeep::master {
 namespace {
@@ -39,7 +40,7 @@ absl::Status ReleaseKeptVersions(const checkpoint::CheckpointStore& store,
   for (const auto& [version, entry] : catalog) {
     const std::string tag = absl::StrCat(kKeptTagPrefix, version);
     if (version < needed && std::ranges::count(entry.tags, tag) > 0) {
-      TK_RETURN_IF_ERROR(store.Untag(tag));
+      TK_RETURN_IF_ERROR(checkpoint::Tags(store).Untag(tag));
     }
   }
   return absl::OkStatus();

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "checkpoint/mirror/mirror.h"
-#include "checkpoint/tools/verify.h"
+#include "checkpoint/store/verify.h"
 
 namespace tensorkeep::master {
 namespace {

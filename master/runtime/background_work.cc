@@ -4,7 +4,7 @@
 
 #include <utility>
 
-#include "checkpoint/tools/verify.h"
+#include "checkpoint/store/verify.h"
 #include "master/resume/stored_job.h"
 #include "master/runtime/reconcile.h"
 #include "tensorkeep/client.h"

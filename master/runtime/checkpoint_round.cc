@@ -13,6 +13,7 @@
 #include "base/time.h"
 #include "checkpoint/store/convert.h"
 #include "checkpoint/store/scrub.h"
+#include "checkpoint/store/tags.h"
 #include "client/pull/get_model.h"
 #include "proto/checkpoint.pb.h"
 #include "proto/methods.h"
@@ -229,7 +230,7 @@ class RoundAttempt {
     // The checkpoint stands now, and as the latest version it has won the tag.
     if (!request_.tag.empty()) {
       holders.push_back(version);
-      options_.Warn(store_.PlaceTag(version, request_.tag, holders));
+      options_.Warn(checkpoint::Tags(store_).PlaceTag(version, request_.tag, holders));
     }
     absl::StatusOr<checkpoint::CheckpointPin> pin = store_.Pin(version);
     options_.Warn(pin.status());
@@ -246,7 +247,8 @@ class RoundAttempt {
     const auto pin_and_mark = [&]() -> absl::Status {
       TK_ASSIGN_OR_RETURN(taken.pin, store_.Pin(version));
       TK_ASSIGN_OR_RETURN(taken.manifest, store_.ReadManifest(version));
-      if (!request_.tag.empty()) return store_.PlaceTag(version, request_.tag, holders);
+      if (!request_.tag.empty())
+        return checkpoint::Tags(store_).PlaceTag(version, request_.tag, holders);
       return request_.temporary ? absl::OkStatus() : store_.MakePermanent(version);
     };
     TK_RETURN_IF_ERROR(discarded_.WithRemovalsHeld(pin_and_mark));

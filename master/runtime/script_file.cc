@@ -1,6 +1,6 @@
 #include "master/runtime/script_file.h"
 
-#include "checkpoint/fs/sealed_json.h"
+#include "checkpoint/store/sealed_json.h"
 #include "proto/script_convert.h"
 
 namespace tensorkeep::master {

@@ -220,13 +220,8 @@ absl::StatusOr<JobStatus> DecodeStatus(const std::string& text, const std::strin
 }
 
 absl::Status WriteStatus(const checkpoint::CheckpointStore& store, const JobStatus& status) {
-  const std::string text = EncodeStatus(status) + "\n";
-  const std::filesystem::path draft = StatusPath(store) += ".tmp";
-  TK_ASSIGN_OR_RETURN(const std::unique_ptr<checkpoint::WritableFile> file,
-                      store.fs().Create(draft));
-  TK_RETURN_IF_ERROR(file->Append(std::as_bytes(std::span(text))));
-  TK_RETURN_IF_ERROR(file->Close());
-  return store.fs().Rename(draft, StatusPath(store));
+  return base::WriteFileAtomically(store.fs(), StatusPath(store), EncodeStatus(status) + "\n",
+                                   base::Outlasts::kProcess);
 }
 
 absl::StatusOr<std::optional<JobStatus>> ReadStatus(const checkpoint::CheckpointStore& store) {

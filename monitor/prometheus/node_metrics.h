@@ -12,7 +12,7 @@
 #include "master/state/progress.h"
 #include "monitor/http/http_server.h"
 #include "ps/shard_stats.h"
-#include "rpc/server/server_options.h"
+#include "rpc/server/server.h"
 #include "tensorkeep/credentials.h"
 #include "tensorkeep/status.h"
 #include "tensorkeep/version.h"

@@ -5,7 +5,7 @@
 #include <optional>
 
 #include "base/mutex.h"
-#include "checkpoint/store/reader.h"
+#include "checkpoint/blocks/reader.h"
 #include "checkpoint/store/store.h"
 #include "ps/read/view.h"
 

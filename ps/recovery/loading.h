@@ -2,8 +2,8 @@
 
 #include <span>
 
-#include "checkpoint/store/reader.h"
-#include "checkpoint/store/restore_options.h"
+#include "checkpoint/blocks/reader.h"
+#include "checkpoint/store/store.h"
 #include "ps/shard.h"
 #include "ps/table/local_tensor.h"
 

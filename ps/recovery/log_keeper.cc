@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <vector>
 
-#include "checkpoint/log/bases.h"
+#include "checkpoint/log/incarnation.h"
 
 namespace tensorkeep::ps {
 namespace {

@@ -7,7 +7,6 @@
 #include <utility>
 #include <vector>
 
-#include "checkpoint/log/bases.h"
 #include "checkpoint/log/incarnation.h"
 #include "checkpoint/mirror/mirror.h"
 #include "checkpoint/tools/copy.h"

@@ -5,7 +5,7 @@
 #include <optional>
 
 #include "checkpoint/store/store.h"
-#include "checkpoint/tools/export_progress.h"
+#include "checkpoint/tools/progress.h"
 #include "tensorkeep/status.h"
 
 // In sync mode every step is a version, so a job's logs lead to the ones between its checkpoints.

@@ -5,9 +5,9 @@
 
 #include <utility>
 
-#include "checkpoint/log/bases.h"
+#include "checkpoint/log/incarnation.h"
 #include "checkpoint/mirror/mirror.h"
-#include "checkpoint/tools/verify.h"
+#include "checkpoint/store/verify.h"
 #include "core/cluster.h"
 #include "ps/recovery/loading.h"
 

@@ -5,10 +5,10 @@
 #include <stop_token>
 #include <string>
 
-#include "checkpoint/store/restore_options.h"
+#include "checkpoint/store/store.h"
 #include "core/cluster.h"
 #include "ps/shard_stats.h"
-#include "rpc/server/server_options.h"
+#include "rpc/server/server.h"
 #include "tensorkeep/status.h"
 
 namespace tensorkeep::ps {

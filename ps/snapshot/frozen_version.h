@@ -3,7 +3,7 @@
 #include <atomic>
 #include <vector>
 
-#include "checkpoint/store/shard_writer.h"
+#include "checkpoint/blocks/shard_writer.h"
 #include "ps/model/live_model.h"
 #include "ps/table/freeze_budget.h"
 #include "ps/table/local_tensor.h"

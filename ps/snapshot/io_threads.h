@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "base/system.h"
-#include "checkpoint/store/block.h"
+#include "checkpoint/blocks/block.h"
 #include "tensorkeep/status.h"
 
 namespace tensorkeep::ps {

@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "base/mutex.h"
-#include "checkpoint/store/shard_writer.h"
+#include "checkpoint/blocks/shard_writer.h"
 #include "ps/memory/memory_budget.h"
 #include "ps/model/live_model.h"
 #include "ps/read/saved_view.h"

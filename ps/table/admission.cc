@@ -3,7 +3,7 @@
 #include <utility>
 #include <vector>
 
-#include "checkpoint/store/block.h"
+#include "checkpoint/blocks/block.h"
 #include "core/floats.h"
 
 namespace tensorkeep::ps {

@@ -5,7 +5,7 @@
 #include <functional>
 
 #include "base/parallel.h"
-#include "checkpoint/store/block.h"
+#include "checkpoint/blocks/block.h"
 
 namespace tensorkeep::ps {
 namespace {

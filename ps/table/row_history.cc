@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "base/mutex.h"
-#include "checkpoint/store/block.h"
+#include "checkpoint/blocks/block.h"
 #include "core/floats.h"
 #include "ps/table/row_slabs.h"
 

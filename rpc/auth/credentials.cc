@@ -1,6 +1,5 @@
 #include "rpc/auth/credentials.h"
 
-#include <absl/cleanup/cleanup.h>
 #include <absl/strings/ascii.h>
 #include <absl/strings/escaping.h>
 #include <absl/strings/match.h>
@@ -12,11 +11,10 @@
 
 #include <algorithm>
 #include <cerrno>
-#include <cstdio>
 #include <cstdlib>
-#include <filesystem>
-#include <system_error>
 
+#include "base/descriptor.h"
+#include "base/file_system.h"
 #include "base/system.h"
 #include "rpc/auth/pem.h"
 
@@ -44,20 +42,20 @@ absl::Status About(const char* what, const std::string& path, const absl::Status
 }
 
 absl::Status Unreadable() {
-  return absl::InvalidArgumentError("cannot read it: " + std::generic_category().message(errno));
+  return absl::InvalidArgumentError("cannot read it: " + base::LastSystemError());
 }
 
-// Without the whitespace around it.
+// A file's text, without the whitespace around it.
 absl::StatusOr<std::string> ReadTrimmed(const std::string& path) {
-  const int file = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);  // A pipe would wait.
-  if (file < 0) return Unreadable();
-  const absl::Cleanup close_file = [file] { close(file); };
+  // Without O_NONBLOCK, a pipe would hang the call.
+  const base::UniqueDescriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+  if (file.get() < 0) return Unreadable();
   struct stat about = {};
-  if (fstat(file, &about) != 0) return Unreadable();
+  if (fstat(file.get(), &about) != 0) return Unreadable();
   if (!S_ISREG(about.st_mode)) return absl::InvalidArgumentError("that is not a regular file");
   if (about.st_size > kLargestFile) return absl::InvalidArgumentError("the file is far too large");
   std::string text(about.st_size, '\0');
-  const ssize_t size = read(file, text.data(), text.size());
+  const ssize_t size = read(file.get(), text.data(), text.size());
   if (size < 0) return Unreadable();
   text.resize(size);
   absl::StripAsciiWhitespace(&text);
@@ -124,31 +122,20 @@ absl::Status CheckCredentials(const Credentials& given, const CredentialFiles& f
   return About(kTheKey, files.tls_key, ReadPrivateKey(given.tls_key, chain->front()).status());
 }
 
-// Makes a file with mode 0600, whole or not at all. Unless told to `replace`, it leaves in place a
-// file that a rival has made meanwhile. False, with errno, if it fails.
-bool PublishSecret(const std::string& path, const std::string& text, bool replace) {
-  std::string draft = path + ".XXXXXX";
-  const int file = mkostemp(draft.data(), O_CLOEXEC);
-  if (file < 0) return false;
-  const absl::Cleanup drop_draft = [&] {
-    const int cause = errno;
-    close(file);
-    unlink(draft.c_str());
-    errno = cause;
-  };
-  errno = ENOSPC;  // What a short write means.
-  if (write(file, text.data(), text.size()) != std::ssize(text) || fsync(file) != 0) return false;
-  if (!replace && (link(draft.c_str(), path.c_str()) == 0 || errno == EEXIST)) return true;
-  return std::rename(draft.c_str(), path.c_str()) == 0;  // Also where there are no hard links.
-}
-
-// False, with errno, if it fails.
-bool SyncFolderOf(const std::filesystem::path& path) {
-  const int folder = open((path.parent_path() / ".").c_str(), O_RDONLY | O_CLOEXEC);
-  if (folder < 0) return false;
-  const bool synced = fsync(folder) == 0 || errno == EINVAL;  // Some file systems cannot.
-  close(folder);
-  return synced;
+// Makes a file that only this user can read, whole or not at all. Unless told to `replace`, it
+// leaves in place a file that a rival has made meanwhile.
+absl::Status PublishSecret(const std::string& path, const std::string& text, bool replace) {
+  base::FileSystem& fs = base::LocalFileSystem();
+  const std::string name = absl::StrCat(path, ".", absl::Hex(base::RandomId()));
+  TK_ASSIGN_OR_RETURN(std::unique_ptr<base::WritableFile> file, fs.CreatePrivate(name));
+  {
+    base::DraftFile draft(fs, std::move(file), name, path);
+    TK_RETURN_IF_ERROR(draft.Append(text));
+    TK_RETURN_IF_ERROR(draft.Sync());
+    TK_RETURN_IF_ERROR(replace ? draft.Publish() : draft.PublishIfAbsent());
+  }
+  const absl::Status synced = base::SyncParent(fs, path);
+  return absl::IsUnimplemented(synced) ? absl::OkStatus() : synced;
 }
 
 }  // namespace
@@ -196,10 +183,8 @@ absl::Status EnsureTokenFile(const std::string& path) {
   const bool blank = present.ok() && present->empty();
   if (blank || access(path.c_str(), F_OK) != 0) {
     TK_ASSIGN_OR_RETURN(const std::string token, NewToken());
-    if (!PublishSecret(path, token + "\n", /*replace=*/blank) || !SyncFolderOf(path)) {
-      const int cause = errno;
-      return absl::ErrnoToStatus(cause, "cannot write a token to " + path);
-    }
+    TK_RETURN_IF_ERROR(WithContext(PublishSecret(path, token + "\n", /*replace=*/blank),
+                                   "cannot write a token to " + path));
   }
   return CredentialFiles{.token = path}.Load().status();
 }

@@ -8,7 +8,7 @@
 
 namespace tensorkeep::rpc {
 
-// Load's checks, for credentials that came from elsewhere.
+// The checks of CredentialFiles::Load(), for credentials that did not come from files.
 absl::Status Validate(const Credentials& credentials);
 
 // 256 random bits, as text.

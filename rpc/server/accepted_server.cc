@@ -4,7 +4,7 @@
 
 namespace tensorkeep::rpc {
 
-AcceptedServer::~AcceptedServer() {
+void AcceptedServer::Stop() {
   if (server_) server_->Shutdown(absl::ToChronoTime(absl::Now() + grace_));
 }
 

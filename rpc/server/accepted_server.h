@@ -17,14 +17,16 @@ namespace tensorkeep::rpc {
 // anyone, and stops for good once the process has been out of descriptors. Only rpc/ includes this.
 class AcceptedServer {
  public:
-  // At its end, calls in progress get `grace`, and are then cancelled and waited for.
   explicit AcceptedServer(absl::Duration grace) : grace_(grace) {}
   AcceptedServer(const AcceptedServer&) = delete;
   AcceptedServer& operator=(const AcceptedServer&) = delete;
-  ~AcceptedServer();
+  ~AcceptedServer() { Stop(); }
 
   absl::Status Start(grpc::ServerBuilder& builder,
                      std::shared_ptr<grpc::ServerCredentials> security);
+
+  // Gives the calls in progress the grace period, then cancels them and waits for their end.
+  void Stop();
 
   // Null until it has started.
   grpc::Server* get() const { return server_.get(); }

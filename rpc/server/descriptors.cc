@@ -13,8 +13,8 @@ constexpr rlim_t kMostDescriptors = 1 << 16;
 
 struct DescriptorRanges {
   int limit;
-  int clients;  // The end of their range.
-  int spare;    // How many, just below the limit.
+  int clients;  // Where the clients' range ends.
+  int spare;    // How many descriptors are spare, just below the limit.
 };
 
 // Asked anew each time, as prlimit(1) can change the limit of a process that runs.

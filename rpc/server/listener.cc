@@ -64,7 +64,7 @@ bool ListenOn(const Socket& socket, const addrinfo& host, uint16_t& port) {
       getsockname(socket.get(), reinterpret_cast<sockaddr*>(&address), &size) != 0) {
     return false;
   }
-  // Not every kernel has this one.
+  // Not every kernel has this option.
   SetOption(socket, IPPROTO_TCP, TCP_USER_TIMEOUT, kUnacknowledgedMilliseconds);
   port = ntohs(address.sin6_port);
   return true;

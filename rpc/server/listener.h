@@ -10,7 +10,7 @@
 #include <utility>
 #include <vector>
 
-#include "base/system.h"
+#include "base/descriptor.h"
 #include "tensorkeep/status.h"
 
 // Sockets that never block and are closed on exec.

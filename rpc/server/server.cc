@@ -2,69 +2,31 @@
 
 #include <absl/time/clock.h>
 #include <grpcpp/ext/health_check_service_server_builder_option.h>
-#include <grpcpp/impl/codegen/method_handler.h>
-#include <grpcpp/resource_quota.h>
 #include <grpcpp/server.h>
 #include <grpcpp/server_builder.h>
-#include <grpcpp/support/sync_stream.h>
 
 #include <algorithm>
 #include <iterator>
 #include <thread>
+#include <unordered_map>
 
-#include "base/sanitizer.h"
 #include "rpc/auth/access.h"
 #include "rpc/auth/credentials.h"
 #include "rpc/auth/peer_user.h"
 #include "rpc/grpc_glue.h"
-#include "rpc/server/accepted_server.h"
+#include "rpc/server/raw_server.h"
 #include "rpc/server/reflection.h"
 
 namespace tensorkeep::rpc {
 namespace {
-
-using Stream = grpc::ServerReaderWriter<grpc::ByteBuffer, grpc::ByteBuffer>;
-
-// Past this many calls at once, gRPC answers RESOURCE_EXHAUSTED.
-constexpr int kMaxThreads = 4096;
-constexpr absl::Duration kLongestWait = absl::Hours(1);
-
-class GrpcCall final : public ServerCall {
- public:
-  GrpcCall(const grpc::ServerContext& context, Stream& stream)
-      : context_(context), stream_(stream) {
-    const absl::Time now = absl::Now();
-    const absl::Duration left = std::min(absl::FromChrono(context.deadline()) - now, kLongestWait);
-    deadline_ = now + left - std::min(left / 4, absl::Seconds(1));
-  }
-
-  std::optional<base::Bytes> Read() override {
-    grpc::ByteBuffer buffer;
-    if (!stream_.Read(&buffer)) return std::nullopt;
-    return FromByteBuffer(buffer);
-  }
-
-  bool Write(const base::Bytes& message) override { return stream_.Write(ToByteBuffer(message)); }
-
-  void WriteLast(const base::Bytes& message) override {
-    stream_.WriteLast(ToByteBuffer(message), {});
-  }
-
-  absl::Time deadline() const override { return deadline_; }
-
-  bool abandoned() const override { return context_.IsCancelled(); }
-
- private:
-  const grpc::ServerContext& context_;
-  Stream& stream_;
-  absl::Time deadline_;
-};
 
 absl::Status Handle(const Method& method, ServerCall& call) {
   try {
     return method.handler(call);
   } catch (const std::bad_alloc&) {
     return absl::ResourceExhaustedError("the server is out of memory");
+  } catch (const std::exception& error) {
+    return absl::UnknownError(absl::StrCat("unexpected error in the server: ", error.what()));
   }
 }
 
@@ -88,72 +50,51 @@ absl::Status CheckAdmission(Admission admission, const grpc::ServerContext& cont
   return served ? absl::OkStatus() : TooManyClientsError();
 }
 
-// Registers methods as generated services do, but with raw messages. On the wire every shape of
-// call is a case of a two-way stream.
-class RawService final : public grpc::Service {
+// Guards a server's methods, and calls the one that is asked for. Thread-safe.
+class Dispatcher {
  public:
-  RawService(std::vector<Method> methods, ServerOptions options, Admission admission)
-      : methods_(std::move(methods)), options_(std::move(options)), admission_(admission) {
-    using grpc::internal::RpcServiceMethod;
-    using Handler =
-        grpc::internal::BidiStreamingHandler<RawService, grpc::ByteBuffer, grpc::ByteBuffer>;
-    for (const Method& method : methods_) {
-      const auto serve = [&method](RawService* service, grpc::ServerContext* context,
-                                   Stream* stream) {
-        base::AnnotateTakeOver(service);
-        grpc::Status status = ToGrpc(service->Serve(method, *context, *stream));
-        base::AnnotateHandOff(&service->methods_);
-        return status;
-      };
-      AddMethod(std::make_unique<RpcServiceMethod>(method.path.c_str(),
-                                                   RpcServiceMethod::BIDI_STREAMING,
-                                                   std::make_unique<Handler>(serve, this).release())
-                    .release());
-    }
-    base::AnnotateHandOff(this);
+  Dispatcher(const std::vector<Method>& methods, ServerOptions options)
+      : options_(std::move(options)) {
+    for (const Method& method : methods) methods_.emplace(method.path, method);
   }
-
-  ~RawService() override { base::AnnotateTakeOver(&methods_); }
 
   const Credentials& credentials() const { return options_.credentials; }
 
- private:
-  absl::Status Serve(const Method& method, const grpc::ServerContext& context,
-                     Stream& stream) const {
-    if (!options_.observer) return GuardAndHandle(method, context, stream);
-    const absl::Time start = absl::Now();
-    absl::Status status = GuardAndHandle(method, context, stream);
-    options_.observer(method.path, status.code(), absl::Now() - start);
+  absl::Status Serve(Admission admission, const grpc::GenericServerContext& context,
+                     ServerCall& call) const {
+    const auto found = methods_.find(context.method());
+    if (found == methods_.end()) return absl::UnimplementedError("the server has no such method");
+    const Method& method = found->second;
+    const absl::Time start = options_.observer ? absl::Now() : absl::Time();
+    absl::Status status = Guard(admission, context);
+    if (status.ok()) status = Handle(method, call);
+    if (options_.observer) options_.observer(method.path, status.code(), absl::Now() - start);
     return status;
   }
 
-  absl::Status GuardAndHandle(const Method& method, const grpc::ServerContext& context,
-                              Stream& stream) const {
+ private:
+  absl::Status Guard(Admission admission, const grpc::ServerContext& context) const {
     // The name first: a caller whose shard has died must look for its successor, and not give up
     // because another job, with another token, has the port now.
     TK_RETURN_IF_ERROR(CheckName(context, options_.name));
     if (!credentials().token.empty()) TK_RETURN_IF_ERROR(CheckToken(context, credentials().token));
-    TK_RETURN_IF_ERROR(CheckAdmission(admission_, context));
-    GrpcCall call(context, stream);
-    return Handle(method, call);
+    return CheckAdmission(admission, context);
   }
 
-  const std::vector<Method> methods_;
   const ServerOptions options_;
-  const Admission admission_;
+  std::unordered_map<std::string, Method> methods_;  // By path.
 };
 
-// Serves the connections of one kind of admission.
+// Serves the connections of one kind of admission. Not thread-safe.
 class Backend {
  public:
-  Backend(std::vector<Method> methods, ServerOptions options, Admission admission)
-      : service_(std::move(methods), std::move(options), admission), admission_(admission) {}
+  Backend(const Dispatcher& dispatcher, Admission admission)
+      : dispatcher_(dispatcher), admission_(admission) {}
 
   // Does nothing once it has succeeded.
   absl::Status Start() {
-    if (server_.get() != nullptr) return absl::OkStatus();
+    if (server_) return absl::OkStatus();
     grpc::ServerBuilder builder;
-    builder.RegisterService(&service_);
     for (const auto& [name, value] : TransportSettings()) builder.AddChannelArgument(name, value);
     if (admission_ != Admission::kAdmitted) {
       // Spare descriptors are only lent. A client then connects again, and may find room.
@@ -163,30 +104,30 @@ class Backend {
     }
     // Once a HealthServer has started, gRPC would add its unguarded service here too.
     builder.SetOption(std::make_unique<grpc::HealthCheckServiceServerBuilderOption>(nullptr));
-    builder.SetResourceQuota(grpc::ResourceQuota().SetMaxThreads(kMaxThreads));
-    // Idle threads up to this number are kept, rather than started again for the next burst.
-    builder.SetSyncServerOption(grpc::ServerBuilder::MAX_POLLERS, 64);
-    return server_.Start(builder, ServerSecurity(service_.credentials()));
+    const auto serve = [this](const grpc::GenericServerContext& context, ServerCall& call) {
+      return dispatcher_.Serve(admission_, context, call);
+    };
+    TK_ASSIGN_OR_RETURN(
+        server_, RawServer::Start(builder, ServerSecurity(dispatcher_.credentials()), serve));
+    return absl::OkStatus();
   }
 
   // Starts on first use, as most jobs never refuse anyone. False if the client is not taken on.
   bool Serve(const Socket& client, DescriptorRange range) {
-    return Start().ok() && server_.Serve(client, range);
+    return Start().ok() && server_->Serve(client, range);
   }
 
  private:
-  RawService service_;
+  const Dispatcher& dispatcher_;
   const Admission admission_;
-  AcceptedServer server_{absl::Milliseconds(200)};  // Lets replies that are on their way get out.
+  std::unique_ptr<RawServer> server_;
 };
 
 class GrpcServer final : public Server {
  public:
-  GrpcServer(Listener listener, std::vector<Method> methods, ServerOptions options)
+  GrpcServer(Listener listener, const std::vector<Method>& methods, ServerOptions options)
       : owner_only_(IsForOwnerOnly(listener.address(), options.credentials)),
-        admitted_(methods, options, Admission::kAdmitted),
-        surplus_(methods, options, Admission::kSurplus),
-        other_users_(std::move(methods), std::move(options), Admission::kOtherUser),
+        dispatcher_(methods, std::move(options)),
         listener_(std::move(listener)) {}
 
   absl::Status Listen() {
@@ -208,10 +149,11 @@ class GrpcServer final : public Server {
   }
 
   const bool owner_only_;
-  Backend admitted_;
-  Backend surplus_;
-  Backend other_users_;
-  const Listener listener_;  // Closes before they wait for their calls.
+  const Dispatcher dispatcher_;
+  Backend admitted_{dispatcher_, Admission::kAdmitted};
+  Backend surplus_{dispatcher_, Admission::kSurplus};
+  Backend other_users_{dispatcher_, Admission::kOtherUser};
+  const Listener listener_;  // Closes before the backends wait for their calls.
   std::jthread accepting_;
 };
 
@@ -229,8 +171,7 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(const std::string& address
   PrepareGrpc();
   std::ranges::move(ReflectionMethods(methods), std::back_inserter(methods));
   TK_ASSIGN_OR_RETURN(Listener listener, Listener::Open(address));
-  auto server =
-      std::make_unique<GrpcServer>(std::move(listener), std::move(methods), std::move(options));
+  auto server = std::make_unique<GrpcServer>(std::move(listener), methods, std::move(options));
   TK_RETURN_IF_ERROR(server->Listen());
   return server;
 }

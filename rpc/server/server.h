@@ -1,5 +1,6 @@
 #pragma once
 
+#include <absl/status/status.h>
 #include <absl/time/time.h>
 
 #include <functional>
@@ -9,24 +10,36 @@
 #include <vector>
 
 #include "base/bytes.h"
-#include "rpc/server/server_options.h"
+#include "tensorkeep/credentials.h"
 #include "tensorkeep/status.h"
 
 namespace tensorkeep::rpc {
+
+// Hears of each call that has ended, refused ones too, on that call's thread. `method` is the path
+// of one of the server's methods.
+using CallObserver =
+    std::function<void(const std::string& method, absl::StatusCode code, absl::Duration took)>;
+
+struct ServerOptions {
+  // A call through a channel that was made for another name is UNAVAILABLE.
+  std::string name;
+  Credentials credentials;
+  CallObserver observer;  // May be empty.
+};
 
 // One call, as its handler sees it. Use it from the handler's thread only.
 class ServerCall {
  public:
   virtual ~ServerCall() = default;
 
-  // The next request message. Empty at the end of the stream, and also if the call broke, so a
+  // The next request message. Empty after the last one, and also if the call broke, so a
   // request of several messages has to mark its own end.
   virtual std::optional<base::Bytes> Read() = 0;
 
   // Sends one reply of several. False if the caller has gone.
   virtual bool Write(const base::Bytes& message) = 0;
 
-  // Sends the last reply, together with the status.
+  // Sends the last reply together with the status, once the handler has returned.
   virtual void WriteLast(const base::Bytes& message) = 0;
 
   // When a handler should stop waiting: early enough for its own error to reach the caller, and

@@ -2,12 +2,13 @@
 
 #include <fstream>
 #include <future>
-#include <mutex>
 #include <numeric>
 
-#include "checkpoint/fs/revalidating_file_system.h"
+#include "base/mutex.h"
+#include "checkpoint/file_system.h"
+#include "checkpoint/store/tags.h"
+#include "checkpoint/store/verify.h"
 #include "checkpoint/tools/digest.h"
-#include "checkpoint/tools/verify.h"
 #include "tests/checkpoint/support/shared_storage.h"
 #include "tests/support/scratch_dir.h"
 #include "tests/support/status_matchers.h"
@@ -151,13 +152,13 @@ TEST_F(Checkpointing, ATagThatIsTakenChangesNothing) {
   ASSERT_OK(client_->Checkpoint("best"));
   EXPECT_OK(client_->Checkpoint("best"));
   // A tool may tag while the job runs.
-  ASSERT_OK(store_.Tag(1, "shipped"));
+  ASSERT_OK(Tags(store_).Tag(1, "shipped"));
   Push();
   for (const char* tag : {"best", "shipped"}) {
     EXPECT_THAT(client_->Checkpoint(tag), StatusIs(StatusCode::kAlreadyExists, "version 1"));
   }
   EXPECT_THAT(store_.Folders().value(), ElementsAre(1));
-  ASSERT_OK(store_.Untag("best"));
+  ASSERT_OK(Tags(store_).Untag("best"));
   EXPECT_OK(client_->Checkpoint("best"));
   ExpectToHoldTheModel(2);
 }
@@ -189,7 +190,7 @@ TEST_F(Checkpointing, AMasterOnNfsFindsWhatTheShardsHaveJustMade) {
   Start();
   NfsClient nfs(LocalFileSystem());
   EXPECT_THAT(MasterOn(nfs).Take(), StatusIs(StatusCode::kDataLoss, "is missing"));
-  const auto fs = RevalidatingFileSystem(nfs);
+  const auto fs = base::RevalidatingFileSystem(nfs);
   master::Checkpointer master = MasterOn(*fs);
   for (Version version = 1; version <= 3; ++version) {
     ASSERT_OK(master.Take());
@@ -257,10 +258,10 @@ TEST_F(Checkpointing, NoTagMovesOnceTheCallerHasGivenUp) {
 
 TEST_F(Checkpointing, DamageThatAShardFindsIsToldOnceAndMendedFromTheMirror) {
   const auto mirror = CheckpointMirror::Open(store_.job_dir() / "mirror").value();
-  std::mutex mutex;
+  base::Mutex mutex;
   std::vector<std::string> warnings;
   Start(400, {.keep = 0, .mirror = mirror.get(), .on_warning = [&](const absl::Status& warning) {
-                const std::lock_guard lock(mutex);
+                const base::MutexLock lock(mutex);
                 warnings.emplace_back(warning.message());
               }});
   ASSERT_OK(client_->Checkpoint("old"));
@@ -270,7 +271,7 @@ TEST_F(Checkpointing, DamageThatAShardFindsIsToldOnceAndMendedFromTheMirror) {
     ASSERT_OK(client_->Checkpoint());
   }
   cluster_.reset();
-  const std::lock_guard lock(mutex);
+  const base::MutexLock lock(mutex);
   EXPECT_THAT(warnings, ElementsAre(testing::HasSubstr("version 1 is damaged")));
   ASSERT_OK(mirror->Repair(store_, 0));
   EXPECT_THAT(GoodVersions(store_).value(), ElementsAre(1, 2, 3));

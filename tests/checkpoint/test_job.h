@@ -8,8 +8,8 @@
 #include <tuple>
 #include <vector>
 
-#include "checkpoint/store/reader.h"
-#include "checkpoint/store/shard_writer.h"
+#include "checkpoint/blocks/reader.h"
+#include "checkpoint/blocks/shard_writer.h"
 #include "checkpoint/store/store.h"
 
 namespace tensorkeep::checkpoint {

@@ -2,10 +2,9 @@
 
 #include <map>
 
-#include "checkpoint/store/cursor.h"
-#include "checkpoint/store/database.h"
-#include "checkpoint/store/key.h"
-#include "checkpoint/store/reader.h"
+#include "checkpoint/blocks/block.h"
+#include "checkpoint/blocks/database.h"
+#include "checkpoint/blocks/reader.h"
 #include "tests/checkpoint/support/fault_file_system.h"
 
 namespace tensorkeep::fuzz {

@@ -6,11 +6,11 @@
 
 #include <algorithm>
 
-#include "checkpoint/fs/sealed_json.h"
 #include "checkpoint/log/incarnation.h"
+#include "checkpoint/store/sealed_json.h"
 #include "cli/image/name.h"
 #include "core/hash.h"
-#include "kubernetes/untrusted_json.h"
+#include "kubernetes/json.h"
 #include "kubernetes/yaml.h"
 #include "master/resume/job_record.h"
 #include "master/runtime/script_file.h"
@@ -224,7 +224,7 @@ void CheckYamlReadsBack(const kubernetes::Json& value) {
 bool RunYaml(Input input) {
   const std::string text(input.Rest());
   CheckYamlReadsBack(kubernetes::Json::object({{text, text}}));
-  if (const auto object = kubernetes::internal::ParseObject(text)) CheckYamlReadsBack(*object);
+  if (const auto object = kubernetes::ParseObject(text)) CheckYamlReadsBack(*object);
   const absl::StatusOr<kubernetes::Json> value = kubernetes::ParseYaml(text);
   if (value.ok()) {
     CheckYamlReadsBack(*value);

@@ -71,12 +71,10 @@ spec:
       - "on"
       - "a: b"
     cpu: 0.5
-  - - true
+  -
+    - true
     - null
-  - |
-    one
-
-     two
+  - "one\n\n two\n"
 )");
 }
 

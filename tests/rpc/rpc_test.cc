@@ -61,6 +61,53 @@ TEST_F(RpcTest, CallsRunAtTheSameTime) {
   server_.reset();
 }
 
+TEST_F(RpcTest, ServesOnAfterABurstWhoseThreadsHaveRetired) {
+  constexpr int kBurst = 100;  // More than are kept idle.
+  std::latch all_arrived(kBurst);
+  Serve([&](ServerCall& call) {
+    if (!all_arrived.try_wait()) all_arrived.arrive_and_wait();
+    return Echo(call);
+  });
+  std::vector<Call> calls(kBurst, MakeCall());
+  RunCalls(calls, absl::Now() + absl::Minutes(2));
+  for (const Call& call : calls) EXPECT_OK(call.status);
+  EXPECT_OK(Run(MakeCall()));
+  server_.reset();
+}
+
+TEST_F(RpcTest, AnEmptyLastReplyIsStillAReply) {
+  Serve([](ServerCall& call) {
+    EXPECT_FALSE(call.abandoned());
+    call.WriteLast(base::Bytes());
+    return absl::OkStatus();
+  });
+  ASSERT_OK(Run(MakeCall()));
+  EXPECT_THAT(replies_, testing::ElementsAre(""));
+}
+
+TEST_F(RpcTest, AHandlerLearnsThatItsCallerHasGone) {
+  std::latch noticed(1);
+  Serve([&](ServerCall& call) {
+    call.Write(base::Bytes("started"));
+    while (!call.abandoned()) absl::SleepFor(absl::Milliseconds(1));
+    noticed.count_down();
+    return absl::OkStatus();
+  });
+  Call call = MakeCall();
+  call.on_reply = [](const base::Bytes&) { return absl::AbortedError("enough"); };
+  EXPECT_THAT(Run(call), StatusIs(StatusCode::kAborted, "enough"));
+  noticed.wait();
+  server_.reset();
+}
+
+TEST_F(RpcTest, AnUnknownMethodOrAnExceptionFailsOnlyItsCall) {
+  Serve([](ServerCall&) -> absl::Status { throw std::length_error("too long"); });
+  EXPECT_THAT(Run(MakeCall()), StatusIs(StatusCode::kUnknown, "too long"));
+  Call call = MakeCall();
+  call.method = "/test.Service/Other";
+  EXPECT_THAT(Run(call), StatusIs(StatusCode::kUnimplemented, "no such method"));
+}
+
 TEST_F(RpcTest, AnErrorArrivesEvenIfLongAndMidStream) {
   Serve([](ServerCall&) { return absl::NotFoundError("why " + std::string(50'000, '%')); });
   EXPECT_THAT(Run(MakeCall(std::vector(50, base::Bytes(std::string(1 << 20, 'x'))))),

@@ -1,3 +1,4 @@
+#include "checkpoint/store/tags.h"
 #include "tests/checkpoint/mirror/mirrored_job.h"
 #include "tests/support/status_matchers.h"
 
@@ -72,7 +73,7 @@ TEST_P(MirrorFaultTest, AnAddThatIsCutShortHarmsNoVersionAndIsClearedAway) {
   start_.keep = 1;
   start_.CommitAndAdd(10);
   start_.Commit(20, SaveKind::kIncremental);
-  ASSERT_OK(start_.store.Tag(20, "best"));
+  ASSERT_OK(Tags(start_.store).Tag(20, "best"));
   const auto add = [](MirroredJob& job) { return job.mirror->Add(job.store, 20); };
   AtEachOperation(add, [&](MirroredJob& job, bool done) {
     const std::vector<Version> versions = WholeVersions(job.Mirrored());
@@ -89,8 +90,10 @@ TEST_P(MirrorFaultTest, AnAddThatIsCutShortHarmsNoVersionAndIsClearedAway) {
 TEST_P(MirrorFaultTest, ATagThatMovesAlwaysNamesOneVersionAndAnErrorLeavesItWhereItWas) {
   for (const Version version : {10, 20}) start_.CommitAndAdd(version);
   for (const auto& way : {std::pair<Version, Version>(10, 20), {20, 10}}) {
-    ASSERT_OK(start_.store.Tag(way.first, "best", /*move=*/true));
-    const auto move = [&](MirroredJob& job) { return job.store.Tag(way.second, "best", true); };
+    ASSERT_OK(Tags(start_.store).Tag(way.first, "best", /*move=*/true));
+    const auto move = [&](MirroredJob& job) {
+      return Tags(job.store).Tag(way.second, "best", true);
+    };
     AtEachOperation(move, [&](MirroredJob& job, bool done) {
       ASSERT_OK_AND_ASSIGN(const Version named, job.store.Resolve("best"));
       if (done || GetParam() == Fault::kOneError) {
@@ -98,7 +101,7 @@ TEST_P(MirrorFaultTest, ATagThatMovesAlwaysNamesOneVersionAndAnErrorLeavesItWher
       }
       const std::vector<CheckpointInfo> list = job.store.List().value();
       for (const CheckpointInfo& info : list) EXPECT_EQ(info.tags.empty(), info.version != named);
-      ASSERT_OK(job.store.Untag("best"));
+      ASSERT_OK(Tags(job.store).Untag("best"));
       EXPECT_FALSE(job.store.Resolve("best").ok());
     });
   }
@@ -107,9 +110,9 @@ TEST_P(MirrorFaultTest, ATagThatMovesAlwaysNamesOneVersionAndAnErrorLeavesItWher
 TEST_P(MirrorFaultTest, ATagThatMovesIsNeverMissingFromTheMirror) {
   start_.keep = 1;
   start_.Commit(10);
-  ASSERT_OK(start_.store.Tag(10, "best"));
+  ASSERT_OK(Tags(start_.store).Tag(10, "best"));
   start_.CommitAndAdd(20, SaveKind::kIncremental);
-  ASSERT_OK(start_.store.Tag(20, "best", /*move=*/true));
+  ASSERT_OK(Tags(start_.store).Tag(20, "best", /*move=*/true));
   const auto add = [](MirroredJob& job) { return job.mirror->Add(job.store, 20); };
   AtEachOperation(add, [&](MirroredJob& job, bool) {
     ASSERT_OK(job.Mirrored().Resolve("best"));
@@ -135,7 +138,7 @@ TEST_P(MirrorFaultTest, ARepairOfALostDirectoryThatIsCutShortIsFinishedByTheNext
   ExpectTheNextRepairToLeave({10});
 }
 
-TEST_P(MirrorFaultTest, NoVersionReachesALostDirectoryBeforeTheNoteOfItsRefill) {
+TEST_P(MirrorFaultTest, NoVersionReachesALostDirectoryBeforeTheNoteThatItWasRestored) {
   start_.CommitAndAdd(10);
   ASSERT_OK(RemoveAll(start_.fs, "/job"));
   AtEachOperation(

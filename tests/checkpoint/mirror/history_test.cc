@@ -1,4 +1,5 @@
-#include "checkpoint/tools/verify.h"
+#include "checkpoint/store/tags.h"
+#include "checkpoint/store/verify.h"
 #include "tests/checkpoint/mirror/mirrored_job.h"
 #include "tests/support/status_matchers.h"
 
@@ -56,7 +57,7 @@ class CopiedJob : public testing::Test, public MirroredJob {
 
 TEST_F(CopiedJob, ThatTookAnotherWayRemovesNothingOfTheOriginals) {
   CommitAndAdd(20);
-  ASSERT_OK(Mirrored().Tag(20, "shipped"));
+  ASSERT_OK(Tags(Mirrored()).Tag(20, "shipped"));
   ASSERT_OK(fs.Rename("/job", "/on-another-machine"));
   for (const Version version : {15, 20, 25}) {
     CommitIn(copy_, version);
@@ -92,11 +93,11 @@ TEST_F(CopiedJob, ADirectoryThatMovesKeepsItsMirrorEvenIfACopyTakesItsPlace) {
 }
 
 TEST_F(CopiedJob, AnEmptyDirectoryTakesTheMirrorOverOnceItHasSaved) {
-  const CheckpointStore refilled("/refilled", fs);
-  ASSERT_OK(Start(refilled, /*id=*/0));
+  const CheckpointStore restored("/restored", fs);
+  ASSERT_OK(Start(restored, /*id=*/0));
   EXPECT_OK(Start(store));
-  CommitIn(refilled, 20);
-  EXPECT_OK(Start(refilled));
+  CommitIn(restored, 20);
+  EXPECT_OK(Start(restored));
   EXPECT_THAT(Start(store), Refused());
 }
 
@@ -124,7 +125,7 @@ TEST_F(CopiedJob, AMirrorWithNoIdRefusesADirectoryThatSharesNoCheckpointWithIt) 
 }
 
 TEST_F(CopiedJob, AnEmptyDirectoryGetsTheTaggedVersionsToo) {
-  ASSERT_OK(store.Tag(10, "best"));
+  ASSERT_OK(Tags(store).Tag(10, "best"));
   CommitAndAdd(20);
   const CheckpointStore empty("/empty", fs);
   ASSERT_OK(Start(empty, 0));

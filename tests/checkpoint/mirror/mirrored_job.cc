@@ -2,9 +2,8 @@
 
 #include <set>
 
-#include "checkpoint/mirror/file_system.h"
-#include "checkpoint/mirror/transfer.h"
-#include "checkpoint/tools/verify.h"
+#include "checkpoint/mirror/view.h"
+#include "checkpoint/store/verify.h"
 #include "tests/support/status_matchers.h"
 
 namespace tensorkeep::checkpoint {

@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <functional>
 
-#include "checkpoint/store/cursor.h"
-#include "checkpoint/tools/verify.h"
+#include "checkpoint/blocks/reader.h"
+#include "checkpoint/store/verify.h"
 #include "tests/checkpoint/support/fault_file_system.h"
 #include "tests/checkpoint/test_job.h"
 #include "tests/support/status_matchers.h"

@@ -1,5 +1,5 @@
-#include "checkpoint/mirror/file_system.h"
-#include "checkpoint/tools/verify.h"
+#include "checkpoint/mirror/view.h"
+#include "checkpoint/store/verify.h"
 #include "tests/checkpoint/mirror/mirrored_job.h"
 #include "tests/checkpoint/support/shared_storage.h"
 #include "tests/support/status_matchers.h"

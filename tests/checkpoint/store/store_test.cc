@@ -2,7 +2,8 @@
 #include <thread>
 
 #include "checkpoint/store/convert.h"
-#include "checkpoint/tools/verify.h"
+#include "checkpoint/store/tags.h"
+#include "checkpoint/store/verify.h"
 #include "core/cluster.h"
 #include "core/push_id.h"
 #include "proto/checkpoint.pb.h"
@@ -114,27 +115,27 @@ TEST_F(Store, APinThatRacesWithRemovalHoldsAWholeVersionOrNone) {
 
 TEST_F(Store, ATaggedVersionStaysUntilUntagged) {
   Commit({1, 2});
-  ASSERT_OK(store_.Tag(1, "best"));
-  ASSERT_OK(store_.Tag(1, "best"));
-  EXPECT_THAT(store_.Tag(2, "best"), StatusIs(StatusCode::kAlreadyExists, "version 1"));
+  ASSERT_OK(Tags(store_).Tag(1, "best"));
+  ASSERT_OK(Tags(store_).Tag(1, "best"));
+  EXPECT_THAT(Tags(store_).Tag(2, "best"), StatusIs(StatusCode::kAlreadyExists, "version 1"));
   EXPECT_THAT(*store_.Prune(1), IsEmpty());
   EXPECT_FALSE(*store_.Remove(1));
   EXPECT_THAT(store_.Describe(1)->tags, ElementsAre("best"));
-  ASSERT_OK(store_.Untag("best"));
+  ASSERT_OK(Tags(store_).Untag("best"));
   EXPECT_THAT(*store_.Prune(1), ElementsAre(1));
 }
 
 TEST_F(Store, ResolvesTagsAndNumbersWithoutConfusingThem) {
   Commit({1, 2});
-  ASSERT_OK(store_.Tag(1, "v2.0_rc-1"));
+  ASSERT_OK(Tags(store_).Tag(1, "v2.0_rc-1"));
   EXPECT_EQ(*store_.Resolve("v2.0_rc-1"), 1);
   EXPECT_EQ(*store_.Resolve("2"), 2);
   EXPECT_THAT(store_.Resolve("3"), StatusIs(StatusCode::kNotFound, "that exist: 1, 2"));
   EXPECT_THAT(store_.Resolve("best"), StatusIs(StatusCode::kNotFound, "'v2.0_rc-1' (version 1)"));
   EXPECT_THAT(store_.Resolve("-1"), StatusIs(StatusCode::kInvalidArgument, "neither"));
-  EXPECT_THAT(store_.Tag(3, "best"), StatusIs(StatusCode::kNotFound, "that exist"));
+  EXPECT_THAT(Tags(store_).Tag(3, "best"), StatusIs(StatusCode::kNotFound, "that exist"));
   for (const std::string& tag : std::vector<std::string>{"", "2", "a/b", std::string(65, 'a')}) {
-    EXPECT_THAT(store_.Tag(2, tag), StatusIs(StatusCode::kInvalidArgument, "is not a tag"));
+    EXPECT_THAT(Tags(store_).Tag(2, tag), StatusIs(StatusCode::kInvalidArgument, "is not a tag"));
   }
 }
 
@@ -144,7 +145,7 @@ TEST_F(Store, TemporaryVersionsNeitherCountNorGetPruned) {
   Commit({4, 5, 6}, /*temporary=*/true);
   EXPECT_THAT(*store_.Prune(1), ElementsAre(2));
   ASSERT_OK(store_.MakePermanent(4));
-  ASSERT_OK(store_.Tag(5, "best"));
+  ASSERT_OK(Tags(store_).Tag(5, "best"));
   ASSERT_OK(store_.RemoveTemporaries());
   EXPECT_THAT(*GoodVersions(store_), ElementsAre(3, 4, 5));
 }
@@ -172,7 +173,7 @@ TEST(Durability, TagsAndTheTemporaryFlagSurviveAPowerCut) {
   for (const Version version : {1, 2}) {
     ASSERT_OK(store.Commit(*TestJob(store, 1).Save(version), /*temporary=*/true));
   }
-  ASSERT_OK(store.Tag(2, "best"));
+  ASSERT_OK(Tags(store).Tag(2, "best"));
   fs.DropUnsynced();
   EXPECT_TRUE(store.Describe(1)->temporary);
   EXPECT_FALSE(store.Describe(2)->temporary);

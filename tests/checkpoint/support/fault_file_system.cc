@@ -65,14 +65,14 @@ class FaultFileSystem::File final : public ReadableFile,
       : fs_(fs), path_(std::move(path)), node_(std::move(node)) {}
 
   absl::StatusOr<size_t> Read(uint64_t offset, std::span<std::byte> out) const override {
-    const std::lock_guard lock(fs_.mutex_);
+    const base::MutexLock lock(fs_.mutex_);
     TK_RETURN_IF_ERROR(fs_.Count(path_, Needs::kNothing));
     if (offset >= node_->contents.size()) return 0;
     return node_->contents.copy(reinterpret_cast<char*>(out.data()), out.size(), offset);
   }
 
   absl::Status Append(std::span<const std::byte> data) override {
-    const std::lock_guard lock(fs_.mutex_);
+    const base::MutexLock lock(fs_.mutex_);
     absl::Status status = fs_.Count(path_, Needs::kSpace);
     // A write that fails is torn.
     size_t size = status.ok() ? data.size() : data.size() / 2;
@@ -87,24 +87,24 @@ class FaultFileSystem::File final : public ReadableFile,
   }
 
   bool Reserve(uint64_t bytes) override {
-    const std::lock_guard lock(fs_.mutex_);
+    const base::MutexLock lock(fs_.mutex_);
     return fs_.Count(path_, Needs::kSpace).ok() && !fs_.nfs_ && bytes <= fs_.FreeBytes();
   }
 
   bool CanReserve() override {
-    const std::lock_guard lock(fs_.mutex_);
+    const base::MutexLock lock(fs_.mutex_);
     return !fs_.nfs_;
   }
 
   absl::Status Truncate(uint64_t size) override {
-    const std::lock_guard lock(fs_.mutex_);
+    const base::MutexLock lock(fs_.mutex_);
     TK_RETURN_IF_ERROR(fs_.Count(path_, Needs::kNothing));
     node_->contents.resize(size);
     return absl::OkStatus();
   }
 
   absl::Status Sync() override {
-    const std::lock_guard lock(fs_.mutex_);
+    const base::MutexLock lock(fs_.mutex_);
     TK_RETURN_IF_ERROR(fs_.Count(path_, Needs::kSpace));
     const bool grown = node_->contents.size() > node_->synced_contents.size();
     if (fs_.nfs_ && grown && fs_.FreeBytes() == 0) return NoSpace(path_);
@@ -113,7 +113,7 @@ class FaultFileSystem::File final : public ReadableFile,
   }
 
   absl::Status Close() override {
-    const std::lock_guard lock(fs_.mutex_);
+    const base::MutexLock lock(fs_.mutex_);
     return fs_.Count(path_, Needs::kNothing);
   }
 
@@ -132,7 +132,7 @@ class FaultFileSystem::Lock final : public FileLock {
   }
 
   ~Lock() override {
-    const std::lock_guard lock(fs_.mutex_);
+    const base::MutexLock lock(fs_.mutex_);
     --holders_;
   }
 
@@ -147,34 +147,34 @@ class FaultFileSystem::Lock final : public FileLock {
 FaultFileSystem::FaultFileSystem() : root_(NewNode(/*is_directory=*/true, /*device=*/0)) {}
 
 int64_t FaultFileSystem::operations() const {
-  const std::lock_guard lock(mutex_);
+  const base::MutexLock lock(mutex_);
   return operations_;
 }
 
 void FaultFileSystem::FailAfter(int64_t operations, Fault fault) {
-  const std::lock_guard lock(mutex_);
+  const base::MutexLock lock(mutex_);
   fault_at_ = operations_ + operations;
   fault_ = fault;
   failed_ = false;
 }
 
 bool FaultFileSystem::failed() const {
-  const std::lock_guard lock(mutex_);
+  const base::MutexLock lock(mutex_);
   return failed_;
 }
 
 void FaultFileSystem::Heal() {
-  const std::lock_guard lock(mutex_);
+  const base::MutexLock lock(mutex_);
   fault_at_.reset();
 }
 
 void FaultFileSystem::SetCapacity(std::optional<uint64_t> bytes) {
-  const std::lock_guard lock(mutex_);
+  const base::MutexLock lock(mutex_);
   capacity_ = bytes;
 }
 
 void FaultFileSystem::WriteAsNfsDoes() {
-  const std::lock_guard lock(mutex_);
+  const base::MutexLock lock(mutex_);
   nfs_ = true;
 }
 
@@ -187,7 +187,7 @@ uint64_t FaultFileSystem::FreeBytes() const {
 absl::Status FaultFileSystem::Mount(const Path& path) {
   TK_RETURN_IF_ERROR(MakeDirectories(*this, path));
   {
-    const std::lock_guard lock(mutex_);
+    const base::MutexLock lock(mutex_);
     TK_ASSIGN_OR_RETURN(const auto node, Find(path));
     node->device = node->identity;
   }
@@ -195,14 +195,14 @@ absl::Status FaultFileSystem::Mount(const Path& path) {
 }
 
 void FaultFileSystem::DropUnsynced(std::optional<uint64_t> seed) {
-  const std::lock_guard lock(mutex_);
+  const base::MutexLock lock(mutex_);
   fault_at_.reset();
   std::mt19937_64 random(seed.value_or(0));
   root_->DropUnsynced(seed ? &random : nullptr);
 }
 
 uint64_t FaultFileSystem::used_bytes() const {
-  const std::lock_guard lock(mutex_);
+  const base::MutexLock lock(mutex_);
   std::set<uint64_t> counted;
   return root_->Size(counted);
 }
@@ -238,14 +238,14 @@ std::shared_ptr<FaultFileSystem::Node> FaultFileSystem::NewNode(bool is_director
 }
 
 absl::StatusOr<std::unique_ptr<ReadableFile>> FaultFileSystem::Open(const Path& path) {
-  const std::lock_guard lock(mutex_);
+  const base::MutexLock lock(mutex_);
   TK_RETURN_IF_ERROR(Count(path, Needs::kNothing));
   TK_ASSIGN_OR_RETURN(const auto node, Find(path));
   return std::make_unique<File>(*this, path, node);
 }
 
 absl::StatusOr<std::unique_ptr<WritableFile>> FaultFileSystem::Create(const Path& path) {
-  const std::lock_guard lock(mutex_);
+  const base::MutexLock lock(mutex_);
   TK_RETURN_IF_ERROR(Count(path, Needs::kSpace));
   TK_ASSIGN_OR_RETURN(const auto parent, Find(path.parent_path()));
   std::shared_ptr<Node>& node = parent->entries[path.filename()];
@@ -255,7 +255,7 @@ absl::StatusOr<std::unique_ptr<WritableFile>> FaultFileSystem::Create(const Path
 }
 
 absl::StatusOr<std::unique_ptr<AppendableFile>> FaultFileSystem::OpenToAppend(const Path& path) {
-  const std::lock_guard lock(mutex_);
+  const base::MutexLock lock(mutex_);
   TK_RETURN_IF_ERROR(Count(path, Find(path).ok() ? Needs::kNothing : Needs::kSpace));
   TK_ASSIGN_OR_RETURN(const auto parent, Find(path.parent_path()));
   std::shared_ptr<Node>& node = parent->entries[path.filename()];
@@ -264,14 +264,14 @@ absl::StatusOr<std::unique_ptr<AppendableFile>> FaultFileSystem::OpenToAppend(co
 }
 
 absl::StatusOr<FileInfo> FaultFileSystem::Stat(const Path& path) {
-  const std::lock_guard lock(mutex_);
+  const base::MutexLock lock(mutex_);
   TK_RETURN_IF_ERROR(Count(path, Needs::kNothing));
   TK_ASSIGN_OR_RETURN(const auto node, Find(path));
   return FileInfo{node->contents.size(), node->is_directory, node->identity};
 }
 
 absl::StatusOr<std::vector<std::string>> FaultFileSystem::List(const Path& directory) {
-  const std::lock_guard lock(mutex_);
+  const base::MutexLock lock(mutex_);
   TK_RETURN_IF_ERROR(Count(directory, Needs::kNothing));
   TK_ASSIGN_OR_RETURN(const auto node, Find(directory));
   if (!node->is_directory) return absl::NotFoundError(directory.string() + ": Not a directory");
@@ -282,7 +282,7 @@ absl::StatusOr<std::vector<std::string>> FaultFileSystem::List(const Path& direc
 }
 
 absl::Status FaultFileSystem::MakeDirectory(const Path& path) {
-  const std::lock_guard lock(mutex_);
+  const base::MutexLock lock(mutex_);
   TK_RETURN_IF_ERROR(Count(path, Needs::kSpace));
   if (Find(path).ok()) return absl::OkStatus();
   TK_ASSIGN_OR_RETURN(const auto parent, Find(path.parent_path()));
@@ -291,7 +291,7 @@ absl::Status FaultFileSystem::MakeDirectory(const Path& path) {
 }
 
 absl::Status FaultFileSystem::Remove(const Path& path) {
-  const std::lock_guard lock(mutex_);
+  const base::MutexLock lock(mutex_);
   TK_RETURN_IF_ERROR(Count(path, Needs::kNothing));
   TK_ASSIGN_OR_RETURN(const auto node, Find(path));
   TK_ASSIGN_OR_RETURN(const auto parent, Find(path.parent_path()));
@@ -302,7 +302,7 @@ absl::Status FaultFileSystem::Remove(const Path& path) {
 }
 
 absl::Status FaultFileSystem::Rename(const Path& from, const Path& to) {
-  const std::lock_guard lock(mutex_);
+  const base::MutexLock lock(mutex_);
   TK_RETURN_IF_ERROR(Count(from, Needs::kSpace));
   TK_ASSIGN_OR_RETURN(const auto node, Find(from));
   TK_ASSIGN_OR_RETURN(const auto old_parent, Find(from.parent_path()));
@@ -319,7 +319,7 @@ absl::Status FaultFileSystem::Rename(const Path& from, const Path& to) {
 }
 
 absl::Status FaultFileSystem::Link(const Path& from, const Path& to) {
-  const std::lock_guard lock(mutex_);
+  const base::MutexLock lock(mutex_);
   TK_RETURN_IF_ERROR(Count(to, Needs::kSpace));
   TK_ASSIGN_OR_RETURN(const auto node, Find(from));
   TK_ASSIGN_OR_RETURN(const auto parent, Find(to.parent_path()));
@@ -327,11 +327,11 @@ absl::Status FaultFileSystem::Link(const Path& from, const Path& to) {
     return absl::UnimplementedError(to.string() + ": Invalid cross-device link");
   }
   if (parent->entries.emplace(to.filename(), node).second) return absl::OkStatus();
-  return absl::UnknownError(to.string() + ": File exists");
+  return absl::AlreadyExistsError(to.string() + ": File exists");
 }
 
 absl::Status FaultFileSystem::Sync(const Path& path) {
-  const std::lock_guard lock(mutex_);
+  const base::MutexLock lock(mutex_);
   TK_RETURN_IF_ERROR(Count(path, Needs::kNothing));
   TK_ASSIGN_OR_RETURN(const auto node, Find(path));
   node->Sync();
@@ -340,7 +340,7 @@ absl::Status FaultFileSystem::Sync(const Path& path) {
 
 absl::StatusOr<std::unique_ptr<FileLock>> FaultFileSystem::TryLock(const Path& path,
                                                                    LockMode mode) {
-  const std::lock_guard lock(mutex_);
+  const base::MutexLock lock(mutex_);
   TK_RETURN_IF_ERROR(Count(path, Needs::kNothing));
   TK_ASSIGN_OR_RETURN(const auto node, Find(path));
   const bool shared = mode == LockMode::kShared;

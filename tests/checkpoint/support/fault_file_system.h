@@ -2,12 +2,12 @@
 
 #include <cstdint>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <string>
 #include <vector>
 
-#include "checkpoint/fs/file_system.h"
+#include "base/mutex.h"
+#include "checkpoint/file_system.h"
 
 namespace tensorkeep::checkpoint {
 
@@ -67,21 +67,22 @@ class FaultFileSystem final : public FileSystem {
   class Lock;
   enum class Needs : uint8_t { kNothing, kSpace };
 
-  // These need the mutex.
-  absl::Status Count(const Path& path, Needs needs);
-  uint64_t FreeBytes() const;
-  absl::StatusOr<std::shared_ptr<Node>> Find(const Path& path) const;
-  std::shared_ptr<Node> NewNode(bool is_directory, uint64_t device);
+  absl::Status Count(const Path& path, Needs needs) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  uint64_t FreeBytes() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::StatusOr<std::shared_ptr<Node>> Find(const Path& path) const
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  std::shared_ptr<Node> NewNode(bool is_directory, uint64_t device)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
-  mutable std::mutex mutex_;  // Guards the rest, and every node.
-  uint64_t nodes_made_ = 0;
-  std::shared_ptr<Node> root_;
-  int64_t operations_ = 0;
-  std::optional<int64_t> fault_at_;
-  Fault fault_ = Fault::kOneError;
-  bool failed_ = false;
-  std::optional<uint64_t> capacity_;
-  bool nfs_ = false;
+  mutable base::Mutex mutex_;  // Guards every node too.
+  uint64_t nodes_made_ ABSL_GUARDED_BY(mutex_) = 0;
+  std::shared_ptr<Node> root_ ABSL_GUARDED_BY(mutex_);
+  int64_t operations_ ABSL_GUARDED_BY(mutex_) = 0;
+  std::optional<int64_t> fault_at_ ABSL_GUARDED_BY(mutex_);
+  Fault fault_ ABSL_GUARDED_BY(mutex_) = Fault::kOneError;
+  bool failed_ ABSL_GUARDED_BY(mutex_) = false;
+  std::optional<uint64_t> capacity_ ABSL_GUARDED_BY(mutex_);
+  bool nfs_ ABSL_GUARDED_BY(mutex_) = false;
 };
 
 }  // namespace tensorkeep::checkpoint

@@ -88,7 +88,7 @@ absl::StatusOr<std::unique_ptr<FileLock>> ProxyFileSystem::TryLock(const Path& p
 }
 
 absl::Status NfsClient::Intercept(Call call, const Path& path) {
-  const std::lock_guard lock(mutex_);
+  const base::MutexLock lock(mutex_);
   const bool makes =
       call == Call::kCreate || call == Call::kMkdir || call == Call::kRename || call == Call::kLink;
   Path reached;
@@ -113,7 +113,7 @@ absl::Status Bucket::Intercept(Call call, const Path& path) {
   if (info.ok() && (call == Call::kCreate || (call == Call::kRemove && info->is_directory))) {
     return absl::PermissionDeniedError(path.string() + ": Operation not permitted");
   }
-  const std::lock_guard lock(mutex_);
+  const base::MutexLock lock(mutex_);
   if (call == Call::kCreate) created_.insert(path);
   return absl::OkStatus();
 }
@@ -126,7 +126,7 @@ absl::Status Bucket::Remove(const Path& path) {
 }
 
 std::set<FileSystem::Path> Bucket::TakeCreated() {
-  const std::lock_guard lock(mutex_);
+  const base::MutexLock lock(mutex_);
   return std::exchange(created_, {});
 }
 

@@ -3,12 +3,12 @@
 #include <atomic>
 #include <cstdint>
 #include <memory>
-#include <mutex>
 #include <set>
 #include <string>
 #include <vector>
 
-#include "checkpoint/fs/file_system.h"
+#include "base/mutex.h"
+#include "checkpoint/file_system.h"
 
 // How shared storage differs from a local disk, on top of any file system. All are thread-safe.
 namespace tensorkeep::checkpoint {
@@ -67,8 +67,8 @@ class NfsClient final : public ProxyFileSystem {
  private:
   absl::Status Intercept(Call call, const Path& path) override;
 
-  std::mutex mutex_;
-  std::set<Path> not_found_;
+  base::Mutex mutex_;
+  std::set<Path> not_found_ ABSL_GUARDED_BY(mutex_);
 };
 
 // As Mountpoint for Amazon S3 with --allow-delete. There is no hard link, rename, lock or directory
@@ -85,8 +85,8 @@ class Bucket final : public ProxyFileSystem {
  private:
   absl::Status Intercept(Call call, const Path& path) override;
 
-  std::mutex mutex_;
-  std::set<Path> created_;
+  base::Mutex mutex_;
+  std::set<Path> created_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace tensorkeep::checkpoint

@@ -5,7 +5,7 @@
 #include <string>
 #include <utility>
 
-#include "checkpoint/fs/file_system.h"
+#include "checkpoint/file_system.h"
 
 namespace tensorkeep::checkpoint {
 
@@ -21,7 +21,7 @@ class StallingFileSystem final : public FileSystem {
   void AwaitStall() const { stalled_.wait(false); }
   void Resume() {
     stalls_ = false;
-    stalls_.notify_all();
+    stalls_.NotifyAll();
   }
 
   absl::StatusOr<std::unique_ptr<AppendableFile>> OpenToAppend(const Path& path) override {
@@ -71,7 +71,7 @@ class StallingFileSystem final : public FileSystem {
 
   void Hang() {
     stalled_ = true;
-    stalled_.notify_all();
+    stalled_.NotifyAll();
     stalls_.wait(true);
   }
 

@@ -2,8 +2,8 @@
 #include <google/protobuf/descriptor.pb.h>
 
 #include <atomic>
-#include <mutex>
 
+#include "base/mutex.h"
 #include "proto/methods.h"
 #include "proto/reflection.pb.h"
 #include "rpc/retry.h"
@@ -82,10 +82,10 @@ TEST_F(AccessTest, EveryMethodRefusesAMissingOrWrongToken) {
 }
 
 TEST_F(AccessTest, TheObserverHearsOfEachCallAndARefusalIsNotRetried) {
-  std::mutex mutex;
+  base::Mutex mutex;
   std::vector<std::pair<std::string, StatusCode>> heard;
   const auto observer = [&](const std::string& method, StatusCode code, absl::Duration) {
-    const std::lock_guard lock(mutex);
+    const base::MutexLock lock(mutex);
     heard.emplace_back(method, code);
   };
   ASSERT_OK(Serve({.credentials = {.token = "secret"}, .observer = observer}));
