@@ -12,13 +12,13 @@ class Retention:
     """Bounds a table. The default keeps a row for every id that is pushed."""
 
     admit_after: int = 1
-    """An id gets its row once so many updates have had a gradient for it."""
+    """An id gets its row once this many updates have had a gradient for it."""
     evict_after: int | None = None
-    """A row goes once so many versions have not pushed it."""
+    """A row is evicted after this many versions without a push."""
     max_rows: int | None = None
-    """Past so many rows over all shards, those that were pushed least recently go."""
+    """Past this many rows over all shards, the least recently pushed are evicted."""
     max_counters: int = 2**22
-    """Past so many counters of ids that await admission, the least recently pushed go."""
+    """Past this many counters of ids that await admission, the least recently pushed go."""
 
     def __post_init__(self) -> None:
         self._spec().validate()
