@@ -1,4 +1,4 @@
-# Tensorkeep's images, as docs/images.md describes them. The targets:
+# Tensorkeep's images, as docs/reference/kubernetes.md describes them. The targets:
 #   runtime   the tensorkeep command, for the built-in models
 #   pytorch   also Python, the tensorkeep package and PyTorch (the default)
 

@@ -1,4 +1,4 @@
-"""The built-in DeepFM of docs/models.md in single-process PyTorch, for deepfm.py."""
+"""The built-in DeepFM of docs/reference/models.md in single-process PyTorch, for deepfm.py."""
 
 import ctypes
 import time
@@ -30,7 +30,7 @@ class Features:
 
 
 def encode(records: Records, encoding: dict[str, Any]) -> Features:
-    """The features of docs/data.md, with the buckets and scales that Tensorkeep learnt."""
+    """The features of docs/reference/data.md, with the buckets and scales of the encoding."""
     columns, values = [], []
     codings = [column for column in encoding["columns"] if column["role"] == "numeric"]
     for numbers, coding in zip(records.integers.T, codings, strict=True):

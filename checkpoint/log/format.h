@@ -14,7 +14,7 @@
 #include "core/cluster.h"
 #include "tensorkeep/status.h"
 
-// The files of an update log, as docs/log-format.md describes them.
+// The files of an update log, as docs/design/log.md describes them.
 namespace tensorkeep::checkpoint {
 
 // The newest format that this build reads, and the one that it writes.

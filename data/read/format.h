@@ -35,7 +35,7 @@ struct Dialect {
   Purpose purpose = Purpose::kLabelled;
 };
 
-// These limits bound the readers' memory, whatever a file holds. docs/data.md states them.
+// These limits bound the readers' memory, whatever a file holds. See docs/reference/data.md.
 inline constexpr size_t kMaxRecordBytes = size_t{8} << 20;
 inline constexpr size_t kMaxColumns = 16384;
 inline constexpr uint32_t kMaxFields = 4096;  // In libFFM.

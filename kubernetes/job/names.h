@@ -8,7 +8,8 @@
 #include "kubernetes/api/api.h"
 #include "launcher/node.h"
 
-// What a job's objects are called, and where its pods have things. docs/kubernetes.md lists them.
+// What a job's objects are called, and where its pods have things.
+// docs/reference/kubernetes.md lists them.
 namespace tensorkeep::kubernetes {
 
 inline constexpr const char* kJobLabel = "tensorkeep.dev/job";

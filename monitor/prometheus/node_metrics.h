@@ -28,7 +28,7 @@ struct MetricsOptions {
 };
 
 // Serves a node's Prometheus metrics at /metrics until it is destroyed. A node exports only its own
-// role's series; docs/monitoring.md lists them. Thread-safe.
+// role's series; docs/reference/metrics.md lists them. Thread-safe.
 class NodeMetrics {
  public:
   static absl::StatusOr<std::unique_ptr<NodeMetrics>> Start(launcher::NodeId node,

@@ -1,4 +1,4 @@
-// Each limit of docs/limits.md, at it and just past it.
+// Each limit of docs/reference/limits.md, at it and just past it.
 #include <atomic>
 #include <future>
 #include <thread>

@@ -1,4 +1,4 @@
-// A shard's update log, as docs/log-format.md describes it.
+// A shard's update log, as docs/design/log.md describes it.
 
 #include <absl/strings/match.h>
 
@@ -148,7 +148,7 @@ class MemoryLog {
       .store = checkpoint::CheckpointStore("/job", fs_), .shard = 3, .incarnation = 7, .boot = 1};
 };
 
-// Gives the header at `offset` the checksums that docs/log-format.md asks for, and returns the
+// Gives the header at `offset` the checksums that docs/design/log.md asks for, and returns the
 // offset after its payload, or the file's end.
 size_t SealRecord(std::string& file, uint64_t number, size_t offset) {
   checkpoint::RecordHeader header;
@@ -237,7 +237,7 @@ struct LogDamage {
   bool rebooted = false;
 };
 
-// The table of damage in docs/log-format.md.
+// The table of damage in docs/design/log.md.
 void CheckVerdict(const LogDamage& damage, const LogReading& whole, const LogReading& damaged) {
   const size_t kept = damaged.entries.size();
   Require(kept <= whole.entries.size(), "damage makes up no record");

@@ -36,7 +36,7 @@ struct Change {
   Generation generation = 0;
 };
 
-// The rules of docs/bounded-tables.md, on plain maps.
+// The rules of docs/reference/tables.md, on plain maps.
 class PlainBoundedTable {
  public:
   explicit PlainBoundedTable(const Retention& retention) : retention_(retention) {}
