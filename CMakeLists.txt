@@ -11,7 +11,7 @@ include(cmake/folders.cmake)
 
 # In include order: a folder uses only folders above it.
 foreach(folder base core proto rpc optimizer checkpoint ps serving client data metrics launcher
-               kubernetes master model worker monitor cli)
+               job kubernetes master model worker monitor host cli)
   add_subdirectory(${folder})
 endforeach()
 

@@ -1,6 +1,4 @@
-tk_library(cli PUBLIC tk_master tk_kubernetes tk_monitor
-               PRIVATE tk_ps tk_serving tk_worker CLI11::CLI11 nlohmann_json::nlohmann_json
-                       spdlog::spdlog)
+tk_library(cli PUBLIC tk_host PRIVATE tk_ps tk_serving CLI11::CLI11 nlohmann_json::nlohmann_json)
 target_compile_definitions(tk_cli PRIVATE TENSORKEEP_VERSION="${PROJECT_VERSION}")
 # Mostly header-only libraries that run once, so a quick build matters more. Not -O0: the linker
 # would give this folder's slow copies of std::string to the whole process, RocksDB and gRPC included.

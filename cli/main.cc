@@ -6,10 +6,8 @@
 #include <variant>
 #include <vector>
 
-#include "cli/commands/checkpoint.h"
 #include "cli/commands/commands.h"
-#include "cli/commands/control.h"
-#include "cli/commands/image.h"
+#include "host/node/run.h"
 #include "ps/memory/process_memory.h"
 #include "rpc/server/descriptors.h"
 #include "tensorkeep/allocator.h"
@@ -17,22 +15,17 @@
 namespace tensorkeep::cli {
 namespace {
 
-ExitCode Run(const TextToPrint& request) {
-  return Console(/*json=*/false).PrintResult(request.text) ? ExitCode::kDone : ExitCode::kFailed;
-}
-
-ExitCode Run(const CheckpointArguments& arguments) { return RunCheckpointCommand(arguments.words); }
-
-ExitCode Run(const ImageArguments& arguments) { return RunImageCommand(arguments.words); }
-
-ExitCode Run(const ControlArguments& arguments) { return RunControlCommand(arguments.words); }
+ExitCode Run(const TextToPrint& request) { return Terminal(/*json=*/false).Succeed(request.text); }
 
 ExitCode Run(const UsageError& error) {
-  return Console(error.json).Fail(ExitCode::kBadInput, error.message);
+  return Terminal(error.json).Fail(ExitCode::kBadInput, error.message);
 }
 
-// A socket would otherwise take a closed stream's number, and get what is printed.
-void ReserveStandardStreams() {
+ExitCode Run(const host::ShardArguments& shard) { return host::RunShard(shard); }
+ExitCode Run(const host::WorkerArguments& worker) { return host::RunWorker(worker); }
+
+// A socket would otherwise take the number of a closed stdout or stderr, and get what is printed.
+void ReserveStandardDescriptors() {
   int fd = 0;
   do {
     fd = open("/dev/null", O_RDONLY);
@@ -44,7 +37,7 @@ ExitCode Main(const std::vector<std::string>& arguments) {
   rpc::KeepLargeAllocations();
   ps::FitReservesTo(ps::MappingLimit());
   rpc::RaiseDescriptorLimit();
-  ReserveStandardStreams();
+  ReserveStandardDescriptors();
   std::signal(SIGPIPE, SIG_IGN);  // A reader that has gone must not cut a job's clean-up short.
   std::signal(SIGXFSZ, SIG_IGN);  // A file that may not grow is an error, as on a full disk.
   return std::visit([](const auto& command) { return Run(command); }, ParseCommandLine(arguments));

@@ -1,1 +1,1 @@
-tk_library(kubernetes PUBLIC tk_launcher nlohmann_json::nlohmann_json PRIVATE CURL::libcurl yaml-cpp)
+tk_library(kubernetes PUBLIC tk_job nlohmann_json::nlohmann_json PRIVATE CURL::libcurl yaml-cpp)

@@ -19,24 +19,24 @@ class Job {
   Job(const JobOptions& options, const JobEnvironment& environment)
       : options_(options),
         environment_(environment),
-        next_({.incarnation = options.succession.incarnation,
+        next_({.incarnation = options.resume.incarnation,
                .start = options.start,
-               .past = {.workers = options.workers}}) {
+               .past = {.workers = options.description.nodes.workers}}) {
     if (next_.incarnation.job_id == 0) next_.incarnation.job_id = base::RandomId();
   }
 
   JobResult Run() {
     OpenStatus();
-    if (const std::string& cause = options_.succession.rollback; !cause.empty()) {
+    if (const std::string& cause = options_.resume.rollback; !cause.empty()) {
       SayRolledBack(cause);
     }
-    std::optional<checkpoint::Incarnation> unsettled = options_.succession.unsettled;
+    std::optional<checkpoint::Incarnation> save_first = options_.resume.save_first;
     while (true) {
       if (next_.incarnation.id == 0) next_.incarnation.id = base::RandomId();
       IncarnationRun run = next_;
-      if (unsettled) {
-        run.incarnation = *std::exchange(unsettled, std::nullopt);
-        run.only_settle = true;
+      if (save_first) {
+        run.incarnation = *std::exchange(save_first, std::nullopt);
+        run.only_save = true;
       }
       JobResult result = RunIncarnation(options_, environment_, run);
       if (result.outcome.kind < JobOutcome::Kind::kRollBack) return result;
@@ -75,7 +75,7 @@ class Job {
   absl::Status PrepareNext(const JobOutcome& outcome, const checkpoint::Incarnation& ended) {
     const bool rolls_back = outcome.kind == JobOutcome::Kind::kRollBack;
     if (!options_.storage) return outcome.status;
-    if (!rolls_back && !outcome.settled) {
+    if (!rolls_back && !outcome.all_saved) {
       return absl::FailedPreconditionError(absl::StrCat(
           "a step has only some of its slots, or a tensor was declared or dropped since the last "
           "push, which no "
@@ -91,9 +91,9 @@ class Job {
     next_.incarnation = StartingFrom(*newest, next_.incarnation);
     next_.start.version = next_.incarnation.first_version();
     if (*newest) next_.start.load_time = LoadTime((*newest)->manifest);
-    const bool all_saved = ended.state == checkpoint::Incarnation::State::kSettled &&
-                           next_.start.version >= ended.settled_version;
-    if (rolls_back && !all_saved) SayRolledBack(std::string(outcome.status.message()));
+    const bool lost_nothing = ended.state == checkpoint::Incarnation::State::kSettled &&
+                              next_.start.version >= ended.settled_version;
+    if (rolls_back && !lost_nothing) SayRolledBack(std::string(outcome.status.message()));
     return absl::OkStatus();
   }
 

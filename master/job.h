@@ -14,8 +14,9 @@
 #include "checkpoint/mirror/mirror.h"
 #include "checkpoint/store/store.h"
 #include "data/score_writer.h"
+#include "job/description.h"
 #include "launcher/launcher.h"
-#include "master/resume/succession.h"
+#include "master/resume/resume_plan.h"
 #include "master/runtime/model_check.h"
 #include "master/state/job_events.h"
 #include "master/state/job_shape.h"
@@ -36,31 +37,26 @@ struct JobStorage {
   checkpoint::CheckpointMirror* mirror = nullptr;  // May be null.
 };
 
+// What the user asked for, and what hosting has worked out from that and the job directory.
 struct JobOptions {
+  job::Description description;  // With the endpoints and the worker count that hold now.
   // A job without storage uses only its incarnation's settings and origin.
-  Succession succession;
+  ResumePlan resume;
   StartingPoint start;
   std::optional<JobStorage> storage;
-  // As JobShape's plan and success policy.
-  std::optional<Workload> workload;
-  std::optional<SuccessPolicy> success;
-  ScoreTrial trial;  // Of a built-in model that is trained.
-  int32_t workers = 0;
-  RestartPolicy restarts;
-  launcher::NodeInfo master;  // This process.
-  std::string host = "127.0.0.1";
-  std::string advertised_host;  // By which others reach the master. Empty: `host`.
-  int32_t port = 0;             // 0: the one that the job last had if it is free, or else any.
-  Credentials credentials;
-  std::string page;  // The URL of the status page, which the caller serves. May be empty.
+  std::optional<Workload> workload;  // Empty unless the workers run a built-in model.
+  ScoreTrial trial;                  // Empty unless a built-in model is trained.
+  launcher::NodeInfo master;         // This process.
+  Credentials credentials;           // Loaded from the description's files.
+  std::string page;                  // The URL of the status page, which the caller serves.
   std::string resuming_command = "the same command";
 };
 
-// Each function may be empty.
+// How a running job reports to its host. Each function may be empty.
 struct JobObserver {
   // When clients can connect: at first, and again after each rollback.
   std::function<void(const JobStatus&)> on_ready;
-  // From then on, several times a second.
+  // Several times a second, once clients can connect.
   std::function<void(const Progress&)> on_progress;
   std::function<void(const Evaluation&)> on_evaluation;
   // Each loss and evaluation, even in a job that keeps no metrics files.
@@ -68,8 +64,9 @@ struct JobObserver {
   std::function<void(const StatusEvent&)> on_event;
   // Several times a second, and last when the job has ended.
   std::function<void(const JobStatus&)> on_status;
-  // These two are called on any thread.
-  std::function<void(const checkpoint::Manifest&)> on_checkpoint;  // Of each permanent one.
+  // Each permanent checkpoint, on any thread.
+  std::function<void(const checkpoint::Manifest&)> on_checkpoint;
+  // Each call that the master has served, on any thread.
   rpc::CallObserver on_call;
 };
 
@@ -80,7 +77,7 @@ struct JobEnvironment {
   std::function<launcher::NodeCommand(const action::StartNode&, const checkpoint::Incarnation&)>
       command;
   std::stop_token interruption;
-  std::stop_token preemption;  // If it is that which interrupts the job, requested first.
+  std::stop_token preemption;  // Requested before `interruption`, if SIGTERM is the cause.
   std::function<absl::Time()> clock = absl::Now;
   JobObserver observer;
   data::ScoreWriter* scores = nullptr;  // For a job that predicts. The caller finishes it.
@@ -91,7 +88,7 @@ struct JobEnvironment {
 struct JobResult {
   JobOutcome outcome;
   JobPast past;
-  std::string log_tail;  // The culprit's.
+  std::string log_tail;  // The end of the log of the node that the failure came from.
 };
 
 // Runs the job to its end, through any rollbacks. When it returns, every node is gone.

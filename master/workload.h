@@ -32,7 +32,7 @@ struct Workload {
 
   ModelConfig model;
   Schedule schedule;
-  // At least one of these two.
+  // At least one of the two data sets is there.
   std::optional<data::Dataset> training_data;    // Cut at the schedule's batch size.
   std::optional<data::Dataset> evaluation_data;  // Cut at kEvaluationBatchSize.
   bool predict = false;                          // Evaluation tasks give scores instead of metrics.

@@ -38,12 +38,14 @@ MAY_USE: dict[str, list[str]] = {
     "data": ["core"],
     "metrics": ["core"],
     "launcher": ["core"],
-    "master": ["client", "checkpoint", "data", "metrics", "launcher"],
-    "kubernetes": ["launcher"],
+    "job": ["launcher"],
+    "master": ["client", "checkpoint", "data", "metrics", "job"],
+    "kubernetes": ["job"],
     "model": ["data"],
     "worker": ["client", "model", "metrics"],
     "monitor": ["ps", "master", "worker"],
-    "cli": ["ps", "serving", "master", "worker", "monitor", "kubernetes"],
+    "host": ["monitor", "kubernetes"],
+    "cli": ["host", "serving"],
     "python": ["worker", "checkpoint"],
 }
 MAY_USE_ANYTHING = {"bench", "examples", "tests"}

@@ -1,11 +1,6 @@
-#include "cli/commands/checkpoint.h"
-
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_join.h>
-#include <absl/time/clock.h>
 
-#include <csignal>
-#include <memory>
 #include <stop_token>
 #include <utility>
 
@@ -14,11 +9,11 @@
 #include "checkpoint/store/verify.h"
 #include "checkpoint/tools/copy.h"
 #include "checkpoint/tools/digest.h"
-#include "cli/commands/output_guard.h"
-#include "cli/flags/checkpoint.h"
+#include "cli/commands/commands.h"
 #include "cli/output/checkpoint_results.h"
-#include "cli/output/progress_display.h"
-#include "cli/signals.h"
+#include "cli/output/progress.h"
+#include "host/directory/output_guard.h"
+#include "host/node/signals.h"
 #include "master/resume/stored_job.h"
 
 namespace tensorkeep::cli {
@@ -39,9 +34,9 @@ checkpoint::CheckpointStore ChooseForTool(const CheckpointToolFlags& flags) {
 }
 
 // Only the tools that write catch Ctrl-C, as the others have nothing to clear away.
-class Tools {
+class CheckpointTools {
  public:
-  explicit Tools(const CheckpointToolFlags& flags)
+  explicit CheckpointTools(const CheckpointToolFlags& flags)
       : flags_(flags), console_(flags.json), store_(ChooseForTool(flags)) {}
 
   ExitCode Run() {
@@ -96,8 +91,8 @@ class Tools {
     TK_ASSIGN_OR_RETURN(inspection.info, Explained(store_.Describe(version)));
     TK_RETURN_IF_ERROR(Explained(inspection.info.manifest).status());
     if (flags_.digest) {
-      TK_ASSIGN_OR_RETURN(inspection.digest,
-                          Explained(checkpoint::DigestCheckpoint(store_, version, Bar("Reading"))));
+      TK_ASSIGN_OR_RETURN(inspection.digest, Explained(checkpoint::DigestCheckpoint(
+                                                 store_, version, ShowPass(console_, "Reading"))));
     }
     return inspection;
   }
@@ -105,8 +100,9 @@ class Tools {
   absl::StatusOr<Verification> Verify() {
     if (flags_.all) return VerifyAll();
     TK_ASSIGN_OR_RETURN(const Version version, Pin(flags_.version));
-    TK_ASSIGN_OR_RETURN(const std::string digest,
-                        Explained(checkpoint::VerifyCheckpoint(store_, version, Bar("Verifying"))));
+    TK_ASSIGN_OR_RETURN(
+        const std::string digest,
+        Explained(checkpoint::VerifyCheckpoint(store_, version, ShowPass(console_, "Verifying"))));
     return Verification{.verdicts = {{version, digest}}};
   }
 
@@ -117,8 +113,8 @@ class Tools {
     std::vector<Version> good;
     std::vector<std::string> errors;
     for (const Version version : versions) {
-      const auto digest =
-          checkpoint::VerifyCheckpoint(store_, version, Bar(absl::StrCat("Verifying ", version)));
+      const auto digest = checkpoint::VerifyCheckpoint(
+          store_, version, ShowPass(console_, absl::StrCat("Verifying ", version)));
       if (absl::IsNotFound(digest.status())) continue;  // A running job has pruned it.
       verification.verdicts.push_back({version, digest});
       if (digest.ok()) {
@@ -140,9 +136,9 @@ class Tools {
     Comparison comparison;
     TK_ASSIGN_OR_RETURN(comparison.since, Pin(flags_.since));
     TK_ASSIGN_OR_RETURN(comparison.version, Pin(flags_.version));
-    TK_ASSIGN_OR_RETURN(comparison.tensors,
-                        Explained(checkpoint::DiffCheckpoints(
-                            store_, comparison.since, comparison.version, Bar("Comparing"))));
+    TK_ASSIGN_OR_RETURN(comparison.tensors, Explained(checkpoint::DiffCheckpoints(
+                                                store_, comparison.since, comparison.version,
+                                                ShowPass(console_, "Comparing"))));
     return comparison;
   }
 
@@ -160,29 +156,31 @@ class Tools {
   }
 
   absl::Status Guard(const char* flag, const std::string& output) const {
-    return GuardOutput(flag, output, {.directories = {flags_.job_dir, flags_.checkpoint_dir}});
+    return host::GuardOutput(flag, output,
+                             {.directories = {flags_.job_dir, flags_.checkpoint_dir}});
   }
 
   absl::StatusOr<Restoration> Restore() {
     TK_RETURN_IF_ERROR(Guard("--to", flags_.to));
-    const Interruption interruption;
+    const host::Interruption interruption;
     const absl::StatusOr<Version> saved = Pin(flags_.version);
     if (Version step = 0;
         absl::IsNotFound(saved.status()) && absl::SimpleAtoi(flags_.version, &step)) {
       return RestoreFromLog(step, saved.status(), interruption.token());
     }
     TK_RETURN_IF_ERROR(saved.status());
-    TK_ASSIGN_OR_RETURN(
-        checkpoint::Manifest manifest,
-        Explained(checkpoint::CopyCheckpoint(store_, *saved, flags_.to, flags_.shard_count,
-                                             Bar("Restoring", interruption.token()))));
+    TK_ASSIGN_OR_RETURN(checkpoint::Manifest manifest,
+                        Explained(checkpoint::CopyCheckpoint(
+                            store_, *saved, flags_.to, flags_.shard_count,
+                            ShowPass(console_, "Restoring", interruption.token()))));
     return Restoration{flags_.to, std::move(manifest)};
   }
 
   absl::StatusOr<Restoration> RestoreFromLog(Version step, const absl::Status& no_checkpoint,
                                              const std::stop_token& stop) {
-    absl::StatusOr<checkpoint::Manifest> manifest = Explained(ps::RestoreLoggedStep(
-        store_, step, flags_.to, flags_.shard_count, Bar("Replaying", stop, "steps")));
+    absl::StatusOr<checkpoint::Manifest> manifest =
+        Explained(ps::RestoreLoggedStep(store_, step, flags_.to, flags_.shard_count,
+                                        ShowPass(console_, "Replaying", stop, "steps")));
     if (manifest.ok()) return Restoration{flags_.to, *std::move(manifest)};
     if (!absl::IsNotFound(manifest.status())) return manifest.status();
     return absl::NotFoundError(
@@ -191,16 +189,17 @@ class Tools {
 
   absl::StatusOr<Exportation> Export() {
     TK_RETURN_IF_ERROR(Guard("--output", flags_.output));
-    const Interruption interruption;
+    const host::Interruption interruption;
     checkpoint::ExportOptions options = {
         .output = flags_.output, .tensors = flags_.tensors, .max_file_size = flags_.max_file_size};
     if (!flags_.since.empty()) {
       TK_ASSIGN_OR_RETURN(options.since, Pin(flags_.since));
     }
     TK_ASSIGN_OR_RETURN(const Version version, Pin(flags_.version));
-    TK_ASSIGN_OR_RETURN(checkpoint::ExportResult result,
-                        Explained(checkpoint::ExportCheckpoint(
-                            store_, version, options, Bar("Exporting", interruption.token()))));
+    TK_ASSIGN_OR_RETURN(
+        checkpoint::ExportResult result,
+        Explained(checkpoint::ExportCheckpoint(
+            store_, version, options, ShowPass(console_, "Exporting", interruption.token()))));
     for (const auto& [path, size] : result.files) {
       if (size <= flags_.max_file_size.value_or(size)) continue;
       console_.Say(absl::StrCat("warning: ", path.string(),
@@ -209,20 +208,11 @@ class Tools {
     return Exportation{version, options.since, std::move(result)};
   }
 
-  // Until the command ends.
+  // Keeps the version from being pruned until the command ends.
   absl::StatusOr<Version> Pin(const std::string& tag_or_number) {
     TK_ASSIGN_OR_RETURN(master::PinnedJob pinned, master::PinJob(store_, tag_or_number));
     pins_.push_back(std::move(pinned.pin));
     return pinned.job.version();
-  }
-
-  checkpoint::ReadProgress Bar(const std::string& title, const std::stop_token& stop = {},
-                               const char* unit = "bytes") {
-    const auto display = std::make_shared<StageDisplay>(console_, title, unit);
-    return [display, stop](uint64_t done, uint64_t total) {
-      display->Update(absl::Now(), static_cast<int64_t>(done), static_cast<int64_t>(total));
-      return !stop.stop_requested();
-    };
   }
 
   // Adds the good versions to damage or a full disk.
@@ -238,9 +228,7 @@ class Tools {
   template <class Result>
   ExitCode Print(const absl::StatusOr<Result>& result) {
     if (!result.ok()) return Fail(result.status());
-    return console_.PrintResult(flags_.json ? ToJson(*result) : ToText(*result))
-               ? ExitCode::kDone
-               : ExitCode::kFailed;
+    return console_.Succeed(flags_.json ? ToJson(*result) : ToText(*result));
   }
 
   ExitCode PrintVerdicts(const absl::StatusOr<Verification>& result) {
@@ -248,28 +236,16 @@ class Tools {
     return result.ok() && !result->status.ok() ? Fail(result->status) : printed;
   }
 
-  ExitCode Fail(const absl::Status& error) {
-    return console_.Fail(ExitCodeOf(error), std::string(error.message()));
-  }
+  ExitCode Fail(const absl::Status& error) { return console_.Fail(ExitCodeOf(error), error); }
 
   const CheckpointToolFlags& flags_;
-  Console console_;
+  Terminal console_;
   const checkpoint::CheckpointStore store_;
   std::vector<checkpoint::CheckpointPin> pins_;
 };
 
 }  // namespace
 
-ExitCode RunCheckpointCommand(const std::vector<std::string>& arguments) {
-  const CheckpointCommand command = ParseCheckpointFlags(arguments);
-  if (const auto* help = std::get_if<TextToPrint>(&command)) {
-    return Console(/*json=*/false).PrintResult(help->text) ? ExitCode::kDone : ExitCode::kFailed;
-  }
-  if (const auto* error = std::get_if<UsageError>(&command)) {
-    return Console(error->json).Fail(ExitCode::kBadInput, error->message);
-  }
-  std::signal(SIGXFSZ, SIG_IGN);  // A file size limit is then an error like a full disk.
-  return Tools(std::get<CheckpointToolFlags>(command)).Run();
-}
+ExitCode Run(const CheckpointToolFlags& flags) { return CheckpointTools(flags).Run(); }
 
 }  // namespace tensorkeep::cli

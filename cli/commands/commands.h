@@ -1,16 +1,18 @@
 #pragma once
 
-#include "cli/flags/flags.h"
-#include "cli/output/console.h"
+#include "cli/flags/command_line.h"
+#include "cli/output/terminal.h"
 
 // The commands. Run one, from a process that has no other thread yet.
 namespace tensorkeep::cli {
 
-ExitCode Run(const TrainFlags& flags);
-ExitCode Run(const ScoreFlags& flags);
-ExitCode Run(const ClusterFlags& flags);
+ExitCode Run(const JobFlags& flags);
 ExitCode Run(const ServeFlags& flags);
-ExitCode Run(const ShardFlags& flags);
-ExitCode Run(const WorkerFlags& flags);
+ExitCode Run(const CheckpointToolFlags& flags);
+ExitCode Run(const ControlFlags& flags);
+ExitCode Run(const ImageFlags& flags);
+
+// Hands a job that has SubmitFlags to Kubernetes, and follows it to its exit code.
+ExitCode Submit(const JobFlags& flags);
 
 }  // namespace tensorkeep::cli

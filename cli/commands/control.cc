@@ -1,6 +1,6 @@
-#include "cli/commands/control.h"
-
 #include <absl/strings/str_format.h>
+#include <absl/strings/str_join.h>
+#include <absl/strings/str_split.h>
 #include <absl/time/clock.h>
 
 #include <algorithm>
@@ -8,15 +8,17 @@
 #include <memory>
 #include <utility>
 
-#include "cli/control/controlled_job.h"
-#include "cli/flags/control.h"
+#include "base/json.h"
+#include "cli/commands/commands.h"
 #include "cli/output/status_text.h"
+#include "host/control/controlled_job.h"
 #include "master/runtime/status_file.h"
 
 namespace tensorkeep::cli {
 namespace {
 
-// Its methods give CANCELLED once the console has said that stdout takes no more.
+// `status`, `logs`, `stop`, `scale` and `restart`. Its methods give CANCELLED once the console has
+// said that stdout takes no more.
 class JobControl {
  public:
   explicit JobControl(const ControlFlags& flags) : flags_(flags), console_(flags.json) {}
@@ -26,20 +28,19 @@ class JobControl {
     if (status.ok()) return ExitCode::kDone;
     if (absl::IsCancelled(status)) return ExitCode::kFailed;
     const bool bad_input = absl::IsInvalidArgument(status) || absl::IsNotFound(status);
-    return console_.Fail(bad_input ? ExitCode::kBadInput : ExitCode::kFailed,
-                         std::string(status.message()));
+    return console_.Fail(bad_input ? ExitCode::kBadInput : ExitCode::kFailed, status);
   }
 
  private:
   absl::Status Dispatch() {
     using enum ControlFlags::Verb;
-    TK_ASSIGN_OR_RETURN(job_, flags_.name.empty() ? OpenByDirectory(flags_, console_)
-                                                  : OpenByName(flags_, console_));
+    const auto open = flags_.locator.name.empty() ? host::OpenByDirectory : host::OpenByName;
+    TK_ASSIGN_OR_RETURN(job_, open(flags_.locator, flags_.timeout, console_));
     switch (flags_.verb) {
       case kStatus:
         return Status();
       case kLogs:
-        return job_->PrintLogs();
+        return Logs();
       case kStop:
         return Stop();
       case kScale:
@@ -51,9 +52,9 @@ class JobControl {
   }
 
   absl::Status Status() {
-    TK_ASSIGN_OR_RETURN(JobView view, job_->View());
+    TK_ASSIGN_OR_RETURN(host::JobView view, job_->View());
     TK_RETURN_IF_ERROR(Print(master::EncodeStatus(view.status), DescribeStatus(view.status)));
-    while (flags_.follow && view.has_master && !view.status.final()) {
+    while (flags_.watch && view.has_master && !view.status.final()) {
       const absl::Duration readable = absl::Milliseconds(flags_.json ? 0 : 500);
       absl::SleepFor(std::max(job_->poll(), readable));
       const master::JobStatus before = std::move(view.status);
@@ -65,8 +66,30 @@ class JobControl {
     return absl::OkStatus();
   }
 
+  // With --json each line is an object, and unless they are followed, all are in one more.
+  absl::Status Logs() {
+    const host::LogQuery& query = flags_.logs;
+    const bool one_object = flags_.json && !query.follow;
+    bool any = false;
+    const auto print = [&](launcher::NodeId node, const std::string& lines, bool several) {
+      const std::string name = launcher::NodeName(node);
+      const auto add_line = [&](std::string* out, absl::string_view line) {
+        if (one_object) *out += std::exchange(any, true) ? "," : R"({"lines":[)";
+        if (flags_.json) {
+          *out += base::DumpJson({{"node", name}, {"text", std::string(line)}});
+          return;
+        }
+        if (!query.id && (query.follow || several)) absl::StrAppendFormat(out, "%-9s | ", name);
+        absl::StrAppend(out, line);
+      };
+      return PrintVerbatim(absl::StrJoin(absl::StrSplit(lines, '\n'), "\n", add_line));
+    };
+    TK_RETURN_IF_ERROR(job_->ReadLogs(query, print));
+    return one_object ? PrintVerbatim(any ? "]}" : R"({"lines":[]})") : absl::OkStatus();
+  }
+
   absl::Status Stop() {
-    TK_ASSIGN_OR_RETURN(const ControlledJob::Stopped stopped, job_->Stop());
+    TK_ASSIGN_OR_RETURN(const host::ControlledJob::Stopped stopped, job_->Stop());
     if (!stopped.status) return Print(R"({"state":null})", "");
     const master::JobStatus& end = *stopped.status;
     TK_RETURN_IF_ERROR(Print(master::EncodeStatus(end), DescribeState(end)));
@@ -77,16 +100,16 @@ class JobControl {
   }
 
   absl::Status Scale() {
-    TK_RETURN_IF_ERROR(job_->Steer(master::event::ScaleRequested{flags_.workers}));
+    TK_RETURN_IF_ERROR(job_->Request(master::event::ScaleRequested{flags_.workers}));
     return Print(absl::StrFormat(R"({"workers":%d})", flags_.workers),
                  absl::StrCat("Scaling to ", flags_.workers,
                               flags_.workers == 1 ? " worker." : " workers."));
   }
 
   absl::Status Restart() {
-    const launcher::NodeId node = {flags_.role.value_or(launcher::Role::kShard),
-                                   flags_.id.value_or(0)};
-    TK_RETURN_IF_ERROR(job_->Steer(master::event::RestartRequested{node}));
+    const launcher::NodeId node = {flags_.logs.role.value_or(launcher::Role::kShard),
+                                   flags_.logs.id.value_or(0)};
+    TK_RETURN_IF_ERROR(job_->Request(master::event::RestartRequested{node}));
     return Print(absl::StrFormat(R"({"role":"%s","id":%d,"name":"%s"})",
                                  launcher::RoleName(node.role), node.id, launcher::NodeName(node)),
                  absl::StrCat("Restarting ", launcher::NodeName(node), "."));
@@ -98,23 +121,19 @@ class JobControl {
                                                           : absl::CancelledError();
   }
 
+  absl::Status PrintVerbatim(const std::string& text) {
+    return console_.PrintVerbatim(text) ? absl::OkStatus() : absl::CancelledError();
+  }
+
   const ControlFlags& flags_;
-  Console console_;
-  std::unique_ptr<ControlledJob> job_;
+  Terminal console_;
+  std::unique_ptr<host::ControlledJob> job_;
 };
 
 }  // namespace
 
-ExitCode RunControlCommand(std::span<const std::string> words) {
-  const ControlRequest request = ParseControlFlags(words);
-  if (const auto* help = std::get_if<TextToPrint>(&request)) {
-    return Console(/*json=*/false).PrintResult(help->text) ? ExitCode::kDone : ExitCode::kFailed;
-  }
-  if (const auto* error = std::get_if<UsageError>(&request)) {
-    return Console(error->json).Fail(ExitCode::kBadInput, error->message);
-  }
-  const auto& flags = std::get<ControlFlags>(request);
-  // These have nothing to clear away, so `logs | head` may end quietly.
+ExitCode Run(const ControlFlags& flags) {
+  // `status` and `logs` have nothing to clear away, so `logs | head` may end quietly.
   if (flags.verb <= ControlFlags::Verb::kLogs) std::signal(SIGPIPE, SIG_DFL);
   return JobControl(flags).Run();
 }

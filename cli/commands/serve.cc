@@ -6,11 +6,11 @@
 #include "base/json.h"
 #include "base/time.h"
 #include "cli/commands/commands.h"
-#include "cli/job_site.h"
-#include "cli/node_ports.h"
-#include "cli/output/wording.h"
-#include "cli/signals.h"
+#include "cli/output/numbers.h"
+#include "host/node/ports.h"
+#include "host/node/signals.h"
 #include "master/resume/stored_job.h"
+#include "rpc/auth/credentials.h"
 #include "serving/follower.h"
 #include "serving/model_server.h"
 
@@ -21,14 +21,14 @@ constexpr absl::Duration kServePollPeriod = absl::Milliseconds(200);
 constexpr launcher::NodeId kServingNode = {launcher::Role::kShard, 0};
 
 // A job makes a token in its directory, where a server must not write.
-absl::StatusOr<Credentials> CredentialsToServe(const AccessFlags& access) {
+absl::StatusOr<Credentials> CredentialsToServe(const job::Access& access) {
   if (access.credentials.token.empty() && !access.insecure &&
-      !rpc::IsLoopback(access.master.host)) {
+      !rpc::IsLoopback(access.endpoints.host)) {
     return absl::InvalidArgumentError(
-        absl::StrCat("other machines can reach ", access.master.host,
+        absl::StrCat("other machines can reach ", access.endpoints.host,
                      ", so give --token-file FILE, or --insecure to let anyone read the model"));
   }
-  return LoadForServers(access.credentials);
+  return host::LoadForServers(access.credentials);
 }
 
 class ServeCommand {
@@ -40,14 +40,15 @@ class ServeCommand {
 
   ExitCode Run() {
     const absl::StatusOr<Credentials> credentials = CredentialsToServe(flags_.access);
-    if (!credentials.ok()) return Fail(ExitCode::kBadInput, credentials.status());
+    if (!credentials.ok()) return console_.Fail(ExitCode::kBadInput, credentials.status());
     if (const absl::Status listens = Listen(*credentials); !listens.ok()) {
-      return Fail(ExitCode::kFailed, listens);
+      return console_.Fail(ExitCode::kFailed, listens);
     }
     if (flags_.follow) {
       Poll();
     } else if (const absl::Status loaded = LoadChosen(); !loaded.ok()) {
-      return Fail(absl::IsCancelled(loaded) ? ExitCode::kFailed : ExitCode::kBadInput, loaded);
+      return console_.Fail(absl::IsCancelled(loaded) ? ExitCode::kFailed : ExitCode::kBadInput,
+                           loaded);
     }
     if (stop().stop_requested()) return console_.Fail(ExitCode::kFailed, "interrupted");
     if (!Announce()) return ExitCode::kFailed;
@@ -61,13 +62,8 @@ class ServeCommand {
  private:
   std::stop_token stop() const { return interruption_.token(); }
 
-  ExitCode Fail(ExitCode code, const absl::Status& error) {
-    return console_.Fail(code, std::string(error.message()));
-  }
-
   absl::Status Listen(const Credentials& credentials) {
-    const Endpoints endpoints =
-        MakeProcessSite({.access = flags_.access})->EndpointsOf({launcher::Role::kMaster, 0}, 0);
+    const job::Endpoints endpoints = host::WithAdvertisedHost(flags_.access.endpoints);
     TK_RETURN_IF_ERROR(ports_.Open(kServingNode, endpoints, credentials));
     if (ports_.metrics() != nullptr)
       ports_.metrics()->WatchShard([this] { return model_.Stats(); });
@@ -119,14 +115,14 @@ class ServeCommand {
     return console_.PrintResult(flags_.json ? base::DumpJson(json) : server_->address());
   }
 
-  const Interruption interruption_;  // First, before any thread exists.
+  const host::Interruption interruption_;  // First, before any thread exists.
   const ServeFlags& flags_;
-  Console console_;
+  Terminal console_;
   serving::ServedModel model_;
   serving::Follower follower_{model_};
-  NodePorts ports_;
+  host::NodePorts ports_;
   std::unique_ptr<serving::ModelServer> server_;
-  std::optional<Version> version_;  // The one that is served.
+  std::optional<Version> version_;  // The version that is being served.
 };
 
 }  // namespace

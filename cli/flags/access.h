@@ -1,7 +1,7 @@
 #pragma once
 
 #include "cli/flags/flag_group.h"
-#include "cli/flags/flags.h"
+#include "job/description.h"
 
 namespace tensorkeep::cli {
 
@@ -17,20 +17,18 @@ inline void AddCredentialFlags(FlagGroup group, rpc::CredentialFiles& files,
   group.Text("--tls-server-name", "NAME", files.tls_server_name, "What it names [the host called]");
 }
 
-inline void AddAccessFlags(CLI::App& command, AccessFlags& flags) {
+inline void AddAccessFlags(CLI::App& command, job::Access& access) {
   FlagGroup group(command, kAccessGroup);
-  group.Text("--listen-host", "HOST", flags.master.host, "Where nodes listen [127.0.0.1]");
-  group.Text("--advertise-host", "HOST", flags.master.advertised_host,
+  group.Text("--listen-host", "HOST", access.endpoints.host, "Where nodes listen [127.0.0.1]");
+  group.Text("--advertise-host", "HOST", access.endpoints.advertised_host,
              "Their name for clients [the same]");
-  group.Whole(
-      "--metrics-port", "P", 1, UINT16_MAX,
-      [&flags](int port) { flags.master.metrics_port = port; },
-      "Serve Prometheus from this port on");
-  AddCredentialFlags(group, flags.credentials, "Callers need it [made beyond loopback]");
-  group.Switch("--mutual-tls", flags.credentials.mutual_tls, "Callers need a certificate too")
+  group.Whole("--metrics-port", "P", 1, UINT16_MAX, Into(access.endpoints.metrics_port),
+              "Serve Prometheus from this port on");
+  AddCredentialFlags(group, access.credentials, "Callers need it [made beyond loopback]");
+  group.Switch("--mutual-tls", access.credentials.mutual_tls, "Callers need a certificate too")
       ->needs("--tls-cert", "--tls-ca")
       ->option_text(" ");
-  group.Switch("--insecure", flags.insecure, "Need no token beyond loopback")
+  group.Switch("--insecure", access.insecure, "Need no token beyond loopback")
       ->excludes("--token-file")
       ->option_text(" ");
 }

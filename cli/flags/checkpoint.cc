@@ -1,12 +1,6 @@
-#include "cli/flags/checkpoint.h"
-
-#include <absl/strings/ascii.h>
-#include <absl/strings/strip.h>
-
-#include <cmath>
-
-#include "cli/commands/checkpoint.h"
 #include "cli/flags/flag_group.h"
+#include "cli/flags/help_text.h"
+#include "cli/flags/tools.h"
 #include "core/placement.h"
 
 namespace tensorkeep::cli {
@@ -14,7 +8,8 @@ namespace {
 
 using Tool = CheckpointToolFlags::Tool;
 
-constexpr const char* kFooter = R"(These work with no cluster up, and also while a job runs.
+constexpr const char* kCheckpointFooter =
+    R"(These work with no cluster up, and also while a job runs.
 `tensorkeep checkpoint COMMAND --help` lists a command's flags.
 Exit codes: 0 done, 1 failed or found damage, 2 bad usage or input.)";
 
@@ -66,13 +61,12 @@ Examples:
   tensorkeep checkpoint export --job-dir run --since shipped \
       --max-file-size 2GB --output update.safetensors)";
 
-class ToolParser {
+class CheckpointParser {
  public:
-  ToolParser() {
+  CheckpointParser() {
     app_.set_help_flag("-h,--help", "Print this help");
-    app_.get_formatter()->column_width(26);
     app_.require_subcommand(0, 1)->group("Commands");
-    app_.footer(kFooter);
+    app_.footer(kCheckpointFooter);
     Add(Tool::kList, "list", "List a job's checkpoints", kListFooter);
     Add(Tool::kInspect, "inspect", "Show a version's tensors, sizes and streams", kInspectFooter)
         .Switch("--digest", flags_.digest, "Also read every block, for the model digest");
@@ -88,17 +82,20 @@ class ToolParser {
     AddExport();
   }
 
-  absl::StatusOr<CheckpointCommand> Parse(std::span<const std::string> arguments) {
-    try {
-      app_.parse(std::vector(arguments.rbegin(), arguments.rend()));
-    } catch (const CLI::CallForHelp&) {
-      const std::vector<CLI::App*> chosen = app_.get_subcommands();
-      const std::string help =
-          chosen.empty() ? app_.help("tensorkeep") : chosen[0]->help("tensorkeep checkpoint");
-      return TextToPrint{std::string(absl::StripTrailingAsciiWhitespace(help))};
-    } catch (const CLI::ParseError& error) {
-      return absl::InvalidArgumentError(Explain(error));
-    }
+  Command Parse(std::span<const std::string> words) {
+    absl::StatusOr<Command> command = ParseTool(
+        app_, words, [this] { return Finish(); }, absl::StrCat("; ", kNameACommand));
+    const std::vector<CLI::App*> chosen = app_.get_subcommands();
+    return OrUsageError(std::move(command),
+                        chosen.empty() ? "checkpoint" : "checkpoint " + chosen[0]->get_name(),
+                        words);
+  }
+
+ private:
+  static constexpr const char* kNameACommand =
+      "name a command: list, inspect, verify, diff, tag, restore or export";
+
+  absl::StatusOr<Command> Finish() {
     if (app_.get_subcommands().empty()) return absl::InvalidArgumentError(kNameACommand);
     if (flags_.job_dir.empty() && flags_.checkpoint_dir.empty()) {
       return absl::InvalidArgumentError("--job-dir is required, unless --checkpoint-dir is given");
@@ -114,17 +111,7 @@ class ToolParser {
     return flags_;
   }
 
-  std::string HelpCommand() const {
-    const std::vector<CLI::App*> chosen = app_.get_subcommands();
-    return absl::StrCat("tensorkeep checkpoint ", chosen.empty() ? "" : chosen[0]->get_name() + " ",
-                        "--help");
-  }
-
- private:
-  static constexpr const char* kNameACommand =
-      "name a command: list, inspect, verify, diff, tag, restore or export";
-
-  // With the flags that the tools share.
+  // Adds a tool, with the flags that all of them share.
   FlagGroup Add(Tool tool, const char* name, const char* summary, const char* footer) {
     CLI::App& command = *app_.add_subcommand(name, summary)->footer(footer);
     command.callback([this, tool] { flags_.tool = tool; });
@@ -173,44 +160,15 @@ class ToolParser {
                "Split into parts of at most this size, such as 2GB");
   }
 
-  // A misspelt flag is a better clue than the required one that it leaves missing.
-  std::string Explain(const CLI::ParseError& error) const {
-    const std::vector<std::string> unexpected = app_.remaining(true);
-    if (!unexpected.empty()) {
-      const std::string text = "unexpected argument " + base::Quote(unexpected.front());
-      return app_.get_subcommands().empty() ? absl::StrCat(text, "; ", kNameACommand) : text;
-    }
-    return Reword(error);
-  }
-
-  CLI::App app_{kCheckpointSummary, "checkpoint"};
+  CLI::App app_{help::kCheckpointSummary, "checkpoint"};
   CheckpointToolFlags flags_;
   std::string max_file_size_;
 };
 
 }  // namespace
 
-CheckpointCommand ParseCheckpointFlags(std::span<const std::string> arguments) {
-  ToolParser parser;
-  absl::StatusOr<CheckpointCommand> command = parser.Parse(arguments);
-  if (command.ok()) return *std::move(command);
-  return UsageError{absl::StrCat(command.status().message(), " (see `", parser.HelpCommand(), "`)"),
-                    std::ranges::find(arguments, "--json") != arguments.end()};
-}
-
-std::optional<uint64_t> ParseByteSize(const std::string& text) {
-  constexpr absl::string_view kPrefixes = "kmgt";
-  constexpr double kLargest = 1e18;
-  const std::string lower = absl::AsciiStrToLower(text);
-  absl::string_view rest = lower;
-  absl::ConsumeSuffix(&rest, "b");
-  const bool binary = absl::ConsumeSuffix(&rest, "i");
-  const size_t power = rest.empty() ? 0 : kPrefixes.find(rest.back()) + 1;
-  if (power > 0) rest.remove_suffix(1);
-  double size = 0;
-  if ((binary && power == 0) || !absl::SimpleAtod(rest, &size)) return std::nullopt;
-  size = std::round(size * std::pow(binary ? 1024 : 1000, power));
-  return size >= 1 && size <= kLargest ? std::optional(static_cast<uint64_t>(size)) : std::nullopt;
+Command ParseCheckpointFlags(std::span<const std::string> words) {
+  return CheckpointParser().Parse(words);
 }
 
 }  // namespace tensorkeep::cli

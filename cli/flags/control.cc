@@ -1,18 +1,15 @@
-#include "cli/flags/control.h"
+#include <array>
 
-#include <absl/strings/ascii.h>
-#include <absl/strings/match.h>
-
-#include "cli/commands/control.h"
 #include "cli/flags/access.h"
 #include "cli/flags/flag_group.h"
+#include "cli/flags/help_text.h"
 #include "cli/flags/kubernetes.h"
-#include "master/state/job_shape.h"
+#include "cli/flags/tools.h"
 
 namespace tensorkeep::cli {
 namespace {
 
-// By verb.
+// In the order of ControlFlags::Verb.
 constexpr std::array kControlFooters = {
     R"(Works with no master up. Exits with 0 whatever the job's state.
 
@@ -41,59 +38,55 @@ Example:
 class ControlParser {
  public:
   explicit ControlParser(size_t verb)
-      : app_(kControlCommands[verb].summary, kControlCommands[verb].name) {
+      : app_(help::kControlCommands[verb].summary, help::kControlCommands[verb].name) {
     app_.set_help_flag("-h,--help", "Print this help");
-    app_.get_formatter()->column_width(26);
     app_.footer(kControlFooters[verb]);
-    CLI::Option* job_dir = group_.Text("--job-dir", "DIR", flags_.job_dir, "The job's directory");
+    CLI::Option* job_dir =
+        group_.Text("--job-dir", "DIR", flags_.locator.job_dir, "The job's directory");
     group_.Switch("--json", flags_.json, "Print the result as JSON");
     flags_.verb = static_cast<ControlFlags::Verb>(verb);
     AddOwnFlags();
-    AddJobNameFlags({app_, "Instead, on Kubernetes"}, flags_.name, flags_.cluster, "The job's name")
+    AddJobNameFlags({app_, "Instead, on Kubernetes"}, flags_.locator.name, flags_.locator.cluster,
+                    "The job's name")
         ->excludes(job_dir);
     if (flags_.verb > ControlFlags::Verb::kLogs) {
-      AddCredentialFlags({app_, "Access, with --job-dir"}, flags_.credentials,
+      AddCredentialFlags({app_, "Access, with --job-dir"}, flags_.locator.credentials,
                          "The job's token [DIR/token]");
     }
   }
 
-  absl::StatusOr<ControlRequest> Parse(std::span<const std::string> arguments) {
-    try {
-      app_.parse(std::vector(arguments.rbegin(), arguments.rend()));
-    } catch (const CLI::CallForHelp&) {
-      return TextToPrint{std::string(absl::StripTrailingAsciiWhitespace(app_.help("tensorkeep")))};
-    } catch (const CLI::ParseError& error) {
-      return absl::InvalidArgumentError(Explain(error));
-    }
-    if (flags_.job_dir.empty() && flags_.name.empty()) {
+  Command Parse(std::span<const std::string> words) {
+    return OrUsageError(ParseTool(app_, words, [this] { return Finish(); }), app_.get_name(),
+                        words);
+  }
+
+ private:
+  absl::StatusOr<Command> Finish() const {
+    if (flags_.locator.job_dir.empty() && flags_.locator.name.empty()) {
       return absl::InvalidArgumentError("--job-dir is required, or --name for a job on Kubernetes");
     }
     return flags_;
   }
 
- private:
   void AddOwnFlags() {
     using enum ControlFlags::Verb;
     switch (flags_.verb) {
       case kStatus:
-        group_.Switch("--watch", flags_.follow, "Print each change, until the job ends");
+        group_.Switch("--watch", flags_.watch, "Print each change, until the job ends");
         return;
       case kLogs:
         AddNode({launcher::Role::kMaster, launcher::Role::kShard, launcher::Role::kWorker},
                 "master, ps or worker [all]", false);
-        group_.Switch("--follow", flags_.follow, "Print new lines, until the job ends");
-        group_.Whole<int64_t>(
-            "--tail", "N", 0, INT64_MAX, [this](int64_t lines) { flags_.tail = lines; },
-            "Start with each node's last N lines [all]");
+        group_.Switch("--follow", flags_.logs.follow, "Print new lines, until the job ends");
+        group_.Whole<int64_t>("--tail", "N", 0, INT64_MAX, Into(flags_.logs.tail),
+                              "Start with each node's last N lines [all]");
         return;
       case kStop:
         return AddTimeout(3600);
       case kScale:
         group_
-            .Whole<int32_t>(
-                "--workers", "M", 1, master::kMaxWorkers,
-                [this](int32_t count) { flags_.workers = count; },
-                "The number of workers (required)")
+            .Whole<int32_t>("--workers", "M", 1, job::kMaxWorkers, Into(flags_.workers),
+                            "The number of workers (required)")
             ->required();
         return AddTimeout(60);
       case kRestart:
@@ -103,12 +96,11 @@ class ControlParser {
   }
 
   void AddNode(const std::vector<launcher::Role>& roles, const char* help, bool required) {
-    group_.Choice<launcher::Role>("ROLE", " ", flags_.role, roles, launcher::RoleName, help)
+    group_.Choice<launcher::Role>("ROLE", " ", flags_.logs.role, roles, launcher::RoleName, help)
         ->required(required);
     group_
-        .Whole<int32_t>(
-            "ID", " ", 0, INT32_MAX, [this](int32_t id) { flags_.id = id; },
-            required ? "The node's id (required)" : "The node's id [all]")
+        .Whole<int32_t>("ID", " ", 0, INT32_MAX, Into(flags_.logs.id),
+                        required ? "The node's id (required)" : "The node's id [all]")
         ->required(required);
   }
 
@@ -120,13 +112,6 @@ class ControlParser {
         absl::StrCat("How long to wait for the master [", usual_seconds, "]"));
   }
 
-  // A misspelt flag is a better clue than the required one that it leaves missing.
-  std::string Explain(const CLI::ParseError& error) const {
-    const std::vector<std::string> unexpected = app_.remaining();
-    if (!unexpected.empty()) return "unexpected argument " + base::Quote(unexpected.front());
-    return Reword(error);
-  }
-
   CLI::App app_;
   FlagGroup group_{app_, "Options"};
   ControlFlags flags_;
@@ -134,18 +119,8 @@ class ControlParser {
 
 }  // namespace
 
-ControlRequest ParseControlFlags(std::span<const std::string> words) {
-  const bool json = std::ranges::find(words, "--json") != words.end();
-  const std::string name = words.empty() ? "" : words.front();
-  const auto* command = std::ranges::find(kControlCommands, name, &CommandSummary::name);
-  if (command == kControlCommands.end())
-    return UsageError{"unknown command " + base::Quote(name), json};
-
-  absl::StatusOr<ControlRequest> request =
-      ControlParser(command - kControlCommands.begin()).Parse(words.subspan(1));
-  if (request.ok()) return *std::move(request);
-  return UsageError{
-      absl::StrCat(request.status().message(), " (see `tensorkeep ", name, " --help`)"), json};
+Command ParseControlFlags(ControlFlags::Verb verb, std::span<const std::string> words) {
+  return ControlParser(static_cast<size_t>(verb)).Parse(words);
 }
 
 }  // namespace tensorkeep::cli

@@ -4,6 +4,7 @@
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>
+#include <absl/time/time.h>
 
 #include <CLI/CLI.hpp>
 #include <algorithm>
@@ -15,7 +16,7 @@
 
 #include "base/text.h"
 
-// For the files that parse flags alone, as CLI11 is slow to compile.
+// Include this only in the files that parse flags, as CLI11 is slow to compile.
 namespace tensorkeep::cli {
 
 // CLI11 says "--ps: At Most 1 required but received 2" and "--ps: 1 required  missing".
@@ -24,6 +25,17 @@ inline std::string Reword(const CLI::ParseError& error) {
   const std::string flag = text.substr(0, text.find(':'));
   if (absl::StrContains(text, ": At Most")) return flag + " is given more than once";
   return text.ends_with("missing") ? flag + " needs a value" : text;
+}
+
+// A flag's callback that assigns its value to `target`.
+template <class T>
+auto Into(T& target) {
+  return [&target](auto value) { target = value; };
+}
+
+template <class T>
+std::string WithDefault(const char* help, const T& value) {
+  return absl::StrCat(help, " [", value, "]");
 }
 
 // Adds flags under one heading of the help. Values are converted here because CLI11 would read
@@ -49,16 +61,16 @@ class FlagGroup {
         ->allow_extra_args();
   }
 
-  // `store` takes a T.
-  template <class T, class Store>
-  CLI::Option* Whole(const std::string& name, const char* kind, T low, T high, Store store,
+  // `take` is called with a T.
+  template <class T, class Take>
+  CLI::Option* Whole(const std::string& name, const char* kind, T low, T high, Take take,
                      const std::string& help) {
     return Add(name, kind, help, [=](const std::string& text) {
       T value = 0;
       if (!absl::SimpleAtoi(text, &value) || value < low || value > high) {
         Refuse(name, absl::StrCat("a whole number from ", low, " to ", high), text);
       }
-      store(value);
+      take(value);
     });
   }
 
@@ -69,13 +81,27 @@ class FlagGroup {
     });
   }
 
-  // `store` returns false for a text that is not what is `wanted`.
+  // `take` returns false for a text that is not what is `wanted`.
   CLI::Option* Parsed(const std::string& name, const char* kind, const std::string& wanted,
                       const std::string& help,
-                      const std::function<bool(const std::string&)>& store) {
+                      const std::function<bool(const std::string&)>& take) {
     return Add(name, kind, help, [=](const std::string& text) {
-      if (!store(text)) Refuse(name, wanted, text);
+      if (!take(text)) Refuse(name, wanted, text);
     });
+  }
+
+  CLI::Option* Seconds(const std::string& name, absl::Duration& duration, const char* help) {
+    static constexpr double kShortest = 0.05;
+    static constexpr double kLongest = 1e9;
+    return Parsed(name, "SECONDS", absl::StrCat("a number of seconds, from ", kShortest),
+                  WithDefault(help, absl::ToInt64Seconds(duration)),
+                  [&duration](const std::string& text) {
+                    double seconds = 0;
+                    const bool valid = absl::SimpleAtod(text, &seconds) && seconds >= kShortest &&
+                                       seconds <= kLongest;
+                    duration = absl::Seconds(seconds);
+                    return valid;
+                  });
   }
 
   // `value` is a T, or an optional one.

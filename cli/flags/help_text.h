@@ -1,5 +1,7 @@
 #pragma once
 
+#include <array>
+
 // The prose of --help.
 namespace tensorkeep::cli::help {
 
@@ -64,5 +66,34 @@ it goes on with every acknowledged update, on any --ps.
 
 Example:
   tensorkeep cluster --job-dir run --mode async --ps 4 --port 7070)";
+
+inline constexpr const char* kServeSummary = "Answer pulls and GetModel from a job's checkpoints";
+
+inline constexpr const char* kServeFooter = R"(--job-dir is required. Defaults are in brackets.
+Prints the address for clients, then serves until SIGINT or SIGTERM.
+Writes nothing in the job directory, and works while training runs there.
+No call mixes two versions.
+
+Examples:
+  tensorkeep serve --job-dir run --follow --port 7080
+  tensorkeep serve --job-dir run --version best --json)";
+
+inline constexpr const char* kCheckpointSummary =
+    "List, inspect, verify, compare, tag, restore or export checkpoints";
+
+inline constexpr const char* kImageSummary = "Build a container image around your model";
+
+struct CommandSummary {
+  const char* name;
+  const char* summary;
+};
+
+// In the order of ControlFlags::Verb.
+inline constexpr std::array kControlCommands = {
+    CommandSummary{"status", "Show a job's state, nodes and events"},
+    CommandSummary{"logs", "Print what a job's nodes have written"},
+    CommandSummary{"stop", "Take a checkpoint and end a running job"},
+    CommandSummary{"scale", "Change a running job's number of workers"},
+    CommandSummary{"restart", "Replace one shard or worker of a running job"}};
 
 }  // namespace tensorkeep::cli::help

@@ -1,11 +1,10 @@
 #include "cli/flags/image.h"
 
-#include <absl/strings/ascii.h>
-
 #include <system_error>
 
-#include "cli/commands/image.h"
 #include "cli/flags/flag_group.h"
+#include "cli/flags/help_text.h"
+#include "cli/flags/tools.h"
 
 namespace tensorkeep::cli {
 namespace {
@@ -36,7 +35,6 @@ class ImageParser {
  public:
   ImageParser() {
     app_.set_help_flag("-h,--help", "Print this help");
-    app_.get_formatter()->column_width(26);
     app_.footer("`tensorkeep image build --help` lists the flags.");
     build_ = app_.add_subcommand("build", "Wrap a model's folder in an image, and push it");
     build_->footer(kImageBuildFooter);
@@ -54,18 +52,12 @@ class ImageParser {
     group.Switch("--json", flags_.json, "Print the result as JSON");
   }
 
-  absl::StatusOr<ImageRequest> Parse(std::span<const std::string> words) {
-    try {
-      app_.parse(std::vector(words.rbegin(), words.rend()));
-    } catch (const CLI::CallForHelp&) {
-      return TextToPrint{std::string(absl::StripTrailingAsciiWhitespace(app_.help("tensorkeep")))};
-    } catch (const CLI::ParseError& error) {
-      // A misspelt flag is a better clue than the required one that it leaves missing.
-      const std::vector<std::string> unexpected = app_.remaining(true);
-      return absl::InvalidArgumentError(unexpected.empty() ? Reword(error)
-                                                           : "unexpected argument " +
-                                                                 base::Quote(unexpected.front()));
-    }
+  Command Parse(std::span<const std::string> words) {
+    return OrUsageError(ParseTool(app_, words, [this] { return Finish(); }), "image build", words);
+  }
+
+ private:
+  absl::StatusOr<Command> Finish() {
     if (!build_->parsed()) return absl::InvalidArgumentError("name a command: build");
     TK_ASSIGN_OR_RETURN(flags_.tag, ImageName::Parse(tag_));
     TK_ASSIGN_OR_RETURN(flags_.base, ImageName::Parse(base_));
@@ -82,8 +74,7 @@ class ImageParser {
     return flags_;
   }
 
- private:
-  CLI::App app_{kImageSummary, "image"};
+  CLI::App app_{help::kImageSummary, "image"};
   CLI::App* build_ = nullptr;  // Owned by `app_`.
   std::string folder_;
   std::string tag_;
@@ -99,12 +90,6 @@ std::string ImageToolName(ImageTool tool) {
 
 std::string DefaultBaseImage() { return "localhost/tensorkeep:" TENSORKEEP_VERSION; }
 
-ImageRequest ParseImageFlags(std::span<const std::string> words) {
-  absl::StatusOr<ImageRequest> request = ImageParser().Parse(words);
-  if (request.ok()) return *std::move(request);
-  return UsageError{
-      absl::StrCat(request.status().message(), " (see `tensorkeep image build --help`)"),
-      std::ranges::find(words, "--json") != words.end()};
-}
+Command ParseImageFlags(std::span<const std::string> words) { return ImageParser().Parse(words); }
 
 }  // namespace tensorkeep::cli

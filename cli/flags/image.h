@@ -3,18 +3,15 @@
 #include <cstdint>
 #include <filesystem>
 #include <optional>
-#include <span>
 #include <string>
-#include <variant>
 
-#include "cli/flags/flags.h"
 #include "cli/image/name.h"
 
 namespace tensorkeep::cli {
 
 enum class ImageTool : uint8_t { kDocker, kBuildah };
 
-// Also the name of its program.
+// The name of the tool's program.
 std::string ImageToolName(ImageTool tool);
 
 // What the project's Dockerfile is to be built as.
@@ -29,10 +26,5 @@ struct ImageFlags {
   bool insecure_registry = false;
   bool json = false;
 };
-
-using ImageRequest = std::variant<TextToPrint, UsageError, ImageFlags>;
-
-// `words` follow "image".
-ImageRequest ParseImageFlags(std::span<const std::string> words);
 
 }  // namespace tensorkeep::cli

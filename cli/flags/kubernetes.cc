@@ -9,14 +9,13 @@
 #include <utility>
 
 #include "cli/flags/access.h"
-#include "cli/flags/common.h"
 #include "kubernetes/job/names.h"
 
 namespace tensorkeep::cli {
 namespace {
 
-using kubernetes::PodSettings;
-using kubernetes::Volume;
+using job::PodSettings;
+using job::Volume;
 
 constexpr const char* kKubernetesGroup = "Kubernetes ([ROLE:] is master:, ps: or worker:)";
 
@@ -28,7 +27,7 @@ bool IsJobName(const std::string& name) {
          name.back() != '-' && std::ranges::all_of(name, allowed);
 }
 
-// The same for the same command, which so resumes its job.
+// A command that is repeated gets the same name, and so resumes its job.
 std::string UsualJobName(const std::string& job_dir, const std::string& command) {
   const bool scores = command == "evaluate" || command == "predict";
   const std::string suffix = scores ? "-" + command : "";
@@ -88,14 +87,15 @@ CLI::Option* AddJobNameFlags(FlagGroup group, std::string& name, kubernetes::Clu
   return option;
 }
 
-LauncherFlags::LauncherFlags(CLI::App& command, JobFlags& job) : command_(command), job_(job) {
+LauncherFlags::LauncherFlags(CLI::App& command, job::Description& job)
+    : command_(command), job_(job) {
   FlagGroup(command, "Cluster")
       .Choice<bool>("--launcher", "process|kubernetes", on_kubernetes_, {false, true}, LauncherName,
                     "Where the job runs [process]");
   FlagGroup group(command, kKubernetesGroup);
   group.Text("--image", "IMAGE", image_, "Has tensorkeep on its PATH (required)");
   group.Text("--worker-image", "IMAGE", worker_image_, "For the workers [the same]");
-  AddJobNameFlags(group, flags_.spec.name, flags_.cluster, "The job's [its directory's]");
+  AddJobNameFlags(group, job_.pods.name, submit_.cluster, "The job's [its directory's]");
   AddRoleFlags(group);
   AddJobFlags(group);
 }
@@ -130,8 +130,8 @@ void LauncherFlags::AddRoleFlags(const FlagGroup& group) {
 }
 
 void LauncherFlags::AddJobFlags(FlagGroup group) {
-  using kubernetes::CleanPods;
-  kubernetes::PodPolicy& policy = flags_.spec.policy;
+  using job::CleanPods;
+  job::PodPolicy& policy = job_.pods.policy;
   CLI::Option* high = group.Text("--high-priority-class", "NAME", policy.high_priority_class,
                                  "For a share of the workers");
   group
@@ -140,8 +140,7 @@ void LauncherFlags::AddJobFlags(FlagGroup group) {
                 return absl::SimpleAtod(text, &share) && share >= 0 && share <= 1;
               })
       ->needs(high);
-  flags_.spec.saves = command_.get_option_no_throw("--durability") != nullptr;
-  if (flags_.spec.saves) {
+  if (job_.saves()) {
     group.Parsed(
         "--shard-volume", "SIZE[:CLASS]", "a size such as 100Gi, and maybe :STORAGE_CLASS",
         "A volume for each shard's log", [&policy](const std::string& text) {
@@ -149,23 +148,23 @@ void LauncherFlags::AddJobFlags(FlagGroup group) {
               std::pair<std::string, std::string>(absl::StrSplit(text, absl::MaxSplits(':', 1)));
           return absl::ascii_isdigit(text[0]);
         });
-    group.Text("--tensorboard", "IMAGE", flags_.spec.tensorboard_image,
+    group.Text("--tensorboard", "IMAGE", job_.pods.tensorboard_image,
                "Run TensorBoard from this image");
   }
-  group.Text("--service-account", "NAME", flags_.spec.service_account,
-             WithDefault("The master's", flags_.spec.service_account));
+  group.Text("--service-account", "NAME", job_.pods.service_account,
+             WithDefault("The master's", job_.pods.service_account));
   group.Choice("--clean-pods", "running|all|none", policy.clean,
-               {CleanPods::kRunning, CleanPods::kAll, CleanPods::kNone}, kubernetes::CleanPodsName,
+               {CleanPods::kRunning, CleanPods::kAll, CleanPods::kNone}, job::CleanPodsName,
                "Which to delete at the end [running]");
-  AddSeconds(group, "--pending-timeout", job_.restarts.pending_timeout, "For a pod to start");
-  group.Switch("--detach", flags_.detach, "Submit it, and do not follow it");
-  group.Switch("--dry-run", flags_.dry_run, "Only print its YAML");
+  group.Seconds("--pending-timeout", job_.restarts.pending_timeout, "For a pod to start");
+  group.Switch("--detach", submit_.detach, "Submit it, and do not follow it");
+  group.Switch("--dry-run", submit_.dry_run, "Only print its YAML");
 }
 
 void LauncherFlags::AddForRoles(FlagGroup group, const char* name, const char* kind,
                                 const char* help, const Setter& set) {
   const auto take = [this, set](const std::string& text) {
-    std::map<launcher::Role, PodSettings>& roles = flags_.spec.roles;
+    std::map<launcher::Role, PodSettings>& roles = job_.pods.roles;
     const size_t colon = text.find(':');
     const std::optional<launcher::Role> role =
         colon == std::string::npos ? std::nullopt : launcher::ParseRole(text.substr(0, colon));
@@ -184,7 +183,7 @@ absl::Status LauncherFlags::CheckFlagsFit() const {
   for (const CLI::Option* option : command_.get_options()) {
     const std::string name = option->get_name();
     if (option->count() == 0) continue;
-    if (!on_kubernetes_ && !job_.in_pod && option->get_group() == kKubernetesGroup) {
+    if (!on_kubernetes_ && !job_.nodes.in_pods && option->get_group() == kKubernetesGroup) {
       return absl::InvalidArgumentError(name + " needs --launcher kubernetes");
     }
     if (on_kubernetes_ &&
@@ -197,29 +196,22 @@ absl::Status LauncherFlags::CheckFlagsFit() const {
   return absl::OkStatus();
 }
 
-absl::Status LauncherFlags::Finish(std::span<const std::string> rest) {
-  if (!command_.parsed()) return absl::OkStatus();
+absl::StatusOr<std::optional<SubmitFlags>> LauncherFlags::Finish(
+    std::span<const std::string> rest) {
   TK_RETURN_IF_ERROR(CheckFlagsFit());
-  if (!on_kubernetes_) return absl::OkStatus();
+  if (!on_kubernetes_) return std::optional<SubmitFlags>();
   if (image_.empty()) return absl::InvalidArgumentError("--launcher kubernetes needs --image");
-  kubernetes::JobSpec& spec = flags_.spec;
-  spec.job_dir = job_.job_dir.empty() ? job_.checkpoint_dir : job_.job_dir;
-  if (spec.job_dir.empty()) {
+  if (job_.storage.home().empty()) {
     return absl::InvalidArgumentError(
         "--launcher kubernetes needs a --job-dir, in a --volume that the pods share");
   }
-  spec.checkpoint_dir = job_.checkpoint_dir;
-  for (const char* flag : {"--export", "--output"}) {
-    const CLI::Option* option = command_.get_option_no_throw(flag);
-    if (option != nullptr && option->count() > 0) spec.output = option->results().front();
-  }
+  job::Pods& pods = job_.pods;
   for (const auto& apply : overrides_) apply();
-  for (auto& [role, pods] : spec.roles) pods.image = image_;
-  if (!worker_image_.empty()) spec.roles[launcher::Role::kWorker].image = worker_image_;
-  if (spec.name.empty()) spec.name = UsualJobName(spec.job_dir, command_.get_name());
-  flags_.master_arguments = MasterArguments(rest);
-  job_.kubernetes = std::move(flags_);
-  return absl::OkStatus();
+  for (auto& [role, settings] : pods.roles) settings.image = image_;
+  if (!worker_image_.empty()) pods.roles[launcher::Role::kWorker].image = worker_image_;
+  if (pods.name.empty()) pods.name = UsualJobName(job_.storage.home(), command_.get_name());
+  submit_.master_arguments = MasterArguments(rest);
+  return std::optional(submit_);
 }
 
 std::vector<std::string> LauncherFlags::MasterArguments(std::span<const std::string> rest) const {

@@ -1,12 +1,13 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
+#include "cli/flags/command_line.h"
 #include "cli/flags/flag_group.h"
-#include "cli/flags/flags.h"
 
 namespace tensorkeep::cli {
 
@@ -18,17 +19,17 @@ CLI::Option* AddJobNameFlags(FlagGroup group, std::string& name, kubernetes::Clu
 // the command has its other flags.
 class LauncherFlags {
  public:
-  LauncherFlags(CLI::App& command, JobFlags& job);
+  LauncherFlags(CLI::App& command, job::Description& job);
   LauncherFlags(const LauncherFlags&) = delete;
   LauncherFlags& operator=(const LauncherFlags&) = delete;
 
-  // After parsing: gives the job its KubernetesFlags, if it is to be submitted. `rest` is the
-  // command line from "--" on.
-  absl::Status Finish(std::span<const std::string> rest);
+  // After parsing: completes the description's pods, and returns how the job is to be submitted, if
+  // it is. `rest` is the command line from "--" on.
+  absl::StatusOr<std::optional<SubmitFlags>> Finish(std::span<const std::string> rest);
 
  private:
   // Takes a value for one role's pods. False if it is malformed.
-  using Setter = std::function<bool(const std::string&, kubernetes::PodSettings&)>;
+  using Setter = std::function<bool(const std::string&, job::PodSettings&)>;
 
   void AddRoleFlags(const FlagGroup& group);
   void AddJobFlags(FlagGroup group);
@@ -39,9 +40,9 @@ class LauncherFlags {
   std::vector<std::string> MasterArguments(std::span<const std::string> rest) const;
 
   CLI::App& command_;
-  JobFlags& job_;
+  job::Description& job_;
   bool on_kubernetes_ = false;
-  KubernetesFlags flags_;
+  SubmitFlags submit_;
   std::string image_;
   std::string worker_image_;
   // What was given for one role, which goes on top of what was given for all.

@@ -62,7 +62,7 @@ std::string LastImageDigest(const std::string& text) {
 
 class ImageBuild {
  public:
-  ImageBuild(const ImageFlags& flags, std::filesystem::path scratch, Console& console,
+  ImageBuild(const ImageFlags& flags, std::filesystem::path scratch, host::Console& console,
              const std::stop_token& stop)
       : flags_(flags),
         scratch_(std::move(scratch)),
@@ -165,14 +165,14 @@ class ImageBuild {
 
   const ImageFlags& flags_;
   const std::filesystem::path scratch_;
-  Console& console_;
+  host::Console& console_;
   const ImageToolRunner runner_;
   ImageTool tool_ = ImageTool::kDocker;
 };
 
 }  // namespace
 
-absl::StatusOr<BuiltImage> BuildImage(const ImageFlags& flags, Console& console,
+absl::StatusOr<BuiltImage> BuildImage(const ImageFlags& flags, host::Console& console,
                                       const std::stop_token& stop) {
   TK_ASSIGN_OR_RETURN(const std::filesystem::path scratch, MakeImageScratch(flags.folder));
   const absl::Cleanup remove_scratch = [&scratch] {

@@ -4,7 +4,7 @@
 #include <string>
 
 #include "cli/flags/image.h"
-#include "cli/output/console.h"
+#include "host/console.h"
 #include "tensorkeep/status.h"
 
 namespace tensorkeep::cli {
@@ -16,7 +16,7 @@ struct BuiltImage {
 
 // Builds the image, and pushes it if asked, with the builder's output on stderr. An error names its
 // step. INVALID_ARGUMENT means bad input.
-absl::StatusOr<BuiltImage> BuildImage(const ImageFlags& flags, Console& console,
+absl::StatusOr<BuiltImage> BuildImage(const ImageFlags& flags, host::Console& console,
                                       const std::stop_token& stop);
 
 }  // namespace tensorkeep::cli

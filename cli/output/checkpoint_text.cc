@@ -7,7 +7,7 @@
 
 #include "checkpoint/tools/walk.h"
 #include "cli/output/checkpoint_results.h"
-#include "cli/output/wording.h"
+#include "cli/output/numbers.h"
 #include "core/push_id.h"
 
 namespace tensorkeep::cli {
@@ -31,10 +31,6 @@ std::string Tabulate(std::string_view alignment, const std::vector<Row>& rows) {
     }
     absl::StripTrailingAsciiWhitespace(out);
   });
-}
-
-std::string Count(int64_t count, const char* noun) {
-  return absl::StrCat(Grouped(count), " ", noun, count == 1 ? "" : "s");
 }
 
 std::string When(absl::Time time) {
@@ -134,7 +130,7 @@ std::string ToText(const Inspection& inspection) {
       {"Version", absl::StrCat(info.version, "  ", Marks(info))},
       {"Created", When(manifest.created)},
       {"Cluster", absl::StrCat(ModeName(settings.mode), " mode, ",
-                               Count(settings.shard_count, "shard"), ", seed ", settings.seed)},
+                               Counted(settings.shard_count, "shard"), ", seed ", settings.seed)},
       {"Size", manifest.full()
                    ? ByteSize(manifest.size()) + ", a full save"
                    : absl::StrCat(ByteSize(manifest.size()), ", of which this save wrote ",
@@ -184,7 +180,7 @@ std::string ToText(const Tagging& tagging) {
 std::string ToText(const Restoration& restoration) {
   const checkpoint::Manifest& manifest = restoration.manifest;
   return absl::StrFormat("Restored version %d to %s (%s, %s).", manifest.version,
-                         restoration.job_dir, Count(manifest.settings.shard_count, "shard"),
+                         restoration.job_dir, Counted(manifest.settings.shard_count, "shard"),
                          ByteSize(manifest.size()));
 }
 
@@ -195,7 +191,7 @@ std::string ToText(const Exportation& exportation) {
                                    : absl::StrFormat("Exported version %d:", exportation.version)};
   for (const checkpoint::ExportedTensor& tensor : result.tensors) {
     lines.push_back(absl::StrCat("  ", tensor.name, ": ",
-                                 tensor.is_table ? Count(tensor.rows, "row") : "dense"));
+                                 tensor.is_table ? Counted(tensor.rows, "row") : "dense"));
     if (tensor.deleted_rows > 0)
       absl::StrAppend(&lines.back(), ", ", Grouped(tensor.deleted_rows), " deleted");
   }

@@ -10,7 +10,8 @@
 #include <utility>
 #include <vector>
 
-#include "cli/output/wording.h"
+#include "cli/output/numbers.h"
+#include "host/node/ports.h"
 
 namespace tensorkeep::cli {
 namespace {
@@ -51,7 +52,8 @@ void AddOverview(const master::JobStatus& status, std::vector<std::string>& line
   };
   if (!status.address.empty()) add("address", status.address);
   if (!status.page.empty() && !status.final()) {
-    add("page", DescribePage(status.page, !status.nodes.empty() && !status.nodes[0].pod.empty()));
+    add("page",
+        host::DescribePage(status.page, !status.nodes.empty() && !status.nodes[0].pod.empty()));
   }
   if (status.start_time) add("started", StatusTime(*status.start_time) + " UTC");
   if (status.start_time && status.completion_time) {
@@ -119,16 +121,6 @@ void AddLastEvents(const master::JobStatus& status, std::vector<std::string>& li
 }
 
 }  // namespace
-
-std::string DescribePage(const std::string& url, bool in_pod) {
-  // A pod's is SCHEME://SERVICE.NAMESPACE.svc:PORT/.
-  const std::vector<std::string> parts =
-      absl::StrSplit(url, absl::ByAnyChar(":/."), absl::SkipEmpty());
-  if (!in_pod || parts.size() != 5) return url;
-  return absl::StrFormat(
-      "%s, or %s://localhost:%s/ while you run: kubectl port-forward --namespace %s service/%s %s",
-      url, parts[0], parts[4], parts[2], parts[1], parts[4]);
-}
 
 std::string DescribeState(const master::JobStatus& status) {
   std::string text = StateHeadline(status);

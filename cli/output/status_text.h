@@ -10,9 +10,6 @@ namespace tensorkeep::cli {
 // The state, the conditions, the nodes and the last events.
 std::string DescribeStatus(const master::JobStatus& status);
 
-// A status page's URL and, for a master in a pod, the command that reaches it from outside.
-std::string DescribePage(const std::string& url, bool in_pod);
-
 // For example "Failed (Stopped) at version 120", then the condition's message.
 std::string DescribeState(const master::JobStatus& status);
 

@@ -109,7 +109,8 @@ absl::Status CheckStorage(const std::string& path, const Json& master, const Jso
   return absl::OkStatus();
 }
 
-absl::StatusOr<Json> RoleTemplate(const JobSpec& spec, launcher::Role role, bool has_secret) {
+absl::StatusOr<Json> RoleTemplate(const job::Description& spec, launcher::Role role,
+                                  bool has_secret) {
   Json pod = UsualPod(role);
   if (role == launcher::Role::kMaster) {  // The root file system may be read-only.
     Overlay(pod, Mounting("tensorkeep-tmp", {{"emptyDir", Json::object()}}, kTemporaryFolder,
@@ -117,12 +118,12 @@ absl::StatusOr<Json> RoleTemplate(const JobSpec& spec, launcher::Role role, bool
     Overlay(pod, InContainer(
                      {{"env", Json::array({{{"name", "TMPDIR"}, {"value", kTemporaryFolder}}})}}));
   }
-  TK_ASSIGN_OR_RETURN(const Json users, UsersTemplate(spec.roles.at(role)));
+  TK_ASSIGN_OR_RETURN(const Json users, UsersTemplate(spec.pods.roles.at(role)));
   Overlay(pod, users);
   DropPrivileges(pod);
   Overlay(pod, {{"spec", {{"restartPolicy", "Never"}}}});
   if (has_secret) {
-    Overlay(pod, Mounting("tensorkeep-secret", {{"secret", {{"secretName", spec.name}}}},
+    Overlay(pod, Mounting("tensorkeep-secret", {{"secret", {{"secretName", spec.pods.name}}}},
                           kSecretFolder, /*read_only=*/true));
   }
   return pod;
@@ -130,8 +131,8 @@ absl::StatusOr<Json> RoleTemplate(const JobSpec& spec, launcher::Role role, bool
 
 // It has the master's storage, placement and resources. As it asks for no token, it listens only on
 // its own loopback, where `kubectl port-forward` reaches it.
-Json TensorBoardTemplate(const JobSpec& spec, const Json& master) {
-  Json mount = MountOf(master, spec.job_dir);
+Json TensorBoardTemplate(const job::Description& spec, const Json& master) {
+  Json mount = MountOf(master, spec.storage.home());
   const Json volume = VolumeOf(master, mount);
   mount["readOnly"] = true;
   Json pod = UsualPod(launcher::Role::kWorker);
@@ -141,7 +142,7 @@ Json TensorBoardTemplate(const JobSpec& spec, const Json& master) {
     }
   }
   pod["spec"]["volumes"] = Json::array({volume});
-  Json container = {{"image", spec.tensorboard_image}, {"volumeMounts", Json::array({mount})}};
+  Json container = {{"image", spec.pods.tensorboard_image}, {"volumeMounts", Json::array({mount})}};
   const Json& masters = ItemWith(FieldAt(master, {"spec", "containers"}), "name", kContainer);
   for (const char* key : {"imagePullPolicy", "resources", "securityContext"}) {
     if (masters.contains(key)) container[key] = masters[key];
@@ -149,8 +150,8 @@ Json TensorBoardTemplate(const JobSpec& spec, const Json& master) {
   if (master.contains("metadata")) pod["metadata"] = master["metadata"];
   Overlay(pod, InContainer(std::move(container)));
   Overlay(pod, Running({kTensorBoard,
-                        {"--logdir", std::filesystem::path(spec.job_dir) / kTensorBoard, "--host",
-                         "127.0.0.1", "--port", absl::StrCat(kTensorBoardPort)}}));
+                        {"--logdir", std::filesystem::path(spec.storage.home()) / kTensorBoard,
+                         "--host", "127.0.0.1", "--port", absl::StrCat(kTensorBoardPort)}}));
   return pod;
 }
 
@@ -173,22 +174,18 @@ Json MasterFailurePolicy() {
 
 }  // namespace
 
-std::string CleanPodsName(CleanPods policy) {
-  if (policy == CleanPods::kRunning) return "running";
-  return policy == CleanPods::kAll ? "all" : "none";
-}
-
-absl::StatusOr<Submission> MakeSubmission(const JobSpec& spec, launcher::NodeCommand master,
+absl::StatusOr<Submission> MakeSubmission(const job::Description& spec,
+                                          launcher::NodeCommand master,
                                           const std::map<std::string, std::string>& secrets) {
-  const PodPolicy& policy = spec.policy;
+  const job::PodPolicy& policy = spec.pods.policy;
   Json plan = {{"format_version", kPlanFormat},
-               {"job", spec.name},
-               {"job_dir", spec.job_dir},
+               {"job", spec.pods.name},
+               {"job_dir", spec.storage.home()},
                {"high_priority_class", policy.high_priority_class},
                {"high_priority_share", policy.high_priority_share},
                {"shard_volume_size", policy.shard_volume_size},
                {"shard_volume_class", policy.shard_volume_class},
-               {"clean_pods", CleanPodsName(policy.clean)}};
+               {"clean_pods", job::CleanPodsName(policy.clean)}};
   TK_ASSIGN_OR_RETURN(const Json own,
                       RoleTemplate(spec, launcher::Role::kMaster, !secrets.empty()));
   for (const launcher::Role role : {launcher::Role::kShard, launcher::Role::kWorker}) {
@@ -196,12 +193,13 @@ absl::StatusOr<Submission> MakeSubmission(const JobSpec& spec, launcher::NodeCom
                         RoleTemplate(spec, role, !secrets.empty()));
   }
   const Json& shard = plan["pods"][launcher::RoleName(launcher::Role::kShard)];
-  TK_RETURN_IF_ERROR(CheckStorage(spec.job_dir, own, &shard, spec.saves));
-  if (!spec.checkpoint_dir.empty())
-    TK_RETURN_IF_ERROR(CheckStorage(spec.checkpoint_dir, own, &shard, spec.saves));
+  TK_RETURN_IF_ERROR(CheckStorage(spec.storage.home(), own, &shard, spec.saves()));
+  if (!spec.storage.checkpoint_dir.empty())
+    TK_RETURN_IF_ERROR(CheckStorage(spec.storage.checkpoint_dir, own, &shard, spec.saves()));
   if (!spec.output.empty())
     TK_RETURN_IF_ERROR(CheckStorage(spec.output, own, nullptr, /*written=*/true));
-  if (!spec.tensorboard_image.empty()) plan["pods"][kTensorBoard] = TensorBoardTemplate(spec, own);
+  if (!spec.pods.tensorboard_image.empty())
+    plan["pods"][kTensorBoard] = TensorBoardTemplate(spec, own);
   master.environment[kPlanVariable] = base::DumpJson(plan);
 
   Json pod = ServingPod(launcher::Role::kMaster);
@@ -211,11 +209,13 @@ absl::StatusOr<Submission> MakeSubmission(const JobSpec& spec, launcher::NodeCom
                                                  FromField(kJobUidVariable,
                                                            "metadata.labels['batch.kubernetes.io/"
                                                            "controller-uid']")})}}));
-  Overlay(pod, {{"metadata", {{"labels", NodeLabels(spec.name, {launcher::Role::kMaster, 0})}}},
-                {"spec", {{"serviceAccountName", spec.service_account}}}});
+  Overlay(pod,
+          {{"metadata", {{"labels", NodeLabels(spec.pods.name, {launcher::Role::kMaster, 0})}}},
+           {"spec", {{"serviceAccountName", spec.pods.service_account}}}});
 
-  Json metadata = {{"name", spec.name}, {"labels", spec.roles.at(launcher::Role::kMaster).labels}};
-  metadata["labels"][kJobLabel] = spec.name;
+  Json metadata = {{"name", spec.pods.name},
+                   {"labels", spec.pods.roles.at(launcher::Role::kMaster).labels}};
+  metadata["labels"][kJobLabel] = spec.pods.name;
   Submission submission = {.job = {{"apiVersion", "batch/v1"},
                                    {"kind", "Job"},
                                    {"metadata", metadata},
@@ -253,8 +253,8 @@ absl::StatusOr<PodPlan> PodPlan::Parse(const std::string& text, std::string job_
   plan.job_dir_ = TextAt(json, {"job_dir"});
   plan.policy_ = {TextAt(json, {"high_priority_class"}), share.get<double>(),
                   TextAt(json, {"shard_volume_size"}), TextAt(json, {"shard_volume_class"})};
-  for (const CleanPods clean : {CleanPods::kAll, CleanPods::kNone}) {
-    if (TextAt(json, {"clean_pods"}) == CleanPodsName(clean)) plan.policy_.clean = clean;
+  for (const job::CleanPods clean : {job::CleanPods::kAll, job::CleanPods::kNone}) {
+    if (TextAt(json, {"clean_pods"}) == job::CleanPodsName(clean)) plan.policy_.clean = clean;
   }
   return plan;
 }

@@ -6,8 +6,8 @@
 #include <utility>
 #include <vector>
 
+#include "job/description.h"
 #include "kubernetes/api/api.h"
-#include "kubernetes/job/spec.h"
 #include "launcher/launcher.h"
 #include "tensorkeep/status.h"
 
@@ -22,7 +22,8 @@ struct Submission {
 
 // `master` is the master's command. `secrets` become files in kSecretFolder, in every node.
 // Errors are INVALID_ARGUMENT.
-absl::StatusOr<Submission> MakeSubmission(const JobSpec& spec, launcher::NodeCommand master,
+absl::StatusOr<Submission> MakeSubmission(const job::Description& spec,
+                                          launcher::NodeCommand master,
                                           const std::map<std::string, std::string>& secrets);
 
 // For "ownerReferences".
@@ -35,7 +36,7 @@ class PodPlan {
 
   const std::string& job() const { return job_; }
   const std::string& job_uid() const { return job_uid_; }
-  const PodPolicy& policy() const { return policy_; }
+  const job::PodPolicy& policy() const { return policy_; }
 
   // Makes the job's ConfigMap the controller of the pods that follow, as `kubectl drain` evicts
   // only pods that have one. The Job cannot be that: its controller would disown pods that its
@@ -65,7 +66,7 @@ class PodPlan {
   std::string job_uid_;
   std::string config_map_uid_;
   std::string job_dir_;
-  PodPolicy policy_;
+  job::PodPolicy policy_;
   std::map<std::string, Json> templates_;  // By role, and TensorBoard's.
 };
 

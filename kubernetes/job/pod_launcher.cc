@@ -127,7 +127,7 @@ void PodLauncher::End(std::span<const launcher::NodeId> nodes, absl::Duration gr
   const absl::Duration reported = kReportTime + std::ssize(nodes) * absl::Milliseconds(50);
   for (Pod* const pod : CurrentOf(nodes)) {
     pod->grace_seconds = std::max<int64_t>(1, absl::ToInt64Seconds(grace));
-    const bool keep = plan_.policy().clean == CleanPods::kNone && pod->manifest.is_null() &&
+    const bool keep = plan_.policy().clean == job::CleanPods::kNone && pod->manifest.is_null() &&
                       pod->info.obstacle.empty();
     Give(*pod, keep ? Order::kStopAndKeep : Order::kDeleteSoon);
   }
@@ -163,7 +163,7 @@ void PodLauncher::Clean() {
   const base::MutexLock lock(mutex_);
   // Some still run if this master has given up before it adopted them.
   for (auto& [name, pod] : pods_) {
-    if (!pod.exit || plan_.policy().clean == CleanPods::kAll) Give(pod, Order::kDelete);
+    if (!pod.exit || plan_.policy().clean == job::CleanPods::kAll) Give(pod, Order::kDelete);
   }
   changed_.Wait(mutex_, absl::Now() + kReportTime, [&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     return std::ranges::none_of(pods_, [](const auto& entry) { return entry.second.is_due(); });
@@ -204,7 +204,7 @@ void PodLauncher::Prune() {
     if (pod.exit && !is_record && pod.ordered < Order::kDelete) kept.push_back(&pod);
   }
   std::ranges::sort(kept, std::greater(), &Pod::serial);
-  const size_t most = plan_.policy().clean == CleanPods::kAll ? 0 : kMostEndedPodsKept;
+  const size_t most = plan_.policy().clean == job::CleanPods::kAll ? 0 : kMostEndedPodsKept;
   for (size_t i = most; i < kept.size(); ++i) Give(*kept[i], Order::kDelete);
 }
 

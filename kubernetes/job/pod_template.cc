@@ -50,21 +50,21 @@ Json VariablesOf(const std::map<std::string, std::string>& environment) {
   return variables;
 }
 
-Json SourceOf(const Volume& volume) {
+Json SourceOf(const job::Volume& volume) {
   switch (volume.source) {
-    case Volume::Source::kClaim:
+    case job::Volume::Source::kClaim:
       return {{"persistentVolumeClaim", {{"claimName", volume.name}}}};
-    case Volume::Source::kHostPath:
+    case job::Volume::Source::kHostPath:
       return {{"hostPath", {{"path", volume.name}}}};
-    case Volume::Source::kConfigMap:
+    case job::Volume::Source::kConfigMap:
       return {{"configMap", {{"name", volume.name}}}};
-    case Volume::Source::kSecret:
+    case job::Volume::Source::kSecret:
       break;
   }
   return {{"secret", {{"secretName", volume.name}}}};
 }
 
-Json LayerOfFlags(const PodSettings& settings) {
+Json LayerOfFlags(const job::PodSettings& settings) {
   Json container = Json::object();
   if (!settings.image.empty()) container["image"] = settings.image;
   if (!settings.pull_policy.empty()) container["imagePullPolicy"] = settings.pull_policy;
@@ -72,9 +72,9 @@ Json LayerOfFlags(const PodSettings& settings) {
   if (!settings.limits.empty()) container["resources"]["limits"] = settings.limits;
   if (!settings.environment.empty()) container["env"] = VariablesOf(settings.environment);
   Json volumes = Json::array();
-  for (const Volume& volume : settings.volumes) {
+  for (const job::Volume& volume : settings.volumes) {
     // A pod that lists one claim twice may never start.
-    const auto first = std::ranges::find_if(settings.volumes, [&](const Volume& other) {
+    const auto first = std::ranges::find_if(settings.volumes, [&](const job::Volume& other) {
       return other.source == volume.source && other.name == volume.name;
     });
     const std::string name = absl::StrCat("tensorkeep-", first - settings.volumes.begin());
@@ -168,7 +168,7 @@ Json Running(const launcher::NodeCommand& command) {
                       {"env", VariablesOf(command.environment)}});
 }
 
-absl::StatusOr<Json> UsersTemplate(const PodSettings& settings) {
+absl::StatusOr<Json> UsersTemplate(const job::PodSettings& settings) {
   Json pod = Json::object();
   for (const std::string& path : settings.template_files) {
     const absl::StatusOr<Json> layer = ReadTemplateFile(path);

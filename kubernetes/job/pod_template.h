@@ -2,8 +2,8 @@
 
 #include <string>
 
+#include "job/description.h"
 #include "kubernetes/api/api.h"
-#include "kubernetes/job/spec.h"
 #include "launcher/launcher.h"
 #include "tensorkeep/status.h"
 
@@ -21,7 +21,7 @@ Json InContainer(Json fields);
 Json Running(const launcher::NodeCommand& command);
 
 // The user's template files, then the flags. Errors are INVALID_ARGUMENT.
-absl::StatusOr<Json> UsersTemplate(const PodSettings& settings);
+absl::StatusOr<Json> UsersTemplate(const job::PodSettings& settings);
 
 // The mount that holds `path` in the node's container. Null if none does.
 const Json& MountOf(const Json& pod, const std::string& path);

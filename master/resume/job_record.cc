@@ -12,7 +12,7 @@ namespace {
 
 using Texts = google::protobuf::RepeatedPtrField<std::string>;
 
-// A task's stream has 23 bits for it.
+// A task's stream id has 23 bits for the run's number.
 constexpr uint32_t kMaxRun = (1U << 23) - 1;
 
 void Escape(const std::vector<std::string>& texts, Texts& escaped) {

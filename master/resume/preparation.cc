@@ -12,8 +12,8 @@
 namespace tensorkeep::master {
 namespace {
 
-data::ScanProgress ProgressFor(const DataSources& sources) {
-  return sources.progress ? sources.progress() : data::ScanProgress();
+data::ScanProgress ProgressFor(const ScanContext& context) {
+  return context.progress ? context.progress() : data::ScanProgress();
 }
 
 DataIdentity IdentityOf(const data::Dataset& data, bool synthetic) {
@@ -23,10 +23,11 @@ DataIdentity IdentityOf(const data::Dataset& data, bool synthetic) {
 // Sets up one run of `train`.
 class RunPreparer {
  public:
-  RunPreparer(RunRequest request, DataSources sources)
-      : request_(std::move(request)),
-        sources_(std::move(sources)),
-        synthetic_(sources_.training.empty()) {}
+  RunPreparer(const job::Description& job, ScanContext context)
+      : request_(job.run),
+        files_(job.data),
+        context_(std::move(context)),
+        synthetic_(files_.training.empty()) {}
 
   absl::StatusOr<PreparedRun> Prepare(const checkpoint::CheckpointStore& store) && {
     if (!request_.init_from.empty()) {
@@ -88,9 +89,9 @@ class RunPreparer {
   absl::Status ScanTrainingData() {
     if (synthetic_) {
       TK_ASSIGN_OR_RETURN(const data::SyntheticFiles files,
-                          data::WriteSyntheticClicks(sources_.synthetic_dir));
-      sources_.training = {files.train};
-      sources_.evaluation = {files.test};
+                          data::WriteSyntheticClicks(context_.synthetic_dir));
+      files_.training = {files.train};
+      files_.evaluation = {files.test};
     }
     TK_ASSIGN_OR_RETURN(const data::Dataset data, Scan(run_.record.settings));
     run_.record.encoding = data.encoding();
@@ -102,22 +103,21 @@ class RunPreparer {
   // Rows' ids depend on the encoding, so weights that are loaded bring theirs along.
   absl::StatusOr<data::Dataset> Scan(const RunSettings& settings) const {
     if (!run_.origin || !run_.origin->record) {
-      return data::Dataset::ScanTraining(sources_.training, settings.data, settings.batch_size,
-                                         ProgressFor(sources_));
+      return data::Dataset::ScanTraining(files_.training, settings.data, settings.batch_size,
+                                         ProgressFor(context_));
     }
-    absl::StatusOr<data::Dataset> data =
-        data::Dataset::ScanWith(sources_.training, run_.origin->record->encoding,
-                                settings.batch_size, ProgressFor(sources_));
+    absl::StatusOr<data::Dataset> data = data::Dataset::ScanWith(
+        files_.training, run_.origin->record->encoding, settings.batch_size, ProgressFor(context_));
     TK_RETURN_IF_ERROR(WithContext(
         data.status(), "reading --data with the feature encoding in " + run_.origin->job_dir));
     return data;
   }
 
   absl::Status ScanEvaluationData() {
-    if (sources_.evaluation.empty()) return absl::OkStatus();
+    if (files_.evaluation.empty()) return absl::OkStatus();
     TK_ASSIGN_OR_RETURN(const data::Dataset data,
-                        data::Dataset::ScanWith(sources_.evaluation, run_.record.encoding,
-                                                kEvaluationBatchSize, ProgressFor(sources_)));
+                        data::Dataset::ScanWith(files_.evaluation, run_.record.encoding,
+                                                kEvaluationBatchSize, ProgressFor(context_)));
     run_.record.evaluation_data = IdentityOf(data, synthetic_);
     run_.workload.evaluation_data = data;
     return absl::OkStatus();
@@ -143,14 +143,15 @@ class RunPreparer {
     return absl::OkStatus();
   }
 
-  RunRequest request_;
-  DataSources sources_;
+  job::Run request_;
+  job::Data files_;
+  const ScanContext context_;
   const bool synthetic_;
   PreparedRun run_;
 };
 
 absl::StatusOr<std::vector<std::string>> StoredEvaluationFiles(const StoredJob& job,
-                                                               const DataSources& sources) {
+                                                               const ScanContext& context) {
   const std::optional<DataIdentity>& data = job.record->evaluation_data;
   if (!data) {
     return absl::InvalidArgumentError(
@@ -158,22 +159,23 @@ absl::StatusOr<std::vector<std::string>> StoredEvaluationFiles(const StoredJob& 
   }
   if (!data->synthetic) return data->files;
   TK_ASSIGN_OR_RETURN(const data::SyntheticFiles files,
-                      data::WriteSyntheticClicks(sources.synthetic_dir));
+                      data::WriteSyntheticClicks(context.synthetic_dir));
   return std::vector{files.test};
 }
 
 }  // namespace
 
 absl::StatusOr<PreparedRun> PrepareRun(const checkpoint::CheckpointStore& store,
-                                       const RunRequest& request, const DataSources& sources) {
-  return RunPreparer(request, sources).Prepare(store);
+                                       const job::Description& job, const ScanContext& context) {
+  return RunPreparer(job, context).Prepare(store);
 }
 
 absl::StatusOr<PreparedScoring> PrepareScoring(const checkpoint::CheckpointStore& store,
-                                               const std::string& tag_or_number, bool predict,
-                                               const DataSources& sources) {
+                                               const job::Description& description,
+                                               const ScanContext& context) {
+  const bool predict = description.kind == job::Kind::kPredict;
   PreparedScoring scoring;
-  TK_ASSIGN_OR_RETURN(scoring.origin, PinJob(store, tag_or_number));
+  TK_ASSIGN_OR_RETURN(scoring.origin, PinJob(store, description.run.version));
   const StoredJob& job = scoring.origin.job;
   if (!job.record) {
     return absl::FailedPreconditionError(absl::StrFormat(
@@ -181,14 +183,14 @@ absl::StatusOr<PreparedScoring> PrepareScoring(const checkpoint::CheckpointStore
         "its weights with a client, or with `tensorkeep checkpoint export`",
         job.job_dir));
   }
-  const bool stored_data = sources.evaluation.empty();
-  std::vector<std::string> files = sources.evaluation;
+  const bool stored_data = description.data.evaluation.empty();
+  std::vector<std::string> files = description.data.evaluation;
   if (stored_data) {
-    TK_ASSIGN_OR_RETURN(files, StoredEvaluationFiles(job, sources));
+    TK_ASSIGN_OR_RETURN(files, StoredEvaluationFiles(job, context));
   }
   const absl::StatusOr<data::Dataset> data =
       (predict ? data::Dataset::ScanToPredict : data::Dataset::ScanWith)(
-          files, job.record->encoding, kEvaluationBatchSize, ProgressFor(sources));
+          files, job.record->encoding, kEvaluationBatchSize, ProgressFor(context));
   if (!data.ok() && !stored_data) return data.status();
   TK_RETURN_IF_ERROR(WithContext(data.status(), "without --data, reading the job's --eval-data"));
 

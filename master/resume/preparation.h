@@ -9,27 +9,27 @@
 
 #include "checkpoint/store/store.h"
 #include "data/dataset.h"
+#include "job/description.h"
 #include "master/resume/job_record.h"
-#include "master/resume/resumption.h"
+#include "master/resume/start.h"
 #include "master/resume/stored_job.h"
 #include "master/state/job_shape.h"
 #include "master/workload.h"
 #include "tensorkeep/status.h"
 
-// All that comes before a job's first node: it reads the checkpoint's record and checks the data.
+// Before a built-in model's first node starts: reads the checkpoint's record, and checks the data.
 namespace tensorkeep::master {
 
-struct DataSources {
-  std::vector<std::string> training;  // Empty: synthetic clicks, for evaluation too.
-  std::vector<std::string> evaluation;
-  std::filesystem::path synthetic_dir;           // Where those are generated.
-  std::function<data::ScanProgress()> progress;  // Makes one for each scan. May be empty.
+// What scanning a job's data needs from its surroundings.
+struct ScanContext {
+  std::filesystem::path synthetic_dir;           // Where synthetic clicks are generated.
+  std::function<data::ScanProgress()> progress;  // Called once for each scan. May be empty.
 };
 
 struct PreparedRun {
   Start start = Start::kFresh;
   std::optional<StoredJob> origin;  // What the shards load, unless they start fresh.
-  checkpoint::CheckpointPin pin;    // On an origin in another directory.
+  checkpoint::CheckpointPin pin;    // Holds an origin that lies in another directory.
   JobRecord record;
   Workload workload;
   StartingPoint point;
@@ -37,7 +37,7 @@ struct PreparedRun {
 
 // For `train`, which holds the store's job lock.
 absl::StatusOr<PreparedRun> PrepareRun(const checkpoint::CheckpointStore& store,
-                                       const RunRequest& request, const DataSources& sources);
+                                       const job::Description& job, const ScanContext& context);
 
 struct PreparedScoring {
   PinnedJob origin;
@@ -45,9 +45,9 @@ struct PreparedScoring {
   bool stored_data_changed = false;
 };
 
-// For `evaluate` and `predict`. Without evaluation sources it reads those of the job.
+// For `evaluate` and `predict`. Without evaluation data it reads the stored job's.
 absl::StatusOr<PreparedScoring> PrepareScoring(const checkpoint::CheckpointStore& store,
-                                               const std::string& tag_or_number, bool predict,
-                                               const DataSources& sources);
+                                               const job::Description& description,
+                                               const ScanContext& context);
 
 }  // namespace tensorkeep::master

@@ -19,7 +19,7 @@ Container OrElse(const Container& given, const Container& fallback) {
   return given.empty() ? fallback : given;
 }
 
-absl::StatusOr<RunSettings> Overlay(RunSettings settings, const GivenSettings& given) {
+absl::StatusOr<RunSettings> Overlay(RunSettings settings, const job::GivenSettings& given) {
   settings.mode = given.mode.value_or(settings.mode);
   settings.staleness_modulation |= given.staleness_modulation;
   settings.seed = given.seed.value_or(settings.seed);
@@ -118,14 +118,14 @@ class Comparison {
 
 }  // namespace
 
-absl::StatusOr<RunSettings> WithDefaults(const GivenSettings& given) {
+absl::StatusOr<RunSettings> WithDefaults(const job::GivenSettings& given) {
   return Overlay({.model = DefaultModelConfig(given.model.value_or(ModelKind::kLr),
                                               given.objective.value_or(Objective::kBinary),
                                               given.optimizer.value_or(kDefaultOptimizerKind))},
                  given);
 }
 
-absl::StatusOr<RunSettings> Inheriting(const RunSettings& stored, const GivenSettings& given) {
+absl::StatusOr<RunSettings> Inheriting(const RunSettings& stored, const job::GivenSettings& given) {
   RunSettings base = stored;
   ModelConfig& model = base.model;
   model.kind = given.model.value_or(model.kind);
@@ -137,7 +137,7 @@ absl::StatusOr<RunSettings> Inheriting(const RunSettings& stored, const GivenSet
 }
 
 absl::StatusOr<RunSettings> InheritingColumns(const data::DataOptions& stored,
-                                              GivenSettings given) {
+                                              job::GivenSettings given) {
   given.label = OrElse(given.label, stored.label);
   given.ignore = OrElse(given.ignore, stored.ignore);
   given.categorical = OrElse(given.categorical, stored.categorical);

@@ -7,6 +7,7 @@
 
 #include "core/model_config.h"
 #include "data/data_options.h"
+#include "job/given_settings.h"
 #include "tensorkeep/status.h"
 #include "tensorkeep/version.h"
 
@@ -28,40 +29,12 @@ struct RunSettings {
   int32_t epochs = kDefaultEpochs;
 };
 
-// The settings that a user chose. What is empty or false was left out.
-struct GivenSettings {
-  std::optional<Mode> mode;
-  bool staleness_modulation = false;
-  std::optional<uint64_t> seed;
-
-  std::string label;
-  std::vector<std::string> ignore;
-  std::vector<std::string> categorical;
-  std::optional<Objective> objective;
-
-  std::optional<ModelKind> model;
-  std::optional<int32_t> dim;
-  std::vector<int32_t> hidden;
-  std::optional<OptimizerKind> optimizer;
-  std::optional<double> learning_rate;
-  std::optional<double> weight_decay;
-  std::optional<Precision> storage;
-  std::optional<Precision> transfer;
-  std::optional<int64_t> admit_after;
-  std::optional<int64_t> evict_after;
-  std::optional<int64_t> max_rows;
-  std::optional<int64_t> max_counters;
-
-  std::optional<int32_t> batch_size;
-  std::optional<int32_t> batches_per_step;
-  std::optional<int32_t> epochs;
-};
-
 // Each fills in what was left out, and refuses settings that do not go together, naming the flag.
-absl::StatusOr<RunSettings> WithDefaults(const GivenSettings& given);
-absl::StatusOr<RunSettings> Inheriting(const RunSettings& stored, const GivenSettings& given);
+absl::StatusOr<RunSettings> WithDefaults(const job::GivenSettings& given);
+absl::StatusOr<RunSettings> Inheriting(const RunSettings& stored, const job::GivenSettings& given);
 // Only how the data is read is inherited, as it belongs to a feature encoding.
-absl::StatusOr<RunSettings> InheritingColumns(const data::DataOptions& stored, GivenSettings given);
+absl::StatusOr<RunSettings> InheritingColumns(const data::DataOptions& stored,
+                                              job::GivenSettings given);
 
 absl::Status Validate(const RunSettings& settings);
 absl::Status ValidateStaleness(const ClusterSettings& cluster);
@@ -77,10 +50,10 @@ struct Difference {
 std::vector<Difference> Differences(const RunSettings& stored, const RunSettings& wanted);
 std::vector<Difference> Differences(const data::DataOptions& stored,
                                     const data::DataOptions& wanted);
-// Those that shards cannot be restored across.
+// Only the differences that keep shards from loading the stored job's checkpoint.
 std::vector<Difference> Differences(const ClusterSettings& stored, const ClusterSettings& wanted);
 
-// For each, a line end and an indented line.
+// A line end and an indented line for each difference.
 std::string ListDifferences(const std::vector<Difference>& differences);
 
 }  // namespace tensorkeep::master

@@ -15,7 +15,7 @@ namespace {
 // A running master may prune the newest version between the look at it and the pin.
 constexpr int kPinAttempts = 10;
 
-// Far below any working disk's.
+// Far below the speed of any working disk.
 constexpr double kSlowestLoadBytesPerSecond = 2e6;
 
 absl::Status WithAdvice(const checkpoint::CheckpointStore& store, Version version,

@@ -5,7 +5,6 @@
 
 #include "checkpoint/store/store.h"
 #include "master/resume/job_record.h"
-#include "master/state/job_state.h"
 #include "tensorkeep/status.h"
 
 // Finds the checkpoint that a command starts from. Damage is an error that names the file and the
@@ -37,7 +36,7 @@ absl::StatusOr<PinnedJob> PinJob(const checkpoint::CheckpointStore& store,
 // Reads all of a checkpoint's files, to explain why shards could not load it.
 absl::Status FindDamage(const StoredJob& job);
 
-// For shards that load the checkpoint, whatever they then make of it.
+// How long shards may take to load the checkpoint before they count as stalled.
 absl::Duration LoadTime(const checkpoint::Manifest& manifest);
 
 }  // namespace tensorkeep::master

@@ -35,11 +35,11 @@ constexpr absl::Duration kSyncGrace = absl::Seconds(20);
 JobShape ShapeOf(const JobOptions& options, const IncarnationRun& run) {
   const checkpoint::Incarnation& incarnation = run.incarnation;
   JobShape shape = {.shards = incarnation.settings.shard_count,
-                    .success = options.success,
-                    .restarts = options.restarts,
+                    .success = options.description.success_policy(),
+                    .restarts = options.description.restarts,
                     .recovery = ShardRecovery::kReload,
                     .start = run.start,
-                    .only_settle = run.only_settle,
+                    .only_save = run.only_save,
                     .past = run.past,
                     .survivors = run.survivors,
                     .mode = incarnation.settings.mode,
@@ -116,7 +116,8 @@ std::vector<launcher::Survivor> AdoptNodes(const JobOptions& options, launcher::
   std::vector<launcher::NodeId> ending;
   for (launcher::Survivor& found : nodes) {
     // Only a command's exit decides anything. Another node may just have been told to go.
-    const bool command = found.node.role == launcher::Role::kWorker && options.success.has_value();
+    const bool command =
+        found.node.role == launcher::Role::kWorker && options.description.runs_script();
     if (found.ended ? command : !(command && tied_to_master)) continue;
     if (std::exchange(found.adoptable, false)) ending.push_back(found.node);
   }
@@ -128,9 +129,10 @@ class JobDriver {
  public:
   JobDriver(const JobOptions& options, const JobEnvironment& environment, IncarnationRun& run)
       : options_(options),
+        endpoints_(options.description.access.endpoints),
         environment_(environment),
         incarnation_(run.incarnation),
-        announces_(!run.only_settle),
+        announces_(!run.only_save),
         stored_script_(run.script),
         job_(ShapeOf(options, run)),
         reporter_(job_, options, environment),
@@ -170,7 +172,8 @@ class JobDriver {
       std::ranges::move(more, std::back_inserter(methods));
     };
     add(background_.Methods());
-    add(NodeServiceMethods(job_, cluster_, incarnation_.id, options_.restarts.heartbeat_timeout));
+    add(NodeServiceMethods(job_, cluster_, incarnation_.id,
+                           options_.description.restarts.heartbeat_timeout));
     if (options_.workload) {
       add(JobServiceMethods(*options_.workload, *plan(), job_, cluster_));
     } else {
@@ -180,19 +183,20 @@ class JobDriver {
     }
 
     // Clients that outlive a master look for the next one where it was.
-    const std::string wanted = base::JoinAddress(options_.host, options_.port);
+    const std::string wanted = base::JoinAddress(endpoints_.host, endpoints_.port);
     const rpc::ServerOptions access = {.credentials = options_.credentials,
                                        .observer = environment_.observer.on_call};
-    if (options_.port == 0 && base::HostOf(incarnation_.address) ==
-                                  base::HostOf(base::WithHost(wanted, options_.advertised_host))) {
-      auto server =
-          rpc::Server::Start(base::WithHost(incarnation_.address, options_.host), methods, access);
+    if (endpoints_.port == 0 &&
+        base::HostOf(incarnation_.address) ==
+            base::HostOf(base::WithHost(wanted, endpoints_.advertised_host))) {
+      auto server = rpc::Server::Start(base::WithHost(incarnation_.address, endpoints_.host),
+                                       methods, access);
       if (server.ok()) server_ = *std::move(server);
     }
     if (!server_) {
       TK_ASSIGN_OR_RETURN(server_, rpc::Server::Start(wanted, std::move(methods), access));
     }
-    incarnation_.address = base::WithHost(server_->address(), options_.advertised_host);
+    incarnation_.address = base::WithHost(server_->address(), endpoints_.advertised_host);
     TK_RETURN_IF_ERROR(Store(incarnation_.state));
     if (!options_.storage || incarnation_.state != checkpoint::Incarnation::State::kNew)
       return absl::OkStatus();
@@ -212,7 +216,8 @@ class JobDriver {
   }
 
   void RunUntilEnded() {
-    const absl::Duration longest = std::min(kLongestTick, options_.restarts.heartbeat_timeout / 4);
+    const absl::Duration longest =
+        std::min(kLongestTick, options_.description.restarts.heartbeat_timeout / 4);
     absl::Time last_tick = environment_.clock();
     for (bool last_pass = false; !last_pass;) {
       last_pass = ended();
@@ -245,14 +250,14 @@ class JobDriver {
     EndNodes(launcher::Role::kWorker, kExitGrace);
     cluster_.Shutdown();
     background_.Stop();
-    EndNodes(launcher::Role::kShard, !keeps_logs       ? absl::ZeroDuration()
-                                     : outcome.settled ? kExitGrace
-                                                       : kSyncGrace);
+    EndNodes(launcher::Role::kShard, !keeps_logs         ? absl::ZeroDuration()
+                                     : outcome.all_saved ? kExitGrace
+                                                         : kSyncGrace);
     server_.reset();
   }
 
   absl::Status StoreEnd(const JobResult& result) {
-    if (result.outcome.settled) {
+    if (result.outcome.all_saved) {
       incarnation_.settled_version = result.outcome.version;
       return Store(checkpoint::Incarnation::State::kSettled);
     }
@@ -354,10 +359,11 @@ class JobDriver {
   OwnAddress own_address() const {
     Credentials credentials = options_.credentials;
     if (credentials.uses_tls() && credentials.tls_server_name.empty()) {
-      credentials.tls_server_name = options_.advertised_host;
+      credentials.tls_server_name = endpoints_.advertised_host;
     }
-    return {base::WithHost(server_->address(), base::IsWildcard(options_.host) ? "localhost" : ""),
-            credentials};
+    return {
+        base::WithHost(server_->address(), base::IsWildcard(endpoints_.host) ? "localhost" : ""),
+        credentials};
   }
 
   std::optional<TaskPlan> plan() const {
@@ -368,6 +374,7 @@ class JobDriver {
   bool ended() const { return job_.Read(&JobState::phase) == Phase::kEnded; }
 
   const JobOptions& options_;
+  const job::Endpoints& endpoints_;
   const JobEnvironment& environment_;
   checkpoint::Incarnation& incarnation_;
   const bool announces_;

@@ -9,7 +9,7 @@ namespace tensorkeep::master {
 struct IncarnationRun {
   checkpoint::Incarnation incarnation;  // Kept as it is stored.
   StartingPoint start;
-  bool only_settle = false;
+  bool only_save = false;
   JobPast past;
   ScriptRecord script;                        // Read when the incarnation starts.
   std::vector<launcher::Survivor> survivors;  // An earlier master's nodes, found when it starts.

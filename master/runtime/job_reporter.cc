@@ -15,7 +15,7 @@ void JobReporter::Ready(Version version) {
   ready_ = true;
   if (options_.storage && options_.storage->policy.resumable) metrics_to_open_ = version;
   // A job that only serves gets no metrics files.
-  if (options_.workload || options_.success) OpenMetrics();
+  if (options_.workload || options_.description.runs_script()) OpenMetrics();
   WriteStatus();
   const auto& on_ready = environment_.observer.on_ready;
   if (on_ready) on_ready(job_.Read(&JobState::status));

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "core/model_config.h"
+#include "job/description.h"
 #include "launcher/node.h"
 #include "master/state/job_status.h"
 #include "master/state/nodes/supervised_node.h"
@@ -19,18 +20,6 @@
 
 // What a master's state starts from, and what it comes to.
 namespace tensorkeep::master {
-
-inline constexpr int32_t kMaxWorkers = 1024;
-
-// When a job of free-standing worker commands has succeeded.
-enum class SuccessPolicy : uint8_t {
-  kChief,       // Rank 0 has exited with code 0.
-  kAllWorkers,  // Every rank has.
-};
-
-inline std::string SuccessPolicyName(SuccessPolicy policy) {
-  return policy == SuccessPolicy::kChief ? "chief" : "all-workers";
-}
 
 // The checkpoint that a job's shards load. Their logs may take them further.
 struct StartingPoint {
@@ -54,18 +43,20 @@ struct JobPast {
   std::vector<Evaluation> evaluations;
 };
 
+// What one incarnation's state machines start from: the parts of the job's description that they
+// act on, and what the job directory and the platform have added.
 struct JobShape {
   int32_t shards = 1;
   // With a plan the workers run its tasks. With a success policy they are commands of the user's.
   // With neither there are none, and the job serves until it is interrupted.
   std::optional<TaskPlan> plan;
-  std::optional<SuccessPolicy> success;
+  std::optional<job::SuccessPolicy> success;
   Objective objective = Objective::kBinary;
   CheckpointPolicy checkpoints;
-  RestartPolicy restarts;
+  job::RestartPolicy restarts;
   ShardRecovery recovery = ShardRecovery::kReplay;
   StartingPoint start;
-  bool only_settle = false;  // The job ends as soon as a checkpoint has what the logs hold.
+  bool only_save = false;  // The job ends as soon as a checkpoint has what the logs hold.
   JobPast past;
   std::vector<launcher::Survivor> survivors;
   // For a job without a plan, whose workers may run a script.
@@ -77,25 +68,26 @@ struct JobShape {
   std::string resuming_command = "the same command";
 };
 
+// How an incarnation has ended.
 struct JobOutcome {
   enum class Kind : uint8_t {
     kEnded,        // As `status` says.
-    kInterrupted,  // With work left. `status` is CANCELLED.
+    kInterrupted,  // Work is left, and `status` is CANCELLED.
     kRollBack,     // It has to start again from its last checkpoint.
-    kSettled,      // All that `only_settle` asked for.
+    kSaved,        // A checkpoint has all that the logs hold, as `only_save` asked.
   };
 
   Kind kind = Kind::kEnded;
   absl::Status status;
   std::optional<launcher::NodeId> culprit;  // The node that the failure came from.
-  bool failed_while_loading = false;        // That is a shard that was not serving yet.
+  bool failed_while_loading = false;        // The culprit is a shard that was not serving yet.
   std::optional<TaskId> failed_task;
-  bool settled = false;  // The logs have nothing that is needed beyond the newest checkpoint.
+  bool all_saved = false;  // The logs have nothing that is needed beyond the newest checkpoint.
 
   Version version = 0;
   int64_t records = 0;  // Trained on in this run, through all epochs.
   std::string model_digest;
-  std::optional<metrics::Metrics> metrics;  // Of the last version.
+  std::optional<metrics::Metrics> metrics;  // The last version's.
   std::vector<Evaluation> evaluations;      // All that this command saw finish, by version.
 };
 

@@ -123,7 +123,7 @@ void JobState::On(const event::Reconciled& reconciled) {
   if (ended()) return;
   if (tasks_) tasks_->ShardsReached(reconciled.version);
   decisions_.Do(action::AdmitClients{reconciled.version});
-  if (shape_.only_settle) {
+  if (shape_.only_save) {
     BeginStop(Stop::kToSaveLogs);
   } else if (shards_.all_serve()) {
     decisions_.Enter(ConditionType::kRunning, "JobRunning",

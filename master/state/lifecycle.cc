@@ -56,7 +56,7 @@ bool Lifecycle::awaits_model_check() const {
 
 void Lifecycle::RecordCheckpoint(Version version, bool logs_spent) {
   outcome_.version = version;
-  outcome_.settled = logs_spent;
+  outcome_.all_saved = logs_spent;
 }
 
 void Lifecycle::RecordEvaluation(const Evaluation& evaluation) {
@@ -121,11 +121,11 @@ void Lifecycle::RollBack(const verdict::RollBack& rollback, Version reached, Dec
 
 void Lifecycle::EndStopped(Decisions& decisions) {
   if (stop_ == Stop::kToSaveLogs) {
-    outcome_.kind = JobOutcome::Kind::kSettled;
+    outcome_.kind = JobOutcome::Kind::kSaved;
     return;
   }
   const std::string saved =
-      outcome_.settled ? absl::StrCat(", and version ", outcome_.version, " is saved") : "";
+      outcome_.all_saved ? absl::StrCat(", and version ", outcome_.version, " is saved") : "";
   if (only_serves_) {
     return decisions.Enter(ConditionType::kSucceeded, "Stopped", "the job was stopped" + saved);
   }
@@ -147,7 +147,7 @@ int32_t Lifecycle::RollbacksAt(Version reached) const {
 }
 
 void Lifecycle::Describe(JobStatus& status) const {
-  if (outcome_.settled) status.version = outcome_.version;
+  if (outcome_.all_saved) status.version = outcome_.version;
   if (phase_ != Phase::kEnded) return;
   const bool master_stays = !status.final() && outcome_.kind != JobOutcome::Kind::kInterrupted;
   for (NodeStatus& node : status.nodes) {

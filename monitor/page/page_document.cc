@@ -29,14 +29,15 @@ std::string RenderDocument() {
 }  // namespace
 
 HttpPage PageDocument() {
-  return {.content_type = "text/html; charset=utf-8",
-          .render = RenderDocument,
-          // The last two make a browser refuse any text that a script gives it as markup.
-          .policy = absl::StrCat(kNothingAllowed, "; style-src ", HashSource(kPageStyle),
-                                 "; script-src ", HashSource(kPageScript),
-                                 "; img-src data:; connect-src 'self'"
-                                 "; require-trusted-types-for 'script'; trusted-types 'none'"),
-          .asks_for_token = true};
+  return {
+      .content_type = "text/html; charset=utf-8",
+      .render = RenderDocument,
+      // The rules on trusted types make a browser refuse any text that a script gives it as markup.
+      .policy = absl::StrCat(kNothingAllowed, "; style-src ", HashSource(kPageStyle),
+                             "; script-src ", HashSource(kPageScript),
+                             "; img-src data:; connect-src 'self'"
+                             "; require-trusted-types-for 'script'; trusted-types 'none'"),
+      .asks_for_token = true};
 }
 
 }  // namespace tensorkeep::monitor

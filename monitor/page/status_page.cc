@@ -79,7 +79,7 @@ void StatusPage::StartFrom(Version version) {
   };
   metrics::MetricsLog::Read(job_dir_, version, add)
       .IgnoreError();  // The job warns of that file itself.
-  const std::lock_guard lock(mutex_);
+  const base::MutexLock lock(mutex_);
   reports_.model = std::move(model);
   // What this master has measured is finer, and a rollback does not undo it.
   if (!reports_.progress) reports_.throughput = std::move(throughput);
@@ -87,37 +87,41 @@ void StatusPage::StartFrom(Version version) {
 }
 
 void StatusPage::Report(const master::JobStatus& status, absl::Time now) {
-  const std::lock_guard lock(mutex_);
+  const base::MutexLock lock(mutex_);
   reports_.status = status;
   if (!reports_.progress) return;
   reports_.throughput.Observe(now, reports_.progress->training.done, status.version);
 }
 
 void StatusPage::Report(const master::Progress& progress) {
-  const std::lock_guard lock(mutex_);
+  const base::MutexLock lock(mutex_);
   reports_.progress = progress;
 }
 
 void StatusPage::Report(const metrics::MetricsEntry& entry) {
-  const std::lock_guard lock(mutex_);
+  const base::MutexLock lock(mutex_);
   reports_.model.Add(entry);
 }
 
 void StatusPage::ShowTheEnd() {
   checkpoints_.Expire();
-  std::unique_lock lock(mutex_);
+  const base::MutexLock lock(mutex_);
   const absl::Time before = last_asked_;
-  const absl::Duration left = std::min(before + kLongestPollGap - absl::Now(), kLongestPollGap);
-  if (left <= absl::ZeroDuration()) return;
-  asked_.wait_for(lock, absl::ToChronoNanoseconds(left), [&] { return last_asked_ != before; });
+  if (absl::Now() - before >= kLongestPollGap) return;  // No browser is polling.
+  asked_.Wait(mutex_, std::min(before, absl::Now()) + kLongestPollGap,
+              [&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) { return last_asked_ != before; });
+}
+
+StatusPage::Reports StatusPage::NoteAsked(absl::Time now) {
+  const base::MutexLock lock(mutex_);
+  last_asked_ = now;
+  asked_.NotifyAll();
+  return reports_;
 }
 
 std::string StatusPage::RenderData() {
-  std::unique_lock lock(mutex_);
-  const Reports reports = reports_;
-  const absl::Time now = last_asked_ = absl::Now();
-  asked_.notify_all();
-  lock.unlock();
+  const absl::Time now = absl::Now();
+  const Reports reports = NoteAsked(now);
   const RecentCheckpoints::List checkpoints = checkpoints_.Get();
   const PageJson data = {{"name", name_},
                          {"now", absl::ToUnixMillis(now)},

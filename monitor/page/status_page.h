@@ -3,18 +3,17 @@
 #include <absl/time/clock.h>
 #include <absl/time/time.h>
 
-#include <condition_variable>
 #include <filesystem>
-#include <mutex>
 #include <optional>
 #include <string>
 
+#include "base/mutex.h"
 #include "checkpoint/store/store.h"
 #include "master/state/job_status.h"
 #include "master/state/progress.h"
 #include "monitor/http/http_server.h"
-#include "monitor/page/job_curves.h"
-#include "monitor/prometheus/recent_checkpoints.h"
+#include "monitor/page/curves.h"
+#include "monitor/page/recent_checkpoints.h"
 
 namespace tensorkeep::monitor {
 
@@ -50,16 +49,18 @@ class StatusPage {
     Throughput throughput;
   };
 
+  // Notes that a browser has asked, and returns what to show it.
+  Reports NoteAsked(absl::Time now);
   std::string RenderData();
 
   const std::string name_;
   const std::filesystem::path job_dir_;
   RecentCheckpoints checkpoints_;
 
-  std::mutex mutex_;  // Guards all below.
-  Reports reports_;
-  absl::Time last_asked_ = absl::InfinitePast();
-  std::condition_variable asked_;
+  base::Mutex mutex_;
+  Reports reports_ ABSL_GUARDED_BY(mutex_);
+  absl::Time last_asked_ ABSL_GUARDED_BY(mutex_) = absl::InfinitePast();
+  base::CondVar asked_;
 };
 
 }  // namespace tensorkeep::monitor

@@ -2,8 +2,6 @@
 
 #include <absl/strings/strip.h>
 
-#include <mutex>
-
 namespace tensorkeep::monitor {
 namespace {
 
@@ -16,7 +14,7 @@ std::string MethodLabel(absl::string_view path) {
 
 }  // namespace
 
-// From a small pull to a large save.
+// The buckets reach from a small pull to a large save.
 CallSeries::Method::Method()
     : seconds(prometheus::Histogram::BucketBoundaries{0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005,
                                                       0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10,
@@ -24,10 +22,10 @@ CallSeries::Method::Method()
 
 CallSeries::Method& CallSeries::Find(const std::string& method) {
   {
-    const std::shared_lock lock(mutex_);
+    const base::ReaderLock lock(mutex_);
     if (const auto found = methods_.find(method); found != methods_.end()) return found->second;
   }
-  const std::lock_guard lock(mutex_);
+  const base::WriterLock lock(mutex_);
   const bool has_place = methods_.size() < kMaxMethods || methods_.contains(method);
   return methods_[has_place ? method : kOtherMethod];
 }
@@ -40,7 +38,7 @@ void CallSeries::Observe(const std::string& method, absl::StatusCode code, absl:
 }
 
 void CallSeries::AddTo(Scrape& scrape) const {
-  const std::shared_lock lock(mutex_);
+  const base::ReaderLock lock(mutex_);
   for (const auto& [path, series] : methods_) {
     const std::string method = MethodLabel(path);
     for (size_t code = 0; code < Method::kCodes; ++code) {

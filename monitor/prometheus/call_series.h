@@ -7,9 +7,9 @@
 #include <array>
 #include <atomic>
 #include <map>
-#include <shared_mutex>
 #include <string>
 
+#include "base/mutex.h"
 #include "monitor/prometheus/scrape.h"
 
 namespace tensorkeep::monitor {
@@ -17,7 +17,7 @@ namespace tensorkeep::monitor {
 // The counts and latencies of the calls that a node has served. Thread-safe.
 class CallSeries {
  public:
-  // Further ones share the name "other".
+  // Further methods share the name "other".
   static constexpr size_t kMaxMethods = 64;
 
   void Observe(const std::string& method, absl::StatusCode code, absl::Duration took);
@@ -34,8 +34,9 @@ class CallSeries {
 
   Method& Find(const std::string& method);
 
-  mutable std::shared_mutex mutex_;  // Guards the keys. Taken alone only for a new one.
-  std::map<std::string, Method> methods_;
+  // A Method counts without the lock, which is taken exclusively only to add one.
+  mutable base::SharedMutex mutex_;
+  std::map<std::string, Method> methods_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace tensorkeep::monitor

@@ -39,7 +39,7 @@ int64_t RecordsBetween(const std::optional<master::Progress>& before, const mast
 }  // namespace
 
 void JobSeries::Report(const master::JobStatus& status) {
-  const std::lock_guard lock(mutex_);
+  const base::MutexLock lock(mutex_);
   state_ = status.state();
   version_ = status.version;
   for (const launcher::Role role :
@@ -60,13 +60,13 @@ void JobSeries::Report(const master::JobStatus& status) {
 }
 
 void JobSeries::Report(const master::Progress& progress) {
-  const std::lock_guard lock(mutex_);
+  const base::MutexLock lock(mutex_);
   records_trained_ += RecordsBetween(progress_, progress);
   progress_ = progress;
 }
 
 void JobSeries::Report(const master::StatusEvent& event) {
-  const std::lock_guard lock(mutex_);
+  const base::MutexLock lock(mutex_);
   std::pair kind(event.reason, event.warning);
   if (events_.size() >= kMaxEventKinds && !events_.contains(kind)) kind.first = "Other";
   ++events_[kind];
@@ -76,12 +76,12 @@ void JobSeries::Report(const master::StatusEvent& event) {
 }
 
 void JobSeries::ReportCheckpoint(Version version, absl::Time created) {
-  const std::lock_guard lock(mutex_);
+  const base::MutexLock lock(mutex_);
   checkpoint_ = {version, created};
 }
 
 void JobSeries::AddTo(Scrape& scrape) const {
-  const std::lock_guard lock(mutex_);
+  const base::MutexLock lock(mutex_);
   // A resumed job's counters go on from its past. Zeros before that would show as a burst.
   if (state_) AddStatus(scrape);
   AddProgress(scrape);
@@ -131,7 +131,7 @@ void JobSeries::AddProgress(Scrape& scrape) const {
 }
 
 void JobSeries::AddEvents(Scrape& scrape) const {
-  // These three start at 0, so that an alert sees their first rise.
+  // These counters are there from 0, so that an alert sees their first rise.
   scrape.Counter({"tensorkeep_job_rollbacks_total", "Returns to the last checkpoint."}, rollbacks_);
   scrape.Counter({"tensorkeep_job_checkpoints_committed_total", "Permanent checkpoints committed."},
                  checkpoints_committed_);

@@ -4,12 +4,12 @@
 
 #include <cstdint>
 #include <map>
-#include <mutex>
 #include <optional>
 #include <string>
 #include <utility>
 #include <vector>
 
+#include "base/mutex.h"
 #include "master/state/job_status.h"
 #include "master/state/progress.h"
 #include "monitor/prometheus/scrape.h"
@@ -42,22 +42,22 @@ class JobSeries {
     absl::Time created;
   };
 
-  // These need the mutex.
-  void AddStatus(Scrape& scrape) const;
-  void AddProgress(Scrape& scrape) const;
-  void AddEvents(Scrape& scrape) const;
+  void AddStatus(Scrape& scrape) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void AddProgress(Scrape& scrape) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void AddEvents(Scrape& scrape) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
-  mutable std::mutex mutex_;
-  std::optional<master::ConditionType> state_;
-  Version version_ = 0;
-  std::map<launcher::Role, RoleHistory> roles_;
-  std::optional<master::Progress> progress_;
-  int64_t records_trained_ = 0;
-  std::map<std::pair<std::string, bool>, int64_t> events_;  // By reason, and whether they warn.
-  int64_t rollbacks_ = 0;
-  int64_t checkpoints_committed_ = 0;
-  int64_t checkpoints_failed_ = 0;
-  std::optional<Checkpoint> checkpoint_;
+  mutable base::Mutex mutex_;
+  std::optional<master::ConditionType> state_ ABSL_GUARDED_BY(mutex_);
+  Version version_ ABSL_GUARDED_BY(mutex_) = 0;
+  std::map<launcher::Role, RoleHistory> roles_ ABSL_GUARDED_BY(mutex_);
+  std::optional<master::Progress> progress_ ABSL_GUARDED_BY(mutex_);
+  int64_t records_trained_ ABSL_GUARDED_BY(mutex_) = 0;
+  // By reason, and whether they warn.
+  std::map<std::pair<std::string, bool>, int64_t> events_ ABSL_GUARDED_BY(mutex_);
+  int64_t rollbacks_ ABSL_GUARDED_BY(mutex_) = 0;
+  int64_t checkpoints_committed_ ABSL_GUARDED_BY(mutex_) = 0;
+  int64_t checkpoints_failed_ ABSL_GUARDED_BY(mutex_) = 0;
+  std::optional<Checkpoint> checkpoint_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace tensorkeep::monitor

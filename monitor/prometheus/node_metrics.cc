@@ -1,51 +1,35 @@
 #include "monitor/prometheus/node_metrics.h"
 
-#include <mutex>
 #include <utility>
 
+#include "base/mutex.h"
 #include "monitor/prometheus/call_series.h"
 #include "monitor/prometheus/job_series.h"
-#include "monitor/prometheus/process_series.h"
-#include "monitor/prometheus/shard_series.h"
+#include "monitor/prometheus/node_series.h"
 
 namespace tensorkeep::monitor {
-namespace {
-
-void AddWorkerSeries(const worker::WorkerStats& stats, monitor::Scrape& scrape) {
-  scrape.Counter({"tensorkeep_worker_tasks_succeeded_total", "Tasks that were finished."},
-                 stats.tasks_succeeded.load());
-  scrape.Counter({"tensorkeep_worker_tasks_failed_total", "Tasks that failed."},
-                 stats.tasks_failed.load());
-  scrape.Counter({"tensorkeep_worker_records_total", "Records trained on or scored."},
-                 stats.records.load());
-  scrape.Counter({"tensorkeep_worker_busy_seconds_total", "Time spent in tasks."},
-                 absl::ToDoubleSeconds(absl::Nanoseconds(stats.busy_nanoseconds.load())));
-}
-
-}  // namespace
-
 struct NodeMetrics::State {
   explicit State(launcher::NodeId own) : node(own) {}
 
   std::optional<ps::ShardStats> ReadShard() {
-    const std::lock_guard lock(shard_mutex);
+    const base::MutexLock lock(shard_mutex);
     return read_shard ? read_shard() : std::nullopt;
   }
 
   std::string Render() {
-    monitor::Scrape scrape;
+    Scrape scrape;
     scrape.Gauge({"tensorkeep_build_info", "Always 1. The label is Tensorkeep's version."}, 1,
                  {{"version", TENSORKEEP_VERSION}});
     scrape.Gauge({"tensorkeep_node_info", "Always 1. The labels say which node this is."}, 1,
                  {{"role", launcher::RoleName(node.role)}, {"id", std::to_string(node.id)}});
-    monitor::AddProcessSeries(scrape);
+    AddProcessSeries(scrape);
     calls.AddTo(scrape);
     switch (node.role) {
       case launcher::Role::kMaster:
         job.AddTo(scrape);
         break;
       case launcher::Role::kShard:
-        monitor::AddShardSeries(ReadShard(), scrape);
+        AddShardSeries(ReadShard(), scrape);
         break;
       case launcher::Role::kWorker:
         AddWorkerSeries(worker, scrape);
@@ -55,24 +39,24 @@ struct NodeMetrics::State {
   }
 
   const launcher::NodeId node;
-  monitor::CallSeries calls;
-  monitor::JobSeries job;
+  CallSeries calls;
+  JobSeries job;
   worker::WorkerStats worker;
 
-  std::mutex shard_mutex;
-  std::function<std::optional<ps::ShardStats>()> read_shard;
+  base::Mutex shard_mutex;
+  std::function<std::optional<ps::ShardStats>()> read_shard ABSL_GUARDED_BY(shard_mutex);
 
-  std::unique_ptr<monitor::HttpServer> server;  // Last, as its threads read the rest.
+  std::unique_ptr<HttpServer> server;  // Last, as its threads read the rest.
 };
 
 absl::StatusOr<std::unique_ptr<NodeMetrics>> NodeMetrics::Start(launcher::NodeId node,
                                                                 const MetricsOptions& options) {
   std::unique_ptr<NodeMetrics> metrics(new NodeMetrics(node));
   State& state = *metrics->state_;
-  monitor::HttpServer::Pages pages = options.other_pages;
-  pages["/metrics"] = {monitor::Scrape::kContentType, [&state] { return state.Render(); }};
-  auto server = monitor::HttpServer::Start(
-      {options.address, options.credentials, options.advertised_host}, std::move(pages));
+  HttpServer::Pages pages = options.other_pages;
+  pages["/metrics"] = {Scrape::kContentType, [&state] { return state.Render(); }};
+  auto server = HttpServer::Start({options.address, options.credentials, options.advertised_host},
+                                  std::move(pages));
   TK_RETURN_IF_ERROR(
       WithContext(server.status(), launcher::NodeName(node) + " cannot serve metrics"));
   state.server = *std::move(server);
@@ -86,11 +70,11 @@ NodeMetrics::~NodeMetrics() = default;
 const std::string& NodeMetrics::address() const { return state_->server->address(); }
 
 rpc::CallObserver NodeMetrics::call_observer() {
-  return std::bind_front(&monitor::CallSeries::Observe, &state_->calls);
+  return std::bind_front(&CallSeries::Observe, &state_->calls);
 }
 
 void NodeMetrics::WatchShard(std::function<std::optional<ps::ShardStats>()> read) {
-  const std::lock_guard lock(state_->shard_mutex);
+  const base::MutexLock lock(state_->shard_mutex);
   state_->read_shard = std::move(read);
 }
 

@@ -24,7 +24,7 @@ struct MetricsOptions {
   std::string address;  // "host:port"; port 0 picks a free one.
   Credentials credentials;
   std::string advertised_host;
-  monitor::HttpServer::Pages other_pages;  // To serve beside /metrics.
+  HttpServer::Pages other_pages;  // To serve beside /metrics.
 };
 
 // Serves a node's Prometheus metrics at /metrics until it is destroyed. A node exports only its own
@@ -51,7 +51,7 @@ class NodeMetrics {
   void Report(const master::JobStatus& status);
   void Report(const master::Progress& progress);
   void Report(const master::StatusEvent& event);
-  // The newest permanent one.
+  // Reports the newest permanent checkpoint.
   void ReportCheckpoint(Version version, absl::Time created);
 
  private:

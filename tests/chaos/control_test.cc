@@ -10,7 +10,7 @@
 #include "tests/support/process.h"
 #include "tests/support/status_matchers.h"
 
-// The commands that watch and steer a job, on directories made here and on real jobs.
+// The commands that watch and control a job, on directories made here and on real jobs.
 namespace tensorkeep::chaos {
 namespace {
 

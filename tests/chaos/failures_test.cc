@@ -245,7 +245,7 @@ TEST_F(ServingTest, LogsWithoutTheirIncarnationFileAreARollback) {
   ExpectResumingToRollBack(2, "incarnation file");
 }
 
-TEST_F(ServingTest, RefillFromTheMirrorIsAnnouncedOnceEvenIfTheFirstCommandIsRefused) {
+TEST_F(ServingTest, RestoreFromTheMirrorIsAnnouncedOnceEvenIfTheFirstCommandIsRefused) {
   job_.emplace(Arguments{"cluster", "--mode", "async", "--ps", "2"}, /*mirrored=*/true);
   Counter(AddressOf(job_->master())).PushTimes(2);
   StopMaster();

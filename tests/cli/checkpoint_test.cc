@@ -1,8 +1,7 @@
-#include "cli/flags/checkpoint.h"
-
 #include <fstream>
 
 #include "checkpoint/mirror/mirror.h"
+#include "cli/flags/command_line.h"
 #include "tests/support/process.h"
 #include "tests/support/program.h"
 #include "tests/support/status_matchers.h"

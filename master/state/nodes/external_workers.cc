@@ -2,13 +2,15 @@
 
 #include <absl/strings/str_cat.h>
 
+#include "job/description.h"
 #include "master/state/job_shape.h"
 
 namespace tensorkeep::master {
 
 absl::Status ExternalWorkers::CheckRoomFor(int32_t worker) const {
-  if (count() < kMaxWorkers || workers_.contains(worker)) return absl::OkStatus();
-  return absl::ResourceExhaustedError(absl::StrCat("a job has at most ", kMaxWorkers, " workers"));
+  if (count() < job::kMaxWorkers || workers_.contains(worker)) return absl::OkStatus();
+  return absl::ResourceExhaustedError(
+      absl::StrCat("a job has at most ", job::kMaxWorkers, " workers"));
 }
 
 void ExternalWorkers::Add(int32_t worker) {

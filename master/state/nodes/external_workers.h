@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "core/stage.h"
+#include "job/description.h"
 #include "master/state/nodes/supervised_node.h"
 #include "tensorkeep/status.h"
 
@@ -17,7 +18,7 @@ namespace tensorkeep::master {
 // killed or replaced, only forgotten.
 class ExternalWorkers {
  public:
-  explicit ExternalWorkers(const RestartPolicy& policy) : policy_(policy) {}
+  explicit ExternalWorkers(const job::RestartPolicy& policy) : policy_(policy) {}
 
   // Whether an id is of the kind that an external worker picks for itself.
   static bool IsExternal(int32_t worker) { return worker >= kFirstGuestId; }
@@ -41,7 +42,7 @@ class ExternalWorkers {
     absl::Duration busy;
   };
 
-  RestartPolicy policy_;
+  job::RestartPolicy policy_;
   std::map<int32_t, Timers> workers_;
 };
 

@@ -7,6 +7,7 @@
 #include <optional>
 #include <string>
 
+#include "job/description.h"
 #include "launcher/node.h"
 #include "master/state/decisions.h"
 #include "master/state/job_events.h"
@@ -17,21 +18,6 @@ namespace tensorkeep::master {
 
 // More memory is not to be had by trying again, whatever progress comes in between.
 inline constexpr int32_t kMaxOutOfMemoryKills = 3;
-
-// When a node is given up on, and when a job is.
-struct RestartPolicy {
-  absl::Duration heartbeat_timeout = absl::Seconds(10);
-  // For a worker to finish a task that waits for no other, or to ask for one.
-  absl::Duration task_timeout = absl::Minutes(5);
-  // For a shard that is alive to come up, beyond what loading may take, or to replay a version.
-  absl::Duration stall_timeout = absl::Minutes(10);
-  // For a pod to be scheduled and started, if the job cannot go on without it.
-  absl::Duration pending_timeout = absl::Minutes(30);
-  // How often one node may fail with no progress in between.
-  int32_t max_restarts = 10;
-  // Added to a worker's time to ask for its first task.
-  absl::Duration preparation_time;
-};
 
 // What the exit of a node's process means for its job.
 struct Departure {
@@ -68,8 +54,8 @@ class SupervisedNode {
   };
 
   // A command of the user's need not send heartbeats, so it is watched only from its first.
-  SupervisedNode(const RestartPolicy& policy, launcher::NodeId id, int32_t launch, int32_t rank = 0,
-                 bool is_command = false)
+  SupervisedNode(const job::RestartPolicy& policy, launcher::NodeId id, int32_t launch,
+                 int32_t rank = 0, bool is_command = false)
       : policy_(policy), id_(id), launch_(launch), rank_(rank), is_command_(is_command) {}
 
   // Launches the process, unless it has been launched, is backing off or is no longer wanted.
@@ -129,7 +115,7 @@ class SupervisedNode {
   Departure Judge(const launcher::NodeExit& exit, const JobFacts& job);
   std::optional<verdict::Fail> FailureOf(const Departure& departure) const;
 
-  RestartPolicy policy_;
+  job::RestartPolicy policy_;
   launcher::NodeId id_;
   int32_t launch_;
   int32_t rank_;

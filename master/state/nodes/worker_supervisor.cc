@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "job/description.h"
+
 namespace tensorkeep::master {
 namespace {
 
@@ -37,9 +39,9 @@ absl::Status WorkerSupervisor::Check(const event::ScaleRequested& request,
   if (!built_in_ && !success_) {
     return absl::FailedPreconditionError("`cluster` launches no workers; start your own");
   }
-  if (request.workers < 1 || request.workers > kMaxWorkers) {
+  if (request.workers < 1 || request.workers > job::kMaxWorkers) {
     return absl::InvalidArgumentError(
-        absl::StrCat("a job has 1 to ", kMaxWorkers, " workers, not ", request.workers));
+        absl::StrCat("a job has 1 to ", job::kMaxWorkers, " workers, not ", request.workers));
   }
   if (job.phase < Phase::kSaving && !job.stopping()) return absl::OkStatus();
   return absl::FailedPreconditionError("the job is ending, and needs no more workers");
@@ -124,7 +126,7 @@ std::optional<WorkerSupervisor::Exit> WorkerSupervisor::Exited(const launcher::N
   if (worker == nullptr || !worker->running()) return std::nullopt;
   Exit result = {worker->Exited(exit, job, counts_, decisions)};
   const Departure::Kind kind = result.departure.kind;
-  const bool chief_succeeded = success_ == SuccessPolicy::kChief &&
+  const bool chief_succeeded = success_ == job::SuccessPolicy::kChief &&
                                kind == Departure::Kind::kSucceeded && worker->rank() == 0;
   if (kind == Departure::Kind::kReplaced) {
     const int32_t id = ranks_[worker->rank()] = next_id_++;

@@ -8,6 +8,7 @@
 #include <optional>
 #include <vector>
 
+#include "job/description.h"
 #include "master/state/decisions.h"
 #include "master/state/job_events.h"
 #include "master/state/job_facts.h"
@@ -78,9 +79,9 @@ class WorkerSupervisor {
   void AddRank();
   int32_t RemoveRank(Decisions& decisions);
 
-  RestartPolicy policy_;
-  bool built_in_;                         // The workers run the tasks of the job's plan.
-  std::optional<SuccessPolicy> success_;  // Set if they are commands of the user's.
+  job::RestartPolicy policy_;
+  bool built_in_;                              // The workers run the tasks of the job's plan.
+  std::optional<job::SuccessPolicy> success_;  // Set if they are commands of the user's.
 
   int32_t target_;
   std::map<int32_t, SupervisedNode> workers_;  // By id.

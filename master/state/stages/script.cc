@@ -9,6 +9,7 @@
 
 #include "base/text.h"
 #include "core/push_id.h"
+#include "job/description.h"
 #include "master/state/job_shape.h"
 #include "master/state/tasks/mode_rules.h"
 #include "tensorkeep/tensor_spec.h"
@@ -59,7 +60,7 @@ absl::Status Validate(const StageSpec& spec, Mode mode) {
   TK_RETURN_IF_ERROR(CheckRange("batch_size", spec.batch_size, 1, kMaxBatchSize));
   TK_RETURN_IF_ERROR(CheckRange("epochs", spec.epochs, 1, kMaxEpochs));
   TK_RETURN_IF_ERROR(CheckRange("batches_per_step", spec.batches_per_step, 1,
-                                spec.all_reduce ? kMaxWorkers : kMaxSlotsPerStep));
+                                spec.all_reduce ? job::kMaxWorkers : kMaxSlotsPerStep));
   TK_RETURN_IF_ERROR(CheckRange("batches_per_task", spec.batches_per_task, 0, kMaxBatchesInTask));
   TK_RETURN_IF_ERROR(CheckRange("the first version", spec.first_version, 0, kMaxScriptVersion));
   TK_RETURN_IF_ERROR(CheckRange("the number of minibatches",
@@ -69,7 +70,7 @@ absl::Status Validate(const StageSpec& spec, Mode mode) {
       CheckRange("the length of shuffle", std::ssize(spec.shuffle), 0, kMaxNameBytes));
   TK_RETURN_IF_ERROR(
       CheckRange("the length of the data's fingerprint", std::ssize(spec.data), 0, kMaxNameBytes));
-  TK_RETURN_IF_ERROR(CheckRange("the number of workers", spec.first_workers, 0, kMaxWorkers));
+  TK_RETURN_IF_ERROR(CheckRange("the number of workers", spec.first_workers, 0, job::kMaxWorkers));
   if (!spec.all_reduce || (mode == Mode::kSync && spec.kind == StageKind::kTrain)) {
     return absl::OkStatus();
   }

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "core/stage.h"
+#include "job/description.h"
 #include "master/state/decisions.h"
 #include "master/state/job_events.h"
 #include "master/state/job_facts.h"
@@ -80,7 +81,7 @@ class StageRunner {
   void Begin(const TaskPosition& position, std::optional<JobTasks>& tasks);
   void Finish(std::optional<JobTasks>& tasks, Decisions& decisions);
 
-  RestartPolicy policy_;
+  job::RestartPolicy policy_;
   Version saved_version_;  // Of the checkpoint that the shards started from.
   bool new_logs_;
   bool read_only_;

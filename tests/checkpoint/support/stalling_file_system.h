@@ -21,7 +21,7 @@ class StallingFileSystem final : public FileSystem {
   void AwaitStall() const { stalled_.wait(false); }
   void Resume() {
     stalls_ = false;
-    stalls_.NotifyAll();
+    stalls_.notify_all();
   }
 
   absl::StatusOr<std::unique_ptr<AppendableFile>> OpenToAppend(const Path& path) override {
@@ -71,7 +71,7 @@ class StallingFileSystem final : public FileSystem {
 
   void Hang() {
     stalled_ = true;
-    stalled_.NotifyAll();
+    stalled_.notify_all();
     stalls_.wait(true);
   }
 

@@ -26,11 +26,11 @@ using ::testing::SizeIs;
 constexpr launcher::NodeId kPs = {launcher::Role::kShard, 1};
 constexpr launcher::NodeId kTrainer = {launcher::Role::kWorker, 7};
 
-JobSpec SmallJob() {
-  JobSpec spec = {.name = "job", .job_dir = "/ml/run"};
-  for (auto& [role, pods] : spec.roles) {
+job::Description SmallJob() {
+  job::Description spec = {.storage = {.job_dir = "/ml/run"}, .pods = {.name = "job"}};
+  for (auto& [role, pods] : spec.pods.roles) {
     pods.image = "image";
-    pods.volumes = {{Volume::Source::kClaim, "ml", "/ml"}};
+    pods.volumes = {{job::Volume::Source::kClaim, "ml", "/ml"}};
   }
   return spec;
 }
@@ -38,7 +38,7 @@ JobSpec SmallJob() {
 const Json& ContainerOf(const Json& pod) { return pod.at("spec").at("containers").at(0); }
 
 // As the master finds it, once Kubernetes has undone the escapes.
-PodPlan PlanOf(const JobSpec& spec) {
+PodPlan PlanOf(const job::Description& spec) {
   const Json job = MakeSubmission(spec, {}, {}).value().job;
   const std::string text =
       ItemWith(ContainerOf(job.at("spec").at("template")).at("env"), "name", kPlanVariable)
@@ -106,8 +106,8 @@ TEST(PodStateTest, FailedPullIsNamedAndMayPass) {
 
 TEST(ManifestTest, FlagsGoOverTheTemplateAndListsMergeByName) {
   const ScratchDir dir;
-  JobSpec spec = SmallJob();
-  PodSettings& workers = spec.roles[launcher::Role::kWorker];
+  job::Description spec = SmallJob();
+  job::PodSettings& workers = spec.pods.roles[launcher::Role::kWorker];
   workers.template_files = {dir.Write("pod.yaml", R"(
 metadata: {labels: {tensorkeep.dev/job: other, team: ads}}
 spec:
@@ -138,8 +138,9 @@ spec:
 TEST(ManifestTest, PrivilegesAreDroppedWhereTheTemplateSaysNothing) {
   const ScratchDir dir;
   const auto pod_with = [&](const std::string& text) {
-    JobSpec spec = SmallJob();
-    spec.roles[launcher::Role::kShard].template_files = {dir.Write("pod.yaml", "spec: " + text)};
+    job::Description spec = SmallJob();
+    spec.pods.roles[launcher::Role::kShard].template_files = {
+        dir.Write("pod.yaml", "spec: " + text)};
     return PlanOf(spec).Pod("pod", kPs, {});
   };
   const auto context_of = [](const Json& pod) {
@@ -167,21 +168,21 @@ TEST(ManifestTest, PrivilegesAreDroppedWhereTheTemplateSaysNothing) {
 
 TEST(ManifestTest, RefusesWhatWouldLoseTheJobsFilesOrNeverEnd) {
   const ScratchDir dir;
-  const auto error_of = [](const JobSpec& spec) {
+  const auto error_of = [](const job::Description& spec) {
     return MakeSubmission(spec, {}, {}).status().ToString();
   };
-  JobSpec spec = SmallJob();
-  spec.job_dir = "/ml/../mlx";
+  job::Description spec = SmallJob();
+  spec.storage.job_dir = "/ml/../mlx";
   EXPECT_THAT(error_of(spec), HasSubstr("must be on shared storage"));
-  spec.job_dir = "run";
+  spec.storage.job_dir = "run";
   EXPECT_THAT(error_of(spec), HasSubstr("absolute"));
   spec = SmallJob();
-  spec.roles[launcher::Role::kShard].volumes.front().name = "other";
+  spec.pods.roles[launcher::Role::kShard].volumes.front().name = "other";
   EXPECT_THAT(error_of(spec), HasSubstr("the same volume"));
   spec = SmallJob();
-  spec.roles[launcher::Role::kShard].volumes.front().read_only = true;
+  spec.pods.roles[launcher::Role::kShard].volumes.front().read_only = true;
   EXPECT_THAT(error_of(spec), HasSubstr("read-only"));
-  spec.saves = false;
+  spec.kind = job::Kind::kEvaluate;
   EXPECT_EQ(error_of(spec), "OK");
   spec.output = "/tmp/model.safetensors";
   EXPECT_THAT(error_of(spec), HasSubstr("/tmp/model.safetensors must be on shared storage"));
@@ -191,7 +192,7 @@ TEST(ManifestTest, RefusesWhatWouldLoseTheJobsFilesOrNeverEnd) {
         {"[1]", "`spec`"},
         {"spec: 1", "`spec`"}}) {
     spec = SmallJob();
-    spec.roles[launcher::Role::kShard].template_files = {dir.Write("bad.yaml", text)};
+    spec.pods.roles[launcher::Role::kShard].template_files = {dir.Write("bad.yaml", text)};
     EXPECT_THAT(error_of(spec), HasSubstr(cause));
   }
 }

@@ -69,7 +69,8 @@ TEST(JobDriverTest, FailedStartEndsWhatWasStartedWorkersFirst) {
     return launcher::NodeCommand();
   };
   const JobResult result =
-      RunJob({.workload = SmallTraining(dir), .workers = 2}, {launcher, command});
+      RunJob({.description = {.nodes = {.workers = 2}}, .workload = SmallTraining(dir)},
+             {launcher, command});
   EXPECT_OK(shard.get());
   EXPECT_THAT(result.outcome.status, StatusIs(StatusCode::kResourceExhausted, "no room"));
   EXPECT_THAT(launcher.calls,
@@ -80,7 +81,9 @@ TEST(JobDriverTest, SilenceIsCountedWithoutTheMastersPausesAndComesWithTheLog) {
   IdleLauncher launcher;
   int ticks = 0;  // The master is paused for an hour in each.
   const JobResult result = RunJob(
-      {.restarts = {.heartbeat_timeout = absl::Milliseconds(400), .max_restarts = 0}},
+      {.description = {.nodes = {.workers = 0},
+                       .restarts = {.heartbeat_timeout = absl::Milliseconds(400),
+                                    .max_restarts = 0}}},
       {.launcher = launcher, .command = NoCommand, .clock = [&] {
          return absl::UnixEpoch() + absl::Hours(launcher.calls.size() == 1 ? ++ticks : ticks);
        }});

@@ -68,7 +68,7 @@ bool Simulation::HandOver() {
   const JobOutcome& outcome = world_.master->state.outcome();
   past_ = world_.master->state.past();
   const bool rolls_back = outcome.kind == JobOutcome::Kind::kRollBack;
-  EXPECT_TRUE(!outcome.settled || outcome.version == world_.checkpoint.lowest());
+  EXPECT_TRUE(!outcome.all_saved || outcome.version == world_.checkpoint.lowest());
   if (past_.status.final()) {
     if (!world_.master->interrupted || !absl::IsDataLoss(outcome.status)) return false;
     past_.status.conditions.clear();  // It lost a log while it stopped, and is resumed anyway.

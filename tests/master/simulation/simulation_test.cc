@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "job/description.h"
 #include "tests/support/sanitized.h"
 
 namespace tensorkeep::master {
@@ -18,7 +19,7 @@ constexpr int32_t kScaleDown = kSanitized ? 10 : 1;
 constexpr int32_t kBatchSize = 1 << 14;
 
 // A task timeout longer than a checkpoint's cut timeout, as by default, and no limit in reach.
-constexpr RestartPolicy kLenient = {.task_timeout = absl::Seconds(90), .max_restarts = 1000};
+constexpr job::RestartPolicy kLenient = {.task_timeout = absl::Seconds(90), .max_restarts = 1000};
 
 uint64_t SeedCount() {
   const char* text = std::getenv("TENSORKEEP_SIMULATION_SEEDS");

@@ -20,7 +20,7 @@ TEST(InterruptionTest, EndsAStartingJobAtOnce) {
   JobState job = Loading(Resumable(Shape(Mode::kSync, 4, 0)));
   EXPECT_THAT(job.Handle(kPreempted), IsEmpty());
   EXPECT_EQ(job.outcome().kind, JobOutcome::Kind::kInterrupted);
-  EXPECT_FALSE(job.outcome().settled);  // The logs have not even been read.
+  EXPECT_FALSE(job.outcome().all_saved);  // The logs have not even been read.
 }
 
 TEST(InterruptionTest, SavesTrainingAndThenLeavesItRestartingOrSuspended) {
@@ -41,7 +41,7 @@ TEST(InterruptionTest, SavesTrainingAndThenLeavesItRestartingOrSuspended) {
 TEST(InterruptionTest, TakesNoCheckpointIfNothingIsNewOrNothingCanResume) {
   JobState idle = Started(Resumable(Shape(Mode::kAsync, 4, 0)));
   EXPECT_THAT(idle.Handle(kPreempted), IsEmpty());
-  EXPECT_TRUE(idle.outcome().settled);
+  EXPECT_TRUE(idle.outcome().all_saved);
 
   JobState passing = Started(Shape(Mode::kAsync, 4, 0));
   RunOneTask(passing, 0);
@@ -76,7 +76,7 @@ TEST(InterruptionTest, LeavesTheJobToResumeIfTheShardsFindNoCut) {
   job.Handle(kPreempted);
   job.Handle(event::CheckpointFailed{absl::AbortedError("no cut")});
   EXPECT_EQ(Reason(job), "Preempted");
-  EXPECT_FALSE(job.outcome().settled);
+  EXPECT_FALSE(job.outcome().all_saved);
 }
 
 TEST(InterruptionTest, WaitsForTheLastCheckpointButNotForTheLastEvaluation) {
@@ -86,7 +86,7 @@ TEST(InterruptionTest, WaitsForTheLastCheckpointButNotForTheLastEvaluation) {
   EXPECT_EQ(job.phase(), Phase::kEvaluating);
   job.Handle(event::CheckpointCommitted{1});
   EXPECT_EQ(job.outcome().kind, JobOutcome::Kind::kInterrupted);
-  EXPECT_TRUE(job.outcome().settled);
+  EXPECT_TRUE(job.outcome().all_saved);
 }
 
 TEST(InterruptionTest, ComesTooLateOnceTheTasksAreDone) {
@@ -117,7 +117,7 @@ TEST(InterruptionTest, IsHowServingEnds) {
               ElementsAre(action::TakeCheckpoint{.last = true}));
   job.Handle(event::CheckpointCommitted{.version = 7, .slots_pending = true});
   EXPECT_EQ(job.status().state(), ConditionType::kSucceeded);
-  EXPECT_FALSE(job.outcome().settled);  // Only the logs have those slots.
+  EXPECT_FALSE(job.outcome().all_saved);  // Only the logs have those slots.
 }
 
 }  // namespace

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "job/description.h"
 #include "master/state/job_state.h"
 
 // For playing a job's nodes against its JobState.
@@ -108,8 +109,8 @@ inline TaskId Scoring(Version version, int64_t index) {
   return {TaskKind::kEvaluation, index, version};
 }
 
-inline constexpr absl::Duration kSilence = RestartPolicy().heartbeat_timeout;
-inline constexpr absl::Duration kTaskTimeout = RestartPolicy().task_timeout;
+inline constexpr absl::Duration kSilence = job::RestartPolicy().heartbeat_timeout;
+inline constexpr absl::Duration kTaskTimeout = job::RestartPolicy().task_timeout;
 inline constexpr absl::Duration kAnyBackOff = absl::Seconds(5);
 
 inline JobShape Watched(JobShape shape) {

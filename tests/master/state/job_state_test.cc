@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "job/description.h"
 #include "tests/master/state/job_state_fixture.h"
 #include "tests/support/status_matchers.h"
 
@@ -72,7 +73,7 @@ TEST(JobStateTest, SucceedsWithTheDigestOfTheFinalVersion) {
 TEST(JobStateTest, ShardThatNeverComesUpStallsTheJob) {
   JobState job = Loading(Shape(Mode::kSync, 4, 0));
   job.Handle(event::ShardRegistered{{0}});
-  Pass(job, RestartPolicy().stall_timeout);
+  Pass(job, job::RestartPolicy().stall_timeout);
   EXPECT_THAT(job.outcome().status,
               StatusIs(absl::StatusCode::kDeadlineExceeded, "ps-1 has not come up"));
 }

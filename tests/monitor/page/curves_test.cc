@@ -1,8 +1,8 @@
+#include "monitor/page/curves.h"
+
 #include <gmock/gmock.h>
 
 #include <cmath>
-
-#include "monitor/page/job_curves.h"
 
 namespace tensorkeep::monitor {
 namespace {

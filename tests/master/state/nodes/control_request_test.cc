@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include "job/description.h"
 #include "master/state/job_shape.h"
 #include "master/state/job_state.h"
 #include "tests/master/state/job_state_fixture.h"
@@ -52,7 +53,7 @@ TEST(ScaleTest, DownToWorkersThatHaveExitedFailsTheJobRatherThanHangs) {
 
 TEST(ScaleTest, RefusesWhatMakesNoSense) {
   JobState job = Started(Shape(Mode::kAsync, 1, 0));
-  for (const int32_t workers : {-1, 0, kMaxWorkers + 1}) {
+  for (const int32_t workers : {-1, 0, job::kMaxWorkers + 1}) {
     const event::ScaleRequested request = {workers};
     EXPECT_THAT(job.Check(request), StatusIs(StatusCode::kInvalidArgument, "1 to 1024"));
     EXPECT_THAT(job.Handle(request), IsEmpty());

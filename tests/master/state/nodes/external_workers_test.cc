@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include "job/description.h"
 #include "master/state/job_shape.h"
 #include "tests/support/status_matchers.h"
 
@@ -30,7 +31,7 @@ TEST(ExternalWorkersTest, HasRoomForSoManyAndNoneForALaunchedWorker) {
   ExternalWorkers workers({});
   workers.Add(0);
   EXPECT_FALSE(workers.Heard(0));
-  for (int32_t i = 0; i < kMaxWorkers; ++i) workers.Add(kFirstGuestId + i);
+  for (int32_t i = 0; i < job::kMaxWorkers; ++i) workers.Add(kFirstGuestId + i);
   EXPECT_OK(workers.CheckRoomFor(kFirstGuestId));
   EXPECT_THAT(workers.CheckRoomFor(INT32_MAX), StatusIs(StatusCode::kResourceExhausted, "at most"));
 }

@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include "job/description.h"
 #include "master/state/job_state.h"
 #include "tests/master/state/job_state_fixture.h"
 
@@ -41,7 +42,7 @@ TEST(HeartbeatTest, LongRestoreIsLeftAloneForAsLongAsItBeatsAndAdvances) {
 
 TEST(HeartbeatTest, WorkerCommandIsWatchedOnlyFromItsFirstBeatUntilItLeaves) {
   JobShape shape = Watched(Serving());
-  shape.success = SuccessPolicy::kAllWorkers;
+  shape.success = job::SuccessPolicy::kAllWorkers;
   shape.past.workers = 3;
   JobState job = Started(shape);
   job.Handle(event::WorkerHeard{1});

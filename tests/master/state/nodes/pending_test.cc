@@ -5,6 +5,7 @@
 
 #include <string>
 
+#include "job/description.h"
 #include "master/state/job_state.h"
 #include "tests/master/state/job_state_fixture.h"
 
@@ -16,7 +17,7 @@ using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 using ::testing::IsEmpty;
 
-constexpr absl::Duration kPendingTimeout = RestartPolicy().pending_timeout;
+constexpr absl::Duration kPendingTimeout = job::RestartPolicy().pending_timeout;
 
 Actions Pend(JobState& job, launcher::NodeId node, const std::string& obstacle,
              bool hopeless = false) {
@@ -101,7 +102,7 @@ TEST(PendingTest, WaitingWorkerIsGivenTheTaskOfOneWhoseSuccessorIsPending) {
 
 TEST(PendingTest, WaitingScriptMakesRoomForASuccessorThatStaysPending) {
   JobShape shape = Serving();
-  shape.success = SuccessPolicy::kAllWorkers;
+  shape.success = job::SuccessPolicy::kAllWorkers;
   shape.past.workers = 2;
   JobState started = Started(shape);
   const auto take = [&](int32_t worker, std::optional<StageReport> finished) {
@@ -129,7 +130,7 @@ TEST(PendingTest, StopDoesNotWaitLongForAShardThatCannotStart) {
   job.Handle(event::Interrupted{});
   Pass(job, absl::Minutes(1));
   EXPECT_EQ(Reason(job), "Stopped");
-  EXPECT_FALSE(job.outcome().settled);
+  EXPECT_FALSE(job.outcome().all_saved);
 }
 
 }  // namespace

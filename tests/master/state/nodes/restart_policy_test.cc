@@ -6,6 +6,7 @@
 #include <csignal>
 #include <vector>
 
+#include "job/description.h"
 #include "master/state/job_state.h"
 #include "tests/master/state/job_state_fixture.h"
 #include "tests/support/status_matchers.h"
@@ -106,7 +107,7 @@ void RunOutOfMemory(JobState& job, launcher::NodeId node) {
 
 TEST(DisruptionTest, EvictedCommandThatExitsWithZeroIsReplaced) {
   JobShape shape = Serving();
-  shape.success = SuccessPolicy::kAllWorkers;
+  shape.success = job::SuccessPolicy::kAllWorkers;
   shape.past.workers = 1;
   JobState job = Started(shape);
   EXPECT_THAT(Starts(Play(job, event::NodeExited{{.node = WorkerNode(0), .disrupted = true}})),

@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include "job/description.h"
 #include "master/state/job_state.h"
 #include "tests/master/state/job_state_fixture.h"
 
@@ -14,7 +15,7 @@ using ::testing::FieldsAre;
 using ::testing::IsEmpty;
 using ::testing::SizeIs;
 
-JobState WithCommands(SuccessPolicy policy) {
+JobState WithCommands(job::SuccessPolicy policy) {
   JobShape shape = Resumable(Serving());
   shape.success = policy;
   shape.past.workers = 3;
@@ -22,7 +23,7 @@ JobState WithCommands(SuccessPolicy policy) {
 }
 
 TEST(SuccessPolicyTest, ChiefDecidesAloneEvenAfterItWasReplaced) {
-  JobState job = WithCommands(SuccessPolicy::kChief);
+  JobState job = WithCommands(job::SuccessPolicy::kChief);
   EXPECT_THAT(Only<action::TakeCheckpoint>(Exit(job, WorkerNode(1))), IsEmpty());
   ASSERT_THAT(Starts(Kill(job, WorkerNode(0))), ElementsAre(WorkerNode(3)));
   EXPECT_THAT(Only<action::TakeCheckpoint>(Exit(job, WorkerNode(3))), SizeIs(1));
@@ -34,7 +35,7 @@ TEST(SuccessPolicyTest, ChiefDecidesAloneEvenAfterItWasReplaced) {
 }
 
 TEST(SuccessPolicyTest, AllWorkersWaitsForEveryRank) {
-  JobState job = WithCommands(SuccessPolicy::kAllWorkers);
+  JobState job = WithCommands(job::SuccessPolicy::kAllWorkers);
   Exit(job, WorkerNode(0));
   Kill(job, WorkerNode(1));
   Exit(job, WorkerNode(2));
@@ -43,7 +44,7 @@ TEST(SuccessPolicyTest, AllWorkersWaitsForEveryRank) {
 }
 
 TEST(SuccessPolicyTest, RanksThatAreScaledAwayAreAskedToEndAndNotWaitedFor) {
-  JobState job = WithCommands(SuccessPolicy::kAllWorkers);
+  JobState job = WithCommands(job::SuccessPolicy::kAllWorkers);
   Exit(job, WorkerNode(0));
   EXPECT_THAT(Only<action::EndNode>(job.Handle(event::ScaleRequested{1})),
               ElementsAre(FieldsAre(WorkerNode(2), false), FieldsAre(WorkerNode(1), false)));

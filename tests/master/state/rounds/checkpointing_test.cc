@@ -5,6 +5,7 @@
 
 #include <vector>
 
+#include "job/description.h"
 #include "master/state/job_state.h"
 #include "tests/master/state/job_state_fixture.h"
 #include "tests/master/state/rounds/rounds_fixture.h"
@@ -56,7 +57,7 @@ TEST(CheckpointStateTest, JobSucceedsOnlyOnceItsLastCheckpointIsCommitted) {
 TEST(CheckpointStateTest, SlowCheckpointIsNoStallButAFailedOneEndsTraining) {
   JobState job = StartedWith(Shape(Mode::kSync, 20, 0), {.every = 1});
   RunStep(job);
-  Pass(job, 10 * RestartPolicy().stall_timeout);
+  Pass(job, 10 * job::RestartPolicy().stall_timeout);
   EXPECT_EQ(job.phase(), Phase::kTraining);
   job.Handle(event::CheckpointFailed{absl::ResourceExhaustedError("a.sst: disk full")});
   EXPECT_THAT(job.outcome().status, StatusIs(absl::StatusCode::kResourceExhausted, "a.sst"));
@@ -149,12 +150,12 @@ TEST(CheckpointStateTest, LongLogBringsOneCheckpoint) {
 
 TEST(CheckpointStateTest, RunToSaveTheLogsEndsOnceTheyAreInACheckpoint) {
   JobShape shape = Shape(Mode::kSync, 20, 0);
-  shape.checkpoints.resumable = shape.only_settle = true;
+  shape.checkpoints.resumable = shape.only_save = true;
   JobState job = Started(shape, {2, {.finished = {{0, 4}}, .started = 6}});
   EXPECT_EQ(Ask(job, 0), Training(4));  // One shard has finished that step.
   job.Handle(event::CheckpointCommitted{3});
-  EXPECT_EQ(job.outcome().kind, JobOutcome::Kind::kSettled);
-  EXPECT_TRUE(job.outcome().settled);
+  EXPECT_EQ(job.outcome().kind, JobOutcome::Kind::kSaved);
+  EXPECT_TRUE(job.outcome().all_saved);
 }
 
 }  // namespace

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "core/push_id.h"
+#include "job/description.h"
 #include "master/runtime/script_file.h"
 #include "master/state/job_state.h"
 #include "tests/master/state/job_state_fixture.h"
@@ -34,7 +35,7 @@ StageSpec Read(int64_t batches, Version version = 0) {
 class ScriptTest : public ::testing::Test {
  protected:
   ScriptTest() {
-    shape_.success = SuccessPolicy::kAllWorkers;
+    shape_.success = job::SuccessPolicy::kAllWorkers;
     shape_.past.workers = 2;
     job_ = Started(shape_);
   }

@@ -1,0 +1,1 @@
+tk_library(job PUBLIC tk_launcher)

@@ -1,0 +1,1 @@
+tk_test(host tk_host)
