@@ -215,7 +215,7 @@ absl::StatusOr<Version> Client::Checkpoint(const std::string& tag, bool move) {
   request.set_tag(tag);
   request.set_move_tag(move);
   request.set_incarnation(state_->shards->incarnation());
-  TK_ASSIGN_OR_RETURN(const auto reply, rpc::CallPatiently<v1::CheckpointReply>(
+  TK_ASSIGN_OR_RETURN(const auto reply, rpc::CallWithRetries<v1::CheckpointReply>(
                                             state_->master, proto::methods::kCheckpoint, request,
                                             state_->Deadline(), state_->options.stop));
   return reply.version();

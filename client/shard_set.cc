@@ -15,8 +15,8 @@ namespace {
 absl::StatusOr<ClusterInfo> AskMaster(const std::shared_ptr<rpc::Channel>& master,
                                       absl::Time deadline, const std::stop_token& stop) {
   TK_ASSIGN_OR_RETURN(const auto reply,
-                      rpc::CallPatiently<v1::GetClusterReply>(master, proto::methods::kGetCluster,
-                                                              v1::Empty(), deadline, stop));
+                      rpc::CallWithRetries<v1::GetClusterReply>(master, proto::methods::kGetCluster,
+                                                                v1::Empty(), deadline, stop));
   TK_ASSIGN_OR_RETURN(const ClusterSettings settings, proto::FromProto(reply.settings()));
   if (reply.shard_addresses_size() != settings.shard_count) {
     return absl::InternalError("its list of shards is incomplete");

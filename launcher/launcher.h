@@ -36,7 +36,7 @@ class Launcher {
   virtual ~Launcher() = default;
 
   // The nodes that have outlived earlier masters. It ends those that are not adoptable.
-  virtual std::vector<Survivor> FindSurvivors(uint64_t /*incarnation*/) { return {}; }
+  virtual std::vector<EarlierNode> FindEarlierNodes(uint64_t /*incarnation*/) { return {}; }
 
   // After a success, `on_exit` is called once, however the node ends. An id can be used again when
   // its node has ended. If an earlier master's node is that very launch, it is adopted instead,

@@ -46,7 +46,7 @@ struct LaunchId {
 };
 
 // A node that an earlier master started.
-struct Survivor {
+struct EarlierNode {
   NodeId node;
   LaunchId launch;
   // It is of the same incarnation, and runs or has ended in a way that is not to be tried again.

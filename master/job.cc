@@ -91,8 +91,8 @@ class Job {
     next_.incarnation = StartingFrom(*newest, next_.incarnation);
     next_.start.version = next_.incarnation.first_version();
     if (*newest) next_.start.load_time = LoadTime((*newest)->manifest);
-    const bool lost_nothing = ended.state == checkpoint::Incarnation::State::kSettled &&
-                              next_.start.version >= ended.settled_version;
+    const bool lost_nothing = ended.state == checkpoint::Incarnation::State::kCheckpointed &&
+                              next_.start.version >= ended.final_version;
     if (rolls_back && !lost_nothing) SayRolledBack(std::string(outcome.status.message()));
     return absl::OkStatus();
   }

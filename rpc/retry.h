@@ -40,9 +40,9 @@ class Backoff {
 
 // A small call to the master, repeated while it is unavailable. It must be safe to repeat.
 template <class Reply, class Request>
-absl::StatusOr<Reply> CallPatiently(const std::shared_ptr<Channel>& channel, const char* method,
-                                    const Request& request, absl::Time deadline,
-                                    const std::stop_token& stop) {
+absl::StatusOr<Reply> CallWithRetries(const std::shared_ptr<Channel>& channel, const char* method,
+                                      const Request& request, absl::Time deadline,
+                                      const std::stop_token& stop) {
   for (Backoff backoff(deadline, stop);;) {
     absl::StatusOr<Reply> reply = CallUnary<Reply>(channel, method, request, deadline, stop);
     if (!IsTransient(reply.status()) || !backoff.Pause()) return reply;

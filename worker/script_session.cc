@@ -29,7 +29,7 @@ struct ScriptSession::State {
   absl::StatusOr<Reply> Call(const char* method, const Request& request) const {
     TK_RETURN_IF_ERROR(loaded);
     absl::StatusOr<Reply> reply =
-        rpc::CallPatiently<Reply>(master, method, request, absl::Now() + kMasterTimeout, {});
+        rpc::CallWithRetries<Reply>(master, method, request, absl::Now() + kMasterTimeout, {});
     if (!rpc::IsTransient(reply.status())) return reply;
     return WithContext(reply.status(), "the master at " + master->address());
   }

@@ -29,7 +29,7 @@ template <class Reply, class Request>
 absl::StatusOr<Reply> CallMaster(const std::shared_ptr<rpc::Channel>& master, const char* method,
                                  const Request& request) {
   absl::StatusOr<Reply> reply =
-      rpc::CallPatiently<Reply>(master, method, request, absl::Now() + kMasterTimeout, {});
+      rpc::CallWithRetries<Reply>(master, method, request, absl::Now() + kMasterTimeout, {});
   TK_RETURN_IF_ERROR(
       WithContext(reply.status(), absl::StrCat("the master at ", master->address())));
   return reply;

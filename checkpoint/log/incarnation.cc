@@ -45,8 +45,8 @@ IncarnationFile ToFile(const Incarnation& incarnation) {
   file.set_job(incarnation.job);
   file.set_keep(incarnation.keep);
   file.set_address(incarnation.address);
-  if (incarnation.state == Incarnation::State::kSettled) {
-    file.set_settled_version(incarnation.settled_version);
+  if (incarnation.state == Incarnation::State::kCheckpointed) {
+    file.set_settled_version(incarnation.final_version);
   }
   return file;
 }
@@ -57,9 +57,9 @@ absl::StatusOr<Incarnation> FromFile(const IncarnationFile& file) {
                   .job = file.job(),
                   .keep = file.keep(),
                   .address = file.address(),
-                  .settled_version = file.settled_version()};
+                  .final_version = file.settled_version()};
   TK_ASSIGN_OR_RETURN(out.state,
-                      FromStoredEnum(file.state(), Incarnation::State::kSettled, "state"));
+                      FromStoredEnum(file.state(), Incarnation::State::kCheckpointed, "state"));
   TK_ASSIGN_OR_RETURN(out.settings, proto::FromProto(file.settings()));
   TK_ASSIGN_OR_RETURN(out.durability,
                       FromStoredEnum(file.durability(), Durability::kDisk, "durability"));

@@ -19,9 +19,9 @@ inline constexpr int32_t kIncarnationFormat = 1;
 // keeps it in JOB/incarnation.
 struct Incarnation {
   enum class State : uint8_t {
-    kNew,      // No client has been let in, so the shards may start new logs.
-    kOpen,     // The logs may hold updates that no checkpoint has.
-    kSettled,  // The checkpoint of `settled_version` has all that matters.
+    kNew,           // No client has been let in, so the shards may start new logs.
+    kOpen,          // The logs may hold updates that no checkpoint has.
+    kCheckpointed,  // The checkpoint of `final_version` has all that matters.
   };
 
   Version first_version() const {
@@ -35,10 +35,10 @@ struct Incarnation {
   Durability durability = Durability::kProcess;
   // What the shards held at first. An empty `job_dir` means the job's own, wherever that is now.
   std::optional<RestoreOptions> origin;
-  std::string job;              // As in Manifest.
-  int64_t keep = 0;             // As in Manifest.
-  std::string address;          // Where the master last listened.
-  Version settled_version = 0;  // Means nothing in another state than kSettled.
+  std::string job;            // As in Manifest.
+  int64_t keep = 0;           // As in Manifest.
+  std::string address;        // Where the master last listened.
+  Version final_version = 0;  // Means nothing in another state than kCheckpointed.
 };
 
 // Empty if there is none. FAILED_PRECONDITION for a newer format, and DATA_LOSS for damage.

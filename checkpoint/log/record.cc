@@ -38,9 +38,9 @@ struct RecordEncoder {
     message.set_first_step(kept.first_step);
     message.set_lacks_streams(kept.lacks_streams);
   }
-  void operator()(const ValuesStaged& staged) {
-    out.set_staged(staged.fingerprint);
-    operations = staged.values;
+  void operator()(const ValuesUploaded& uploaded) {
+    out.set_staged(uploaded.fingerprint);
+    operations = uploaded.values;
   }
   void operator()(const TensorDeclared& declared) {
     *out.mutable_declared()->mutable_spec() = proto::ToProto(declared.spec);
@@ -100,7 +100,7 @@ absl::StatusOr<LogRecord> ToRecord(const v1::LogRecord& in, std::vector<Operatio
       return kept;
     }
     case v1::LogRecord::kStaged:
-      return ValuesStaged{in.staged(), std::move(operations)};
+      return ValuesUploaded{in.staged(), std::move(operations)};
     case v1::LogRecord::kDeclared: {
       TK_ASSIGN_OR_RETURN(TensorSpec spec, proto::FromProto(in.declared().spec()));
       return TensorDeclared{std::move(spec), in.declared().fingerprint(), in.declared().filled(),

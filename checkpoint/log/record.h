@@ -14,7 +14,7 @@
 // The changes that a shard logs. proto/log.proto describes each.
 namespace tensorkeep::checkpoint {
 
-struct ValuesStaged {
+struct ValuesUploaded {
   uint64_t fingerprint = 0;
   std::vector<Operation> values;
 };
@@ -67,7 +67,7 @@ struct KeptReceipts {
 };
 
 using LogRecord =
-    std::variant<Push, ValuesStaged, TensorDeclared, StreamOpened, StreamSealed, StreamClosed,
+    std::variant<Push, ValuesUploaded, TensorDeclared, StreamOpened, StreamSealed, StreamClosed,
                  RatesOpen, TableDropped, PushPrepared, PushCommitted, PushDiscarded, KeptReceipts>;
 
 // Encoding and decoding copy none of a tensor's bytes.

@@ -146,14 +146,14 @@ absl::Status CheckpointMirror::ReadBack(Version version, const std::stop_token& 
       view_, manifest, [](const SavedFile&) { return true; }, stop);
 }
 
-absl::StatusOr<std::optional<std::string>> ReadRefillNote(const CheckpointStore& store) {
+absl::StatusOr<std::optional<std::string>> ReadRestoredNote(const CheckpointStore& store) {
   absl::StatusOr<std::string> mirror = ReadFile(store.fs(), RestoredNotePath(store));
   if (absl::IsNotFound(mirror.status())) return std::optional<std::string>();
   TK_RETURN_IF_ERROR(mirror.status());
   return std::optional(*std::move(mirror));
 }
 
-absl::Status RemoveRefillNote(const CheckpointStore& store) {
+absl::Status RemoveRestoredNote(const CheckpointStore& store) {
   return RemoveAll(store.fs(), RestoredNotePath(store));
 }
 

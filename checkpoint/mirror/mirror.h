@@ -78,9 +78,9 @@ class CheckpointMirror {
 
 // A repair of a directory that held no job brings back no logs, so later updates are gone. It notes
 // that in the directory before it changes any version. The note is the mirror's path.
-absl::StatusOr<std::optional<std::string>> ReadRefillNote(const CheckpointStore& store);
+absl::StatusOr<std::optional<std::string>> ReadRestoredNote(const CheckpointStore& store);
 // Call it once the user has been told. OK if there is no note.
-absl::Status RemoveRefillNote(const CheckpointStore& store);
+absl::Status RemoveRestoredNote(const CheckpointStore& store);
 
 // For reading and tagging. `dir` is a job directory or a mirror.
 CheckpointStore OpenCheckpoints(const std::filesystem::path& dir,

@@ -47,8 +47,8 @@ class StreamLease {
 absl::StatusOr<std::unique_ptr<StreamLease>> StreamLease::Take(std::shared_ptr<rpc::Channel> master,
                                                                absl::Time deadline,
                                                                const std::stop_token& stop) {
-  const auto lease = rpc::CallPatiently<v1::StreamLease>(master, proto::methods::kLeaseStream,
-                                                         v1::Empty(), deadline, stop);
+  const auto lease = rpc::CallWithRetries<v1::StreamLease>(master, proto::methods::kLeaseStream,
+                                                           v1::Empty(), deadline, stop);
   TK_RETURN_IF_ERROR(WithContext(lease.status(), "cannot lease a stream from the master"));
   return std::make_unique<StreamLease>(std::move(master), lease->stream());
 }
@@ -67,8 +67,8 @@ void StreamLease::Renew(const std::stop_token& stop) const {
 
 absl::Status StreamLease::Release(absl::Time deadline, const std::stop_token& stop) {
   return WithContext(
-      rpc::CallPatiently<v1::Empty>(master_, proto::methods::kReleaseStream, Message(stream_),
-                                    deadline, stop)
+      rpc::CallWithRetries<v1::Empty>(master_, proto::methods::kReleaseStream, Message(stream_),
+                                      deadline, stop)
           .status(),
       "cannot give the client's stream back to the master, so its lease will run out");
 }

@@ -127,7 +127,7 @@ class JobOnKubernetes final : public ControlledJob {
     TK_ASSIGN_OR_RETURN(const auto objects, api_->List(k8s::Kind::kPod, k8s::PartsOf(job_.name())));
     std::vector<StartedPod> pods;
     for (const k8s::Json& pod : objects) {
-      const std::optional<launcher::Survivor> who = k8s::IdentifyPod(pod);
+      const std::optional<launcher::EarlierNode> who = k8s::IdentifyPod(pod);
       if (!who && k8s::TextAt(pod, {"metadata", "labels", k8s::kRoleLabel}) !=
                       launcher::RoleName(launcher::Role::kMaster))
         continue;

@@ -29,7 +29,7 @@ absl::StatusOr<LockedDirectory> LockedDirectory::Open(checkpoint::CheckpointStor
   if (!mirror_dir.empty()) TK_RETURN_IF_ERROR(dir.RepairFrom(mirror_dir, console));
   // Once clients have been let in the rollback is past, even if its note could not be removed.
   if (dir.stored_ && dir.stored_->state != checkpoint::Incarnation::State::kNew) return dir;
-  TK_ASSIGN_OR_RETURN(dir.restored_from_, checkpoint::ReadRefillNote(dir.store_));
+  TK_ASSIGN_OR_RETURN(dir.restored_from_, checkpoint::ReadRestoredNote(dir.store_));
   return dir;
 }
 
@@ -80,7 +80,7 @@ absl::StatusOr<master::ResumePlan> LockedDirectory::PlanResume(
 }
 
 void LockedDirectory::ForgetRestore() const {
-  checkpoint::RemoveRefillNote(store_).IgnoreError();  // Open() passes over a note that stays.
+  checkpoint::RemoveRestoredNote(store_).IgnoreError();  // Open() passes over a note that stays.
 }
 
 }  // namespace tensorkeep::host

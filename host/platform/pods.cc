@@ -50,8 +50,8 @@ class PodPlatform final : public Platform {
     };
     TK_ASSIGN_OR_RETURN(
         config_map_,
-        k8s::JobBoard::Open(*api_, plan_, {[this] { interruption_.Request(); }, warn}));
-    plan_.SetBoardUid(k8s::UidOf(config_map_->inherited()));
+        k8s::JobConfigMap::Open(*api_, plan_, {[this] { interruption_.Request(); }, warn}));
+    plan_.SetConfigMapUid(k8s::UidOf(config_map_->inherited()));
     console_.DivertResult([this](const std::string& result) {
       console_.Say(kResultMark +
                    absl::StrReplaceAll(result, {{"\n", absl::StrCat("\n", kResultMark)}}));
@@ -177,7 +177,7 @@ class PodPlatform final : public Platform {
   k8s::PodPlan plan_;
   std::stop_source closing_;
   std::unique_ptr<k8s::Api> api_;
-  std::unique_ptr<k8s::JobBoard> config_map_;
+  std::unique_ptr<k8s::JobConfigMap> config_map_;
   std::unique_ptr<k8s::PodLauncher> launcher_;
 
   const absl::Time started_ = absl::Now();

@@ -63,16 +63,16 @@ absl::Status AskMaster(Api& api, const std::string& job, const std::string& requ
       absl::StrCat("the master does not answer; see `tensorkeep status --name ", job, "`"));
 }
 
-absl::StatusOr<std::unique_ptr<JobBoard>> JobBoard::Open(Api& api, const PodPlan& plan,
-                                                         Handlers handlers) {
-  TK_RETURN_IF_ERROR(EnsureExists(api, Kind::kConfigMap, plan.Board()));
+absl::StatusOr<std::unique_ptr<JobConfigMap>> JobConfigMap::Open(Api& api, const PodPlan& plan,
+                                                                 Handlers handlers) {
+  TK_RETURN_IF_ERROR(EnsureExists(api, Kind::kConfigMap, plan.ConfigMap()));
   // A patch, so that a missing right to it shows now.
   TK_ASSIGN_OR_RETURN(Json config_map, api.Patch(Kind::kConfigMap, plan.job(), Json::object()));
-  return std::unique_ptr<JobBoard>(
-      new JobBoard(api, plan, std::move(handlers), std::move(config_map)));
+  return std::unique_ptr<JobConfigMap>(
+      new JobConfigMap(api, plan, std::move(handlers), std::move(config_map)));
 }
 
-JobBoard::JobBoard(Api& api, const PodPlan& plan, Handlers handlers, Json inherited)
+JobConfigMap::JobConfigMap(Api& api, const PodPlan& plan, Handlers handlers, Json inherited)
     : api_(api),
       job_(plan.job()),
       job_uid_(plan.job_uid()),
@@ -82,14 +82,14 @@ JobBoard::JobBoard(Api& api, const PodPlan& plan, Handlers handlers, Json inheri
   thread_ = std::jthread([this](const std::stop_token& stop) { Run(stop); });
 }
 
-void JobBoard::Set(const std::string& key, const std::string& value, bool urgent) {
+void JobConfigMap::Set(const std::string& key, const std::string& value, bool urgent) {
   const base::MutexLock lock(mutex_);
   unsent_[key] = value;
   send_by_ = std::min(send_by_, absl::Now() + (urgent ? absl::ZeroDuration() : kUnhurriedDelay));
   changed_.NotifyAll();
 }
 
-void JobBoard::Announce(bool warning, const std::string& reason, const std::string& message) {
+void JobConfigMap::Announce(bool warning, const std::string& reason, const std::string& message) {
   const base::MutexLock lock(mutex_);
   // Half of the room is kept for the conditions.
   if (events_.size() >= kMostEventsQueued / (warning ? 2 : 1)) return;
@@ -116,7 +116,7 @@ void JobBoard::Announce(bool warning, const std::string& reason, const std::stri
   changed_.NotifyAll();
 }
 
-void JobBoard::Serve(const std::function<absl::Status(const std::string&)>& handle) {
+void JobConfigMap::Serve(const std::function<absl::Status(const std::string&)>& handle) {
   std::map<std::string, std::string> requests;
   {
     const base::MutexLock lock(mutex_);
@@ -130,7 +130,7 @@ void JobBoard::Serve(const std::function<absl::Status(const std::string&)>& hand
   }
 }
 
-void JobBoard::Flush() {
+void JobConfigMap::Flush() {
   const base::MutexLock lock(mutex_);
   if (!unsent_.empty()) send_by_ = absl::InfinitePast();
   changed_.NotifyAll();
@@ -139,7 +139,7 @@ void JobBoard::Flush() {
   });
 }
 
-void JobBoard::Run(const std::stop_token& stop) {
+void JobConfigMap::Run(const std::stop_token& stop) {
   for (bool failing = false; !stop.stop_requested();) {
     absl::Status status = SendEvents();
     status.Update(Exchange());
@@ -155,7 +155,7 @@ void JobBoard::Run(const std::stop_token& stop) {
   }
 }
 
-absl::Status JobBoard::Exchange() {
+absl::Status JobConfigMap::Exchange() {
   Json sending = Json::object();
   if (const base::MutexLock lock(mutex_); send_by_ <= absl::Now()) sending = unsent_;
   const absl::StatusOr<Json> config_map =
@@ -174,7 +174,7 @@ absl::Status JobBoard::Exchange() {
   return config_map.status();
 }
 
-absl::Status JobBoard::SendEvents() {
+absl::Status JobConfigMap::SendEvents() {
   for (size_t sent = 0; sent < kEventsAtATime; ++sent) {
     Json event;
     if (const base::MutexLock lock(mutex_); !events_.empty()) event = events_.front();
@@ -188,7 +188,7 @@ absl::Status JobBoard::SendEvents() {
   return absl::OkStatus();
 }
 
-void JobBoard::Read(const Json& config_map) {
+void JobConfigMap::Read(const Json& config_map) {
   const Json& data = FieldAt(config_map, {"data"});
   if (!TextAt(data, {kStopKey}).empty()) handlers_.on_stop();
   const base::MutexLock lock(mutex_);

@@ -36,7 +36,7 @@ absl::Status AskMaster(Api& api, const std::string& job, const std::string& requ
                        absl::Time deadline);
 
 // The master's end of the ConfigMap. No call but Open and Flush waits for the API. Thread-safe.
-class JobBoard {
+class JobConfigMap {
  public:
   // The handlers run on the polling thread.
   struct Handlers {
@@ -45,8 +45,8 @@ class JobBoard {
   };
 
   // Makes the ConfigMap if need be. `api` must outlive the result.
-  static absl::StatusOr<std::unique_ptr<JobBoard>> Open(Api& api, const PodPlan& plan,
-                                                        Handlers handlers);
+  static absl::StatusOr<std::unique_ptr<JobConfigMap>> Open(Api& api, const PodPlan& plan,
+                                                            Handlers handlers);
 
   // The ConfigMap as an earlier master has left it.
   const Json& inherited() const { return inherited_; }
@@ -63,7 +63,7 @@ class JobBoard {
   void Flush();
 
  private:
-  JobBoard(Api& api, const PodPlan& plan, Handlers handlers, Json inherited);
+  JobConfigMap(Api& api, const PodPlan& plan, Handlers handlers, Json inherited);
 
   void Run(const std::stop_token& stop);
   absl::Status Exchange();

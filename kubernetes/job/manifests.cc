@@ -342,7 +342,7 @@ std::optional<Json> PodPlan::Claim(launcher::NodeId node) const {
   return claim;
 }
 
-Json PodPlan::Board() const {
+Json PodPlan::ConfigMap() const {
   return {{"apiVersion", "v1"}, {"kind", "ConfigMap"}, {"metadata", Metadata(job_, std::nullopt)}};
 }
 
@@ -362,7 +362,7 @@ bool HasHighPriority(int32_t rank, double share) {
   return among(rank + 1) > among(rank);
 }
 
-std::optional<launcher::Survivor> IdentifyPod(const Json& pod) {
+std::optional<launcher::EarlierNode> IdentifyPod(const Json& pod) {
   const std::optional<launcher::Role> role =
       launcher::ParseRole(TextAt(pod, {"metadata", "labels", kRoleLabel}));
   const std::vector<std::string> parts =
@@ -372,7 +372,7 @@ std::optional<launcher::Survivor> IdentifyPod(const Json& pod) {
   const auto parse_count = [](const std::string& text, int32_t& count) {
     return absl::SimpleAtoi(text, &count) && count >= 0 && count < INT32_MAX / 2;
   };
-  launcher::Survivor found = {{*role}};
+  launcher::EarlierNode found = {{*role}};
   const bool sound = parse_count(TextAt(pod, {"metadata", "labels", kIdLabel}), found.node.id) &&
                      absl::SimpleAtoi(parts[0], &found.launch.incarnation) &&
                      parse_count(parts[1], found.launch.number) &&

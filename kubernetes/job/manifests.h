@@ -41,7 +41,7 @@ class PodPlan {
   // Makes the job's ConfigMap the controller of the pods that follow, as `kubectl drain` evicts
   // only pods that have one. The Job cannot be that: its controller would disown pods that its
   // selector misses.
-  void SetBoardUid(std::string uid) { config_map_uid_ = std::move(uid); }
+  void SetConfigMapUid(std::string uid) { config_map_uid_ = std::move(uid); }
 
   Json Pod(const std::string& name, launcher::NodeId node,
            const launcher::NodeCommand& command) const;
@@ -50,7 +50,7 @@ class PodPlan {
   // outlive their job.
   std::optional<Json> Claim(launcher::NodeId node) const;
   // The ConfigMap through which the master and its owner talk.
-  Json Board() const;
+  Json ConfigMap() const;
   std::optional<Json> TensorBoard() const;
 
   // Selects the claims that hold logs of this job directory.
@@ -75,6 +75,6 @@ class PodPlan {
 bool HasHighPriority(int32_t rank, double share);
 
 // Which node a pod is, if it is one of a job's shards or workers.
-std::optional<launcher::Survivor> IdentifyPod(const Json& pod);
+std::optional<launcher::EarlierNode> IdentifyPod(const Json& pod);
 
 }  // namespace tensorkeep::kubernetes

@@ -50,9 +50,9 @@ absl::StatusOr<std::unique_ptr<PodLauncher>> PodLauncher::Create(Api& api, PodPl
   return launcher;
 }
 
-std::vector<launcher::Survivor> PodLauncher::FindSurvivors(uint64_t incarnation) {
+std::vector<launcher::EarlierNode> PodLauncher::FindEarlierNodes(uint64_t incarnation) {
   const base::MutexLock lock(mutex_);
-  std::vector<launcher::Survivor> earlier;
+  std::vector<launcher::EarlierNode> earlier;
   for (auto& [name, pod] : pods_) {
     const launcher::NodeId node = pod.info.node;
     const bool of_use =
@@ -229,7 +229,7 @@ void PodLauncher::WatchPods(const std::stop_token& stop) {
 void PodLauncher::See(const Json& object, bool gone) {
   auto found = pods_.find(NameOf(object));
   if (found == pods_.end()) {
-    const std::optional<launcher::Survivor> who = IdentifyPod(object);
+    const std::optional<launcher::EarlierNode> who = IdentifyPod(object);
     if (!who || gone) return;
     found = pods_
                 .emplace(NameOf(object),

@@ -22,7 +22,7 @@ class PodLauncher final : public launcher::Launcher {
   // Returns once it knows the job's pods. `api` must outlive it.
   static absl::StatusOr<std::unique_ptr<PodLauncher>> Create(Api& api, PodPlan plan);
 
-  std::vector<launcher::Survivor> FindSurvivors(uint64_t incarnation) override;
+  std::vector<launcher::EarlierNode> FindEarlierNodes(uint64_t incarnation) override;
   absl::StatusOr<launcher::NodeInfo> Start(launcher::NodeId node,
                                            const launcher::NodeCommand& command,
                                            ExitHandler on_exit) override;

@@ -24,7 +24,7 @@ std::string LostCheckpoint(const checkpoint::Incarnation& stored,
   if (stored.state == checkpoint::Incarnation::State::kOpen) return "";
   const Version saved = stored.state == checkpoint::Incarnation::State::kNew
                             ? stored.first_version()
-                            : stored.settled_version;
+                            : stored.final_version;
   if ((newest ? newest->version() : 0) >= saved) return "";
   return absl::StrCat("has lost its checkpoint of version ", saved);
 }

@@ -105,16 +105,17 @@ absl::Status RemoveSpareShards(const checkpoint::CheckpointStore& store, int32_t
 }
 
 // Finds an earlier master's nodes, and ends those that cannot go on under another master.
-std::vector<launcher::Survivor> AdoptNodes(const JobOptions& options, launcher::Launcher& launcher,
-                                           const IncarnationRun& run) {
+std::vector<launcher::EarlierNode> AdoptNodes(const JobOptions& options,
+                                              launcher::Launcher& launcher,
+                                              const IncarnationRun& run) {
   // An all-reduce group exists only in the master that formed it, and what is to be done once must
   // not be issued again while its worker runs.
   const StageRecord* const stage = run.script.empty() ? nullptr : &run.script.back();
   const bool tied_to_master = stage != nullptr && !stage->last_version &&
                               (stage->spec.all_reduce || stage->spec.kind == StageKind::kOnce);
-  std::vector<launcher::Survivor> nodes = launcher.FindSurvivors(run.incarnation.id);
+  std::vector<launcher::EarlierNode> nodes = launcher.FindEarlierNodes(run.incarnation.id);
   std::vector<launcher::NodeId> ending;
-  for (launcher::Survivor& found : nodes) {
+  for (launcher::EarlierNode& found : nodes) {
     // Only a command's exit decides anything. Another node may just have been told to go.
     const bool command =
         found.node.role == launcher::Role::kWorker && options.description.runs_script();
@@ -146,7 +147,7 @@ class JobDriver {
              .credentials = options.credentials}),
         background_(MakeBackgroundWork(options.storage, incarnation_, job_, cluster_,
                                        environment.observer)) {
-    for (const launcher::Survivor& found : run.survivors) started_.insert(found.node);
+    for (const launcher::EarlierNode& found : run.survivors) started_.insert(found.node);
   }
 
   JobResult Run() {
@@ -258,8 +259,8 @@ class JobDriver {
 
   absl::Status StoreEnd(const JobResult& result) {
     if (result.outcome.all_saved) {
-      incarnation_.settled_version = result.outcome.version;
-      return Store(checkpoint::Incarnation::State::kSettled);
+      incarnation_.final_version = result.outcome.version;
+      return Store(checkpoint::Incarnation::State::kCheckpointed);
     }
     const bool failed = result.past.status.state() == ConditionType::kFailed;
     if (!failed || incarnation_.state != checkpoint::Incarnation::State::kOpen)

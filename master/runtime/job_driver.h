@@ -11,8 +11,8 @@ struct IncarnationRun {
   StartingPoint start;
   bool only_save = false;
   JobPast past;
-  ScriptRecord script;                        // Read when the incarnation starts.
-  std::vector<launcher::Survivor> survivors;  // An earlier master's nodes, found when it starts.
+  ScriptRecord script;                           // Read when the incarnation starts.
+  std::vector<launcher::EarlierNode> survivors;  // An earlier master's nodes, found when it starts.
 };
 
 // Carries out what the job's state decides, and feeds the outside world back to it as events, until

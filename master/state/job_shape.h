@@ -58,7 +58,7 @@ struct JobShape {
   StartingPoint start;
   bool only_save = false;  // The job ends as soon as a checkpoint has what the logs hold.
   JobPast past;
-  std::vector<launcher::Survivor> survivors;
+  std::vector<launcher::EarlierNode> survivors;
   // For a job without a plan, whose workers may run a script.
   Mode mode = Mode::kSync;
   ScriptRecord script;

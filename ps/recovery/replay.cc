@@ -94,7 +94,7 @@ struct Redo {
   absl::Status operator()(const checkpoint::KeptReceipts& kept) const {
     return shard.pushes().RestoreReceipts(kept);
   }
-  absl::Status operator()(const checkpoint::ValuesStaged& upload) const {
+  absl::Status operator()(const checkpoint::ValuesUploaded& upload) const {
     return shard.tensors().Upload(upload.fingerprint, upload.values);
   }
   absl::Status operator()(const checkpoint::TensorDeclared& declared) const {

@@ -76,7 +76,7 @@ struct ShardServer::State {
   absl::Status TellMaster(const char* method, const Request& request) const {
     if (!has_master()) return absl::OkStatus();
     absl::Status status =
-        rpc::CallPatiently<Reply>(
+        rpc::CallWithRetries<Reply>(
             std::make_shared<rpc::Channel>(options.master_address, "", options.credentials), method,
             request, absl::Now() + kMasterTimeout, {})
             .status();

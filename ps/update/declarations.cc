@@ -24,7 +24,7 @@ absl::Status Declarations::Upload(uint64_t fingerprint, std::vector<Operation> v
         absl::StrCat("too many initial values are waiting to take those of ", base::Quote(name),
                      "; give every worker the same ones"));
   }
-  TK_RETURN_IF_ERROR(journal_.Append(checkpoint::ValuesStaged{fingerprint, values}));
+  TK_RETURN_IF_ERROR(journal_.Append(checkpoint::ValuesUploaded{fingerprint, values}));
   uploaded_[name].emplace(fingerprint, Uploaded{std::move(values), bytes});
   uploaded_bytes_ += bytes;
   return absl::OkStatus();
@@ -80,12 +80,12 @@ void Declarations::Carry(std::vector<checkpoint::LogRecord>& records) const {
   for (const auto& [name, tensor] : unconfirmed_) {
     const uint64_t fingerprint = tensor.declared.fingerprint;
     if (fingerprint != 0)
-      records.emplace_back(checkpoint::ValuesStaged{fingerprint, tensor.values});
+      records.emplace_back(checkpoint::ValuesUploaded{fingerprint, tensor.values});
     records.emplace_back(tensor.declared);
   }
   for (const auto& [name, offers] : uploaded_) {
     for (const auto& [fingerprint, offer] : offers) {
-      records.emplace_back(checkpoint::ValuesStaged{fingerprint, offer.values});
+      records.emplace_back(checkpoint::ValuesUploaded{fingerprint, offer.values});
     }
   }
 }

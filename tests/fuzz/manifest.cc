@@ -152,12 +152,12 @@ std::vector<std::string> IncarnationSeeds() {
   return InEachForm<v1::IncarnationFile>(IncarnationText(
       {.id = 8,
        .job_id = 9,
-       .state = checkpoint::Incarnation::State::kSettled,
+       .state = checkpoint::Incarnation::State::kCheckpointed,
        .origin = checkpoint::RestoreOptions{checkpoint::RestoreOptions::Kind::kNewRun, "/old", 10},
        .job = "job",
        .keep = 3,
        .address = "localhost:1",
-       .settled_version = 20}));
+       .final_version = 20}));
 }
 
 std::optional<std::string> RecodeStages(const std::string& text) {

@@ -42,7 +42,7 @@ std::vector<Operation> SampleOperations() {
 
 std::vector<checkpoint::LogRecord> SampleRecords() {
   return {checkpoint::TensorDeclared{SampleSpecs()[1], 11, true},
-          checkpoint::ValuesStaged{11, {SampleOperations()[1]}},
+          checkpoint::ValuesUploaded{11, {SampleOperations()[1]}},
           checkpoint::StreamOpened{5},
           Push{.id = StreamPosition{5, 1}, .read_version = 2, .operations = SampleOperations()},
           Push{.id = StepSlot{3, 1, 4, 256}},

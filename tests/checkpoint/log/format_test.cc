@@ -7,7 +7,7 @@ namespace {
 std::vector<LogRecord> GoldenRecords() {
   Operation gradient = Rows(OperationKind::kGradient, {-1, 5}, {0.5, 1.5});
   gradient.learning_rate = 0.25;
-  return {ValuesStaged{9, {Rows(OperationKind::kAssign, {0}, {3})}},
+  return {ValuesUploaded{9, {Rows(OperationKind::kAssign, {0}, {3})}},
           TensorDeclared{TensorSpec::Dense("users", {1}, {.learning_rate = 2}), 9, true},
           RatesOpen{{"a", "b"}},
           StreamOpened{LeasedStream(1)},

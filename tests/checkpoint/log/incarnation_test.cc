@@ -51,10 +51,10 @@ TEST_F(IncarnationTest, IsAbsentUntilWrittenAndThenSurvivesAPowerCut) {
   ExpectTheSample(store_);
 }
 
-TEST_F(IncarnationTest, ASettledOneKeepsItsVersion) {
+TEST_F(IncarnationTest, ACheckpointedOneKeepsItsVersion) {
   ASSERT_OK(
-      WriteIncarnation(store_, {.state = Incarnation::State::kSettled, .settled_version = 984}));
-  EXPECT_EQ(ReadIncarnation(store_).value().value_or(Incarnation()).settled_version, 984);
+      WriteIncarnation(store_, {.state = Incarnation::State::kCheckpointed, .final_version = 984}));
+  EXPECT_EQ(ReadIncarnation(store_).value().value_or(Incarnation()).final_version, 984);
 }
 
 TEST_F(IncarnationTest, DamageAndANewerFormatAreRefused) {

@@ -144,7 +144,7 @@ TEST_P(MirrorFaultTest, NoVersionReachesALostDirectoryBeforeTheNoteThatItWasRest
   AtEachOperation(
       [](MirroredJob& job) { return job.mirror->Repair(job.store, 0); },
       [](MirroredJob& job, bool) {
-        EXPECT_TRUE(job.store.Folders().value().empty() || ReadRefillNote(job.store).value());
+        EXPECT_TRUE(job.store.Folders().value().empty() || ReadRestoredNote(job.store).value());
       });
 }
 

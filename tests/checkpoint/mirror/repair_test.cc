@@ -61,12 +61,12 @@ TEST_F(MirrorTest, OnlyFillingADirectoryWithNoJobLeavesANote) {
   CommitAndAdd(10);
   LoseShardOne();
   EXPECT_EQ(Repair(), 10);
-  EXPECT_EQ(ReadRefillNote(store).value(), std::nullopt);
+  EXPECT_EQ(ReadRestoredNote(store).value(), std::nullopt);
   ASSERT_OK(RemoveAll(fs, "/job"));
   EXPECT_EQ(mirror->Repair(store, 0).value(), 10);
-  EXPECT_EQ(ReadRefillNote(store).value(), kMirrorDir);
-  ASSERT_OK(RemoveRefillNote(store));
-  EXPECT_EQ(ReadRefillNote(store).value(), std::nullopt);
+  EXPECT_EQ(ReadRestoredNote(store).value(), kMirrorDir);
+  ASSERT_OK(RemoveRestoredNote(store));
+  EXPECT_EQ(ReadRestoredNote(store).value(), std::nullopt);
 }
 
 TEST_F(MirrorTest, RepairRefusesTheMirrorOfACopyThatWentFurther) {

@@ -276,7 +276,7 @@ TEST_F(PodLauncherTest, AdoptsOnlyWhatRunsForItsIncarnationAndEndsTheRest) {
   api_.Change(Exited(Earlier("ended", kTrainer, {5, 0, 1}), 137));
   Open();
   EXPECT_THAT(
-      launcher_->FindSurvivors(5),
+      launcher_->FindEarlierNodes(5),
       ElementsAre(FieldsAre(kTrainer, FieldsAre(5, 0, 1), false, true),
                   FieldsAre(kPs, FieldsAre(5, 2, 0), true, false), FieldsAre(_, _, false, false)));
   EXPECT_EQ(Start(kPs, {5, 2}), "kept");
@@ -295,7 +295,7 @@ TEST_F(PodLauncherTest, AdoptsOnlyWhatRunsForItsIncarnationAndEndsTheRest) {
 TEST_F(PodLauncherTest, WorkerThatEndedWithNoMasterToSeeItIsNotRunAgain) {
   api_.Change(Exited(Earlier("done", kTrainer, {5, 0, 1}), 0));
   Open();
-  EXPECT_THAT(launcher_->FindSurvivors(5), ElementsAre(FieldsAre(kTrainer, _, true, true)));
+  EXPECT_THAT(launcher_->FindEarlierNodes(5), ElementsAre(FieldsAre(kTrainer, _, true, true)));
   Created(Start(kPs, {5}));
   EXPECT_EQ(Start(kTrainer, {5, 0, 1}), "done");
   EXPECT_THAT(Exits(), ElementsAre("worker-7 exited with code 0"));

@@ -241,7 +241,7 @@ TEST_F(ResumePlanTest, OtherShardsOrNoLogFirstSaveWhatTheLogsHold) {
     EXPECT_EQ(next.save_first.value().id, 7);
     EXPECT_EQ(next.save_first.value().settings.shard_count, 1);
     EXPECT_EQ(next.save_first.value().durability, Durability::kProcess);
-    stored_.state = checkpoint::Incarnation::State::kSettled;
+    stored_.state = checkpoint::Incarnation::State::kCheckpointed;
     ExpectNewIncarnation(Decide(), "");
   }
 }
@@ -249,15 +249,15 @@ TEST_F(ResumePlanTest, OtherShardsOrNoLogFirstSaveWhatTheLogsHold) {
 TEST_F(ResumePlanTest, JobThatKeptNoLogRollsBackUnlessItWasSaved) {
   stored_.durability = Durability::kNone;
   ExpectNewIncarnation(Decide(), "--durability none");
-  stored_.state = checkpoint::Incarnation::State::kSettled;
+  stored_.state = checkpoint::Incarnation::State::kCheckpointed;
   ExpectNewIncarnation(Decide(), "");
 }
 
 TEST_F(ResumePlanTest, SavedJobThatHasLostItsLastCheckpointIsOpenAgain) {
-  stored_.state = checkpoint::Incarnation::State::kSettled;
-  stored_.settled_version = 50;
-  EXPECT_EQ(Decide().value().incarnation.state, checkpoint::Incarnation::State::kSettled);
-  stored_.settled_version = 80;
+  stored_.state = checkpoint::Incarnation::State::kCheckpointed;
+  stored_.final_version = 50;
+  EXPECT_EQ(Decide().value().incarnation.state, checkpoint::Incarnation::State::kCheckpointed);
+  stored_.final_version = 80;
   EXPECT_EQ(Decide().value().incarnation.state, checkpoint::Incarnation::State::kOpen);
   wanted_.settings.shard_count = 3;
   EXPECT_EQ(Decide().value().save_first.value().state, checkpoint::Incarnation::State::kOpen);

@@ -91,7 +91,7 @@ TEST_F(AccessTest, TheObserverHearsOfEachCallAndARefusalIsNotRetried) {
   ASSERT_OK(Serve({.credentials = {.token = "secret"}, .observer = observer}));
   EXPECT_OK(Try(ChannelWith({.token = "secret"})));
   const reflection::Request request;
-  EXPECT_THAT(CallPatiently<reflection::Reply>(ChannelWith({}), kReflect, request, Later(), {}),
+  EXPECT_THAT(CallWithRetries<reflection::Reply>(ChannelWith({}), kReflect, request, Later(), {}),
               StatusIs(StatusCode::kUnauthenticated, "no token"));
   server_.reset();
   EXPECT_THAT(heard, testing::ElementsAre(testing::Pair(proto::methods::kDescribe, StatusCode::kOk),

@@ -13,8 +13,8 @@ using ::testing::_;
 using ::testing::ElementsAre;
 using ::testing::FieldsAre;
 
-launcher::Survivor Found(launcher::NodeId node, int32_t launch, int32_t rank = 0,
-                         bool adoptable = true) {
+launcher::EarlierNode Found(launcher::NodeId node, int32_t launch, int32_t rank = 0,
+                            bool adoptable = true) {
   return {node, {.number = launch, .rank = rank}, adoptable};
 }
 
