@@ -12,7 +12,7 @@ namespace tensorkeep::base {
 // and this one.
 void ParallelFor(size_t size, size_t grain, absl::FunctionRef<void(size_t, size_t)> body);
 
-// Bytes that are only copied take so much less time than those that ForEachTensor counts.
+// Divide bytes that are only copied by this for ForEachTensor, whose bytes each cost a lookup.
 inline constexpr size_t kCopiesPerLookup = 8;
 
 // Calls body(i) for each i below `count`: in parallel, if they have enough `bytes` to work on to be
@@ -31,7 +31,7 @@ inline void ForEachShare(size_t count, size_t bytes_each,
   ParallelFor(count, std::max<size_t>(1, kShareBytes / std::max<size_t>(1, bytes_each)), body);
 }
 
-// The same, and whether the body returned true each time.
+// ForEachShare, which also says whether the body returned true each time.
 inline bool AllShares(size_t count, size_t bytes_each,
                       absl::FunctionRef<bool(size_t, size_t)> body) {
   std::atomic<bool> all = true;

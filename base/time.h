@@ -3,7 +3,6 @@
 #include <absl/time/clock.h>
 #include <absl/time/time.h>
 
-#include <algorithm>
 #include <condition_variable>
 #include <functional>
 #include <mutex>
@@ -18,17 +17,6 @@ struct Deadline {
       : time(at), abandoned(std::move(is_abandoned)) {}
 
   bool HasPassed() const { return absl::Now() >= time || (abandoned && abandoned()); }
-
-  // Returns ready(), which is false if the deadline came first.
-  template <class Ready>
-  bool Wait(std::condition_variable& changed, std::unique_lock<std::mutex>& lock,
-            const Ready& ready) const {
-    while (!changed.wait_until(
-        lock, absl::ToChronoTime(std::min(time, absl::Now() + absl::Seconds(1))), ready)) {
-      if (absl::Now() >= time || (abandoned && abandoned())) return false;
-    }
-    return true;
-  }
 
   absl::Time time;
   std::function<bool()> abandoned;  // May be empty.

@@ -34,7 +34,7 @@ void SumBags(std::span<const uint32_t> bag_sizes, size_t width, const NextRow& n
   }
 }
 
-// The same, with the rows one after the other.
+// Sums each bag of `rows`, which lie one after the other.
 void SumBags(const base::Bytes& rows, size_t width, std::span<const uint32_t> bag_sizes,
              std::span<float> sums);
 

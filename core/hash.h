@@ -29,7 +29,7 @@ constexpr uint64_t HashCombine(uint64_t seed, uint64_t value) { return Mix(Mix(s
 // XXH3, 64 bits.
 uint64_t HashBytes(std::span<const std::byte> bytes, uint64_t seed = 0);
 
-// The same as for its bytes in one piece.
+// Does not depend on how the bytes are cut into pieces.
 uint64_t HashPieces(const base::Bytes& bytes);
 
 inline uint64_t HashText(std::string_view text, uint64_t seed = 0) {

@@ -27,7 +27,7 @@ struct Operation {
   base::Bytes values;  // The row or slice of each id in turn, or of each bag. Empty for a deletion.
   std::optional<double> learning_rate;
   Precision precision = Precision::kFloat32;
-  float scale = 1;  // See Widen.
+  float scale = 1;  // What 16-bit values are multiplied by when they are widened.
   // Unless empty, cuts the ids into bags, each of which has one row of gradient for all its ids.
   std::vector<uint32_t> bag_sizes;
   Generation generation = 0;  // Of the tensor that it is for.

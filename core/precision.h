@@ -12,11 +12,11 @@ namespace tensorkeep {
 // past the type's range becomes its largest. `to` need not be aligned.
 void Narrow(Precision precision, std::span<const float> from, std::byte* to, float scale = 1);
 
-// The reverse, which is exact.
+// Undoes Narrow, exactly.
 void Widen(Precision precision, const std::byte* from, std::span<float> to, float scale = 1);
 
-// The scale that keeps the most of these finite values. It is 1 but for float16, in whose range a
-// mean gradient would often be zero.
+// The scale that keeps the most of the finite `values`. It is 1 except for float16, in whose range
+// a mean gradient would often be zero.
 float ScaleFor(Precision precision, std::span<const float> values);
 
 }  // namespace tensorkeep

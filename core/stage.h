@@ -15,7 +15,7 @@
 namespace tensorkeep {
 
 // A worker that no master launched picks its own id, from this one up.
-inline constexpr int32_t kFirstGuestId = 1 << 30;
+inline constexpr int32_t kFirstExternalWorkerId = 1 << 30;
 inline constexpr int64_t kMaxStageRecords = int64_t{1} << 40;
 inline constexpr size_t kMaxSumValues = 1 << 20;  // Of one stage, in all.
 

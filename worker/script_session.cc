@@ -19,7 +19,8 @@ struct ScriptSession::State {
         const absl::StatusOr<Credentials>& credentials)
       : loaded(credentials.status()),
         master(std::make_shared<rpc::Channel>(address, "", credentials.value_or(Credentials()))),
-        worker(id.value_or(kFirstGuestId + static_cast<int32_t>(base::RandomId() % kFirstGuestId))),
+        worker(id.value_or(kFirstExternalWorkerId +
+                           static_cast<int32_t>(base::RandomId() % kFirstExternalWorkerId))),
         run(std::move(run_name)),
         // A launched worker's heartbeats come from its client.
         heartbeat(id || !loaded.ok() ? nullptr

@@ -104,7 +104,7 @@ class Client {
   absl::StatusOr<Version> Push(const Update& update);
   absl::StatusOr<Version> Resend();
 
-  // The same calls in the background. Pulls run in the order of their calls, and so do pushes. A
+  // Pull and Push in the background. Pulls run in the order of their calls, and so do pushes. A
   // call blocks while several of its kind are already queued.
   std::future<absl::StatusOr<Version>> PullAsync(Reads reads, ReadAt at = ReadAt::Latest());
   std::future<absl::StatusOr<Version>> PushAsync(const Update& update, const PushId& id);
@@ -122,7 +122,7 @@ class Client {
   absl::Status GetModel(ReadAt at, const ModelVisitor& visit,
                         std::span<const ModelPart> parts = {});
 
-  // Those that have been declared, by any client.
+  // The tensors that any client has declared.
   absl::StatusOr<std::vector<TensorSpec>> Tensors();
 
   absl::StatusOr<int64_t> CountRows(const Tensor& table, ReadAt at = ReadAt::Latest());

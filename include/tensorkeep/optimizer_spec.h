@@ -9,6 +9,7 @@
 
 namespace tensorkeep {
 
+// A new rule goes last. The compiler then names each switch that lacks it.
 enum class OptimizerKind : uint8_t {
   kSgd,
   kMomentum,

@@ -26,7 +26,7 @@ struct Retention {
   // Over all shards. A partition past its share loses the rows that were pushed least recently,
   // and of those the lowest ids. 0: no bound.
   int64_t max_rows = 0;
-  // The same for the counters of ids that are not admitted yet.
+  // Bounds the counters of the ids that are not admitted yet, as max_rows bounds rows.
   int64_t max_counters = 1 << 22;
 
   bool operator==(const Retention&) const = default;

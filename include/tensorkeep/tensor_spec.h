@@ -20,8 +20,8 @@ inline constexpr int64_t kMaxDenseElements = int64_t{1} << 36;
 inline constexpr size_t kMaxRank = 16;
 inline constexpr size_t kMaxNameBytes = 256;
 
-// Such a tensor is versioned and saved with the model, but is no part of it: digests, exports and
-// differences leave it out. The PyTorch layer keeps its workers' state in one.
+// An internal tensor is versioned and saved with the model, but is no part of it: digests, exports
+// and differences leave it out. The PyTorch layer keeps its workers' state in one.
 inline bool IsInternalTensor(std::string_view name) { return name.starts_with("tensorkeep:"); }
 
 // How a value is set before its first update.
@@ -67,7 +67,7 @@ struct TensorSpec {
   bool operator==(const TensorSpec&) const = default;
 };
 
-// How many tables of a name have been dropped. It tells the name's present tensor from those.
+// How many tables of a name have been dropped. It tells the name's present tensor from them.
 using Generation = int64_t;
 using Generations = std::map<std::string, Generation>;  // Leaves out those that are 0.
 

@@ -139,7 +139,7 @@ class Update {
     return Add({Kind::kAssign, std::move(dense), std::nullopt, values});
   }
 
-  // The same before the optimizer step, for weights that were changed since they were pulled.
+  // Assigns before the optimizer step, for weights that were changed since they were pulled.
   Update& Preset(Tensor table, std::span<const int64_t> ids, std::span<const float> rows) {
     return Add({Kind::kPreset, std::move(table), ids, rows});
   }

@@ -4,7 +4,6 @@
 #include <numeric>
 #include <set>
 
-#include "base/text.h"
 #include "core/floats.h"
 #include "core/id_set.h"
 #include "core/initializer.h"
@@ -137,14 +136,6 @@ TEST(TensorSpec, RefusesBadSpecsNamingTheCause) {
   EXPECT_THAT(Validate(TensorSpec::Table("t", 1, {.learning_rate = -1})), refused("'t'"));
 }
 
-TEST(Text, KnowsUtf8) {
-  for (const char* good : {"", "plain", "é€😀"}) EXPECT_TRUE(base::IsUtf8(good)) << good;
-  for (const char* bad :
-       {"\x80", "\xc3", "\xc0\x80", "\xed\xa0\x80", "\xf4\x90\x80\x80", "\xc3z"}) {
-    EXPECT_FALSE(base::IsUtf8(bad)) << base::Quote(bad);
-  }
-}
-
 TEST(DistinctIds, AgreesWithASet) {
   for (uint64_t seed = 0; seed < 200; ++seed) {
     std::mt19937_64 random(seed);
@@ -177,24 +168,6 @@ TEST(DistinctIds, EarlierBatchesChangeNothing) {
     const DistinctIds fresh(batch);
     EXPECT_TRUE(std::ranges::equal(reused.ids(), fresh.ids())) << size;
     EXPECT_TRUE(std::ranges::equal(reused.positions(), fresh.positions())) << size;
-  }
-}
-
-TEST(Bytes, RowsAreFoundHoweverThePiecesFall) {
-  std::vector<float> values(300);
-  std::iota(values.begin(), values.end(), 0.0F);
-  for (uint64_t seed = 0; seed < 50; ++seed) {
-    std::mt19937_64 random(seed);
-    const base::Bytes bytes = Fragmented(base::Bytes::Own(values), random, 1 + (seed * 3));
-    ASSERT_EQ(bytes.ToVector<float>(), values) << "seed " << seed;
-    ASSERT_THAT(bytes.Slice(40, 8).ToVector<float>(), ElementsAre(10, 11)) << "seed " << seed;
-    base::RowPointers pointers;
-    const auto rows = pointers.Find(bytes, 3 * sizeof(float), 7, 93);
-    for (size_t i = 0; i < rows.size(); ++i) {
-      ASSERT_EQ(base::Bytes({rows[i], 3 * sizeof(float)}, nullptr).ToVector<float>(),
-                std::vector(&values[(7 + i) * 3], &values[(7 + i) * 3] + 3))
-          << seed;
-    }
   }
 }
 

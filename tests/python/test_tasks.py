@@ -91,7 +91,7 @@ def test_each_record_counts_once_through_a_killed_worker_and_master(program, tmp
     assert scored["metrics"] == {"exact-1": 200}
 
 
-def test_a_guest_that_leaves_gives_its_task_back(sync_cluster: tk.LocalCluster):
+def test_an_external_worker_that_leaves_gives_its_task_back(sync_cluster: tk.LocalCluster):
     first, second = Worker(sync_cluster.address), Worker(sync_cluster.address)
     assert first.read(2, 1).take().index == 0
     first.close()

@@ -21,7 +21,7 @@ class ExternalWorkers {
   explicit ExternalWorkers(const job::RestartPolicy& policy) : policy_(policy) {}
 
   // Whether an id is of the kind that an external worker picks for itself.
-  static bool IsExternal(int32_t worker) { return worker >= kFirstGuestId; }
+  static bool IsExternal(int32_t worker) { return worker >= kFirstExternalWorkerId; }
 
   // RESOURCE_EXHAUSTED if the worker is new and the job has no room for it.
   absl::Status CheckRoomFor(int32_t worker) const;

@@ -15,7 +15,7 @@ using ::testing::ElementsAre;
 using ::testing::IsEmpty;
 
 TEST(ExternalWorkersTest, OneThatIsSilentOrBusyForTooLongIsLost) {
-  constexpr int32_t kSilent = kFirstGuestId;
+  constexpr int32_t kSilent = kFirstExternalWorkerId;
   constexpr int32_t kBusy = kSilent + 1;
   constexpr int32_t kHealthy = kSilent + 2;
   ExternalWorkers workers(
@@ -31,8 +31,8 @@ TEST(ExternalWorkersTest, HasRoomForSoManyAndNoneForALaunchedWorker) {
   ExternalWorkers workers({});
   workers.Add(0);
   EXPECT_FALSE(workers.Heard(0));
-  for (int32_t i = 0; i < job::kMaxWorkers; ++i) workers.Add(kFirstGuestId + i);
-  EXPECT_OK(workers.CheckRoomFor(kFirstGuestId));
+  for (int32_t i = 0; i < job::kMaxWorkers; ++i) workers.Add(kFirstExternalWorkerId + i);
+  EXPECT_OK(workers.CheckRoomFor(kFirstExternalWorkerId));
   EXPECT_THAT(workers.CheckRoomFor(INT32_MAX), StatusIs(StatusCode::kResourceExhausted, "at most"));
 }
 

@@ -22,7 +22,7 @@ using ::testing::ElementsAre;
 using ::testing::IsEmpty;
 using ::testing::SizeIs;
 
-constexpr int32_t kExternal = kFirstGuestId;
+constexpr int32_t kExternal = kFirstExternalWorkerId;
 
 StageSpec Train(int64_t batches, bool all_reduce = false) {
   return {.records = batches, .batches_per_step = 2, .all_reduce = all_reduce};
