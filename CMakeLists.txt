@@ -2,7 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(tensorkeep VERSION 0.1.0 LANGUAGES C CXX)
 
 option(TENSORKEEP_BUILD_TESTS "Build the tests and benchmarks" ${PROJECT_IS_TOP_LEVEL})
-option(TENSORKEEP_UNITY "Compile each folder as one file" ON)
+set(TENSORKEEP_UNITY folder CACHE STRING "What is compiled as one file: folder, subfolder or OFF")
 set(TENSORKEEP_SANITIZE "" CACHE STRING "Value for -fsanitize=, or empty")
 
 include(cmake/toolchain.cmake)

@@ -17,7 +17,7 @@ inline std::string HostOf(const std::string& address) {
   return address.substr(0, address.rfind(':'));
 }
 
-// The same port on `host`, unless that is empty.
+// Replaces the host of `address`, unless `host` is empty.
 inline std::string WithHost(const std::string& address, const std::string& host) {
   if (host.empty()) return address;
   return HostOf(JoinAddress(host, 0)) + address.substr(HostOf(address).size());

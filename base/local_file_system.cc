@@ -27,8 +27,6 @@ absl::Status Error(const char* verb, const Path& path, int error = errno) {
     case ENOENT:
     case ENOTDIR:
       return absl::NotFoundError(message);
-    case EEXIST:
-      return absl::AlreadyExistsError(message);
     case ENOSPC:
     case EDQUOT:
     case EFBIG:
@@ -285,7 +283,9 @@ class Local final : public FileSystem {
     if (link(from.c_str(), to.c_str()) == 0) return absl::OkStatus();
     const bool unsupported =
         errno == EXDEV || errno == EPERM || errno == EMLINK || errno == ENOTSUP || errno == ENOSYS;
+    const bool exists = errno == EEXIST;
     const absl::Status error = Error("link", to);
+    if (exists) return absl::AlreadyExistsError(error.message());
     return unsupported ? absl::UnimplementedError(error.message()) : error;
   }
 

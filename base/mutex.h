@@ -70,6 +70,9 @@ class ABSL_SCOPED_LOCKABLE ReaderLock {
   const std::shared_lock<SharedMutex> lock_;
 };
 
+// Holds a SharedMutex beside other readers, and can be moved. The analysis does not follow it.
+using ReaderHold = std::shared_lock<SharedMutex>;
+
 // Each wait releases the mutex while it sleeps, and calls `ready` with the mutex held. Declare a
 // predicate that reads guarded members as `[&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {...}`.
 class CondVar {
@@ -88,7 +91,12 @@ class CondVar {
     constexpr absl::Duration kPoll = absl::Seconds(1);  // Abandonment sends no notice.
     while (!changed_.wait_until(
         mutex, stop, absl::ToChronoTime(std::min(deadline.time, absl::Now() + kPoll)), ready)) {
-      if (stop.stop_requested() || deadline.HasPassed()) return false;
+      if (stop.stop_requested() || absl::Now() >= deadline.time) return false;
+      // Asking polls the network, which may run code that needs this very mutex.
+      mutex.unlock();
+      const bool abandoned = deadline.abandoned && deadline.abandoned();
+      mutex.lock();
+      if (abandoned) return false;
     }
     return true;
   }

@@ -16,8 +16,6 @@ struct Deadline {
   Deadline(absl::Time at, std::function<bool()> is_abandoned = {})  // Implicit from a time.
       : time(at), abandoned(std::move(is_abandoned)) {}
 
-  bool HasPassed() const { return absl::Now() >= time || (abandoned && abandoned()); }
-
   absl::Time time;
   std::function<bool()> abandoned;  // May be empty.
 };

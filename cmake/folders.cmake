@@ -1,13 +1,24 @@
 # Compiling many sources as one file is several times quicker. Their file-local names must differ.
+# One file for a whole target makes a cold build quickest, and one for each subfolder a rebuild.
 function(tk_unite target)
-  if(TENSORKEEP_UNITY)
-    set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
-    target_compile_options(${target} PRIVATE -Wno-subobject-linkage)
+  if(NOT TENSORKEEP_UNITY)
+    return()
+  endif()
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+  target_compile_options(${target} PRIVATE -Wno-subobject-linkage)
+  if(TENSORKEEP_UNITY STREQUAL "subfolder")
+    set_target_properties(${target} PROPERTIES UNITY_BUILD_MODE GROUP)
+    get_target_property(sources ${target} SOURCES)
+    foreach(source ${sources})
+      cmake_path(GET source PARENT_PATH subfolder)
+      string(MAKE_C_IDENTIFIER "${target}_${subfolder}" group)
+      set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
+    endforeach()
   endif()
 endfunction()
 
 # Makes the library tk_NAME from the sources in the current folder and its subfolders. main.cc is
-# left for a program. Each subfolder is compiled as one file, so that an edit rebuilds little.
+# left for a program.
 function(tk_library name)
   cmake_parse_arguments(ARG "" "" "PUBLIC;PRIVATE" ${ARGN})
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cc)
@@ -17,12 +28,6 @@ function(tk_library name)
                                                $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
   target_link_libraries(tk_${name} PUBLIC ${ARG_PUBLIC} PRIVATE ${ARG_PRIVATE})
   tk_unite(tk_${name})
-  set_target_properties(tk_${name} PROPERTIES UNITY_BUILD_MODE GROUP)
-  foreach(source ${sources})
-    cmake_path(GET source PARENT_PATH subfolder)
-    string(MAKE_C_IDENTIFIER "${name}_${subfolder}" group)
-    set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
-  endforeach()
 endfunction()
 
 # Makes the program NAME_test from the sources in the current folder and its subfolders, and

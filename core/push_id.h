@@ -38,10 +38,6 @@ struct Receipt {
   Fingerprint fingerprint = kNoFingerprint;
 };
 
-// Ends the FAILED_PRECONDITION of a shard that no longer has an identity's receipt.
-inline constexpr const char* kReceiptForgotten =
-    " is so far back that the shard cannot tell whether this push took it";
-
 // Differs for any two identities, as far as a hash can.
 uint64_t HashOf(const PushId& id);
 

@@ -87,7 +87,7 @@ struct JobEnvironment {
 
 struct JobResult {
   JobOutcome outcome;
-  JobPast past;
+  JobHistory past;
   std::string log_tail;  // The end of the log of the node that the failure came from.
 };
 

@@ -93,11 +93,9 @@ class Lanes {
   Vector State(size_t index) const { return Load(Plane(index)); }
   void SetState(size_t index, Vector value) const { Store(Plane(index), value); }
 
+  Vector Gradient() const { return LoadFromBytes(block_.gradient + offset_ * sizeof(float)); }
   // The gradient plus `decay` times the weight.
-  Vector Gradient(float decay) const {
-    return Add(LoadFromBytes(block_.gradient + offset_ * sizeof(float)),
-               Mul(Splat(decay), Weight()));
-  }
+  Vector Gradient(float decay) const { return Add(Gradient(), Mul(Splat(decay), Weight())); }
 
   void Descend(float rate, Vector direction) const {
     SetWeight(Sub(Weight(), Mul(Splat(rate), direction)));

@@ -13,8 +13,7 @@ foreach(contract ${contracts})
   target_sources(tk_proto PRIVATE ${outputs})
   list(APPEND all_outputs ${outputs})
   # Tensors bypass the generated code, so it is never hot.
-  set_source_files_properties(${outputs} PROPERTIES COMPILE_OPTIONS "-O1;-w"
-                                                    UNITY_GROUP generated)
+  set_source_files_properties(${outputs} PROPERTIES COMPILE_OPTIONS "-O1;-w")
 endforeach()
 target_include_directories(tk_proto SYSTEM PUBLIC $<BUILD_INTERFACE:${generated}>)
 

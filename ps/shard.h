@@ -6,7 +6,7 @@
 #include "checkpoint/store/store.h"
 #include "ps/memory/memory_budget.h"
 #include "ps/model/live_model.h"
-#include "ps/read/shard_source.h"
+#include "ps/read/shard_versions.h"
 #include "ps/recovery/log_keeper.h"
 #include "ps/shard_stats.h"
 #include "ps/snapshot/rounds.h"

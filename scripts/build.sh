@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs what is missing, then builds a preset (release, asan or tsan) in build/PRESET.
+# Installs what is missing, then builds a preset (release, dev, asan or tsan) in build/PRESET.
 # Usage: scripts/build.sh [PRESET [TARGET...]]
 set -euo pipefail
 cd -P "$(dirname "${BASH_SOURCE[0]}")/.."

@@ -57,7 +57,7 @@ IN_TOP_NAMESPACE = ("core/", "client/client.cc")
 BANNED = [
     (
         r"std::(\w*mutex|lock_guard|(unique|shared|scoped)_lock|condition_variable\w*)\b",
-        ("base/mutex.h", "tests/"),
+        ("base/mutex.h", "base/time.h", "tests/"),
         "use base/mutex.h, whose locks clang can check",
     ),
     (r"grpc::internal\b", (), "use gRPC's public interface"),
@@ -183,7 +183,7 @@ def prepare_build() -> bool:
 
 
 def members(unit: Path) -> list[str]:
-    """The project's sources in a translation unit: a subfolder's, if CMake has united them."""
+    """The project's sources in a translation unit: a folder's, if CMake has united them."""
     united = re.findall(r'#include "(.+)"', unit.read_text()) if "Unity" in unit.parts else [unit]
     return [str(Path(source).relative_to(ROOT)) for source in united]
 

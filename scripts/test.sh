@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
-# Builds a preset (release, asan or tsan) and runs its tests: all of them, or only those of the
-# named folders of tests/. Python's tests are in release alone. Tests that need real data sets look
-# in $TENSORKEEP_TEST_DATA, and are skipped without it.
+# Builds a preset (release, dev, asan or tsan) and runs its tests: all of them, or only those of the
+# named folders of tests/. The default is release, or for C++ folders dev, which rebuilds less after
+# an edit. Tests that need real data sets look in $TENSORKEEP_TEST_DATA, and are skipped without it.
 # Usage: scripts/test.sh [PRESET] [FOLDER...] [FLAG OF ctest...]
 # Example: scripts/test.sh ps -R Table
 set -euo pipefail
@@ -11,8 +11,8 @@ if [[ -n ${TENSORKEEP_TEST_DATA:-} ]]; then
 fi
 cd -P "$(dirname "${BASH_SOURCE[0]}")/.."
 
-preset=release
-if [[ ${1:-} =~ ^(release|asan|tsan)$ ]]; then
+preset=
+if [[ ${1:-} =~ ^(release|dev|asan|tsan)$ ]]; then
   preset=$1
   shift
 fi
@@ -21,18 +21,21 @@ while (($# > 0)) && [[ $1 != -* ]]; do
   folder=${1#tests/}
   folders+=("${folder%%/*}")
   if [[ ! -d tests/${folders[-1]} ]]; then
-    echo "'$1' is neither a preset (release, asan or tsan) nor a folder of tests/." >&2
+    echo "'$1' is neither a preset (release, dev, asan or tsan) nor a folder of tests/." >&2
     exit 2
   fi
   shift
 done
 
-if [[ $preset == release && ${folders[*]:-python} =~ python|packaging ]]; then
+[[ ${folders[*]:-python} =~ python|packaging ]] && with_python=true || with_python=false
+[[ -n $preset ]] || preset=$($with_python && echo release || echo dev)
+
+if $with_python && [[ $preset != ?san ]]; then
   # The venv is a large download, so the compiler works meanwhile.
   scripts/setup.sh git python3-dev python3-venv chromium chromium-driver openssl
   scripts/venv.sh &
   venv=$!
-  scripts/build.sh release tensorkeep
+  scripts/build.sh "$preset" tensorkeep
   wait $venv
 fi
 scripts/build.sh "$preset" "${folders[@]/%/_test}"
@@ -42,7 +45,7 @@ if ((${#folders[@]} > 0)); then
   ctest+=(--label-regex "^($(IFS='|' && echo "${folders[*]}"))$")
 fi
 # GCC 12's sanitizers crash at start on kernels that randomize addresses by more than 28 bits.
-if [[ $preset != release ]] && setarch --addr-no-randomize true 2>/dev/null; then
+if [[ $preset == ?san ]] && setarch --addr-no-randomize true 2>/dev/null; then
   ctest=(setarch --addr-no-randomize "${ctest[@]}")
 fi
 exec "${ctest[@]}"

@@ -13,7 +13,7 @@ namespace tensorkeep::serving {
 struct MoveReport {
   Version version = 0;
   int64_t blocks_read = 0;     // Rows, deletions and dense slices, from the checkpoint.
-  int64_t blocks_changed = 0;  // Those that now take memory of their own.
+  int64_t blocks_changed = 0;  // The blocks that now take memory of their own.
   int64_t rows_removed = 0;    // From the tables that both versions have.
 };
 

@@ -119,7 +119,7 @@ absl::StatusOr<std::unique_ptr<ps::CheckpointView>> ServedModel::Open(
     const base::MutexLock lock(mutex_);
     for (const Resident* resident : {current_.get(), previous_.get()}) {
       if (resident == nullptr || resident->id != bookmark.id) continue;
-      return ViewOf(resident->snapshot, std::shared_lock(resident->in_use));
+      return ViewOf(resident->snapshot, base::ReaderHold(resident->in_use));
     }
   }
   absl::StatusOr<std::unique_ptr<ps::CheckpointView>> saved =

@@ -23,9 +23,9 @@ absl::StatusOr<std::unique_ptr<ps::CheckpointView>> ServedSource::OpenCheckpoint
   return model_.Open(*bookmark_, deadline);
 }
 
-absl::StatusOr<ps::VersionSource::Opened> ServedSource::Open(
-    ReadAt at, Purpose /*purpose*/, std::span<const ps::ReadBlocks> /*pulled*/,
-    const base::Deadline& deadline) {
+absl::StatusOr<ps::VersionSource::Opened> ServedSource::Open(ReadAt at, Purpose /*purpose*/,
+                                                             Check /*check*/,
+                                                             const base::Deadline& deadline) {
   TK_ASSIGN_OR_RETURN(auto view, OpenCheckpoint(at, deadline));
   return Opened{std::move(view)};
 }

@@ -22,7 +22,7 @@ class ServedSource final : public ps::VersionSource {
 
   int32_t shard() const override { return 0; }
   int32_t shard_count() const override { return 1; }
-  absl::StatusOr<Opened> Open(ReadAt at, Purpose purpose, std::span<const ps::ReadBlocks> pulled,
+  absl::StatusOr<Opened> Open(ReadAt at, Purpose purpose, Check check,
                               const base::Deadline& deadline) override;
   checkpoint::CheckpointPin Pin(ReadAt /*at*/) override { return nullptr; }  // The bookmark pins.
   void CountPull(uint64_t rows) override { model_.CountPull(rows); }

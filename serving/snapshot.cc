@@ -73,7 +73,7 @@ class ResidentTensorView final : public ps::TensorView {
 
 class ResidentView final : public ps::CheckpointView {
  public:
-  ResidentView(const Snapshot& snapshot, std::shared_lock<base::SharedMutex> in_use)
+  ResidentView(const Snapshot& snapshot, base::ReaderHold in_use)
       : snapshot_(snapshot), in_use_(std::move(in_use)) {}
 
   const checkpoint::Manifest& manifest() const override { return snapshot_.manifest; }
@@ -85,13 +85,12 @@ class ResidentView final : public ps::CheckpointView {
   }
 
   const Snapshot& snapshot_;
-  const std::shared_lock<base::SharedMutex> in_use_;
+  const base::ReaderHold in_use_;
 };
 
 }  // namespace
 
-std::unique_ptr<ps::CheckpointView> ViewOf(const Snapshot& snapshot,
-                                           std::shared_lock<base::SharedMutex> in_use) {
+std::unique_ptr<ps::CheckpointView> ViewOf(const Snapshot& snapshot, base::ReaderHold in_use) {
   return std::make_unique<ResidentView>(snapshot, std::move(in_use));
 }
 

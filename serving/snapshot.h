@@ -2,7 +2,6 @@
 
 #include <cstdint>
 #include <memory>
-#include <shared_mutex>
 #include <span>
 #include <vector>
 
@@ -33,7 +32,6 @@ struct Snapshot {
 };
 
 // The view keeps `in_use`, a reader's lock that stops the snapshot from being freed.
-std::unique_ptr<ps::CheckpointView> ViewOf(const Snapshot& snapshot,
-                                           std::shared_lock<base::SharedMutex> in_use);
+std::unique_ptr<ps::CheckpointView> ViewOf(const Snapshot& snapshot, base::ReaderHold in_use);
 
 }  // namespace tensorkeep::serving

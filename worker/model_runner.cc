@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "base/text.h"
+#include "core/errors.h"
 #include "core/floats.h"
 #include "core/id_set.h"
 #include "model/model.h"
@@ -85,7 +86,7 @@ class WorkingSet {
 };
 
 absl::Status Diverged(const ModelConfig& config) {
-  return absl::OutOfRangeError(
+  return DivergedError(
       absl::StrCat("the model has diverged to NaN or Inf: train again with a lower --lr than ",
                    base::Shortest(config.learning_rate)));
 }

@@ -54,7 +54,7 @@ class Batches {
 // The ids of a "read" request's rows.
 std::vector<int64_t> IdsToRead(const Json& request);
 
-// Those of a dense tensor's values that a "read" request names.
+// The values of a dense tensor that a "read" request names.
 std::vector<float> ValuesToRead(const Json& request, std::span<const float> values);
 
 // The same in every step, and the same as compare/arithmetic.py's. A dense tensor's width is 1.

@@ -36,7 +36,7 @@ constexpr int32_t PartitionOfRow(int64_t id) { return PartitionOfHash(HashId(id)
 struct PartitionRange {
   static constexpr PartitionRange All() { return {kDensePartition, kPartitionCount}; }
   static constexpr PartitionRange Dense() { return {kDensePartition, 0}; }
-  // Those that hold a shard's rows.
+  // The partitions that hold a shard's rows.
   static constexpr PartitionRange OfShard(int32_t shard, int32_t shard_count) {
     const auto first = [&](int32_t s) {
       return ((s * kPartitionCount) + shard_count - 1) / shard_count;

@@ -137,8 +137,10 @@ absl::Status UpdateLog::StartSegment(uint64_t segment, std::span<const LogRecord
   }
 
   FileSystem& fs = place_.fs();
-  TK_ASSIGN_OR_RETURN(const auto draft, DraftFile::Create(fs, place_.Folder() / "next.tmp",
-                                                          place_.SegmentPath(segment)));
+  const std::filesystem::path draft_path = place_.Folder() / "next.tmp";
+  TK_RETURN_IF_ERROR(RemoveAll(fs, draft_path));  // A predecessor's may be another user's.
+  TK_ASSIGN_OR_RETURN(const auto draft,
+                      DraftFile::Create(fs, draft_path, place_.SegmentPath(segment)));
   for (const base::Bytes::Piece& piece : contents.pieces()) {
     TK_RETURN_IF_ERROR(draft->Append(piece.data));
   }

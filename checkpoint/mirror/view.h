@@ -24,8 +24,7 @@ std::filesystem::path PoolDir(const std::filesystem::path& dir);
 // Reads a mirror like a job directory, through a file system of its own on top of `fs`:
 //  - checkpoints/V/shard-N/NAME is a file in the pool.
 //  - A manifest is hidden until its "committed" marker exists, as a rename may not be atomic.
-//  - Where the storage has no locks, or cannot sync directories, those calls succeed and do
-//  nothing.
+//  - Where the storage has no locks, or cannot sync directories, those calls do nothing.
 // Paths outside `dir` are left alone. Any `refusal` is the answer to every look at a checkpoint.
 CheckpointStore ViewMirror(FileSystem& fs, const std::filesystem::path& dir,
                            absl::Status refusal = absl::OkStatus());

@@ -1,12 +1,12 @@
 #include "client/push/delivery.h"
 
-#include <absl/strings/match.h>
 #include <absl/time/clock.h>
 
 #include <algorithm>
 #include <utility>
 
 #include "client/shard_admin.h"
+#include "core/errors.h"
 #include "core/hash.h"
 #include "proto/methods.h"
 #include "proto/shard_convert.h"
@@ -25,10 +25,6 @@ void NoteDrops(const std::vector<Reply>& replies, Precheck& precheck) {
     for (const auto& [name, generation] : reply.dropped())
       precheck.NoteGeneration(name, generation);
   }
-}
-
-bool IsForgotten(const absl::Status& status) {
-  return absl::IsFailedPrecondition(status) && absl::EndsWith(status.message(), kReceiptForgotten);
 }
 
 }  // namespace
@@ -171,7 +167,8 @@ absl::Status Delivery::Decide(ShardCall& first, absl::Time deadline) {
   const bool sent_before = std::exchange(sent_, true);
   absl::Status decided = shards_.Run({&first, 1}, deadline);
   // The step of a sender that was paused is long past, and not to a push that it had yet to send.
-  if (IsForgotten(first.call.status) && options_.unique && !sent_before && first.attempts == 1) {
+  if (IsReceiptForgotten(first.call.status) && options_.unique && !sent_before &&
+      first.attempts == 1) {
     decided = absl::AlreadyExistsError("another push has taken the step");
   }
   if (absl::IsNotFound(decided)) sent_ = sent_before;
@@ -196,10 +193,10 @@ absl::StatusOr<Version> Delivery::Apply(const PushId& id, std::vector<ShardCall>
   if (in_order) TK_RETURN_IF_ERROR(Decide(calls.front(), deadline));
   sent_ = true;
   const std::span<ShardCall> rest = std::span(calls).subspan(in_order ? 1 : 0);
-  for (ShardCall& call : rest) call.tolerated = absl::StatusCode::kOutOfRange;
+  for (ShardCall& call : rest) call.tolerated = kRedirected;
   absl::Status status = rest.empty() ? absl::OkStatus() : shards_.Run(rest, deadline);
   // Every shard has followed shard 0, if the job is so many steps further.
-  if (in_order && IsForgotten(status)) return replies.front().version();
+  if (in_order && IsReceiptForgotten(status)) return replies.front().version();
   if (is_slot && status.ok()) status = SendAgainAsDecided(id, calls, replies, deadline);
   if (is_slot && absl::IsAlreadyExists(calls.front().call.status)) {
     sent_ = false;

@@ -19,7 +19,7 @@ namespace tensorkeep::client {
 // them after a call has timed out, and an undecided push is sent again.
 struct EncodedPush {
   std::vector<Outbox> shards;
-  std::vector<Tensor> tensors;  // Those that it changes. They may repeat.
+  std::vector<Tensor> tensors;  // The tensors that it changes. They may repeat.
   size_t largest_part = 0;      // The most that one shard holds of it, in bytes.
   bool has_gradients = false;
   bool only_deletes = true;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/system.h"
+#include "core/errors.h"
 #include "core/push_id.h"
 
 namespace tensorkeep::client {
@@ -19,7 +20,7 @@ bool IsFinal(const absl::Status& status) {
 
 // Says what has become of the push. INVALID_ARGUMENT is kept for refusals.
 absl::Status Explain(const absl::Status& cause) {
-  if (absl::IsFailedPrecondition(cause) || absl::IsOutOfRange(cause)) {
+  if (absl::IsFailedPrecondition(cause) || IsRedirected(cause)) {
     return absl::FailedPreconditionError(absl::StrCat(
         "the push was not acknowledged, and cannot be under this identity: ", cause.message()));
   }

@@ -8,6 +8,7 @@
 
 #include "base/mutex.h"
 #include "base/time.h"
+#include "core/errors.h"
 #include "proto/cluster.pb.h"
 #include "proto/methods.h"
 #include "rpc/retry.h"
@@ -116,7 +117,7 @@ class AsyncWriter final : public Writer {
           push.Attempt(StreamPosition{lease_->stream(), next_sequence_}, deadline);
       if (version.ok()) ++next_sequence_;
       if (absl::IsFailedPrecondition(version.status())) lease_.reset();
-      if (!absl::IsOutOfRange(version.status())) return version;  // Or else the lease has ended.
+      if (!IsRedirected(version.status())) return version;  // Or else the lease has ended.
     }
   }
 

@@ -6,6 +6,7 @@
 #include <system_error>
 
 #include "checkpoint/tools/export.h"
+#include "core/errors.h"
 #include "host/directory/output_guard.h"
 #include "host/master/log_echo.h"
 #include "host/master/node_commands.h"
@@ -203,7 +204,7 @@ void HostedJob::ReportFailure(const master::JobResult& result) {
     console_.Say("The job is kept in " + dir_->path().string());
   }
   // Of a model that diverged, the message says all that there is to say.
-  if (!outcome.culprit || absl::IsOutOfRange(outcome.status)) {
+  if (!outcome.culprit || IsDiverged(outcome.status)) {
     console_.Fail(ExitCode::kFailed, error);
     return;
   }

@@ -84,7 +84,7 @@ absl::StatusOr<TrainingPlan> PlanTraining(HostedJob& hosted, const MakeScanProgr
                       hosted.PlanSaving(wanted, warm_start ? std::nullopt : run.origin));
   plan.options.start = run.point;
   plan.options.workload = run.workload;
-  plan.options.trial = TrialOf(run.workload);
+  plan.options.trial = MakeScoreTrial(run.workload);
   plan.origin = run.origin;
   plan.pin = std::move(run.pin);
   return training;

@@ -43,7 +43,7 @@ absl::Status ScoreTrainingRecords(const master::Workload& workload, Client& clie
 
 }  // namespace
 
-master::ScoreTrial TrialOf(const master::Workload& workload) {
+master::ScoreTrial MakeScoreTrial(const master::Workload& workload) {
   return std::bind_front(ScoreTrainingRecords, workload);
 }
 

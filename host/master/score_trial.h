@@ -6,6 +6,6 @@
 namespace tensorkeep::host {
 
 // Scores the first of the workload's training records, as a worker would.
-master::ScoreTrial TrialOf(const master::Workload& workload);
+master::ScoreTrial MakeScoreTrial(const master::Workload& workload);
 
 }  // namespace tensorkeep::host

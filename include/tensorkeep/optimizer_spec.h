@@ -52,8 +52,7 @@ OptimizerSpec DefaultOptimizer(OptimizerKind kind, double learning_rate);
 
 std::span<const OptimizerKind> AllOptimizerKinds();
 
-// "sgd", "momentum", "nesterov", "adagrad", "rowwise-adagrad", "rmsprop", "adam", "adamw",
-// "amsgrad" or "ftrl".
+// As flags and the wire spell it, such as "rowwise-adagrad".
 std::string OptimizerName(OptimizerKind kind);
 absl::StatusOr<OptimizerKind> ParseOptimizerKind(std::string_view name);
 

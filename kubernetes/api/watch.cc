@@ -112,7 +112,7 @@ class WatchLoop {
       const absl::Duration pause = pauses_.Next();
       if (absl::IsOutOfRange(status)) {
         must_list_ = true;
-      } else if (!status.ok() && !absl::IsUnavailable(status) && !MayPass(status, pause)) {
+      } else if (!status.ok() && !absl::IsUnavailable(status) && !IsWorthRetrying(status, pause)) {
         return status;
       }
       if (!base::PauseFor(pause, stop)) return absl::CancelledError("the watch was stopped");
@@ -121,7 +121,7 @@ class WatchLoop {
 
  private:
   // A server that is starting refuses what it allowed before, until it has read its own rules.
-  bool MayPass(const absl::Status& status, absl::Duration pause) {
+  bool IsWorthRetrying(const absl::Status& status, absl::Duration pause) {
     if (!has_worked_ || absl::IsCancelled(status)) return false;
     refused_for_ += pause;  // Not by the clock, which would count an outage between two refusals.
     return refused_for_ < client_.limits().call_timeout;

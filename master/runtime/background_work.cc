@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "checkpoint/store/verify.h"
+#include "core/errors.h"
 #include "master/resume/stored_job.h"
 #include "master/runtime/reconcile.h"
 #include "tensorkeep/client.h"
@@ -44,7 +45,7 @@ Event CheckEvent(const OwnAddress& master, const ScoreTrial& trial,
   const auto client = ConnectToOwnJob(master, job_ended);
   const absl::Status verdict = client.ok() ? CheckForDivergence(**client, trial) : client.status();
   return event::ModelChecked{
-      absl::IsOutOfRange(verdict) ? verdict : WithContext(verdict, "checking the trained model")};
+      IsDiverged(verdict) ? verdict : WithContext(verdict, "checking the trained model")};
 }
 
 Event DigestEvent(const OwnAddress& master, ReadAt at, const std::stop_token& job_ended) {
@@ -112,7 +113,7 @@ Event BackgroundWork::Save(const action::TakeCheckpoint& take) {
     const absl::Status error = WithContext(taken.status(), "cannot take a checkpoint");
     // Finding the good versions reads them all, which must not hold up a job that is ending.
     const bool ended = job_.Read(&JobState::phase) == Phase::kEnded;
-    return event::CheckpointFailed{ended || absl::IsAborted(error) || absl::IsOutOfRange(error)
+    return event::CheckpointFailed{ended || absl::IsAborted(error) || IsDiverged(error)
                                        ? error
                                        : checkpoint::WithGoodVersions(*store_, error)};
   }

@@ -278,7 +278,7 @@ class RoundAttempt {
       if (ended.ok()) return ended;
       if (shards->stop().stop_requested()) continue;
       // A round that failed is repeated whole.
-      if (!round_.committed() || !MayPass(ended) || absl::Now() >= give_up) return ended;
+      if (!round_.committed() || !IsWorthRetrying(ended) || absl::Now() >= give_up) return ended;
       base::PauseFor(absl::Milliseconds(100), shards->stop());
     }
   }
@@ -313,7 +313,7 @@ absl::StatusOr<TakenCheckpoint> RunRound(const RoundContext& context, client::Sh
   return RoundAttempt(context, shards, request).Run();
 }
 
-bool MayPass(const absl::Status& error) {
+bool IsWorthRetrying(const absl::Status& error) {
   return absl::IsAborted(error) || absl::IsUnavailable(error) || absl::IsDeadlineExceeded(error);
 }
 

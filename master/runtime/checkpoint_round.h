@@ -75,6 +75,6 @@ absl::StatusOr<TakenCheckpoint> RunRound(const RoundContext& context, client::Sh
                                          const CheckpointRequest& request);
 
 // Whether another round may do better: a shard that is frozen or cut off is about to be replaced.
-bool MayPass(const absl::Status& error);
+bool IsWorthRetrying(const absl::Status& error);
 
 }  // namespace tensorkeep::master

@@ -128,7 +128,7 @@ absl::Status Checkpointer::FindDamage(const TakenCheckpoint& taken,
 // either way.
 absl::Duration Checkpointer::CutTimeout() const {
   const bool interrupted = options_.interrupted && options_.interrupted();
-  return interrupted ? cluster_.writers().time_to_clear_up() : options_.cut_timeout;
+  return interrupted ? cluster_.sweeper().time_to_clear_up() : options_.cut_timeout;
 }
 
 absl::StatusOr<TakenCheckpoint> Checkpointer::RunRounds(const CheckpointRequest& request) {
@@ -141,7 +141,7 @@ absl::StatusOr<TakenCheckpoint> Checkpointer::RunRounds(const CheckpointRequest&
         RunRound({cluster_, store_, options_, catalog_, discarded_}, *shards, request);
     if (taken.ok()) return taken;
     if (shards->stop().stop_requested()) continue;  // A shard was lost, or the job is ending.
-    if (!MayPass(taken.status())) return taken;
+    if (!IsWorthRetrying(taken.status())) return taken;
 
     // A failed cut held pushes back, so training gets at least as long to go on.
     const absl::Duration took = absl::Now() - started;

@@ -10,7 +10,7 @@ struct IncarnationRun {
   checkpoint::Incarnation incarnation;  // Kept as it is stored.
   StartingPoint start;
   bool only_save = false;
-  JobPast past;
+  JobHistory past;
   ScriptRecord script;                           // Read when the incarnation starts.
   std::vector<launcher::EarlierNode> survivors;  // An earlier master's nodes, found when it starts.
 };

@@ -7,6 +7,7 @@
 #include <limits>
 
 #include "base/text.h"
+#include "core/errors.h"
 #include "core/floats.h"
 
 namespace tensorkeep::master {
@@ -23,10 +24,9 @@ absl::Status CheckForDivergence(Client& client, const ScoreTrial& trial) {
   bool suspect = false;
   const absl::Status read = client.GetModel(ReadAt::Latest(), [&](const ModelChunk& chunk) {
     if (!AllFinite(std::as_bytes(chunk.values))) {
-      return absl::OutOfRangeError(
-          absl::StrCat("the model has diverged: ", base::Quote(chunk.spec.name),
-                       " holds NaN or Inf; train again with a lower learning rate",
-                       trial ? " (--lr)" : ", in a new --job-dir"));
+      return DivergedError(absl::StrCat("the model has diverged: ", base::Quote(chunk.spec.name),
+                                        " holds NaN or Inf; train again with a lower learning rate",
+                                        trial ? " (--lr)" : ", in a new --job-dir"));
     }
     suspect = suspect || std::ranges::any_of(chunk.values, [](float weight) {
                 return std::abs(weight) > kSuspectWeight;

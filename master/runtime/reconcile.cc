@@ -141,7 +141,7 @@ absl::StatusOr<ShardPositions> ReconcileShards(ClusterService& cluster) {
                         cluster.AwaitShards(absl::InfiniteFuture()));
     absl::StatusOr<ShardPositions> positions = ReconcileOnce(*shards);
     if (positions.ok()) {
-      cluster.writers().Adopt(
+      cluster.sweeper().Adopt(
           std::vector(positions->open.lower_bound(LeasedStream(0)), positions->open.end()));
     }
     if (positions.ok() || !shards->stop().stop_requested()) return positions;

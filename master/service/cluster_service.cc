@@ -37,12 +37,12 @@ ClusterService::ClusterService(const ClusterSettings& settings, ClusterServiceOp
       options_(std::move(options)),
       addresses_(settings.shard_count),
       admitted_(options_.admit_at_once),
-      writers_(Writers::Create(settings.mode, *this, options_.max_leased_streams)),
-      sweeper_(base::Periodically(options_.lease_lifetime / Writers::kSweepsPerLease,
-                                  [this](const auto&) {
-                                    if (AwaitAdmission(absl::InfinitePast()).ok())
-                                      writers_->Sweep();
-                                  })) {}
+      sweeper_(ClientSweeper::Create(settings.mode, *this, options_.max_leased_streams)),
+      sweep_thread_(base::Periodically(options_.lease_lifetime / ClientSweeper::kSweepsPerLease,
+                                       [this](const auto&) {
+                                         if (AwaitAdmission(absl::InfinitePast()).ok())
+                                           sweeper_->Sweep();
+                                       })) {}
 
 std::vector<rpc::Method> ClusterService::Methods() {
   const auto register_shard = [this](const v1::RegisterShardRequest& request,
@@ -63,7 +63,7 @@ std::vector<rpc::Method> ClusterService::Methods() {
   };
   const auto lease = [this](const v1::Empty&,
                             absl::Time deadline) -> absl::StatusOr<v1::StreamLease> {
-    TK_ASSIGN_OR_RETURN(const StreamId stream, writers_->Lease(deadline));
+    TK_ASSIGN_OR_RETURN(const StreamId stream, sweeper_->Lease(deadline));
     v1::StreamLease reply;
     reply.set_stream(stream);
     return reply;
@@ -75,7 +75,7 @@ std::vector<rpc::Method> ClusterService::Methods() {
   };
   const auto renew = [this](const v1::StreamLease& request,
                             absl::Time) -> absl::StatusOr<v1::Empty> {
-    TK_RETURN_IF_ERROR(writers_->Renew(request.stream()));
+    TK_RETURN_IF_ERROR(sweeper_->Renew(request.stream()));
     return v1::Empty();
   };
   return {
@@ -197,7 +197,7 @@ absl::Status ClusterService::ReleaseStream(StreamId stream, absl::Time deadline)
     return absl::NotFoundError(absl::StrFormat("stream %#x was never leased", stream));
   }
   TK_RETURN_IF_ERROR(AwaitAdmission(deadline));
-  return writers_->Release(stream, deadline);
+  return sweeper_->Release(stream, deadline);
 }
 
 absl::Status ClusterService::AwaitRegistrations(absl::Time deadline) {

@@ -15,7 +15,7 @@
 #include "client/shard_set.h"
 #include "core/cluster.h"
 #include "core/push_id.h"
-#include "master/service/writers.h"
+#include "master/service/client_sweeper.h"
 #include "rpc/server/server.h"
 #include "tensorkeep/status.h"
 
@@ -60,7 +60,7 @@ class ClusterService {
   // Calls wait for the shard until it registers again.
   void ForgetShard(int32_t shard);
 
-  Writers& writers() { return *writers_; }
+  ClientSweeper& sweeper() { return *sweeper_; }
 
   // Lets clients in.
   void Admit();
@@ -100,8 +100,8 @@ class ClusterService {
   bool admitted_ ABSL_GUARDED_BY(mutex_);
   bool shut_down_ ABSL_GUARDED_BY(mutex_) = false;
 
-  const std::unique_ptr<Writers> writers_;
-  std::jthread sweeper_;
+  const std::unique_ptr<ClientSweeper> sweeper_;
+  std::jthread sweep_thread_;
 };
 
 }  // namespace tensorkeep::master

@@ -35,7 +35,7 @@ enum class ShardRecovery : uint8_t {
 };
 
 // What one incarnation of a job hands to the next.
-struct JobPast {
+struct JobHistory {
   JobStatus status;
   int32_t workers = 0;
   Version highest_version = 0;
@@ -57,7 +57,7 @@ struct JobShape {
   ShardRecovery recovery = ShardRecovery::kReplay;
   StartingPoint start;
   bool only_save = false;  // The job ends as soon as a checkpoint has what the logs hold.
-  JobPast past;
+  JobHistory past;
   std::vector<launcher::EarlierNode> survivors;
   // For a job without a plan, whose workers may run a script.
   Mode mode = Mode::kSync;

@@ -394,7 +394,7 @@ JobStatus JobState::status() const {
   return status;
 }
 
-JobPast JobState::past() const {
+JobHistory JobState::past() const {
   const Version reached = Facts().highest_version;
   return {status(), workers_.target(), std::max(reached, shape_.past.highest_version),
           lifecycle_.RollbacksAt(reached), outcome().evaluations};

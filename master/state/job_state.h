@@ -42,7 +42,7 @@ class JobState {
   Progress progress() const;
   // Once the job has ended, it shows the nodes as they will be when they have gone.
   JobStatus status() const;
-  JobPast past() const;
+  JobHistory past() const;
 
   // The task that the worker should be running.
   std::optional<TaskId> TaskOf(int32_t worker) const;

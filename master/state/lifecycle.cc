@@ -6,6 +6,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "core/errors.h"
+
 namespace tensorkeep::master {
 
 Lifecycle::Lifecycle(const JobShape& shape)
@@ -46,7 +48,7 @@ void Lifecycle::ModelChecked(const absl::Status& result, Decisions& decisions) {
   if (!awaits_model_check()) return;
   model_check_ = ModelCheck::kOver;
   if (result.ok()) return;
-  decisions.End(verdict::Fail{absl::IsOutOfRange(result) ? "Diverged" : "JobFailed", result});
+  decisions.End(verdict::Fail{IsDiverged(result) ? "Diverged" : "JobFailed", result});
 }
 
 // A job that is stopping claims nothing, and is checked when it resumes.

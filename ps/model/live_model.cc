@@ -61,7 +61,7 @@ absl::Status LiveModel::Await(Version version, const base::Deadline& deadline) c
 }
 
 LiveModel::Hold LiveModel::HoldStill() const {
-  return Hold{std::shared_lock(weights_mutex_), version(), previous_ ? &*previous_ : nullptr};
+  return Hold{base::ReaderHold(weights_mutex_), version(), previous_ ? &*previous_ : nullptr};
 }
 
 void LiveModel::Apply(NextVersion next, const std::function<void()>& meanwhile) noexcept {
@@ -103,7 +103,7 @@ void LiveModel::AwaitRoomToCopy(const ModelUpdate& update) {
           batch.ids.size() * tensor.block_memory();
     });
   }
-  freeze_budget_.AwaitRoom(row_bytes, slice_bytes);
+  if (row_bytes + slice_bytes > 0) freeze_budget_.AwaitRoom(row_bytes, slice_bytes);
 }
 
 void LiveModel::Drop(const std::string& name, Generation generation) {

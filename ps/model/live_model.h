@@ -5,7 +5,6 @@
 #include <atomic>
 #include <functional>
 #include <optional>
-#include <shared_mutex>
 
 #include "base/mutex.h"
 #include "ps/model/catalog.h"
@@ -29,7 +28,7 @@ class LiveModel {
  public:
   // While one exists, the version and the weights stay as they are.
   struct Hold {
-    std::shared_lock<base::SharedMutex> lock;
+    base::ReaderHold lock;
     Version version;
     const PreviousVersion* previous;  // Null if the version before is not kept.
   };

@@ -7,23 +7,26 @@
 #include "base/text.h"
 #include "core/bags.h"
 #include "core/floats.h"
+#include "core/operation.h"
+#include "proto/framing.h"
 
 namespace tensorkeep::ps {
 namespace {
 
 using Purpose = VersionSource::Purpose;
 
+// Leaves room in a message for what surrounds the values.
+constexpr size_t kMaxPullBytes = kMaxMessageBytes / 2;
+
 struct CheckedRead {
-  const ReadBlocks& wanted;
+  const ReadBlocks* wanted = nullptr;
   std::unique_ptr<TensorView> tensor;
   std::vector<int64_t> ids;
-  size_t bytes;  // Of the result, before any pooling.
+  size_t bytes = 0;  // Of the result, before any pooling.
 };
 
-absl::StatusOr<CheckedRead> CheckRead(const VersionSource& source, const ModelView& view,
-                                      const ReadBlocks& wanted) {
-  TK_ASSIGN_OR_RETURN(std::unique_ptr<TensorView> tensor,
-                      view.Find(wanted.tensor, wanted.generation));
+absl::StatusOr<CheckedRead> CheckRead(const VersionSource& source, const ReadBlocks& wanted,
+                                      std::unique_ptr<TensorView> tensor) {
   const TensorSpec& spec = tensor->spec();
   const BlockLayout layout(spec);
   TK_ASSIGN_OR_RETURN(std::vector<int64_t> ids,
@@ -34,11 +37,33 @@ absl::StatusOr<CheckedRead> CheckRead(const VersionSource& source, const ModelVi
   }
   if (!wanted.bag_sizes.empty()) TK_RETURN_IF_ERROR(CheckBags(spec, ids.size(), wanted.bag_sizes));
   const size_t floats = std::max(layout.TotalWidth(ids), layout.width() * wanted.bag_sizes.size());
-  return CheckedRead{wanted, std::move(tensor), std::move(ids), floats * sizeof(float)};
+  return CheckedRead{&wanted, std::move(tensor), std::move(ids), floats * sizeof(float)};
+}
+
+// Fills `reads`, and returns their bytes. A read that is there already, and was checked against the
+// very same tensor, is only pointed at the new view.
+absl::StatusOr<size_t> CheckPull(const VersionSource& source, std::span<const ReadBlocks> wanted,
+                                 const ModelView& view, std::vector<CheckedRead>& reads) {
+  size_t bytes = 0;
+  for (size_t i = 0; i < wanted.size(); ++i) {
+    TK_ASSIGN_OR_RETURN(auto tensor, view.Find(wanted[i].tensor, wanted[i].generation));
+    if (i == reads.size()) reads.emplace_back();
+    if (reads[i].tensor && &reads[i].tensor->spec() == &tensor->spec()) {
+      reads[i].tensor = std::move(tensor);
+    } else {
+      TK_ASSIGN_OR_RETURN(reads[i], CheckRead(source, wanted[i], std::move(tensor)));
+    }
+    bytes += reads[i].bytes;
+    if (bytes > kMaxPullBytes) {
+      return absl::InvalidArgumentError(absl::StrCat(
+          "a pull request may ask for ", kMaxPullBytes >> 20, " MiB; split it into several"));
+    }
+  }
+  return bytes;
 }
 
 absl::Status ReadChangedSlices(const CheckedRead& read, ReadBlocks& result) {
-  const std::vector<uint64_t>& held = read.wanted.stamps;
+  const std::vector<uint64_t>& held = read.wanted->stamps;
   std::vector<int64_t> changed;
   for (size_t i = 0; i < read.ids.size(); ++i) {
     const uint64_t stamp = read.tensor->StampOf(read.ids[i]);
@@ -53,7 +78,7 @@ absl::Status ReadChangedSlices(const CheckedRead& read, ReadBlocks& result) {
 
 // From memory it reads and sums in parallel runs of bags, whose rows stay in the cache.
 absl::StatusOr<base::Bytes> ReadPooled(const CheckedRead& read, bool on_disk) {
-  const std::span<const uint32_t> bags = read.wanted.bag_sizes;
+  const std::span<const uint32_t> bags = read.wanted->bag_sizes;
   const size_t run = on_disk ? bags.size() : 48;
   const size_t width = read.tensor->spec().elements();
   std::vector<size_t> starts = {0};
@@ -73,10 +98,10 @@ absl::StatusOr<base::Bytes> ReadPooled(const CheckedRead& read, bool on_disk) {
 }
 
 absl::StatusOr<ReadBlocks> Answer(const CheckedRead& read, const VersionSource::Opened& opened) {
-  ReadBlocks result{.tensor = read.wanted.tensor, .precision = read.wanted.precision};
+  ReadBlocks result{.tensor = read.wanted->tensor, .precision = read.wanted->precision};
   if (!read.tensor->spec().is_table()) {
     TK_RETURN_IF_ERROR(ReadChangedSlices(read, result));
-  } else if (!read.wanted.bag_sizes.empty()) {
+  } else if (!read.wanted->bag_sizes.empty()) {
     TK_ASSIGN_OR_RETURN(result.values, ReadPooled(read, opened.view->is_on_disk()));
   } else {
     TK_ASSIGN_OR_RETURN(result.values, read.tensor->Read(read.ids));
@@ -90,20 +115,15 @@ absl::StatusOr<ReadBlocks> Answer(const CheckedRead& read, const VersionSource::
 
 absl::StatusOr<PullResult> Pull(VersionSource& source, std::span<const ReadBlocks> wanted,
                                 ReadAt at, const base::Deadline& deadline) {
-  TK_ASSIGN_OR_RETURN(const auto opened, source.Open(at, Purpose::kPull, wanted, deadline));
   std::vector<CheckedRead> reads;
-  size_t bytes = 0;
+  const auto check = [&](const ModelView& view) { return CheckPull(source, wanted, view, reads); };
+  const Purpose purpose =
+      wanted.empty() || wanted.front().generation ? Purpose::kTrainingPull : Purpose::kPull;
+  TK_ASSIGN_OR_RETURN(const auto opened, source.Open(at, purpose, check, deadline));
+  TK_ASSIGN_OR_RETURN(const size_t bytes, check(*opened.view));
   uint64_t rows = 0;
-  for (const ReadBlocks& blocks : wanted) {
-    TK_ASSIGN_OR_RETURN(CheckedRead read, CheckRead(source, *opened.view, blocks));
-    bytes += read.bytes;
-    if (bytes > kMaxPullBytes) {
-      return absl::InvalidArgumentError(absl::StrCat(
-          "a pull request may ask for ", kMaxPullBytes >> 20, " MiB; split it into several"));
-    }
-    if (read.tensor->spec().is_table()) rows += read.ids.size();
-    reads.push_back(std::move(read));
-  }
+  for (const CheckedRead& read : reads)
+    rows += read.tensor->spec().is_table() ? read.ids.size() : 0;
   source.CountPull(rows);
 
   std::vector<absl::StatusOr<ReadBlocks>> answers(reads.size());
@@ -121,7 +141,8 @@ absl::StatusOr<ScanPage> Scan(VersionSource& source, const std::string& table, S
   if (cursor.partition < 0 || cursor.partition >= kPartitionCount) {
     return absl::InvalidArgumentError(absl::StrCat("there is no partition ", cursor.partition));
   }
-  TK_ASSIGN_OR_RETURN(const auto opened, source.Open(at, Purpose::kScan, {}, deadline));
+  const auto one_chunk = [](const ModelView&) { return proto::kChunkBytes; };
+  TK_ASSIGN_OR_RETURN(const auto opened, source.Open(at, Purpose::kScan, one_chunk, deadline));
   TK_ASSIGN_OR_RETURN(const auto tensor, opened.view->Find(table, std::nullopt));
   if (!tensor->spec().is_table()) {
     return absl::InvalidArgumentError(
@@ -138,7 +159,8 @@ absl::StatusOr<ScanPage> Scan(VersionSource& source, const std::string& table, S
 absl::StatusOr<ShardDescription> Describe(VersionSource& source, const std::string& tensor,
                                           Detail detail, ReadAt at,
                                           const base::Deadline& deadline) {
-  TK_ASSIGN_OR_RETURN(const auto opened, source.Open(at, Purpose::kDescribe, {}, deadline));
+  const auto no_values = [](const ModelView&) { return size_t{0}; };
+  TK_ASSIGN_OR_RETURN(const auto opened, source.Open(at, Purpose::kDescribe, no_values, deadline));
   const ModelView& view = *opened.view;
   ShardDescription description{.version = view.version()};
   if (tensor.empty()) description.generations = view.LiveGenerations();

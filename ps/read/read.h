@@ -8,7 +8,6 @@
 
 #include "base/time.h"
 #include "checkpoint/store/store.h"
-#include "core/operation.h"
 #include "ps/memory/reply_budget.h"
 #include "ps/read/view.h"
 
@@ -26,9 +25,6 @@ struct ReadBlocks {
   std::vector<uint32_t> bag_sizes;       // Unless empty, the result has the sum of each bag of ids.
   std::optional<Generation> generation;  // Empty: whichever has the name.
 };
-
-// A pull's result leaves room in its message for what surrounds the values.
-inline constexpr size_t kMaxPullBytes = kMaxMessageBytes / 2;
 
 struct PullResult {
   Version version = 0;
@@ -50,7 +46,11 @@ struct ShardDescription {
 // Chooses the version that a read gets. A shard and `tensorkeep serve` each have one.
 class VersionSource {
  public:
-  enum class Purpose : uint8_t { kPull, kScan, kDescribe };
+  // A training pull names the generations that are live. Other pulls take what the version has.
+  enum class Purpose : uint8_t { kTrainingPull, kPull, kScan, kDescribe };
+
+  // Checks a request against a view's specs, and returns about how many bytes its reply takes.
+  using Check = absl::FunctionRef<absl::StatusOr<size_t>(const ModelView&)>;
 
   struct Opened {
     std::unique_ptr<ModelView> view;
@@ -62,9 +62,9 @@ class VersionSource {
   virtual int32_t shard() const = 0;
   virtual int32_t shard_count() const = 0;
 
-  // Waits for the version that `at` names. `pulled` is empty unless the purpose is a pull.
-  virtual absl::StatusOr<Opened> Open(ReadAt at, Purpose purpose,
-                                      std::span<const ReadBlocks> pulled,
+  // Waits for the version that `at` names. It may `check` the request first, so that a bad one
+  // waits for nothing and a good one takes no lock for its checks.
+  virtual absl::StatusOr<Opened> Open(ReadAt at, Purpose purpose, Check check,
                                       const base::Deadline& deadline) = 0;
   // Keeps the checkpoint of `at` between a call's reads. Null if there is none to keep.
   virtual checkpoint::CheckpointPin Pin(ReadAt at) = 0;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/text.h"
+#include "core/errors.h"
 #include "core/floats.h"
 #include "ps/snapshot/io_threads.h"
 #include "ps/table/dense_tensor.h"
@@ -32,7 +33,7 @@ absl::Status WritePiece(checkpoint::ShardWriter::Part& part, int32_t partition,
         std::as_bytes(std::span(piece.values).subspan(offset, size));
     // Such a version must not displace a good one, or be served.
     if (size > 0 && !AllFinite(bytes.first(tensor.layout().WidthOf(id) * sizeof(float)))) {
-      return absl::OutOfRangeError(
+      return DivergedError(
           absl::StrCat("the model has diverged: ", base::Quote(name), " holds NaN or Inf"));
     }
     TK_RETURN_IF_ERROR(size == 0 ? part.Delete(partition, name, id)

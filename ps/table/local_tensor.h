@@ -79,7 +79,8 @@ class LocalTensor {
   virtual uint64_t Digest() const = 0;
 
   // One optimizer step, which counts even with no ids. Unless `before` is empty, it gets what Read
-  // would have given for those ids, at a fraction of the cost. A table that admits takes none.
+  // would have given for those ids, at a fraction of the cost. `before` must be empty if the table
+  // has admission counters.
   void Step(const BlockBatch& gradients, double learning_rate, std::span<float> before = {}) {
     Apply({.count = ++step_count_, .learning_rate = learning_rate}, gradients, before);
   }
@@ -115,7 +116,7 @@ class LocalTensor {
   virtual void Load(std::span<const int64_t> ids, std::span<const float> blocks) = 0;
   void set_step_count(int64_t count) { step_count_ = count; }
 
-  // The one part of the spec that may change, under the shard's lock.
+  // The one part of the spec that may change, within LiveModel::ChangeInPlace.
   void set_learning_rate(double rate) { spec_.optimizer.learning_rate = rate; }
 
  protected:

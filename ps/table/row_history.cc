@@ -48,7 +48,7 @@ struct RowHistory::Frozen {
   const Changes changes;
   FreezeBudget& budget;
   RowSlabs copies;
-  PartitionSet used;  // Those that had a row or a deletion at the freeze.
+  PartitionSet used;  // The partitions that had a row or a deletion at the freeze.
   std::vector<std::vector<RowIndex::Entry>> copied;  // By partition. Empty until the first copy.
   std::vector<uint8_t> taken = std::vector<uint8_t>(kPartitionCount);
   // Serializes the parallel tasks' changes to `copies` and `copied`. Their reads need none: a task

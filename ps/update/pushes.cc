@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "base/text.h"
+#include "core/errors.h"
 #include "ps/memory/process_memory.h"
 #include "ps/table/table.h"
 
@@ -35,13 +36,13 @@ absl::StatusOr<Version> Pushes::Accept(const Push& push, const base::Deadline& d
   }
   if (!decided && model_.catalog().shard() != 0 &&
       order_.sequencer->MayLoseToRival(push.receipt()) && order_.prepared.has_rivals()) {
-    return absl::OutOfRangeError("the slot may have a rival, so shard 0 has to decide first");
+    return RedirectedError("the slot may have a rival, so shard 0 has to decide first");
   }
-  TK_RETURN_IF_ERROR(Take(push, std::move(update), /*prepared=*/false));
+  TK_RETURN_IF_ERROR(LogAndApply(push, std::move(update), /*prepared=*/false));
   return model_.version();
 }
 
-absl::Status Pushes::Take(const Push& push, ModelUpdate update, bool prepared) {
+absl::Status Pushes::LogAndApply(const Push& push, ModelUpdate update, bool prepared) {
   EraseDropped(update);
   if (!prepared) TK_RETURN_IF_ERROR(CheckRoom(push.id, update));
   TK_ASSIGN_OR_RETURN(const bool makes_version, order_.sequencer->CheckAdd(push.id, update));
@@ -56,7 +57,7 @@ absl::Status Pushes::Take(const Push& push, ModelUpdate update, bool prepared) {
     TK_RETURN_IF_ERROR(order_.journal.Append(push));
   }
 
-  // The log has the push, so nothing may fail from here on.
+  // The log has the push, or has reserved its space, so nothing may fail from here on.
   model_.meter().CountPush(update);
   if (auto next = order_.sequencer->Add(push, std::move(update), model_.version())) {
     const size_t growth = GrowthOf(next->update);
@@ -109,7 +110,7 @@ absl::StatusOr<Version> Pushes::Commit(const Receipt& receipt, const base::Deadl
   TK_RETURN_IF_ERROR(CheckRecords(receipt.id, !SteppedTensors(prepared->update).empty()));
   Push push = prepared->push;
   push.id = receipt.id;
-  TK_RETURN_IF_ERROR(Take(push, prepared->update, /*prepared=*/true));
+  TK_RETURN_IF_ERROR(LogAndApply(push, prepared->update, /*prepared=*/true));
   return model_.version();
 }
 

@@ -9,8 +9,8 @@
 
 namespace tensorkeep::ps {
 
-// Takes a shard's pushes, each exactly once. A push is checked whole before any lock is taken, so
-// applying it cannot fail. Then, in the update order, it is sequenced, logged and applied.
+// Takes a shard's pushes, each exactly once. A push's contents are checked before any lock is
+// taken. In the update order it is then sequenced, given room, logged and applied.
 // Thread-safe.
 class Pushes {
  public:
@@ -53,7 +53,7 @@ class Pushes {
   absl::StatusOr<ModelUpdate> Check(const Push& push) const;
 
   // Logs and applies a new push. Of one that was `prepared`, the log needs only the receipt.
-  absl::Status Take(const Push& push, ModelUpdate update, bool prepared)
+  absl::Status LogAndApply(const Push& push, ModelUpdate update, bool prepared)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(order_.mutex);
   absl::Status CheckRoom(const PushId& id, const ModelUpdate& update)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(order_.mutex);

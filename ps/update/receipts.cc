@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <string>
 
+#include "core/errors.h"
+
 namespace tensorkeep::ps {
 namespace {
 
@@ -16,10 +18,6 @@ std::string NameOf(const StreamPosition& id) {
 
 absl::Status TakenError(const auto& id) {
   return absl::AlreadyExistsError(absl::StrCat("another push has taken ", NameOf(id)));
-}
-
-absl::Status ForgottenError(const auto& id) {
-  return absl::FailedPreconditionError(absl::StrCat(NameOf(id), kReceiptForgotten));
 }
 
 }  // namespace
@@ -40,7 +38,7 @@ absl::Status SlotReceipts::CheckRepeat(const Receipt& receipt) const {
     return found->second.fingerprint == receipt.fingerprint ? absl::OkStatus() : TakenError(id);
   }
   if (receipt.fingerprint == kNoFingerprint) return absl::OkStatus();
-  return id.step >= first_step_ ? TakenError(id) : ForgottenError(id);
+  return id.step >= first_step_ ? TakenError(id) : ReceiptForgottenError(NameOf(id));
 }
 
 std::vector<Receipt> SlotReceipts::FromStep(Version step) const {
@@ -88,17 +86,18 @@ absl::Status LeaseReceipts::CheckRepeat(const Receipt& receipt) const {
   if (found != by_stream_.end() && found->second.sequence == id.sequence) {
     return found->second.fingerprint == receipt.fingerprint ? absl::OkStatus() : TakenError(id);
   }
-  return receipt.fingerprint == kNoFingerprint ? absl::OkStatus() : ForgottenError(id);
+  return receipt.fingerprint == kNoFingerprint ? absl::OkStatus()
+                                               : ReceiptForgottenError(NameOf(id));
 }
 
 absl::Status LeaseReceipts::CheckReached(const StreamPosition& position) const {
   const auto found = by_stream_.find(position.stream);
-  if (found == by_stream_.end() && has_forgotten_) return ForgottenError(position);
+  if (found == by_stream_.end() && has_forgotten_) return ReceiptForgottenError(NameOf(position));
   if (found != by_stream_.end() && position.sequence <= found->second.sequence) {
     return absl::OkStatus();
   }
-  return absl::OutOfRangeError(absl::StrCat("the lease of stream ", position.stream,
-                                            " has ended, before push ", position.sequence));
+  return RedirectedError(absl::StrCat("the lease of stream ", position.stream,
+                                      " has ended, before push ", position.sequence));
 }
 
 void LeaseReceipts::Carry(std::vector<checkpoint::LogRecord>& records) const {

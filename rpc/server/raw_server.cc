@@ -35,7 +35,12 @@ class GrpcCall final : public ServerCall {
     const absl::Time now = absl::Now();
     const absl::Duration left = std::min(absl::FromChrono(context_.deadline()) - now, kLongestWait);
     deadline_ = now + left - std::min(left / 4, absl::Seconds(1));
-    return handler(context_, *this);
+    try {
+      return handler(context_, *this);
+    } catch (
+        const std::exception& error) {  // Such as a lack of memory, which must not end the node.
+      return absl::UnknownError(error.what());
+    }
   }
 
   // Returns once gRPC has no more use for the call, and its queue is empty.
@@ -144,7 +149,7 @@ bool RawServer::AddThread() {
       Work();
       Retire(thread);
     });
-  } catch (const std::system_error&) {
+  } catch (const std::exception&) {
     threads_.erase(thread);
     return false;
   }

@@ -44,5 +44,13 @@ TEST_F(CondVarTest, AWaitWithoutAnEndGivesUpOnceAbandoned) {
   EXPECT_FALSE(Wait({absl::InfiniteFuture(), [] { return true; }}));
 }
 
+TEST_F(CondVarTest, AskingWhetherAWaitIsAbandonedMayTakeItsMutex) {
+  const auto abandoned = [&] {
+    MakeReady();
+    return false;
+  };
+  EXPECT_TRUE(Wait({absl::InfiniteFuture(), abandoned}));
+}
+
 }  // namespace
 }  // namespace tensorkeep::base

@@ -62,7 +62,7 @@ TEST(OptimizerSpec, EverySettingSurvivesTheWire) {
 }
 
 TEST(OptimizerSpec, AnUnknownRuleIsRefusedWithTheChoices) {
-  EXPECT_THAT(ParseOptimizerKind("lion"), IsRefused("'lion'; choose from sgd, momentum,"));
+  EXPECT_THAT(ParseOptimizerKind("no-such"), IsRefused("'no-such'; choose from sgd, momentum,"));
   OptimizerSpec spec;
   spec.kind = static_cast<OptimizerKind>(200);
   EXPECT_THAT(Validate(spec), IsRefused("no optimizer number 200"));

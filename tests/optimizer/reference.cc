@@ -7,6 +7,29 @@ namespace tensorkeep::optimizer {
 
 using enum OptimizerKind;
 
+namespace {
+
+// Whether the rule shrinks the weights itself, rather than add the decay to the gradient.
+bool DecaysApartFromGradient(OptimizerKind kind) {
+  switch (kind) {
+    case kAdamW:
+      return true;
+    case kSgd:
+    case kMomentum:
+    case kNesterov:
+    case kAdagrad:
+    case kRowwiseAdagrad:
+    case kRmsprop:
+    case kAdam:
+    case kAmsgrad:
+    case kFtrl:
+      break;
+  }
+  return false;
+}
+
+}  // namespace
+
 ReferenceOptimizer::ReferenceOptimizer(const OptimizerSpec& spec, bool is_table, size_t row_length,
                                        std::span<const float> weights)
     : spec_(spec), is_table_(is_table), row_length_(row_length) {
@@ -17,7 +40,7 @@ ReferenceOptimizer::ReferenceOptimizer(const OptimizerSpec& spec, bool is_table,
 
 void ReferenceOptimizer::Step(std::span<const float> gradient) {
   ++step_;
-  const double decay = spec_.kind == kAdamW ? 0 : spec_.weight_decay;
+  const double decay = DecaysApartFromGradient(spec_.kind) ? 0 : spec_.weight_decay;
   const auto g = [&](size_t i) { return gradient[i] + decay * cells_[i].weight; };
   for (size_t row = 0; row < cells_.size(); row += row_length_) {
     double squares = 0;

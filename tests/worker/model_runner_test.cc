@@ -110,6 +110,14 @@ TEST(ModelRunner, EachModelLearnsAnInteractionThatTheOneBeforeCannot) {
   EXPECT_LT(logloss(kDeepFm, 3, Mode::kSync), kLearnt);
 }
 
+TEST(ModelRunner, EveryOptimizerLearnsAtItsDefaultRate) {
+  for (const OptimizerKind kind : AllOptimizerKinds()) {
+    Trainer trainer(DefaultModelConfig(kFm, Objective::kBinary, kind));
+    EXPECT_LT(MetricsAfterTraining(trainer, Parity(1), Objective::kBinary).logloss.value(), 0.35)
+        << OptimizerName(kind);
+  }
+}
+
 TEST(ModelRunner, RegressionReportsInTheLabelsOwnUnit) {
   Trainer trainer(DefaultModelConfig(kLr, Objective::kRegression), Mode::kSync,
                   {.field_count = kFields, .label_mean = 1000, .label_scale = 100});

@@ -4,6 +4,8 @@
 
 #include <string>
 
+#include "core/errors.h"
+
 namespace tensorkeep::master {
 
 CheckpointRounds::CheckpointRounds(const JobShape& shape)
@@ -89,7 +91,7 @@ bool CheckpointRounds::Abandon(const absl::Status& error, const JobFacts& job,
   // Tasks can be repeated, so a job that is interrupted can resume without its last checkpoint.
   const bool needed = round_is_last_ && !(job.has_tasks && job.interrupted());
   if (needed || !may_pass) {
-    decisions.End(verdict::Fail{absl::IsOutOfRange(error) ? "Diverged" : "JobFailed", error});
+    decisions.End(verdict::Fail{IsDiverged(error) ? "Diverged" : "JobFailed", error});
     return false;
   }
   schedule_.Abandon(job.version);

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "core/errors.h"
 #include "master/state/job_facts.h"
 #include "master/state/tasks/mode_rules.h"
 
@@ -166,7 +167,7 @@ void JobTasks::Fail(const event::TaskFailed& failed, bool hindered, Decisions& d
       WithContext(failed.error, absl::StrCat(launcher::NodeName(worker), " failed while ",
                                              ToString(plan_.TaskAt(failed.task))));
   // A model that has diverged does so again.
-  if (absl::IsOutOfRange(error)) return decisions.End(verdict::Fail{"Diverged", error, worker});
+  if (IsDiverged(error)) return decisions.End(verdict::Fail{"Diverged", error, worker});
   decisions.Warn("TaskFailed", std::string(error.message()));
   const bool timed_out = absl::IsDeadlineExceeded(error) || absl::IsUnavailable(error);
   if (timed_out && (hindered || IsBlocked(failed.worker))) return Return(failed.worker);

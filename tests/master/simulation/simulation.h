@@ -51,7 +51,7 @@ class Simulation {
 
   World world_;
   SimulatedNodes nodes_;
-  JobPast past_;
+  JobHistory past_;
   int32_t last_worker_ = -1;            // The highest id that an earlier master used.
   std::vector<int32_t> last_launches_;  // By shard.
   uint64_t trace_ = 0;

@@ -85,6 +85,11 @@ TEST_F(AsyncShardTest, AWaitEndsWhenItsCallerHasGone) {
                    .ok());
 }
 
+TEST_F(AsyncShardTest, ABadPullWaitsForNoVersion) {
+  EXPECT_THAT(Pull({"d", base::Bytes::Own(Ids{7})}, ReadAt::Minimum(99)),
+              StatusIs(StatusCode::kInvalidArgument, "has slices 0 to 0"));
+}
+
 TEST_F(AsyncShardTest, StoppingEndsWaits) {
   auto waiting = std::async(std::launch::async, [&] { return Pull({"t"}, ReadAt::Minimum(9)); });
   shard_.Stop();

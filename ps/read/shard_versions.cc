@@ -1,6 +1,5 @@
-#include "ps/read/shard_source.h"
+#include "ps/read/shard_versions.h"
 
-#include <algorithm>
 #include <utility>
 
 #include "core/floats.h"
@@ -10,25 +9,6 @@
 
 namespace tensorkeep::ps {
 namespace {
-
-absl::StatusOr<TensorPtr> FindLive(const Catalog& catalog, const std::string& name,
-                                   std::optional<Generation> generation) {
-  TK_ASSIGN_OR_RETURN(TensorPtr tensor, catalog.Find(name));
-  if (generation && *generation < tensor->generation()) return Catalog::DroppedError(name);
-  return tensor;
-}
-
-// About what a pull's reply will take. NOT_FOUND if the live model lacks one of its tensors.
-absl::StatusOr<size_t> ReplyBytes(const Catalog& catalog, std::span<const ReadBlocks> pulled) {
-  size_t floats = 0;
-  for (const ReadBlocks& blocks : pulled) {
-    TK_ASSIGN_OR_RETURN(const TensorPtr tensor,
-                        FindLive(catalog, blocks.tensor, blocks.generation));
-    const size_t count = std::max(blocks.ids.size() / sizeof(int64_t), blocks.bag_sizes.size());
-    floats += count * tensor->layout().width();
-  }
-  return std::min(floats * sizeof(float), kMaxPullBytes);
-}
 
 class LiveTensorView final : public TensorView {
  public:
@@ -86,7 +66,8 @@ class LiveView final : public ModelView {
 
   absl::StatusOr<std::unique_ptr<TensorView>> Find(
       const std::string& name, std::optional<Generation> generation) const override {
-    TK_ASSIGN_OR_RETURN(TensorPtr tensor, FindLive(catalog_, name, generation));
+    TK_ASSIGN_OR_RETURN(TensorPtr tensor, catalog_.Find(name));
+    if (generation && *generation < tensor->generation()) return Catalog::DroppedError(name);
     return std::make_unique<LiveTensorView>(std::move(tensor),
                                             version_ < hold_.version ? hold_.previous : nullptr);
   }
@@ -99,31 +80,30 @@ class LiveView final : public ModelView {
 
 }  // namespace
 
-absl::StatusOr<VersionSource::Opened> ShardVersions::Open(ReadAt at, Purpose purpose,
-                                                          std::span<const ReadBlocks> pulled,
+absl::StatusOr<VersionSource::Opened> ShardVersions::Open(ReadAt at, Purpose purpose, Check check,
                                                           const base::Deadline& deadline) {
   // A drop makes no version, so a checkpoint may have a table that the same live version has lost.
   const auto precedes_drop = [&] {
     return at.kind == ReadAt::Kind::kFixed && at.version <= model_.last_drop() && saved_ != nullptr;
   };
-  const absl::StatusOr<size_t> pull_bytes = ReplyBytes(model_.catalog(), pulled);
-  if (!pull_bytes.ok() && !precedes_drop()) return pull_bytes.status();
+  // Without a hold, a view is good for the tensors' shapes, which never change.
+  const absl::StatusOr<size_t> bytes = check(LiveView(model_.catalog(), {}, 0));
+  if (!bytes.ok() && !precedes_drop()) return bytes.status();
 
   // The version comes first, so that a read that waits for it keeps nobody from their replies.
   if (MayBeLive(at)) TK_RETURN_IF_ERROR(model_.Await(at.version, deadline));
   Opened opened;
-  const size_t bytes =
-      purpose == Purpose::kScan ? proto::kChunkBytes : pull_bytes.value_or(proto::kChunkBytes);
-  TK_ASSIGN_OR_RETURN(opened.share, replies_.Take(bytes, deadline));
+  TK_ASSIGN_OR_RETURN(opened.share, replies_.Take(bytes.value_or(proto::kChunkBytes), deadline));
 
-  // A pull that names live generations goes on training, even at a step from before a drop.
-  const bool trains =
-      purpose == Purpose::kPull && pull_bytes.ok() && (pulled.empty() || pulled.front().generation);
-  if (!trains && precedes_drop())
+  // Training goes on with the live tables, even at a step that was saved before a drop.
+  const bool trains = purpose == Purpose::kTrainingPull && bytes.ok();
+  if (!trains && precedes_drop()) {
     opened.view = saved_->Open(at.version, deadline).value_or(nullptr);
-  if (opened.view) return opened;
-  TK_RETURN_IF_ERROR(pull_bytes.status());
-  TK_ASSIGN_OR_RETURN(opened.view, OpenLiveOrSaved(at, purpose == Purpose::kPull, deadline));
+    if (opened.view) return opened;
+  }
+  TK_RETURN_IF_ERROR(bytes.status());
+  const bool can_rewind = purpose == Purpose::kTrainingPull || purpose == Purpose::kPull;
+  TK_ASSIGN_OR_RETURN(opened.view, OpenLiveOrSaved(at, can_rewind, deadline));
   return opened;
 }
 

@@ -1,4 +1,4 @@
-#include "master/service/writers.h"
+#include "master/service/client_sweeper.h"
 
 #include <absl/container/flat_hash_map.h>
 #include <absl/strings/str_format.h>
@@ -22,9 +22,9 @@ constexpr absl::Duration kSweepTimeout = absl::Seconds(5);
 
 absl::Status LeaseHasEnded() { return absl::FailedPreconditionError("the lease has ended"); }
 
-class SyncWriters final : public Writers {
+class SyncSweeper final : public ClientSweeper {
  public:
-  explicit SyncWriters(ClusterService& cluster) : cluster_(cluster) {}
+  explicit SyncSweeper(ClusterService& cluster) : cluster_(cluster) {}
 
   absl::StatusOr<StreamId> Lease(absl::Time) override {
     return absl::FailedPreconditionError(
@@ -61,9 +61,9 @@ class SyncWriters final : public Writers {
   std::map<Fingerprint, int> sweeps_prepared_;  // How many sweeps have seen each prepared push.
 };
 
-class AsyncWriters final : public Writers {
+class AsyncSweeper final : public ClientSweeper {
  public:
-  AsyncWriters(ClusterService& cluster, size_t max_leases)
+  AsyncSweeper(ClusterService& cluster, size_t max_leases)
       : cluster_(cluster), max_leases_(max_leases) {}
 
   absl::StatusOr<StreamId> Lease(absl::Time deadline) override {
@@ -137,9 +137,10 @@ class AsyncWriters final : public Writers {
 
 }  // namespace
 
-std::unique_ptr<Writers> Writers::Create(Mode mode, ClusterService& cluster, size_t max_leases) {
-  if (mode == Mode::kSync) return std::make_unique<SyncWriters>(cluster);
-  return std::make_unique<AsyncWriters>(cluster, max_leases);
+std::unique_ptr<ClientSweeper> ClientSweeper::Create(Mode mode, ClusterService& cluster,
+                                                     size_t max_leases) {
+  if (mode == Mode::kSync) return std::make_unique<SyncSweeper>(cluster);
+  return std::make_unique<AsyncSweeper>(cluster, max_leases);
 }
 
 }  // namespace tensorkeep::master

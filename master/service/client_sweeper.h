@@ -18,15 +18,16 @@ class ClusterService;
 // of a push. In async mode such a client leases a stream, which is closed when the lease lapses. In
 // sync mode it needs nothing from the master, and its push is committed or aborted on every shard.
 // Thread-safe, but only one thread may call Sweep.
-class Writers {
+class ClientSweeper {
  public:
   // A lease lapses when it has not been renewed for this many sweeps. Counting sweeps, and not
   // time, discounts the master's own pauses.
   static constexpr int kSweepsPerLease = 15;
 
   // The result refers to `cluster`.
-  static std::unique_ptr<Writers> Create(Mode mode, ClusterService& cluster, size_t max_leases);
-  virtual ~Writers() = default;
+  static std::unique_ptr<ClientSweeper> Create(Mode mode, ClusterService& cluster,
+                                               size_t max_leases);
+  virtual ~ClientSweeper() = default;
 
   virtual absl::StatusOr<StreamId> Lease(absl::Time deadline) = 0;
   virtual absl::Status Renew(StreamId stream) = 0;

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <span>
-
 #include "ps/memory/reply_budget.h"
 #include "ps/model/live_model.h"
 #include "ps/read/read.h"
@@ -22,7 +20,7 @@ class ShardVersions final : public VersionSource {
   int32_t shard() const override { return model_.catalog().shard(); }
   int32_t shard_count() const override { return model_.catalog().shard_count(); }
 
-  absl::StatusOr<Opened> Open(ReadAt at, Purpose purpose, std::span<const ReadBlocks> pulled,
+  absl::StatusOr<Opened> Open(ReadAt at, Purpose purpose, Check check,
                               const base::Deadline& deadline) override;
   checkpoint::CheckpointPin Pin(ReadAt at) override;
   void CountPull(uint64_t rows) override { model_.meter().CountPull(rows); }
