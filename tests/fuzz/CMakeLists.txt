@@ -2,7 +2,7 @@
 set(borrowed cli/image/name.cc master/resume/job_record.cc master/resume/run_settings.cc
              master/runtime/script_file.cc master/state/stages/script.cc
              master/state/tasks/mode_rules.cc master/state/tasks/task_plan.cc
-             kubernetes/json.cc kubernetes/yaml.cc)
+             master/state/tasks/task_queue.cc kubernetes/json.cc kubernetes/yaml.cc)
 list(TRANSFORM borrowed PREPEND ${PROJECT_SOURCE_DIR}/)
 add_library(tk_fuzzed STATIC ${borrowed})
 target_link_libraries(tk_fuzzed PUBLIC tk_checkpoint tk_data tk_metrics tk_proto
