@@ -9,7 +9,6 @@
 
 #include "base/system.h"
 #include "checkpoint/log/incarnation.h"
-#include "checkpoint/mirror/history.h"
 #include "checkpoint/store/verify.h"
 
 namespace tensorkeep::checkpoint {

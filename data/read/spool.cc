@@ -12,7 +12,6 @@
 #include "base/descriptor.h"
 #include "base/system.h"
 #include "data/read/format.h"
-#include "data/read/spool.h"
 
 namespace tensorkeep::data {
 namespace {

@@ -63,10 +63,10 @@ inline void PrefetchRow(const float* row, size_t width) {
 // Calls visit(i) for each i below `count`, having prefetched row_of(i) unless that is null.
 template <class RowOf, class Visit>
 void VisitPrefetched(size_t count, size_t width, const RowOf& row_of, const Visit& visit) {
-  constexpr size_t kAhead = 32;
-  for (size_t i = 0; i < count + kAhead; ++i) {
+  constexpr size_t kRowsAhead = 32;
+  for (size_t i = 0; i < count + kRowsAhead; ++i) {
     if (const float* row = i < count ? row_of(i) : nullptr) PrefetchRow(row, width);
-    if (i >= kAhead) visit(i - kAhead);
+    if (i >= kRowsAhead) visit(i - kRowsAhead);
   }
 }
 

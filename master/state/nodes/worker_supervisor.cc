@@ -3,6 +3,7 @@
 #include <absl/strings/str_cat.h>
 
 #include <algorithm>
+#include <ranges>
 #include <utility>
 
 #include "job/description.h"
@@ -61,8 +62,8 @@ std::vector<int32_t> WorkerSupervisor::Scale(Decisions& decisions) {
   while (ranks() < target_) AddRank();
   for (int32_t rank = first_new; rank < target_; ++rank) LaunchIfDue(ranks_[rank], decisions);
 
-  for (auto spare = adoptable_.rbegin(); spare != adoptable_.rend(); ++spare) {
-    decisions.Do(action::EndNode{{launcher::Role::kWorker, spare->first}, /*by_force=*/true});
+  for (const auto& [worker, node] : adoptable_ | std::views::reverse) {
+    decisions.Do(action::EndNode{{launcher::Role::kWorker, worker}, /*by_force=*/true});
   }
   adoptable_.clear();
   past_workers_.clear();
