@@ -5,6 +5,7 @@
 #include <numeric>
 #include <random>
 
+#include "ps/recovery/loading.h"
 #include "ps/shard.h"
 #include "tests/checkpoint/support/fault_file_system.h"
 #include "tests/checkpoint/support/stalling_file_system.h"
