@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "master/runtime/status_file.h"
 #include "tests/master/state/job_status_fixture.h"
 
 namespace tensorkeep::master {
