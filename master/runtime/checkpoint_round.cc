@@ -145,6 +145,7 @@ class RoundAttempt {
       store_.RemoveUncommitted().IgnoreError();
       options_.Warn(Revert());
     }
+    discarded_.Spare(std::nullopt);
     return taken;
   }
 
@@ -152,7 +153,6 @@ class RoundAttempt {
   // What the round has changed before its commit, to be undone if it fails.
   struct Undo {
     std::optional<Version> version;
-    bool was_discarded = false;
     // The version's earlier checkpoint, if the round is to replace it.
     std::optional<std::filesystem::path> set_aside;
     checkpoint::CheckpointInfo replaced;
@@ -163,6 +163,7 @@ class RoundAttempt {
     cluster_.WithStreamsHeld([&] { frozen = FreezeAll(shards_, round_); });
     TK_RETURN_IF_ERROR(frozen.status());
     const Version version = frozen->version();
+    discarded_.Spare(version);
     TK_ASSIGN_OR_RETURN(const std::string stages,
                         options_.stages ? options_.stages(version) : std::string());
     if (request_.on_frozen) request_.on_frozen(version);
@@ -187,7 +188,6 @@ class RoundAttempt {
   // is damaged, or empty and out of date.
   absl::StatusOr<bool> IsSaved(Version version) {
     undo_.version = version;
-    undo_.was_discarded = discarded_.Reclaim(version);
     TK_ASSIGN_OR_RETURN(const bool committed,
                         checkpoint::Exists(store_.fs(), store_.ManifestPath(version)));
     TK_ASSIGN_OR_RETURN(const bool lost, store_.IsLost(version));
@@ -244,14 +244,13 @@ class RoundAttempt {
     TakenCheckpoint taken{.is_new = false};
     TK_ASSIGN_OR_RETURN(taken.tensors_pending, LacksTensorChange(version));
     TK_ASSIGN_OR_RETURN(const std::vector<Version> holders, CheckTag(version));
-    const auto pin_and_mark = [&]() -> absl::Status {
-      TK_ASSIGN_OR_RETURN(taken.pin, store_.Pin(version));
-      TK_ASSIGN_OR_RETURN(taken.manifest, store_.ReadManifest(version));
-      if (!request_.tag.empty())
-        return checkpoint::Tags(store_).PlaceTag(version, request_.tag, holders);
-      return request_.temporary ? absl::OkStatus() : store_.MakePermanent(version);
-    };
-    TK_RETURN_IF_ERROR(discarded_.WithRemovalsHeld(pin_and_mark));
+    TK_ASSIGN_OR_RETURN(taken.pin, store_.Pin(version));
+    TK_ASSIGN_OR_RETURN(taken.manifest, store_.ReadManifest(version));
+    if (!request_.tag.empty()) {
+      TK_RETURN_IF_ERROR(checkpoint::Tags(store_).PlaceTag(version, request_.tag, holders));
+    } else if (!request_.temporary) {
+      TK_RETURN_IF_ERROR(store_.MakePermanent(version));
+    }
     return taken;
   }
 
@@ -284,14 +283,9 @@ class RoundAttempt {
   }
 
   absl::Status Revert() {
-    const auto put_back = [this]() -> absl::Status {
-      TK_RETURN_IF_ERROR(store_.fs().Rename(*undo_.set_aside, store_.VersionDir(*undo_.version)));
-      return store_.fs().Sync(store_.CheckpointsDir());
-    };
-    absl::Status reverted =
-        undo_.set_aside ? discarded_.WithRemovalsHeld(put_back) : absl::OkStatus();
-    if (undo_.was_discarded) discarded_.Add(*undo_.version);
-    return reverted;
+    if (!undo_.set_aside) return absl::OkStatus();
+    TK_RETURN_IF_ERROR(store_.fs().Rename(*undo_.set_aside, store_.VersionDir(*undo_.version)));
+    return store_.fs().Sync(store_.CheckpointsDir());
   }
 
   ClusterService& cluster_;

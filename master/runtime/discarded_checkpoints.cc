@@ -9,14 +9,18 @@ void DiscardedCheckpoints::Add(Version version) {
   versions_.insert(version);
 }
 
-bool DiscardedCheckpoints::Reclaim(Version version) {
+void DiscardedCheckpoints::Spare(std::optional<Version> version) {
   const base::MutexLock lock(mutex_);
-  return versions_.erase(version) > 0;
+  spared_ = version;
 }
 
 absl::Status DiscardedCheckpoints::RemoveUnread() {
   const base::MutexLock lock(mutex_);
   for (auto version = versions_.begin(); version != versions_.end();) {
+    if (*version == spared_) {
+      ++version;
+      continue;
+    }
     const absl::StatusOr<checkpoint::CheckpointInfo> info = store_.Describe(*version);
     if (!absl::IsNotFound(info.status())) TK_RETURN_IF_ERROR(info.status());
     bool done = true;
@@ -26,11 +30,6 @@ absl::Status DiscardedCheckpoints::RemoveUnread() {
     version = done ? versions_.erase(version) : std::next(version);
   }
   return absl::OkStatus();
-}
-
-absl::Status DiscardedCheckpoints::WithRemovalsHeld(absl::FunctionRef<absl::Status()> change) {
-  const base::MutexLock lock(mutex_);
-  return change();
 }
 
 }  // namespace tensorkeep::master

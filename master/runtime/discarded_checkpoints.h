@@ -1,7 +1,6 @@
 #pragma once
 
-#include <absl/functional/function_ref.h>
-
+#include <optional>
 #include <set>
 #include <utility>
 
@@ -12,24 +11,23 @@
 namespace tensorkeep::master {
 
 // The checkpoints that the job no longer needs. Each is removed once nobody reads it, unless it is
-// permanent or a round claims its version first. Thread-safe.
+// permanent by then. Thread-safe.
 class DiscardedCheckpoints {
  public:
   explicit DiscardedCheckpoints(checkpoint::CheckpointStore store) : store_(std::move(store)) {}
 
   void Add(Version version);
-  // Keeps the version from being removed. True if it had been discarded.
-  bool Reclaim(Version version);
+  // Puts off the removal of the version that a round is working on. Empty once the round has ended.
+  void Spare(std::optional<Version> version);
   // Removes those that are temporary and unpinned.
   absl::Status RemoveUnread();
-  // Calls `change` while no checkpoint is being removed.
-  absl::Status WithRemovalsHeld(absl::FunctionRef<absl::Status()> change);
 
  private:
   const checkpoint::CheckpointStore store_;
 
   base::Mutex mutex_;  // Held throughout a removal.
   std::set<Version> versions_ ABSL_GUARDED_BY(mutex_);
+  std::optional<Version> spared_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace tensorkeep::master

@@ -309,6 +309,17 @@ TEST_F(VersionsTest, ATemporaryCheckpointGoesUnlessItWasMadePermanent) {
   EXPECT_THAT(Rows(table, {7}, ReadAt::Fixed(1)), ElementsAre(-1));
 }
 
+TEST_F(VersionsTest, ACheckpointThatIsDiscardedDuringARoundOfItsVersionIsKept) {
+  Start(1);
+  ASSERT_OK(client_->Declare(TensorSpec::Table("t", 1, kSubtracting)));
+  master::Checkpointer& checkpointer = cluster_->checkpointer();
+  ASSERT_OK(checkpointer.Take({.temporary = true}));
+  const auto discard = [&](Version version) { EXPECT_OK(checkpointer.Discard(version)); };
+  ASSERT_OK_AND_ASSIGN(const auto taken, checkpointer.Take({.on_frozen = discard}));
+  EXPECT_FALSE(taken.is_new);
+  EXPECT_THAT(*store_.Versions(), ElementsAre(0));
+}
+
 TEST_F(VersionsTest, NoCheckpointBuildsOnADamagedFileOrVouchesForOne) {
   Start(1);
   const Tensor table = *client_->Declare(TensorSpec::Table("t", 1, kSubtracting));
