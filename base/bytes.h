@@ -1,5 +1,7 @@
 #pragma once
 
+#include <absl/container/inlined_vector.h>
+
 #include <cstddef>
 #include <memory>
 #include <span>
@@ -46,7 +48,7 @@ class Bytes {
   std::vector<T> ToVector() const;
 
  private:
-  std::vector<Piece> pieces_;
+  absl::InlinedVector<Piece, 1> pieces_;
   size_t size_ = 0;
 };
 

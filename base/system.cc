@@ -1,6 +1,7 @@
 #include "base/system.h"
 
 #include <absl/strings/str_split.h>
+#include <sys/random.h>
 #include <tbb/info.h>
 
 #include <algorithm>
@@ -42,6 +43,20 @@ std::optional<size_t> QuotaOfGroup(const std::filesystem::path& folder, bool v2)
 }
 
 }  // namespace
+
+uint64_t RandomId() {
+  // Making a std::random_device asks the CPU for its features, which is slow in a virtual machine.
+  uint64_t id = 0;
+  while (getrandom(&id, sizeof(id), 0) != sizeof(id) || id == 0) {
+  }
+  return id;
+}
+
+std::string BootId() {
+  std::string id;
+  std::getline(std::ifstream("/proc/sys/kernel/random/boot_id"), id, '\0');
+  return id;
+}
 
 size_t UsableCpuCount() {
   static const size_t kCount =

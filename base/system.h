@@ -5,7 +5,6 @@
 #include <cstdlib>
 #include <filesystem>
 #include <optional>
-#include <random>
 #include <string>
 
 // What the operating system gives a process: CPUs, an environment and randomness.
@@ -26,10 +25,11 @@ inline std::string EnvironmentVariable(const char* name) {
   return value == nullptr ? "" : value;
 }
 
-// A name that nothing else has had. Never 0, and never derived from a job's seed.
-inline uint64_t RandomId() {
-  std::random_device source;
-  return std::uniform_int_distribution<uint64_t>(1)(source);
-}
+// A name that nothing else has had. Never 0, never derived from a job's seed, and not to be
+// guessed.
+uint64_t RandomId();
+
+// Changes when the machine restarts. Empty where the kernel does not say.
+std::string BootId();
 
 }  // namespace tensorkeep::base

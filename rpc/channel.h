@@ -16,7 +16,14 @@
 
 namespace tensorkeep::rpc {
 
-// A connection to one server, made on first use and again after it breaks. Thread-safe.
+struct Connection;
+
+// Unless this is empty, a process calls even the servers on its own machine through gRPC.
+inline constexpr const char* kNoSharedMemoryVariable = "TENSORKEEP_NO_SHARED_MEMORY";
+
+// A connection to one server, made on first use and again after it breaks. The first call goes
+// through gRPC. If the server is on this machine and lets that call in, the later ones go through
+// shared memory. Thread-safe.
 class Channel {
  public:
   // With a `server_name`, any other server at the address counts as none. `credentials` must have
@@ -30,8 +37,8 @@ class Channel {
   const Credentials& credentials() const { return credentials_; }
 
  private:
-  friend class CallRunner;
-  struct Connection;
+  friend class GrpcTransport;
+  friend class LocalTransport;
 
   std::shared_ptr<Connection> Connect();
   // Forgets a connection, so that the next call connects at once, where gRPC would back off.

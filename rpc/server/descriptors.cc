@@ -37,10 +37,11 @@ void RaiseDescriptorLimit() {
 
 int DuplicateInto(DescriptorRange range, const Socket& client) {
   const DescriptorRanges ranges = CurrentRanges();
-  const bool stays = range == DescriptorRange::kClients;
+  const bool stays = range == DescriptorRange::kClients || range == DescriptorRange::kPipes;
+  const int clients = range == DescriptorRange::kPipes ? ranges.clients / 4 : ranges.clients;
   const int spare = range == DescriptorRange::kSpare ? ranges.spare : ranges.spare / 2;
   const int copy = fcntl(client.get(), F_DUPFD_CLOEXEC, stays ? 0 : ranges.limit - spare);
-  if (copy < (stays ? ranges.clients : ranges.limit)) return copy;
+  if (copy < (stays ? clients : ranges.limit)) return copy;
   close(copy);
   return -1;
 }

@@ -18,6 +18,7 @@ void RaiseDescriptorLimit();
 
 enum class DescriptorRange : uint8_t {
   kClients,
+  kPipes,  // The first quarter of kClients, as a client can do without shared memory.
   kSpare,
   kHalfOfSpare,  // For those who must not crowd out a job's own nodes.
 };

@@ -9,6 +9,7 @@
 #include <pthread.h>
 #include <sys/eventfd.h>
 #include <sys/socket.h>
+#include <sys/un.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -90,7 +91,32 @@ absl::StatusOr<std::vector<Socket>> ListenOnAll(const std::string& host, uint16_
   return absl::UnavailableError(std::generic_category().message(error) + "; choose another");
 }
 
+// Makes a socket, and has `attach` bind or connect it.
+absl::StatusOr<Socket> AbstractSocket(const std::string& name,
+                                      int (*attach)(int, const sockaddr*, socklen_t)) {
+  sockaddr_un address = {.sun_family = AF_UNIX};
+  const size_t size = offsetof(sockaddr_un, sun_path) + 1 +
+                      name.copy(&address.sun_path[1], sizeof(address.sun_path) - 1);
+  Socket made(socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+  if (attach(made.get(), reinterpret_cast<sockaddr*>(&address), size) == 0) return made;
+  return absl::ErrnoToStatus(errno, "cannot use the socket @" + name);
+}
+
 }  // namespace
+
+absl::StatusOr<Socket> ConnectToAbstractSocket(const std::string& name) {
+  return AbstractSocket(name, connect);
+}
+
+absl::StatusOr<Listener> Listener::OpenAbstract(const std::string& name) {
+  std::vector<Socket> sockets;
+  TK_ASSIGN_OR_RETURN(sockets.emplace_back(), AbstractSocket(name, bind));
+  Socket stopped(eventfd(0, EFD_CLOEXEC));
+  if (stopped.get() < 0 || listen(sockets.front().get(), INT_MAX) != 0) {
+    return absl::ErrnoToStatus(errno, "cannot listen on @" + name);
+  }
+  return Listener(std::move(sockets), std::move(stopped), "@" + name);
+}
 
 absl::StatusOr<Listener> Listener::Open(const std::string& address) {
   constexpr int kTriesForAFreePort = 8;  // One that is free on a host's first address, but not all.

@@ -25,6 +25,9 @@ class Listener {
   // all of the host's addresses, and for either wildcard on IPv4 and IPv6.
   static absl::StatusOr<Listener> Open(const std::string& address);
 
+  // On an abstract Unix socket, which is no file and goes with its process.
+  static absl::StatusOr<Listener> OpenAbstract(const std::string& name);
+
   // With the port that was picked.
   const std::string& address() const { return address_; }
 
@@ -46,5 +49,7 @@ class Listener {
   Socket stopped_;  // An eventfd, readable once the listener has stopped.
   std::string address_;
 };
+
+absl::StatusOr<Socket> ConnectToAbstractSocket(const std::string& name);
 
 }  // namespace tensorkeep::rpc

@@ -1,8 +1,5 @@
 #include "rpc/server/raw_server.h"
 
-#include <absl/time/clock.h>
-
-#include <algorithm>
 #include <optional>
 #include <system_error>
 #include <utility>
@@ -17,7 +14,6 @@ namespace {
 constexpr size_t kMaxThreads = 4096;
 // Idle threads up to this number are kept, rather than started again for the next burst.
 constexpr int kMaxIdleThreads = 64;
-constexpr absl::Duration kLongestWait = absl::Hours(1);
 
 // One call of any shape: on the wire each is a case of a call that streams both ways. It has one
 // operation in flight at a time, and waits for it on a queue that no other call is using.
@@ -32,15 +28,8 @@ class GrpcCall final : public ServerCall {
   }
 
   absl::Status Run(const RawServer::Handler& handler) {
-    const absl::Time now = absl::Now();
-    const absl::Duration left = std::min(absl::FromChrono(context_.deadline()) - now, kLongestWait);
-    deadline_ = now + left - std::min(left / 4, absl::Seconds(1));
-    try {
-      return handler(context_, *this);
-    } catch (
-        const std::exception& error) {  // Such as a lack of memory, which must not end the node.
-      return absl::UnknownError(error.what());
-    }
+    deadline_ = HandlerDeadline(absl::FromChrono(context_.deadline()));
+    return handler(context_, *this);
   }
 
   // Returns once gRPC has no more use for the call, and its queue is empty.

@@ -20,7 +20,8 @@ namespace tensorkeep::rpc {
 // takes a call. Thread-safe. Only rpc/ includes this.
 class RawServer {
  public:
-  using Handler = std::function<absl::Status(const grpc::GenericServerContext&, ServerCall&)>;
+  using Handler =
+      std::function<absl::Status(grpc::GenericServerContext&, ServerCall&)>;  // Throws nothing.
 
   static absl::StatusOr<std::unique_ptr<RawServer>> Start(
       grpc::ServerBuilder& builder, std::shared_ptr<grpc::ServerCredentials> security,

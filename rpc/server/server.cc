@@ -1,5 +1,6 @@
 #include "rpc/server/server.h"
 
+#include <absl/functional/function_ref.h>
 #include <absl/time/clock.h>
 #include <grpcpp/ext/health_check_service_server_builder_option.h>
 #include <grpcpp/server.h>
@@ -14,15 +15,18 @@
 #include "rpc/auth/credentials.h"
 #include "rpc/auth/peer_user.h"
 #include "rpc/grpc_glue.h"
+#include "rpc/local/local_server.h"
 #include "rpc/server/raw_server.h"
 #include "rpc/server/reflection.h"
 
 namespace tensorkeep::rpc {
 namespace {
 
-absl::Status Handle(const Method& method, ServerCall& call) {
+// An exception, such as from a lack of memory, must not end the node.
+template <class Work>
+absl::Status Contain(const Work& work) {
   try {
-    return method.handler(call);
+    return work();
   } catch (const std::bad_alloc&) {
     return absl::ResourceExhaustedError("the server is out of memory");
   } catch (const std::exception& error) {
@@ -56,23 +60,45 @@ class Dispatcher {
   Dispatcher(const std::vector<Method>& methods, ServerOptions options)
       : options_(std::move(options)) {
     for (const Method& method : methods) methods_.emplace(method.path, method);
+    const auto serve = [this](const std::string& path, ServerCall& call) {
+      return Dispatch(path, call, absl::OkStatus);
+    };
+    // Where there are no Unix sockets to be had, gRPC serves everyone.
+    local_ = LocalServer::Start(serve).value_or(nullptr);
   }
 
   const Credentials& credentials() const { return options_.credentials; }
 
-  absl::Status Serve(Admission admission, const grpc::GenericServerContext& context,
+  absl::Status Serve(Admission admission, grpc::GenericServerContext& context,
                      ServerCall& call) const {
-    const auto found = methods_.find(context.method());
-    if (found == methods_.end()) return absl::UnimplementedError("the server has no such method");
-    const Method& method = found->second;
-    const absl::Time start = options_.observer ? absl::Now() : absl::Time();
-    absl::Status status = Guard(admission, context);
-    if (status.ok()) status = Handle(method, call);
-    if (options_.observer) options_.observer(method.path, status.code(), absl::Now() - start);
-    return status;
+    return Dispatch(context.method(), call, [&] {
+      TK_RETURN_IF_ERROR(Guard(admission, context));
+      if (admission == Admission::kAdmitted) InviteIfLocal(context);
+      return absl::OkStatus();
+    });
   }
 
  private:
+  absl::Status Dispatch(const std::string& path, ServerCall& call,
+                        absl::FunctionRef<absl::Status()> guard) const {
+    const auto found = methods_.find(path);
+    if (found == methods_.end()) return absl::UnimplementedError("the server has no such method");
+    const absl::Time start = options_.observer ? absl::Now() : absl::Time();
+    absl::Status status = Contain([&] {
+      TK_RETURN_IF_ERROR(guard());
+      return found->second.handler(call);
+    });
+    if (options_.observer) options_.observer(path, status.code(), absl::Now() - start);
+    return status;
+  }
+
+  void InviteIfLocal(grpc::ServerContext& context) const {
+    const auto machine = context.client_metadata().find(kMachineHeader);
+    if (local_ && machine != context.client_metadata().end() && machine->second == ThisMachine()) {
+      context.AddTrailingMetadata(kInvitationHeader, local_->invitation().Serialize());
+    }
+  }
+
   absl::Status Guard(Admission admission, const grpc::ServerContext& context) const {
     // The name first: a caller whose shard has died must look for its successor, and not give up
     // because another job, with another token, has the port now.
@@ -83,6 +109,7 @@ class Dispatcher {
 
   const ServerOptions options_;
   std::unordered_map<std::string, Method> methods_;  // By path.
+  std::unique_ptr<LocalServer> local_;               // May be null.
 };
 
 // Serves the connections of one kind of admission. Not thread-safe.
@@ -104,7 +131,7 @@ class Backend {
     }
     // Once a HealthServer has started, gRPC would add its unguarded service here too.
     builder.SetOption(std::make_unique<grpc::HealthCheckServiceServerBuilderOption>(nullptr));
-    const auto serve = [this](const grpc::GenericServerContext& context, ServerCall& call) {
+    const auto serve = [this](grpc::GenericServerContext& context, ServerCall& call) {
       return dispatcher_.Serve(admission_, context, call);
     };
     TK_ASSIGN_OR_RETURN(
@@ -158,6 +185,12 @@ class GrpcServer final : public Server {
 };
 
 }  // namespace
+
+absl::Time HandlerDeadline(absl::Time expiry) {
+  const absl::Time now = absl::Now();
+  const absl::Duration left = std::min(expiry - now, absl::Hours(1));
+  return now + left - std::min(left / 4, absl::Seconds(1));
+}
 
 absl::StatusOr<std::unique_ptr<Server>> Server::Start(const std::string& address,
                                                       std::vector<Method> methods,

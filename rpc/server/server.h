@@ -50,12 +50,16 @@ class ServerCall {
   virtual bool abandoned() const = 0;
 };
 
+// ServerCall::deadline, for a caller who gives up at `expiry`.
+absl::Time HandlerDeadline(absl::Time expiry);
+
 struct Method {
   std::string path;  // "/package.Service/Method".
   std::function<absl::Status(ServerCall&)> handler;
 };
 
-// A gRPC server for methods over raw messages. Each call has a thread, so handlers may block.
+// A gRPC server for methods over raw messages, which clients on its machine reach through shared
+// memory once it has let a call of theirs in. Each call has a thread, so handlers may block.
 // It also serves reflection. With a token, no method hears of a call that lacks it. On loopback
 // with neither a token nor mutual TLS, none hears of another Unix user's. Clients that would leave
 // the process short of file descriptors get RESOURCE_EXHAUSTED.

@@ -77,7 +77,7 @@ TEST_F(LimitsTest, BytesOfAMessage) {
   };
   EXPECT_OK(send(kMaxMessageBytes));
   EXPECT_THAT(send(kMaxMessageBytes + 1),
-              StatusIs(StatusCode::kResourceExhausted, "larger than max"));
+              StatusIs(StatusCode::kResourceExhausted, "larger than"));
 }
 
 TEST_F(LimitsTest, ClientsThatHoldAStream) {

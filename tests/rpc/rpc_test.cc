@@ -1,9 +1,12 @@
+#include <absl/strings/match.h>
 #include <absl/time/clock.h>
 
+#include <cstdlib>
 #include <latch>
 
 #include "rpc/channel.h"
 #include "rpc/server/server.h"
+#include "tests/support/process.h"
 #include "tests/support/status_matchers.h"
 
 namespace tensorkeep::rpc {
@@ -12,17 +15,29 @@ namespace {
 using absl::StatusCode;
 
 constexpr const char* kPath = "/test.Service/Method";
+constexpr const char* kEchoPath = "/test.Service/Echo";
 
 absl::Status Echo(ServerCall& call) {
   while (const std::optional<base::Bytes> message = call.Read()) call.Write(*message);
   return absl::OkStatus();
 }
 
-class RpcTest : public testing::Test {
+// The parameter says whether calls go through shared memory.
+class RpcTest : public testing::TestWithParam<bool> {
  protected:
+  RpcTest() { setenv(kNoSharedMemoryVariable, GetParam() ? "" : "1", 1); }
+  ~RpcTest() override { unsetenv(kNoSharedMemoryVariable); }
+
+  // Also makes the channel's first calls, after which it has found its transport.
   void Serve(std::function<absl::Status(ServerCall&)> handler) {
-    ASSERT_OK_AND_ASSIGN(server_, Server::Start("127.0.0.1:0", {{kPath, std::move(handler)}}));
+    const std::vector<Method> methods = {{kPath, std::move(handler)}, {kEchoPath, Echo}};
+    ASSERT_OK_AND_ASSIGN(server_, Server::Start("127.0.0.1:0", methods));
     channel_ = std::make_shared<Channel>(server_->address());
+    Call call = MakeCall();
+    call.method = kEchoPath;
+    for (int i = 0; i < 2; ++i) ASSERT_OK(Run(call));
+    replies_.clear();
+    ASSERT_EQ(absl::StrContains(FileContent("/proc/self/maps"), "memfd:tensorkeep"), GetParam());
   }
 
   Call MakeCall(std::vector<base::Bytes> requests = {base::Bytes("hello")}) {
@@ -42,14 +57,19 @@ class RpcTest : public testing::Test {
   std::vector<std::string> replies_;
 };
 
-TEST_F(RpcTest, StreamsMessagesBothWaysInOrder) {
+INSTANTIATE_TEST_SUITE_P(, RpcTest, testing::Bool(),
+                         [](const testing::TestParamInfo<bool>& shared) {
+                           return shared.param ? "SharedMemory" : "Tcp";
+                         });
+
+TEST_P(RpcTest, StreamsMessagesBothWaysInOrder) {
   Serve(Echo);
   const std::vector<std::string> sent = {"a", "", std::string(9 << 20, 'x'), "z"};
   ASSERT_OK(Run(MakeCall(std::vector<base::Bytes>(sent.begin(), sent.end()))));
   EXPECT_TRUE(replies_ == sent);
 }
 
-TEST_F(RpcTest, CallsRunAtTheSameTime) {
+TEST_P(RpcTest, CallsRunAtTheSameTime) {
   std::latch all_arrived(8);
   Serve([&](ServerCall& call) {
     all_arrived.arrive_and_wait();
@@ -61,7 +81,7 @@ TEST_F(RpcTest, CallsRunAtTheSameTime) {
   server_.reset();
 }
 
-TEST_F(RpcTest, ServesOnAfterABurstWhoseThreadsHaveRetired) {
+TEST_P(RpcTest, ServesOnAfterABurstWhoseThreadsHaveRetired) {
   constexpr int kBurst = 100;  // More than are kept idle.
   std::latch all_arrived(kBurst);
   Serve([&](ServerCall& call) {
@@ -75,7 +95,7 @@ TEST_F(RpcTest, ServesOnAfterABurstWhoseThreadsHaveRetired) {
   server_.reset();
 }
 
-TEST_F(RpcTest, AnEmptyLastReplyIsStillAReply) {
+TEST_P(RpcTest, AnEmptyLastReplyIsStillAReply) {
   Serve([](ServerCall& call) {
     EXPECT_FALSE(call.abandoned());
     call.WriteLast(base::Bytes());
@@ -85,7 +105,7 @@ TEST_F(RpcTest, AnEmptyLastReplyIsStillAReply) {
   EXPECT_THAT(replies_, testing::ElementsAre(""));
 }
 
-TEST_F(RpcTest, AHandlerLearnsThatItsCallerHasGone) {
+TEST_P(RpcTest, AHandlerLearnsThatItsCallerHasGone) {
   std::latch noticed(1);
   Serve([&](ServerCall& call) {
     call.Write(base::Bytes("started"));
@@ -100,7 +120,7 @@ TEST_F(RpcTest, AHandlerLearnsThatItsCallerHasGone) {
   server_.reset();
 }
 
-TEST_F(RpcTest, AnUnknownMethodOrAnExceptionFailsOnlyItsCall) {
+TEST_P(RpcTest, AnUnknownMethodOrAnExceptionFailsOnlyItsCall) {
   Serve([](ServerCall&) -> absl::Status { throw std::length_error("too long"); });
   EXPECT_THAT(Run(MakeCall()), StatusIs(StatusCode::kUnknown, "too long"));
   Call call = MakeCall();
@@ -108,13 +128,13 @@ TEST_F(RpcTest, AnUnknownMethodOrAnExceptionFailsOnlyItsCall) {
   EXPECT_THAT(Run(call), StatusIs(StatusCode::kUnimplemented, "no such method"));
 }
 
-TEST_F(RpcTest, AnErrorArrivesEvenIfLongAndMidStream) {
+TEST_P(RpcTest, AnErrorArrivesEvenIfLongAndMidStream) {
   Serve([](ServerCall&) { return absl::NotFoundError("why " + std::string(50'000, '%')); });
   EXPECT_THAT(Run(MakeCall(std::vector(50, base::Bytes(std::string(1 << 20, 'x'))))),
               StatusIs(StatusCode::kNotFound, "why"));
 }
 
-TEST_F(RpcTest, ARejectedReplyEndsTheCall) {
+TEST_P(RpcTest, ARejectedReplyEndsTheCall) {
   Serve([](ServerCall& call) {
     while (call.Write(base::Bytes("more"))) {
     }
@@ -125,7 +145,7 @@ TEST_F(RpcTest, ARejectedReplyEndsTheCall) {
   EXPECT_THAT(Run(call), StatusIs(StatusCode::kDataLoss, "rejected"));
 }
 
-TEST_F(RpcTest, AStuckServerMeetsTheDeadline) {
+TEST_P(RpcTest, AStuckServerMeetsTheDeadline) {
   std::latch released(1);
   Serve([&](ServerCall&) {
     released.wait();
@@ -136,13 +156,23 @@ TEST_F(RpcTest, AStuckServerMeetsTheDeadline) {
   server_.reset();
 }
 
-TEST_F(RpcTest, AServerThatHasGoneIsUnavailable) {
+TEST_P(RpcTest, AServerThatHasGoneIsUnavailable) {
   Serve(Echo);
   server_.reset();
   EXPECT_THAT(Run(MakeCall()), StatusIs(StatusCode::kUnavailable, ""));
 }
 
-TEST_F(RpcTest, AnotherServerAtTheAddressCountsAsNone) {
+TEST_P(RpcTest, AChannelFindsTheNextServerAtItsAddress) {
+  Serve(Echo);
+  const std::string address = server_->address();
+  server_.reset();
+  ASSERT_OK_AND_ASSIGN(server_, Server::Start(address, {{kPath, Echo}}));
+  const absl::Status first = Run(MakeCall());
+  EXPECT_TRUE(first.ok() || absl::IsUnavailable(first)) << first;
+  for (int i = 0; i < 2; ++i) EXPECT_OK(Run(MakeCall()));
+}
+
+TEST_P(RpcTest, AnotherServerAtTheAddressCountsAsNone) {
   server_ = Server::Start("127.0.0.1:0", {{kPath, Echo}}, {"ours"}).value();
   Call call = MakeCall();
   for (const auto& [name, code] :
@@ -153,7 +183,7 @@ TEST_F(RpcTest, AnotherServerAtTheAddressCountsAsNone) {
   }
 }
 
-TEST_F(RpcTest, APortInUseIsRefused) {
+TEST_P(RpcTest, APortInUseIsRefused) {
   Serve(Echo);
   EXPECT_THAT(Server::Start(server_->address(), {{kPath, Echo}}),
               StatusIs(StatusCode::kUnavailable, server_->address()));

@@ -81,6 +81,13 @@ TEST_F(AccessTest, EveryMethodRefusesAMissingOrWrongToken) {
   for (const char* method : all) EXPECT_OK(Try(ChannelWith({.token = "secret"}), method, 2));
 }
 
+TEST_F(AccessTest, ARefusedCallerGetsNoSharedMemory) {
+  ASSERT_OK(Serve({.credentials = {.token = "right"}}));
+  const std::shared_ptr<Channel> channel = ChannelWith({.token = "wrong"});
+  for (int i = 0; i < 3; ++i) EXPECT_EQ(Try(channel).code(), StatusCode::kUnauthenticated);
+  EXPECT_EQ(handled_, 0);
+}
+
 TEST_F(AccessTest, TheObserverHearsOfEachCallAndARefusalIsNotRetried) {
   base::Mutex mutex;
   std::vector<std::pair<std::string, StatusCode>> heard;
