@@ -13,6 +13,11 @@ namespace {
 
 size_t RoundUp(size_t size, size_t unit) { return (size + unit - 1) / unit * unit; }
 
+size_t ChunkFor(size_t array_size) {
+  constexpr size_t kLeastArrays = 8;
+  return RoundUp(kLeastArrays * array_size, kHugePageBytes);
+}
+
 }  // namespace
 
 Pages::Pages(size_t size, size_t small_prefix) {
@@ -35,19 +40,26 @@ Pages::Pages(size_t size, size_t small_prefix) {
   memory_ = std::unique_ptr<std::byte, Unmap>(start, Unmap{size});
 }
 
-void Pages::DiscardFrom(size_t offset) {
-  const size_t start = RoundUp(offset, static_cast<size_t>(getpagesize()));
-  const size_t size = memory_.get_deleter().size;
-  if (start < size) madvise(data() + start, size - start, MADV_DONTNEED);
+void Pages::Discard(size_t begin, size_t end) {
+  const auto page = static_cast<size_t>(getpagesize());
+  begin = RoundUp(begin, page);
+  end = std::min(end, memory_.get_deleter().size) / page * page;
+  if (begin < end) madvise(data() + begin, end - begin, MADV_DONTNEED);
 }
 
 void Pages::Unmap::operator()(std::byte* memory) const { munmap(memory, size); }
+
+size_t BucketPool::Fit(size_t size) {
+  constexpr size_t kLine = 64;
+  const size_t chunk = ChunkFor(size);
+  return chunk / (chunk / size) / kLine * kLine;
+}
 
 BucketPool::Buckets BucketPool::Allocate(size_t size) {
   const base::MutexLock lock(mutex_);
   std::set<std::byte*>& with_room = chunks_with_room_[size];
   if (with_room.empty()) {
-    const size_t chunk_size = std::max(size, kHugePageBytes);
+    const size_t chunk_size = ChunkFor(size);
     Pages pages(chunk_size);
     std::byte* address = pages.data();
     chunks_.emplace(address, Chunk{std::move(pages), size, chunk_size / size});
@@ -73,6 +85,10 @@ void BucketPool::Free(std::byte* array) {
   chunk.freed.push_back(array);
   if (chunk.freed.size() < chunk.fresh) {
     chunks_with_room_[chunk.array_size].insert(address);
+    // Partitions outgrow a size one by one, so a chunk may stay half empty for long.
+    constexpr size_t kWorthAHugePage = 64 << 10;
+    if (chunk.array_size >= kWorthAHugePage)
+      chunk.pages.Discard(array - address, array - address + chunk.array_size);
     return;
   }
   chunks_with_room_[chunk.array_size].erase(address);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <map>
 #include <memory>
 #include <set>
@@ -23,8 +24,8 @@ class Pages {
 
   std::byte* data() const { return memory_.get(); }
 
-  // Gives the whole pages from `offset` on back to the kernel. They stay usable.
-  void DiscardFrom(size_t offset);
+  // Gives the whole pages between two offsets back to the kernel. They stay usable.
+  void Discard(size_t begin, size_t end = SIZE_MAX);
 
  private:
   struct Unmap {
@@ -35,18 +36,21 @@ class Pages {
   std::unique_ptr<std::byte, Unmap> memory_;
 };
 
-// The memory of row indexes. Packs zeroed arrays of buckets, whose sizes are powers of two, into
-// huge pages. A page holds arrays of one size, and goes back to the kernel with the last.
-// Thread-safe.
+// The memory of row indexes. Packs zeroed arrays of buckets into chunks of huge pages. A chunk
+// holds arrays of one size, and goes back to the kernel with the last. Thread-safe.
 class BucketPool {
  public:
   struct Release {
     void operator()(void* array) const { pool->Free(static_cast<std::byte*>(array)); }
     BucketPool* pool;
   };
-  // Aligned to its size, up to a huge page. It must not outlive the pool.
+  // Aligned to a cache line. It must not outlive the pool.
   using Buckets = std::unique_ptr<void, Release>;
 
+  // The largest size that takes no more of a chunk than `size` does.
+  static size_t Fit(size_t size);
+
+  // `size` is a multiple of a cache line.
   Buckets Allocate(size_t size);
 
   size_t mapped_bytes() const;

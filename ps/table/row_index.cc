@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <numeric>
+#include <utility>
 
 #include "base/parallel.h"
 #include "core/placement.h"
@@ -16,9 +17,14 @@ constexpr uint32_t kBucketEntries = 5;
 constexpr size_t kAhead = 32;
 constexpr size_t kGroupSize = 1024;
 
+// A small partition doubles, and stays sparse. From this many buckets on, which is about a million
+// rows on a shard, memory counts for more: it grows by an eighth, and is filled further.
+constexpr size_t kLargePartition = 256;
+
 // Partitions fill at the same pace. Different limits make them grow at different times.
-double MaxLoad(int32_t partition) {
-  return 0.55 + (0.25 * static_cast<double>(Mix(partition) % 1024) / 1024);
+double MaxLoad(int32_t partition, size_t bucket_count) {
+  const double share = static_cast<double>(Mix(partition) % 1024) / 1024;
+  return bucket_count < kLargePartition ? 0.55 + (0.25 * share) : 0.8 + (0.09 * share);
 }
 
 }  // namespace
@@ -54,7 +60,7 @@ struct alignas(64) RowIndex::Bucket {
 RowIndex::RowIndex(BucketPool& pool)
     : pool_(pool),
       empty_bucket_(pool.Allocate(sizeof(Bucket))),
-      views_(1, View{static_cast<Bucket*>(empty_bucket_.get()), 0}),
+      views_(1, View{static_cast<Bucket*>(empty_bucket_.get()), 1}),
       partitions_(1) {
   static_assert(sizeof(Bucket) == 64);
 }
@@ -62,7 +68,7 @@ RowIndex::RowIndex(BucketPool& pool)
 void RowIndex::Split() {
   if (is_split()) return;
   const std::vector<Entry> entries = EntriesIn(0);
-  views_.assign(kPartitionCount, View{static_cast<Bucket*>(empty_bucket_.get()), 0});
+  views_.assign(kPartitionCount, View{static_cast<Bucket*>(empty_bucket_.get()), 1});
   partitions_ = std::vector<Partition>(kPartitionCount);
   table_mask_ = kPartitionCount - 1;
   PlaceAll(entries);
@@ -78,14 +84,14 @@ PartitionSet RowIndex::UsedPartitions() const {
   if (is_split()) {
     for (int32_t number = 0; number < kPartitionCount; ++number) used[number] = SizeOf(number) > 0;
   } else {
-    for (const Entry& entry : EntriesIn(0)) used.set(checkpoint::PartitionOfRow(entry.id));
+    for (const Entry& entry : EntriesIn(0)) used.set(PartitionOfHash(HashId(entry.id)));
   }
   return used;
 }
 
 RowIndex::Bucket& RowIndex::HomeOf(uint64_t hash) const {
   const View view = views_[TableOf(hash)];
-  return view.buckets[hash & view.mask];
+  return view.buckets[view.HomeOf(hash)];
 }
 
 void RowIndex::Find(std::span<const int64_t> ids, std::span<RowNumber> rows) const {
@@ -95,28 +101,37 @@ void RowIndex::Find(std::span<const int64_t> ids, std::span<RowNumber> rows) con
   }
 }
 
+// No loop here waits for one miss before it starts the next, or branches on what a bucket holds.
 void RowIndex::FindGroup(std::span<const int64_t> ids, std::span<RowNumber> rows) const {
-  std::array<const Bucket*, kGroupSize> homes;
+  std::array<const Bucket*, kGroupSize> buckets;
   std::array<uint16_t, kGroupSize> displaced;
-  size_t displaced_count = 0;
+  size_t count = 0;
+  const auto look = [&](size_t at) {
+    const Bucket& bucket = *buckets[at];
+    rows[at] = bucket.RowOf(ids[at]);
+    const size_t further =
+        static_cast<size_t>(rows[at] == kAbsent) & static_cast<size_t>(bucket.passed != 0);
+    __builtin_prefetch(&bucket + further);
+    displaced[count] = static_cast<uint16_t>(at);
+    count += further;
+  };
   for (size_t i = 0; i < ids.size() + kAhead; ++i) {
     if (i < ids.size()) {
-      homes[i] = &HomeOf(HashId(ids[i]));
-      __builtin_prefetch(homes[i]);
+      buckets[i] = &HomeOf(HashId(ids[i]));
+      __builtin_prefetch(buckets[i]);
     }
-    if (i < kAhead) continue;
-    const size_t at = i - kAhead;
-    const Bucket& home = *homes[at];
-    rows[at] = home.RowOf(ids[at]);
-    if (rows[at] == kAbsent && home.passed != 0) {
-      // Following it now would wait for memory.
-      __builtin_prefetch(&home + 1);
-      displaced[displaced_count++] = static_cast<uint16_t>(at);
+    if (i >= kAhead) look(i - kAhead);
+  }
+  // Each round takes all displaced ids one bucket further, for as long as they are many.
+  constexpr int kMostRounds = 16;
+  for (int round = 0; round < kMostRounds && count > 1; ++round) {
+    for (const size_t at : std::span(displaced).first(std::exchange(count, 0))) {
+      const View view = views_[TableOf(HashId(ids[at]))];
+      buckets[at] = &view.buckets[view.After(buckets[at] - view.buckets)];
+      look(at);
     }
   }
-  for (const size_t at : std::span(displaced).first(displaced_count)) {
-    rows[at] = FindPastHome(ids[at]);
-  }
+  for (const size_t at : std::span(displaced).first(count)) rows[at] = FindPastHome(ids[at]);
 }
 
 RowNumber RowIndex::FindOne(int64_t id) const {
@@ -128,8 +143,9 @@ RowNumber RowIndex::FindOne(int64_t id) const {
 RowNumber RowIndex::FindPastHome(int64_t id) const {
   const uint64_t hash = HashId(id);
   const View view = views_[TableOf(hash)];
-  for (size_t distance = 1; distance <= view.mask; ++distance) {
-    const Bucket& bucket = view.buckets[(hash + distance) & view.mask];
+  const size_t home = view.HomeOf(hash);
+  for (size_t at = view.After(home); at != home; at = view.After(at)) {
+    const Bucket& bucket = view.buckets[at];
     if (const RowNumber row = bucket.RowOf(id); row != kAbsent) return row;
     if (bucket.passed == 0) break;
   }
@@ -176,8 +192,8 @@ void RowIndex::PlaceAll(std::span<const Entry> entries) {
 }
 
 void RowIndex::Place(View view, uint64_t hash, Entry entry) {
-  size_t at = hash & view.mask;
-  for (; view.buckets[at].count == kBucketEntries; at = (at + 1) & view.mask) {
+  size_t at = view.HomeOf(hash);
+  for (; view.buckets[at].count == kBucketEntries; at = view.After(at)) {
     ++view.buckets[at].passed;
   }
   Bucket& bucket = view.buckets[at];
@@ -187,23 +203,27 @@ void RowIndex::Place(View view, uint64_t hash, Entry entry) {
 void RowIndex::Grow(int32_t number) {
   Partition& partition = partitions_[number];
   const View old = views_[number];
-  const size_t bucket_count = partition.memory ? 2 * (old.mask + 1) : 1;
+  size_t bucket_count = partition.memory ? 2 * old.count : 1;
+  if (old.count >= kLargePartition) {
+    bucket_count = BucketPool::Fit((old.count + (old.count / 8)) * sizeof(Bucket)) / sizeof(Bucket);
+  }
   BucketPool::Buckets memory = pool_.Allocate(bucket_count * sizeof(Bucket));
-  const View view{static_cast<Bucket*>(memory.get()), bucket_count - 1};
-  for (const Bucket& bucket : std::span(old.buckets, old.mask + 1)) {
+  const View view{static_cast<Bucket*>(memory.get()), bucket_count};
+  for (const Bucket& bucket : std::span(old.buckets, old.count)) {
     for (uint32_t i = 0; i < bucket.count; ++i) Place(view, HashId(bucket.ids[i]), bucket.At(i));
   }
   views_[number] = view;
   partition.memory = std::move(memory);
-  partition.grow_at =
-      static_cast<size_t>(static_cast<double>(bucket_count * kBucketEntries) * MaxLoad(number));
+  partition.grow_at = static_cast<size_t>(static_cast<double>(bucket_count * kBucketEntries) *
+                                          MaxLoad(number, bucket_count));
 }
 
 RowNumber RowIndex::Erase(int64_t id) {
   const uint64_t hash = HashId(id);
   const View view = views_[TableOf(hash)];
-  for (size_t distance = 0; distance <= view.mask; ++distance) {
-    Bucket& bucket = view.buckets[(hash + distance) & view.mask];
+  const size_t home = view.HomeOf(hash);
+  for (size_t at = home, seen = 0; seen < view.count; at = view.After(at), ++seen) {
+    Bucket& bucket = view.buckets[at];
     const RowNumber row = bucket.RowOf(id);
     if (row == kAbsent) {
       if (bucket.passed == 0) break;
@@ -212,7 +232,7 @@ RowNumber RowIndex::Erase(int64_t id) {
     --bucket.count;
     bucket.Set(std::ranges::find(bucket.ids, id) - bucket.ids.begin(), bucket.At(bucket.count));
     bucket.Set(bucket.count, {0, kAbsent});
-    for (size_t i = 0; i < distance; ++i) --view.buckets[(hash + i) & view.mask].passed;
+    for (size_t full = home; full != at; full = view.After(full)) --view.buckets[full].passed;
     --partitions_[TableOf(hash)].size;
     --size_;
     return row;
@@ -222,7 +242,7 @@ RowNumber RowIndex::Erase(int64_t id) {
 
 void RowIndex::Renumber(absl::FunctionRef<RowNumber(RowNumber)> renumber) {
   for (const View view : views_) {
-    for (Bucket& bucket : std::span(view.buckets, view.mask + 1)) {
+    for (Bucket& bucket : std::span(view.buckets, view.count)) {
       for (uint32_t i = 0; i < bucket.count; ++i) {
         bucket.Set(i, {bucket.ids[i], renumber(bucket.At(i).row)});
       }
@@ -233,16 +253,15 @@ void RowIndex::Renumber(absl::FunctionRef<RowNumber(RowNumber)> renumber) {
 std::vector<RowIndex::Entry> RowIndex::EntriesOf(int32_t partition) const {
   if (is_split()) return EntriesIn(partition);
   std::vector<Entry> entries = EntriesIn(0);
-  std::erase_if(entries, [&](const Entry& entry) {
-    return checkpoint::PartitionOfRow(entry.id) != partition;
-  });
+  std::erase_if(entries,
+                [&](const Entry& entry) { return PartitionOfHash(HashId(entry.id)) != partition; });
   return entries;
 }
 
 std::vector<RowIndex::Entry> RowIndex::EntriesIn(int32_t table) const {
   std::vector<Entry> entries;
   entries.reserve(partitions_[table].size);
-  for (const Bucket& bucket : std::span(views_[table].buckets, views_[table].mask + 1)) {
+  for (const Bucket& bucket : std::span(views_[table].buckets, views_[table].count)) {
     for (uint32_t i = 0; i < bucket.count; ++i) entries.push_back(bucket.At(i));
   }
   return entries;

@@ -64,8 +64,12 @@ class RowIndex {
 
   // What a lookup needs of a partition. All of them together fit in the L1 cache.
   struct View {
+    // The hash's high bits have chosen the partition, so its low ones choose the bucket.
+    size_t HomeOf(uint64_t hash) const { return (static_cast<uint32_t>(hash) * count) >> 32; }
+    size_t After(size_t bucket) const { return bucket + 1 < count ? bucket + 1 : 0; }
+
     Bucket* buckets;
-    size_t mask;
+    size_t count;
   };
 
   struct Partition {

@@ -50,7 +50,7 @@ void RowSlabs::Truncate(RowNumber used) {
   for (; !mappings_.empty(); mappings_.pop_back()) {
     Mapping& last = mappings_.back();
     if (const size_t first_row = last.first_slab << slab_bits_; first_row < used) {
-      return last.pages.DiscardFrom((used - first_row) * row_floats_ * sizeof(float));
+      return last.pages.Discard((used - first_row) * row_floats_ * sizeof(float));
     }
     starts_.resize(last.first_slab);
   }

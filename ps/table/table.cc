@@ -44,7 +44,9 @@ void Table::Read(std::span<const int64_t> ids, std::span<float> out) const {
     index_.Find(ids.subspan(begin, rows.size()), rows);
     ReadRun(ids.subspan(begin, rows.size()), rows, &out[begin * width_]);
   });
-  recent_.Add(ids, std::move(found));
+  // The other initializers are quicker than a copy.
+  const bool slow_to_draw = spec().initializer.kind == InitializerSpec::Kind::kNormal;
+  recent_.Add(ids, std::move(found), slow_to_draw ? out : std::span<float>());
 }
 
 void Table::ReadRun(std::span<const int64_t> ids, std::span<const RowNumber> rows,
@@ -87,17 +89,24 @@ bool Table::FindAbsent(std::span<const int64_t> ids, std::span<RowNumber> rows) 
   return std::ranges::count(std::span(found).first(count), RowIndex::kAbsent) == 0;
 }
 
-void Table::InitializeRow(int64_t id, float* row, std::vector<float>& scratch) const {
-  if (format_.is_plain()) return Initialize(id, row);
-  scratch.resize(format_.block_floats());
-  Initialize(id, scratch.data());
-  format_.SetBlock(row, scratch.data());
+void Table::InitializeRow(int64_t id, const float* drawn, float* row,
+                          std::vector<float>& scratch) const {
+  if (!format_.is_plain()) scratch.resize(format_.block_floats());
+  float* const block = format_.is_plain() ? row : scratch.data();
+  if (drawn == nullptr) {
+    Initialize(id, block);
+  } else {
+    CopyFloats(block, drawn, width_);
+    optimizer().InitializeState(block, width_);
+  }
+  if (block != row) format_.SetBlock(row, block);
 }
 
 template <class Write>
 void Table::WriteRows(const BlockBatch& batch, const Write& write) {
   const std::span<const int64_t> ids = batch.ids;
-  std::vector<RowNumber> rows = recent_.Take(ids);
+  RecentLookups::Found remembered = recent_.Take(ids);
+  std::vector<RowNumber>& rows = remembered.rows;
   rows.resize(ids.size(), RowIndex::kAbsent);
   const auto write_run = [&](size_t begin, size_t end) {
     history_.BeforeWrite(ids.subspan(begin, end - begin),
@@ -134,6 +143,7 @@ void Table::WriteRows(const BlockBatch& batch, const Write& write) {
     created.push_back({ids[i], rows[i]});
   }
   index_.InsertInParallel(created);
+  remembered.first_values.resize(ids.size());
   if (ages_) {
     for (const RowIndex::Entry& entry : created) ages_->Created(entry.id, version_);
   }
@@ -141,7 +151,8 @@ void Table::WriteRows(const BlockBatch& batch, const Write& write) {
     if (run_waits[begin / grain_] == 0) return;
     std::vector<float> scratch;
     for (size_t i = begin; i < end; ++i) {
-      if (is_new[i] != 0) InitializeRow(ids[i], slabs_[rows[i]], scratch);
+      if (is_new[i] != 0)
+        InitializeRow(ids[i], remembered.first_values[i], slabs_[rows[i]], scratch);
     }
     write_run(begin, end);
   });

@@ -78,8 +78,8 @@ class Table final : public LocalTensor {
   template <class Write>
   void WriteRows(const BlockBatch& batch, const Write& write);
 
-  // Gives a row its first weights and optimizer state.
-  void InitializeRow(int64_t id, float* row, std::vector<float>& scratch) const;
+  // Gives a row its first weights and optimizer state. `drawn` has those weights, or is null.
+  void InitializeRow(int64_t id, const float* drawn, float* row, std::vector<float>& scratch) const;
 
   const size_t width_;
   const size_t grain_;  // Rows per parallel task.
@@ -88,7 +88,7 @@ class Table final : public LocalTensor {
   RowIndex index_;
   RowSlabs slabs_;
   RowHistory history_{index_, slabs_, format_};
-  mutable RecentLookups recent_;
+  mutable RecentLookups recent_{width_};
   base::Mutex loading_;  // Serializes Load, which runs before the table is shared.
 
   Version version_ = 0;              // What a write notes as its rows' last push.

@@ -21,7 +21,7 @@ std::vector<int64_t> IdsOfPartitionOfZero(size_t count) {
 }
 
 TEST(RowIndex, AgreesWithAMapUnderChurn) {
-  const std::vector<int64_t> all_ids = IdsOfPartitionOfZero(1500);
+  const std::vector<int64_t> all_ids = IdsOfPartitionOfZero(3000);
   for (uint64_t seed = 0; seed < 12; ++seed) {
     SCOPED_TRACE(testing::Message() << "seed " << seed);
     std::mt19937_64 random(seed);
