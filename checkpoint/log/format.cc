@@ -4,11 +4,11 @@
 #include <absl/strings/str_format.h>
 
 #include <algorithm>
-#include <array>
 #include <bit>
 #include <cstring>
 #include <vector>
 
+#include "base/system.h"
 #include "core/hash.h"
 
 namespace tensorkeep::checkpoint {
@@ -46,10 +46,8 @@ uint64_t ChecksumOf(LogPosition end) { return HashBytes(std::as_bytes(std::span(
 }  // namespace
 
 uint64_t CurrentBoot() {
-  std::array<std::byte, 64> id = {};
-  // Where the kernel does not say, all boots look alike.
-  const auto file = LocalFileSystem().Open("/proc/sys/kernel/random/boot_id");
-  return file.ok() ? HashBytes(std::span(id).first((*file)->Read(0, id).value_or(0))) : 0;
+  const std::string id = base::BootId();
+  return id.empty() ? 0 : HashText(id);  // Where the kernel does not say, all boots look alike.
 }
 
 std::filesystem::path LogPlace::SegmentPath(uint64_t segment) const {
@@ -83,12 +81,13 @@ absl::Status LogPlace::CheckOwner(const std::filesystem::path& file, Incarnation
 
 bool RecordHeader::IsSoundAt(LogPosition at) const { return checksum == HeaderChecksum(*this, at); }
 
-base::Bytes MakeRecord(LogPosition at, Version version, const base::Bytes& payload) {
+base::Bytes MakeRecord(LogPosition at, Version version, const base::Bytes& payload,
+                       std::string_view magic) {
   RecordHeader header{.format = kLogFormat,
                       .size = payload.size(),
                       .version = version,
                       .payload_checksum = HashPieces(payload)};
-  std::memcpy(&header.magic, RecordHeader::kMagic.data(), sizeof(header.magic));
+  std::memcpy(&header.magic, magic.data(), sizeof(header.magic));
   header.checksum = HeaderChecksum(header, at);
   base::Bytes record = base::Bytes::Own(std::vector{header});
   record.Append(payload);

@@ -55,6 +55,9 @@ struct LogPosition {
 // Comes before each payload, in this very layout in every format.
 struct RecordHeader {
   static constexpr std::string_view kMagic = "TKLR";
+  // Of a record that was written together with the one before it. A crash may keep it and lose
+  // that one, so it does not show that the log was whole up to here.
+  static constexpr std::string_view kJoinedMagic = "TKLJ";
 
   // Whether it was written at `at`, and is as it was then.
   bool IsSoundAt(LogPosition at) const;
@@ -70,7 +73,8 @@ struct RecordHeader {
 inline constexpr size_t kRecordHeaderBytes = 40;
 
 // `payload` behind its header.
-base::Bytes MakeRecord(LogPosition at, Version version, const base::Bytes& payload);
+base::Bytes MakeRecord(LogPosition at, Version version, const base::Bytes& payload,
+                       std::string_view magic = RecordHeader::kMagic);
 
 // FAILED_PRECONDITION for a newer format.
 absl::Status CheckLogFormat(const RecordHeader& header, const std::filesystem::path& file);

@@ -131,11 +131,7 @@ absl::StatusOr<base::Bytes> TakeMessage(base::BytesReader& reader) {
   return absl::InvalidArgumentError("its messages do not add up to its size");
 }
 
-}  // namespace
-
-base::Bytes EncodeRecord(const LogRecord& record) {
-  RecordEncoder encoder;
-  std::visit(encoder, record);
+base::Bytes PayloadOf(RecordEncoder& encoder) {
   base::Bytes payload;
   std::span<const Operation> rest = encoder.operations;
   do {
@@ -148,6 +144,20 @@ base::Bytes EncodeRecord(const LogRecord& record) {
     rest = rest.subspan(blocks.size());
   } while (!rest.empty());
   return payload;
+}
+
+}  // namespace
+
+base::Bytes EncodeRecord(const LogRecord& record) {
+  RecordEncoder encoder;
+  std::visit(encoder, record);
+  return PayloadOf(encoder);
+}
+
+base::Bytes EncodePush(const Push& push) {
+  RecordEncoder encoder;
+  encoder(push);
+  return PayloadOf(encoder);
 }
 
 absl::StatusOr<LogRecord> DecodeRecord(const base::Bytes& payload) {

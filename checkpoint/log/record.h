@@ -72,6 +72,7 @@ using LogRecord =
 
 // Encoding and decoding copy none of a tensor's bytes.
 base::Bytes EncodeRecord(const LogRecord& record);
+base::Bytes EncodePush(const Push& push);  // Spares the copy into a LogRecord.
 absl::StatusOr<LogRecord> DecodeRecord(const base::Bytes& payload);
 
 }  // namespace tensorkeep::checkpoint

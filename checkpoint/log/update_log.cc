@@ -65,9 +65,13 @@ absl::Status UpdateLog::FitToStorage() {
   return absl::OkStatus();
 }
 
-absl::Status UpdateLog::Append(const LogRecord& record, Version version) {
+absl::Status UpdateLog::Append(std::span<const EncodedChange> changes) {
   TK_RETURN_IF_ERROR(broken_);
-  const base::Bytes bytes = MakeRecord(end_, version, EncodeRecord(record));
+  base::Bytes bytes;
+  for (const auto& [payload, version] : changes) {
+    bytes.Append(MakeRecord({end_.segment, end_.offset + bytes.size()}, version, payload,
+                            bytes.empty() ? RecordHeader::kMagic : RecordHeader::kJoinedMagic));
+  }
   absl::Status written = WithRoom([&] { return Write(bytes); });
   if (written.ok() || !broken_.ok()) return written;
   return {written.code(),
@@ -75,8 +79,10 @@ absl::Status UpdateLog::Append(const LogRecord& record, Version version) {
                        written.message(), "; then send it again")};
 }
 
-bool UpdateLog::Reserve(const Push& push) {
-  return broken_.ok() && !syncs() && file_->Reserve(kRecordHeaderBytes + EncodeRecord(push).size());
+bool UpdateLog::Reserve(std::span<const EncodedChange> changes) {
+  uint64_t bytes = 0;
+  for (const EncodedChange& change : changes) bytes += kRecordHeaderBytes + change.payload.size();
+  return broken_.ok() && !syncs() && file_->Reserve(bytes);
 }
 
 absl::Status UpdateLog::Write(const base::Bytes& record) {

@@ -18,6 +18,11 @@ namespace tensorkeep::checkpoint {
 
 class LogReader;
 
+struct EncodedChange {
+  base::Bytes payload;  // Of a LogRecord.
+  Version version = 0;  // The shard's, once the change has been applied.
+};
+
 // Writes a shard's log. A record that Append has taken survives the process, and at
 // Durability::kDisk the machine too. On storage that cannot set space aside, as NFS, a write may
 // still fail after it has returned, so there the log is at kDisk whatever was asked. Destruction is
@@ -37,13 +42,16 @@ class UpdateLog {
 
   const LogPlace& place() const { return place_; }
 
-  // `version` is the shard's once the record has been applied. After an error the log is as it
-  // was; if that cannot be made sure of, every later call fails. On a full disk the history goes
-  // first.
-  absl::Status Append(const LogRecord& record, Version version);
+  // Takes one write and at most one sync for all the changes. After an error the log is as it was;
+  // if that cannot be made sure of, every later call fails. On a full disk the history goes first.
+  absl::Status Append(std::span<const EncodedChange> changes);
+  absl::Status Append(const LogRecord& record, Version version) {
+    const EncodedChange change{EncodeRecord(record), version};
+    return Append({&change, 1});
+  }
 
-  // Whether appending `push` next will neither wait for the disk nor fail, unless the device does.
-  bool Reserve(const Push& push);
+  // Whether appending them next will neither wait for the disk nor fail, unless the device does.
+  bool Reserve(std::span<const EncodedChange> changes);
 
   // Starts the next segment with `carried`, whole or not at all, and returns its number. Makes the
   // folder again if it has been removed.

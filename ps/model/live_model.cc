@@ -64,44 +64,55 @@ LiveModel::Hold LiveModel::HoldStill() const {
   return Hold{base::ReaderHold(weights_mutex_), version(), previous_ ? &*previous_ : nullptr};
 }
 
-void LiveModel::Apply(NextVersion next, const std::function<void()>& meanwhile) noexcept {
-  AwaitRoomToCopy(next.update);
+void LiveModel::Apply(std::span<NextVersion> versions,
+                      const std::function<void()>& meanwhile) noexcept {
+  AwaitRoomToCopy(versions);
   // Only this thread writes weights, so it may read them while readers carry on.
   std::optional<PreviousVersion> previous;
-  if (next.keeps_previous) previous.emplace(next.update);
+  if (versions.front().keeps_previous) previous.emplace(versions.front().update);
+  Version number = version();
+  const auto make_all = [&] {
+    for (const NextVersion& next : versions) Make(++number, next, previous ? &*previous : nullptr);
+  };
   {
     const base::WriterLock no_readers(weights_mutex_);
-    const Version next_version = version() + 1;
-    for (Table* table : catalog_.bounded()) table->BeginVersion(next_version);
     if (meanwhile) {
-      base::ParallelFor(
-          2, 1, [&](size_t task, size_t) { task == 0 ? meanwhile() : ApplyToTensors(next); });
+      base::ParallelFor(2, 1, [&](size_t task, size_t) { task == 0 ? meanwhile() : make_all(); });
     } else {
-      ApplyToTensors(next);
+      make_all();
     }
-    for (Table* table : catalog_.bounded()) {
-      table->EndVersion([&](std::span<const int64_t> evicted) {
-        if (previous) previous->KeepEvicted(*table, evicted);
-      });
-    }
-    previous_ = std::move(previous);
-    SetVersion(next_version);
+    std::swap(previous_, previous);  // The older one is freed once readers are in again.
+    SetVersion(number);
   }
   advanced_.NotifyAll();
-  for (const auto& [name, part] : next.update) meter_.Measure(*part.tensor);
+  for (const NextVersion& next : versions) {
+    for (const auto& [name, part] : next.update) meter_.Measure(*part.tensor);
+  }
   for (const Table* table : catalog_.bounded()) meter_.Measure(*table);
 }
 
+void LiveModel::Make(Version number, const NextVersion& next, PreviousVersion* previous) {
+  for (Table* table : catalog_.bounded()) table->BeginVersion(number);
+  ApplyToTensors(next);
+  for (Table* table : catalog_.bounded()) {
+    table->EndVersion([&](std::span<const int64_t> evicted) {
+      if (previous != nullptr) previous->KeepEvicted(*table, evicted);
+    });
+  }
+}
+
 // While a version is frozen, a block is copied before it is overwritten.
-void LiveModel::AwaitRoomToCopy(const ModelUpdate& update) {
+void LiveModel::AwaitRoomToCopy(std::span<const NextVersion> versions) {
   size_t row_bytes = 0;
   size_t slice_bytes = 0;
-  for (const auto& [name, part] : update) {
-    const LocalTensor& tensor = *part.tensor;
-    part.ForEachBatch([&](const BlockBatch& batch) {
-      (tensor.spec().is_table() ? row_bytes : slice_bytes) +=
-          batch.ids.size() * tensor.block_memory();
-    });
+  for (const NextVersion& next : versions) {
+    for (const auto& [name, part] : next.update) {
+      const LocalTensor& tensor = *part.tensor;
+      part.ForEachBatch([&](const BlockBatch& batch) {
+        (tensor.spec().is_table() ? row_bytes : slice_bytes) +=
+            batch.ids.size() * tensor.block_memory();
+      });
+    }
   }
   if (row_bytes + slice_bytes > 0) freeze_budget_.AwaitRoom(row_bytes, slice_bytes);
 }

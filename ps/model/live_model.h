@@ -52,10 +52,13 @@ class LiveModel {
   // The analysis cannot follow a lock that is returned.
   Hold HoldStill() const ABSL_NO_THREAD_SAFETY_ANALYSIS;
 
-  // Makes the next version. `meanwhile`, if set, runs on another thread, and nobody sees the
-  // version before both have ended. Half an update must never be seen, so if memory runs out the
-  // process ends.
-  void Apply(NextVersion next, const std::function<void()>& meanwhile = nullptr) noexcept;
+  // Makes the next versions, of which readers see only the last. One that keeps the version before
+  // comes alone. `meanwhile`, if set, runs on another thread, and nobody sees a version before both
+  // have ended. Half an update must never be seen, so if memory runs out the process ends.
+  void Apply(std::span<NextVersion> versions, const std::function<void()>& meanwhile) noexcept;
+  void Apply(NextVersion next, const std::function<void()>& meanwhile = nullptr) noexcept {
+    Apply(std::span(&next, 1), meanwhile);
+  }
 
   // Moves the name on to `generation`, and drops the table that had it.
   void Drop(const std::string& name, Generation generation);
@@ -71,7 +74,9 @@ class LiveModel {
   absl::Status CheckNotStopped() const;
 
  private:
-  void AwaitRoomToCopy(const ModelUpdate& update);
+  void AwaitRoomToCopy(std::span<const NextVersion> versions);
+  // `previous` may be null.
+  void Make(Version number, const NextVersion& next, PreviousVersion* previous);
   void SetVersion(Version version);
 
   const ClusterSettings settings_;

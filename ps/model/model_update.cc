@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <atomic>
 
+#include "base/loops.h"
 #include "base/parallel.h"
 #include "base/text.h"
 #include "core/bags.h"
@@ -15,28 +16,48 @@
 namespace tensorkeep::ps {
 namespace {
 
-// Lays out one block for each distinct id of `terms`, zeroed, and calls
-// combine(block, weight, values) for each term's blocks in order.
+// Calls combine(block, weight, values) for each term's blocks in order. block_at(i) is where the
+// i-th of all those is merged.
+template <class BlockAt, class Combine>
+void CombineBlocks(std::span<const WeightedBatch> terms, const BlockAt& block_at,
+                   const Combine& combine) {
+  std::vector<std::byte> scratch;
+  size_t next = 0;
+  for (const WeightedBatch& term : terms) {
+    base::BytesReader reader(term.batch->values);
+    for (const size_t end = next + term.batch->ids.size(); next < end; ++next) {
+      const std::span<float> block = block_at(next);
+      combine(block, term.weight, reader.View(block.size_bytes(), scratch));
+    }
+  }
+}
+
+// Lays out one block for each distinct id of `terms`, zeroed, and combines their blocks into it.
 template <class Combine>
-BlockBatch MergeById(const BlockLayout& layout, std::span<const WeightedBatch> terms,
-                     const Combine& combine) {
+[[gnu::flatten]] BlockBatch MergeById(const BlockLayout& layout,
+                                      std::span<const WeightedBatch> terms,
+                                      const Combine& combine) {
   std::vector<int64_t> all_ids;
   for (const WeightedBatch& term : terms) {
     all_ids.insert(all_ids.end(), term.batch->ids.begin(), term.batch->ids.end());
   }
   const DistinctIds distinct(all_ids);
-  std::vector<size_t> offsets = {0};
-  for (const int64_t id : distinct.ids()) offsets.push_back(offsets.back() + layout.WidthOf(id));
-
-  std::vector<float> merged(offsets.back());
-  std::vector<std::byte> scratch;
-  auto position = distinct.positions().begin();
-  for (const WeightedBatch& term : terms) {
-    base::BytesReader reader(term.batch->values);
-    for (const int64_t id : term.batch->ids) {
-      const auto block = std::span(merged).subspan(offsets[*position++], layout.WidthOf(id));
-      combine(block, term.weight, reader.View(block.size_bytes(), scratch));
-    }
+  const std::span<const uint32_t> places = distinct.positions();
+  std::vector<float> merged(layout.TotalWidth(distinct.ids()));
+  if (layout.slice_count() == 0) {
+    base::WithConstantWidth(layout.width(), [&](auto width) {
+      const auto row_at = [&](size_t i) {
+        return std::span<float>(&merged[places[i] * width], size_t{width});
+      };
+      CombineBlocks(terms, row_at, combine);
+    });
+  } else {
+    std::vector<size_t> offsets = {0};
+    for (const int64_t id : distinct.ids()) offsets.push_back(offsets.back() + layout.WidthOf(id));
+    const auto slice_at = [&](size_t i) {
+      return std::span(&merged[offsets[places[i]]], layout.WidthOf(all_ids[i]));
+    };
+    CombineBlocks(terms, slice_at, combine);
   }
   return {{distinct.ids().begin(), distinct.ids().end()}, base::Bytes::Own(std::move(merged))};
 }
@@ -253,6 +274,11 @@ BlockBatch SumById(const BlockLayout& layout, std::span<const WeightedBatch> ter
 
 void EraseDropped(ModelUpdate& update) {
   std::erase_if(update, [](const auto& part) { return part.second.tensor->dropped(); });
+}
+
+bool HasGradients(const ModelUpdate& update) {
+  return std::ranges::any_of(update,
+                             [](const auto& part) { return part.second.gradient.has_value(); });
 }
 
 std::vector<std::string> SteppedTensors(const ModelUpdate& update) {

@@ -68,6 +68,7 @@ BlockBatch SumById(const BlockLayout& layout, std::span<const WeightedBatch> ter
 // Leaves out the tables that have been dropped since the update was checked.
 void EraseDropped(ModelUpdate& update);
 
+bool HasGradients(const ModelUpdate& update);
 // The tensors that the update has gradients for, as a StreamMark names them.
 std::vector<std::string> SteppedTensors(const ModelUpdate& update);
 // An empty gradient for each tensor that a StreamMark names.

@@ -121,7 +121,7 @@ absl::Status ReadPush(rpc::ServerCall& call, Shard& shard, PushQueue::Place& pla
   };
   TK_ASSIGN_OR_RETURN(push.operations, ReadOperations(call, shard, place, request, read_head));
   if (!std::exchange(incoming.has_fingerprint, true)) {
-    push.fingerprint = HashPieces(checkpoint::EncodeRecord(push)) | 1;
+    push.fingerprint = HashPieces(checkpoint::EncodePush(push)) | 1;
   }
   if (request.has_read_version()) push.read_version = request.read_version();
   return AwaitRoomToSpread(shard, place, push, DeadlineOf(call));

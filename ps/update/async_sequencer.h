@@ -16,13 +16,16 @@ class AsyncSequencer final : public Sequencer {
 
   bool IsUsed(const PushId& id, Version now) const override;
   absl::StatusOr<bool> IsNew(const Receipt& receipt, Version now) const override;
+  bool AreIndependent(const PushId& a, const PushId& b) const override {
+    return std::get<StreamPosition>(a).stream != std::get<StreamPosition>(b).stream;
+  }
   std::optional<NextVersion> Add(const Push& push, ModelUpdate update,
                                  Version now) noexcept override;
 
   // No push waits for another.
   size_t WorkingBytes(const PushId&, const ModelUpdate&) const override { return 0; }
   size_t ReservedBytes() const override { return 0; }
-  absl::StatusOr<bool> CheckAdd(const PushId&, const ModelUpdate&) const override { return true; }
+  absl::StatusOr<bool> CheckAdd(const PushId&, GroupSize) const override { return true; }
   int32_t pending_slots() const override { return 0; }
 
   // A stream has one sender, so no push has a rival.

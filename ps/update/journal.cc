@@ -16,21 +16,23 @@ absl::Status Journal::Append(const checkpoint::LogRecord& change, Version versio
   return has_log() ? log_->Append(change, model_.version() + versions) : absl::OkStatus();
 }
 
-absl::StatusOr<std::function<void()>> Journal::AppendOrReserve(const Push& push, size_t bytes) {
+absl::StatusOr<std::function<void()>> Journal::AppendOrReserve(
+    std::span<const checkpoint::EncodedChange> changes, size_t bytes_to_apply) {
   constexpr size_t kWorthOverlapping = 256 << 10;
-  if (has_log() && bytes >= kWorthOverlapping && absl::Now() >= slow_until_ &&
-      CheckTakesChanges().ok() && log_->Reserve(push)) {
-    return [this, &push, version = model_.version() + 1] { WriteReserved(push, version); };
+  TK_RETURN_IF_ERROR(CheckTakesChanges());
+  if (!has_log()) return std::function<void()>();
+  if (bytes_to_apply >= kWorthOverlapping && absl::Now() >= slow_until_ && log_->Reserve(changes)) {
+    return [this, changes] { WriteReserved(changes); };
   }
-  TK_RETURN_IF_ERROR(Append(push, 1));
+  TK_RETURN_IF_ERROR(log_->Append(changes));
   return std::function<void()>();
 }
 
-void Journal::WriteReserved(const Push& push, Version version) {
+void Journal::WriteReserved(std::span<const checkpoint::EncodedChange> changes) {
   constexpr absl::Duration kSlowWrite = absl::Milliseconds(100);
   constexpr absl::Duration kSlowSpell = absl::Seconds(10);
   const absl::Time start = absl::Now();
-  if (const absl::Status logged = log_->Append(push, version); !logged.ok()) {
+  if (const absl::Status logged = log_->Append(changes); !logged.ok()) {
     // The weights are ahead of the log and cannot go back, but a successor's will match it.
     std::cerr << "shard " << model_.catalog().shard()
               << " ends, as a write to reserved space failed: " << logged << "\n";

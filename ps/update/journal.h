@@ -21,9 +21,11 @@ class Journal {
   // The change is about to move the shard `versions` on: 0 or 1.
   absl::Status Append(const checkpoint::LogRecord& change, Version versions = 0);
 
-  // Append, for a push of `bytes` that makes a version. For a large one it may only reserve the
-  // space, and return the write, which cannot fail, to run while the push is applied.
-  absl::StatusOr<std::function<void()>> AppendOrReserve(const Push& push, size_t bytes);
+  // Appends pushes that pass together. If the shard will apply `bytes_to_apply` at once, and they
+  // are many, it may only reserve the space, and return the write, which cannot fail, to run
+  // meanwhile. `changes` must last until then.
+  absl::StatusOr<std::function<void()>> AppendOrReserve(
+      std::span<const checkpoint::EncodedChange> changes, size_t bytes_to_apply);
 
   // Starts the log's next segment with `carried`. Returns its number, or 0 if there is no log.
   absl::StatusOr<uint64_t> Roll(std::span<const checkpoint::LogRecord> carried);
@@ -33,7 +35,7 @@ class Journal {
 
  private:
   absl::Status CheckTakesChanges() const;
-  void WriteReserved(const Push& push, Version version);
+  void WriteReserved(std::span<const checkpoint::EncodedChange> changes);
 
   const LiveModel& model_;
   checkpoint::UpdateLog* log_ = nullptr;

@@ -24,10 +24,12 @@ UpdateOrder::UpdateOrder(LiveModel& model)
       prepared(journal),
       sequencer(MakeSequencer(model, streams)) {}
 
+bool UpdateOrder::PassesFence(const PushId& id) const {
+  return !fence || (fence->cut && sequencer->BelongsTo(*fence->cut, id));
+}
+
 void UpdateOrder::AwaitFence(const PushId& id) {
-  const auto passes = [&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex) {
-    return !fence || (fence->cut && sequencer->BelongsTo(*fence->cut, id));
-  };
+  const auto passes = [&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex) { return PassesFence(id); };
   while (!passes()) {
     if (absl::Now() < fence->expiry) {
       fence_changed.Wait(mutex, fence->expiry, passes);

@@ -27,6 +27,7 @@ struct Fence {
 struct UpdateOrder {
   explicit UpdateOrder(LiveModel& model);
 
+  bool PassesFence(const PushId& id) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex);
   // Waits until no fence holds the push back.
   void AwaitFence(const PushId& id) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex);
   void LowerFence() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex);

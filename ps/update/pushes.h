@@ -5,13 +5,15 @@
 #include "core/operation.h"
 #include "ps/memory/memory_budget.h"
 #include "ps/model/live_model.h"
+#include "ps/update/combiner.h"
 #include "ps/update/order.h"
 
 namespace tensorkeep::ps {
 
 // Takes a shard's pushes, each exactly once. A push's contents are checked before any lock is
-// taken. In the update order it is then sequenced, given room, logged and applied.
-// Thread-safe.
+// taken. In the update order it is then sequenced, given room, logged and applied. Pushes that
+// wait for the order at the same time are logged and applied as one group, with the same result as
+// one after the other. Thread-safe.
 class Pushes {
  public:
   struct Receipts {
@@ -49,13 +51,41 @@ class Pushes {
   absl::Status MakeRoom(size_t bytes);
 
  private:
+  // A checked push on its way through the update order.
+  struct Arrival {
+    const Push& push;
+    ModelUpdate update;
+    bool decided = true;
+    bool prepared = false;  // It has its room, and the log needs only its receipt.
+    bool makes_version = false;
+    bool fenced = false;  // It has no outcome, and is to come again once it passes the fence.
+    absl::StatusOr<Version> outcome = absl::ResourceExhaustedError("the server is out of memory");
+  };
+
+  // New pushes, each independent of the others, that the shard has room for.
+  struct Group {
+    std::vector<Arrival*> members;
+    size_t bytes = 0;
+    size_t memory = 0;  // That they may yet take.
+  };
+
   absl::Status CheckId(const PushId& id) const { return Validate(id, model_.settings().mode); }
   absl::StatusOr<ModelUpdate> Check(const Push& push) const;
 
-  // Logs and applies a new push. Of one that was `prepared`, the log needs only the receipt.
-  absl::Status LogAndApply(const Push& push, ModelUpdate update, bool prepared)
+  // Gives each arrival its outcome, or finds it fenced. None is refused for what the others need.
+  void Take(std::span<Arrival* const> arrivals);
+  void TakeAlone(Arrival& arrival) ABSL_EXCLUSIVE_LOCKS_REQUIRED(order_.mutex);
+  // False for a repeat.
+  absl::StatusOr<bool> IsNew(const Arrival& arrival) ABSL_EXCLUSIVE_LOCKS_REQUIRED(order_.mutex);
+  absl::Status Admit(Arrival& arrival, Group& group) ABSL_EXCLUSIVE_LOCKS_REQUIRED(order_.mutex);
+  // Gives each member its outcome, and empties the group.
+  void Flush(Group& group) ABSL_EXCLUSIVE_LOCKS_REQUIRED(order_.mutex);
+  // After an error nothing has changed.
+  absl::Status LogAndApply(const Group& group) ABSL_EXCLUSIVE_LOCKS_REQUIRED(order_.mutex);
+  void Apply(const Group& group, const std::function<void()>& log_meanwhile) noexcept
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(order_.mutex);
-  absl::Status CheckRoom(const PushId& id, const ModelUpdate& update)
+  // Returns the memory that the push may take, if that fits beside the pushes `ahead` of it.
+  absl::StatusOr<size_t> CheckRoom(const PushId& id, const ModelUpdate& update, const Group& ahead)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(order_.mutex);
   void ConfirmTensors(const Push& push) ABSL_EXCLUSIVE_LOCKS_REQUIRED(order_.mutex);
   void ReleaseMemory() ABSL_EXCLUSIVE_LOCKS_REQUIRED(order_.mutex);
@@ -63,6 +93,7 @@ class Pushes {
   LiveModel& model_;
   UpdateOrder& order_;
   MemoryBudget& memory_;
+  Combiner<Arrival> waiting_;
 };
 
 }  // namespace tensorkeep::ps

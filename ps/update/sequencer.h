@@ -17,6 +17,12 @@ struct Cut {
   int32_t pending_slots = 0;              // Of the next step. Only a frozen cut has them.
 };
 
+// New pushes that are logged and applied together, up to and including the one in question.
+struct GroupSize {
+  int32_t pushes = 1;
+  size_t bytes = 0;
+};
+
 // Decides which pushes are new, and how they become versions. This is all that a shard does
 // differently in sync and in async mode. Identities have been validated for the mode, and `now` is
 // the shard's version. Needs the update order.
@@ -33,8 +39,10 @@ class Sequencer {
   virtual size_t WorkingBytes(const PushId& id, const ModelUpdate& update) const = 0;
   virtual size_t ReservedBytes() const = 0;
 
+  // Whether taking one of the two pushes changes nothing that IsNew says of the other.
+  virtual bool AreIndependent(const PushId& a, const PushId& b) const = 0;
   // Refuses a new push that does not fit. Otherwise, says whether it will make a version.
-  virtual absl::StatusOr<bool> CheckAdd(const PushId& id, const ModelUpdate& update) const = 0;
+  virtual absl::StatusOr<bool> CheckAdd(const PushId& id, GroupSize group) const = 0;
   // Takes a push that has been checked and logged. Returns the version that it makes, if any.
   virtual std::optional<NextVersion> Add(const Push& push, ModelUpdate update,
                                          Version now) noexcept = 0;

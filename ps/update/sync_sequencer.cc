@@ -39,15 +39,21 @@ size_t SyncSequencer::WorkingBytes(const PushId& id, const ModelUpdate& update) 
   return SizeOf(update) * (std::get<StepSlot>(id).slot_count > 1 ? 2 : 1);
 }
 
-absl::StatusOr<bool> SyncSequencer::CheckAdd(const PushId& id, const ModelUpdate& update) const {
+bool SyncSequencer::AreIndependent(const PushId& a, const PushId& b) const {
+  const auto& one = std::get<StepSlot>(a);
+  const auto& other = std::get<StepSlot>(b);
+  return one.step == other.step && one.slot_count == other.slot_count && one.slot != other.slot;
+}
+
+absl::StatusOr<bool> SyncSequencer::CheckAdd(const PushId& id, GroupSize group) const {
   const auto& slot = std::get<StepSlot>(id);
   TK_RETURN_IF_ERROR(CheckSlotCount(slot, slot_count_));
-  if (bytes_ + SizeOf(update) > kMaxPushBytes) {
+  if (bytes_ + group.bytes > kMaxPushBytes) {
     return absl::ResourceExhaustedError(
         absl::StrCat("the pushes of step ", slot.step, " pass ", kMaxPushBytes >> 30,
                      " GiB on one shard; use fewer batches per step, or more shards"));
   }
-  return pending_slots() + 1 == slot.slot_count;
+  return pending_slots() + group.pushes == slot.slot_count;
 }
 
 std::optional<NextVersion> SyncSequencer::Add(const Push& push, ModelUpdate update,

@@ -15,7 +15,8 @@ class SyncSequencer final : public Sequencer {
   absl::StatusOr<bool> IsNew(const Receipt& receipt, Version now) const override;
   size_t WorkingBytes(const PushId& id, const ModelUpdate& update) const override;
   size_t ReservedBytes() const override { return growth_; }
-  absl::StatusOr<bool> CheckAdd(const PushId& id, const ModelUpdate& update) const override;
+  bool AreIndependent(const PushId& a, const PushId& b) const override;
+  absl::StatusOr<bool> CheckAdd(const PushId& id, GroupSize group) const override;
   std::optional<NextVersion> Add(const Push& push, ModelUpdate update,
                                  Version now) noexcept override;
 

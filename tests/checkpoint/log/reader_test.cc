@@ -86,6 +86,28 @@ TEST_F(LogTest, AfterAMachineCrashOnlyTheLastRecordMayHaveHoles) {
   EXPECT_THAT(Read(), IsLoss("00000001.log is damaged"));
 }
 
+TEST_F(LogTest, AfterAMachineCrashAnyRecordOfTheLastGroupMayHaveHoles) {
+  Create(Durability::kDisk);
+  ASSERT_OK(Append());
+  const std::string length = Get(place_.LengthPath());
+  std::vector<EncodedChange> group;
+  for (const Version version : {2, 3, 4})
+    group.push_back({EncodePush(PushNumber(version)), version});
+  ASSERT_OK(log_->Append(group));
+  ASSERT_EQ(Read().value(), (Versions{1, 2, 3, 4}));
+  const std::string acknowledged = Get(place_.LengthPath());
+  const std::string whole = Get(Segment(1));
+  const uint64_t third = OffsetOf(3);
+  place_.boot = kLaterBoot;
+  for (const auto& [hole, kept] : {std::pair(third - 1, Versions{1}), {third, Versions{1, 2}}}) {
+    Put(Segment(1), Flipped(whole, hole));
+    Put(place_.LengthPath(), length);
+    EXPECT_EQ(Read().value(), kept);
+    Put(place_.LengthPath(), acknowledged);
+    EXPECT_THAT(Read(), IsLoss("00000001.log is damaged"));
+  }
+}
+
 TEST_F(LogTest, ADamagedStartOfASegmentIsLoss) {
   CreateSegments(2);
   const std::string whole = Get(Segment(2));
