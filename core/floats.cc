@@ -6,6 +6,7 @@
 #include <cstdint>
 
 #include "base/loops.h"
+#include "base/parallel.h"
 
 namespace tensorkeep {
 
@@ -37,25 +38,31 @@ bool AllFinite(const base::Bytes& values) {
 
 base::Bytes ToPrecision(base::Bytes values, Precision precision, float scale) {
   if (precision == Precision::kFloat32 && scale == 1) return values;
-  const size_t size = values.size() / sizeof(float) * BytesPerValue(precision);
-  const std::shared_ptr<std::byte[]> narrow = std::make_unique_for_overwrite<std::byte[]>(size);
-  std::array<float, 1024> aligned;
-  std::byte* next = narrow.get();
-  for (base::BytesReader reader(values); reader.remaining() > 0;) {
-    const auto run =
-        std::span(aligned).first(std::min(aligned.size(), reader.remaining() / sizeof(float)));
-    reader.Read(run.data(), run.size_bytes());
-    Narrow(precision, run, next, scale);
-    next += run.size() * BytesPerValue(precision);
-  }
-  return {std::span(narrow.get(), size), narrow};
+  const size_t count = values.size() / sizeof(float);
+  const size_t each = BytesPerValue(precision);
+  const std::shared_ptr<std::byte[]> narrow =
+      std::make_unique_for_overwrite<std::byte[]>(count * each);
+  base::ForEachShare(count, sizeof(float), [&](size_t begin, size_t end) {
+    base::BytesReader reader(values);
+    reader.Skip(begin * sizeof(float));
+    std::array<float, 1024> aligned;
+    for (size_t at = begin; at < end; at += aligned.size()) {
+      const auto run = std::span(aligned).first(std::min(aligned.size(), end - at));
+      reader.Read(run.data(), run.size_bytes());
+      Narrow(precision, run, narrow.get() + (at * each), scale);
+    }
+  });
+  return {std::span(narrow.get(), count * each), narrow};
 }
 
 base::Bytes ToFloat32(base::Bytes values, Precision precision, float scale) {
   if (precision == Precision::kFloat32 && scale == 1) return values;
   FloatBuffer wide(values.size() / BytesPerValue(precision));
-  base::BytesReader reader(values);
-  ReadFloats(reader, precision, wide.span(), scale);
+  base::ForEachShare(wide.span().size(), sizeof(float), [&](size_t begin, size_t end) {
+    base::BytesReader reader(values);
+    reader.Skip(begin * BytesPerValue(precision));
+    ReadFloats(reader, precision, wide.span().subspan(begin, end - begin), scale);
+  });
   return std::move(wide).Share();
 }
 
