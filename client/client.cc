@@ -42,9 +42,9 @@ absl::StatusOr<Credentials> CredentialsOf(const ClientOptions& options) {
   return *options.credentials;
 }
 
-std::future<absl::StatusOr<Version>> Refused(absl::Status reason) {
+std::future<absl::StatusOr<Version>> Ready(absl::StatusOr<Version> result) {
   std::promise<absl::StatusOr<Version>> promise;
-  promise.set_value(std::move(reason));
+  promise.set_value(std::move(result));
   return promise.get_future();
 }
 
@@ -195,7 +195,11 @@ std::future<absl::StatusOr<Version>> Client::PullAsync(Reads reads, ReadAt at) {
 // A future keeps its call alive, so each call moves its push out to free it.
 std::future<absl::StatusOr<Version>> Client::PushAsync(const Update& update, const PushId& id) {
   absl::StatusOr<client::EncodedPush> push = state_->Encode(update);
-  if (!push.ok()) return Refused(push.status());
+  if (!push.ok()) return Ready(push.status());
+  if (state_->pusher.precheck().MayRefuse(*push)) {
+    state_->pushes.Drain();
+    return Ready(state_->pusher.Send(*std::move(push), id, state_->Deadline()));
+  }
   return state_->pushes.Add([this, push = *std::move(push), id]() mutable {
     return state_->pusher.Send(std::exchange(push, {}), id, state_->Deadline());
   });
@@ -203,7 +207,7 @@ std::future<absl::StatusOr<Version>> Client::PushAsync(const Update& update, con
 
 std::future<absl::StatusOr<Version>> Client::PushAsync(const Update& update) {
   absl::StatusOr<client::EncodedPush> push = state_->Encode(update);
-  if (!push.ok()) return Refused(push.status());
+  if (!push.ok()) return Ready(push.status());
   return state_->pushes.Add([this, push = *std::move(push)]() mutable {
     return state_->pusher.SendNext(std::move(push), state_->Deadline());
   });

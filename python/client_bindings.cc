@@ -9,11 +9,13 @@
 #include <algorithm>
 #include <atomic>
 
+#include "base/mutex.h"
 #include "client/routing/bag_route.h"
 #include "core/bags.h"
 #include "core/floats.h"
 #include "python/bridge.h"
 #include "python/model_reader.h"
+#include "python/pending.h"
 #include "rpc/auth/credentials.h"
 #include "rpc/interruption.h"
 #include "tensorkeep/allocator.h"
@@ -54,7 +56,25 @@ std::optional<Credentials> LoadCredentials(const std::optional<CredentialFields>
 }
 
 struct Connection {
+  // Has the client's calls come after the push that was started last, whatever its result.
+  bool AwaitPush() {
+    const Pending<Version>::Future push = [this] {
+      const base::MutexLock lock(mutex);
+      return last_push;
+    }();
+    return !push.valid() || AwaitReady(push);
+  }
+
+  // Gives a push that is under way as long as the thread's Interruption allows.
+  void Close() {
+    if (!AwaitPush()) stop.request_stop();
+    client->Close().IgnoreError();
+  }
+
+  std::stop_source stop;
   std::unique_ptr<Client> client;
+  base::Mutex mutex;
+  Pending<Version>::Future last_push ABSL_GUARDED_BY(mutex);
   std::atomic<bool> closed = false;  // Ends the calls of other threads.
 };
 
@@ -121,6 +141,41 @@ Update MakeUpdate(const std::vector<Change>& presets, const std::vector<Change>&
   return update;
 }
 
+// A pull into Python's arrays, which must outlive it. It refers to no Python object.
+class PullCall {
+ public:
+  PullCall(const std::vector<RowRead>& rows, const std::vector<DenseRead>& dense, ReadAt at,
+           Precision transfer)
+      : at_(at) {
+    reads_.Transfer(transfer);
+    for (const auto& [table, ids, cuts, out] : rows) {
+      if (cuts) {
+        reads_.Pooled(table, MakeBags(ids, *cuts), SpanOf(out));
+      } else {
+        reads_.Rows(table, SpanOf(ids), SpanOf(out));
+      }
+    }
+    for (const auto& [copy, out] : dense) {
+      if (copy == nullptr || copy->values().size() != out.size()) {
+        Raise(absl::InvalidArgumentError("the output does not have the dense tensor's size"));
+      }
+      reads_.Dense(*copy);
+      dense_.emplace_back(copy, out.data());
+    }
+  }
+
+  absl::StatusOr<Version> operator()(Client& client) const {
+    TK_ASSIGN_OR_RETURN(const Version version, client.Pull(reads_, at_));
+    for (const auto& [copy, out] : dense_) std::ranges::copy(copy->values(), out);
+    return version;
+  }
+
+ private:
+  Reads reads_;
+  ReadAt at_;
+  std::vector<std::pair<const DenseCopy*, float*>> dense_;
+};
+
 // Python's _core.ModelReader, an iterator of chunks.
 class BoundModelReader {
  public:
@@ -147,7 +202,8 @@ class BoundClient {
     const std::shared_ptr<Connection> connection = connection_.Get();
     return Blocking(
         [&] {
-          auto result = call(*connection->client);
+          decltype(call(*connection->client)) result = absl::CancelledError("interrupted");
+          if (connection->AwaitPush()) result = call(*connection->client);
           if (connection->closed && absl::IsCancelled(result.status())) {
             result = absl::CancelledError("the client was closed during the call");
           }
@@ -171,7 +227,7 @@ class BoundClient {
   // A destructor cannot raise, so this keeps the GIL and leaves signals for later.
   ~BoundClient() {
     const rpc::Interruption give_up(ClosingDeadline());
-    if (const auto connection = connection_.Take()) connection->client->Close().IgnoreError();
+    if (const auto connection = connection_.Take()) connection->Close();
   }
 
   void Close() {
@@ -182,7 +238,11 @@ class BoundClient {
     const bool within_call = rpc::Interruption::NextPoll() != absl::InfiniteFuture();
     RunWithoutGil(
         [&] {
-          if (!within_call) connection->client->Close().IgnoreError();
+          if (!within_call) {
+            connection->Close();
+          } else if (!connection->AwaitPush()) {
+            connection->stop.request_stop();
+          }
           connection.reset();
         },
         ClosingDeadline());
@@ -210,26 +270,38 @@ class BoundClient {
 
   Version Pull(const std::vector<RowRead>& rows, const std::vector<DenseRead>& dense, ReadAt at,
                bool exact) const {
-    Reads reads;
-    if (!exact) reads.Transfer(transfer_);
-    for (const auto& [table, ids, cuts, out] : rows) {
-      if (cuts) {
-        reads.Pooled(table, MakeBags(ids, *cuts), SpanOf(out));
-      } else {
-        reads.Rows(table, SpanOf(ids), SpanOf(out));
-      }
-    }
-    for (const auto& [copy, out] : dense) {
-      if (copy == nullptr || copy->values().size() != out.size()) {
-        Raise(absl::InvalidArgumentError("the output does not have the dense tensor's size"));
-      }
-      reads.Dense(*copy);
-    }
-    return Run([&](Client& client) -> absl::StatusOr<Version> {
-      TK_ASSIGN_OR_RETURN(const Version version, client.Pull(reads, at));
-      for (const auto& [copy, out] : dense) std::ranges::copy(copy->values(), out.data());
-      return version;
-    });
+    return Run(PullCall(rows, dense, at, exact ? Precision::kFloat32 : transfer_));
+  }
+
+  // Does not wait for a push that is under way. `arguments` are the rows and the dense reads.
+  Pending<Version> StartPull(const nb::tuple& arguments, ReadAt at) const {
+    const auto [rows, dense] = nb::cast<std::pair<std::vector<RowRead>, std::vector<DenseRead>>>(
+        arguments, /*convert=*/false);
+    const std::shared_ptr<Connection> connection = connection_.Get();
+    return Pending<Version>::Start(
+        [connection, pull = PullCall(rows, dense, at, transfer_)] {
+          return pull(*connection->client);
+        },
+        [connection] { return connection->closed.load(); }, arguments);
+  }
+
+  // Checks and copies the update before it returns.
+  Pending<Version> StartPush(const std::vector<Change>& presets,
+                             const std::vector<Change>& gradients, const std::vector<Change>& edits,
+                             const std::vector<Rate>& rates, std::optional<Version> computed_at,
+                             const PushId& id) const {
+    Update update = MakeUpdate(presets, gradients, edits, rates, computed_at);
+    update.Transfer(transfer_);
+    const Pending<Version>::Future push =
+        Run([&](Client& client) -> absl::StatusOr<Pending<Version>::Future> {
+          Pending<Version>::Future started = client.PushAsync(update, id).share();
+          const bool ended = started.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
+          if (ended) TK_RETURN_IF_ERROR(started.get().status());
+          return started;
+        });
+    Connection& connection = *connection_.Get();
+    const base::MutexLock lock(connection.mutex);
+    return Pending<Version>(connection.last_push = push);
   }
 
   Version Push(const std::vector<Change>& presets, const std::vector<Change>& gradients,
@@ -265,6 +337,7 @@ class BoundClient {
       parts.push_back({name, {ids.data(), ids.data() + ids.size()}});
     }
     auto visit = [connection, at, parts = std::move(parts)](const ModelVisitor& visitor) {
+      if (!connection->AwaitPush()) return absl::CancelledError("the scan was given up");
       absl::Status status = connection->client->GetModel(at, visitor, parts);
       if (status.ok() || !connection->closed) return status;
       return absl::CancelledError("the client was closed during the call");
@@ -274,11 +347,11 @@ class BoundClient {
   }
 
  private:
-  static std::shared_ptr<Connection> Connect(const std::string& address,
-                                             const ClientOptions& options) {
+  static std::shared_ptr<Connection> Connect(const std::string& address, ClientOptions options) {
     ClaimNetwork();
     rpc::KeepLargeAllocations();
     auto connection = std::make_shared<Connection>();
+    options.stop = connection->stop.get_token();
     connection->client = Blocking([&] { return Client::Connect(address, options); });
     return connection;
   }
@@ -295,6 +368,7 @@ void BindClient(nb::module_& module) {
   nb::class_<BoundModelReader>(module, "ModelReader")
       .def("__iter__", [](nb::handle self) { return self; })
       .def("__next__", &BoundModelReader::Next);
+  nb::class_<Pending<Version>>(module, "PendingVersion").def("result", &Pending<Version>::Result);
   // An output that had been converted would be filled, and then dropped.
   const auto as_is = nb::arg().noconvert();
   const auto or_none = nb::arg().none();
@@ -311,6 +385,9 @@ void BindClient(nb::module_& module) {
       .def("drop", &BoundClient::Drop)
       .def("pull", &BoundClient::Pull, as_is, as_is, nb::arg(), nb::arg())
       .def("push", &BoundClient::Push, nb::arg(), nb::arg(), nb::arg(), nb::arg(), or_none, or_none)
+      .def("start_pull", &BoundClient::StartPull)
+      .def("start_push", &BoundClient::StartPush, nb::arg(), nb::arg(), nb::arg(), nb::arg(),
+           or_none, nb::arg())
       .def("resend", &BoundClient::Resend)
       .def("lowest_version", &BoundClient::LowestVersion)
       .def("checkpoint", &BoundClient::Checkpoint)

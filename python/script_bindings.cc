@@ -11,6 +11,7 @@
 #include <utility>
 
 #include "python/bridge.h"
+#include "python/pending.h"
 #include "worker/script_session.h"
 
 namespace tensorkeep::python {
@@ -118,17 +119,25 @@ std::optional<RunState> GetRun(const Session& session) {
   });
 }
 
-StageReply Next(const Session& session, int32_t stage, const StageSpec& spec,
-                const std::optional<StageReport>& finished, const std::vector<int64_t>& held,
-                bool more, bool wait, bool stop) {
-  StageRequest request = {{.stage = stage, .spec = spec},
-                          finished,
-                          static_cast<int32_t>(held.size()),
-                          more,
-                          wait,
-                          stop};
-  if (!held.empty()) request.first_held = held.front();
+void MakeRequest(StageRequest* request, int32_t stage, const StageSpec& spec,
+                 const std::optional<StageReport>& finished, const std::vector<int64_t>& held,
+                 bool more, bool wait, bool stop) {
+  std::construct_at(request, StageRequest{{.stage = stage, .spec = spec},
+                                          finished,
+                                          static_cast<int32_t>(held.size()),
+                                          more,
+                                          wait,
+                                          stop});
+  if (!held.empty()) request->first_held = held.front();
+}
+
+StageReply Next(const Session& session, const StageRequest& request) {
   return Blocking([&request, live = session.Get()] { return live->Next(request); });
+}
+
+Pending<StageReply> StartNext(const Session& session, const StageRequest& request) {
+  return Pending<StageReply>::Start(
+      [request, live = session.Get()] { return live->Next(request); });
 }
 
 GroupPlace JoinGroup(const Session& session, int32_t stage, const StageSpec& spec, int64_t after,
@@ -151,11 +160,16 @@ void Close(Session& session) {
 
 void BindScript(nb::module_& module) {
   BindMessages(module);
+  nb::class_<StageRequest>(module, "StageRequest")
+      .def("__init__", MakeRequest, nb::arg("stage"), nb::arg("spec"), nb::arg("finished").none(),
+           nb::arg("held"), nb::arg("more"), nb::arg("wait"), nb::arg("stop"));
+  nb::class_<Pending<StageReply>>(module, "PendingReply")
+      .def("result", &Pending<StageReply>::Result);
   nb::class_<Session>(module, "ScriptSession")
       .def("__init__", Open, nb::arg("address"), nb::arg("worker").none(), nb::arg("run"))
       .def("get_run", GetRun)
-      .def("next", Next, nb::arg("stage"), nb::arg("spec"), nb::arg("finished").none(),
-           nb::arg("held"), nb::arg("more"), nb::arg("wait"), nb::arg("stop"))
+      .def("next", Next)
+      .def("start_next", StartNext)
       .def("join_group", JoinGroup, nb::arg("stage"), nb::arg("spec"), nb::arg("after"),
            nb::arg("store_address"), nb::arg("state_version").none())
       .def("publish", Publish)

@@ -20,15 +20,22 @@ void Precheck::NoteGeneration(const std::string& name, Generation generation) {
   generations_[name] = std::max(generations_[name], generation);
 }
 
-absl::Status Precheck::Check(const EncodedPush& push, absl::Time deadline) {
-  {
-    const base::MutexLock lock(mutex_);
-    for (const Tensor& tensor : push.tensors) {
-      if (tensor.generation() >= GenerationIn(generations_, tensor.spec().name)) continue;
-      return absl::InvalidArgumentError(absl::StrCat(
-          base::Quote(tensor.spec().name), " has been dropped; declare it again, or leave it out"));
-    }
+absl::Status Precheck::CheckNotDropped(const EncodedPush& push) {
+  const base::MutexLock lock(mutex_);
+  for (const Tensor& tensor : push.tensors) {
+    if (tensor.generation() >= GenerationIn(generations_, tensor.spec().name)) continue;
+    return absl::InvalidArgumentError(absl::StrCat(
+        base::Quote(tensor.spec().name), " has been dropped; declare it again, or leave it out"));
   }
+  return absl::OkStatus();
+}
+
+bool Precheck::MayRefuse(const EncodedPush& push) {
+  return short_of_memory_ || IsLarge(push) || !CheckNotDropped(push).ok();
+}
+
+absl::Status Precheck::Check(const EncodedPush& push, absl::Time deadline) {
+  TK_RETURN_IF_ERROR(CheckNotDropped(push));
   if (push.only_deletes || !short_of_memory_) return absl::OkStatus();
   const absl::Status room =
       shards_.AskAll<v1::Empty>(proto::methods::kCheckMemory, v1::Empty(), deadline).status();

@@ -23,6 +23,9 @@ class Precheck {
 
   absl::Status Check(const EncodedPush& push, absl::Time deadline);
 
+  // Whether there is reason to expect a refusal. It makes no call.
+  bool MayRefuse(const EncodedPush& push);
+
   // Whether a shard that is not short of memory may still lack the room for the push.
   bool IsLarge(const EncodedPush& push) const;
 
@@ -31,6 +34,8 @@ class Precheck {
   static bool HasRefused(const absl::Status& status);
 
  private:
+  absl::Status CheckNotDropped(const EncodedPush& push);
+
   ShardSet& shards_;
   std::atomic<bool> short_of_memory_ = false;
   std::atomic<uint64_t> least_budget_ = UINT64_MAX;

@@ -105,7 +105,8 @@ class Client {
   absl::StatusOr<Version> Resend();
 
   // Pull and Push in the background. Pulls run in the order of their calls, and so do pushes. A
-  // call blocks while several of its kind are already queued.
+  // call blocks while several of its kind are already queued. A push with an `id` that is likely
+  // to be refused, as while a shard is short of memory, has ended by the time that it returns.
   std::future<absl::StatusOr<Version>> PullAsync(Reads reads, ReadAt at = ReadAt::Latest());
   std::future<absl::StatusOr<Version>> PushAsync(const Update& update, const PushId& id);
   std::future<absl::StatusOr<Version>> PushAsync(const Update& update);

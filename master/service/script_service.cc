@@ -41,6 +41,7 @@ class ScriptService {
       TK_RETURN_IF_ERROR(cluster_.CloseStream(*stream, deadline).status());
     }
     job_.Post(request);
+    if (request.more && request.wait && request.held > 0) LeaseOnceUnblocked(request, deadline);
 
     absl::StatusOr<StageReply> reply;
     job_.Await(request.call.worker, request.wait ? PollEnd(deadline) : absl::Now(),
@@ -89,6 +90,16 @@ class ScriptService {
  private:
   static absl::Time PollEnd(absl::Time deadline) {
     return std::min(deadline, absl::Now() + kScriptPoll);
+  }
+
+  // A task in the step after next can be leased only once the present step has been reported. The
+  // worker's own task cannot start before then either, so this wait costs it nothing.
+  void LeaseOnceUnblocked(const StageRequest& request, absl::Time deadline) {
+    const int32_t worker = request.call.worker;
+    job_.Await(worker, PollEnd(deadline), [&](const JobState& state) {
+      return !state.WaitsForEarlierStep(worker, request.held);
+    });
+    job_.Post(request);
   }
 
   // A task's last worker may have died while its report was taken. The next then finds that its

@@ -348,7 +348,11 @@ void JobState::On(const event::CheckpointWarned& warned) {
 void JobState::On(const StageRequest& request) {
   if (!Check(request).ok()) return;
   external_workers_.Add(request.call.worker);
-  if (const auto finished = stages_.Accept(request, tasks_, decisions_)) On(*finished);
+  if (const auto finished = stages_.Accept(request, tasks_, decisions_)) {
+    const Version before = tasks_->version();
+    On(*finished);
+    if (tasks_->version() > before) decisions_.Do(action::AnswerWorker{action::AnswerWorker::kAll});
+  }
   if (tasks_) stages_.Supply(request, Barrier(), worker_count(), *tasks_);
 }
 
@@ -402,6 +406,10 @@ JobHistory JobState::past() const {
 
 std::optional<TaskId> JobState::TaskOf(int32_t worker) const {
   return leasing() ? tasks_->TaskOf(worker) : std::nullopt;
+}
+
+bool JobState::WaitsForEarlierStep(int32_t worker, int32_t held) const {
+  return leasing() && tasks_->IsBlocked(worker) && std::ssize(tasks_->TasksOf(worker)) == held;
 }
 
 bool JobState::IsDismissed(launcher::NodeId node) const {

@@ -46,6 +46,8 @@ class JobState {
 
   // The task that the worker should be running.
   std::optional<TaskId> TaskOf(int32_t worker) const;
+  // Whether the worker has just `held` tasks, which cannot start until others have been reported.
+  bool WaitsForEarlierStep(int32_t worker, int32_t held) const;
   // Where the version of an evaluation task is to be read.
   ReadAt StateAt(Version version) const { return tasks_.value().StateAt(version); }
   // Whether the worker will get no further task, or the shard may exit.

@@ -111,6 +111,10 @@ class ModelReader:
     # The tensor, the version, a table's ids, a dense tensor's offset, and the flattened values.
     def __next__(self) -> tuple[TensorSpec, int, _Ids, int, _Floats]: ...
 
+@final
+class PendingVersion:
+    def result(self) -> int: ...
+
 # Does a read of bags without the shards. Its ids are places in `rows`.
 def pool(read: RowRead, rows: _Floats, /) -> None: ...
 @final
@@ -150,6 +154,21 @@ class Client:
         id: StepSlot | StreamPosition | None,
         /,
     ) -> int: ...
+    # Goes on in the background until its result is dropped. It may overtake a started push.
+    def start_pull(
+        self, reads: tuple[list[RowRead], list[tuple[DenseCopy, _Floats]]], at: ReadAt, /
+    ) -> PendingVersion: ...
+    # Raises at once if the update is invalid. All other calls wait until the push has ended.
+    def start_push(
+        self,
+        presets: Sequence[Change],
+        gradients: Sequence[Change],
+        edits: Sequence[Change],
+        rates: Sequence[tuple[Tensor, float]],
+        computed_at: int | None,
+        id: StepSlot | StreamPosition,
+        /,
+    ) -> PendingVersion: ...
     def resend(self) -> int: ...
     def lowest_version(self) -> int: ...
     def checkpoint(self, tag: str, move: bool, /) -> int: ...
@@ -227,6 +246,22 @@ class StageReply:
     version: int
     sums: dict[str, tuple[list[int], bytes]]
 
+class StageRequest:
+    def __init__(
+        self,
+        stage: int,
+        spec: StageSpec,
+        finished: StageReport | None,
+        held: list[int],
+        more: bool,
+        wait: bool,
+        stop: bool,
+    ) -> None: ...
+
+@final
+class PendingReply:
+    def result(self) -> StageReply: ...
+
 class GroupPlace:
     generation: int
     rank: int
@@ -240,16 +275,8 @@ class ScriptSession:
     def __init__(self, address: str, worker: int | None, run: str) -> None: ...
     # None at `tensorkeep serve`.
     def get_run(self) -> RunState | None: ...
-    def next(
-        self,
-        stage: int,
-        spec: StageSpec,
-        finished: StageReport | None,
-        held: list[int],
-        more: bool,
-        wait: bool,
-        stop: bool,
-    ) -> StageReply: ...
+    def next(self, request: StageRequest, /) -> StageReply: ...
+    def start_next(self, request: StageRequest, /) -> PendingReply: ...
     def join_group(
         self, stage: int, spec: StageSpec, after: int, store_address: str, state_version: int | None
     ) -> GroupPlace: ...

@@ -3,14 +3,17 @@
 import contextlib
 import threading
 from collections.abc import Callable, Iterator
+from typing import TypeVar
 
 from tensorkeep import _core
 from tensorkeep._errors import Error, InvalidArgumentError, RolledBackError, StateError
 from tensorkeep._ids import Slot, StreamPosition
 from tensorkeep._update import Update, native_id
 
+_Result = TypeVar("_Result")
 
-def _deliver(send: Callable[[], int]) -> int:
+
+def _deliver(send: Callable[[], _Result]) -> _Result:
     try:
         return send()
     except Error as error:
@@ -29,6 +32,11 @@ class Pusher:
 
     def send(self, update: Update, id: Slot | StreamPosition) -> int:
         return _deliver(lambda: self._client.push(*update, native_id(id)))
+
+    def start(self, update: Update, id: Slot | StreamPosition) -> Callable[[], int]:
+        """Checks and copies the update. Call the result to wait for the push."""
+        pending = _deliver(lambda: self._client.start_push(*update, native_id(id)))
+        return lambda: _deliver(pending.result)
 
     def send_next(self, update: Update) -> int:
         with self._take_turn():

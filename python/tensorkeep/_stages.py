@@ -74,6 +74,11 @@ class Stage:
         self._held: deque[_HeldTask] = deque()
         self._untaken: deque[Minibatch] = deque()
         self._report: _core.StageReport | None = None
+        self._asking: _core.PendingReply | None = None
+        # In sync mode a task is one minibatch, so asking after each would hold every step up.
+        self._leases_ahead = (
+            spec.kind == "train" and worker.client.mode == "sync" and not spec.all_reduce
+        )
         self._first_version = 0
         self._first_step = 0
         self.done = False
@@ -88,7 +93,8 @@ class Stage:
 
         It never waits while this worker has unfinished minibatches, as others may wait for those.
         """
-        while not self._untaken and not self.done:
+        was_refused = self._collect() and self._leases_ahead and bool(self._held)
+        while not (self._untaken or self.done or was_refused):
             self._ask(more=True, wait=wait and not self._held)
             if not wait or self._held:
                 break
@@ -102,6 +108,7 @@ class Stage:
         sums: Mapping[str, npt.ArrayLike] | None = None,
     ) -> None:
         """After its push, if it has one. `loss` is the mean over its records."""
+        self._collect()
         held = self._held[0]
         if loss is not None and math.isfinite(loss):
             held.loss_sum += loss * len(minibatch.indices)
@@ -120,7 +127,12 @@ class Stage:
         )
         # With tasks in hand the next call may be far off, and others wait for this report.
         if self._held:
-            self._ask()
+            self._start_asking()
+
+    def lease_ahead(self) -> None:
+        """Asks in the background for the task after those that this worker holds."""
+        if self._leases_ahead and self._asking is None and not self._untaken:
+            self._start_asking()
 
     def wait(self) -> None:
         """Until others have done the stage."""
@@ -187,10 +199,26 @@ class Stage:
     def _ask(
         self, *, more: bool = False, wait: bool = False, stop: bool = False
     ) -> _core.StageReply:
+        self._collect()
+        return self._note(self._worker.session.next(self._request(more, wait, stop)))
+
+    def _start_asking(self) -> None:
+        more = self._leases_ahead and not self._untaken
+        self._asking = self._worker.session.start_next(self._request(more, more, False))
+
+    def _collect(self) -> bool:
+        """Takes the reply to the call in the background, if there is one."""
+        asking, self._asking = self._asking, None
+        if asking is not None:
+            self._note(asking.result())
+        return asking is not None
+
+    def _request(self, more: bool, wait: bool, stop: bool) -> _core.StageRequest:
+        held = [held.task.index for held in self._held]
+        return _core.StageRequest(self._number, self._spec, self._report, held, more, wait, stop)
+
+    def _note(self, reply: _core.StageReply) -> _core.StageReply:
         known = [held.task.index for held in self._held]
-        reply = self._worker.session.next(
-            self._number, self._spec, self._report, known, more, wait, stop
-        )
         self._report = None
         self._first_version, self._first_step = reply.first_version, reply.first_step
         for task in reply.tasks:
@@ -216,19 +244,25 @@ class Stage:
                 push_id = StreamPosition(task.stream, position + 1)
             elif self._spec.kind == "train" and task.version is not None:
                 push_id = Slot(task.version, task.slot, task.slot_count, minibatch=True)
-            made = self._minibatch(task.epoch, task.first_batch + position, task.version, push_id)
+            index = task.first_batch + position
             key, last = f"{self._number:03}-{task.index:06}", position == task.batch_count - 1
-            minibatches.append(replace(made, task_key=key, ends_task=last))
+            minibatches.append(self._minibatch(task.epoch, index, task.version, push_id, key, last))
         return minibatches
 
     def _minibatch(
-        self, epoch: int, index: int, version: int | None, push_id: Slot | StreamPosition | None
+        self,
+        epoch: int,
+        index: int,
+        version: int | None,
+        push_id: Slot | StreamPosition | None,
+        task_key: str = "",
+        ends_task: bool = True,
     ) -> Minibatch:
         indices = self._order.indices(epoch, index)
         if isinstance(push_id, Slot):
             push_id = replace(push_id, records=len(indices))
         seed = derive_seed(self._order.seed, epoch, index)
-        return Minibatch(epoch, index, indices, seed, version, push_id)
+        return Minibatch(epoch, index, indices, seed, version, push_id, task_key, ends_task)
 
 
 def _add_sums(totals: Sums, more: Mapping[str, npt.ArrayLike]) -> None:

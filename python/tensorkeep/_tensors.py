@@ -173,6 +173,30 @@ def pull_into(
     return version
 
 
+class StartedPull:
+    """A pull that goes on in the background, for as long as this lives. It may overtake a push."""
+
+    def __init__(
+        self,
+        client: _core.Client,
+        rows: "list[_core.RowRead]",
+        dense: list[tuple[DenseTensor, Floats]],
+        version: int | None,
+    ) -> None:
+        self.version = version
+        self._copies = {tensor: tensor._take_copy() for tensor, _ in dense}
+        copies = [(self._copies[tensor], out) for tensor, out in dense]
+        self._pending = client.start_pull((rows, copies), read_at(version, None))
+
+    def wait(self) -> int:
+        """Until the arrays are filled. Returns the lowest version that was read."""
+        version = self._pending.result()
+        while self._copies:
+            tensor, copy = self._copies.popitem()
+            tensor._spare_copy[:] = [copy]
+        return version
+
+
 def pull_rows(
     lookups: Sequence[tuple[EmbeddingTable, Keys]], version: int | None, *, exact: bool
 ) -> list[Floats]:

@@ -221,4 +221,5 @@ def lookups_of(inputs: Mapping[nn.Module, Any]) -> list[Lookup]:
             features.append((module, _arguments(given)))
         else:
             raise InvalidArgumentError(f"a {type(module).__name__} has no rows to prefetch")
-    return [(module.table, to_ids(arguments[0])) for module, arguments in features]
+    ids = [(module, to_ids(arguments[0])) for module, arguments in features]
+    return [(m.table, np.unique(x) if isinstance(m, EmbeddingBag) else x) for m, x in ids]

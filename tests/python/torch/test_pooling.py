@@ -135,7 +135,7 @@ def test_neither_prefetch_nor_shards_change_a_bit(precision: str, row_pulls: lis
         trips.append(len(row_pulls))
         row_pulls.clear()
     assert len(digests) == 1
-    assert trips == [64 + 2, 2]  # The evaluation makes two.
+    assert trips == [1 + 2, 2]  # The evaluation makes two. One batch shows where the ids are.
 
 
 def test_a_16_bit_job_trains_in_async_mode() -> None:

@@ -64,6 +64,9 @@ class DenseOnWorkers:
     def load_for_step(self, version: int | None) -> int:
         return version if self.in_group and version is not None else self.load(version)
 
+    def prefetch(self, version: int) -> None:
+        pass
+
     def contribute(self, update: Update) -> None:
         if not self.in_group:
             raise StateError("under all-reduce, the optimizer steps only inside job.batches")

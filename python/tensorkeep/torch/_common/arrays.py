@@ -10,6 +10,7 @@ from tensorkeep._errors import InvalidArgumentError
 
 Ids = npt.NDArray[np.int64]
 Floats = npt.NDArray[np.float32]
+NO_IDS: Ids = np.empty(0, np.int64)
 
 
 def to_ids(ids: torch.Tensor) -> Ids:
@@ -17,11 +18,13 @@ def to_ids(ids: torch.Tensor) -> Ids:
     if not isinstance(ids, torch.Tensor) or ids.dtype not in (torch.int64, torch.int32):
         found = ids.dtype if isinstance(ids, torch.Tensor) else type(ids).__name__
         raise InvalidArgumentError(f"ids are an int64 or int32 tensor, not {found}")
-    return ids.to("cpu", torch.int64, copy=True).reshape(-1).numpy()
+    return ids.numpy(force=True).astype(np.int64, order="C").reshape(-1)
 
 
 def to_floats(values: torch.Tensor) -> Floats:
     """The array shares the tensor's memory where it can."""
+    if values.dtype is torch.float32 and values.layout is torch.strided and values.is_contiguous():
+        return values.numpy(force=True)
     return values.detach().to_dense().to("cpu", torch.float32).contiguous().numpy()
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import dataclasses
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
@@ -27,6 +27,8 @@ class Turn:
     stage: Stage
     minibatch: Minibatch
     pushed: bool = False
+    acknowledgement: Callable[[], int] | None = None
+    """Waits for a push that is under way."""
     deferred: Update | None = None
     """A step whose learning rate is not known yet."""
     follows_step: bool = False
@@ -98,7 +100,7 @@ class Cursor:
         return True
 
     def end(self, *, was_needed: bool) -> None:
-        """Finishes the turn's minibatch, with an empty push if it has had none."""
+        """Ends the script's work on the minibatch, with an empty push if it has had none."""
         turn = self.turn
         assert turn is not None
         if was_needed:
@@ -108,7 +110,30 @@ class Cursor:
         self.push_deferred()
         if not turn.pushed:
             self._push_turn(turn, None)
+
+    def finish(self) -> None:
+        """Waits for the turn's push, and reports its minibatch."""
+        turn = self.turn
+        assert turn is not None
+        self.await_push()
         turn.stage.finish(turn.minibatch, loss=turn.loss)
+
+    def await_push(self) -> None:
+        """Waits for the push that is under way, if there is one, and raises its error."""
+        if (turn := self.turn) is not None and (acknowledgement := turn.acknowledgement):
+            turn.acknowledgement = None
+            with self._unless_done_already(turn):
+                self.version = max(self.version, acknowledgement())
+
+    def may_stay_at_version(self) -> bool:
+        """Whether this worker's next minibatch is likely to read what this one does."""
+        slot = self.turn.minibatch.push_id if self.turn else None
+        return not isinstance(slot, Slot) or slot.slot_count > self._worker.first_workers
+
+    def prefetch_dense(self, upcoming: Minibatch) -> None:
+        """Asks for the dense state that `begin` is about to load."""
+        if upcoming.version is not None and upcoming.version != self.models.version:
+            self.models.prefetch_dense(upcoming.version)
 
     def ends_step(self) -> bool | None:
         if self.turn is None:
@@ -256,21 +281,34 @@ class Cursor:
         push_id = turn.minibatch.push_id
         if update is None and isinstance(push_id, Slot):
             push_id = dataclasses.replace(push_id, records=0)
-        reached = self.version
-        try:
-            if not self.models.view.moved_on:
-                reached = (update or Update()).push(self.client, push_id)
-        except Error as error:
-            if not turn.stage.is_done_already(turn.minibatch, error):
-                raise
+        if not self.models.view.moved_on:
+            with self._unless_done_already(turn):
+                if isinstance(push_id, Slot):
+                    turn.acknowledgement = (update or Update()).start_push(self.client, push_id)
+                else:
+                    self.version = max(
+                        self.version, (update or Update()).push(self.client, push_id)
+                    )
+        is_whole_step = isinstance(push_id, Slot) and push_id.slot_count == 1
+        if update is not None and is_whole_step and not self.shared and turn.acknowledgement:
+            # A script with one worker sees its step at once, as it would in plain torch.
+            made = self.version + 1
+            self.models.prefetch_dense(made)
+            self.await_push()
+            turn.follows_step = self.version == made
         turn.pushed = True
         if update is not None and update.preset:
             self._accept_edits()
-        is_whole_step = isinstance(push_id, Slot) and push_id.slot_count == 1
-        if update is not None and is_whole_step and not self.shared and reached == self.version + 1:
-            self.models.show(reached)
-            turn.follows_step = True
-        self.version = max(self.version, reached)
+        if turn.follows_step:
+            self.models.show(self.version)
+
+    @contextmanager
+    def _unless_done_already(self, turn: Turn) -> Iterator[None]:
+        try:
+            yield
+        except Error as error:
+            if not turn.stage.is_done_already(turn.minibatch, error):
+                raise
 
     def _push_own(self, update: Update) -> None:
         """Pushes a step of the script's own loop, outside `job.batches`."""

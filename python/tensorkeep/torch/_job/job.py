@@ -345,6 +345,7 @@ class Job:
             exit_on_error(self._finish)
 
     def _finish(self) -> None:
+        self._cursor.await_push()
         if self._stage is None:
             self._write_edits()
         if self._cursor.held_back is not None:
@@ -453,6 +454,7 @@ class Job:
             self._broken_off = False
         if self._broken_off and self._stage is not None:
             self._broken_off = False
+            self._cursor.await_push()  # If it has failed, its slot must not be filled.
             self._stage.leave()
             self._end_stage(self._stage)
 

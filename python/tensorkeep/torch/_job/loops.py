@@ -12,8 +12,9 @@ from tensorkeep._stages import Minibatch, Stage
 from tensorkeep.torch._common.generators import seed_all
 from tensorkeep.torch._embedding import lookups_of
 from tensorkeep.torch._job.cursor import Cursor
+from tensorkeep.torch._job.forecast import Forecast
 from tensorkeep.torch._job.loader import Loaded
-from tensorkeep.torch._tables.rows import Prefetch
+from tensorkeep.torch._tables.rows import Lookup, Prefetch
 
 Inputs = Callable[[Any], Mapping[nn.Module, Any]]
 """From a batch to what each embedding module will be called with."""
@@ -22,26 +23,47 @@ Inputs = Callable[[Any], Mapping[nn.Module, Any]]
 def training_batches(
     cursor: Cursor, stage: Stage, loader: Iterator[Loaded | None], inputs: Inputs | None
 ) -> Iterator[Any]:
-    """Each batch is the cursor's turn until the next is asked for."""
+    """Each batch is the cursor's turn until the next is asked for.
+
+    In sync mode a step waits for one round trip. While its push is under way, the next batch is
+    loaded and its weights are asked for, which the shards send as soon as the step has made them.
+    """
+    forecast = Forecast() if cursor.sync and inputs is None else None
 
     def start_prefetch(loaded: Loaded) -> Prefetch | None:
-        if inputs is None:
-            return None
-        return Prefetch(cursor.client, lookups_of(inputs(loaded.batch)), loaded.minibatch.version)
+        lookups = forecast.lookups(loaded.batch) if forecast else []
+        if inputs is not None:
+            lookups = lookups_of(inputs(loaded.batch))
+        return Prefetch(cursor.client, lookups, loaded.minibatch.version) if lookups else None
 
     ahead: Loaded | None = None
     fetching: Prefetch | None = None
     while current := ahead or next(filter(None, loader), None):
-        minibatch = current.minibatch
-        is_needed = cursor.begin(stage, minibatch, fetching or start_prefetch(current))
-        ahead = next(loader, None) if inputs else None
-        # A later step's rows exist only after this push, so those are fetched when its turn comes.
-        same_version = ahead is not None and ahead.minibatch.version == minibatch.version
-        fetching = start_prefetch(ahead) if ahead and same_version else None
-        if is_needed:
-            seed_all(minibatch.seed)
-            yield current.batch
-        cursor.end(was_needed=is_needed)
+        minibatch, prefetch = current.minibatch, fetching or start_prefetch(current)
+        ahead = fetching = None
+        if not cursor.begin(stage, minibatch, prefetch):
+            cursor.end(was_needed=False)
+            cursor.finish()
+            continue
+        stage.lease_ahead()
+        if inputs is not None and cursor.may_stay_at_version():
+            ahead = next(loader, None)
+            if ahead and ahead.minibatch.version == minibatch.version:
+                fetching = start_prefetch(ahead)
+        lookups: list[Lookup] = []
+        cursor.models.view.lookups = lookups
+        seed_all(minibatch.seed)
+        yield current.batch
+        cursor.end(was_needed=True)
+        try:
+            if forecast is not None:
+                wasted = prefetch.unclaimed_tables() if prefetch else set()
+                forecast.review(current.batch, lookups, wasted)
+            if cursor.sync and (ahead := ahead or next(loader, None)):
+                cursor.prefetch_dense(ahead.minibatch)
+                fetching = fetching or start_prefetch(ahead)
+        finally:
+            cursor.finish()  # So that an error in loading is not held against this minibatch.
 
 
 def read_batches(

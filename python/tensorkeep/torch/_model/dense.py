@@ -12,10 +12,11 @@ import numpy as np
 import torch
 from torch import nn
 
+from tensorkeep._arrays import read_at
 from tensorkeep._client import Client
 from tensorkeep._errors import InvalidArgumentError
 from tensorkeep._optimizers import SGD
-from tensorkeep._tensors import DenseTensor
+from tensorkeep._tensors import DenseTensor, StartedPull, pull_into
 from tensorkeep.torch._common.arrays import Encoding, Floats, to_floats
 from tensorkeep.torch._common.update import Update
 from tensorkeep.torch._model.declarations import Declaration
@@ -31,6 +32,9 @@ class DenseState(Protocol):
 
     def load_for_step(self, version: int | None) -> int:
         """Loads a version for a training step, which may make do with what the model has."""
+
+    def prefetch(self, version: int) -> None:
+        """Begins to fetch a version that is about to be made, and will then be loaded."""
 
     def contribute(self, update: Update) -> None:
         """Adds the model's dense gradients and buffers to a step."""
@@ -102,6 +106,7 @@ class DenseOnShards:
         }
         self._buffers = {declaration.dense(b.name, b.encode(), SGD()): b for b in buffers}
         self._unedited: dict[DenseTensor, torch.Tensor] = {}
+        self._coming: tuple[StartedPull, dict[DenseTensor, Floats]] | None = None
         self._pulled_version = 0
         self._steps_until_pull = 0
 
@@ -115,6 +120,12 @@ class DenseOnShards:
             self._pulled_version = self._pull(version)
             self._steps_until_pull = self._local_steps
         return self._pulled_version
+
+    def prefetch(self, version: int) -> None:
+        if self._coming is None or self._coming[0].version != version:
+            arrays = self._new_arrays()
+            pull = StartedPull(self._client._native, [], list(arrays.items()), version)
+            self._coming = pull, arrays
 
     def contribute(self, update: Update) -> None:
         self.add_gradients(update)
@@ -143,7 +154,7 @@ class DenseOnShards:
         edits = {
             tensor: to_floats(parameter).copy()
             for tensor, (parameter, _) in self._parameters.items()
-            if tensor in unedited and not torch.equal(parameter, unedited[tensor].to(parameter))
+            if tensor in unedited and not _are_equal(parameter, unedited[tensor])
         }
         for tensor, buffer in self._buffers.items() if buffers else ():
             values = buffer.encode()
@@ -173,19 +184,33 @@ class DenseOnShards:
         if values:
             yield Update(assign=values)
 
+    def _new_arrays(self) -> dict[DenseTensor, Floats]:
+        return {t: np.empty(t.shape, np.float32) for t in (*self._parameters, *self._buffers)}
+
     def _pull(self, version: int | None) -> int:
-        wanted: dict[DenseTensor, None] = dict.fromkeys([*self._parameters, *self._buffers])
-        pulled = self._client.pull(wanted, version=version)
-        self._unedited = {tensor: torch.from_numpy(pulled[tensor]) for tensor in wanted}
+        coming, self._coming = self._coming, None
+        if coming is not None and coming[0].version == version:
+            loaded, pulled = coming[0].wait(), coming[1]
+        else:
+            pulled = self._new_arrays()
+            loaded = pull_into(self._client._native, [], [*pulled.items()], read_at(version, None))
+        self._unedited = {tensor: torch.from_numpy(values) for tensor, values in pulled.items()}
         for tensor, (parameter, _) in self._parameters.items():
             parameter.data.copy_(self._unedited[tensor])
         for tensor, buffer in self._buffers.items():
             buffer.restore(pulled[tensor])
-        return pulled.version
+        return loaded
 
     def _gradients_are_finite(self) -> bool:
         gradients = (parameter.grad for parameter, _ in self._parameters.values())
         return all(g is None or bool(g.isfinite().all()) for g in gradients)
+
+
+def _are_equal(parameter: torch.Tensor, loaded: torch.Tensor) -> bool:
+    if parameter.is_cpu and parameter.dtype is loaded.dtype is torch.float32:
+        # Several times quicker than torch.equal, and this runs for every parameter at every step.
+        return bool((parameter.numpy(force=True) == loaded.numpy(force=True)).all())
+    return torch.equal(parameter, loaded.to(parameter))
 
 
 def local_optimizer(group: Group) -> torch.optim.Optimizer:

@@ -114,6 +114,10 @@ class Models:
             return self._client.pull({}, version=version).version
         return max(d.load_for_step(version) if for_step else d.load(version) for d in self.dense)
 
+    def prefetch_dense(self, version: int) -> None:
+        for dense in self.dense:
+            dense.prefetch(version)
+
     def show(self, version: int) -> None:
         self.fetch_requested()
         self.load_dense(version)

@@ -13,6 +13,7 @@ from torch import nn
 
 from tensorkeep._errors import InvalidArgumentError
 from tensorkeep._optimizers import Optimizer as Rule
+from tensorkeep.torch._common.arrays import NO_IDS, to_floats
 from tensorkeep.torch._common.update import Update
 from tensorkeep.torch._embedding import share_weights
 from tensorkeep.torch._tables.gradient import parts_of
@@ -49,10 +50,9 @@ class Group:
         for weight in self.tables:
             if (gradient := weight.grad) is not None:
                 stored = weight.table.stored
-                parts = [(keys, values.numpy()) for keys, values in parts_of(gradient)]
-                no_rows = np.empty(0, np.int64), np.empty((0, weight.table.dim))
+                parts = [(keys, to_floats(values)) for keys, values in parts_of(gradient)]
                 # Even without rows, the table's count of steps moves as torch's does.
-                update.gradients[stored] = parts or [no_rows]
+                update.gradients[stored] = parts or [(NO_IDS, np.empty(0, np.float32))]
                 update.groups[stored] = self.options
 
 

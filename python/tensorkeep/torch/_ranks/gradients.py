@@ -11,10 +11,9 @@ import torch
 from tensorkeep.torch._common.arrays import Floats, Ids, to_floats
 from tensorkeep.torch._ranks.records import from_words, to_words
 from tensorkeep.torch._tables.gradient import RowGradient, parts_of
-from tensorkeep.torch._tables.weight import TableWeight
+from tensorkeep.torch._tables.weight import GRAD, TableWeight
 
 _ID_WORDS = 4
-_GRAD: Any = torch.Tensor.grad
 
 
 class Gradients:
@@ -55,8 +54,10 @@ class Gradients:
         """The gradients that are not yet stepped, to be averaged with this weight. May be empty."""
         pieces: list[Any] = []
         for index, parameter in enumerate(self._parameters):
-            gradient = _GRAD.__get__(parameter)
-            if id(parameter) not in self._unstepped or gradient is None:
+            if (
+                id(parameter) not in self._unstepped
+                or (gradient := GRAD.__get__(parameter)) is None
+            ):
                 continue
             if isinstance(parameter, TableWeight):
                 ids, rows = RowGradient.of(
@@ -81,7 +82,7 @@ class Gradients:
                 mean: torch.Tensor = RowGradient.of(parameter, parameter.table, *parts)
             else:
                 mean = sum((values for _, values in parts[1:]), parts[0][1]).to(parameter)
-            _GRAD.__set__(parameter, mean)
+            GRAD.__set__(parameter, mean)
             self._unstepped.add(id(parameter))
 
     def _unpack(self, words: Floats) -> Iterator[tuple[int, Ids, torch.Tensor]]:
@@ -99,17 +100,17 @@ class Gradients:
         self._unaveraged.add(id(parameter))
         self.backward_passes += 1
 
-    def _averaging(self, base: type, average: Callable[[], None]) -> type:
+    def _averaging(self, base: Any, average: Callable[[], None]) -> type:
         def read(parameter: torch.Tensor) -> Any:
             in_backward = torch._C._current_graph_task_id() != -1
             if id(parameter) in self._unaveraged and not in_backward:
                 average()
-            return _GRAD.__get__(parameter)
+            return base.grad.__get__(parameter)
 
         def write(parameter: torch.Tensor, gradient: torch.Tensor | None) -> None:
             if gradient is None:
                 self.stepped([parameter])
-            _GRAD.__set__(parameter, gradient)
+            base.grad.__set__(parameter, gradient)
 
         return type(base.__name__, (base,), {"grad": property(read, write), "__slots__": ()})
 

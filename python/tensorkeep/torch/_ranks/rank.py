@@ -229,9 +229,10 @@ class Rank:
         # One more slot tells the shards an average from a step, should the ranks disagree.
         slots = self.count + averages
         try:
-            update.push(
-                self._client, Slot(self._version, self.number, slots, weight, minibatch=True)
-            )
+            slot = Slot(self._version, self.number, slots, weight, minibatch=True)
+            wait = update.start_push(self._client, slot)
+            self.models.prefetch_dense(self._version + 1)
+            wait()
             if averages and self.number == 0:
                 self._client.push(id=Slot(self._version, self.count, slots, 0, minibatch=True))
         except StateError as error:

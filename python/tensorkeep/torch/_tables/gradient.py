@@ -21,13 +21,15 @@ aten = torch.ops.aten
 NO_SCALING = "a GradScaler's scale is each worker's own: use bfloat16"
 Part = tuple[Keys, torch.Tensor]
 """A row for each id or bag, on the CPU. It is shared, and so never changed."""
+Form = tuple[torch.Size, torch.dtype, torch.device]
 
+_ALIASES = (aten.detach.default, aten.alias.default)
 # Reductions to which the other rows add nothing if they are zeros, and those that see them once.
 _SUMS = (aten.sum.default, aten.linalg_vector_norm.default, aten.count_nonzero.default)
 _EXTREMES = (aten.max.default, aten.min.default, aten.any.default, aten.all.default)
 
 
-@dataclass
+@dataclass(slots=True)
 class _Contents:
     """What a gradient shares with its aliases."""
 
@@ -45,7 +47,11 @@ class RowGradient(Proxy):
     @classmethod
     def of(cls, like: torch.Tensor, table: Table, *parts: Part) -> RowGradient:
         """The sum of the parts, with the shape, dtype and device of `like`."""
-        made = cls.shaped(like.shape, like.dtype, like.device)
+        return cls.with_form((like.shape, like.dtype, like.device), table, *parts)
+
+    @classmethod
+    def with_form(cls, form: Form, table: Table, *parts: Part) -> RowGradient:
+        made = cls.shaped(*form)
         made.table, made._contents = table, _Contents(parts)
         return made
 
@@ -87,17 +93,15 @@ class RowGradient(Proxy):
     def __torch_dispatch__(  # type: ignore[override]
         cls, func: Operator, types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
-        kwargs = kwargs or {}
+        first, kwargs = args[0], kwargs or {}
+        if func in _ALIASES:
+            return first._with(first._contents)
         if func is aten._amp_foreach_non_finite_check_and_unscale_.default:
             raise InvalidArgumentError(NO_SCALING)
-        first = args[0]
-        if isinstance(first, RowGradient):
-            if func in (aten.detach.default, aten.alias.default):
-                return first._with(first._contents)
-            if first._contents.whole is None:
-                result = first._on_rows(func, args, kwargs)
-                if result is not None:
-                    return result
+        if isinstance(first, RowGradient) and first._contents.whole is None:
+            result = first._on_rows(func, args, kwargs)
+            if result is not None:
+                return result
         return on_values(func, args, kwargs)
 
     def _on_rows(self, func: Operator, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
@@ -175,7 +179,7 @@ class RowGradient(Proxy):
         return self
 
     def _with(self, contents: _Contents, dtype: torch.dtype | None = None) -> RowGradient:
-        with torch.inference_mode(self.is_inference()):
+        with self.own_inference_mode():
             made = self.shaped(self.shape, dtype or self.dtype, self.device)
         made.table, made._contents = self.table, contents
         return made
@@ -188,7 +192,7 @@ def parts_of(gradient: torch.Tensor) -> Sequence[Part]:
     values = gradient.resolve() if isinstance(gradient, Proxy) else gradient
     values = values.detach().to_dense().to("cpu", torch.float32)
     ids = (values != 0).any(1).nonzero()[:, 0]
-    return [(ids.numpy(), values[ids])]
+    return [(ids.contiguous().numpy(), values[ids])]
 
 
 def _ascend(ids: Ids) -> bool:

@@ -6,6 +6,7 @@ round trip with all others that have been asked for by then.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -26,6 +27,7 @@ from tensorkeep.torch._tables.proxy import Proxy
 from tensorkeep.torch._tables.table import Table
 
 Mask = npt.NDArray[np.bool_]
+_TRACED = FakeTensor | FunctionalTensor
 
 
 class PendingRows(Proxy):
@@ -36,13 +38,13 @@ class PendingRows(Proxy):
 
     def resolve(self) -> torch.Tensor:
         if self._fetch is not None:
-            with torch.inference_mode(self.is_inference()):
+            with self.own_inference_mode():
                 rows = torch.from_numpy(self._fetch().reshape(self.shape))
                 self._rows, self._fetch = rows.to(self.device, self.dtype), None
         return self._rows
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class _Read:
     table: Table
     keys: Keys
@@ -68,8 +70,9 @@ class _Rows(torch.autograd.Function):
     def forward(
         ctx: Any, weight: torch.Tensor, read: _Read, fetch: Callable[[], Floats], eager: bool
     ) -> torch.Tensor:
-        ctx.weight, ctx.read = weight, read
-        rows = PendingRows.shaped((*read.shape, read.table.dim), weight.dtype, weight.device)
+        _, dtype, device = ctx.form = weight.shape, weight.dtype, weight.device
+        ctx.read = read
+        rows = PendingRows.shaped((*read.shape, read.table.dim), dtype, device)
         rows._fetch = fetch
         return rows.resolve() if eager else rows
 
@@ -82,14 +85,16 @@ class _Rows(torch.autograd.Function):
                 "the rows that were looked up"
             )
         keys = read.keys
-        values = torch.empty(gradients[0].shape, dtype=torch.float32, device="cpu")
-        values = values.copy_(gradients[0]).view(-1, read.table.dim)
+        values = torch.empty(
+            math.prod(read.shape), read.table.dim, dtype=torch.float32, device="cpu"
+        )
+        (values if len(read.shape) == 1 else values.view(gradients[0].shape)).copy_(gradients[0])
         if isinstance(keys, Bags):
             # An empty bag's gradient reaches no row. It may be a NaN, as that of a length is at 0.
             values.numpy()[keys.sizes() == 0] = 0
         elif read.is_padding is not None:
             keys, values = keys[~read.is_padding], values[torch.from_numpy(~read.is_padding)]
-        return RowGradient.of(ctx.weight, read.table, (keys, values)), None, None, None
+        return RowGradient.with_form(ctx.form, read.table, (keys, values)), None, None, None
 
 
 def _look_up(weight: torch.Tensor, read: _Read, eager: bool) -> torch.Tensor:
@@ -106,7 +111,7 @@ def untraceable(what: str) -> StateError:
 
 def _parse(table: Table, input: torch.Tensor, padding_idx: int | None) -> tuple[Ids, Mask | None]:
     """The flat ids, and which of them are padding, unless none is."""
-    if torch._C._is_tracing() or isinstance(input, FakeTensor | FunctionalTensor):
+    if torch._C._is_tracing() or isinstance(input, _TRACED):
         raise untraceable(f"the table {table.name!r}")
     ids = to_ids(input)
     table.declared()

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Self
 
 import torch
-from torch.utils._pytree import tree_map_only
 
 Operator = torch._ops.OpOverload
+_AS_IT_IS = nullcontext()
 
 
 class Proxy(torch.Tensor):
@@ -24,6 +25,15 @@ class Proxy(torch.Tensor):
     def resolve(self) -> torch.Tensor:
         """The values, in a plain tensor that is the same each time: it may be written to."""
         raise NotImplementedError
+
+    def own_inference_mode(self) -> AbstractContextManager[Any]:
+        """Tensors that are made in it are inference tensors if this one is."""
+        wanted = self.is_inference()
+        return (
+            _AS_IT_IS
+            if wanted == torch.is_inference_mode_enabled()
+            else torch.inference_mode(wanted)
+        )
 
     @classmethod
     def __torch_dispatch__(  # type: ignore[override]
@@ -62,8 +72,14 @@ class Proxy(torch.Tensor):
 
 
 def on_values(func: Operator, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-    args, kwargs = tree_map_only(Proxy, lambda proxy: proxy.resolve(), (args, kwargs))
-    return func(*args, **kwargs)
+    return func(*map(_resolved, args), **{name: _resolved(x) for name, x in kwargs.items()})
+
+
+def _resolved(argument: Any) -> Any:
+    """An operator's argument is a tensor, a list, or holds no tensor."""
+    if isinstance(argument, list | tuple):
+        return [_resolved(item) for item in argument]
+    return argument.resolve() if isinstance(argument, Proxy) else argument
 
 
 def writes_to_first(func: Operator) -> bool:

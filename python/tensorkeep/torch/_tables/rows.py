@@ -7,21 +7,14 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from tensorkeep._bags import Bags, Keys, ids_of, shape_of_rows
+from tensorkeep._bags import Bags, Keys, ids_of, native_keys, shape_of_rows
 from tensorkeep._client import Client
 from tensorkeep._errors import Error, NotFoundError
-from tensorkeep._tensors import EmbeddingTable, pool_rows, pull_rows
-from tensorkeep.torch._common.arrays import Floats, Ids
+from tensorkeep._tensors import EmbeddingTable, StartedPull, pool_rows, pull_rows
+from tensorkeep.torch._common.arrays import NO_IDS, Floats
 
 Lookup = tuple[EmbeddingTable, Keys]
 """Its ids are flat."""
-
-
-def _by_table(lookups: Sequence[Lookup]) -> dict[EmbeddingTable, Ids]:
-    parts: dict[EmbeddingTable, list[Ids]] = defaultdict(list)
-    for table, keys in lookups:
-        parts[table].append(ids_of(keys))
-    return {table: ids[0] if len(ids) == 1 else np.concatenate(ids) for table, ids in parts.items()}
 
 
 def _join(parts: Sequence[Keys]) -> Keys:
@@ -35,26 +28,62 @@ def _join(parts: Sequence[Keys]) -> Keys:
     return Bags(ids, sizes.cumsum() - sizes, parts[0].mode)
 
 
+def _are_same(one: Keys, other: Keys) -> bool:
+    if isinstance(one, Bags) and isinstance(other, Bags):
+        same_cuts = one.mode == other.mode and _are_same(one.offsets, other.offsets)
+        return same_cuts and _are_same(one.ids, other.ids)
+    return (
+        isinstance(one, np.ndarray)
+        and isinstance(other, np.ndarray)
+        and one.tobytes() == other.tobytes()
+    )
+
+
 class Prefetch:
-    """Rows that are on their way."""
+    """Rows that are on their way. Nothing may change the lookups' ids meanwhile."""
 
     def __init__(self, client: Client, lookups: Sequence[Lookup], version: int | None) -> None:
         self.version = version
-        self._ids = {table: np.unique(ids) for table, ids in _by_table(lookups).items()}
-        self._future = client.pull_async(self._ids, version=version)
+        self._fetched: dict[EmbeddingTable, list[tuple[Keys, Floats]]] = defaultdict(list)
+        self._claimed: set[tuple[EmbeddingTable, int]] = set()
+        reads = []
+        for table, keys in lookups:
+            rows = np.empty(shape_of_rows(keys, table.dim), np.float32)
+            reads.append((table._native, *native_keys(keys), rows))
+            self._fetched[table].append((keys, rows))
+        self._pull: StartedPull | None = StartedPull(client._native, reads, [], version)
 
     def find(self, table: EmbeddingTable, keys: Keys) -> Floats | None:
         """The lookup's rows, or None unless all of them were prefetched."""
-        ids, known = ids_of(keys), self._ids.get(table)
-        if known is None or len(known) == 0:
+        fetched = self._fetched[table]
+        for place, (known, rows) in enumerate(fetched):
+            if _are_same(known, keys):
+                self._wait()
+                self._claimed.add((table, place))
+                return rows.copy()  # The script may change them, and look them up again.
+        plain = [(known, rows) for known, rows in fetched if isinstance(known, np.ndarray)]
+        ids, known = ids_of(keys), np.concatenate([NO_IDS, *(known for known, _ in plain)])
+        if len(known) == 0:
             return None
-        places = np.searchsorted(known, ids).clip(max=len(known) - 1)
+        order = np.argsort(known, kind="stable")
+        places = order[np.searchsorted(known, ids, sorter=order).clip(max=len(known) - 1)]
         if not np.array_equal(known[places], ids):
             return None
-        rows = self._future.result()[table]
+        self._wait()
+        rows = plain[0][1] if len(plain) == 1 else np.concatenate([rows for _, rows in plain])
         if isinstance(keys, Bags):
             return pool_rows(table, Bags(places, keys.offsets, keys.mode), rows)
         return rows.take(places, axis=0)
+
+    def unclaimed_tables(self) -> set[EmbeddingTable]:
+        """Those for which no lookup has come with just the ids that were fetched."""
+        places = ((table, at) for table, got in self._fetched.items() for at in range(len(got)))
+        return {table for table, at in places if (table, at) not in self._claimed}
+
+    def _wait(self) -> None:
+        if self._pull is not None:
+            self._pull.wait()
+            self._pull = None
 
 
 class View:
@@ -74,12 +103,16 @@ class View:
     ) -> None:
         self.version = version
         self.moved_on = False
+        self.lookups: list[Lookup] | None = None
+        """If it is set to a list, that gets every lookup that is read."""
         self._exact = exact
         self._may_move_on = may_move_on
         self._prefetch = prefetch if prefetch and prefetch.version == version else None
 
     def read(self, lookups: Sequence[Lookup]) -> list[Floats]:
         """Each lookup's rows, in one round trip at most."""
+        if self.lookups is not None:
+            self.lookups += lookups
         try:
             return self._read(lookups)
         except NotFoundError as error:
@@ -97,6 +130,8 @@ class View:
     def _pull(self, lookups: Sequence[Lookup]) -> list[Floats]:
         """Lookups of one kind make one read, so that an id that they share travels once."""
         kinds = [(table, keys.mode if isinstance(keys, Bags) else None) for table, keys in lookups]
+        if len(set(kinds)) == len(kinds):
+            return pull_rows(lookups, self.version, exact=self._exact)
         parts = defaultdict(list)
         for kind, (_, keys) in zip(kinds, lookups, strict=True):
             parts[kind].append(keys)

@@ -17,7 +17,7 @@ from tensorkeep._initializers import Initializer, Normal
 from tensorkeep._model import Rows, join_rows
 from tensorkeep._retention import Retention
 from tensorkeep._tensors import EmbeddingTable, pull_rows
-from tensorkeep.torch._common.arrays import Floats, Ids, to_floats
+from tensorkeep.torch._common.arrays import NO_IDS, Floats, Ids, to_floats
 from tensorkeep.torch._common.update import Update
 
 MOST_WHOLE_BYTES = 1 << 30
@@ -127,7 +127,7 @@ class Table:
 
     def edited_ids(self) -> Ids:
         if self.held is None or self._unchanged is None:
-            return np.empty(0, np.int64)
+            return NO_IDS
         return (self.held != self._unchanged).any(1).nonzero()[:, 0].cpu().numpy()
 
     def rows_of(self, ids: Ids) -> Floats:

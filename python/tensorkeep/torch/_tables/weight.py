@@ -19,6 +19,7 @@ from tensorkeep.torch._tables.proxy import Operator, Proxy, on_values, writes_to
 from tensorkeep.torch._tables.table import Table
 
 aten = torch.ops.aten
+GRAD: Any = torch.Tensor.grad
 
 _INITIALIZERS: dict[Operator, Callable[..., Initializer]] = {
     aten.normal_.default: Normal,
@@ -74,7 +75,7 @@ class TableWeight(Proxy):
         table = self.table
         dtype, device = kwargs.get("dtype") or self.dtype, kwargs.get("device") or self.device
         if func in (aten.detach.default, aten.alias.default):
-            with torch.inference_mode(self.is_inference()):
+            with self.own_inference_mode():
                 return self.of(table, dtype, device)
         if func is aten.zeros_like.default and (dtype, device) == (self.dtype, self.device):
             return RowGradient.of(self, table)
@@ -92,6 +93,22 @@ class TableWeight(Proxy):
             table.restore(args[0].table)
             return self
         return None
+
+    # Every step reads and sets this for every table, and __torch_function__ is a long way round.
+    @property
+    def grad(self) -> torch.Tensor | None:
+        with torch._C.DisableTorchFunctionSubclass():
+            gradient: torch.Tensor | None = GRAD.__get__(self)
+        return gradient
+
+    @grad.setter
+    def grad(self, gradient: torch.Tensor | None) -> None:
+        with torch._C.DisableTorchFunctionSubclass():
+            GRAD.__set__(self, gradient)
+
+    @grad.deleter
+    def grad(self) -> None:
+        self.grad = None
 
     @property
     def data(self) -> torch.Tensor:
