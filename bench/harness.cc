@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <csignal>
+#include <ctime>
 #include <fstream>
 #include <nlohmann/json.hpp>
 
@@ -107,6 +108,19 @@ size_t Cluster::ShardBytes(const std::string& field) const {
     }
   }
   return total;
+}
+
+double Cluster::CpuSeconds() const {
+  std::vector<int> pids = shard_pids_;
+  pids.push_back(getpid());
+  absl::Duration total;
+  for (const int pid : pids) {
+    clockid_t clock = 0;
+    timespec used = {};
+    if (clock_getcpuclockid(pid, &clock) == 0) clock_gettime(clock, &used);
+    total += absl::DurationFromTimespec(used);
+  }
+  return absl::ToDoubleSeconds(total);
 }
 
 absl::Status FillRows(Client& client, const Tensor& table, size_t first, size_t count) {

@@ -36,6 +36,8 @@ class Cluster {
 
   // The sum over the shards of a line of /proc/PID/status, such as "VmRSS".
   size_t ShardBytes(const std::string& field) const;
+  // The CPU time that the shards and this process have used.
+  double CpuSeconds() const;
 
  private:
   std::filesystem::path folder_;

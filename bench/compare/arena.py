@@ -60,7 +60,7 @@ class Arena:
         self.rounds = rounds
         self.failures: dict[str, str] = {}  # By case.
         self.versions: dict[str, Json] = {}  # By contender.
-        self._scratch = scratch
+        self.scratch = scratch
         self._turn_seconds = turn_seconds
         self._random = np.random.default_rng(1)
         self._drivers: dict[str, Driver] = {}
@@ -104,7 +104,7 @@ class Arena:
     def _prepare(self, case: Case) -> tuple[Driver, Replay]:
         name = case.contender
         if name not in self._drivers:
-            self._drivers[name] = Driver(self.contenders[name], self._scratch)
+            self._drivers[name] = Driver(self.contenders[name], self.scratch)
             self._replays[name] = {}
             self.versions[name] = self._drivers[name].receive()["versions"]
         if case.model not in self._replays[name]:
@@ -121,7 +121,7 @@ class Arena:
         batches = None
         if case.batches:
             if case.batches not in drawn:
-                file = self._scratch / f"batches-{len(drawn)}"
+                file = self.scratch / f"batches-{len(drawn)}"
                 drawn[case.batches] = (case.batches.draw(self._random), file)
                 drawn[case.batches][0].tofile(file)
             batches, file = drawn[case.batches]
@@ -137,7 +137,7 @@ class Arena:
 
     def _run_floor(self, contender: Contender) -> Json:
         machine.await_idle()
-        driver = Driver(contender, self._scratch)
+        driver = Driver(contender, self.scratch)
         try:
             return {"ms": [driver.receive()["floor_ms"]]}
         finally:

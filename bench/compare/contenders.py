@@ -1,6 +1,6 @@
 """Who takes part, and how each is started."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from .paths import PROGRAMS, PYTHON_PACKAGE, ROOT, python_of
 
@@ -25,6 +25,8 @@ class Contender:
     has_rows: bool = True
     # False for a program that is run anew for each turn, and prints {"floor_ms": ...}.
     serves: bool = True
+    # Whether it keeps cores busy while it waits, and so has to be stopped between its turns.
+    spins: bool = False
 
 
 def _program(name: str, *arguments: str) -> tuple[str, ...]:
@@ -44,28 +46,37 @@ def _peer(
 
 
 def all_contenders(log_limit: int | None = None) -> dict[str, Contender]:
-    def cluster(title: str, mode: str, logged: bool) -> Contender:
-        flags = [f"--mode={mode}"]
+    def cluster(title: str, mode: str, logged: bool, *more: str, tcp: bool = False) -> Contender:
+        flags = [f"--mode={mode}", *more]
         if not logged:
             flags.append("--durability=none")
         elif log_limit:
             flags.append(f"--log-limit={log_limit}")
-        return Contender(title, _program("cluster_driver", *flags))
+        environment = {"TENSORKEEP_NO_SHARED_MEMORY": "1"} if tcp else {}
+        return Contender(title, _program("cluster_driver", *flags), environment)
 
     python_client = (str(python_of(None)), "-m", "compare.peers.tensorkeep_python")
     return {
         "floor": Contender("Floor", _program("floor"), has_rows=False, serves=False),
-        "tensorkeep": cluster("Tensorkeep, default log", "async", logged=True),
-        "tensorkeep-no-log": cluster("Tensorkeep, no log", "async", logged=False),
-        "tensorkeep-sync": cluster("Tensorkeep, sync, default log", "sync", logged=True),
-        "tensorkeep-sync-no-log": cluster("Tensorkeep, sync, no log", "sync", logged=False),
+        "tensorkeep": cluster("Tensorkeep, shared memory", "async", True),
+        "tensorkeep-tcp": cluster("Tensorkeep, TCP", "async", True, tcp=True),
+        "tensorkeep-no-log": cluster("Tensorkeep, shared memory, no log", "async", False),
+        "tensorkeep-sync": cluster("Tensorkeep, sync", "sync", True),
+        "tensorkeep-disk": cluster("--durability disk", "async", True, "--durability=disk"),
+        "tensorkeep-4": cluster("4 shards", "async", True, "--ps=4"),
+        "tensorkeep-16": cluster("16 shards", "async", True, "--ps=16"),
         "tensorkeep-python": Contender(
             "Tensorkeep from Python, no log", python_client, {"PYTHONPATH": PYTHON_PATH}
         ),
         "tensorflow": _peer("TensorFlow parameter server", "tensorflow_ps"),
         "tfra": _peer("TensorFlow Recommenders Addons", "tfra_ps", venv="tfra"),
         # Idle OpenMP threads would spin on the cores that the other process needs.
-        "torch-rpc": _peer("PyTorch RPC parameter server", "torch_rpc", OMP_WAIT_POLICY="PASSIVE"),
+        "torch-rpc": _peer(
+            "PyTorch RPC, TCP", "torch_rpc", OMP_WAIT_POLICY="PASSIVE", ONLY_TCP="1"
+        ),
+        "torch-rpc-shm": replace(
+            _peer("PyTorch RPC, shared memory", "torch_rpc", OMP_WAIT_POLICY="PASSIVE"), spins=True
+        ),
         "redis": _peer("Redis", "redis_rows", debian_package="redis-server"),
         "empty-grpc": Contender("Two empty gRPC calls", _program("grpc_driver"), has_rows=False),
         "tensorkeep-kernels": Contender("Tensorkeep's kernels", _program("kernel_driver")),
@@ -75,4 +86,4 @@ def all_contenders(log_limit: int | None = None) -> dict[str, Contender]:
     }
 
 
-NETWORKED_PEERS = ("tensorflow", "tfra", "torch-rpc", "redis")
+NETWORKED_PEERS = ("tensorflow", "tfra", "torch-rpc", "torch-rpc-shm", "redis")

@@ -25,6 +25,7 @@ class DriverError(Exception):
 class Driver:
     def __init__(self, contender: Contender, scratch: Path) -> None:
         self._folder = tempfile.TemporaryDirectory(dir=scratch, ignore_cleanup_errors=True)
+        self._spins = contender.spins
         self._errors = Path(self._folder.name) / "errors"
         environment = os.environ | contender.environment | {"TMPDIR": self._folder.name}
         with self._errors.open("w") as errors:
@@ -39,6 +40,7 @@ class Driver:
 
     def ask(self, verb: str, **fields: object) -> Json:
         assert self._process.stdin is not None
+        self._signal(signal.SIGCONT)
         with contextlib.suppress(BrokenPipeError):  # receive() then says why.
             self._process.stdin.write(json.dumps({"verb": verb, **fields}).encode() + b"\n")
             self._process.stdin.flush()
@@ -46,12 +48,14 @@ class Driver:
 
     def receive(self) -> Json:
         assert self._process.stdout is not None
-        watchdog = threading.Timer(_REPLY_SECONDS, self._kill)
+        watchdog = threading.Timer(_REPLY_SECONDS, self._signal, [signal.SIGKILL])
         watchdog.start()
         try:
             for line in self._process.stdout:
                 if line.startswith(b"{"):  # Some libraries print as they are imported.
                     reply: Json = json.loads(line)
+                    if self._spins:
+                        self._signal(signal.SIGSTOP)
                     return reply
             self._process.wait()
         finally:
@@ -61,12 +65,13 @@ class Driver:
 
     def stop(self) -> None:
         """Ends the contender and its servers, and removes their files."""
+        self._signal(signal.SIGCONT)
         with contextlib.suppress(subprocess.TimeoutExpired, ValueError):
             self._process.communicate(timeout=_EXIT_SECONDS)  # This closes its input.
-        self._kill()
+        self._signal(signal.SIGKILL)
         self._process.wait()
         self._folder.cleanup()
 
-    def _kill(self) -> None:
+    def _signal(self, number: int) -> None:
         with contextlib.suppress(ProcessLookupError):
-            os.killpg(self._process.pid, signal.SIGKILL)
+            os.killpg(self._process.pid, number)

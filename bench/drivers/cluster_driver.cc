@@ -121,6 +121,7 @@ class ClusterDriver final : public Driver {
     TK_ASSIGN_OR_RETURN(
         Json reply, TimeSteps(request, [&](size_t i) { return step.Take(batches.ForStep(i)); }));
     reply["longest_fill_ms"] = model.longest_fill_ms;
+    reply["shard_bytes"] = cluster_->ShardBytes("VmRSS");
     return reply;
   }
 
@@ -218,10 +219,13 @@ class ClusterDriver final : public Driver {
     };
     std::vector<std::future<absl::Status>> threads(clients);
     for (size_t i = 0; i < clients; ++i) threads[i] = std::async(std::launch::async, work, i);
+    const double cpu_before = cluster_->CpuSeconds();
     const Stopwatch all;
     start.count_down();
     for (auto& thread : threads) TK_RETURN_IF_ERROR(thread.get());
-    return Json{{"wall_ms", all.ms()}, {"ms", ms}};
+    return Json{{"wall_ms", all.ms()},
+                {"ms", ms},
+                {"cpu_ms", 1000 * (cluster_->CpuSeconds() - cpu_before)}};
   }
 
   // Steps until so many checkpoints have been committed, and notes how many steps came before each.

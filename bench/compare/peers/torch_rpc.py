@@ -91,9 +91,11 @@ class RemoteParameters:
 
 def _join(name: str, rank: int, rendezvous: str) -> None:
     os.environ["TP_SOCKET_IFNAME"] = "lo"
-    # TCP, as between machines. On one machine it would choose shared memory.
+    # Left to itself on one machine, it sends messages through shared memory and copies tensors
+    # straight from the other process.
+    tcp: dict[str, Any] = {"_transports": ["uv"], "_channels": ["basic"]}
     options = rpc.TensorPipeRpcBackendOptions(
-        init_method=f"file://{rendezvous}", _transports=["uv"], _channels=["basic"]
+        init_method=f"file://{rendezvous}", **(tcp if "ONLY_TCP" in os.environ else {})
     )
     rpc.init_rpc(  # type: ignore[no-untyped-call]
         name, rank=rank, world_size=2, rpc_backend_options=options

@@ -7,10 +7,10 @@ from ..scale import Scale
 from ..section import Section, medians, ratio
 from . import standard
 
-OURS = ("tensorkeep-no-log", "tensorkeep")
+OURS = ("tensorkeep", "tensorkeep-tcp", "tensorkeep-no-log")
 CONTENDERS = (*OURS, *NETWORKED_PEERS)
 SMALL_CONTENDERS = ("empty-grpc", *CONTENDERS)
-DENSE_CONTENDERS = (*OURS, "tensorflow", "torch-rpc")
+DENSE_CONTENDERS = (*OURS, "tensorflow", "torch-rpc", "torch-rpc-shm")
 
 # The distinct values in each categorical column of Criteo's Display Advertising Challenge.
 _CRITEO_ROWS = (
@@ -32,8 +32,8 @@ def small(arena: Arena, scale: Scale) -> Section:
             "p50 ÷ empty calls": ratio(p50[name], p50.get("empty-grpc")),
         }
         section.add(name, arena.contenders[name].title, timing, figures)
-    what = "Small step's p50, default log, ÷ two empty gRPC calls"
-    section.at_most(2, what, ratio(p50.get("tensorkeep"), p50.get("empty-grpc")))
+    what = "Small step's p50 on one machine ÷ two empty gRPC calls"
+    section.at_most(0.7, what, ratio(p50.get("tensorkeep"), p50.get("empty-grpc")))
     return section
 
 
@@ -46,7 +46,7 @@ def criteo(arena: Arena, scale: Scale) -> Section:
         f"{sum(model.rows):,} rows in all"
     )
     section, ms = _beside_peers(arena, title, cases)
-    what = "Criteo-shaped step: fastest networked peer ÷ Tensorkeep, default log"
+    what = "Criteo-shaped step: fastest peer ÷ Tensorkeep, on one machine"
     section.at_least(2.5, what, ratio(standard.fastest_peer(ms), ms.get("tensorkeep")))
     return section
 
@@ -55,7 +55,14 @@ def dense(arena: Arena, scale: Scale) -> Section:
     model = Model("dense", (scale.dense_elements,), width=1, dense=True)
     cases = [Case(name, name, model, options={"steps": 3}) for name in DENSE_CONTENDERS]
     title = f"Dense step: pull and push {scale.dense_elements * 4 >> 20} MiB under Adagrad"
-    return _beside_peers(arena, title, cases)[0]
+    section, ms = _beside_peers(arena, title, cases)
+    for how, peer, ours in (
+        ("over TCP", "torch-rpc", "tensorkeep-tcp"),
+        ("on shared memory", "torch-rpc-shm", "tensorkeep"),
+    ):
+        what = f"Dense step's speed ÷ PyTorch RPC's, both {how}"
+        section.at_least(1.3, what, ratio(ms.get(peer), ms.get(ours)))
+    return section
 
 
 def _beside_peers(arena: Arena, title: str, cases: list[Case]) -> tuple[Section, dict[str, float]]:
@@ -64,6 +71,6 @@ def _beside_peers(arena: Arena, title: str, cases: list[Case]) -> tuple[Section,
     section = Section(title)
     for name, timing in timings.items():
         relative = ratio(ms[name], ms.get("tensorkeep"))
-        figures = {"Median ms": ms[name], "÷ Tensorkeep, default log": relative}
+        figures = {"Median ms": ms[name], "÷ Tensorkeep, shared memory": relative}
         section.add(name, arena.contenders[name].title, timing, figures)
     return section, ms

@@ -1,4 +1,4 @@
-"""How Tensorkeep's step changes with the clients, the width and the rows, and as a table grows."""
+"""How Tensorkeep's step changes with its clients, shards, width and rows, and as a table grows."""
 
 from statistics import median
 
@@ -6,10 +6,14 @@ from ..arena import Arena, Case, Timing
 from ..model import Batches, Model
 from ..scale import Scale
 from ..section import Section, medians, ratio
-from . import networked, standard
+from . import standard
 
 _CONTENDER = "tensorkeep-no-log"
+INSERT_CONTENDERS = ("tensorkeep-no-log", "tensorkeep")
+SHARD_COUNTS = {"tensorkeep": 1, "tensorkeep-4": 4, "tensorkeep-16": 16}
+DURABILITIES = {"tensorkeep": "process", "tensorkeep-disk": "disk"}
 _MOST_CLIENTS = 64
+_SOME_CLIENTS = (1, 8, _MOST_CLIENTS)
 _LONG_ROUNDS = 3  # At most, where a turn takes seconds.
 
 
@@ -34,6 +38,39 @@ def clients(arena: Arena, scale: Scale) -> Section:
         section.add(key, f"{key} at once", timing, figures)
     what = f"Throughput with {_MOST_CLIENTS} clients ÷ the best"
     section.at_least(0.9, what, ratio(rates.get(f"{_MOST_CLIENTS}"), best))
+    return section
+
+
+def shards(arena: Arena, scale: Scale) -> Section:
+    size, batch = scale.rows // 10, scale.criteo_batch
+    batches = Batches(
+        (size,), batch, _MOST_CLIENTS * max(1, scale.steps // 12), lanes=_MOST_CLIENTS
+    )
+    cases = [
+        Case(f"--ps {ps}, {n} at once", name, Model("shared", (size,)), batches, {"clients": n})
+        for name, ps in SHARD_COUNTS.items()
+        for n in _SOME_CLIENTS
+    ]
+    section = Section(f"Shards and clients: pull and push {batch:,} of {size:,} rows")
+    for key, timing in arena.compete(cases, min(arena.rounds, _LONG_ROUNDS)).items():
+        cpu = median(1e6 * turn["cpu_ms"] / len(turn["ms"]) / batch for turn in timing.turns)
+        section.add(key, key, timing, {"CPU ns a row": cpu, "Steps/s": timing.steps_per_second()})
+    return section
+
+
+def pushes(arena: Arena, scale: Scale) -> Section:
+    model, batch = Model("pushed", (scale.rows // 10,)), 64
+    batches = Batches(model.rows, batch, _MOST_CLIENTS * scale.steps // 2, lanes=_MOST_CLIENTS)
+    cases = [
+        Case(
+            f"--durability {how}, {n} at once", name, model, batches, {"clients": n, "pull": False}
+        )
+        for name, how in DURABILITIES.items()
+        for n in _SOME_CLIENTS
+    ]
+    section = Section(f"Pushes of {batch} rows to one shard")
+    for key, timing in arena.compete(cases, min(arena.rounds, _LONG_ROUNDS)).items():
+        section.add(key, key, timing, {"Pushes/s": timing.steps_per_second()})
     return section
 
 
@@ -77,7 +114,7 @@ def insert(arena: Arena, scale: Scale) -> Section:
     model = Model("growing", (scale.rows,), filled=False)
     batches = Batches(model.rows, scale.batch, scale.rows // scale.batch, "ascending")
     options = {"pull": False, "seconds": 600}
-    cases = [Case(name, name, model, batches, options) for name in networked.OURS]
+    cases = [Case(name, name, model, batches, options) for name in INSERT_CONTENDERS]
     timings: dict[str, Timing] = {}
     for _ in range(min(arena.rounds, _LONG_ROUNDS)):
         for name, timing in arena.compete(cases, rounds=1, warm_up=False).items():

@@ -1,6 +1,6 @@
 """The standard step: its median beside the floor and the peers, and its mean with checkpoints."""
 
-from statistics import fmean
+from statistics import fmean, median
 
 from ..arena import Arena, Case
 from ..contenders import NETWORKED_PEERS
@@ -8,10 +8,11 @@ from ..model import Batches, Model
 from ..scale import Scale
 from ..section import Section, medians, ratio
 
-_SYNC_TWINS = {"tensorkeep-no-log": "tensorkeep-sync-no-log", "tensorkeep": "tensorkeep-sync"}
-CONTENDERS = ("floor", *_SYNC_TWINS, *_SYNC_TWINS.values(), *NETWORKED_PEERS)
+_OURS = ("tensorkeep", "tensorkeep-tcp", "tensorkeep-no-log")
+CONTENDERS = ("floor", *_OURS, "tensorkeep-sync", *NETWORKED_PEERS)
 
 _CYCLES = 3
+_MEAN = f"Mean ms over {_CYCLES} checkpoint cycles"
 
 
 def table(scale: Scale) -> Model:
@@ -27,43 +28,36 @@ def fastest_peer(ms: dict[str, float]) -> float | None:
 
 
 def run(arena: Arena, scale: Scale) -> Section:
-    names = ("floor", *_SYNC_TWINS, *NETWORKED_PEERS)
+    names = ("floor", *_OURS, *NETWORKED_PEERS)
     timings = arena.compete([Case(name, name, table(scale), batches(scale)) for name in names])
     ms = medians(timings)
-    arena.keep_only(_SYNC_TWINS)
-    sync = _sync_mode(arena, scale)
-    arena.keep_only(_SYNC_TWINS)
-    cycles = _checkpoint_cycles(arena, scale)
+    arena.keep_only(_OURS)
+    more = {"tensorkeep": _sync_mode(arena, scale)}
+    arena.keep_only(_OURS)
+    for name, cycles in _checkpoint_cycles(arena, scale).items():
+        more[name] = more.get(name, {}) | cycles
+    if "tensorkeep" in timings:
+        memory = median(turn["shard_bytes"] for turn in timings["tensorkeep"].turns)
+        more["tensorkeep"]["Bytes a row"] = memory / scale.rows
 
     section = Section(f"Standard step: pull and push {scale.batch:,} of {scale.rows:,} rows")
-    floor, peer = ms.get("floor"), fastest_peer(ms)
+    floor, ours = ms.get("floor"), more["tensorkeep"]
     for name, timing in timings.items():
         figures = {"Median ms": ms[name], "÷ floor": ratio(ms[name], floor)}
-        figures |= sync.get(name, {})
-        figures |= cycles.get(name, {})
-        section.add(name, arena.contenders[name].title, timing, figures)
-    for name, label, most, least in (
-        ("tensorkeep-no-log", "no log", 1.1, 2.5),
-        ("tensorkeep", "default log", 1.4, 2.0),
-    ):
-        section.at_most(most, f"Standard step, {label}, ÷ floor", ratio(ms.get(name), floor))
-        what = f"Standard step: fastest networked peer ÷ Tensorkeep, {label}"
-        section.at_least(least, what, ratio(peer, ms.get(name)))
+        section.add(name, arena.contenders[name].title, timing, figures | more.get(name, {}))
+    section.at_most(0.6, "Standard step on one machine ÷ floor", ratio(ms.get("tensorkeep"), floor))
+    section.at_most(0.9, "Standard step over TCP ÷ floor", ratio(ms.get("tensorkeep-tcp"), floor))
+    section.at_most(1.3, "Its mean with checkpoints ÷ floor", ratio(ours.get(_MEAN), floor))
+    section.at_most(150, "Bytes a row, of which 128 are weights and state", ours.get("Bytes a row"))
     return section
 
 
-def _sync_mode(arena: Arena, scale: Scale) -> dict[str, dict[str, float | None]]:
+def _sync_mode(arena: Arena, scale: Scale) -> dict[str, float | None]:
     """In turns with async mode, once the peers have gone: memory would be short for all at once."""
     drawn = Batches((scale.rows,), scale.batch, scale.steps // 2)
-    names = [name for pair in _SYNC_TWINS.items() if pair[1] in arena.contenders for name in pair]
+    names = ("tensorkeep", "tensorkeep-sync") if "tensorkeep-sync" in arena.contenders else ()
     ms = medians(arena.compete([Case(name, name, table(scale), drawn) for name in names]))
-    return {
-        name: {
-            "Sync mode, median ms": ms.get(twin),
-            "Sync ÷ async": ratio(ms.get(twin), ms.get(name)),
-        }
-        for name, twin in _SYNC_TWINS.items()
-    }
+    return {"Sync ÷ async": ratio(ms.get("tensorkeep-sync"), ms.get("tensorkeep"))}
 
 
 def _checkpoint_cycles(arena: Arena, scale: Scale) -> dict[str, dict[str, float]]:
@@ -87,7 +81,7 @@ def _checkpoint_cycles(arena: Arena, scale: Scale) -> dict[str, dict[str, float]
             ms = timing.turns[0]["ms"][commits[0] : commits[-1]]
             interval = len(ms) // _CYCLES
             results[name] = {
-                f"Mean ms over {_CYCLES} checkpoint cycles": fmean(ms),
+                _MEAN: fmean(ms),
                 "Steps a cycle": interval,
                 "Longest step in them, ms": max(ms),
             }

@@ -32,6 +32,6 @@ def deepfm(arena: Arena, scale: Scale) -> Section:
             "Records/s of the whole command": result["tensorkeep_command_records_per_s"],
         }
         section.rows.append(Row(result["tensorkeep_flags"], label, figures))
-        if batches == 1:
-            section.at_least(2, f"DeepFM's records/s ÷ PyTorch's, as {label}", result["ratio"])
+        if batches == 4:
+            section.at_least(2.5, f"DeepFM's records/s ÷ PyTorch's, as {label}", result["ratio"])
     return section

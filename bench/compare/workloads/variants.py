@@ -9,6 +9,7 @@ from ..section import Section, medians, ratio
 from . import standard
 
 _CONTENDER = "tensorkeep-no-log"
+_TCP = "tensorkeep-tcp"
 _BFLOAT16_ERROR = 2**-8  # Of one rounding to nearest. A stochastic one's is twice that.
 
 
@@ -26,13 +27,17 @@ def precision(arena: Arena, scale: Scale) -> Section:
     narrow = dataclasses.replace(model, model="narrow", storage="bfloat16")
     bfloat16, float16 = {"transfer": "bfloat16"}, {"transfer": "float16"}
     cases = [
-        Case("float32", _CONTENDER, model, batches),
-        Case("bfloat16 transfer", _CONTENDER, model, batches, bfloat16, 1.1 * _BFLOAT16_ERROR),
-        Case("float16 transfer", _CONTENDER, model, batches, float16, _BFLOAT16_ERROR / 4),
-        Case("bfloat16 storage", _CONTENDER, narrow, batches, {}, 12 * _BFLOAT16_ERROR),
-        Case("bfloat16 for both", _CONTENDER, narrow, batches, bfloat16, 12 * _BFLOAT16_ERROR),
+        Case("float32", _TCP, model, batches),
+        Case("bfloat16 transfer", _TCP, model, batches, bfloat16, 1.1 * _BFLOAT16_ERROR),
+        Case("float16 transfer", _TCP, model, batches, float16, _BFLOAT16_ERROR / 4),
+        Case("bfloat16 storage", _TCP, narrow, batches, {}, 12 * _BFLOAT16_ERROR),
+        Case("bfloat16 for both", _TCP, narrow, batches, bfloat16, 12 * _BFLOAT16_ERROR),
     ]
-    return _beside_first(arena, "The standard step in 16 bits, no log", cases)
+    section = _beside_first(arena, "The standard step in 16 bits, over TCP", cases)
+    ratios = {row.key: row.figures.get("÷ the first") for row in section.rows}
+    for key in ("bfloat16 transfer", "float16 transfer"):
+        section.at_most(1, f"Standard step over TCP: {key} ÷ float32", ratios.get(key))
+    return section
 
 
 def pooled(arena: Arena, scale: Scale) -> Section:
