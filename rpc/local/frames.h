@@ -17,7 +17,7 @@
 namespace tensorkeep::rpc {
 
 struct Frame {
-  enum class Kind : uint64_t { kStart = 1, kMessage, kEnd };
+  enum class Kind : uint64_t { kStart, kMessage, kEnd };
 
   struct Header {
     Kind kind;

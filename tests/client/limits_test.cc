@@ -76,8 +76,7 @@ TEST_F(LimitsTest, BytesOfAMessage) {
     return rpc::CallUnary<v1::Empty>(channel, proto::methods::kCheckMemory, padding, Later());
   };
   EXPECT_OK(send(kMaxMessageBytes));
-  EXPECT_THAT(send(kMaxMessageBytes + 1),
-              StatusIs(StatusCode::kResourceExhausted, "larger than"));
+  EXPECT_THAT(send(kMaxMessageBytes + 1), StatusIs(StatusCode::kResourceExhausted, "larger than"));
 }
 
 TEST_F(LimitsTest, ClientsThatHoldAStream) {

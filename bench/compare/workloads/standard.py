@@ -35,7 +35,7 @@ def run(arena: Arena, scale: Scale) -> Section:
     more = {"tensorkeep": _sync_mode(arena, scale)}
     arena.keep_only(_OURS)
     for name, cycles in _checkpoint_cycles(arena, scale).items():
-        more[name] = more.get(name, {}) | cycles
+        more[name] = {**more.get(name, {}), **cycles}
     if "tensorkeep" in timings:
         memory = median(turn["shard_bytes"] for turn in timings["tensorkeep"].turns)
         more["tensorkeep"]["Bytes a row"] = memory / scale.rows

@@ -52,7 +52,7 @@ class _Source:
         ids = self.ids.values(batch)
         if self.mode is None:
             return ids.reshape(-1)
-        return Bags(ids, self.offsets and self.offsets.values(batch), self.mode)
+        return Bags(ids, self.offsets.values(batch) if self.offsets else None, self.mode)
 
 
 def _may_hold_ids(part: Any) -> bool:

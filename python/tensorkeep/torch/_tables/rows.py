@@ -73,7 +73,8 @@ class Prefetch:
         rows = plain[0][1] if len(plain) == 1 else np.concatenate([rows for _, rows in plain])
         if isinstance(keys, Bags):
             return pool_rows(table, Bags(places, keys.offsets, keys.mode), rows)
-        return rows.take(places, axis=0)
+        taken: Floats = rows.take(places, axis=0)
+        return taken
 
     def unclaimed_tables(self) -> set[EmbeddingTable]:
         """Those for which no lookup has come with just the ids that were fetched."""
