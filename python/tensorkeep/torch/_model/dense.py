@@ -207,7 +207,8 @@ class DenseOnShards:
 
 
 def _are_equal(parameter: torch.Tensor, loaded: torch.Tensor) -> bool:
-    if parameter.is_cpu and parameter.dtype is loaded.dtype is torch.float32:
+    is_plain = parameter.is_cpu and parameter.dtype is loaded.dtype is torch.float32
+    if is_plain and not torch._C._is_tracing():
         # Several times quicker than torch.equal, and this runs for every parameter at every step.
         return bool((parameter.numpy(force=True) == loaded.numpy(force=True)).all())
     return torch.equal(parameter, loaded.to(parameter))
