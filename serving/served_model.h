@@ -12,7 +12,7 @@
 #include "checkpoint/store/store.h"
 #include "ps/read/saved_view.h"
 #include "ps/shard_stats.h"
-#include "ps/table/pages.h"
+#include "ps/table/bucket_pool.h"
 #include "serving/loading.h"
 #include "serving/snapshot.h"
 #include "tensorkeep/status.h"

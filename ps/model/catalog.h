@@ -9,8 +9,8 @@
 
 #include "base/mutex.h"
 #include "core/operation.h"
+#include "ps/table/bucket_pool.h"
 #include "ps/table/local_tensor.h"
-#include "ps/table/pages.h"
 #include "tensorkeep/status.h"
 #include "tensorkeep/version.h"
 

@@ -5,18 +5,12 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <cstring>
 #include <new>
 
 namespace tensorkeep::ps {
 namespace {
 
 size_t RoundUp(size_t size, size_t unit) { return (size + unit - 1) / unit * unit; }
-
-size_t ChunkFor(size_t array_size) {
-  constexpr size_t kLeastArrays = 8;
-  return RoundUp(kLeastArrays * array_size, kHugePageBytes);
-}
 
 }  // namespace
 
@@ -40,6 +34,16 @@ Pages::Pages(size_t size, size_t small_prefix) {
   memory_ = std::unique_ptr<std::byte, Unmap>(start, Unmap{size});
 }
 
+// MADV_POPULATE_WRITE would hold up every mmap of the process while the kernel clears a page. To
+// swap a zero for a zero is a write that undoes no other thread's, whichever comes first.
+[[gnu::no_sanitize_thread]] void Pages::Populate(size_t begin, size_t end) const {
+  const auto page = static_cast<size_t>(getpagesize());
+  end = std::min(end, memory_.get_deleter().size);
+  for (size_t at = begin / page * page; at < end; at += page) {
+    __sync_bool_compare_and_swap(reinterpret_cast<volatile char*>(data() + at), 0, 0);
+  }
+}
+
 void Pages::Discard(size_t begin, size_t end) {
   const auto page = static_cast<size_t>(getpagesize());
   begin = RoundUp(begin, page);
@@ -48,58 +52,5 @@ void Pages::Discard(size_t begin, size_t end) {
 }
 
 void Pages::Unmap::operator()(std::byte* memory) const { munmap(memory, size); }
-
-size_t BucketPool::Fit(size_t size) {
-  constexpr size_t kLine = 64;
-  const size_t chunk = ChunkFor(size);
-  return chunk / (chunk / size) / kLine * kLine;
-}
-
-BucketPool::Buckets BucketPool::Allocate(size_t size) {
-  const base::MutexLock lock(mutex_);
-  std::set<std::byte*>& with_room = chunks_with_room_[size];
-  if (with_room.empty()) {
-    const size_t chunk_size = ChunkFor(size);
-    Pages pages(chunk_size);
-    std::byte* address = pages.data();
-    chunks_.emplace(address, Chunk{std::move(pages), size, chunk_size / size});
-    with_room.insert(address);
-  }
-  Chunk& chunk = chunks_.at(*with_room.begin());
-  std::byte* array = nullptr;
-  if (chunk.freed.empty()) {
-    array = chunk.pages.data() + (chunk.fresh++ * size);
-  } else {
-    array = chunk.freed.back();
-    chunk.freed.pop_back();
-    std::memset(array, 0, size);
-  }
-  if (chunk.freed.empty() && chunk.fresh == chunk.capacity) with_room.erase(with_room.begin());
-  return {array, Release{this}};
-}
-
-void BucketPool::Free(std::byte* array) {
-  const base::MutexLock lock(mutex_);
-  const auto found = std::prev(chunks_.upper_bound(array));
-  auto& [address, chunk] = *found;
-  chunk.freed.push_back(array);
-  if (chunk.freed.size() < chunk.fresh) {
-    chunks_with_room_[chunk.array_size].insert(address);
-    // Partitions outgrow a size one by one, so a chunk may stay half empty for long.
-    constexpr size_t kWorthAHugePage = 64 << 10;
-    if (chunk.array_size >= kWorthAHugePage)
-      chunk.pages.Discard(array - address, array - address + chunk.array_size);
-    return;
-  }
-  chunks_with_room_[chunk.array_size].erase(address);
-  chunks_.erase(found);
-}
-
-size_t BucketPool::mapped_bytes() const {
-  const base::MutexLock lock(mutex_);
-  size_t total = 0;
-  for (const auto& [address, chunk] : chunks_) total += chunk.array_size * chunk.capacity;
-  return total;
-}
 
 }  // namespace tensorkeep::ps

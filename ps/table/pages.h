@@ -2,12 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <map>
 #include <memory>
-#include <set>
-#include <vector>
-
-#include "base/mutex.h"
 
 // Memory for data that is read at random, where TLB misses cost as much as cache misses.
 namespace tensorkeep::ps {
@@ -24,6 +19,9 @@ class Pages {
 
   std::byte* data() const { return memory_.get(); }
 
+  // Makes the pages between two offsets resident, and changes no byte. Others may write meanwhile.
+  void Populate(size_t begin, size_t end) const;
+
   // Gives the whole pages between two offsets back to the kernel. They stay usable.
   void Discard(size_t begin, size_t end = SIZE_MAX);
 
@@ -34,42 +32,6 @@ class Pages {
   };
 
   std::unique_ptr<std::byte, Unmap> memory_;
-};
-
-// The memory of row indexes. Packs zeroed arrays of buckets into chunks of huge pages. A chunk
-// holds arrays of one size, and goes back to the kernel with the last. Thread-safe.
-class BucketPool {
- public:
-  struct Release {
-    void operator()(void* array) const { pool->Free(static_cast<std::byte*>(array)); }
-    BucketPool* pool;
-  };
-  // Aligned to a cache line. It must not outlive the pool.
-  using Buckets = std::unique_ptr<void, Release>;
-
-  // The largest size that takes no more of a chunk than `size` does.
-  static size_t Fit(size_t size);
-
-  // `size` is a multiple of a cache line.
-  Buckets Allocate(size_t size);
-
-  size_t mapped_bytes() const;
-
- private:
-  struct Chunk {
-    Pages pages;
-    size_t array_size;
-    size_t capacity;
-    size_t fresh = 0;  // Arrays from this one on have never been handed out.
-    std::vector<std::byte*> freed;
-  };
-
-  void Free(std::byte* array);
-
-  mutable base::Mutex mutex_;
-  std::map<std::byte*, Chunk> chunks_ ABSL_GUARDED_BY(mutex_);  // By address.
-  std::map<size_t, std::set<std::byte*>> chunks_with_room_
-      ABSL_GUARDED_BY(mutex_);  // By array size.
 };
 
 }  // namespace tensorkeep::ps

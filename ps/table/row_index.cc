@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/parallel.h"
+#include "core/floats.h"
 #include "core/placement.h"
 
 namespace tensorkeep::ps {
@@ -95,6 +96,8 @@ RowIndex::Bucket& RowIndex::HomeOf(uint64_t hash) const {
 }
 
 void RowIndex::Find(std::span<const int64_t> ids, std::span<RowNumber> rows) const {
+  // Between two steps the other tables have pushed the views out of the cache.
+  if (ids.size() >= views_.size() / 4) PrefetchLines(views_.data(), views_.size() * sizeof(View));
   for (size_t begin = 0; begin < ids.size(); begin += kGroupSize) {
     const size_t count = std::min(kGroupSize, ids.size() - begin);
     FindGroup(ids.subspan(begin, count), rows.subspan(begin, count));
@@ -184,10 +187,9 @@ void RowIndex::PlaceAll(std::span<const Entry> entries) {
     if (i + kAhead < entries.size()) __builtin_prefetch(&HomeOf(HashId(entries[i + kAhead].id)), 1);
     const uint64_t hash = HashId(entries[i].id);
     const int32_t number = TableOf(hash);
-    Partition& partition = partitions_[number];
-    if (partition.size == partition.grow_at) Grow(number);
+    if (views_[number].room == 0) Grow(number);
     Place(views_[number], hash, entries[i]);
-    ++partition.size;
+    --views_[number].room;
   }
 }
 
@@ -203,19 +205,20 @@ void RowIndex::Place(View view, uint64_t hash, Entry entry) {
 void RowIndex::Grow(int32_t number) {
   Partition& partition = partitions_[number];
   const View old = views_[number];
-  size_t bucket_count = partition.memory ? 2 * old.count : 1;
+  size_t bucket_count = partition.memory ? size_t{2} * old.count : 1;
   if (old.count >= kLargePartition) {
     bucket_count = BucketPool::Fit((old.count + (old.count / 8)) * sizeof(Bucket)) / sizeof(Bucket);
   }
   BucketPool::Buckets memory = pool_.Allocate(bucket_count * sizeof(Bucket));
-  const View view{static_cast<Bucket*>(memory.get()), bucket_count};
+  const auto capacity = static_cast<size_t>(static_cast<double>(bucket_count * kBucketEntries) *
+                                            MaxLoad(number, bucket_count));
+  const View view{static_cast<Bucket*>(memory.get()), static_cast<uint32_t>(bucket_count),
+                  static_cast<uint32_t>(capacity - SizeOf(number))};
   for (const Bucket& bucket : std::span(old.buckets, old.count)) {
     for (uint32_t i = 0; i < bucket.count; ++i) Place(view, HashId(bucket.ids[i]), bucket.At(i));
   }
   views_[number] = view;
-  partition.memory = std::move(memory);
-  partition.grow_at = static_cast<size_t>(static_cast<double>(bucket_count * kBucketEntries) *
-                                          MaxLoad(number, bucket_count));
+  partition = {std::move(memory), capacity};
 }
 
 RowNumber RowIndex::Erase(int64_t id) {
@@ -233,7 +236,7 @@ RowNumber RowIndex::Erase(int64_t id) {
     bucket.Set(std::ranges::find(bucket.ids, id) - bucket.ids.begin(), bucket.At(bucket.count));
     bucket.Set(bucket.count, {0, kAbsent});
     for (size_t full = home; full != at; full = view.After(full)) --view.buckets[full].passed;
-    --partitions_[TableOf(hash)].size;
+    ++views_[TableOf(hash)].room;
     --size_;
     return row;
   }
@@ -260,7 +263,7 @@ std::vector<RowIndex::Entry> RowIndex::EntriesOf(int32_t partition) const {
 
 std::vector<RowIndex::Entry> RowIndex::EntriesIn(int32_t table) const {
   std::vector<Entry> entries;
-  entries.reserve(partitions_[table].size);
+  entries.reserve(SizeOf(table));
   for (const Bucket& bucket : std::span(views_[table].buckets, views_[table].count)) {
     for (uint32_t i = 0; i < bucket.count; ++i) entries.push_back(bucket.At(i));
   }

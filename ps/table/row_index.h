@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "core/placement.h"
-#include "ps/table/pages.h"
+#include "ps/table/bucket_pool.h"
 #include "ps/table/row_slabs.h"
 
 namespace tensorkeep::ps {
@@ -39,7 +39,9 @@ class RowIndex {
   // Gives each partition its own table, as happens anyway once there are enough rows.
   void Split();
   // Needs a split index.
-  size_t SizeOf(int32_t partition) const { return partitions_[partition].size; }
+  size_t SizeOf(int32_t partition) const {
+    return partitions_[partition].capacity - views_[partition].room;
+  }
 
   // Sets rows[i] to the row of ids[i], or to kAbsent.
   void Find(std::span<const int64_t> ids, std::span<RowNumber> rows) const;
@@ -62,20 +64,22 @@ class RowIndex {
  private:
   struct Bucket;
 
-  // What a lookup needs of a partition. All of them together fit in the L1 cache.
+  // What a lookup or an insertion needs of a partition. All of them together fit in the L1 cache.
   struct View {
     // The hash's high bits have chosen the partition, so its low ones choose the bucket.
-    size_t HomeOf(uint64_t hash) const { return (static_cast<uint32_t>(hash) * count) >> 32; }
+    size_t HomeOf(uint64_t hash) const {
+      return (static_cast<uint32_t>(hash) * uint64_t{count}) >> 32;
+    }
     size_t After(size_t bucket) const { return bucket + 1 < count ? bucket + 1 : 0; }
 
     Bucket* buckets;
-    size_t count;
+    uint32_t count;
+    uint32_t room = 0;  // For so many more ids, before the partition grows.
   };
 
   struct Partition {
     BucketPool::Buckets memory;
-    size_t size = 0;
-    size_t grow_at = 0;
+    size_t capacity = 0;
   };
 
   // Indexes `views_` and `partitions_`.

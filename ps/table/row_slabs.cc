@@ -22,8 +22,9 @@ void RowSlabs::MapMore() {
   const size_t count =
       std::clamp<size_t>(starts_.size() / kSlabsPerNewSlab, 1, kMostSlabsInAMapping);
   const size_t small_prefix = starts_.empty() ? kHugePageBytes : 0;
-  mappings_.push_back({Pages(count * slab_floats() * sizeof(float), small_prefix), starts_.size()});
-  auto* const first = reinterpret_cast<float*>(mappings_.back().pages.data());
+  const size_t bytes = count * slab_floats() * sizeof(float);
+  mappings_.push_back({std::make_shared<Pages>(bytes, small_prefix), starts_.size(), count});
+  auto* const first = reinterpret_cast<float*>(mappings_.back().pages->data());
   for (size_t slab = 0; slab < count; ++slab) starts_.push_back(first + (slab * slab_floats()));
 }
 
@@ -37,6 +38,23 @@ RowNumber RowSlabs::Allocate() {
   return fresh_++;
 }
 
+void RowSlabs::PrefaultAhead(Prefaulter& prefaulter) {
+  constexpr size_t kLeastBytes = 32 << 10;  // Less is not worth waking a thread.
+  const size_t row_bytes = row_floats_ * sizeof(float);
+  const size_t end = fresh_ + std::min<size_t>(fresh_ / 3, kHugePageBytes / row_bytes);
+  size_t begin = std::max<size_t>(prefaulted_, fresh_);
+  if (begin * row_bytes + kLeastBytes > end * row_bytes) return;
+  while (starts_.size() << slab_bits_ < end) MapMore();
+  prefaulted_ = end;
+  for (const Mapping& mapping : mappings_) {
+    const size_t first = mapping.first_slab << slab_bits_;
+    const size_t last = std::min(end, first + (mapping.slabs << slab_bits_));
+    if (begin >= last) continue;
+    prefaulter.Add(mapping.pages, (begin - first) * row_bytes, (last - first) * row_bytes);
+    begin = last;
+  }
+}
+
 RowNumber RowSlabs::MoveBelow(RowNumber used, RowNumber row) {
   while (freed_.back() >= used) freed_.pop_back();
   const RowNumber hole = Allocate();
@@ -46,11 +64,11 @@ RowNumber RowSlabs::MoveBelow(RowNumber used, RowNumber row) {
 
 void RowSlabs::Truncate(RowNumber used) {
   freed_ = std::vector<RowNumber>();
-  fresh_ = used;
+  prefaulted_ = fresh_ = used;
   for (; !mappings_.empty(); mappings_.pop_back()) {
     Mapping& last = mappings_.back();
     if (const size_t first_row = last.first_slab << slab_bits_; first_row < used) {
-      return last.pages.Discard((used - first_row) * row_floats_ * sizeof(float));
+      return last.pages->Discard((used - first_row) * row_floats_ * sizeof(float));
     }
     starts_.resize(last.first_slab);
   }

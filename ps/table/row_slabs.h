@@ -3,12 +3,14 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <vector>
 
 #include "core/floats.h"
 #include "core/precision.h"
 #include "optimizer/rounding.h"
 #include "ps/table/pages.h"
+#include "ps/table/prefaulter.h"
 
 namespace tensorkeep::ps {
 
@@ -28,6 +30,9 @@ class RowSlabs {
   void Free(RowNumber row) { freed_.push_back(row); }
   size_t free_rows() const { return freed_.size(); }
 
+  // Has the memory of the rows that will be allocated next made resident.
+  void PrefaultAhead(Prefaulter& prefaulter);
+
   // To give the free rows' memory back, move each of the `used` rows whose number is not below
   // that, and then truncate.
   RowNumber MoveBelow(RowNumber used, RowNumber row);
@@ -39,8 +44,9 @@ class RowSlabs {
 
  private:
   struct Mapping {
-    Pages pages;
+    std::shared_ptr<Pages> pages;
     size_t first_slab;
+    size_t slabs;
   };
 
   void MapMore();
@@ -51,6 +57,7 @@ class RowSlabs {
   std::vector<Mapping> mappings_;
   std::vector<float*> starts_;  // By slab.
   RowNumber fresh_ = 0;
+  size_t prefaulted_ = 0;  // PrefaultAhead has seen to the rows below this.
   std::vector<RowNumber> freed_;
 };
 

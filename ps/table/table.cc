@@ -27,6 +27,7 @@ Table::Table(TensorSpec spec, uint64_t seed, BucketPool& pool)
       grain_(std::clamp<size_t>(kFloatsPerTask / width_, 1, kMaxGrain)),
       format_(this->spec().storage, width_, block_floats() - width_),
       rounding_key_(HashText(this->spec().name, seed ^ kRoundingSalt)),
+      prefaulter_(pool.prefaulter()),
       index_(pool),
       slabs_(format_.row_floats()) {
   const Retention& retention = this->spec().retention;
@@ -157,6 +158,7 @@ void Table::WriteRows(const BlockBatch& batch, const Write& write) {
     write_run(begin, end);
   });
   history_.AfterWrite(rows);
+  slabs_.PrefaultAhead(prefaulter_);
 }
 
 void Table::Apply(optimizer::Optimizer::Step step, const BlockBatch& gradients,

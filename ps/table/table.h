@@ -85,6 +85,7 @@ class Table final : public LocalTensor {
   const size_t grain_;  // Rows per parallel task.
   const RowFormat format_;
   const uint64_t rounding_key_;
+  Prefaulter& prefaulter_;
   RowIndex index_;
   RowSlabs slabs_;
   RowHistory history_{index_, slabs_, format_};
