@@ -262,3 +262,23 @@ def test_torchrecs_sequence_tables_work_and_its_meta_tables_keep_their_initializ
         rows.sum().backward()
         optimizer.step()
         assert_close(model(features)["f"].values()[:2], rows[:2] - 1)
+
+
+@pytest.mark.parametrize("shift", [0, 1], ids=["batch's ids", "computed ids"])
+def test_rows_are_fetched_as_a_batch_is_handed_out_if_it_has_their_ids(shift, monkeypatch):
+    model, batches = small(sparse=True), DataLoader(torch.arange(24) % 5, 2)
+    twin = copy.deepcopy(model)
+
+    def run(model, optimizer, loader):
+        for step, ids in enumerate(loader):
+            model(ids + shift).square().sum().backward()
+            if step % 3 == 2:
+                optimizer.step()
+                optimizer.zero_grad()
+
+    run(twin, optim.SGD(twin.parameters(), 0.1), batches)
+    pulls, pull = [], table_rows.pull_rows
+    monkeypatch.setattr(table_rows, "pull_rows", lambda *a, **k: pulls.append(a) or pull(*a, **k))
+    run(*tk.torch.prepare(model, optim.SGD(model.parameters(), 0.1), batches))
+    assert len(pulls) == (12 if shift else 1)
+    assert_close(copy.deepcopy(model.state_dict()), twin.state_dict())

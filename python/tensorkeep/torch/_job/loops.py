@@ -12,8 +12,8 @@ from tensorkeep._stages import Minibatch, Stage
 from tensorkeep.torch._common.generators import seed_all
 from tensorkeep.torch._embedding import lookups_of
 from tensorkeep.torch._job.cursor import Cursor
-from tensorkeep.torch._job.forecast import Forecast
 from tensorkeep.torch._job.loader import Loaded
+from tensorkeep.torch._tables.forecast import Forecast
 from tensorkeep.torch._tables.rows import Lookup, Prefetch
 
 Inputs = Callable[[Any], Mapping[nn.Module, Any]]
@@ -57,8 +57,7 @@ def training_batches(
         cursor.end(was_needed=True)
         try:
             if forecast is not None:
-                wasted = prefetch.unclaimed_tables() if prefetch else set()
-                forecast.review(current.batch, lookups, wasted)
+                forecast.review(current.batch, lookups, prefetch)
             if cursor.sync and (ahead := ahead or next(loader, None)):
                 cursor.prefetch_dense(ahead.minibatch)
                 fetching = fetching or start_prefetch(ahead)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from typing import Protocol
+from contextlib import contextmanager
+from typing import Any, Protocol
 
 import torch
 
@@ -18,7 +19,8 @@ from tensorkeep.torch._model.declarations import Declaration
 from tensorkeep.torch._model.dense import DenseState
 from tensorkeep.torch._model.optimizer_guard import Guard
 from tensorkeep.torch._model.parameter_groups import Group
-from tensorkeep.torch._tables.rows import Lookup, View
+from tensorkeep.torch._tables.forecast import Forecast
+from tensorkeep.torch._tables.rows import Lookup, Prefetch, View
 from tensorkeep.torch._tables.table import Table, Writes
 
 
@@ -100,6 +102,19 @@ class Models:
             for request, rows in zip(waiting, fetched, strict=True):
                 request.rows = rows
         self._requests = []
+
+    @contextmanager
+    def working_on(self, batch: Any, forecast: Forecast) -> Iterator[None]:
+        """Starts to fetch the rows that the batch is likely to need, and learns from the guess."""
+        view, likely = self.view, forecast.lookups(batch)
+        guess = Prefetch(self._client, likely, view.version) if likely else None
+        view.expect(guess)
+        lookups = view.lookups = list[Lookup]()
+        try:
+            yield
+        finally:
+            view.lookups = None
+        forecast.review(batch, lookups, guess)
 
     def read_rows_from(self, view: View) -> None:
         """Has the tables read from this view, and drops their edits."""

@@ -17,6 +17,7 @@ from torch.utils.data import DataLoader, DistributedSampler, IterableDataset, Se
 from tensorkeep._errors import InvalidArgumentError, StateError
 from tensorkeep.torch._common.fingerprint import checksum, fingerprint
 from tensorkeep.torch._ranks.rank import Rank
+from tensorkeep.torch._tables.forecast import Forecast
 
 
 @dataclass(frozen=True)
@@ -207,9 +208,11 @@ class _Dealer:
         data = f"{self._fingerprint or 'a stream'}, order {order:08x}"
         with rank.loop(data, {"loader": self._plain}):
             first_pass = rank.gradients.backward_passes
+            forecast = Forecast()
             for turn, batch in itertools.chain([first], turns):
                 rank.begin_minibatch(turn.records, turn.all_records)
-                yield batch
+                with rank.models.working_on(batch, forecast):
+                    yield batch
                 trained = rank.gradients.backward_passes != first_pass
                 self._usage.has_trained |= trained
                 if rank.read_only and trained:

@@ -108,7 +108,11 @@ class View:
         """If it is set to a list, that gets every lookup that is read."""
         self._exact = exact
         self._may_move_on = may_move_on
-        self._prefetch = prefetch if prefetch and prefetch.version == version else None
+        self.expect(prefetch)
+
+    def expect(self, prefetch: Prefetch | None) -> None:
+        """Has lookups take their rows from there, where it has them."""
+        self._prefetch = prefetch if prefetch and prefetch.version == self.version else None
 
     def read(self, lookups: Sequence[Lookup]) -> list[Floats]:
         """Each lookup's rows, in one round trip at most."""

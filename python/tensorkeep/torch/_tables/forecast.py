@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Hashable, Iterator, Mapping, Sequence, Set
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -19,7 +19,7 @@ from tensorkeep._bags import Bags, Keys
 from tensorkeep._errors import InvalidArgumentError
 from tensorkeep._tensors import EmbeddingTable
 from tensorkeep.torch._common.arrays import Ids
-from tensorkeep.torch._tables.rows import Lookup
+from tensorkeep.torch._tables.rows import Lookup, Prefetch
 
 _Path = tuple[Hashable, ...]
 """The keys that lead from a batch to one of its tensors."""
@@ -82,10 +82,11 @@ class Forecast:
         except (LookupError, TypeError, AttributeError, RuntimeError, InvalidArgumentError):
             return []  # This batch is built differently.
 
-    def review(self, batch: Any, lookups: Sequence[Lookup], wasted: Set[EmbeddingTable]) -> None:
-        """Takes note of a batch's real lookups, and of the tables for which the guess was wrong."""
+    def review(self, batch: Any, lookups: Sequence[Lookup], guess: Prefetch | None) -> None:
+        """Takes note of a batch's real lookups, and of what had been fetched for it."""
         self._batches += 1
         if self._batches.bit_count() > 1:
+            wasted = guess.unclaimed_tables() if guess else set()
             self._sources = [source for source in self._sources if source.table not in wasted]
             return
         places = {place.values(batch).tobytes(): place for place in _places(batch) if lookups}
