@@ -65,7 +65,7 @@ ARG TORCH=torch
 RUN pip install --no-cache-dir --index-url "${TORCH_INDEX_URL}" "${TORCH}"
 COPY --from=wheel /out/wheel /tmp/wheel
 # The wheel brings the command. It gets the same path as in the runtime image.
-RUN pip install --no-cache-dir "$(echo /tmp/wheel/*.whl)[torch]" \
+RUN pip install --no-cache-dir "$(echo /tmp/wheel/*.whl)[torch,parquet]" \
     && rm -r /tmp/wheel \
     && ln -s /opt/venv/bin/tensorkeep /usr/local/bin/tensorkeep \
     && tensorkeep --version \

@@ -12,7 +12,7 @@
 #include "data/read/input_file.h"
 #include "data/read/record_reader.h"
 #include "data/read/source.h"
-#include "data/read/spool.h"
+#include "data/text/unpacker.h"
 
 namespace tensorkeep::data {
 namespace {
@@ -20,8 +20,10 @@ namespace {
 constexpr size_t kMaxOpenFiles = 128;
 
 bool Fits(const Dialect& dialect, const Schema& schema) {
-  const auto in_row = [&](uint32_t position) { return position < dialect.width; };
-  return (dialect.separator != kNoSeparator) == (schema.format == Format::kTable) &&
+  const auto in_row = [&](uint32_t position) {
+    return position < dialect.width || position == kNoCell;
+  };
+  return dialect.separator.empty() != (schema.format == Format::kTable) &&
          dialect.positions.size() == schema.columns.size() &&
          std::ranges::all_of(dialect.positions, in_row);
 }
@@ -33,15 +35,18 @@ absl::StatusOr<InputFile> Reopen(const SourceFile& source) {
   return file;
 }
 
-absl::Status UnpackAgain(SourceFile& source, Spool& spool) {
+absl::Status UnpackAgain(SourceFile& source, Unpacker& unpacker) {
   TK_ASSIGN_OR_RETURN(const InputFile file, Reopen(source));
   TK_RETURN_IF_ERROR(file.CheckUnchanged(source.attributes));
-  const absl::StatusOr<FileExtent> text =
-      spool.Unpack(file.bytes(), [](uint64_t) { return absl::OkStatus(); });
-  if (absl::IsInvalidArgument(text.status()) || (text.ok() && text->size != source.text_size())) {
-    return FileChanged(source.path);
+  const absl::StatusOr<Unpacker::Text> text =
+      unpacker.Unpack(file.bytes(), [](uint64_t) { return absl::OkStatus(); });
+  TK_RETURN_IF_ERROR(file.CheckUnchanged(source.attributes));
+  if (absl::IsInvalidArgument(text.status())) {
+    return absl::FailedPreconditionError(text.status().message());
   }
-  TK_ASSIGN_OR_RETURN(source.unpacked, text);
+  TK_RETURN_IF_ERROR(text.status());
+  if (!text->extent || text->extent->size != source.text_size()) return FileChanged(source.path);
+  source.unpacked = text->extent;
   return absl::OkStatus();
 }
 
@@ -49,23 +54,21 @@ absl::Status UnpackAgain(SourceFile& source, Spool& spool) {
 absl::StatusOr<std::optional<Spool>> OpenSpool(DataSource& source) {
   std::optional<Spool> spool = source.spool ? Spool::Borrow(*source.spool) : std::nullopt;
   if (spool) return spool;
+  Unpacker unpacker(source.charset);
   for (SourceFile& file : source.files) {
-    if (!file.unpacked) continue;
-    if (!spool) {
-      TK_ASSIGN_OR_RETURN(Spool created, Spool::Create());
-      spool.emplace(std::move(created));
-    }
-    TK_RETURN_IF_ERROR(UnpackAgain(file, *spool));
+    if (file.unpacked) TK_RETURN_IF_ERROR(UnpackAgain(file, unpacker));
   }
-  return spool;
+  return std::move(unpacker.spool());
 }
 
 }  // namespace
 
 class BatchReader::Impl {
  public:
-  Impl(std::vector<SourceFile> files, std::optional<Spool> spool, const Encoding& encoding)
-      : files_(std::move(files)), spool_(std::move(spool)), encoder_(encoding) {}
+  Impl(DataSource source, std::optional<Spool> spool, const Encoding& encoding)
+      : files_(std::move(source.files)),
+        spool_(std::move(spool)),
+        encoder_(encoding, source.mean_weight) {}
 
   absl::StatusOr<Minibatch> Read(std::span<const ByteRange> ranges) {
     ++reads_;
@@ -95,7 +98,8 @@ class BatchReader::Impl {
       entry.index = index;
       entry.checked_in_read = 0;
     }
-    // A gzip file too, though its text is safe in the spool: the next worker may have to unpack it.
+    // A packed file too, though its text is safe in the spool: the next worker may have to unpack
+    // it.
     if (entry.checked_in_read != reads_)
       TK_RETURN_IF_ERROR(entry.file->CheckUnchanged(source.attributes));
     entry.checked_in_read = reads_;
@@ -115,8 +119,7 @@ class BatchReader::Impl {
     }
     TK_ASSIGN_OR_RETURN(const FileView text, UnchangedText(range.file));
     const Dialect& dialect = files_[range.file].dialect;
-    reader_.Start(text, dialect.separator, dialect.purpose, {.offset = range.offset},
-                  range.offset + range.length);
+    reader_.Start(text, dialect.separator, {.offset = range.offset}, range.offset + range.length);
     // The scan accepted every record, so a bad one means that the file is not the same.
     for (uint64_t i = 0; i < uint64_t{range.skip} + range.records; ++i) {
       if (!reader_.Next()) {
@@ -151,7 +154,7 @@ absl::StatusOr<BatchReader> BatchReader::Open(std::string_view source, const Enc
     }
   }
   TK_ASSIGN_OR_RETURN(std::optional<Spool> spool, OpenSpool(parsed));
-  return BatchReader(std::make_unique<Impl>(std::move(parsed.files), std::move(spool), encoding));
+  return BatchReader(std::make_unique<Impl>(std::move(parsed), std::move(spool), encoding));
 }
 
 BatchReader::BatchReader(std::unique_ptr<Impl> impl) : impl_(std::move(impl)) {}

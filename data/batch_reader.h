@@ -14,7 +14,7 @@ namespace tensorkeep::data {
 // Reads and encodes the minibatches that a Dataset has cut. For one thread at a time.
 class BatchReader {
  public:
-  // `source` is from Dataset::SerializeSource(). Only a bounded number of files stay open. Gzipped
+  // `source` is from Dataset::SerializeSource(). Only a bounded number of files stay open. Packed
   // ones are unpacked now, unless the Dataset is alive on this machine and lends its copy.
   static absl::StatusOr<BatchReader> Open(std::string_view source, const Encoding& encoding);
 

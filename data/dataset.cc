@@ -62,33 +62,44 @@ Dataset::Dataset(State state) {
 
 absl::StatusOr<Dataset> Dataset::ScanTraining(const std::vector<std::string>& patterns,
                                               const DataOptions& options, uint32_t batch_size,
-                                              const ScanProgress& progress) {
+                                              const ScanOptions& scan) {
   TK_ASSIGN_OR_RETURN(RecordIndex index, EmptyIndex(batch_size));
-  TK_ASSIGN_OR_RETURN(ScannedData data, ScanToLearn(patterns, options, std::move(index), progress));
+  TK_ASSIGN_OR_RETURN(ScannedData data, ScanToLearn(patterns, options, std::move(index), scan));
+  return Dataset({.data = std::move(data), .batch_size = batch_size});
+}
+
+absl::StatusOr<Dataset> Dataset::ScanToContinue(const std::vector<std::string>& patterns,
+                                                const Encoding& encoding, uint32_t batch_size,
+                                                const ScanOptions& scan) {
+  TK_ASSIGN_OR_RETURN(RecordIndex index, EmptyIndex(batch_size));
+  TK_ASSIGN_OR_RETURN(ScannedData data,
+                      ScanToCheck(patterns, encoding.schema(), ProfileGoal::kExtend,
+                                  Purpose::kLabelled, std::move(index), scan));
   return Dataset({.data = std::move(data), .batch_size = batch_size});
 }
 
 absl::StatusOr<Dataset> Dataset::ScanWith(const std::vector<std::string>& patterns,
                                           const Encoding& encoding, uint32_t batch_size,
-                                          const ScanProgress& progress) {
+                                          const ScanOptions& scan) {
   TK_ASSIGN_OR_RETURN(RecordIndex index, EmptyIndex(batch_size));
-  TK_ASSIGN_OR_RETURN(ScannedData data, ScanToCheck(patterns, encoding.schema(), Purpose::kLabelled,
-                                                    std::move(index), progress));
+  TK_ASSIGN_OR_RETURN(ScannedData data,
+                      ScanToCheck(patterns, encoding.schema(), ProfileGoal::kCheck,
+                                  Purpose::kLabelled, std::move(index), scan));
   return Dataset({.data = std::move(data), .batch_size = batch_size});
 }
 
 absl::StatusOr<Dataset> Dataset::ScanToPredict(const std::vector<std::string>& patterns,
                                                const Encoding& encoding, uint32_t batch_size,
-                                               const ScanProgress& progress) {
+                                               const ScanOptions& scan) {
   TK_ASSIGN_OR_RETURN(RecordIndex index, EmptyIndex(batch_size));
-  TK_ASSIGN_OR_RETURN(ScannedData data, ScanToCheck(patterns, encoding.schema(), Purpose::kScoring,
-                                                    std::move(index), progress));
+  TK_ASSIGN_OR_RETURN(ScannedData data,
+                      ScanToCheck(patterns, encoding.schema(), ProfileGoal::kCheck,
+                                  Purpose::kScoring, std::move(index), scan));
   return Dataset({.data = std::move(data), .batch_size = batch_size});
 }
 
 const Encoding& Dataset::encoding() const { return state_->encoding; }
 const std::vector<std::string>& Dataset::files() const { return state_->paths; }
-const std::vector<std::string>& Dataset::warnings() const { return state_->data.warnings; }
 uint64_t Dataset::records() const { return state_->data.index.records(); }
 uint64_t Dataset::fingerprint() const { return state_->data.fingerprint; }
 uint64_t Dataset::batch_count() const { return (records() - 1) / state_->batch_size + 1; }

@@ -23,26 +23,32 @@ struct BatchRanges {
 uint64_t Permute(uint64_t index, uint64_t size, uint64_t seed);
 
 // Validated files, cut into minibatches. It holds no records, and of open files only one, with the
-// text of those that are gzipped. Immutable, so safe to share between threads, and cheap to copy.
+// text of those that are packed. Immutable, so safe to share between threads, and cheap to copy.
 class Dataset {
  public:
   // Reads once through the files, globs and folders in `patterns`, checks every record and
   // learns the encoding. Bad input is INVALID_ARGUMENT, naming the file, the line and the cause.
   static absl::StatusOr<Dataset> ScanTraining(const std::vector<std::string>& patterns,
                                               const DataOptions& options, uint32_t batch_size,
-                                              const ScanProgress& progress = {});
+                                              const ScanOptions& scan = {});
+
+  // Checks more training data against an existing encoding. The result's encoding gives the same
+  // features as that one, and more for the columns that have their first values here.
+  static absl::StatusOr<Dataset> ScanToContinue(const std::vector<std::string>& patterns,
+                                                const Encoding& encoding, uint32_t batch_size,
+                                                const ScanOptions& scan = {});
 
   // Checks labelled data against an existing encoding. The files may be saved in another way than
   // the training files were. Fails as ScanTraining does.
   static absl::StatusOr<Dataset> ScanWith(const std::vector<std::string>& patterns,
                                           const Encoding& encoding, uint32_t batch_size,
-                                          const ScanProgress& progress = {});
+                                          const ScanOptions& scan = {});
 
   // Checks records to be scored against an encoding. The label may be absent, empty or anything at
   // all, and every minibatch's labels are 0. Fails as ScanTraining does.
   static absl::StatusOr<Dataset> ScanToPredict(const std::vector<std::string>& patterns,
                                                const Encoding& encoding, uint32_t batch_size,
-                                               const ScanProgress& progress = {});
+                                               const ScanOptions& scan = {});
 
   const Encoding& encoding() const;
   const std::vector<std::string>& files() const;  // Absolute paths.
@@ -61,14 +67,11 @@ class Dataset {
   // The files' paths, sizes and dialects, for BatchReader::Open.
   std::string SerializeSource() const;
 
-  // The size of the gzipped files' text.
+  // The size of the text of the files that are packed.
   uint64_t unpacked_bytes() const;
 
   // One line for the user: the record and file counts, and how the files are read.
   std::string Describe() const;
-
-  // What the scan accepted but found suspect, a line each.
-  const std::vector<std::string>& warnings() const;
 
  private:
   struct State;

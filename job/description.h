@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "core/cluster.h"
+#include "core/read_options.h"
 #include "job/given_settings.h"
 #include "job/pods.h"
 #include "tensorkeep/credentials.h"
@@ -42,6 +43,7 @@ struct Data {
   // Empty: none in training, and the stored job's for kEvaluate and kPredict.
   std::vector<std::string> evaluation;
   int64_t eval_every = 0;  // In versions. 0: only at the end.
+  ReadOptions read;
 };
 
 // Which run this is, and what it starts from.

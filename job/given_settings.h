@@ -20,6 +20,10 @@ struct GivenSettings {
   std::string label;
   std::vector<std::string> ignore;
   std::vector<std::string> categorical;
+  std::vector<std::string> numeric;
+  std::vector<std::string> multi_valued;
+  std::string weight;
+  std::string positive;
   std::optional<Objective> objective;
 
   std::optional<ModelKind> model;

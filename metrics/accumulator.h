@@ -42,7 +42,8 @@ class MetricsAccumulator {
   int64_t records() const { return static_cast<int64_t>(records_); }
 
   // Binary: a probability, and a label of 0 or 1. Regression: two finite values in the same unit.
-  void Add(double prediction, double label);
+  // Weights have a mean near 1, as they are rounded to multiples of 2^-20.
+  void Add(double prediction, double label, double weight = 1);
 
   // Refuses another objective, and then changes nothing.
   absl::Status Merge(const MetricsAccumulator& other);
@@ -52,7 +53,8 @@ class MetricsAccumulator {
  private:
   Objective objective_;
   uint64_t records_ = 0;
-  uint64_t correct_ = 0;   // Binary only.
+  uint64_t weight_ = 0;    // Of all records, in whole units so that no order changes the sum.
+  uint64_t correct_ = 0;   // The part of that whose class was predicted.
   OrderFreeSum loss_;      // Of log losses, or of squared errors.
   ScoreHistogram scores_;  // Binary only.
 };

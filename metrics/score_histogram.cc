@@ -25,42 +25,50 @@ uint32_t KeyOf(double probability) {
 
 }  // namespace
 
-std::optional<ScoreHistogram> ScoreHistogram::Consume(std::string_view& in, uint64_t records) {
+std::optional<ScoreHistogram> ScoreHistogram::Consume(std::string_view& in, uint64_t weight) {
   const std::optional<uint64_t> shift = base::ConsumeVarint(in, kMaxShift);
   const std::optional<uint64_t> size = base::ConsumeVarint(in, kMaxBuckets);
-  if (!shift || !size) return std::nullopt;
+  const std::optional<uint64_t> zero_bits = base::ConsumeVarint(in, 63);
+  if (!shift || !size || !zero_bits) return std::nullopt;
   ScoreHistogram histogram;
   histogram.shift_ = static_cast<uint32_t>(*shift);
   histogram.buckets_.reserve(*size);
   uint32_t key = 0;
   for (uint64_t i = 0; i < *size; ++i) {
     const std::optional<uint64_t> gap = base::ConsumeVarint(in, (kKeyOfOne >> *shift) - key);
-    const std::optional<uint64_t> total = base::ConsumeVarint(in, records);
+    const std::optional<uint64_t> total = base::ConsumeVarint(in, weight >> *zero_bits);
     const std::optional<uint64_t> positives = base::ConsumeVarint(in, total.value_or(0));
     if (!gap || !total || !positives || *total == 0) return std::nullopt;
     key += static_cast<uint32_t>(*gap);
-    const Counts counts{.negatives = *total - *positives, .positives = *positives};
+    const Counts counts{.negatives = (*total - *positives) << *zero_bits,
+                        .positives = *positives << *zero_bits};
     if (!histogram.buckets_.emplace(key, counts).second) return std::nullopt;
-    records -= *total;
+    weight -= *total << *zero_bits;
   }
-  if (records != 0) return std::nullopt;
+  if (weight != 0) return std::nullopt;
   return histogram;
 }
 
 void ScoreHistogram::AppendTo(std::string& out) const {
   base::AppendVarint(shift_, out);
   base::AppendVarint(buckets_.size(), out);
+  // Weights that are all whole then take no more room than counts.
+  uint64_t all_bits = uint64_t{1} << 63;
+  for (const auto& [key, counts] : buckets_) all_bits |= counts.negatives | counts.positives;
+  const int zero_bits = std::countr_zero(all_bits);
+  base::AppendVarint(zero_bits, out);
   uint32_t previous = 0;
   for (const auto& [key, counts] : Ascending()) {
     base::AppendVarint(key - std::exchange(previous, key), out);
-    base::AppendVarint(counts.negatives + counts.positives, out);
-    base::AppendVarint(counts.positives, out);
+    base::AppendVarint((counts.negatives + counts.positives) >> zero_bits, out);
+    base::AppendVarint(counts.positives >> zero_bits, out);
   }
 }
 
-void ScoreHistogram::Add(double probability, bool positive) {
+void ScoreHistogram::Add(double probability, bool positive, uint64_t weight) {
+  if (weight == 0) return;
   Counts& counts = buckets_[KeyOf(probability) >> shift_];
-  ++(positive ? counts.positives : counts.negatives);
+  (positive ? counts.positives : counts.negatives) += weight;
   WidenToFit();
 }
 

@@ -12,7 +12,7 @@
 
 namespace tensorkeep::metrics {
 
-// Counts positive and negative records by score, for the AUC.
+// Sums the weights of positive and of negative records by score, for the AUC.
 //
 // A bucket starts as wide as one float step in the score's distance from 0 or from 1, whichever is
 // nearer, so scores that crowd at either end stay apart. Whenever more than kMaxBuckets are
@@ -23,12 +23,12 @@ class ScoreHistogram {
   static constexpr size_t kMaxBuckets = size_t{1} << 16;
 
   // Takes what AppendTo wrote off the front of `in`. Empty if it is malformed, or if it does not
-  // count exactly `records`.
-  static std::optional<ScoreHistogram> Consume(std::string_view& in, uint64_t records);
+  // have exactly that `weight` in all.
+  static std::optional<ScoreHistogram> Consume(std::string_view& in, uint64_t weight);
   void AppendTo(std::string& out) const;
 
   // `probability` is in [0, 1].
-  void Add(double probability, bool positive);
+  void Add(double probability, bool positive, uint64_t weight = 1);
   void Merge(const ScoreHistogram& other);
 
   // Records in one bucket count as tied. Empty unless both classes occurred.

@@ -49,8 +49,9 @@ double Model::LossAndGradients(const ModelBatch& batch,
   base::ParallelFor(labels.size(), kRecordsInARun, [&](size_t begin, size_t end) {
     ForwardRecords(batch, begin, end);
     for (size_t r = begin; r < end; ++r) {
-      losses_[r] = LossOf(objective_, outputs_[r], labels[r]);
-      const double error = PredictionOf(objective_, outputs_[r]) - labels[r];
+      const double weight = batch.records.weight(r);
+      losses_[r] = weight * LossOf(objective_, outputs_[r], labels[r]);
+      const double error = weight * (PredictionOf(objective_, outputs_[r]) - labels[r]);
       output_gradients_[r] = static_cast<float>(error / static_cast<double>(labels.size()));
     }
     if (!mlp_) return;

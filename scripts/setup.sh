@@ -9,6 +9,7 @@ packages=(
   libc-ares-dev libre2-dev libssl-dev zlib1g-dev # gRPC's CMake package looks for these.
   libtbb-dev libhwy-dev libeigen3-dev libabsl-dev libcli11-dev libspdlog-dev libfmt-dev
   nlohmann-json3-dev libfast-float-dev libutf8proc-dev libxxhash-dev librocksdb-dev
+  libicu-dev libzstd-dev
   libcurl4-openssl-dev libyaml-cpp-dev prometheus-cpp-dev libcpp-httplib-dev
   libgtest-dev libgmock-dev libbenchmark-dev
   "$@"

@@ -174,7 +174,7 @@ absl::Status ModelRunner::Evaluate(const data::Minibatch& batch, ReadAt at,
                                    metrics::MetricsAccumulator& metrics) {
   TK_ASSIGN_OR_RETURN(const std::vector<double> scores, Predict(batch, at));
   for (size_t r = 0; r < scores.size(); ++r) {
-    metrics.Add(scores[r], state_->InLabelUnit(batch.labels[r]));
+    metrics.Add(scores[r], state_->InLabelUnit(batch.labels[r]), batch.weight(r));
   }
   return absl::OkStatus();
 }

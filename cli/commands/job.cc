@@ -56,7 +56,6 @@ class JobCommand {
     SayIfAny(DescribeStart(run));
     SayIfAny(DescribeLogs(training.plan.options.resume));
     if (training.warm_start) console_.Say(DescribeWarmStart(*training.warm_start));
-    for (const std::string& warning : DataWarnings(run.workload)) console_.Say(warning);
     SayIfAny(IdleWorkerWarning(run.workload, run.record.settings.mode, job_.nodes.workers));
     if (hosted_.dir().temporary() && job_.storage.checkpoint_every > 0) {
       console_.Say("warning: --checkpoint-every does nothing in a temporary directory");
@@ -122,7 +121,6 @@ class JobCommand {
     }
     const master::Workload& workload = plan.options.workload.value();
     console_.Say(DescribeScoring(job_, plan.origin.value(), workload));
-    for (const std::string& warning : DataWarnings(workload)) console_.Say(warning);
     if (scoring->stored_data_changed) {
       console_.Say("warning: the job's --eval-data files have changed since it read them");
     }

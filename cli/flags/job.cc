@@ -1,5 +1,6 @@
 #include "cli/flags/job.h"
 
+#include <absl/strings/escaping.h>
 #include <absl/strings/str_join.h>
 
 #include <utility>
@@ -16,6 +17,19 @@ namespace {
 
 constexpr int64_t kMaxInterval = 1'000'000'000'000;
 
+void AddReadFlags(FlagGroup group, ReadOptions& read) {
+  group.Text("--encoding", "NAME", read.charset, "Such as windows-1252 or gbk [UTF-8]");
+  group.Parsed("--separator", "TEXT", "up to 8 bytes without quotes, such as ';' or '\\t'",
+               "Between cells [detected]", [&read](const std::string& text) {
+                 if (!absl::CUnescape(text, &read.separator)) read.separator = text;
+                 return IsValidSeparator(read.separator);
+               });
+  group.Choice("--date-order", "dmy|mdy", read.date_order,
+               {DateOrder::kDayFirst, DateOrder::kMonthFirst}, DateOrderName,
+               "Where a file cannot tell");
+  group.List("--new-values", "COLUMN...", read.new_values, "May have only unseen categories");
+}
+
 void AddDataFlags(FlagGroup group, job::Description& job) {
   job::GivenSettings& given = job.run.given;
   CLI::Option* data = group.List("--data", "FILE...", job.data.training,
@@ -27,6 +41,12 @@ void AddDataFlags(FlagGroup group, job::Description& job) {
   group.List("--ignore", "COLUMN...", given.ignore, "Columns to leave out")->needs(data);
   group.List("--categorical", "COLUMN...", given.categorical, "Numbers that are categories")
       ->needs(data);
+  group.List("--numeric", "COLUMN...", given.numeric, "Numbers that are quantities")->needs(data);
+  group.List("--multi-valued", "COLUMN...", given.multi_valued, "Lists, such as a|b|c")
+      ->needs(data);
+  group.Text("--weight", "COLUMN", given.weight, "Each record's weight [detected]")->needs(data);
+  group.Text("--positive", "LABEL", given.positive, "The positive label [detected]")->needs(data);
+  AddReadFlags(group, job.data.read);
 }
 
 void AddPrecision(FlagGroup group, const char* name, std::optional<Precision>& precision,
@@ -145,6 +165,7 @@ void AddInputFlags(FlagGroup group, job::Description& job) {
              "Or its copies on shared storage");
   group.Text("--version", "V", job.run.version, "A checkpoint's number or tag [the newest]");
   group.List("--data", "FILE...", job.data.evaluation, "Files, globs or folders [its --eval-data]");
+  AddReadFlags(group, job.data.read);
 }
 
 void AddSize(FlagGroup group, const char* name, uint64_t& bytes, uint64_t least, const char* wanted,

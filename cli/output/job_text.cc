@@ -181,16 +181,6 @@ std::string DescribeWarmStart(const master::WarmStart& start) {
   return text;
 }
 
-std::vector<std::string> DataWarnings(const master::Workload& workload) {
-  std::vector<std::string> lines;
-  for (const std::optional<data::Dataset>& data :
-       {workload.training_data, workload.evaluation_data}) {
-    if (!data) continue;
-    for (const std::string& warning : data->warnings()) lines.push_back("warning: " + warning);
-  }
-  return lines;
-}
-
 std::optional<std::string> IdleWorkerWarning(const master::Workload& workload, Mode mode,
                                              int32_t workers) {
   const int64_t busy = workload.Plan(mode).max_busy_workers();

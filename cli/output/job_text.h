@@ -27,7 +27,6 @@ std::optional<std::string> DescribeStart(const master::PreparedRun& run);
 std::optional<std::string> DescribeLogs(const master::ResumePlan& resume);
 std::string DescribeWarmStart(const master::WarmStart& start);
 
-std::vector<std::string> DataWarnings(const master::Workload& workload);
 std::optional<std::string> IdleWorkerWarning(const master::Workload& workload, Mode mode,
                                              int32_t workers);
 

@@ -66,12 +66,15 @@ double Encoding::label_scale() const { return schema_->label.scale; }
 std::vector<std::string> Encoding::Describe() const {
   std::vector<std::string> lines = {DescribeLabel(*schema_)};
   if (schema_->format != Format::kTable) lines.push_back(DescribeSparseFeatures(*schema_));
-  for (const auto& [role, topic] :
-       {std::pair(ColumnRole::kNumeric, "numeric"),
-        std::pair(ColumnRole::kCategorical, "categorical"),
-        std::pair(ColumnRole::kIgnored, "ignored"), std::pair(ColumnRole::kEmpty, "empty")}) {
+  using enum ColumnRole;
+  for (const ColumnRole role :
+       {kWeight, kNumeric, kCategorical, kList, kTime, kIgnored, kAwaited, kEmpty}) {
     const std::vector<std::string> names = NamesWithRole(*schema_, role);
-    if (!names.empty()) lines.push_back(absl::StrCat(topic, ": ", absl::StrJoin(names, ", ")));
+    if (names.empty()) continue;
+    lines.push_back(absl::StrCat(RoleName(role), ": ", absl::StrJoin(names, ", ")));
+  }
+  if (schema_->format == Format::kTable && schema_->version == 1) {
+    lines.emplace_back("encoding: version 1, in which a category or a date has only one spelling");
   }
   return lines;
 }

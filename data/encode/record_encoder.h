@@ -9,7 +9,7 @@
 
 #include "data/encode/encoding.h"
 #include "data/encode/minibatch.h"
-#include "data/infer/numbers.h"
+#include "data/infer/schema.h"
 #include "data/read/cells.h"
 #include "data/read/format.h"
 #include "data/read/sparse_record.h"
@@ -21,7 +21,7 @@ namespace tensorkeep::data {
 // stored format. Golden tests pin them.
 class RecordEncoder {
  public:
-  explicit RecordEncoder(Encoding encoding);
+  RecordEncoder(Encoding encoding, double mean_weight);
 
   // After an error, `batch` is unusable.
   absl::Status Append(std::string_view record, const Dialect& dialect, Minibatch& batch);
@@ -29,13 +29,21 @@ class RecordEncoder {
  private:
   // A table's feature column, with the ids that do not depend on its text.
   struct Field {
-    size_t column = 0;
-    const NumericCoding* numeric = nullptr;  // In `encoding_`. Null for categories.
+    uint32_t number = 0;
+    size_t index = 0;                // Among the columns.
+    const Column* column = nullptr;  // In `encoding_`.
     uint64_t category_seed = 0;
     uint64_t missing_id = 0;
     uint64_t scaled_value_id = 0;
     std::vector<uint64_t> bucket_ids;
   };
+
+  class Writer;
+
+  static absl::Status AppendNumber(const Field& field, std::string_view cell, Writer& out);
+  static absl::Status AppendTime(const Field& field, std::string_view cell, DateOrder order,
+                                 Writer& out);
+  void AppendList(const Field& field, std::string_view cell, Writer& out);
 
   // AppendRow and AppendSparse append the features, and return the label's text.
   absl::StatusOr<std::string_view> AppendRow(std::string_view record, const Dialect& dialect,
@@ -44,11 +52,14 @@ class RecordEncoder {
                                                 Minibatch& batch);
 
   Encoding encoding_;
+  double mean_weight_;
   std::vector<Field> fields_;
-  std::optional<size_t> label_column_;
+  size_t label_column_ = 0;
+  std::optional<size_t> weight_column_;
   CellSplitter splitter_;
   SparseRecord sparse_;
   std::string scratch_;
+  std::vector<uint64_t> item_ids_;
 };
 
 }  // namespace tensorkeep::data

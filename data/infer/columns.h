@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -10,19 +11,17 @@
 #include "data/infer/schema.h"
 #include "tensorkeep/status.h"
 
-// What a table's columns are for, and where they are in each file.
+// Which of a table's columns the user means, and what each is for.
 namespace tensorkeep::data {
 
 // The roles that the options and the names decide. The rest are left undecided.
 absl::StatusOr<std::vector<Column>> AssignRoles(const FileHead& head, const DataOptions& options);
 
-// Finds the schema's columns in a file: by name if both have a header, or else by position.
-absl::StatusOr<Dialect> MatchColumns(const Schema& schema, const FileHead& head, Purpose purpose);
+// The one of the `names` that the user's `flag` means by `column`.
+absl::StatusOr<size_t> FindColumn(std::span<const std::string> names, std::string_view flag,
+                                  const std::string& column);
 
-// Whether a column's name is "label", "click" or the like.
-bool IsUsualLabelName(std::string_view name);
-
-// Whether a cell is hexadecimal digits, and enough of them to be a hash.
-bool IsHexId(std::string_view cell);
+// For a message about a column that is not there.
+std::string ListColumns(std::span<const std::string> names);
 
 }  // namespace tensorkeep::data

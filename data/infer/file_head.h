@@ -25,7 +25,8 @@ struct FileHead {
   uint32_t title_lines = 0;
 
   // Tables.
-  char separator = kNoSeparator;
+  std::string separator;
+  bool is_parquet = false;  // Its text has a header and records, and nothing else.
   uint32_t width = 0;
   bool has_header = false;
   bool is_criteo = false;
@@ -41,6 +42,8 @@ struct HeadHints {
   Purpose purpose = Purpose::kLabelled;
   // For scoring, as the header may lack the label. Empty if the training data had no header.
   std::vector<std::string> feature_names;
+  std::string separator;  // Empty if it is not known.
+  bool is_parquet = false;
 };
 
 // Finds the format, the separator, titles and the header. Nothing if the file has no records.

@@ -5,7 +5,8 @@
 #include <tuple>
 
 #include "base/text.h"
-#include "data/read/cells.h"
+#include "data/values/numbers.h"
+#include "data/values/words.h"
 
 namespace tensorkeep::data {
 namespace {
@@ -22,22 +23,23 @@ std::string ClassName(std::string_view cell) {
 }
 
 // The names whose class is beyond doubt, so that any of them may stand for another.
-std::optional<bool> Truth(std::string_view name) {
-  if (IsOneOf(name, {"1", "true", "yes", "t", "y"})) return true;
-  if (IsOneOf(name, {"0", "-1", "false", "no", "f", "n"})) return false;
-  return std::nullopt;
+std::optional<bool> Truth(std::string_view name) { return name == "-1" ? false : ParseFlag(name); }
+
+bool AreOneClass(std::string_view name, std::string_view other) {
+  // Beside 0, the label -1 may mean that it is not known.
+  const auto is_word = [](std::string_view text) { return ParseFlagWord(text).has_value(); };
+  if (name == other) return true;
+  return ((name.size() > 1 && is_word(name)) || (other.size() > 1 && is_word(other))) &&
+         Truth(name) == Truth(other);
 }
 
 // How much a word sounds like the event that a model would predict.
 int Positivity(std::string_view name) {
   if (const std::optional<bool> truth = Truth(name)) return *truth ? 2 : -2;
-  if (name.starts_with('>') ||
-      IsOneOf(name, {"+", "pos", "positive", "ja", "oui", "wahr", "vrai"})) {
-    return 2;
-  }
-  if (name.starts_with('<') || IsOneOf(name, {"-", "neg", "negative", "nein", "non"})) return -2;
+  if (name.starts_with('>') || IsOneOf(name, {"+", "pos", "positive"})) return 2;
+  if (name.starts_with('<') || IsOneOf(name, {"-", "neg", "negative"})) return -2;
   if (IsOneOf(name, {"click", "clicked", "buy", "bought", "purchase", "converted", "churn",
-                     "churned", "fraud", "spam", "good", "high", "success", "win", "pass", "on"})) {
+                     "churned", "fraud", "spam", "good", "high", "success", "win", "pass"})) {
     return 1;
   }
   return name.starts_with("no") || name.starts_with("un") ? -1 : 0;
@@ -59,10 +61,6 @@ absl::StatusOr<double> RegressionTarget(std::string_view cell) {
 
 }  // namespace
 
-bool IsTruthWord(std::string_view cell) {
-  return IsOneOf(Folded(cell), {"yes", "no", "true", "false"});
-}
-
 absl::StatusOr<float> LabelCoding::Encode(std::string_view cell) const {
   if (objective == Objective::kRegression) {
     constexpr double kFarthest = 1e15;  // Its square is still a float.
@@ -72,8 +70,8 @@ absl::StatusOr<float> LabelCoding::Encode(std::string_view cell) const {
   if (cell == negative) return 0.0F;
   if (cell == positive) return 1.0F;
   const std::string name = ClassName(cell);
-  if (name == negative) return 0.0F;
-  if (name == positive) return 1.0F;
+  if (name == Folded(negative)) return 0.0F;
+  if (name == Folded(positive)) return 1.0F;
   const std::optional<bool> truth = Truth(name);
   if (truth && Truth(positive) == true && Truth(negative) == false) return *truth ? 1.0F : 0.0F;
   return BadInput("the label %s is neither %s nor %s, as in the training data", base::Quote(cell),
@@ -96,7 +94,10 @@ absl::Status LabelProfile::AddClass(std::string_view cell, const Place& place) {
   const std::optional<double> value = ParseCellNumber(cell);
   if (value && !IsUsable(*value)) return BadInput("the label %s is not finite", base::Quote(cell));
   const std::string name = ClassName(cell);
-  if (const auto found = std::ranges::find(classes_, name, &Class::name); found != classes_.end()) {
+  const auto is_same = [&](const Class& known) { return AreOneClass(known.name, name); };
+  const auto found = std::ranges::find_if(classes_, is_same);
+  last_class_ = found - classes_.begin();
+  if (found != classes_.end()) {
     ++found->count;
   } else if (classes_.size() < 2) {
     classes_.push_back({.name = name, .first_place = place.ToString(), .count = 1});
@@ -110,6 +111,23 @@ absl::Status LabelProfile::AddClass(std::string_view cell, const Place& place) {
   return absl::OkStatus();
 }
 
+absl::StatusOr<bool> LabelProfile::FirstIsPositive() const {
+  const Class& first = classes_.front();
+  const std::string given = ClassName(positive_);
+  if (classes_.size() == 1) {
+    const std::optional<bool> truth = Truth(first.name);
+    if (truth && (given.empty() || Truth(given) == true)) return *truth;
+    return BadInput("%s: this and every other label is %s; training needs two classes",
+                    first.first_place, base::Quote(first.name));
+  }
+  const Class& second = classes_.back();
+  if (given.empty()) return IsPositive(first.name, second.name);
+  if (AreOneClass(given, first.name)) return true;
+  if (AreOneClass(given, second.name)) return false;
+  return BadInput("--positive %s is not a label; the labels are %s and %s", base::Quote(positive_),
+                  base::Quote(first.name), base::Quote(second.name));
+}
+
 absl::StatusOr<LabelCoding> LabelProfile::Finish() const {
   if (known_) return *known_;
   LabelCoding coding{.objective = objective_};
@@ -118,18 +136,12 @@ absl::StatusOr<LabelCoding> LabelProfile::Finish() const {
     if (moments_.deviation() > 0) coding.scale = moments_.deviation();
     return coding;
   }
+  TK_ASSIGN_OR_RETURN(const bool first_is_positive, FirstIsPositive());
   if (classes_.size() == 1) {
-    const Class& only = classes_[0];
-    const std::optional<bool> truth = Truth(only.name);
-    if (!truth) {
-      return BadInput("%s: this and every other label is %s; training needs two classes",
-                      only.first_place, base::Quote(only.name));
-    }
-    (*truth ? coding.positive : coding.negative) = only.name;
-    coding.positive_share = *truth ? 1 : 0;
+    (first_is_positive ? coding.positive : coding.negative) = classes_[0].name;
+    coding.positive_share = first_is_positive ? 1 : 0;
     return coding;
   }
-  const bool first_is_positive = IsPositive(classes_[0].name, classes_[1].name);
   const Class& positive = classes_[first_is_positive ? 0 : 1];
   const Class& negative = classes_[first_is_positive ? 1 : 0];
   coding.positive = positive.name;

@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "core/model_config.h"
@@ -29,18 +30,20 @@ struct LabelCoding {
   double scale = 1;
 };
 
-// Whether `cell` is a word like "yes" or "false".
-bool IsTruthWord(std::string_view cell);
-
 // Checks a dataset's labels, and learns their coding.
 class LabelProfile {
  public:
-  explicit LabelProfile(Objective objective) : objective_(objective) {}
+  // `positive` is as in DataOptions.
+  LabelProfile(Objective objective, std::string positive)
+      : objective_(objective), positive_(std::move(positive)) {}
 
   // Learns nothing, and refuses a label that `known` cannot encode.
   explicit LabelProfile(const LabelCoding& known) : objective_(known.objective), known_(known) {}
 
   absl::Status Add(std::string_view cell, const Place& place);
+
+  // Of the last label: 0 for the class that came first, and 1 for the other. 0 in regression.
+  size_t last_class() const { return last_class_; }
 
   // Call after at least one label.
   absl::StatusOr<LabelCoding> Finish() const;
@@ -53,8 +56,11 @@ class LabelProfile {
   };
 
   absl::Status AddClass(std::string_view cell, const Place& place);
+  absl::StatusOr<bool> FirstIsPositive() const;
 
   Objective objective_;
+  std::string positive_;
+  size_t last_class_ = 0;
   std::optional<LabelCoding> known_;
   std::vector<Class> classes_;
   Moments moments_;

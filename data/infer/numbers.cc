@@ -42,7 +42,7 @@ uint64_t BucketSize(const std::vector<Bin>& bins, uint64_t total) {
 constexpr std::string_view kAdvice =
     "save the file with commas between cells, decimal points and no thousands separators";
 
-bool MayGroupThousands(std::string_view number, size_t mark) {
+bool MarkMayGroup(std::string_view number, size_t mark) {
   const size_t first_digit = number.find_first_of("0123456789");
   return first_digit < mark && mark - first_digit <= 3 && number[first_digit] != '0' &&
          number.size() - mark == 4 && number.find_first_of("eE") == std::string_view::npos;
@@ -129,8 +129,8 @@ void DecimalMarks::Add(std::string_view number, const Place& place) {
   }
   Mark& mark = *found == '.' ? point_ : comma_;
   if (!mark.seen()) mark = {.example = base::Quote(number), .place = place.ToString()};
-  mark.surely_decimal = mark.surely_decimal ||
-                        !MayGroupThousands(number, static_cast<size_t>(found - number.begin()));
+  mark.surely_decimal =
+      mark.surely_decimal || !MarkMayGroup(number, static_cast<size_t>(found - number.begin()));
 }
 
 void DecimalMarks::Merge(const DecimalMarks& column) {
@@ -138,7 +138,7 @@ void DecimalMarks::Merge(const DecimalMarks& column) {
   comma_.surely_decimal |= column.comma_.surely_decimal;
 }
 
-absl::Status DecimalMarks::Check(const DecimalMarks& file, char separator) const {
+absl::Status DecimalMarks::Check(const DecimalMarks& file, std::string_view separator) const {
   if (point_.seen() && comma_.seen()) {
     return BadInput("%s: %s has a comma, but its column also has %s, with a point; %s",
                     comma_.place, comma_.example, point_.example, kAdvice);
@@ -146,7 +146,7 @@ absl::Status DecimalMarks::Check(const DecimalMarks& file, char separator) const
   const bool commas_are_decimal = file.comma_.surely_decimal && !file.point_.surely_decimal;
   // Semicolons come from countries where points group thousands; with tabs, 17 and 3.888 hint at
   // it.
-  const bool points_may_group = separator == ';' || (separator != ',' && has_whole_numbers_);
+  const bool points_may_group = separator == ";" || (separator != "," && has_whole_numbers_);
   const bool points_are_decimal =
       !file.comma_.surely_decimal && (file.point_.surely_decimal || !points_may_group);
   const Mark& mark = comma_.seen() ? comma_ : point_;

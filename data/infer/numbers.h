@@ -94,7 +94,7 @@ class DecimalMarks {
   void Merge(const DecimalMarks& column);
 
   // `file` has merged all of the file's numeric columns.
-  absl::Status Check(const DecimalMarks& file, char separator) const;
+  absl::Status Check(const DecimalMarks& file, std::string_view separator) const;
 
  private:
   struct Mark {

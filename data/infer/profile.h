@@ -2,10 +2,9 @@
 
 #include <cstdint>
 #include <memory>
-#include <string>
 #include <string_view>
-#include <vector>
 
+#include "data/data_options.h"
 #include "data/infer/schema.h"
 #include "data/read/format.h"
 #include "tensorkeep/status.h"
@@ -19,18 +18,33 @@ class RecordProfile {
   virtual ~RecordProfile() = default;
 
   virtual absl::Status Add(std::string_view record, const Dialect& dialect, const Place& place) = 0;
-  virtual void EndFile(const Dialect& /*dialect*/) {}
+  // Completes the dialect with what the file's records have shown.
+  virtual absl::Status EndFile(Dialect& dialect) = 0;
 
   // Call once, after `records` > 0 records.
   virtual absl::StatusOr<Schema> Finish(uint64_t records) = 0;
-
-  // What may not mean what the user thinks, a line each. Call after Finish().
-  virtual std::vector<std::string> warnings() const { return {}; }
+  virtual double mean_weight() const { return 1; }
 };
 
-// Whether a profile completes its schema, or only checks that the records fit it.
-enum class ProfileGoal : uint8_t { kLearn, kCheck };
+enum class ProfileGoal : uint8_t {
+  kLearn,   // Completes a new schema.
+  kExtend,  // For more training: learns the columns that were empty, and new categories.
+  kCheck,   // For scores: only checks that the records fit the schema.
+};
 
-std::unique_ptr<RecordProfile> MakeProfile(Schema schema, ProfileGoal goal);
+struct ProfileOptions {
+  ProfileGoal goal = ProfileGoal::kCheck;
+  std::string positive;  // As in DataOptions.
+  ReadOptions read;
+};
+
+inline LabelProfile MakeLabelProfile(const LabelCoding& coding, const ProfileOptions& options) {
+  if (options.goal != ProfileGoal::kLearn) return LabelProfile(coding);
+  return {coding.objective, options.positive};
+}
+
+absl::StatusOr<std::unique_ptr<RecordProfile>> MakeTableProfile(Schema schema,
+                                                                const ProfileOptions& options);
+std::unique_ptr<RecordProfile> MakeSparseProfile(Schema schema, const ProfileOptions& options);
 
 }  // namespace tensorkeep::data

@@ -2,6 +2,7 @@
 
 #include <absl/strings/str_join.h>
 
+#include <algorithm>
 #include <memory>
 #include <optional>
 #include <utility>
@@ -9,12 +10,16 @@
 #include "core/hash.h"
 #include "data/infer/columns.h"
 #include "data/infer/file_head.h"
+#include "data/infer/matching.h"
+#include "data/infer/notation.h"
 #include "data/infer/profile.h"
+#include "data/infer/totals.h"
 #include "data/read/format.h"
 #include "data/read/patterns.h"
 #include "data/read/record_reader.h"
 #include "data/read/sparse_record.h"
-#include "data/read/spool.h"
+#include "data/text/decoder.h"
+#include "data/text/unpacker.h"
 
 namespace tensorkeep::data {
 namespace {
@@ -24,12 +29,16 @@ constexpr uint64_t kProgressBytes = uint64_t{1} << 20;
 // What the options and the first training file decide before any record is read.
 absl::StatusOr<Schema> StartingSchema(const FileHead& head, const DataOptions& options) {
   Schema schema{.format = head.format, .label = {.objective = options.objective}};
+  if (options.objective == Objective::kRegression && !options.positive.empty()) {
+    return BadInput("regression has no positive label; drop --positive");
+  }
   if (head.format == Format::kTable) {
     TK_ASSIGN_OR_RETURN(schema.columns, AssignRoles(head, options));
     schema.has_header = head.has_header;
   } else if ((!options.label.empty() && options.label != "1") || !options.ignore.empty() ||
-             !options.categorical.empty()) {
-    return BadInput("a %s file has no columns; drop --label, --ignore and --categorical",
+             !options.categorical.empty() || !options.numeric.empty() ||
+             !options.multi_valued.empty() || !options.weight.empty()) {
+    return BadInput("a %s file has no columns; drop the flags that name some",
                     FormatName(head.format));
   }
   return schema;
@@ -45,13 +54,11 @@ absl::StatusOr<Dialect> DialectOf(const FileHead& head, const Schema& schema, Pu
 }
 
 // Without labels, a blank line may be a record with no features. Guessing would shift the scores.
-absl::Status CheckBlankLine(const RecordReader& reader, const Dialect& dialect) {
-  if (dialect.purpose != Purpose::kScoring || dialect.separator != kNoSeparator ||
-      !reader.follows_blank_line()) {
+absl::Status CheckBlankLine(const RecordReader& reader, const Dialect& dialect, Format format) {
+  if (dialect.purpose != Purpose::kScoring || format == Format::kTable ||
+      !reader.follows_blank_line() || !IsFeature(FirstWord(reader.record()), format)) {
     return absl::OkStatus();
   }
-  const std::string_view record = reader.record();
-  if (!IsFeature(record.substr(record.find_first_not_of(" \t")))) return absl::OkStatus();
   return BadInput(
       "%s: a blank line comes before this record; remove it, or write 0 on it if it is a record "
       "with no features",
@@ -67,16 +74,21 @@ absl::Status CheckSourceSize(const DataSource& source) {
 
 class Scanner {
  public:
-  Scanner(DataOptions options, Purpose purpose, RecordIndex index, ScanProgress progress)
+  Scanner(DataOptions options, Purpose purpose, RecordIndex index, ScanOptions scan)
       : options_(std::move(options)),
-        progress_(std::move(progress)),
+        scan_(std::move(scan)),
         hints_{.label_name = options_.label, .purpose = purpose},
+        unpacker_(scan_.read.charset),
         data_{.index = std::move(index)} {}
 
   // If this is not called, the first file starts a profile that learns.
-  void StartProfile(const Schema& schema, ProfileGoal goal) {
+  absl::Status StartProfile(const Schema& schema, ProfileGoal goal) {
     schema_ = schema;
-    profile_ = MakeProfile(schema, goal);
+    goal_ = goal;
+    const ProfileOptions options = {goal, options_.positive, scan_.read};
+    TK_ASSIGN_OR_RETURN(profile_, schema.format == Format::kTable
+                                      ? MakeTableProfile(schema, options)
+                                      : MakeSparseProfile(schema, options));
     hints_.format = schema.format;
     for (const Column& column : schema.columns) {
       if (column.role == ColumnRole::kLabel) hints_.label_name = column.name;
@@ -84,6 +96,7 @@ class Scanner {
         hints_.feature_names.push_back(column.name);
       }
     }
+    return absl::OkStatus();
   }
 
   absl::StatusOr<ScannedData> Run(const std::vector<std::string>& patterns) && {
@@ -95,9 +108,12 @@ class Scanner {
     for (const std::string& path : paths) TK_RETURN_IF_ERROR(ScanFile(path));
     const uint64_t records = data_.index.records();
     if (records == 0) return BadInput("there are no records in %s", absl::StrJoin(patterns, ", "));
-    TK_RETURN_IF_ERROR(CheckSourceSize(data_.source));
     TK_ASSIGN_OR_RETURN(data_.schema, profile_->Finish(records));
-    data_.warnings = profile_->warnings();
+    data_.source.charset = scan_.read.charset;
+    data_.source.mean_weight = profile_->mean_weight();
+    data_.spool = std::move(unpacker_.spool());
+    if (data_.spool) data_.source.spool = data_.spool->address();
+    TK_RETURN_IF_ERROR(CheckSourceSize(data_.source));
     return std::move(data_);
   }
 
@@ -116,45 +132,53 @@ class Scanner {
   absl::Status ScanContent(const InputFile& file, uint64_t file_end) {
     FileView text = file.bytes();
     SourceFile source{.path = std::string(text.path()), .attributes = file.attributes()};
-    TK_ASSIGN_OR_RETURN(const bool gzipped, IsGzip(text));
-    if (gzipped) {
-      TK_ASSIGN_OR_RETURN(source.unpacked, Unpack(text));
-      text = data_.spool->View(text.path(), *source.unpacked);
+    // Unpacking counts as the first half of the file's progress.
+    TK_ASSIGN_OR_RETURN(const Unpacker::Text unpacked, unpacker_.Unpack(text, [&](uint64_t read) {
+      return Report(pass_begin_ + (read / 2));
+    }));
+    if ((source.unpacked = unpacked.extent)) {
+      pass_begin_ += text.size() / 2;
+      text = unpacker_.spool()->View(text.path(), *source.unpacked);
     }
+    hints_.is_parquet = unpacked.is_parquet;
+    hints_.separator = unpacked.is_parquet ? "," : scan_.read.separator;
     TK_ASSIGN_OR_RETURN(const std::optional<FileHead> head, ReadHead(text, hints_));
     if (!head || head->first_record.offset == text.size()) return absl::OkStatus();
     absl::StatusOr<Dialect> dialect = Admit(*head);
     TK_RETURN_IF_ERROR(WithContext(dialect.status(), source.path));
     source.dialect = *std::move(dialect);
-    TK_RETURN_IF_ERROR(ScanRecords(text, source.dialect, *head, file_end));
+    TK_ASSIGN_OR_RETURN(const bool has_total, ScanRecords(text, source.dialect, *head, file_end));
+    TK_RETURN_IF_ERROR(profile_->EndFile(source.dialect));
+    data_.forms.insert(absl::StrCat(head->Describe(), unpacked.form,
+                                    has_total ? ", total skipped" : "",
+                                    LacksWeights(source.dialect) ? ", unweighted" : ""));
     data_.source.files.push_back(std::move(source));
-    data_.forms.insert(head->Describe() + (gzipped ? ", gzipped" : ""));
     return absl::OkStatus();
   }
 
-  // Counts as the first half of the file's progress.
-  absl::StatusOr<FileExtent> Unpack(const FileView& file) {
-    if (!data_.spool) {
-      absl::StatusOr<Spool> spool = Spool::Create();
-      TK_RETURN_IF_ERROR(WithContext(spool.status(), std::string(file.path())));
-      data_.source.spool = data_.spool.emplace(*std::move(spool)).address();
-    }
-    const uint64_t begin = std::exchange(pass_begin_, pass_begin_ + file.size() / 2);
-    return data_.spool->Unpack(file, [&](uint64_t read) { return Report(begin + read / 2); });
-  }
-
   absl::StatusOr<Dialect> Admit(const FileHead& head) {
+    for (const std::string& name : head.names) TK_RETURN_IF_ERROR(CheckUtf8(name));
     if (!profile_) {
       TK_ASSIGN_OR_RETURN(const Schema schema, StartingSchema(head, options_));
-      StartProfile(schema, ProfileGoal::kLearn);
+      TK_RETURN_IF_ERROR(StartProfile(schema, ProfileGoal::kLearn));
     }
-    return DialectOf(head, schema_, hints_.purpose);
+    TK_ASSIGN_OR_RETURN(Dialect dialect, DialectOf(head, schema_, hints_.purpose));
+    if (goal_ == ProfileGoal::kCheck || !LacksWeights(dialect)) return dialect;
+    return BadInput("it lacks the column of weights that the other training data has");
   }
 
-  absl::Status ScanRecords(const FileView& text, const Dialect& dialect, const FileHead& head,
-                           uint64_t pass_end) {
+  bool LacksWeights(const Dialect& dialect) const {
+    const auto weight = std::ranges::find(schema_.columns, ColumnRole::kWeight, &Column::role);
+    return dialect.purpose == Purpose::kLabelled && weight != schema_.columns.end() &&
+           dialect.positions[weight - schema_.columns.begin()] == kNoCell;
+  }
+
+  // Returns whether the file ends with totals.
+  absl::StatusOr<bool> ScanRecords(const FileView& text, const Dialect& dialect,
+                                   const FileHead& head, uint64_t pass_end) {
     RecordReader reader;
-    reader.Start(text, dialect.separator, dialect.purpose, head.first_record, text.size());
+    reader.Start(text, dialect.separator, head.first_record, text.size());
+    Sighting total;
     const double pace =
         static_cast<double>(pass_end - pass_begin_) / static_cast<double>(text.size());
     const uint64_t layout_hash = HashText(absl::StrJoin(head.names, "\n"));
@@ -163,9 +187,17 @@ class Scanner {
         return BadInput("%s: the header again; remove it, or give the joined files one by one",
                         reader.place().ToString());
       }
-      const absl::Status status = profile_->Add(reader.record(), dialect, reader.place());
+      if (IsTotalRow(head, reader.record())) {
+        total.Note(reader.record(), reader.place());
+        continue;
+      }
+      if (total.seen()) {
+        return BadInput("%s looks like a total, but records follow it; remove it", total.text);
+      }
+      absl::Status status = CheckUtf8(reader.record());
+      if (status.ok()) status = profile_->Add(reader.record(), dialect, reader.place());
       if (!status.ok()) return WithContext(status, reader.place().ToString());
-      TK_RETURN_IF_ERROR(CheckBlankLine(reader, dialect));
+      TK_RETURN_IF_ERROR(CheckBlankLine(reader, dialect, head.format));
       data_.fingerprint = HashCombine(data_.fingerprint, HashText(reader.record(), layout_hash));
       const uint64_t offset = reader.position().offset;
       data_.index.AddRecord(offset);
@@ -174,19 +206,21 @@ class Scanner {
       TK_RETURN_IF_ERROR(
           Report(pass_begin_ + static_cast<uint64_t>(pace * static_cast<double>(offset))));
     }
-    profile_->EndFile(dialect);
     data_.index.EndFile(text.size());
-    return reader.status();
+    TK_RETURN_IF_ERROR(reader.status());
+    return total.seen();
   }
 
   absl::Status Report(uint64_t bytes_done) const {
-    if (!progress_ || progress_(bytes_done, bytes_total_)) return absl::OkStatus();
+    if (!scan_.progress || scan_.progress(bytes_done, bytes_total_)) return absl::OkStatus();
     return absl::CancelledError("reading the data was cancelled");
   }
 
   DataOptions options_;
-  ScanProgress progress_;
+  ScanOptions scan_;
   HeadHints hints_;
+  Unpacker unpacker_;
+  ProfileGoal goal_ = ProfileGoal::kLearn;
   Schema schema_;  // As the profile started.
   std::unique_ptr<RecordProfile> profile_;
   ScannedData data_;
@@ -198,18 +232,16 @@ class Scanner {
 
 absl::StatusOr<ScannedData> ScanToLearn(const std::vector<std::string>& patterns,
                                         const DataOptions& options, RecordIndex index,
-                                        const ScanProgress& progress) {
-  return Scanner(options, Purpose::kLabelled, std::move(index), progress).Run(patterns);
+                                        const ScanOptions& scan) {
+  return Scanner(options, Purpose::kLabelled, std::move(index), scan).Run(patterns);
 }
 
 absl::StatusOr<ScannedData> ScanToCheck(const std::vector<std::string>& patterns,
-                                        const Schema& schema, Purpose purpose, RecordIndex index,
-                                        const ScanProgress& progress) {
-  Scanner scanner({}, purpose, std::move(index), progress);
-  scanner.StartProfile(schema, ProfileGoal::kCheck);
-  TK_ASSIGN_OR_RETURN(ScannedData data, std::move(scanner).Run(patterns));
-  data.schema = schema;
-  return data;
+                                        const Schema& schema, ProfileGoal goal, Purpose purpose,
+                                        RecordIndex index, const ScanOptions& scan) {
+  Scanner scanner({}, purpose, std::move(index), scan);
+  TK_RETURN_IF_ERROR(scanner.StartProfile(schema, goal));
+  return std::move(scanner).Run(patterns);
 }
 
 }  // namespace tensorkeep::data

@@ -3,7 +3,7 @@
 #include <absl/container/flat_hash_map.h>
 
 #include <cstdint>
-#include <map>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -11,34 +11,52 @@
 #include "data/infer/labels.h"
 #include "data/infer/numbers.h"
 #include "data/read/format.h"
+#include "data/values/words.h"
 #include "tensorkeep/status.h"
 
 namespace tensorkeep::data {
 
+inline constexpr int kEncodingVersion = 2;
+
 enum class ColumnRole : uint8_t {
   kUndecided,  // Only during the scan.
   kLabel,
-  kCategorical,
+  kWeight,
   kNumeric,
+  kCategorical,
+  kList,
+  kTime,
   kIgnored,
-  kEmpty,  // It had no value in training. Unlike an ignored column, it may be cut off a row's end.
+  kAwaited,  // It has had no value yet. It has a field, which a later run may fill.
+  kEmpty,    // It had no value, and has no field. A closing separator makes such a column.
 };
 
-// A sample of a column's categories, as hashes: the exact spelling's, by the loose one's. Spellings
-// are loosely the same if they differ in letter case, Unicode form or a closing full stop.
-using Spellings = std::map<uint64_t, uint64_t>;
+// As it is stored.
+std::string RoleName(ColumnRole role);
 
 struct Column {
-  bool is_feature() const {
-    return role == ColumnRole::kCategorical || role == ColumnRole::kNumeric;
-  }
+  bool is_feature() const { return role >= ColumnRole::kNumeric && role <= ColumnRole::kTime; }
+  bool has_field() const { return is_feature() || role == ColumnRole::kAwaited; }
   bool is_read() const { return role != ColumnRole::kIgnored && role != ColumnRole::kEmpty; }
 
   std::string name;  // May be empty.
   ColumnRole role = ColumnRole::kUndecided;
+  Spelling spelling = Spelling::kAnyCase;
+  bool is_flag = false;           // Words such as "yes" stand for 1 and 0.
+  bool has_only_numbers = false;  // Its categories did in training, so 3e3 and 3,001 are whole.
   NumericCoding numeric;
-  Spellings spellings;  // Only for warnings.
+  bool splits_at_spaces = false;  // A list.
+
+  // If training had few categories, each often: their hashes in ascending order, and one's text.
+  std::vector<uint64_t> closed_set;
+  std::string example;
 };
+
+// The text that stands for a categorical column's cell, which may point into `scratch`.
+std::string_view CategoryIn(const Column& column, std::string_view cell, std::string& scratch);
+
+// The quantity in a numeric column's cell.
+absl::StatusOr<double> QuantityIn(const Column& column, std::string_view cell);
 
 // What a user would pass to mean this column: its name, or else its number.
 std::string ColumnName(const std::vector<Column>& columns, size_t index);
@@ -53,16 +71,17 @@ struct Schema {
   // A table's columns, without the empty ones at its end.
   size_t needed_columns() const {
     size_t needed = columns.size();
-    while (columns[needed - 1].role == ColumnRole::kEmpty) --needed;
+    while (columns[needed - 1].role >= ColumnRole::kAwaited) --needed;
     return needed;
   }
 
+  int version = kEncodingVersion;
   Format format = Format::kLibsvm;
   LabelCoding label;
   uint32_t field_count = 1;
   double mean_features_per_record = 1;
 
-  // Tables. The feature columns are the fields, in order.
+  // Tables. The fields are numbered in the order of their columns.
   std::vector<Column> columns;
   bool has_header = false;
 

@@ -6,9 +6,10 @@
 #include <span>
 #include <utility>
 
-#include "data/infer/columns.h"
-#include "data/infer/labels.h"
-#include "data/read/cells.h"
+#include "data/infer/names.h"
+#include "data/values/numbers.h"
+#include "data/values/times.h"
+#include "data/values/words.h"
 
 namespace tensorkeep::data {
 namespace {
@@ -19,8 +20,16 @@ constexpr size_t kCriteoCategories = 26;
 
 using Cells = std::span<const std::string>;
 
-bool IsNumber(std::string_view cell) { return !IsMissing(cell) && ParseCellNumber(cell); }
-bool IsWord(std::string_view cell) { return !IsMissing(cell) && !ParseCellNumber(cell); }
+// A date counts as a number, as no column is named by one.
+bool IsNumber(std::string_view cell) {
+  return !IsMissing(cell) &&
+         (ParseCellNumber(cell) || Undressed(cell) || ParseTime(cell, DateOrder::kDayFirst));
+}
+bool IsWord(std::string_view cell) { return !IsMissing(cell) && !IsNumber(cell); }
+bool IsUsualLabelName(std::string_view cell) { return LabelLikeness(cell) > 0; }
+
+// A single letter may well be a column's name.
+bool IsTruthWord(std::string_view cell) { return cell.size() > 1 && ParseFlagWord(cell); }
 
 size_t CountFilled(Cells cells) {
   return cells.size() - static_cast<size_t>(std::ranges::count(cells, std::string_view()));
@@ -42,11 +51,11 @@ bool CountsFromZero(Cells cells) {
 // All of `names`, or half if those are words: a record may well hold a few that are numbers.
 bool HasNames(Cells cells, std::span<const std::string> names) {
   std::set<std::string> folded;
-  for (const std::string& cell : cells) folded.insert(Folded(cell));
+  for (const std::string& cell : cells) folded.insert(NameKey(cell));
   size_t found = 0;
   size_t words = 0;
   for (const std::string& name : names) {
-    if (!folded.contains(Folded(name))) continue;
+    if (!folded.contains(NameKey(name))) continue;
     ++found;
     if (IsWord(name)) ++words;
   }
@@ -56,7 +65,8 @@ bool HasNames(Cells cells, std::span<const std::string> names) {
 std::vector<std::string> HeaderNames(Cells cells, size_t width) {
   std::vector<std::string> names;
   std::string scratch;
-  for (const std::string& cell : cells) names.emplace_back(CanonicalCategory(cell, scratch));
+  for (const std::string& cell : cells)
+    names.emplace_back(Category(cell, Spelling::kVersion1, scratch));
   if (names[0].starts_with("# ")) names[0].erase(0, 2);  // As NumPy writes a header.
   names.resize(width);
   return names;
@@ -71,7 +81,7 @@ std::vector<std::string> CriteoNames() {
 
 }  // namespace
 
-TableSample::TableSample(std::vector<Row> rows, FilePosition rest, char separator)
+TableSample::TableSample(std::vector<Row> rows, FilePosition rest, std::string_view separator)
     : rows_(std::move(rows)), rest_(rest), separator_(separator) {
   std::map<size_t, size_t> rows_of_width;
   for (const Row& row : rows_) ++rows_of_width[row.cells.size()];
@@ -81,17 +91,28 @@ TableSample::TableSample(std::vector<Row> rows, FilePosition rest, char separato
     most = count;
     width_ = width;
   }
+  NameRowNamesColumn();
 }
 
-std::tuple<size_t, size_t, size_t> TableSample::Fit() const {
-  size_t rows = 0;
-  size_t numbers = 0;
-  for (const Row& row : rows_) {
-    if (row.cells.size() != width_) continue;
-    ++rows;
-    numbers += static_cast<size_t>(std::ranges::count_if(row.cells, IsNumber));
+// R's write.table has no cell in its header for the rows' names, which come first and all differ.
+void TableSample::NameRowNamesColumn() {
+  const std::vector<const Row*> records = RowsOfItsWidth();
+  if (width_ < 3 || records.size() < 2 || records.front() == rows_.data()) return;
+  std::vector<std::string>& above = rows_[records.front() - rows_.data() - 1].cells;
+  std::set<std::string_view> row_names;
+  for (const Row* record : records) row_names.insert(record->cells.front());
+  if (above.size() + 1 == width_ && std::ranges::all_of(above, IsWord) && UsedWidth(0) == width_ &&
+      row_names.size() == records.size() && std::ranges::any_of(records.front()->cells, IsNumber)) {
+    above.insert(above.begin(), "");
   }
-  return {rows, numbers, width_};
+}
+
+std::vector<const TableSample::Row*> TableSample::RowsOfItsWidth() const {
+  std::vector<const Row*> found;
+  for (const Row& row : rows_) {
+    if (row.cells.size() == width_) found.push_back(&row);
+  }
+  return found;
 }
 
 TableSample::Votes TableSample::Vote(size_t row, std::string_view label_name) const {
@@ -120,7 +141,7 @@ TableSample::Votes TableSample::Vote(size_t row, std::string_view label_name) co
     }
     if (numeric) ++votes.header;
     // Over a column of words, "click" may be a rare class rather than a name.
-    if (Folded(cell) == Folded(label_name) || (numeric && IsUsualLabelName(cell))) {
+    if (NameKey(cell) == NameKey(label_name) || (numeric && IsUsualLabelName(cell))) {
       votes.names_label = true;
     }
   }
@@ -149,6 +170,7 @@ std::optional<size_t> TableSample::FindLabelBelowTitles(std::string_view label_n
 }
 
 std::optional<size_t> TableSample::FindHeader(const HeadHints& hints) const {
+  if (hints.is_parquet) return 0;
   if (const std::optional<size_t> row = FindLabelBelowTitles(hints.label_name)) return row;
   // A record without its label may be all words too. Only the training data can tell.
   const bool words_suffice = hints.purpose == Purpose::kLabelled || !hints.feature_names.empty();
@@ -178,8 +200,12 @@ bool TableSample::IsTitle(size_t row, Purpose purpose) const {
   const Cells cells = rows_[row].cells;
   if (cells.empty() || !IsWord(cells[0])) return false;
   if (cells[0].starts_with('#') && cells.size() != width_) return true;
-  if (purpose == Purpose::kScoring && cells.size() == width_) return false;
-  return Vote(row, "").record == 0 && (CountFilled(cells) == 1 || 2 * cells.size() <= width_);
+  const Votes votes = Vote(row, "");
+  // A record to score may have nothing but its first cell, if that is like the others'.
+  const bool stands_apart =
+      votes.header > 0 || rows_[row + 1].position.line > rows_[row].position.line + 1;
+  if (purpose == Purpose::kScoring && cells.size() == width_ && !stands_apart) return false;
+  return votes.record == 0 && (CountFilled(cells) == 1 || 2 * cells.size() <= width_);
 }
 
 bool TableSample::IsCriteo(size_t first_row) const {
@@ -190,20 +216,21 @@ bool TableSample::IsCriteo(size_t first_row) const {
   for (const Row& row : std::span(rows_).subspan(first_row)) {
     if (row.cells.size() != width_) continue;
     for (const std::string& cell : Cells(row.cells).subspan(1 + kCriteoIntegers)) {
-      if (!IsMissing(cell)) ++(IsHexId(cell) ? hashes : others);
+      if (!IsMissing(cell)) ++(IsHexId(cell, KindsIn(cell)) ? hashes : others);
     }
   }
   return hashes > 20 * others;
 }
 
 FileHead TableSample::FindHead(const HeadHints& hints) const {
-  FileHead head{.format = Format::kTable, .separator = separator_};
+  FileHead head{.format = Format::kTable, .separator = separator_, .is_parquet = hints.is_parquet};
   size_t first = 0;
   if (const std::optional<size_t> header = FindHeader(hints)) {
     first = *header + 1;
     const Cells cells = rows_[*header].cells;
     head.has_header = true;
-    if (std::ranges::any_of(cells, IsWord)) head.header_line = rows_[*header].text;
+    if (!hints.is_parquet && std::ranges::any_of(cells, IsWord))
+      head.header_line = rows_[*header].text;
     head.names = HeaderNames(cells, std::max(TrimmedSize(cells), UsedWidth(first)));
   } else {
     while (first + 1 < rows_.size() && first < kMaxTitleRows && IsTitle(first, hints.purpose))

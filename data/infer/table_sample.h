@@ -5,7 +5,6 @@
 #include <optional>
 #include <string>
 #include <string_view>
-#include <tuple>
 #include <vector>
 
 #include "data/infer/file_head.h"
@@ -22,12 +21,11 @@ class TableSample {
   };
 
   // `rest` is where the next row starts, or the end of the file.
-  TableSample(std::vector<Row> rows, FilePosition rest, char separator);
+  TableSample(std::vector<Row> rows, FilePosition rest, std::string_view separator);
 
+  const std::string& separator() const { return separator_; }
   size_t width() const { return width_; }  // The rows' commonest.
-
-  // Greatest for the right separator: the rows of equal width, their numbers, and the width.
-  std::tuple<size_t, size_t, size_t> Fit() const;
+  std::vector<const Row*> RowsOfItsWidth() const;
 
   // Tells titles, header and records apart. What might be a damaged record is taken for a record,
   // so that the scan reports it.
@@ -41,6 +39,7 @@ class TableSample {
     bool names_label = false;
   };
 
+  void NameRowNamesColumn();
   Votes Vote(size_t row, std::string_view label_name) const;
   size_t UsedWidth(size_t first_row) const;
   std::optional<size_t> FindLabelBelowTitles(std::string_view label_name) const;
@@ -50,7 +49,7 @@ class TableSample {
 
   std::vector<Row> rows_;
   FilePosition rest_;
-  char separator_;
+  std::string separator_;
   size_t width_ = 0;
 };
 

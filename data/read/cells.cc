@@ -1,9 +1,5 @@
 #include "data/read/cells.h"
 
-#include <absl/strings/ascii.h>
-#include <absl/strings/str_replace.h>
-#include <fast_float/fast_float.h>
-
 #include <algorithm>
 #include <array>
 #include <bit>
@@ -11,7 +7,6 @@
 #include <cstring>
 
 #include "base/text.h"
-#include "base/utf8.h"
 #include "data/read/format.h"
 
 namespace tensorkeep::data {
@@ -20,12 +15,6 @@ namespace {
 using namespace std::string_view_literals;
 
 bool IsAscii(char c) { return static_cast<uint8_t>(c) < 0x80; }
-bool IsDigit(char c) { return c >= '0' && c <= '9'; }
-
-bool EqualsLowercase(std::string_view text, std::string_view lowercase) {
-  return std::ranges::equal(text, lowercase,
-                            [](char a, char b) { return absl::ascii_tolower(a) == b; });
-}
 
 std::string_view TrimBlanks(std::string_view text) {
   while (!text.empty() && IsBlank(text.front())) text.remove_prefix(1);
@@ -33,20 +22,10 @@ std::string_view TrimBlanks(std::string_view text) {
   return text;
 }
 
-std::string_view Trim(std::string_view text) {
-  text = TrimBlanks(text);
-  if (text.empty() || (IsAscii(text.front()) && IsAscii(text.back()))) return text;
-  // No-break space, zero-width space, and the byte-order mark that joining files leaves inside.
-  for (const std::string_view invisible : {"\u00a0"sv, "\u200b"sv, "\ufeff"sv}) {
-    while (text.starts_with(invisible)) text.remove_prefix(invisible.size());
-    while (text.ends_with(invisible)) text.remove_suffix(invisible.size());
-  }
-  return TrimBlanks(text);
-}
-
-// Has no early exit, so that the compiler takes many bytes at a time.
+// Whether the cells are printable ASCII, without quotes or blanks. Has no early exit, so that the
+// compiler takes many bytes at a time.
 bool IsPlain(std::string_view record, char separator) {
-  if (separator == kNoSeparator || !IsAscii(separator)) return false;
+  if (separator == ' ' || !IsAscii(separator)) return false;
   uint8_t others = 0;
   for (const char c : record) {
     const auto blank_or_not_ascii = static_cast<uint8_t>(static_cast<int8_t>(c) <= ' ');
@@ -79,87 +58,73 @@ uint64_t FindAll(std::string_view text, char wanted) {
   return found;
 }
 
-void SkipBlanks(std::string_view& rest, char separator) {
-  while (!rest.empty() && rest.front() != separator && IsBlank(rest.front())) rest.remove_prefix(1);
-}
-
-std::optional<double> ParseWithMark(std::string_view text, char decimal_mark) {
-  if (text.starts_with('+') && !text.starts_with("+-")) text.remove_prefix(1);
-  const char* const end = text.data() + text.size();
-  double value = 0;
-  const auto result = fast_float::from_chars_advanced(
-      text.data(), text.data() + text.size(), value,
-      fast_float::parse_options(fast_float::chars_format::general, decimal_mark));
-  if (result.ec == std::errc::invalid_argument || result.ptr != end) return std::nullopt;
-  return value;
-}
-
-// Whether `text` is like "1 234 567" with the mark ' ', before any decimals.
-bool IsGrouped(std::string_view text, char mark) {
-  const size_t lead = text.find(mark);
-  if (lead == 0 || lead > 3 || !std::ranges::all_of(text.substr(0, lead), IsDigit)) return false;
-  text.remove_prefix(lead);
-  while (text.size() >= 4 && text[0] == mark && std::ranges::all_of(text.substr(1, 3), IsDigit)) {
-    text.remove_prefix(4);
-  }
-  return text.empty() || (text[0] != mark && !IsDigit(text[0]) && ParseCellNumber(text));
-}
-
-void Windows1252ToUtf8(std::string_view text, std::string& out) {
-  constexpr std::u16string_view kFrom0x80 = u"€\x81‚ƒ„…†‡ˆ‰Š‹Œ\x8dŽ\x8f\x90‘’“”•–—˜™š›œ\x9džŸ";
-  static_assert(kFrom0x80.size() == 32);
-  out.clear();
-  for (const char c : text) {
-    uint32_t code = static_cast<uint8_t>(c);
-    if (code >= 0x80 && code < 0xa0) code = kFrom0x80[code - 0x80];
-    base::AppendCharacter(code, out);
-  }
-}
-
-// pandas saves a column of whole numbers as 7.0 as soon as one of them is missing.
-std::string_view WithoutZeroDecimals(std::string_view cell) {
-  const size_t mark = cell.find_last_not_of('0');
-  if (mark == std::string_view::npos || (cell[mark] != '.' && cell[mark] != ',')) return cell;
-  const size_t zeros = cell.size() - mark - 1;
-  const std::string_view whole = cell.substr(0, mark);
-  const bool may_be_thousands = zeros == 3;
-  return !may_be_thousands && ParseCellNumber(cell) && !whole.empty() ? whole : cell;
+void SkipBlanks(std::string_view& rest, char except) {
+  while (!rest.empty() && rest.front() != except && IsBlank(rest.front())) rest.remove_prefix(1);
 }
 
 }  // namespace
 
-absl::Status CellSplitter::Split(std::string_view record, char separator) {
-  plain_ = record.size() < kMaxColumns && IsPlain(record, separator);
-  if (plain_) {
-    SplitPlain(record, separator);
-    return absl::OkStatus();
+std::string_view TrimCell(std::string_view text) {
+  text = TrimBlanks(text);
+  if (text.empty() || (IsAscii(text.front()) && IsAscii(text.back()))) return text;
+  // No-break space, zero-width space, and the byte-order mark that joining files leaves inside.
+  for (const std::string_view invisible : {"\u00a0"sv, "\u200b"sv, "\ufeff"sv}) {
+    while (text.starts_with(invisible)) text.remove_prefix(invisible.size());
+    while (text.ends_with(invisible)) text.remove_suffix(invisible.size());
   }
+  return TrimBlanks(text);
+}
+
+absl::Status CellSplitter::Split(std::string_view record, std::string_view separator,
+                                 size_t width) {
+  if (separator.size() == 1 && record.size() < kMaxColumns && IsPlain(record, separator[0])) {
+    SplitPlain(record, separator[0]);
+    return FitTo(width, record);
+  }
+  const auto read_as = [&](Quoting quoting, bool in_runs) {
+    TK_RETURN_IF_ERROR(SplitAs(record, separator, quoting, in_runs));
+    return FitTo(width, record);
+  };
+  const bool spaced = separator == " ";
+  const absl::Status usual = read_as(Quoting::kDoubled, spaced);
+  const bool is_one_line = usual.ok() || record.find_first_of("\r\n") == std::string_view::npos;
+  const bool fits =
+      usual.ok() || read_as(Quoting::kBackslash, spaced).ok() ||
+      (spaced && read_as(Quoting::kDoubled, false).ok()) ||
+      (MayLackQuoting(separator) && is_one_line && read_as(Quoting::kNone, spaced).ok());
+  return fits ? absl::OkStatus() : usual;
+}
+
+absl::Status CellSplitter::SplitAs(std::string_view record, std::string_view separator,
+                                   Quoting quoting, bool in_runs) {
   cells_.clear();
   unquoted_.clear();
   unquoted_.reserve(record.size());  // So that views into it stay valid.
-  for (std::string_view rest = record;; rest.remove_prefix(1)) {
+  for (std::string_view rest = in_runs ? TrimBlanks(record) : record;;
+       rest.remove_prefix(separator.size())) {
     if (cells_.size() == kMaxColumns) {
       return BadInput("more than %d cells; save such wide data as LIBSVM", kMaxColumns);
     }
-    SkipBlanks(rest, separator);
-    if (rest.starts_with('"')) {
-      cells_.push_back(Trim(TakeQuoted(rest)));
-      SkipBlanks(rest, separator);
-      if (!rest.empty() && rest.front() != separator) {
+    SkipBlanks(rest, in_runs ? '\0' : separator[0]);
+    if (quoting != Quoting::kNone && rest.starts_with('"')) {
+      TK_ASSIGN_OR_RETURN(const std::string_view cell, TakeQuoted(rest, quoting));
+      cells_.push_back(TrimCell(cell));
+      SkipBlanks(rest, separator[0]);
+      if (!rest.empty() && !rest.starts_with(separator)) {
         return BadInput("column %d has text after its closing quote; write a quote inside as \"\"",
                         cells_.size());
       }
     } else {
-      const auto size = static_cast<size_t>(std::ranges::find(rest, separator) - rest.begin());
-      cells_.push_back(Trim(rest.substr(0, size)));
+      const size_t size = std::min(rest.find(separator), rest.size());
+      cells_.push_back(TrimCell(rest.substr(0, size)));
       rest.remove_prefix(size);
     }
     if (rest.empty()) return absl::OkStatus();
   }
 }
 
-absl::Status CellSplitter::Split(std::string_view record, char separator, size_t width) {
-  TK_RETURN_IF_ERROR(Split(record, separator));
+absl::Status CellSplitter::FitTo(size_t width, std::string_view record) {
+  if (width == kAnyWidth) return absl::OkStatus();
   while (cells_.size() > width && cells_.back().empty()) cells_.pop_back();
   if (cells_.size() == width) return absl::OkStatus();
   return BadInput("expected %d cells but found %d in %s; %s", width, cells_.size(),
@@ -182,94 +147,20 @@ void CellSplitter::SplitPlain(std::string_view record, char separator) {
   cells_.emplace_back(begin, record.data() + record.size());
 }
 
-std::string_view CellSplitter::TakeQuoted(std::string_view& rest) {
+absl::StatusOr<std::string_view> CellSplitter::TakeQuoted(std::string_view& rest, Quoting quoting) {
   const size_t start = unquoted_.size();
-  while (rest.starts_with('"')) {
-    const size_t close = std::min(rest.find('"', 1), rest.size());
-    unquoted_ += rest.substr(1, close - 1);
-    rest.remove_prefix(std::min(close + 1, rest.size()));
-    if (rest.starts_with('"')) unquoted_ += '"';
+  for (size_t at = 1; at < rest.size(); ++at) {
+    const char next = at + 1 < rest.size() ? rest[at + 1] : '\0';
+    const bool backslash = quoting == Quoting::kBackslash && rest[at] == '\\';
+    if (((backslash || rest[at] == '"') && next == '"') || (backslash && next == '\\')) {
+      ++at;
+    } else if (rest[at] == '"') {
+      rest.remove_prefix(at + 1);
+      return std::string_view(unquoted_).substr(start);
+    }
+    unquoted_ += rest[at];
   }
-  return std::string_view(unquoted_).substr(start);
-}
-
-bool IsMissingWord(std::string_view cell) {
-  static constexpr std::array kSpellings = {"?"sv,    "-"sv,    "na"sv,   "n/a"sv,
-                                            "nan"sv,  "-nan"sv, "null"sv, "none"sv,
-                                            "#n/a"sv, "<na>"sv, "\\n"sv};
-  return std::ranges::any_of(kSpellings, [cell](auto word) { return EqualsLowercase(cell, word); });
-}
-
-std::optional<double> ParseNumber(std::string_view text) { return ParseWithMark(text, '.'); }
-
-std::optional<double> ParseCellNumber(std::string_view cell) {
-  if (const std::optional<double> value = ParseDigits(cell)) return value;
-  if (const std::optional<double> value = ParseWithMark(cell, '.')) return value;
-  if (constexpr std::string_view kMinusSign = "\u2212"; cell.starts_with(kMinusSign)) {
-    cell.remove_prefix(kMinusSign.size());
-    if (cell.empty() || !IsDigit(cell.front())) return std::nullopt;
-    const std::optional<double> magnitude = ParseCellNumber(cell);
-    return magnitude ? std::optional(-*magnitude) : std::nullopt;
-  }
-  return ParseWithMark(cell, ',');
-}
-
-absl::StatusOr<double> UsableCellNumber(std::string_view cell) {
-  const std::optional<double> value = ParseCellNumber(cell);
-  if (!value) return BadInput("%s is not a plain number", base::Quote(cell));
-  if (!IsUsable(*value))
-    return BadInput("%s is not a finite number below 1e100", base::Quote(cell));
-  return *value;
-}
-
-bool IsFormattedNumber(std::string_view cell) {
-  const bool has_letter = std::ranges::any_of(cell, absl::ascii_isalpha);
-  if (has_letter || std::ranges::none_of(cell, IsDigit)) return false;
-  std::string scratch;
-  const std::string bare =
-      absl::StrReplaceAll(std::string(CanonicalCategory(cell, scratch)), {{"$", ""},
-                                                                          {"€", ""},
-                                                                          {"£", ""},
-                                                                          {"¥", ""},
-                                                                          {"%", ""},
-                                                                          {"(", ""},
-                                                                          {")", ""},
-                                                                          {"’", "'"},
-                                                                          {"\u00a0", " "},
-                                                                          {"\u202f", " "}});
-  std::string_view digits = TrimBlanks(bare);
-  if (digits.starts_with('-') || digits.starts_with('\'')) digits.remove_prefix(1);
-  if (digits.ends_with('-')) digits.remove_suffix(1);
-  return ParseCellNumber(digits) ||
-         std::ranges::any_of(",.' _"sv, [digits](char mark) { return IsGrouped(digits, mark); });
-}
-
-std::string_view CanonicalPlainCategory(std::string_view cell) {
-  if (cell.ends_with('0')) cell = WithoutZeroDecimals(cell);
-  if (EqualsLowercase(cell, "true")) return "true";
-  if (EqualsLowercase(cell, "false")) return "false";
-  return cell;
-}
-
-std::string_view CanonicalCategory(std::string_view cell, std::string& scratch) {
-  cell = CanonicalPlainCategory(cell);
-  if (std::ranges::all_of(cell, [](char c) { return IsAscii(c) && c != '\r'; })) return cell;
-  if (base::IsUtf8(cell)) {
-    scratch = cell;
-  } else {
-    Windows1252ToUtf8(cell, scratch);
-  }
-  if (scratch.find('\r') != std::string::npos) {
-    absl::StrReplaceAll({{"\r\n", "\n"}, {"\r", "\n"}}, &scratch);
-  }
-  return Trim(scratch);
-}
-
-std::string Folded(std::string_view cell) {
-  std::string scratch;
-  std::string folded(CanonicalCategory(cell, scratch));
-  absl::AsciiStrToLower(&folded);
-  return folded;
+  return BadInput("a quoted cell is never closed; add its closing quote");
 }
 
 }  // namespace tensorkeep::data

@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "core/read_options.h"
 #include "tensorkeep/status.h"
 
 // The formats of data files, their limits, and the errors for files that break them.
@@ -21,18 +22,19 @@ constexpr std::string_view FormatName(Format format) {
   return format == Format::kLibsvm ? "LIBSVM" : "libFFM";
 }
 
-// In place of a separator: the file has LIBSVM-like records, with comments and without quotes.
-inline constexpr char kNoSeparator = '\0';
-
 // Records that are read to be scored need no label, and none may be passed over.
 enum class Purpose : uint8_t { kLabelled, kScoring };
 
+// The position of a column that is not read.
+inline constexpr uint32_t kNoCell = UINT32_MAX;
+
 // How one file spells its records.
 struct Dialect {
-  char separator = kNoSeparator;
-  uint32_t width = 0;               // Cells in a row.
-  std::vector<uint32_t> positions;  // Each encoded column's cell; 0 for a column that is not read.
+  std::string separator;  // Empty: the records are like LIBSVM's, with comments and without quotes.
+  uint32_t width = 0;     // Cells in a row.
+  std::vector<uint32_t> positions;  // Each encoded column's cell.
   Purpose purpose = Purpose::kLabelled;
+  DateOrder date_order = DateOrder::kDayFirst;
 };
 
 // These limits bound the readers' memory, whatever a file holds. See docs/reference/data.md.

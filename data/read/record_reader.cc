@@ -14,16 +14,25 @@ constexpr size_t kChunkBytes = size_t{32} << 10;
 constexpr char kDosEndOfFile = '\x1a';
 
 // Elsewhere a quote is an ordinary character, as in: 24" screen.
-bool OpensCell(const char* record, const char* quote, char separator) {
-  while (quote != record && quote[-1] != separator && IsBlank(quote[-1])) --quote;
-  return quote == record || quote[-1] == separator;
+bool OpensCell(std::string_view before, std::string_view separator) {
+  while (!before.empty() && !before.ends_with(separator) && IsBlank(before.back())) {
+    before.remove_suffix(1);
+  }
+  return before.empty() || before.ends_with(separator);
+}
+
+// Whether a cell ends here, or may once more has been read.
+bool EndsCell(const char* text, char separator) {
+  while (*text != separator && IsBlank(*text)) ++text;
+  return *text == separator || *text == '\n' || *text == '\r' || *text == '\0';
 }
 
 // The closing quote of the cell whose text starts at `text`, or the next NUL.
-const char* FindClosingQuote(const char* text) {
+const char* FindClosingQuote(const char* text, Quoting quoting) {
   for (;; text += 2) {
-    text += std::strcspn(text, "\"");
-    if (text[0] == '\0' || text[1] != '"') return text;
+    text += std::strcspn(text, quoting == Quoting::kBackslash ? "\"\\" : "\"");
+    if (text[0] == '\0' || (text[0] == '"' && text[1] != '"')) return text;
+    if (text[1] == '\0') return text + 1;
   }
 }
 
@@ -57,19 +66,18 @@ bool SwallowsRecords(std::string_view record, char separator) {
   return true;
 }
 
-bool IsEmptyRow(std::string_view record, char separator) {
+bool IsEmptyRow(std::string_view record, std::string_view separator) {
   return std::ranges::all_of(record, [separator](char c) {
-    return c == separator || IsBlank(c) || c == '"' || c == kDosEndOfFile;
+    return IsBlank(c) || c == '"' || c == kDosEndOfFile || std::ranges::count(separator, c) > 0;
   });
 }
 
 }  // namespace
 
-void RecordReader::Start(const FileView& file, char separator, Purpose purpose, FilePosition begin,
+void RecordReader::Start(const FileView& file, std::string_view separator, FilePosition begin,
                          uint64_t end) {
   file_ = file;
   separator_ = separator;
-  purpose_ = purpose;
   end_ = end;
   buffer_.clear();
   cursor_ = 0;
@@ -83,66 +91,87 @@ bool RecordReader::Next() {
     position_ = next_;
     status_ = NextLine();
     if (!status_.ok()) break;
-    const size_t comment = separator_ == kNoSeparator ? record_.find('#') : std::string_view::npos;
+    const size_t comment = separator_.empty() ? record_.find('#') : std::string_view::npos;
     record_ = record_.substr(0, comment);
     if (!IsEmptyRow(record_, separator_)) return true;
-    if (purpose_ == Purpose::kScoring && record_.find(separator_) != std::string_view::npos)
-      return true;
     if (comment == std::string_view::npos) follows_blank_line_ = true;
   }
   return false;
 }
 
 // From the cursor to a line break outside quotes, or to the first NUL.
-RecordReader::Extent RecordReader::Measure() const {
+RecordReader::Extent RecordReader::MeasureBuffered(Quoting quoting) const {
   const char* const start = buffer_.c_str() + cursor_;
-  const char* const stops = separator_ == kNoSeparator ? "\n\r" : "\n\r\"";
+  const char* const stops = quoting == Quoting::kNone ? "\n\r" : "\n\r\"";
   Extent extent;
   const char* at = start;
   for (;; ++at) {
     at += std::strcspn(at, stops);
     if (*at != '"') break;
-    if (!OpensCell(start, at, separator_)) continue;
+    if (!OpensCell({start, at}, separator_)) continue;
     extent.has_quotes = true;
-    at = FindClosingQuote(at + 1);
+    at = FindClosingQuote(at + 1, quoting);
     extent.unclosed = *at == '\0';
-    if (extent.unclosed) break;
+    extent.malformed = !extent.unclosed && !EndsCell(at + 1, separator_.front());
+    if (extent.unclosed || extent.malformed) break;
   }
   extent.size = static_cast<size_t>(at - start);
   return extent;
 }
 
-absl::Status RecordReader::NextLine() {
-  Extent extent = Measure();
+absl::StatusOr<RecordReader::Extent> RecordReader::Measure(Quoting quoting) {
+  Extent extent = MeasureBuffered(quoting);
   // Two bytes must follow the record, to tell CR from CRLF.
   while (extent.size + 2 > Unread().size() && next_.offset + Unread().size() < end_ &&
          extent.size <= kMaxRecordBytes) {
     TK_RETURN_IF_ERROR(ReadMore());
-    extent = Measure();
+    extent = MeasureBuffered(quoting);
   }
-  const std::string_view after = Unread().substr(extent.size);
-  if (after.starts_with('\0')) {
-    return BadInput("%s: a NUL byte, so this is not a text file; save it as UTF-8 CSV or LIBSVM",
+  if (Unread().substr(extent.size).starts_with('\0')) {
+    return BadInput("%s: a NUL byte, so this is not UTF-8 text; if it is text, pass --encoding",
                     place().ToString());
   }
+  return extent;
+}
+
+absl::Status RecordReader::CheckQuotes(const Extent& extent) const {
+  if (extent.malformed) return absl::InvalidArgumentError("text after a closing quote");
   if (extent.unclosed) {
     return BadInput("%s: a quoted cell is %s; add its closing quote", place().ToString(),
                     extent.size > kMaxRecordBytes
                         ? absl::StrFormat("still open after %d MiB", kMaxRecordBytes >> 20)
                         : "never closed");
   }
+  const std::string_view record = Unread().substr(0, extent.size);
+  const uint64_t breaks = CountLineBreaks(record);
+  if (breaks == 0 || !SwallowsRecords(record, separator_.front())) return absl::OkStatus();
+  return BadInput(
+      "%s: a quote opens a cell that takes in the next %d records; remove the quote, or "
+      "close it on this line",
+      place().ToString(), breaks);
+}
+
+absl::StatusOr<RecordReader::Extent> RecordReader::FindRecord() {
+  if (separator_.empty()) return Measure(Quoting::kNone);
+  TK_ASSIGN_OR_RETURN(const Extent doubled, Measure(Quoting::kDoubled));
+  const absl::Status usual = doubled.has_quotes ? CheckQuotes(doubled) : absl::OkStatus();
+  if (usual.ok()) return doubled;
+  TK_ASSIGN_OR_RETURN(const Extent escaped, Measure(Quoting::kBackslash));
+  if (CheckQuotes(escaped).ok()) return escaped;
+  // The splitter says what is wrong with a line, and a title may have any quotes.
+  if (doubled.malformed || MayLackQuoting(separator_)) return Measure(Quoting::kNone);
+  return usual;
+}
+
+absl::Status RecordReader::NextLine() {
+  TK_ASSIGN_OR_RETURN(const Extent extent, FindRecord());
   if (extent.size > kMaxRecordBytes) {
     return BadInput("%s: the record is longer than %d MiB; put each record on a line of its own",
                     place().ToString(), kMaxRecordBytes >> 20);
   }
   record_ = Unread().substr(0, extent.size);
+  const std::string_view after = Unread().substr(extent.size);
   const uint64_t inner_breaks = extent.has_quotes ? CountLineBreaks(record_) : 0;
-  if (inner_breaks > 0 && SwallowsRecords(record_, separator_)) {
-    return BadInput(
-        "%s: a quote opens a cell that takes in the next %d records; remove the quote, or "
-        "close it on this line",
-        place().ToString(), inner_breaks);
-  }
   const size_t consumed = extent.size + (after.starts_with("\r\n") ? 2 : after.empty() ? 0 : 1);
   cursor_ += consumed;
   next_.offset += consumed;

@@ -5,6 +5,7 @@
 #include <string>
 #include <string_view>
 
+#include "data/read/cells.h"
 #include "data/read/format.h"
 #include "data/read/input_file.h"
 #include "tensorkeep/status.h"
@@ -23,9 +24,7 @@ struct FilePosition {
 class RecordReader {
  public:
   // `begin` is not inside a record. `file` must stay open while this is read.
-  // For scoring, a row of empty cells is a record.
-  void Start(const FileView& file, char separator, Purpose purpose, FilePosition begin,
-             uint64_t end);
+  void Start(const FileView& file, std::string_view separator, FilePosition begin, uint64_t end);
 
   // Moves to the next record. False at the end, and when status() is an error.
   bool Next();
@@ -41,16 +40,19 @@ class RecordReader {
     size_t size = 0;
     bool has_quotes = false;
     bool unclosed = false;
+    bool malformed = false;  // It ends early, at text after a closing quote.
   };
 
   std::string_view Unread() const { return std::string_view(buffer_).substr(cursor_); }
-  Extent Measure() const;
+  Extent MeasureBuffered(Quoting quoting) const;
+  absl::StatusOr<Extent> Measure(Quoting quoting);
+  absl::Status CheckQuotes(const Extent& extent) const;
+  absl::StatusOr<Extent> FindRecord();
   absl::Status NextLine();
   absl::Status ReadMore();
 
   FileView file_;
-  char separator_ = kNoSeparator;
-  Purpose purpose_ = Purpose::kLabelled;
+  std::string separator_;
   uint64_t end_ = 0;
 
   std::string buffer_;  // Its closing NUL stops strcspn.

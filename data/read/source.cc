@@ -11,26 +11,27 @@
 namespace tensorkeep::data {
 namespace {
 
-constexpr int kSourceVersion = 1;
+constexpr int kSourceVersion = 2;
 
 Json ToJson(const SourceFile& file) {
   Json json = {{"path", absl::CEscape(file.path)},  // A path need not be UTF-8.
                {"size", file.attributes.size},
                {"modified_ns", file.attributes.modified_ns},
-               {"separator", static_cast<uint8_t>(file.dialect.separator)},
+               {"separator", file.dialect.separator},
                {"width", file.dialect.width},
                {"positions", file.dialect.positions},
-               {"scoring", file.dialect.purpose == Purpose::kScoring}};
+               {"scoring", file.dialect.purpose == Purpose::kScoring},
+               {"month_first", file.dialect.date_order == DateOrder::kMonthFirst}};
   if (file.unpacked) json["unpacked"] = Json::array({file.unpacked->offset, file.unpacked->size});
   return json;
 }
 
 absl::StatusOr<SourceFile> SourceFileFrom(const Json& json) {
   SourceFile file{.attributes = {.size = json.at("size"), .modified_ns = json.at("modified_ns")},
-                  .dialect = {.separator = static_cast<char>(json.at("separator").get<uint8_t>()),
-                              .width = json.at("width")}};
+                  .dialect = {.separator = json.at("separator"), .width = json.at("width")}};
   json.at("positions").get_to(file.dialect.positions);
   if (json.at("scoring").get<bool>()) file.dialect.purpose = Purpose::kScoring;
+  if (json.at("month_first").get<bool>()) file.dialect.date_order = DateOrder::kMonthFirst;
   if (const auto text = json.find("unpacked"); text != json.end()) {
     file.unpacked = FileExtent{.offset = text->at(0), .size = text->at(1)};
   }
@@ -44,7 +45,9 @@ absl::StatusOr<SourceFile> SourceFileFrom(const Json& json) {
 
 std::string DataSource::Serialize() const {
   // A file at a time, as a tree of them all would take ten times the memory.
-  std::string text = absl::StrCat(R"({"version":)", kSourceVersion, R"(,"files":[)");
+  std::string text = absl::StrCat(R"({"version":)", kSourceVersion, R"(,"charset":)",
+                                  base::DumpJson(Json(charset)), R"(,"mean_weight":)",
+                                  base::DumpJson(Json(mean_weight)), R"(,"files":[)");
   absl::StrAppend(&text,
                   absl::StrJoin(files, ",",
                                 [](std::string* out, const SourceFile& file) {
@@ -63,7 +66,7 @@ absl::StatusOr<DataSource> DataSource::Parse(std::string_view text) try {
   if (json.at("version") != kSourceVersion) {
     return BadInput("the list of data files has another version; run the same build on every node");
   }
-  DataSource source;
+  DataSource source{.charset = json.at("charset"), .mean_weight = json.at("mean_weight")};
   for (const Json& entry : json.at("files")) {
     TK_ASSIGN_OR_RETURN(SourceFile file, SourceFileFrom(entry));
     source.files.push_back(std::move(file));

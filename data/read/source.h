@@ -7,7 +7,7 @@
 
 #include "data/read/format.h"
 #include "data/read/input_file.h"
-#include "data/read/spool.h"
+#include "data/text/spool.h"
 #include "tensorkeep/status.h"
 
 namespace tensorkeep::data {
@@ -19,7 +19,7 @@ struct SourceFile {
   std::string path;
   FileAttributes attributes;
   Dialect dialect;
-  std::optional<FileExtent> unpacked;  // A gzip file's text, in the spool.
+  std::optional<FileExtent> unpacked;  // Its text in the spool, unless it is UTF-8 text itself.
 };
 
 // What a worker must know of the scanned files.
@@ -28,7 +28,9 @@ struct DataSource {
   static absl::StatusOr<DataSource> Parse(std::string_view text);
 
   std::vector<SourceFile> files;
-  std::optional<SpoolAddress> spool;  // Where the scan unpacked the gzipped files.
+  std::optional<SpoolAddress> spool;  // Where the scan has unpacked files.
+  std::string charset;                // As in ReadOptions.
+  double mean_weight = 1;             // Of the records that have one.
 };
 
 }  // namespace tensorkeep::data

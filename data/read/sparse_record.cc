@@ -1,13 +1,12 @@
 #include "data/read/sparse_record.h"
 
-#include <absl/strings/ascii.h>
-
 #include <algorithm>
 #include <charconv>
 
 #include "base/text.h"
 #include "data/read/cells.h"
 #include "data/read/format.h"
+#include "data/values/numbers.h"
 
 namespace tensorkeep::data {
 namespace {
@@ -65,7 +64,9 @@ absl::Status ParseFeature(std::string_view token, Format format, SparseRecord::F
   return absl::OkStatus();
 }
 
-bool HasSeparator(std::string_view text) { return text.find_first_of(",;|") != kNotFound; }
+bool HasSeparator(std::string_view text) {
+  return text.find_first_of(",;|\x01") != kNotFound || text.find("::") != kNotFound;
+}
 
 }  // namespace
 
@@ -73,10 +74,10 @@ absl::Status SparseRecord::Parse(std::string_view line, Format format, Purpose p
   features.clear();
   std::string_view rest = line;
   label = TakeToken(rest);
-  if (label.find(':') == kNotFound) {
-    line = rest;
-  } else if (purpose == Purpose::kScoring) {
+  if (purpose == Purpose::kScoring && IsFeature(label, format)) {
     label = {};
+  } else if (purpose == Purpose::kScoring || label.find(':') == kNotFound) {
+    line = rest;
   } else {
     return BadInput("the line starts with %s; put the label first", base::Quote(label));
   }
@@ -94,18 +95,21 @@ absl::Status SparseRecord::Parse(std::string_view line, Format format, Purpose p
   return absl::OkStatus();
 }
 
-bool IsFeature(std::string_view word) {
-  int64_t key = 0;
-  return word.starts_with("qid:") || TakeIndex(word, key);
+bool IsFeature(std::string_view word, Format format) {
+  SparseRecord::Feature feature;
+  return word.starts_with("qid:") ||
+         (word.find(':') != kNotFound && ParseFeature(word, format, feature).ok());
 }
 
-std::optional<Format> SparseShape(std::string_view line) {
-  // These tests keep out a table with times in it: "1,2024-01-31 12:30".
+std::string_view FirstWord(std::string_view line) { return TakeToken(line); }
+
+std::optional<Format> SparseShape(std::string_view line, bool any_label) {
   const std::string_view label = TakeToken(line);
-  if (label.empty() || HasSeparator(label)) return std::nullopt;
-  if (absl::ascii_isdigit(label[0]) && !ParseNumber(label) && label.find(':') == kNotFound) {
-    return std::nullopt;
-  }
+  if (label.empty()) return std::nullopt;
+  // These tests keep out a table with times in it: "1,2024-01-31 12:30".
+  const bool starts_like_date =
+      IsDigit(label[0]) && !ParseNumber(label) && label.find(':') == kNotFound;
+  if (!any_label && (HasSeparator(label) || starts_like_date)) return std::nullopt;
   std::optional<Format> format;
   for (std::string_view token = TakeToken(line); !token.empty(); token = TakeToken(line)) {
     if (token.starts_with("qid:")) continue;

@@ -26,10 +26,13 @@ struct SparseRecord {
   std::vector<Feature> features;
 };
 
-// Whether `word` starts as a feature or a `qid:` does.
-bool IsFeature(std::string_view word);
+// Whether `word` is a valid feature or a `qid:`.
+bool IsFeature(std::string_view word, Format format);
+
+std::string_view FirstWord(std::string_view line);
 
 // The format of a line that has the shape of a label and at least one feature, valid or not.
-std::optional<Format> SparseShape(std::string_view line);
+// Unless `any_label`, its first word must not look like the start of a table's row.
+std::optional<Format> SparseShape(std::string_view line, bool any_label);
 
 }  // namespace tensorkeep::data

@@ -56,6 +56,10 @@ void WriteSettings(const RunSettings& settings, v1::JobRecord& message) {
   message.set_label(absl::CEscape(settings.data.label));
   Escape(settings.data.ignore, *message.mutable_ignore());
   Escape(settings.data.categorical, *message.mutable_categorical());
+  Escape(settings.data.numeric, *message.mutable_numeric());
+  Escape(settings.data.multi_valued, *message.mutable_multi_valued());
+  message.set_weight(absl::CEscape(settings.data.weight));
+  message.set_positive(absl::CEscape(settings.data.positive));
 }
 
 absl::StatusOr<RunSettings> ReadSettings(const v1::JobRecord& message) {
@@ -72,6 +76,10 @@ absl::StatusOr<RunSettings> ReadSettings(const v1::JobRecord& message) {
   TK_ASSIGN_OR_RETURN(settings.data.label, Unescape(message.label()));
   TK_ASSIGN_OR_RETURN(settings.data.ignore, Unescape(message.ignore()));
   TK_ASSIGN_OR_RETURN(settings.data.categorical, Unescape(message.categorical()));
+  TK_ASSIGN_OR_RETURN(settings.data.numeric, Unescape(message.numeric()));
+  TK_ASSIGN_OR_RETURN(settings.data.multi_valued, Unescape(message.multi_valued()));
+  TK_ASSIGN_OR_RETURN(settings.data.weight, Unescape(message.weight()));
+  TK_ASSIGN_OR_RETURN(settings.data.positive, Unescape(message.positive()));
   TK_RETURN_IF_ERROR(Validate(settings));
   return settings;
 }

@@ -12,8 +12,8 @@
 namespace tensorkeep::master {
 namespace {
 
-data::ScanProgress ProgressFor(const ScanContext& context) {
-  return context.progress ? context.progress() : data::ScanProgress();
+data::ScanOptions ScanOptionsFor(const job::Data& data, const ScanContext& context) {
+  return {context.progress ? context.progress() : data::ScanProgress(), data.read};
 }
 
 DataIdentity IdentityOf(const data::Dataset& data, bool synthetic) {
@@ -104,10 +104,11 @@ class RunPreparer {
   absl::StatusOr<data::Dataset> Scan(const RunSettings& settings) const {
     if (!run_.origin || !run_.origin->record) {
       return data::Dataset::ScanTraining(files_.training, settings.data, settings.batch_size,
-                                         ProgressFor(context_));
+                                         ScanOptionsFor(files_, context_));
     }
-    absl::StatusOr<data::Dataset> data = data::Dataset::ScanWith(
-        files_.training, run_.origin->record->encoding, settings.batch_size, ProgressFor(context_));
+    absl::StatusOr<data::Dataset> data =
+        data::Dataset::ScanToContinue(files_.training, run_.origin->record->encoding,
+                                      settings.batch_size, ScanOptionsFor(files_, context_));
     TK_RETURN_IF_ERROR(WithContext(
         data.status(), "reading --data with the feature encoding in " + run_.origin->job_dir));
     return data;
@@ -115,9 +116,10 @@ class RunPreparer {
 
   absl::Status ScanEvaluationData() {
     if (files_.evaluation.empty()) return absl::OkStatus();
-    TK_ASSIGN_OR_RETURN(const data::Dataset data,
-                        data::Dataset::ScanWith(files_.evaluation, run_.record.encoding,
-                                                kEvaluationBatchSize, ProgressFor(context_)));
+    TK_ASSIGN_OR_RETURN(
+        const data::Dataset data,
+        data::Dataset::ScanWith(files_.evaluation, run_.record.encoding, kEvaluationBatchSize,
+                                ScanOptionsFor(files_, context_)));
     run_.record.evaluation_data = IdentityOf(data, synthetic_);
     run_.workload.evaluation_data = data;
     return absl::OkStatus();
@@ -188,9 +190,9 @@ absl::StatusOr<PreparedScoring> PrepareScoring(const checkpoint::CheckpointStore
   if (stored_data) {
     TK_ASSIGN_OR_RETURN(files, StoredEvaluationFiles(job, context));
   }
-  const absl::StatusOr<data::Dataset> data =
-      (predict ? data::Dataset::ScanToPredict : data::Dataset::ScanWith)(
-          files, job.record->encoding, kEvaluationBatchSize, ProgressFor(context));
+  const absl::StatusOr<data::Dataset> data = (predict ? data::Dataset::ScanToPredict
+                                                      : data::Dataset::ScanWith)(
+      files, job.record->encoding, kEvaluationBatchSize, ScanOptionsFor(description.data, context));
   if (!data.ok() && !stored_data) return data.status();
   TK_RETURN_IF_ERROR(WithContext(data.status(), "without --data, reading the job's --eval-data"));
 

@@ -42,8 +42,14 @@ absl::StatusOr<RunSettings> Overlay(RunSettings settings, const job::GivenSettin
                      given.max_counters.value_or(model.retention.max_counters)};
 
   data::DataOptions& data = settings.data;
-  data = {OrElse(given.label, data.label), OrElse(given.ignore, data.ignore),
-          OrElse(given.categorical, data.categorical), model.objective};
+  data = {.label = OrElse(given.label, data.label),
+          .ignore = OrElse(given.ignore, data.ignore),
+          .categorical = OrElse(given.categorical, data.categorical),
+          .objective = model.objective,
+          .numeric = OrElse(given.numeric, data.numeric),
+          .multi_valued = OrElse(given.multi_valued, data.multi_valued),
+          .weight = OrElse(given.weight, data.weight),
+          .positive = OrElse(given.positive, data.positive)};
 
   if (given.batches_per_step && settings.mode == Mode::kAsync) {
     return absl::InvalidArgumentError(
@@ -82,6 +88,10 @@ class Comparison {
     Fixed("--label", LabelText(stored.label), LabelText(wanted.label));
     Fixed("--ignore", ColumnsText(stored.ignore), ColumnsText(wanted.ignore));
     Fixed("--categorical", ColumnsText(stored.categorical), ColumnsText(wanted.categorical));
+    Fixed("--numeric", ColumnsText(stored.numeric), ColumnsText(wanted.numeric));
+    Fixed("--multi-valued", ColumnsText(stored.multi_valued), ColumnsText(wanted.multi_valued));
+    Fixed("--weight", LabelText(stored.weight), LabelText(wanted.weight));
+    Fixed("--positive", LabelText(stored.positive), LabelText(wanted.positive));
     Fixed("--objective", ObjectiveName(stored.objective), ObjectiveName(wanted.objective));
   }
 
@@ -119,10 +129,7 @@ class Comparison {
 }  // namespace
 
 absl::StatusOr<RunSettings> WithDefaults(const job::GivenSettings& given) {
-  return Overlay({.model = DefaultModelConfig(given.model.value_or(ModelKind::kLr),
-                                              given.objective.value_or(Objective::kBinary),
-                                              given.optimizer.value_or(kDefaultOptimizerKind))},
-                 given);
+  return InheritingColumns({}, given);
 }
 
 absl::StatusOr<RunSettings> Inheriting(const RunSettings& stored, const job::GivenSettings& given) {
@@ -137,12 +144,12 @@ absl::StatusOr<RunSettings> Inheriting(const RunSettings& stored, const job::Giv
 }
 
 absl::StatusOr<RunSettings> InheritingColumns(const data::DataOptions& stored,
-                                              job::GivenSettings given) {
-  given.label = OrElse(given.label, stored.label);
-  given.ignore = OrElse(given.ignore, stored.ignore);
-  given.categorical = OrElse(given.categorical, stored.categorical);
-  given.objective = given.objective.value_or(stored.objective);
-  return WithDefaults(given);
+                                              const job::GivenSettings& given) {
+  return Overlay({.data = stored,
+                  .model = DefaultModelConfig(given.model.value_or(ModelKind::kLr),
+                                              given.objective.value_or(stored.objective),
+                                              given.optimizer.value_or(kDefaultOptimizerKind))},
+                 given);
 }
 
 absl::Status Validate(const RunSettings& settings) {

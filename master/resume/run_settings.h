@@ -34,7 +34,7 @@ absl::StatusOr<RunSettings> WithDefaults(const job::GivenSettings& given);
 absl::StatusOr<RunSettings> Inheriting(const RunSettings& stored, const job::GivenSettings& given);
 // Only how the data is read is inherited, as it belongs to a feature encoding.
 absl::StatusOr<RunSettings> InheritingColumns(const data::DataOptions& stored,
-                                              job::GivenSettings given);
+                                              const job::GivenSettings& given);
 
 absl::Status Validate(const RunSettings& settings);
 absl::Status ValidateStaleness(const ClusterSettings& cluster);

@@ -134,17 +134,16 @@ TEST_F(TrainTest, SpareWorkersGetAWarningAndDoNotHoldTheJobUp) {
   EXPECT_THAT(FileContent(job_dir / "logs/ps-0.log"), HasSubstr("serving on 127.0.0.1:"));
 }
 
-TEST_F(TrainTest, AFileSavedInCapitalsGetsAWarning) {
+TEST_F(TrainTest, AFileSavedInCapitalsGetsTheSameScores) {
   const std::string job_dir = dir_.path() / "job";
-  const std::string capitals = dir_.Write("capitals.csv", "LABEL,CITY\n1,OSLO\n0,ROME\n");
-  for (const Arguments& arguments :
-       {Arguments{"train", "--data", dir_.Write("cities.csv", "label,city\n1,Oslo\n0,Rome\n"),
-                  "--eval-data", capitals, "--job-dir", job_dir},
-        Arguments{"predict", "--data", capitals, "--job-dir", job_dir}}) {
-    Program program(arguments);
-    ASSERT_EQ(program.Wait(), 0) << program.errors();
-    EXPECT_THAT(program.errors(), HasSubstr("capitals.csv, line 2: 'OSLO' in column city differs"));
-  }
+  const std::string cities = dir_.Write("cities.csv", "label,city\n1,Oslo\n0,Rome\n");
+  ASSERT_EQ(Program({"train", "--data", cities, "--job-dir", job_dir}).Wait(), 0);
+  Program clean({"predict", "--data", cities, "--job-dir", job_dir});
+  Program capitals({"predict", "--data", dir_.Write("capitals.csv", "LABEL,CITY\n1,OSLO\n0,ROME\n"),
+                    "--job-dir", job_dir});
+  ASSERT_EQ(clean.Wait(), 0) << clean.errors();
+  ASSERT_EQ(capitals.Wait(), 0) << capitals.errors();
+  EXPECT_EQ(capitals.output(), clean.output());
 }
 
 TEST_F(TrainTest, BadInputExitsWithTwoBeforeAnyNodeStarts) {

@@ -1,1 +1,1 @@
-tk_test(data tk_data ZLIB::ZLIB)
+tk_test(data tk_data PkgConfig::zstd ZLIB::ZLIB)

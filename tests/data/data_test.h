@@ -24,6 +24,7 @@ struct Record {
   std::vector<int64_t> ids;
   std::vector<float> values;
   std::vector<uint32_t> fields;
+  float weight = 1;
 };
 using Records = std::vector<Record>;
 
@@ -41,7 +42,8 @@ inline absl::StatusOr<Records> ReadEpoch(const Dataset& dataset,
       const auto part = [&](const auto& all) {
         return std::vector(all.begin() + batch.offsets[r], all.begin() + batch.offsets[r + 1]);
       };
-      records.push_back({batch.labels[r], part(batch.ids), part(batch.values), part(batch.fields)});
+      records.push_back({batch.labels[r], part(batch.ids), part(batch.values), part(batch.fields),
+                         batch.weight(r)});
     }
   }
   return records;
@@ -55,12 +57,16 @@ class DataTest : public testing::Test {
  protected:
   static constexpr uint32_t kBatchSize = 3;
 
-  absl::StatusOr<Dataset> Scan(std::string_view content, const DataOptions& options = {}) {
-    return Dataset::ScanTraining({dir_.Write("train", content)}, options, kBatchSize);
+  absl::StatusOr<Dataset> Scan(std::string_view content, const DataOptions& options = {},
+                               const ReadOptions& read = {}) {
+    return Dataset::ScanTraining({dir_.Write("train", content)}, options, kBatchSize,
+                                 {.read = read});
   }
 
-  absl::StatusOr<Dataset> ScanEval(std::string_view content, const Dataset& training) {
-    return Dataset::ScanWith({dir_.Write("eval", content)}, training.encoding(), kBatchSize);
+  absl::StatusOr<Dataset> ScanEval(std::string_view content, const Dataset& training,
+                                   const ReadOptions& read = {}) {
+    return Dataset::ScanWith({dir_.Write("eval", content)}, training.encoding(), kBatchSize,
+                             {.read = read});
   }
 
   // Fails the test, and returns no records, on an error.

@@ -86,13 +86,13 @@ TEST_F(Batches, TheScanReportsProgressAndCanBeCancelled) {
   const std::string text = "1 1:1 #" + std::string(700'000, 'x') + "\n";
   const std::string path = dir_.Write("big", text + text + text + text);
   std::vector<uint64_t> done;
-  EXPECT_OK(Dataset::ScanTraining({path}, {}, 1, [&](uint64_t bytes, uint64_t total) {
-    EXPECT_EQ(total, 4 * text.size());
-    done.push_back(bytes);
-    return true;
-  }));
+  EXPECT_OK(Dataset::ScanTraining({path}, {}, 1, {[&](uint64_t bytes, uint64_t total) {
+                                    EXPECT_EQ(total, 4 * text.size());
+                                    done.push_back(bytes);
+                                    return true;
+                                  }}));
   EXPECT_THAT(done, ElementsAre(2 * text.size(), 4 * text.size()));
-  EXPECT_THAT(Dataset::ScanTraining({path}, {}, 1, [](uint64_t, uint64_t) { return false; }),
+  EXPECT_THAT(Dataset::ScanTraining({path}, {}, 1, {[](uint64_t, uint64_t) { return false; }}),
               StatusIs(absl::StatusCode::kCancelled, ""));
 }
 
@@ -117,7 +117,7 @@ TEST_F(Batches, TheReaderSkipsRecordsAndRefusesForeignInput) {
   EXPECT_THAT(read({.file = 1, .length = 6, .records = 1}), IsBadInput("no range"));
   EXPECT_THAT(read({.offset = 6, .length = UINT64_MAX, .records = 1}), IsBadInput("no range"));
   EXPECT_THAT(BatchReader::Open("[{}]", {}), IsBadInput("damaged"));
-  EXPECT_THAT(BatchReader::Open(R"({"version": 2})", {}), IsBadInput("the same build"));
+  EXPECT_THAT(BatchReader::Open(R"({"version": 3})", {}), IsBadInput("the same build"));
   ASSERT_OK_AND_ASSIGN(const Dataset table, Scan("label,x\n1,a\n"));
   EXPECT_THAT(BatchReader::Open(table.SerializeSource(), {}), IsBadInput("another encoding"));
 }

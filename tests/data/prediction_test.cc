@@ -71,12 +71,38 @@ TEST_F(PredictionTest, AFileOfWordsHasAHeaderOnlyIfItNamesTheFeatures) {
   EXPECT_THAT(Read(Predict("alone,\n" + Rows("$U,$C"))), SizeIs(13));
 }
 
-TEST_F(PredictionTest, ARowOfEmptyCellsIsScored) {
+TEST_F(PredictionTest, EmptyRowsAndTotalsGetNoScore) {
   Train("label,user,price\n" + Rows("$L,$U,$P"));
-  const Records records = Read(Predict("user,price\n,\nuser0,10\n,\n\nuser1,11\n"));
-  ASSERT_THAT(records, SizeIs(4));
-  EXPECT_EQ(records[1], expected_[0]);
-  EXPECT_EQ(records[3], expected_[1]);
+  EXPECT_EQ(Read(Predict("user,price\n,\n" + Rows("$U,$P") + ",\n\n,\n")), expected_);
+  for (const char* total : {"Total,,186", "TOTAL:,6,186", ",Grand Total,186", "Sum"}) {
+    EXPECT_EQ(Read(Predict("user,label,price\n" + Rows("$U,$L,$P") + total)), expected_) << total;
+  }
+  EXPECT_THAT(Predict("user,price\n" + Rows("$U,$P") + "Subtotal,186\nuser0,10\n"),
+              IsBadInput("line 14: 'Subtotal,186' looks like a total"));
+}
+
+TEST_F(PredictionTest, ATitleMayBePaddedWithSeparators) {
+  Train(Rows("$L,$U,$P"), {.label = "1"});
+  EXPECT_EQ(Read(Predict("Report,,\n" + Rows("$L,$U,$P"))), expected_);
+  EXPECT_EQ(Read(Predict("Report,\n,\n" + Rows("$U,$P"))), expected_);
+}
+
+TEST_F(PredictionTest, ARecordOfACategoryNamedTotalIsScored) {
+  Train("label,user,price\n" + Rows("$L,$U,$P"));
+  EXPECT_THAT(Read(Predict("user,price\n" + Rows("$U,$P") + "Total,12\n")), SizeIs(13));
+  for (const char* last : {"Mean Girls,900\n", "Average,900\nuser0,10\nAverage,5\n"}) {
+    EXPECT_THAT(Read(Predict("user,price\n" + Rows("$U,$P") + last)),
+                SizeIs(12 + std::ranges::count(std::string_view(last), '\n')));
+  }
+  EXPECT_THAT(Read(Predict("user,price\nAverage,5\n")), SizeIs(1));
+}
+
+TEST_F(PredictionTest, WhateverStandsInALabelsPlaceIsNoFeatureAndNoTitle) {
+  Train("1 3:1\n0 4:1 7:0.5\n1 9:1\n");
+  for (const std::string first : {"10023A", "52e6b438-f2a7", "user:7", "1,2", "12:30:45", "a|b"}) {
+    EXPECT_EQ(Read(Predict(first + " 3:1\n17 4:1 7:0.5\n18 9:1\n")), expected_) << first;
+  }
+  EXPECT_THAT(Predict("1:0.5 3:1\n0 4:1\n"), IsBadInput("'1:0.5' stands where other lines have"));
 }
 
 TEST_F(PredictionTest, ColumnsThatCouldBeShiftedAreRefused) {
@@ -98,7 +124,7 @@ TEST_F(PredictionTest, ClosingSeparatorsAreReadAsInTraining) {
 TEST_F(PredictionTest, SparseRecordsNeedNoLabel) {
   Train("1 3:1\n0 4:1 7:0.5\n1 9:1\n");
   for (const char* content :
-       {"3:1\n4:1 7:0.5\n9:1\n\n", "? 3:1\n? 4:1 7:0.5\n? 9:1\n", "3:1\n5 4:1 7:0.5\n\n2 9:1\n",
+       {"3:1\n4:1 7:0.5\n9:1\n\n", "? 3:1\n? 4:1 7:0.5\n? 9:1\n", " 3:1\n5 4:1 7:0.5\n\n2 9:1\n",
         "Title\nqid:1 3:1\n# note\n 4:1 7:0.5\n9:1"}) {
     EXPECT_EQ(Read(Predict(content)), expected_) << content;
   }

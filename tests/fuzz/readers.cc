@@ -13,6 +13,10 @@
 #include "data/dataset.h"
 #include "data/read/source.h"
 #include "data/synthetic.h"
+#include "data/text/decoder.h"
+#include "data/text/gzip.h"
+#include "data/text/parquet.h"
+#include "data/text/zstandard.h"
 #include "tests/fuzz/target.h"
 #include "tests/support/scratch_dir.h"
 
@@ -46,12 +50,16 @@ enum Resaving : uint8_t { kNotResaved, kGzip, kGzipInTwoMembers, kCrLf, kResavin
 
 // The same records in other bytes, where that can be done.
 std::optional<std::string> Resaved(std::string_view text, int resaving) {
-  if (resaving == kNotResaved || text.starts_with("\x1f\x8b")) return std::nullopt;
+  if (resaving == kNotResaved || data::IsGzip(text, "") || data::IsZstd(text, "") ||
+      data::IsParquet(text, "")) {
+    return std::nullopt;
+  }
   if (resaving == kGzip) return Gzipped(text);
   const size_t cut = text.size() / 3;
   if (resaving == kGzipInTwoMembers)
     return Gzipped(text.substr(0, cut)) + Gzipped(text.substr(cut));
-  if (text.find('\r') != std::string_view::npos) return std::nullopt;
+  if (text.find('\r') != std::string_view::npos || !data::CharsetOf(text, "").empty())
+    return std::nullopt;
   return absl::StrReplaceAll(std::string(text), {{"\n", "\r\n"}});
 }
 
@@ -65,6 +73,7 @@ void AppendRecords(const data::Minibatch& batch, const data::Encoding& encoding,
     Require(encoding.objective() == Objective::kBinary ? label == 0 || label == 1
                                                        : std::isfinite(label),
             "a label suits the objective");
+    Require(std::isfinite(batch.weight(record)) && batch.weight(record) >= 0, "a weight is usable");
     auto& [kept_label, features] = records.emplace_back();
     kept_label = label;
     for (size_t i = batch.offsets[record]; i < batch.offsets[record + 1]; ++i) {
@@ -103,10 +112,11 @@ bool Scanned(const absl::StatusOr<data::Dataset>& data, Where where = Where::cur
   return data.ok();
 }
 
-// Reads `path` as evaluation and as prediction do. Returns whether either accepts it.
+// Reads `path` as evaluation, more training and prediction do. Returns whether any accepts it.
 bool ReadWithEncoding(const std::string& path, const data::Encoding& encoding) {
   bool accepted = false;
-  for (const auto scan : {data::Dataset::ScanWith, data::Dataset::ScanToPredict}) {
+  for (const auto scan :
+       {data::Dataset::ScanWith, data::Dataset::ScanToContinue, data::Dataset::ScanToPredict}) {
     const absl::StatusOr<data::Dataset> data = scan({path}, encoding, kUsualBatchSize, {});
     if (!Scanned(data)) continue;
     ReadEpoch(*data);
@@ -255,10 +265,15 @@ std::vector<std::string> SampleFiles() {
           "1 0:3:1 2:17:0.5\n0 1:4:2001\n",
           SyntheticClicks(),
           CriteoSample(),
-          ("\ufeffsep=;\r\nSales in May\r\nuserId;price;city;Label;\r\n7.0;1,5;K\xf6ln;yes;\r\n"
+          ("\ufeffsep=;\r\nSales in May\r\nuserId;price;city;Label;\r\n7.0;1,5;Köln;yes;\r\n"
            "8;\u22122,25;\"a;\"\"b\"\"\r\nc\";No.;\r\n;;;;\r\n9;NA; Oslo ;YES;\r\n"),
           "|y|cost|tag\r0|>50K|3|$1,200\r1|<=50K|4|a\r2|>50K|5.5|b\r",
-          "sep=\xa7\nlabel\xa7x\n1\xa7red\n0\xa7tan\n"};
+          "sep=§\nlabel§x\n1§red\n0§tan\n",
+          ("label::at::tags::sample_weight::new::user_idx::later\n1::25/03/24 9:30 "
+           "PM::a|B::2::yes::1e+05::\n"
+           "0::45355.5::['c']::0.5::N::007::\nTotal::::::2.5::::::\n"),
+          "label\ttext\n1\t\"a\" b\n0\t\"c\\\"d\"\n",
+          std::string("\xff\xfey\0 \0x\0\n\0001\0 \0\xe9\0\n\0000\0 \0b\0", 24)};
 }
 
 std::vector<std::string> TrainingSeeds() {
@@ -279,7 +294,9 @@ std::vector<std::string> EvaluationSeeds() {
     seeds.push_back(Input::Of({0, 0, 0, 0, kGzip}, {text, text}));
   }
   // Without labels.
-  seeds.push_back(Input::Of({0, 0, 0, 0, kNotResaved}, {kLibsvmSample, "3:1\n? 17:2\n"}));
+  for (const char* text : {"3:1\n17:2\n", "? 3:1\n? 17:2\n"}) {
+    seeds.push_back(Input::Of({0, 0, 0, 0, kNotResaved}, {kLibsvmSample, text}));
+  }
   seeds.push_back(Input::Of({2, 0, 0, 0, kNotResaved}, {"a,1,2\nb,0,3\nc,1,5\n", "a,4\nc,\n"}));
   return seeds;
 }

@@ -160,11 +160,11 @@ TEST_P(EveryModel, BatchThatIsSpreadOverThreadsGivesTheMeanOfItsRecords) {
     const auto own = [&](const auto& all) {
       return std::vector(all.begin() + records.offsets[r], all.begin() + records.offsets[r + 1]);
     };
-    const data::Minibatch one = {{records.labels[r]},
-                                 {0, records.offsets[r + 1] - records.offsets[r]},
-                                 own(records.ids),
-                                 own(records.values),
-                                 own(records.fields)};
+    const data::Minibatch one = {
+        {records.labels[r]},
+        /*weights=*/{},      {0, records.offsets[r + 1] - records.offsets[r]},
+        own(records.ids),    own(records.values),
+        own(records.fields)};
     const Outcome alone = Compute(model, one, parameters);
     ASSERT_THAT(alone.outputs, ElementsAre(whole.outputs[r]));
     for (size_t t = 0; t < left.size(); ++t) {

@@ -171,6 +171,14 @@ TEST(ModelRunner, RecordsWithoutFeaturesLearnTheBaseRate) {
               0.03);
 }
 
+TEST(ModelRunner, WeightsCountInTheLossAndTheMetrics) {
+  Trainer trainer(DefaultModelConfig(kLr));
+  const data::Minibatch batch{.labels = {1, 0}, .weights = {0.5, 1.5}, .offsets = {0, 0, 0}};
+  const metrics::Metrics metrics = MetricsAfterTraining(trainer, batch, Objective::kBinary);
+  EXPECT_NEAR(trainer.runner().Predict(batch, ReadAt::Latest()).value().at(0), 0.25, 0.03);
+  EXPECT_EQ(metrics.accuracy, 0.75);
+}
+
 TEST(ModelRunner, DivergenceSaysToLowerTheRate) {
   ModelConfig config = DefaultModelConfig(kFm, Objective::kRegression, OptimizerKind::kSgd);
   config.learning_rate = 1e30;

@@ -3,8 +3,8 @@
 # There are two ways in: `prepare` (_ranks/) and `Job` (_job/, with _all_reduce/). Both build on
 # _model/, which builds on _tables/ and _common/.
 #
-# Users' pickles of models, data sets and metrics name the modules _embedding, _files, _metrics and
-# _watch, so those keep their paths.
+# Users' pickles of models, data sets and metrics name the modules _embedding, _files, _metrics,
+# _parquet and _watch, so those keep their paths.
 
 from torch.nn.utils import clip_grad_norm_
 
@@ -13,6 +13,7 @@ from tensorkeep.torch._files import Files, Reader
 from tensorkeep.torch._job.job import Job
 from tensorkeep.torch._job.optimizer import Optimizer
 from tensorkeep.torch._metrics import Metric
+from tensorkeep.torch._parquet import Parquet
 from tensorkeep.torch._ranks.prepare import once, prepare
 
 __all__ = [
@@ -23,6 +24,7 @@ __all__ = [
     "Job",
     "Metric",
     "Optimizer",
+    "Parquet",
     "Reader",
     "clip_grad_norm_",
     "once",

@@ -42,7 +42,13 @@ TEST_F(Table, AResavedFileGivesTheSameShuffledMinibatches) {
            Clean({{",", " , "}}),
            Clean({{",", ";"}, {".", ","}}),
            "sep=;\n" + Clean({{",", ";"}}),
-           "sep=\xa7\n" + Clean({{",", "\xa7"}}),
+           "sep=§\n" + Clean({{",", "§"}}),
+           Clean({{",", "::"}}),
+           Clean({{",", "\x01"}}),
+           Clean({{",,", ",–,"}, {"\n,", "\n—,"}}),
+           Clean({{",,", "   NA   "}, {"\n,", "\n NA  "}, {",", "  "}}),
+           Clean() + "Total,2981.875,,2\n\n",
+           ",Unnamed: 0," + Clean({{"\n,", "\n3,3,,"}, {"\nK", "\n1,1,K"}, {"\nO", "\n2,2,O"}}),
            quoted,
            "Sales, by city\n\nExported,2024,,\n" + Clean(),
            "# a comment\n# " + Clean(),
@@ -54,7 +60,6 @@ TEST_F(Table, AResavedFileGivesTheSameShuffledMinibatches) {
            Clean({{",0\n", ",-1\n"}, {",1\n", ",+1\n"}}),
            Clean({{",0\n", ",0.0\n"}, {",1\n", ",1.0\n"}}),
            Clean({{"8,0\n", "8,No\n"}, {"7,0\n", "7,NO\n"}, {",1\n", ",yes.\n"}}),
-           Clean({{"ö", "\xf6"}}),
            Clean({{",7,", ",7.0,"}, {"3000", "3E+03"}, {"-", "\u2212"}}),
            "," + Clean({{"\n,", "\n3,,"}, {"\nK", "\n1,K"}, {"\nO", "\n2,O"}}),
        }) {
@@ -106,7 +111,9 @@ TEST_F(Table, BadRecordsAreRefusedWithFileLineAndCause) {
       {Clean({{"3000", "\"3000"}}), "line 5: a quoted cell is never closed"},
       {Clean({{"3000", "\"30\"00"}}), "line 5: column 2 has text after its closing quote"},
       {Clean() + std::string(3, '\0'), "line 7: a NUL byte"},
-      {"label,x\n1,$5\n0,$7\n", "line 2: '$5' is not a plain number"},
+      {"label,x\n1,5%\n0,7%\n", "line 2: '5%' is not a plain number"},
+      {"label;x\n1;101 205\n0;7\n", "line 2: '101 205' is not a plain number"},
+      {"label;x\n1;$1,250\n0;$7\n", "may have decimals or a thousands"},
       {"label;x\n1;1,250\n0;2,500\n", "line 2: '1,250' may have decimals or a thousands"},
       {"label\tx\n1\t17\n0\t3.888\n", "line 3: '3.888' may have decimals or a thousands"},
       {"label,x\ncat,1\ncat,2\n", "training needs two classes"},
@@ -136,10 +143,8 @@ TEST_F(Table, AFirstRecordWithARareWordIsNotTakenForAHeader) {
 }
 
 TEST_F(Table, FilesThatAreNotDataAreRefusedWithAdvice) {
-  EXPECT_THAT(Scan("\xff\xfel"), IsBadInput("save it as UTF-8"));
   EXPECT_THAT(Scan("BZh11AY&SY"), IsBadInput("bunzip2"));
   EXPECT_THAT(Scan("\xfd\x37zXZ"), IsBadInput("unxz"));
-  EXPECT_THAT(Scan("\x28\xb5\x2f\xfd"), IsBadInput("unzstd"));
   EXPECT_THAT(Scan("\x04\x22\x4d\x18"), IsBadInput("unlz4"));
   EXPECT_THAT(Scan("PK\x03\x04"), IsBadInput("zip archive"));
   EXPECT_THAT(Scan("just some words\n"), IsBadInput("neither a LIBSVM record"));
@@ -202,6 +207,7 @@ TEST_F(Table, EvaluationDataMayBeSavedAnotherWay) {
   ASSERT_OK_AND_ASSIGN(const Dataset training, Scan(Clean()));
   const Records expected = {Read(training).at(0)};
   EXPECT_EQ(Read(ScanEval("Köln,1.5,7,1\n", training)), expected);
+  EXPECT_EQ(Read(ScanEval("Shop ID,City,Price,Label\n7,Köln,1.5,1\n", training)), expected);
   EXPECT_EQ(Read(ScanEval("May\nLabel;extra;shop_id;price;city\nTRUE;x;7;1,5;Köln\n", training)),
             expected);
 }

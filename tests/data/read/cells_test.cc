@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "data/infer/numbers.h"
+#include "data/values/numbers.h"
 #include "tests/support/status_matchers.h"
 
 namespace tensorkeep::data {
@@ -24,8 +25,7 @@ TEST(CellSplitter, PlainRecordsOfAnyLengthSplitLikeThoseWithBlanks) {
       cells.emplace_back(random() % 5, letter);
       const std::string record = absl::StrJoin(cells, std::string(1, separator));
       for (const std::string& spelling : {record, " " + record}) {
-        ASSERT_OK(splitter.Split(spelling, separator));
-        EXPECT_EQ(splitter.plain(), spelling == record);
+        ASSERT_OK(splitter.Split(spelling, {&separator, 1}));
         EXPECT_TRUE(std::ranges::equal(splitter.cells(), cells)) << spelling;
       }
     }
@@ -34,7 +34,7 @@ TEST(CellSplitter, PlainRecordsOfAnyLengthSplitLikeThoseWithBlanks) {
 
 TEST(CellSplitter, SeparatorMayBeBeyondAscii) {
   CellSplitter splitter;
-  ASSERT_OK(splitter.Split("x\xa7y\xa7\xa7z", '\xa7'));
+  ASSERT_OK(splitter.Split("x§y§§z", "§"));
   EXPECT_THAT(splitter.cells(), testing::ElementsAre("x", "y", "", "z"));
 }
 

@@ -5,7 +5,7 @@
 
 #include "data/read/format.h"
 #include "tests/data/data_test.h"
-#include "tests/data/read/gzipped.h"
+#include "tests/data/text/gzipped.h"
 #include "tests/support/resource_cap.h"
 #include "tests/support/sanitized.h"
 

@@ -7,7 +7,7 @@
 #include "core/hash.h"
 #include "data/read/source.h"
 #include "tests/data/data_test.h"
-#include "tests/data/read/gzipped.h"
+#include "tests/data/text/gzipped.h"
 #include "tests/support/resource_cap.h"
 
 namespace tensorkeep::data {
@@ -149,7 +149,7 @@ TEST_F(Gzip, AFileThatChangesIsAnErrorAtAnyStage) {
   const auto append = [&](uint64_t, uint64_t) {
     return !dir_.Write("train", packed + "x").empty();
   };
-  EXPECT_THAT(Dataset::ScanTraining(dataset.files(), {}, 1, append), changed);
+  EXPECT_THAT(Dataset::ScanTraining(dataset.files(), {}, 1, {append}), changed);
   EXPECT_THAT(ReadEpoch(dataset), changed);
   EXPECT_THAT(BatchReader::Open(OutOfReach(dataset), dataset.encoding()), changed);
 }
@@ -158,15 +158,15 @@ TEST_F(Gzip, ProgressRisesToTheFilesSizeAndCanCancelTheUnpacking) {
   const std::string packed = Gzipped(Clicks(40'000));
   const std::string path = dir_.Write("big", packed);
   std::vector<uint64_t> done;
-  ASSERT_OK(Dataset::ScanTraining({path}, {}, 1, [&](uint64_t bytes, uint64_t total) {
-    EXPECT_EQ(total, packed.size());
-    done.push_back(bytes);
-    return true;
-  }));
+  ASSERT_OK(Dataset::ScanTraining({path}, {}, 1, {[&](uint64_t bytes, uint64_t total) {
+                                    EXPECT_EQ(total, packed.size());
+                                    done.push_back(bytes);
+                                    return true;
+                                  }}));
   EXPECT_TRUE(std::ranges::is_sorted(done));
   EXPECT_LT(done.at(0), packed.size() / 4);
   EXPECT_EQ(done.back(), packed.size());
-  EXPECT_THAT(Dataset::ScanTraining({path}, {}, 1, [](uint64_t, uint64_t) { return false; }),
+  EXPECT_THAT(Dataset::ScanTraining({path}, {}, 1, {[](uint64_t, uint64_t) { return false; }}),
               StatusIs(absl::StatusCode::kCancelled, ""));
 }
 

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <absl/functional/function_ref.h>
-
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -14,10 +12,6 @@
 
 namespace tensorkeep::data {
 
-// Whether a file is gzipped, by its first bytes. The name counts only for a file that was cut off
-// before those.
-absl::StatusOr<bool> IsGzip(const FileView& file);
-
 // Where other processes of the machine find a Spool.
 struct SpoolAddress {
   int pid = 0;
@@ -25,9 +19,9 @@ struct SpoolAddress {
   uint64_t id = 0;  // The spool's first bytes. On another machine, `pid` may be any process.
 };
 
-// A temporary file with the text of a dataset's gzip files, so that a shuffled read costs what it
-// does in a plain file. Restarting within the gzip data would take a 32 KiB window for each deflate
-// block, and inflate half a block for every few records.
+// A temporary file with the text of those of a dataset's files that are packed, so that a shuffled
+// read costs what it does in a plain file. Restarting within gzip data would take a 32 KiB window
+// for each deflate block, and inflate half a block for every few records.
 //
 // It has no name, so it goes with its last process, however that ends.
 class Spool {
@@ -38,19 +32,15 @@ class Spool {
   // Opens another process's spool to read. Nothing if it has gone, or is on another machine or pod.
   static std::optional<Spool> Borrow(const SpoolAddress& address);
 
-  // Appends a gzip file's text. `progress` gets the bytes read of the file, and may end the call
-  // with an error. RESOURCE_EXHAUSTED before the disk is full. Damage is INVALID_ARGUMENT, naming
-  // the file and the byte.
-  absl::StatusOr<FileExtent> Unpack(const FileView& file,
-                                    absl::FunctionRef<absl::Status(uint64_t)> progress);
+  // Appends. RESOURCE_EXHAUSTED before the disk is full.
+  absl::Status Write(std::string_view bytes);
+  uint64_t size() const { return written_; }
 
   FileView View(std::string_view path, FileExtent text) const { return {path, file_.get(), text}; }
   SpoolAddress address() const { return {getpid(), file_.get(), id_}; }
 
  private:
   Spool(base::UniqueDescriptor file, uint64_t id) : file_(std::move(file)), id_(id) {}
-
-  absl::Status Write(std::string_view bytes);
 
   base::UniqueDescriptor file_;
   uint64_t id_;
