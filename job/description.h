@@ -39,10 +39,13 @@ struct Nodes {
 
 // The records that a built-in model reads. Each entry is a file, a glob or a folder.
 struct Data {
+  bool evaluates_midway() const { return eval_every > 0 || patience > 0; }
+
   std::vector<std::string> training;  // Empty: synthetic clicks, for evaluation too.
   // Empty: none in training, and the stored job's for kEvaluate and kPredict.
   std::vector<std::string> evaluation;
   int64_t eval_every = 0;  // In versions. 0: only at the end.
+  int32_t patience = 0;    // In evaluations. 0: no early stopping.
   ReadOptions read;
 };
 

@@ -46,7 +46,7 @@ class JobCommand {
     master::JobObserver observer = {.on_progress = [&](const master::Progress& progress) {
       display.Update(absl::Now(), progress);
     }};
-    if (job_.data.eval_every > 0) observer.on_evaluation = ShowEvaluations();
+    if (job_.data.evaluates_midway()) observer.on_evaluation = ShowEvaluations();
     return FinishTraining(hosted_.Run(training->plan, std::move(observer)));
   }
 
@@ -77,8 +77,8 @@ class JobCommand {
     if (!outcome) return ExitCode::kFailed;
     if (!job_.output.empty()) {
       const absl::StatusOr<checkpoint::ExportResult> exported = checkpoint::ExportCheckpoint(
-          hosted_.dir().store(), outcome->version, {.output = job_.output},
-          ShowPass(console_, "Exporting", hosted_.interruption()));
+          hosted_.dir().store(), outcome->best ? outcome->best->version : outcome->version,
+          {.output = job_.output}, ShowPass(console_, "Exporting", hosted_.interruption()));
       if (!exported.ok()) {
         return hosted_.Fail(
             WithContext(exported.status(), "training has finished, but the export failed"));

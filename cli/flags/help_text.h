@@ -17,7 +17,7 @@ Exit codes: 0 done, 1 failed, 2 bad usage or input.)";
 inline constexpr const char* kTrainSummary = "Train a model, here or on Kubernetes";
 
 inline constexpr const char* kTrainFooter = R"(Defaults are in brackets.
-Files are CSV, TSV, Criteo, LIBSVM, libFM or libFFM, detected from content.
+Files are CSV, TSV, Parquet, Criteo, LIBSVM, libFM or libFFM, by their content.
 A COLUMN is a header name or a number from 1.
 Optimizers: sgd, momentum, nesterov, adagrad, rowwise-adagrad, rmsprop, adam,
 adamw, amsgrad, ftrl.

@@ -31,12 +31,15 @@ void AddReadFlags(FlagGroup group, ReadOptions& read) {
 }
 
 void AddDataFlags(FlagGroup group, job::Description& job) {
+  constexpr int32_t kMaxPatience = 1'000'000;
   job::GivenSettings& given = job.run.given;
   CLI::Option* data = group.List("--data", "FILE...", job.data.training,
                                  "Files, globs or folders [synthetic clicks]");
   group.List("--eval-data", "FILE...", job.data.evaluation, "Scored after training")->needs(data);
   group.Whole("--eval-every", "VERSIONS", int64_t{0}, kMaxInterval, Into(job.data.eval_every),
               "Also score it at each multiple [never]");
+  group.Whole("--patience", "N", 1, kMaxPatience, Into(job.data.patience),
+              "Stop after N scores that are no better");
   group.Text("--label", "COLUMN", given.label, "The column to predict [detected]")->needs(data);
   group.List("--ignore", "COLUMN...", given.ignore, "Columns to leave out")->needs(data);
   group.List("--categorical", "COLUMN...", given.categorical, "Numbers that are categories")
@@ -292,8 +295,9 @@ absl::Status JobParser::CheckTraining() {
     return absl::InvalidArgumentError("--success-policy needs a worker command, after --");
   }
   const bool is_demo = job.data.training.empty();
-  if (job.data.eval_every > 0 && !is_demo && job.data.evaluation.empty()) {
-    return absl::InvalidArgumentError("--eval-every needs --eval-data");
+  if (job.data.evaluates_midway() && !is_demo && job.data.evaluation.empty()) {
+    return absl::InvalidArgumentError(
+        absl::StrCat(job.data.patience > 0 ? "--patience" : "--eval-every", " needs --eval-data"));
   }
   if (is_demo && job.storage.job_dir.empty()) job.storage.temporary = true;
   // What a new run leaves out is only known from its job directory.

@@ -38,6 +38,10 @@ std::string TrainJson(const master::JobOutcome& outcome, const std::string& expo
   for (const auto& [version, metrics] : outcome.evaluations) {
     evaluations.push_back({{"version", version}, {"metrics", MetricsJson(metrics)}});
   }
+  if (const auto& best = outcome.best) {
+    json["best"] = {{"version", best->version}, {"metrics", MetricsJson(best->metrics)}};
+    json["stopped_early"] = outcome.stopped_early;
+  }
   if (!exported.empty()) json["export"] = exported;
   return base::DumpJson(json);
 }

@@ -38,6 +38,7 @@ std::string DataGroup(const job::Data& files, const master::Workload& workload) 
   group.Add("evaluation", workload.evaluation_data ? workload.evaluation_data->Describe()
                                                    : "none; give --eval-data for metrics");
   if (files.eval_every > 0) group.Add("evaluate every", Counted(files.eval_every, "version"));
+  if (files.patience > 0) group.Add("patience", Counted(files.patience, "evaluation"));
   for (const std::string& line : workload.encoding().Describe()) {
     const std::pair<std::string, std::string> parts =
         absl::StrSplit(line, absl::MaxSplits(": ", 1));
@@ -207,14 +208,19 @@ std::string DescribeEvaluation(const master::Evaluation& evaluation) {
 
 std::string DescribeTrained(const master::JobOutcome& outcome, const host::JobDirectory& dir,
                             const std::string& exported) {
-  Group group("Succeeded");
+  Group group(outcome.stopped_early ? "Succeeded, and stopped early" : "Succeeded");
   group.Add("version", outcome.version);
   if (outcome.records > 0) group.Add("records trained", Grouped(outcome.records));
   group.Add("model digest", outcome.model_digest);
   if (!dir.temporary()) group.Add("saved in", dir.path().string());
-  if (!exported.empty()) group.Add("exported to", exported);
+  if (!exported.empty() && !outcome.best) group.Add("exported to", exported);
   if (!outcome.metrics) return group.text();
-  return absl::StrCat(group.text(), "\n", MetricsGroup(*outcome.metrics));
+  if (!outcome.best) return absl::StrCat(group.text(), "\n", MetricsGroup(*outcome.metrics));
+  Group best("Best");
+  best.Add("version", outcome.best->version);
+  if (!dir.temporary()) best.Add("use it with", "--version best");
+  if (!exported.empty()) best.Add("exported to", exported);
+  return absl::StrCat(group.text(), "\n", best.text(), "\n", MetricsGroup(outcome.best->metrics));
 }
 
 std::string DescribeEvaluated(const master::JobOutcome& outcome) {

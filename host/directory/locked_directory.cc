@@ -63,7 +63,7 @@ absl::StatusOr<master::ResumePlan> LockedDirectory::PlanResume(
     const std::stop_token& stop) const {
   TK_ASSIGN_OR_RETURN(master::ResumePlan plan, master::PlanResume(wanted, stored_, newest));
   const bool finished = newest && newest->record && !newest->record->served &&
-                        master::IsFinished(*newest->record, newest->manifest);
+                        master::IsFinished(*newest->record, *newest);
   if (restored_from_ && !finished) {
     plan.rollback = "the job directory has lost its logs, with any updates in them";
   }

@@ -60,7 +60,7 @@ absl::StatusOr<ResumePlan> PlanResume(const checkpoint::Incarnation& wanted,
   const std::string what = lost.empty() ? "did not end with a checkpoint" : lost;
   TK_ASSIGN_OR_RETURN(const std::optional<JobRecord> old_run, RunOf(*stored));
   TK_ASSIGN_OR_RETURN(const std::optional<JobRecord> new_run, RunOf(wanted));
-  const bool finished = old_run && newest && IsFinished(*old_run, newest->manifest);
+  const bool finished = old_run && newest && IsFinished(*old_run, *newest);
   const bool unsaved = open && !finished;
 
   if (stored->durability == Durability::kNone) {

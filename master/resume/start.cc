@@ -38,7 +38,7 @@ std::vector<Difference> RunDifferences(const job::Run& request, const RunSetting
   return differences;
 }
 
-bool IsFinished(const StoredJob& stored) { return IsFinished(*stored.record, stored.manifest); }
+bool IsFinished(const StoredJob& stored) { return IsFinished(*stored.record, stored); }
 
 absl::StatusOr<Start> DecideResume(const std::vector<Difference>& differences,
                                    const StoredJob& stored) {
@@ -97,6 +97,11 @@ Version EndOfRun(const JobRecord& run, const checkpoint::Manifest& saved) {
     if (RunOfStream(stream) == run.run) left -= mark.sequence;
   }
   return std::max(run.last_version, saved.version + left);
+}
+
+bool IsFinished(const JobRecord& run, const StoredJob& saved) {
+  return (saved.stopped_early && saved.version() > run.first_version) ||
+         saved.version() >= EndOfRun(run, saved.manifest);
 }
 
 std::vector<Difference> Differences(const JobRecord& stored, const JobRecord& wanted) {

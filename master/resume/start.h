@@ -28,9 +28,7 @@ enum class Start : uint8_t {
 // The version at which a run that goes on from `saved` ends, unless others push as well. In async
 // mode their pushes have moved the version too, so it is the run's own streams that are counted.
 Version EndOfRun(const JobRecord& run, const checkpoint::Manifest& saved);
-inline bool IsFinished(const JobRecord& run, const checkpoint::Manifest& saved) {
-  return saved.version >= EndOfRun(run, saved);
-}
+bool IsFinished(const JobRecord& run, const StoredJob& saved);
 
 // How two runs differ in their settings and their data.
 std::vector<Difference> Differences(const JobRecord& stored, const JobRecord& wanted);

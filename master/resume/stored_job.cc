@@ -8,6 +8,7 @@
 
 #include "checkpoint/mirror/mirror.h"
 #include "checkpoint/store/verify.h"
+#include "master/state/tasks/early_stopping.h"
 
 namespace tensorkeep::master {
 namespace {
@@ -45,6 +46,7 @@ absl::StatusOr<StoredJob> Load(const checkpoint::CheckpointStore& store, Version
   TK_ASSIGN_OR_RETURN(const checkpoint::CheckpointInfo info, store.Describe(version));
   TK_RETURN_IF_ERROR(WithAdvice(store, version, info.manifest.status()));
   StoredJob job = {store.job_dir(), *info.manifest};
+  job.stopped_early = std::ranges::find(info.tags, kEarlyStopTag) != info.tags.end();
   if (job.manifest.job.empty()) return job;
   absl::StatusOr<JobRecord> record = DecodeJobRecord(job.manifest.job);
   TK_RETURN_IF_ERROR(WithContext(record.status(), store.ManifestPath(version).string()));

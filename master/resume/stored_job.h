@@ -17,6 +17,7 @@ struct StoredJob {
   std::string job_dir;
   checkpoint::Manifest manifest;
   std::optional<JobRecord> record;  // None if only `cluster` has run there.
+  bool stopped_early = false;       // The run that saved it has ended with it.
 };
 
 // For the holder of the job lock. Clears away unfinished and temporary checkpoints, and returns the

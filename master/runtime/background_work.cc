@@ -8,6 +8,7 @@
 #include "core/errors.h"
 #include "master/resume/stored_job.h"
 #include "master/runtime/reconcile.h"
+#include "master/state/tasks/early_stopping.h"
 #include "tensorkeep/client.h"
 
 namespace tensorkeep::master {
@@ -106,9 +107,11 @@ void BackgroundWork::Stop() {
 
 Event BackgroundWork::Save(const action::TakeCheckpoint& take) {
   absl::StatusOr<TakenCheckpoint> taken = checkpointer_.value().Take(
-      {.temporary = take.temporary, .last = take.last, .on_frozen = [this](Version version) {
-         job_.Post(event::CheckpointFrozen{version});
-       }});
+      {.temporary = take.temporary,
+       .last = take.last,
+       .tag = take.early_stop ? kEarlyStopTag : "",
+       .move_tag = true,
+       .on_frozen = [this](Version version) { job_.Post(event::CheckpointFrozen{version}); }});
   if (!taken.ok()) {
     const absl::Status error = WithContext(taken.status(), "cannot take a checkpoint");
     // Finding the good versions reads them all, which must not hold up a job that is ending.

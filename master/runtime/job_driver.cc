@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "base/address.h"
+#include "checkpoint/store/tags.h"
 #include "core/cluster.h"
 #include "core/placement.h"
 #include "master/runtime/background_work.h"
@@ -20,6 +21,7 @@
 #include "master/service/node_service.h"
 #include "master/service/script_service.h"
 #include "master/service/shared_job_state.h"
+#include "master/state/tasks/early_stopping.h"
 #include "rpc/server/server.h"
 
 namespace tensorkeep::master {
@@ -57,7 +59,40 @@ JobShape ShapeOf(const JobOptions& options, const IncarnationRun& run) {
     shape.recovery = incarnation.durability == Durability::kNone ? ShardRecovery::kRollBack
                                                                  : ShardRecovery::kReplay;
   }
+  shape.patience = options.description.data.patience;
+  if (shape.patience > 0) {
+    const TaskPlan& plan = shape.plan.value();
+    CheckpointPolicy& policy = shape.checkpoints;
+    policy.at_end = policy.keep_evaluated = true;
+    if (policy.eval_every == 0) {
+      policy.eval_every =
+          std::max<int64_t>((plan.last_version() - plan.VersionAfter(0)) / plan.epochs(), 1);
+    }
+  }
   return shape;
+}
+
+// Empty unless the tag is on one of the run's own versions.
+absl::StatusOr<std::optional<Version>> TaggedInRun(const JobOptions& options, const char* tag) {
+  const absl::StatusOr<Version> version = options.storage.value().store.Resolve(tag);
+  if (absl::IsNotFound(version.status())) return std::nullopt;
+  TK_RETURN_IF_ERROR(version.status());
+  return *version > options.workload.value().schedule.first_version ? std::optional(*version)
+                                                                    : std::nullopt;
+}
+
+// What the job directory holds beside its checkpoints' contents.
+absl::Status ReadRunState(const JobOptions& options, IncarnationRun& run) {
+  if (!options.storage) return absl::OkStatus();
+  if (!options.workload) {
+    TK_ASSIGN_OR_RETURN(run.script,
+                        ReadScriptRecord(options.storage->store, run.incarnation.settings.mode));
+    return absl::OkStatus();
+  }
+  TK_ASSIGN_OR_RETURN(run.start.best, TaggedInRun(options, kBestTag));
+  TK_ASSIGN_OR_RETURN(const std::optional<Version> end, TaggedInRun(options, kEarlyStopTag));
+  run.start.stopped_early = end == run.start.version;
+  return absl::OkStatus();
 }
 
 BackgroundWork MakeBackgroundWork(const std::optional<JobStorage>& storage,
@@ -334,6 +369,13 @@ class JobDriver {
     job_.Post(added.ok() ? Event(event::ScoresDelivered{}) : event::ActionFailed{added});
   }
 
+  void Perform(const action::TagBest& best) {
+    const absl::Status tagged =
+        checkpoint::Tags(options_.storage.value().store).Tag(best.version, kBestTag, /*move=*/true);
+    job_.Post(tagged.ok() ? Event(event::BestTagged{})
+                          : event::ActionFailed{WithContext(tagged, "tagging the best version")});
+  }
+
   void Perform(const action::ForgetShard& forget) { cluster_.ForgetShard(forget.shard); }
   void Perform(const action::Reconcile&) { background_.Reconcile(plan()); }
   void Perform(const action::AnswerWorker&) {}  // SharedJobState has woken its call.
@@ -394,10 +436,8 @@ class JobDriver {
 
 JobResult RunIncarnation(const JobOptions& options, const JobEnvironment& environment,
                          IncarnationRun& run) {
-  if (options.storage && !options.workload) {
-    auto script = ReadScriptRecord(options.storage->store, run.incarnation.settings.mode);
-    if (!script.ok()) return {{.status = script.status()}, run.past};
-    run.script = *std::move(script);
+  if (absl::Status read = ReadRunState(options, run); !read.ok()) {
+    return {{.status = std::move(read)}, run.past};
   }
   run.survivors = AdoptNodes(options, environment.launcher, run);
   return JobDriver(options, environment, run).Run();

@@ -116,6 +116,8 @@ struct CheckpointWarned {
 
 struct ScoresDelivered {};
 
+struct BestTagged {};
+
 struct ModelChecked {
   absl::Status verdict;  // OUT_OF_RANGE if it has diverged.
 };
@@ -165,7 +167,7 @@ using Event =
                  event::ModelChecked, event::DigestComputed, event::ActionFailed,
                  event::ScaleRequested, event::RestartRequested, event::Interrupted,
                  event::TimePassed, StageRequest, GroupRequest, event::MetricsPublished,
-                 event::CheckpointWarned>;
+                 event::CheckpointWarned, event::BestTagged>;
 
 namespace action {
 
@@ -207,10 +209,16 @@ struct AnswerWorker {
 // Answered by CheckpointFrozen and then CheckpointCommitted, or at any point by CheckpointFailed.
 struct TakeCheckpoint {
   bool temporary = false;
-  bool hold = false;  // Keeps it from being removed until ReleaseCheckpoint.
-  bool last = false;  // The shards take no update after it.
+  bool hold = false;        // Keeps it from being removed until ReleaseCheckpoint.
+  bool last = false;        // The shards take no update after it.
+  bool early_stop = false;  // It ends a run that was cut short, and is tagged as such.
 
   bool operator==(const TakeCheckpoint&) const = default;
+};
+
+// Moves the tag of the best version. Answered by BestTagged or ActionFailed.
+struct TagBest {
+  Version version = 0;
 };
 
 // Lets go of a checkpoint that was held, and removes it if it is temporary.
@@ -254,7 +262,7 @@ using Action = std::variant<action::StartNode, action::EndNode, action::ForgetSh
                             action::Reconcile, action::AdmitClients, action::AnswerWorker,
                             action::TakeCheckpoint, action::ReleaseCheckpoint, action::ReportLoss,
                             action::ReportEvaluation, action::DeliverScores, action::Announce,
-                            action::ComputeDigest, action::CheckModel>;
+                            action::ComputeDigest, action::CheckModel, action::TagBest>;
 using Actions = std::vector<Action>;
 
 }  // namespace tensorkeep::master

@@ -41,6 +41,7 @@ struct JobFacts {
   bool all_shards_serve = true;
   int32_t ranks = 0;            // How many workers the job keeps running.
   bool has_tasks = false;       // If so, a lost update can be made again.
+  bool stopped_early = false;   // Training is over, before the end of its plan.
   Version version = 0;          // What the checkpoints' schedule takes the shards to be at.
   Version highest_version = 0;  // That any shard is known to have reached.
   int64_t progress = 0;         // Rises with each finished task, and with any shard's version.

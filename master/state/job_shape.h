@@ -24,7 +24,9 @@ namespace tensorkeep::master {
 // The checkpoint that a job's shards load. Their logs may take them further.
 struct StartingPoint {
   Version version = 0;
-  absl::Duration load_time;  // What loading may take without counting as a stall.
+  absl::Duration load_time;     // What loading may take without counting as a stall.
+  std::optional<Version> best;  // Of the run that it belongs to, as tagged.
+  bool stopped_early = false;   // That run has ended with it.
 };
 
 // What a shard's death costs.
@@ -53,6 +55,7 @@ struct JobShape {
   std::optional<job::SuccessPolicy> success;
   Objective objective = Objective::kBinary;
   CheckpointPolicy checkpoints;
+  int32_t patience = 0;  // In evaluations. 0: the plan is run to its end.
   job::RestartPolicy restarts;
   ShardRecovery recovery = ShardRecovery::kReplay;
   StartingPoint start;
@@ -89,6 +92,8 @@ struct JobOutcome {
   std::string model_digest;
   std::optional<metrics::Metrics> metrics;  // The last version's.
   std::vector<Evaluation> evaluations;      // All that this command saw finish, by version.
+  std::optional<Evaluation> best;           // Only with patience.
+  bool stopped_early = false;
 };
 
 }  // namespace tensorkeep::master

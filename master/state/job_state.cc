@@ -40,6 +40,7 @@ JobFacts JobState::Facts() const {
           .all_shards_serve = shards_.all_serve(),
           .ranks = workers_.ranks(),
           .has_tasks = tasks_.has_value(),
+          .stopped_early = tasks_ && tasks_->stopped_early(),
           .version = tasks_ ? tasks_->version_with_other_pushes() : heard,
           .highest_version = tasks_ ? std::max(tasks_->version(), heard) : heard,
           .progress = shards_.progress() + finished_tasks_};
@@ -65,9 +66,14 @@ void JobState::Advance() {
 void JobState::AdvancePhase() {
   const std::optional<Round>& round = rounds_.schedule().round();
   // Waiting for the round keeps the evaluations in the order of their versions.
-  if (phase() == Phase::kTraining && tasks_->trained() && !(round && round->evaluated)) {
-    lifecycle_.Enter(Phase::kEvaluating);
-    tasks_->EndTraining(rounds_.last_is_owed());
+  if (phase() == Phase::kTraining && tasks_->trained() && !saving_to_evaluate() &&
+      !tasks_->awaits_judgement()) {
+    // The end may be the best version, whose tag has to be in place for the last checkpoint.
+    if (tasks_->TakeUnjudgedEnd()) rounds_.DemandEvaluation(Facts().version);
+    if (!(shape_.patience > 0 && rounds_.schedule().WantsEvaluation(Facts().version))) {
+      lifecycle_.Enter(Phase::kEvaluating);
+      tasks_->EndTraining(rounds_.last_is_owed());
+    }
   }
   lifecycle_.CheckModelIfDue(decisions_);
   if (phase() == Phase::kEvaluating && tasks_->evaluated()) BeginSaving();
@@ -85,6 +91,10 @@ void JobState::AdvanceStop() {
   decisions_.End(verdict::StopNow{});
 }
 
+bool JobState::saving_to_evaluate() const {
+  return rounds_.schedule().round().value_or(Round()).evaluated;
+}
+
 Version JobState::Barrier() const {
   const bool stopping = Facts().stopping();
   if (stages_.all_reduces()) {
@@ -92,6 +102,8 @@ Version JobState::Barrier() const {
     return stages_.MayFreeze(tasks_) && (stopping || rounds_.Holds(tasks_->version())) ? 0 : kNever;
   }
   if (stopping) return 0;
+  // Where a run stops must not depend on how long an evaluation takes.
+  if (shape_.patience > 0 && (saving_to_evaluate() || tasks_->awaits_judgement())) return 0;
   // An external worker is not replaced, so none may wait in a later step for one that has died.
   return std::min(rounds_.schedule().barrier(),
                   external_workers_.count() > 0 ? tasks_->step_barrier() : kNever);
@@ -111,12 +123,10 @@ void JobState::On(const event::Created& created) {
 void JobState::On(const event::Reconciled& reconciled) {
   if (phase() != Phase::kStarting) return;
   shards_.Reconciled(reconciled.version);
-  rounds_.Reconciled(reconciled.version);
+  rounds_.Reconciled(reconciled.version, /*evaluated=*/TaggedBest() == reconciled.version);
   lifecycle_.Start(reconciled.version);
   if (shape_.plan) {
-    tasks_.emplace(*shape_.plan, shape_.objective, reconciled.tasks,
-                   TaskPolicy{.max_deaths = shape_.restarts.max_restarts,
-                              .may_roll_back = shape_.recovery != ShardRecovery::kReload});
+    BeginPlan(reconciled);
   } else {
     stages_.Resume(reconciled.shards, tasks_, decisions_);
   }
@@ -131,6 +141,20 @@ void JobState::On(const event::Reconciled& reconciled) {
   }
   // Workers start only now, as they would give up on shards that take long to load.
   if (phase() < Phase::kSaving) ScaleWorkers();
+}
+
+void JobState::BeginPlan(const event::Reconciled& reconciled) {
+  const std::optional<Version> best = TaggedBest();
+  // Only in steps is each multiple sure to have had its evaluation.
+  const bool counts_misses = best && *best < reconciled.version && shape_.mode == Mode::kSync;
+  const int64_t every = shape_.checkpoints.eval_every;
+  const int64_t misses = counts_misses ? (reconciled.version - 1) / every - *best / every : 0;
+  tasks_.emplace(shape_.plan.value(), shape_.objective, reconciled.tasks,
+                 TaskPolicy{.max_deaths = shape_.restarts.max_restarts,
+                            .may_roll_back = shape_.recovery != ShardRecovery::kReload,
+                            .early_stopping = {shape_.patience, best, misses}});
+  if (shape_.start.stopped_early) tasks_->StopEarly();
+  if (best) tasks_->AddEvaluation(*best);
 }
 
 void JobState::On(const event::TimePassed& passed) {
@@ -153,6 +177,8 @@ void JobState::On(const event::ModelChecked& checked) {
 
 void JobState::On(const event::DigestComputed& computed) {
   if (phase() != Phase::kDigesting) return;
+  if (tasks_)
+    lifecycle_.RecordEarlyStopping(tasks_->early_stopping().best(), tasks_->stopped_early());
   lifecycle_.Succeed(computed.digest, tasks_ ? tasks_->end() : std::nullopt,
                      tasks_ ? progress().training.done : script().records_trained(), decisions_);
 }
@@ -300,6 +326,8 @@ void JobState::On(const event::TaskFailed& failed) {
 void JobState::On(const event::ScoresDelivered&) {
   if (tasks_) tasks_->ScoresDelivered();
 }
+
+void JobState::On(const event::BestTagged&) { tasks_.value().BestTagged(); }
 
 void JobState::WatchTasks(absl::Duration elapsed) {
   // The workers' time stands still rather than starts again, or frequent saves would hide one that

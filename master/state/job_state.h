@@ -93,6 +93,7 @@ class JobState {
   void On(const event::TaskFinished& finished);
   void On(const event::TaskFailed& failed);
   void On(const event::ScoresDelivered& delivered);
+  void On(const event::BestTagged& tagged);
 
   void On(const event::CheckpointFrozen& frozen);
   void On(const event::CheckpointCommitted& committed);
@@ -109,6 +110,7 @@ class JobState {
   void AdvanceStop();
 
   // Steps that take several parts.
+  void BeginPlan(const event::Reconciled& reconciled);
   void BeginStop(Stop stop);
   void BeginSaving();
   void SaveBeforeShardsLeave();
@@ -120,6 +122,12 @@ class JobState {
   void WatchScript(absl::Duration elapsed);
 
   JobFacts Facts() const;
+  // The version that early stopping evaluates first, as an earlier master found it the best.
+  std::optional<Version> TaggedBest() const {
+    return shape_.patience > 0 ? shape_.start.best : std::nullopt;
+  }
+  // Whether a version is being saved to be evaluated.
+  bool saving_to_evaluate() const;
   // The version at which training has to wait.
   Version Barrier() const;
   absl::Status Check(const StageCall& call) const;

@@ -62,9 +62,19 @@ void Lifecycle::RecordCheckpoint(Version version, bool logs_spent) {
 }
 
 void Lifecycle::RecordEvaluation(const Evaluation& evaluation) {
+  // Early stopping evaluates its best version again after a rollback.
+  if (has_plan_) {
+    std::erase_if(outcome_.evaluations,
+                  [&](const Evaluation& earlier) { return earlier.version == evaluation.version; });
+  }
   const auto later =
       std::ranges::upper_bound(outcome_.evaluations, evaluation.version, {}, &Evaluation::version);
   outcome_.evaluations.insert(later, evaluation);
+}
+
+void Lifecycle::RecordEarlyStopping(std::optional<Evaluation> best, bool stopped) {
+  outcome_.best = std::move(best);
+  outcome_.stopped_early = stopped;
 }
 
 void Lifecycle::ComputeDigest(ReadAt at, Decisions& decisions) {

@@ -40,6 +40,7 @@ class Lifecycle {
   // `logs_spent`: the shards' logs hold nothing that is needed beyond that checkpoint.
   void RecordCheckpoint(Version version, bool logs_spent);
   void RecordEvaluation(const Evaluation& evaluation);
+  void RecordEarlyStopping(std::optional<Evaluation> best, bool stopped);
 
   void ComputeDigest(ReadAt at, Decisions& decisions);
   // Without a `version`, the job ends at that of its last checkpoint.

@@ -9,6 +9,7 @@
 #include <random>
 
 #include "checkpoint/store/store.h"
+#include "checkpoint/store/tags.h"
 #include "tensorkeep/client.h"
 #include "tests/support/process.h"
 #include "tests/support/program.h"
@@ -154,6 +155,91 @@ TEST_F(SavedJobTest, EvaluationDuringTrainingIsOfExactlyItsVersion) {
     EXPECT_EQ(later.at("records"), kRecords);
     EXPECT_EQ(Contents(), before);
   }
+}
+
+// With labels that are noise for a third of the records, and many ids, the model soon overfits.
+class PatienceTest : public SavedJobTest {
+ protected:
+  static std::string NoisyClicks(uint32_t seed) {
+    std::mt19937 random(seed);
+    std::string text = "clicked,user,ad\n";
+    for (int i = 0; i < kRecords; ++i) {
+      const uint32_t ad = random() % 10;
+      const bool clicked = random() % 3 == 0 ? random() % 2 == 0 : ad < 5;
+      absl::StrAppendFormat(&text, "%d,u%d,a%d\n", clicked, random() % 400, ad);
+    }
+    return text;
+  }
+
+  static json LowestLoss(const json& result) {
+    const json& all = result.at("evaluations");
+    return *std::min_element(all.begin(), all.end(), [](const json& a, const json& b) {
+      return a.at("metrics").at("logloss") < b.at("metrics").at("logloss");
+    });
+  }
+
+  void SetUp() override {
+    dir_.Write("monday.csv", NoisyClicks(1));
+    dir_.Write("tuesday.csv", NoisyClicks(2));
+  }
+
+  const Arguments train_ = Train({"--model", "lr", "--lr", "0.1", "--epochs", "200"});
+};
+
+TEST_F(PatienceTest, StopsThatManyEpochsAfterTheBestAndKeepsIt) {
+  const Arguments train = train_ + Arguments{"--patience", "3", "--keep-checkpoints", "1"};
+  const json result = Succeed(train);
+  const Version best = result.at("best").at("version");
+  EXPECT_EQ(result.at("best"), LowestLoss(result));
+  EXPECT_EQ(result.at("stopped_early"), true);
+  EXPECT_THAT(Versions(), ElementsAre(best, best + Version{3} * 8));
+  EXPECT_EQ(Succeed({"evaluate", "--version", "best"}).at("metrics"),
+            result.at("best").at("metrics"));
+
+  // The run has finished, whatever the next command's patience.
+  for (const Arguments& again : {train, train_}) {
+    EXPECT_EQ(Succeed(again).at("model_digest"), result.at("model_digest"));
+    EXPECT_THAT(said_, HasSubstr("nothing is trained"));
+  }
+  const json next = Succeed(Train({"--continue", "--epochs", "1", "--patience", "3"}));
+  EXPECT_EQ(next.at("stopped_early"), false);
+  EXPECT_EQ(next.at("best").at("version"), result.at("version").get<Version>() + 8);
+}
+
+TEST_F(PatienceTest, AResumedRunStopsWhereAnUninterruptedOneDoes) {
+  const Arguments train =
+      train_ + Arguments{"--patience", "3", "--eval-every", "3", "--keep-checkpoints", "0"};
+  const json whole = Succeed(train);
+  const Version best = whole.at("best").at("version");
+  for (const Version last : {best + 6, best + 3, best}) {
+    ASSERT_TRUE(checkpoint::Tags(store_).Untag("early-stop").ok());
+    StopAt(last);
+    const json resumed = Succeed(train + Arguments{"--ps", absl::StrCat(1 + last % 2)});
+    for (const char* key : {"version", "model_digest", "best"}) {
+      EXPECT_EQ(resumed.at(key), whole.at(key)) << "from version " << last;
+    }
+  }
+}
+
+TEST_F(PatienceTest, TheEndOfARunMayBeItsBestVersion) {
+  const json result =
+      Succeed(Train({"--model", "lr", "--epochs", "1", "--eval-every", "3", "--patience", "1"}));
+  EXPECT_EQ(result.at("stopped_early"), false);
+  EXPECT_EQ(result.at("evaluations").size(), 3);
+  EXPECT_EQ(store_.Resolve("best").value(), 8);
+}
+
+TEST_F(PatienceTest, AnAsyncRunStopsTooAndExportsItsBestVersion) {
+  const std::string exported = dir_.path() / "best.safetensors";
+  const std::string expected = dir_.path() / "expected.safetensors";
+  const Arguments train =
+      train_ + Arguments{"--mode", "async", "--patience", "2", "--export", exported};
+  const json result = Succeed(train);
+  EXPECT_EQ(result.at("stopped_early"), true);
+  EXPECT_EQ(result.at("best"), LowestLoss(result));
+  Succeed({"checkpoint", "export", "--version", "best", "--output", expected});
+  EXPECT_EQ(FileContent(exported), FileContent(expected));
+  EXPECT_EQ(Succeed(train).at("version"), result.at("version"));
 }
 
 TEST_F(SavedJobTest, OnlyTheNewestPermanentCheckpointsAreKept) {

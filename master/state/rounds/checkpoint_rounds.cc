@@ -16,10 +16,10 @@ CheckpointRounds::CheckpointRounds(const JobShape& shape)
       load_time_(shape.start.load_time),
       last_owed_(policy_.at_end) {}
 
-void CheckpointRounds::Reconciled(Version version) {
+void CheckpointRounds::Reconciled(Version version, bool evaluated) {
   // An earlier master may have died before it had finished the evaluation of this version.
-  const bool evaluate_it = plan_start_ && version > *plan_start_ && policy_.eval_every > 0 &&
-                           version % policy_.eval_every == 0;
+  const bool evaluate_it = !evaluated && plan_start_ && version > *plan_start_ &&
+                           policy_.eval_every > 0 && version % policy_.eval_every == 0;
   schedule_ = {policy_, schedule_.saved(), version, evaluate_it};
 }
 
@@ -57,8 +57,10 @@ std::optional<Round> CheckpointRounds::BeginIfDue(int64_t pending_evaluations, c
   if (round_is_last_) last_owed_ = false;
   shard_lost_ = false;
   schedule_.Begin(*round);
-  decisions.Do(action::TakeCheckpoint{
-      .temporary = !round->permanent, .hold = round->evaluated, .last = round_is_last_});
+  decisions.Do(action::TakeCheckpoint{.temporary = !round->permanent,
+                                      .hold = round->evaluated,
+                                      .last = round_is_last_,
+                                      .early_stop = round_is_last_ && job.stopped_early});
   return round;
 }
 

@@ -28,14 +28,15 @@ class CheckpointRounds {
 
   explicit CheckpointRounds(const JobShape& shape);
 
-  // The shards start at `version`, which the job's plan may want evaluated.
-  void Reconciled(Version version);
+  // The shards start at `version`, which the job's plan may want evaluated, unless it is already.
+  void Reconciled(Version version, bool evaluated = false);
   // `earliest` is the first version at which training can be held.
   void Pass(absl::Duration elapsed, Version earliest, const JobFacts& job);
   // A shard's log has grown long.
   void Suggest(const JobFacts& job);
   // Makes a checkpoint due now. False if the job has nothing to save.
   bool Demand(const JobFacts& job);
+  void DemandEvaluation(Version version) { schedule_.DemandEvaluation(version); }
   // The job is stopping, and owes a last checkpoint only if it can resume from one.
   void BeginStop() { last_owed_ = policy_.resumable && !round_is_last_; }
 

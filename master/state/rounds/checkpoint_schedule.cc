@@ -46,8 +46,10 @@ void CheckpointSchedule::Pass(absl::Duration elapsed, Version earliest) {
 
 std::optional<Round> CheckpointSchedule::Due(Version version) const {
   if (round_ || !Wants(version)) return std::nullopt;
-  return Round{.permanent = demanded_ || version >= next_save_,
-               .evaluated = version >= next_evaluation_};
+  const bool evaluated = version >= next_evaluation_;
+  return Round{
+      .permanent = demanded_ || version >= next_save_ || (evaluated && policy_.keep_evaluated),
+      .evaluated = evaluated};
 }
 
 // A round that loses a shard freezes again, perhaps at a later version.

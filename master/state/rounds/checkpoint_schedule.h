@@ -2,6 +2,7 @@
 
 #include <absl/time/time.h>
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 
@@ -17,6 +18,7 @@ struct CheckpointPolicy {
   bool at_end = false;     // At the last version, or when a serving job is interrupted.
   int64_t eval_every = 0;  // At the multiples of this version, to be evaluated.
   bool resumable = false;  // When the job is interrupted, so that its command can go on from there.
+  bool keep_evaluated = false;  // A checkpoint that is evaluated is permanent.
 };
 
 // Why a checkpoint is taken. One that is not permanent lasts only for its evaluation.
@@ -38,6 +40,7 @@ class CheckpointSchedule {
 
   // Makes a permanent checkpoint due now, or as soon as the round in progress has ended.
   void Demand() { demanded_ = true; }
+  void DemandEvaluation(Version version) { next_evaluation_ = std::min(next_evaluation_, version); }
   // Demands a checkpoint unless one is being taken, has just been taken, or has lately failed.
   void Suggest();
 
@@ -52,6 +55,7 @@ class CheckpointSchedule {
 
   // Whether `version` calls for a checkpoint, even if a round is in progress.
   bool Wants(Version version) const { return demanded_ || version >= barrier(); }
+  bool WantsEvaluation(Version version) const { return version >= next_evaluation_; }
 
   const std::optional<Round>& round() const { return round_; }
   // Whether the shards are writing a version, which may hold pushes up.

@@ -28,7 +28,8 @@ JobTasks::JobTasks(const TaskPlan& plan, Objective objective, const TaskPosition
     : plan_(plan),
       policy_(policy),
       training_(plan.task_count(TaskKind::kTraining), position),
-      evaluations_(plan.task_count(TaskKind::kEvaluation), objective) {
+      evaluations_(plan.task_count(TaskKind::kEvaluation), objective),
+      early_stopping_(policy.early_stopping) {
   for (const auto& [first, end] : position.finished) {
     finished_batches_ += plan.BatchesBefore(end) - plan.BatchesBefore(first);
     progress_.resumed_records += plan.RecordsBefore(end) - plan.RecordsBefore(first);
@@ -213,6 +214,20 @@ int64_t JobTasks::EarlyEnd(int32_t worker, std::optional<int64_t> says_it_holds)
   return plan_.rules().EarlyEnd(plan_, training_, worker, says_it_holds);
 }
 
+void JobTasks::StopEarly() {
+  training_.Truncate(LeaseLimit(/*barrier=*/0));
+  stopped_early_ = training_.task_count() < plan_.task_count(TaskKind::kTraining);
+}
+
+bool JobTasks::awaits_judgement() const {
+  return early_stopping_.enabled() && (!evaluations_.empty() || early_stopping_.tagging());
+}
+
+bool JobTasks::TakeUnjudgedEnd() {
+  if (!early_stopping_.enabled() || std::exchange(end_judged_, true)) return false;
+  return evaluated_ < version_with_other_pushes();
+}
+
 bool JobTasks::LeaseTraining(int32_t worker, Version barrier) {
   return training_.Lease(worker, LeaseLimit(barrier));
 }
@@ -256,6 +271,10 @@ absl::Status JobTasks::FinishEvaluation(const event::TaskFinished& finished, Dec
     if (finished.metrics) {
       decisions.Do(
           action::ReportEvaluation{*evaluation, held ? held.mapped() : progress_.training.total});
+    }
+    if (held && early_stopping_.enabled()) {
+      early_stopping_.Judge(*evaluation, decisions);
+      if (early_stopping_.exhausted()) StopEarly();
     }
     if (held) decisions.Do(action::ReleaseCheckpoint{evaluation->version});
   }

@@ -12,6 +12,7 @@
 #include "master/state/decisions.h"
 #include "master/state/job_events.h"
 #include "master/state/progress.h"
+#include "master/state/tasks/early_stopping.h"
 #include "master/state/tasks/evaluation_queue.h"
 #include "master/state/tasks/task_plan.h"
 #include "master/state/tasks/task_queue.h"
@@ -33,6 +34,7 @@ struct TaskPolicy {
   Timer timer = Timer::kUnlessIdle;
   int32_t max_deaths = 0;      // Of the workers that held one task.
   bool may_roll_back = false;  // To make a checkpoint again that an evaluation cannot read.
+  EarlyStopping::Start early_stopping;
 };
 
 // The tasks of a job's plan, or of one stage of a script: who runs which, how often each has
@@ -100,6 +102,16 @@ class JobTasks {
   int64_t EarlyEnd(int32_t worker, std::optional<int64_t> says_it_holds) const;
   void Truncate(int64_t training_tasks) { training_.Truncate(training_tasks); }
 
+  // Ends training with the step that has begun, if any is left after it.
+  void StopEarly();
+  bool stopped_early() const { return stopped_early_ && trained(); }
+  const EarlyStopping& early_stopping() const { return early_stopping_; }
+  // Whether early stopping has yet to act on an evaluation.
+  bool awaits_judgement() const;
+  // Whether training has ended at a version that early stopping has not seen. True only once.
+  bool TakeUnjudgedEnd();
+  void BestTagged() { early_stopping_.Tagged(); }
+
   // Takes the report on a task that its worker holds. An error changes nothing.
   absl::Status Finish(const event::TaskFinished& finished, Decisions& decisions);
   // Frees a task that its worker holds and could not do. A timeout is not held against the task if
@@ -142,6 +154,10 @@ class JobTasks {
   std::optional<Version> evaluated_;  // The latest to have been queued.
   std::optional<Version> end_;
   int64_t undelivered_ = 0;  // Tasks' worth of scores.
+
+  EarlyStopping early_stopping_;
+  bool stopped_early_ = false;
+  bool end_judged_ = false;
 
   Progress progress_;
 };

@@ -47,6 +47,7 @@ class TaskQueue {
   // The lowest task that has yet to be leased.
   int64_t next() const { return next_; }
   bool all_leased() const { return next_ >= task_count_; }
+  int64_t task_count() const { return task_count_; }
   int64_t lease_count() const { return std::ssize(tasks_); }
 
  private:

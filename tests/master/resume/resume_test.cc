@@ -302,7 +302,7 @@ TEST_F(ResumePlanTest, AsyncRunIsFinishedByItsOwnPushesWhetherOrNotTheirStreamsA
   saved.streams.open[LeasedStream(0)].sequence = 401;
   EXPECT_EQ(EndOfRun(record_, saved), 501);
   saved.streams.open[TaskStream(2, 59)].sequence = 1;
-  EXPECT_TRUE(IsFinished(record_, saved));
+  EXPECT_TRUE(IsFinished(record_, {.manifest = saved}));
 }
 
 TEST_F(ResumePlanTest, WhatClientsPushedIsNeverDroppedForAnotherCommand) {
