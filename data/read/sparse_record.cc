@@ -21,6 +21,9 @@ std::string_view TakeToken(std::string_view& rest) {
   return {begin, end};
 }
 
+// Most tokens are ruled out without a call.
+bool IsQueryId(std::string_view token) { return token[0] == 'q' && token.starts_with("qid:"); }
+
 // Takes "123:" off the front.
 template <class Integer>
 bool TakeKey(std::string_view& token, Integer& key) {
@@ -45,7 +48,7 @@ absl::Status ParseFeature(std::string_view token, Format format, SparseRecord::F
   std::string_view rest = token;
   std::optional<double> value;
   if ((!has_field || TakeKey(rest, feature.field)) && TakeIndex(rest, feature.index)) {
-    value = rest == "1" ? 1.0 : ParseNumber(rest);
+    value = rest.size() == 1 && rest[0] == '1' ? 1.0 : ParseNumber(rest);
   }
   if (!value) {
     return BadInput("%s is not a %s feature; write it like %s", base::Quote(token),
@@ -82,7 +85,7 @@ absl::Status SparseRecord::Parse(std::string_view line, Format format, Purpose p
     return BadInput("the line starts with %s; put the label first", base::Quote(label));
   }
   for (std::string_view token = TakeToken(line); !token.empty(); token = TakeToken(line)) {
-    if (token.starts_with("qid:")) continue;
+    if (IsQueryId(token)) continue;
     Feature feature;
     TK_RETURN_IF_ERROR(ParseFeature(token, format, feature));
     if (feature.value == 0) continue;
@@ -112,7 +115,7 @@ std::optional<Format> SparseShape(std::string_view line, bool any_label) {
   if (!any_label && (HasSeparator(label) || starts_like_date)) return std::nullopt;
   std::optional<Format> format;
   for (std::string_view token = TakeToken(line); !token.empty(); token = TakeToken(line)) {
-    if (token.starts_with("qid:")) continue;
+    if (IsQueryId(token)) continue;
     int64_t key = 0;
     if (!TakeIndex(token, key)) return std::nullopt;
     if (HasSeparator(token) && !ParseCellNumber(token)) return std::nullopt;
