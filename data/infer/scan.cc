@@ -136,7 +136,8 @@ class Scanner {
     TK_ASSIGN_OR_RETURN(const Unpacker::Text unpacked, unpacker_.Unpack(text, [&](uint64_t read) {
       return Report(pass_begin_ + (read / 2));
     }));
-    if ((source.unpacked = unpacked.extent)) {
+    source.unpacked = unpacked.extent;
+    if (source.unpacked) {
       pass_begin_ += text.size() / 2;
       text = unpacker_.spool()->View(text.path(), *source.unpacked);
     }

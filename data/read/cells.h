@@ -53,6 +53,6 @@ class CellSplitter {
 };
 
 // Without the blanks and the invisible characters at its ends.
-std::string_view TrimCell(std::string_view cell);
+std::string_view TrimCell(std::string_view text);
 
 }  // namespace tensorkeep::data

@@ -154,7 +154,7 @@ absl::Status RecordReader::CheckQuotes(const Extent& extent) const {
 absl::StatusOr<RecordReader::Extent> RecordReader::FindRecord() {
   if (separator_.empty()) return Measure(Quoting::kNone);
   TK_ASSIGN_OR_RETURN(const Extent doubled, Measure(Quoting::kDoubled));
-  const absl::Status usual = doubled.has_quotes ? CheckQuotes(doubled) : absl::OkStatus();
+  absl::Status usual = doubled.has_quotes ? CheckQuotes(doubled) : absl::OkStatus();
   if (usual.ok()) return doubled;
   TK_ASSIGN_OR_RETURN(const Extent escaped, Measure(Quoting::kBackslash));
   if (CheckQuotes(escaped).ok()) return escaped;

@@ -18,8 +18,11 @@ class SpoolWriter {
       : spool_(spool), begin_(spool.size()), charset_(std::move(charset)) {}
 
   absl::Status Add(std::string_view bytes, bool last = false) {
-    if (!std::exchange(has_begun_, true) && !(charset_ = CharsetOf(bytes, charset_)).empty()) {
-      TK_ASSIGN_OR_RETURN(decoder_, Decoder::Open(charset_));
+    if (!std::exchange(has_begun_, true)) {
+      charset_ = CharsetOf(bytes, charset_);
+      if (!charset_.empty()) {
+        TK_ASSIGN_OR_RETURN(decoder_, Decoder::Open(charset_));
+      }
     }
     if (!decoder_) return Append(bytes);
     return decoder_->Add(bytes, last, [this](std::string_view text) { return Append(text); });
