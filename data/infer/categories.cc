@@ -1,6 +1,7 @@
 #include "data/infer/categories.h"
 
 #include <absl/strings/ascii.h>
+#include <absl/strings/str_split.h>
 
 #include <algorithm>
 #include <cmath>
@@ -8,6 +9,7 @@
 
 #include "base/text.h"
 #include "core/hash.h"
+#include "data/values/numbers.h"
 
 namespace tensorkeep::data {
 namespace {
@@ -46,10 +48,12 @@ void CategorySample::Insert(std::string_view cell) {
 Spelling CategorySample::ChooseSpelling(bool has_id_name) const {
   size_t lettered = 0;
   size_t hexadecimal = 0;
+  size_t letters = 0;
   absl::flat_hash_set<std::string> irregular;
   for (const std::string& cell : cells_) {
     if (std::ranges::none_of(cell, absl::ascii_isalpha)) continue;
     ++lettered;
+    letters += cell.size() == 1 ? 1 : 0;
     hexadecimal += IsHexId(cell, KindsIn(cell)) ? 1 : 0;
     if (HasIrregularCase(cell)) irregular.insert(cell);
   }
@@ -60,9 +64,20 @@ Spelling CategorySample::ChooseSpelling(bool has_id_name) const {
   // Where all of the categories are known, and none differ only in case, folding loses nothing.
   const bool are_codes =
       3 * irregular.size() >= lettered && !irregular.empty() && (overflowed_ || collide(irregular));
-  return are_codes || (has_id_name && hexadecimal < lettered && collide(cells_))
+  constexpr size_t kAlphabet = 26;
+  return are_codes || letters > kAlphabet ||
+                 (has_id_name && hexadecimal < lettered && collide(cells_))
              ? Spelling::kKeepCase
              : Spelling::kAnyCase;
+}
+
+bool CategorySample::HasVersions() const {
+  std::set<double> fractions;
+  return std::ranges::any_of(cells_, [&](const std::string& cell) {
+    const std::optional<double> number = ParseNumber(cell);
+    return number && IsUsable(*number) && !ParseWholeNumber(cell) &&
+           !fractions.insert(*number).second;
+  });
 }
 
 void CategorySample::FindClosedSet(uint64_t cells, Column& column) const {
@@ -102,12 +117,26 @@ void ExtendClosedSet(std::string_view category, Column& column) {
 
 void ClosedSetCheck::Add(const Column& column, std::string_view category, std::string_view cell,
                          const Place& place) {
-  const bool is_known = std::ranges::binary_search(column.closed_set, HashText(category));
+  const auto knows = [&](std::string_view text) {
+    return std::ranges::binary_search(column.closed_set, HashText(text));
+  };
+  const bool is_known = knows(category);
   ++(is_known ? known_ : unknown_);
-  if (!is_known) first_unknown_.Note(cell, place);
+  if (is_known) return;
+  first_unknown_.Note(cell, place);
+  if (column.role != ColumnRole::kList) return;
+  const std::vector<std::string> parts =
+      absl::StrSplit(std::string(category), absl::ByAnyChar("/\\+&:#~"));
+  if (std::ranges::all_of(parts, knows)) joined_items_.Note(cell, place);
 }
 
 absl::Status ClosedSetCheck::Check(const Column& column, const std::string& name) const {
+  if (joined_items_.seen()) {
+    return BadInput(
+        "%s in column %s may be several items; part them with |, or if it is one, pass "
+        "--new-values %s",
+        joined_items_.text, name, name);
+  }
   constexpr uint64_t kConvincing = 8;  // A few records may be new by chance.
   if (has_passed() || unknown_ < kConvincing || 9 * known_ > unknown_) return absl::OkStatus();
   return BadInput(

@@ -28,6 +28,9 @@ class CategorySample {
   // Letter case matters in ids such as aB3 and Ab3, and not in words or hexadecimal hashes.
   Spelling ChooseSpelling(bool has_id_name) const;
 
+  // Whether two cells are one fraction but for their zeros, as the versions 3.1 and 3.10 are.
+  bool HasVersions() const;
+
   // Gives the column its closed set, if it has one. It had `cells` that were not missing.
   void FindClosedSet(uint64_t cells, Column& column) const;
 
@@ -75,6 +78,7 @@ class ClosedSetCheck {
   uint64_t known_ = 0;
   uint64_t unknown_ = 0;
   Sighting first_unknown_;
+  Sighting joined_items_;  // Known ones, with a separator that no rule knows.
 };
 
 }  // namespace tensorkeep::data

@@ -163,7 +163,8 @@ absl::Status ColumnSurvey::Finish(const std::string& name, Column& column) const
     column.numeric = values_.Finish();
   } else if (column.role == ColumnRole::kCategorical) {
     column.is_flag = is_flag();
-    column.has_only_numbers = cells_ > 0 && numbers_ + formatted_ == cells_;
+    column.has_only_numbers =
+        cells_ > 0 && numbers_ + formatted_ == cells_ && !sample_.HasVersions();
     column.spelling = sample_.ChooseSpelling(hint_ == NameHint::kId);
     sample_.FindClosedSet(cells_, column);
   } else if (column.role == ColumnRole::kList) {

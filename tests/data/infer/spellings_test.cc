@@ -54,8 +54,13 @@ TEST_F(Spellings, IdsWhoseCaseMattersStayApart) {
   Cells many = {"dQw4w9WgXcQ"};
   for (int i = 0; i < 300; ++i) many.push_back(absl::StrCat("xY", i, "zW"));
   many.emplace_back("dqw4w9wgxcq");
-  for (const auto& [name, cells] :
-       {std::pair("x", Cells{"aB3x", "Ab3X"}), {"user_id", {"abc", "ABC"}}, {"x", many}}) {
+  Cells letters;
+  for (char letter = 'a'; letter <= 'z'; ++letter) letters.emplace_back(1, letter);
+  letters.emplace_back("A");
+  for (const auto& [name, cells] : {std::pair("x", Cells{"aB3x", "Ab3X"}),
+                                    {"user_id", {"abc", "ABC"}},
+                                    {"x", many},
+                                    {"x", letters}}) {
     const Records records = Read(Scan(FileOf(name, cells)));
     EXPECT_NE(records.at(0).ids, records.at(cells.size() - 1).ids) << cells[0];
   }
@@ -100,6 +105,8 @@ TEST_F(Spellings, IdsThatHaveBeenThroughA32BitFloatAreRefused) {
 
 TEST_F(Spellings, CategoriesThatAreFractionsMayBeInAnyNotation) {
   ExpectAlike("category", {{"2.5", "0.5", "3"}, {"2.50", ".5", "3.00"}, {"2,5", "0,5", "3"}});
+  const Records versions = Read(Scan(FileOf("category", {"3.1", "3.10"})));
+  EXPECT_NE(versions.at(0).ids, versions.at(1).ids);
 }
 
 TEST_F(Spellings, IdsMayHaveThousandsSeparatorsUnlessThoseMayBeDecimals) {
@@ -191,6 +198,8 @@ TEST_F(Spellings, AListsItemsAreAClosedSetToo) {
     return Dataset::ScanWith({dir_.Write("new", FileOf("x", cells))}, stored, 1);
   };
   EXPECT_THAT(score({"krieg|komik"}), IsBadInput("'krieg' and almost all else in column x"));
+  EXPECT_THAT(score({"war/comedy", "drama"}),
+              IsBadInput("'war/comedy' in column x may be several"));
   EXPECT_OK(score({"war|western", "drama"}));
 }
 
