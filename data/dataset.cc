@@ -68,34 +68,33 @@ absl::StatusOr<Dataset> Dataset::ScanTraining(const std::vector<std::string>& pa
   return Dataset({.data = std::move(data), .batch_size = batch_size});
 }
 
+absl::StatusOr<Dataset> Dataset::ScanAgainst(const std::vector<std::string>& patterns,
+                                             const Encoding& encoding, ProfileGoal goal,
+                                             Purpose purpose, uint32_t batch_size,
+                                             const ScanOptions& scan) {
+  TK_ASSIGN_OR_RETURN(RecordIndex index, EmptyIndex(batch_size));
+  TK_ASSIGN_OR_RETURN(ScannedData data, ScanToCheck(patterns, encoding.schema(), goal, purpose,
+                                                    std::move(index), scan));
+  return Dataset({.data = std::move(data), .batch_size = batch_size});
+}
+
 absl::StatusOr<Dataset> Dataset::ScanToContinue(const std::vector<std::string>& patterns,
                                                 const Encoding& encoding, uint32_t batch_size,
                                                 const ScanOptions& scan) {
-  TK_ASSIGN_OR_RETURN(RecordIndex index, EmptyIndex(batch_size));
-  TK_ASSIGN_OR_RETURN(ScannedData data,
-                      ScanToCheck(patterns, encoding.schema(), ProfileGoal::kExtend,
-                                  Purpose::kLabelled, std::move(index), scan));
-  return Dataset({.data = std::move(data), .batch_size = batch_size});
+  return ScanAgainst(patterns, encoding, ProfileGoal::kExtend, Purpose::kLabelled, batch_size,
+                     scan);
 }
 
 absl::StatusOr<Dataset> Dataset::ScanWith(const std::vector<std::string>& patterns,
                                           const Encoding& encoding, uint32_t batch_size,
                                           const ScanOptions& scan) {
-  TK_ASSIGN_OR_RETURN(RecordIndex index, EmptyIndex(batch_size));
-  TK_ASSIGN_OR_RETURN(ScannedData data,
-                      ScanToCheck(patterns, encoding.schema(), ProfileGoal::kCheck,
-                                  Purpose::kLabelled, std::move(index), scan));
-  return Dataset({.data = std::move(data), .batch_size = batch_size});
+  return ScanAgainst(patterns, encoding, ProfileGoal::kCheck, Purpose::kLabelled, batch_size, scan);
 }
 
 absl::StatusOr<Dataset> Dataset::ScanToPredict(const std::vector<std::string>& patterns,
                                                const Encoding& encoding, uint32_t batch_size,
                                                const ScanOptions& scan) {
-  TK_ASSIGN_OR_RETURN(RecordIndex index, EmptyIndex(batch_size));
-  TK_ASSIGN_OR_RETURN(ScannedData data,
-                      ScanToCheck(patterns, encoding.schema(), ProfileGoal::kCheck,
-                                  Purpose::kScoring, std::move(index), scan));
-  return Dataset({.data = std::move(data), .batch_size = batch_size});
+  return ScanAgainst(patterns, encoding, ProfileGoal::kCheck, Purpose::kScoring, batch_size, scan);
 }
 
 const Encoding& Dataset::encoding() const { return state_->encoding; }

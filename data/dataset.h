@@ -8,6 +8,7 @@
 
 #include "data/data_options.h"
 #include "data/encode/encoding.h"
+#include "data/infer/profile.h"
 #include "data/read/record_index.h"
 #include "tensorkeep/status.h"
 
@@ -76,6 +77,11 @@ class Dataset {
  private:
   struct State;
   explicit Dataset(State state);
+
+  static absl::StatusOr<Dataset> ScanAgainst(const std::vector<std::string>& patterns,
+                                             const Encoding& encoding, ProfileGoal goal,
+                                             Purpose purpose, uint32_t batch_size,
+                                             const ScanOptions& scan);
 
   std::shared_ptr<const State> state_;
 };

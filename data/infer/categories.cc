@@ -82,8 +82,9 @@ bool CategorySample::HasVersions() const {
 
 void CategorySample::FindClosedSet(uint64_t cells, Column& column) const {
   constexpr uint64_t kCellsPerCategory = 4;
+  if (overflowed_) return;
   const std::set<std::string> categories = CategoriesOf(cells_, column);
-  if (overflowed_ || categories.empty() || categories.size() > kLargestClosedSet ||
+  if (categories.empty() || categories.size() > kLargestClosedSet ||
       cells < kCellsPerCategory * categories.size()) {
     return;
   }

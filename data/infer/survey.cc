@@ -3,14 +3,10 @@
 #include <algorithm>
 #include <cmath>
 
-#include "data/values/lists.h"
 #include "data/values/numbers.h"
 
 namespace tensorkeep::data {
 namespace {
-
-// Only so many of a column's first cells are looked into for lists, which keeps the scan quick.
-constexpr uint64_t kCellsForLists = 10'000;
 
 // Unix time is told by its magnitude alone. A serial day or 20240304 needs a name that says so, but
 // in a file without names a recent serial day will do.
@@ -36,13 +32,8 @@ void ColumnSurvey::Add(const Reading& reading, size_t label_class) {
     const std::optional<bool> flag = all_flags ? ParseFlagWord(reading.cell) : std::nullopt;
     if (flag) AddFlag(*flag, reading.cell);
   }
-  if (cells_ <= kCellsForLists && (reading.kinds & kListByte) != 0) NoteItems(reading.cell);
-  if ((lists_ + separated_ > 0 || given_role_ == ColumnRole::kList) && !item_words_.overflowed()) {
-    ForEachItem(reading.cell, /*at_spaces=*/true, [this](std::string_view word) {
-      item_words_.Add(word);
-      ++item_word_count_;
-    });
-  }
+  if (may_show_list(reading)) lists_.AddSeparators(reading.cell);
+  lists_.AddItems(reading.cell, given_role_ == ColumnRole::kList);
   if (words_ > 0 || may_have_ids() || given_role_ == ColumnRole::kCategorical) {
     sample_.Add(reading.cell);
   }
@@ -73,18 +64,9 @@ void ColumnSurvey::AddWord(const Reading& reading, bool is_hex) {
   ++words_;
   hex_words_ += is_hex ? 1 : 0;
   times_ += reading.time ? 1 : 0;
-  if ((reading.kinds & kListByte) == 0 || reading.time || cells_ > kCellsForLists ||
-      given_role_ != ColumnRole::kUndecided) {
-    return;
+  if (may_show_list(reading) && !reading.time && given_role_ == ColumnRole::kUndecided) {
+    lists_.AddPhrase(reading.cell);
   }
-  if (!LooksLikeList(reading.cell)) return;
-  size_t fractions = 0;
-  ForEachItem(reading.cell, !HasItemSeparator(reading.cell), [&](std::string_view item) {
-    fractions += ParseNumber(item) && !ParseWholeNumber(item) ? 1 : 0;
-  });
-  // Two are a place's coordinates, say.
-  lists_ += fractions != 2 ? 1 : 0;
-  vectors_ += fractions > 2 ? 1 : 0;
 }
 
 void ColumnSurvey::AddFlag(bool flag, std::string_view cell) {
@@ -92,22 +74,6 @@ void ColumnSurvey::AddFlag(bool flag, std::string_view cell) {
   has_flag_[flag ? 1 : 0] = true;
   has_flag_letter_ |= cell.size() == 1;
   if (!cell.empty()) values_.Add(flag ? 1 : 0);
-}
-
-void ColumnSurvey::NoteItems(std::string_view cell) {
-  const bool separated = HasItemSeparator(cell) || cell.starts_with("['");
-  ++(separated ? separated_ : spaced_);
-  if (has_phrases_ || !separated) return;
-  ForEachItem(cell, /*at_spaces=*/false, [&](std::string_view item) {
-    has_phrases_ |= item.find(' ') != std::string_view::npos;
-  });
-}
-
-bool ColumnSurvey::is_list() const {
-  if (hint_ == NameHint::kMaybeList && separated_ + spaced_ > 0) return true;
-  // Among numbers, a few such cells are more likely mistakes.
-  const uint64_t one_in = is_numeric() ? 10 : 50;
-  return lists_ > 0 && one_in * lists_ >= std::min(cells_, kCellsForLists);
 }
 
 // A column of nothing but F may yet have an M.
@@ -124,7 +90,7 @@ bool ColumnSurvey::is_numeric() const {
 ColumnRole ColumnSurvey::role() const {
   if (given_role_ != ColumnRole::kUndecided) return given_role_;
   if (cells_ == 0) return ColumnRole::kAwaited;
-  if (is_list()) return ColumnRole::kList;
+  if (lists_.is_list(cells_, is_numeric())) return ColumnRole::kList;
   if (is_named_categorical()) return ColumnRole::kCategorical;
   if (2 * times_ > cells_) return ColumnRole::kTime;
   if (is_flag()) return ColumnRole::kNumeric;
@@ -168,15 +134,7 @@ absl::Status ColumnSurvey::Finish(const std::string& name, Column& column) const
     column.spelling = sample_.ChooseSpelling(hint_ == NameHint::kId);
     sample_.FindClosedSet(cells_, column);
   } else if (column.role == ColumnRole::kList) {
-    if (2 * vectors_ > lists_) {
-      return BadInput(
-          "column %s holds lists of quantities; give each a column of its own, or pass --ignore %s",
-          name, name);
-    }
-    column.spelling = item_words_.ChooseSpelling(/*has_id_name=*/false);
-    item_words_.FindClosedSet(item_word_count_, column);
-    column.splits_at_spaces =
-        hint_ == NameHint::kList || !has_phrases_ || 10 * separated_ < spaced_;
+    return lists_.Finish(name, column);
   }
   return absl::OkStatus();
 }

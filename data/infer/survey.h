@@ -9,6 +9,7 @@
 #include <string_view>
 
 #include "data/infer/categories.h"
+#include "data/infer/list_survey.h"
 #include "data/infer/names.h"
 #include "data/infer/numbers.h"
 #include "data/infer/schema.h"
@@ -33,7 +34,7 @@ class ColumnSurvey {
       : hint_(hint),
         given_role_(role),
         sample_(sample_capacity),
-        item_words_(sample_capacity),
+        lists_(hint, sample_capacity),
         numbering_(hint == NameHint::kUnnamed ? 1024 * sample_capacity : 0) {}
 
   // `label_class` is 0 or 1.
@@ -56,13 +57,14 @@ class ColumnSurvey {
   void AddNumber(double number, bool is_hex, size_t label_class);
   void AddWord(const Reading& reading, bool is_hex);
   void AddFlag(bool flag, std::string_view cell);
-  void NoteItems(std::string_view cell);
+  bool may_show_list(const Reading& reading) const {
+    return cells_ <= ListSurvey::kFirstCells && (reading.kinds & kListByte) != 0;
+  }
   bool is_flag() const;
   bool is_numeric() const;
   bool is_named_categorical() const { return hint_ == NameHint::kId || hint_ == NameHint::kEntity; }
   bool ids_if_whole() const { return hint_ == NameHint::kMaybeId || hint_ == NameHint::kMaybeList; }
   bool may_have_ids() const { return is_named_categorical() || ids_if_whole(); }
-  bool is_list() const;
   bool TellsClassesApart() const;
 
   const NameHint hint_;
@@ -75,22 +77,16 @@ class ColumnSurvey {
   uint64_t hex_numbers_ = 0;
   uint64_t hex_words_ = 0;
   uint64_t times_ = 0;
-  uint64_t lists_ = 0;
-  uint64_t vectors_ = 0;  // Lists of quantities.
   uint64_t flags_ = 0;
   std::array<bool, 2> has_flag_{};
   bool has_flag_letter_ = false;
   bool all_whole_ = true;
   bool all_times_ = true;  // Of the numbers.
   bool has_time_number_ = false;
-  uint64_t separated_ = 0;    // Cells with something other than a space between items.
-  uint64_t spaced_ = 0;       // Other cells with a space.
-  bool has_phrases_ = false;  // As items that are separated or quoted.
   std::array<Range, 2> by_class_;
   NumericProfile values_;
   CategorySample sample_;
-  CategorySample item_words_;  // Once a cell has been a list.
-  uint64_t item_word_count_ = 0;
+  ListSurvey lists_;
   Numbering numbering_;
 };
 

@@ -123,10 +123,16 @@ void JobState::On(const event::Created& created) {
 void JobState::On(const event::Reconciled& reconciled) {
   if (phase() != Phase::kStarting) return;
   shards_.Reconciled(reconciled.version);
-  rounds_.Reconciled(reconciled.version, /*evaluated=*/TaggedBest() == reconciled.version);
+  const EarlyStopping::Start stopping = EarlyStopping::StartAt(reconciled.version, shape_);
+  rounds_.Reconciled(reconciled.version, /*evaluated=*/stopping.best == reconciled.version);
   lifecycle_.Start(reconciled.version);
   if (shape_.plan) {
-    BeginPlan(reconciled);
+    tasks_.emplace(*shape_.plan, shape_.objective, reconciled.tasks,
+                   TaskPolicy{.max_deaths = shape_.restarts.max_restarts,
+                              .may_roll_back = shape_.recovery != ShardRecovery::kReload,
+                              .early_stopping = stopping});
+    if (shape_.start.stopped_early) tasks_->StopEarly();
+    if (stopping.best) tasks_->AddEvaluation(*stopping.best);
   } else {
     stages_.Resume(reconciled.shards, tasks_, decisions_);
   }
@@ -141,20 +147,6 @@ void JobState::On(const event::Reconciled& reconciled) {
   }
   // Workers start only now, as they would give up on shards that take long to load.
   if (phase() < Phase::kSaving) ScaleWorkers();
-}
-
-void JobState::BeginPlan(const event::Reconciled& reconciled) {
-  const std::optional<Version> best = TaggedBest();
-  // Only in steps is each multiple sure to have had its evaluation.
-  const bool counts_misses = best && *best < reconciled.version && shape_.mode == Mode::kSync;
-  const int64_t every = shape_.checkpoints.eval_every;
-  const int64_t misses = counts_misses ? (reconciled.version - 1) / every - *best / every : 0;
-  tasks_.emplace(shape_.plan.value(), shape_.objective, reconciled.tasks,
-                 TaskPolicy{.max_deaths = shape_.restarts.max_restarts,
-                            .may_roll_back = shape_.recovery != ShardRecovery::kReload,
-                            .early_stopping = {shape_.patience, best, misses}});
-  if (shape_.start.stopped_early) tasks_->StopEarly();
-  if (best) tasks_->AddEvaluation(*best);
 }
 
 void JobState::On(const event::TimePassed& passed) {

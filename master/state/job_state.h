@@ -110,7 +110,6 @@ class JobState {
   void AdvanceStop();
 
   // Steps that take several parts.
-  void BeginPlan(const event::Reconciled& reconciled);
   void BeginStop(Stop stop);
   void BeginSaving();
   void SaveBeforeShardsLeave();
@@ -122,10 +121,6 @@ class JobState {
   void WatchScript(absl::Duration elapsed);
 
   JobFacts Facts() const;
-  // The version that early stopping evaluates first, as an earlier master found it the best.
-  std::optional<Version> TaggedBest() const {
-    return shape_.patience > 0 ? shape_.start.best : std::nullopt;
-  }
   // Whether a version is being saved to be evaluated.
   bool saving_to_evaluate() const;
   // The version at which training has to wait.

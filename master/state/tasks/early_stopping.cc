@@ -9,6 +9,17 @@ double LossOf(const Evaluation& evaluation) {
 
 }  // namespace
 
+EarlyStopping::Start EarlyStopping::StartAt(Version version, const JobShape& shape) {
+  if (shape.patience == 0) return {};
+  Start start = {.patience = shape.patience, .best = shape.start.best};
+  // Only in steps is each multiple sure to have had its evaluation.
+  if (start.best && *start.best < version && shape.mode == Mode::kSync) {
+    const int64_t every = shape.checkpoints.eval_every;
+    start.misses = ((version - 1) / every) - (*start.best / every);
+  }
+  return start;
+}
+
 void EarlyStopping::Judge(const Evaluation& evaluation, Decisions& decisions) {
   if (evaluation.version == tagged_) {
     best_ = evaluation;

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "master/state/decisions.h"
+#include "master/state/job_shape.h"
 #include "master/state/tasks/evaluation_queue.h"
 #include "tensorkeep/version.h"
 
@@ -22,6 +23,9 @@ class EarlyStopping {
     std::optional<Version> best;  // What an earlier master of this run has tagged.
     int64_t misses = 0;           // The evaluations that it judged after that.
   };
+
+  // For a master whose shards are at `version`.
+  static Start StartAt(Version version, const JobShape& shape);
 
   explicit EarlyStopping(const Start& start)
       : patience_(start.patience), tagged_(start.best), misses_(start.misses) {}
