@@ -50,6 +50,7 @@ struct JobOptions {
   Credentials credentials;           // Loaded from the description's files.
   std::string page;                  // The URL of the status page, which the caller serves.
   std::string resuming_command = "the same command";
+  bool logs_go_with_pods = false;
   uint64_t machine_memory = 0;  // In bytes, if all shards run on this machine.
 };
 

@@ -6,14 +6,19 @@
 #include <algorithm>
 #include <vector>
 
+#include "s3/location.h"
+
 namespace tensorkeep::master {
 
 absl::Duration Workload::UnpackingTime() const {
   constexpr uint64_t kBytesASecond = 10'000'000;
-  const auto bytes = [](const std::optional<data::Dataset>& data) {
-    return data ? data->unpacked_bytes() : 0;
+  constexpr absl::Duration kObjectTime = absl::Milliseconds(250);
+  const auto time = [&](const std::optional<data::Dataset>& data) {
+    if (!data) return absl::ZeroDuration();
+    const auto objects = std::ranges::count_if(data->files(), s3::IsUrl);
+    return absl::Seconds(data->unpacked_bytes() / kBytesASecond) + (objects * kObjectTime);
   };
-  return absl::Seconds((bytes(training_data) + bytes(evaluation_data)) / kBytesASecond);
+  return time(training_data) + time(evaluation_data);
 }
 
 std::string Workload::DescribeRecords(Mode mode, TaskId id) const {

@@ -24,7 +24,7 @@ struct Workload {
     return (training_data ? training_data : evaluation_data).value().encoding();
   }
 
-  // What a slow worker may take to unpack the gzip files.
+  // What a slow worker may take to download and unpack the files.
   absl::Duration UnpackingTime() const;
 
   // The files and byte ranges of a task's records, for a message.

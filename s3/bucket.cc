@@ -157,27 +157,47 @@ absl::Status Bucket::Delete(const std::string& key) {
   return absl::IsNotFound(deleted) ? absl::OkStatus() : deleted;
 }
 
-absl::StatusOr<std::vector<std::string>> Bucket::List(const std::string& folder) {
-  const std::string prefix = AsPrefix(folder);
-  Request request = {.query = {{"list-type", "2"}, {"delimiter", "/"}, {"prefix", prefix}}};
-  std::set<std::string> names;
-  while (true) {
-    TK_ASSIGN_OR_RETURN(const Response response, Call(folder, request));
+absl::Status Bucket::ListPages(const std::string& prefix, bool by_folder,
+                               absl::FunctionRef<absl::Status(const Xml&)> take) {
+  const std::string about(absl::StripSuffix(prefix, "/"));
+  Request request = {.query = {{"list-type", "2"}, {"prefix", prefix}}};
+  if (by_folder) request.query["delimiter"] = "/";
+  for (bool more = true; more;) {
+    TK_ASSIGN_OR_RETURN(const Response response, Call(about, request));
     const Xml page(response.body);
-    const bool more = page.Text("IsTruncated") == "true";
+    more = page.Text("IsTruncated") == "true";
     const std::string next = page.Text("NextContinuationToken");
     // Taking any other answer for an empty list could start a job afresh.
     if (page.Root() != "ListBucketResult" ||
         (more && next == std::exchange(request.query["continuation-token"], next))) {
-      return NotS3(UrlOf(folder));
+      return NotS3(UrlOf(about));
     }
+    TK_RETURN_IF_ERROR(take(page));
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::vector<std::string>> Bucket::List(const std::string& folder) {
+  const std::string prefix = AsPrefix(folder);
+  std::set<std::string> names;
+  TK_RETURN_IF_ERROR(ListPages(prefix, /*by_folder=*/true, [&](const Xml& page) {
     for (const std::string& key : page.Texts("/*/Contents/Key | /*/CommonPrefixes/Prefix")) {
       names.emplace(absl::StripSuffix(absl::StripPrefix(key, prefix), "/"));
     }
-    if (!more) break;
-  }
+    return absl::OkStatus();
+  }));
   names.erase("");  // The object by which some tools mark a folder.
   return std::vector(names.begin(), names.end());
+}
+
+absl::Status Bucket::VisitObjects(const std::string& prefix, ObjectVisitor visit) {
+  return ListPages(prefix, /*by_folder=*/false, [&](const Xml& page) {
+    for (const pugi::xml_node object : page.root().children("Contents")) {
+      TK_RETURN_IF_ERROR(visit(object.child_value("Key"), {object.child("Size").text().as_ullong(),
+                                                           object.child_value("ETag")}));
+    }
+    return absl::OkStatus();
+  });
 }
 
 absl::StatusOr<bool> Bucket::HasObjectsBelow(const std::string& folder) {

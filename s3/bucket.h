@@ -1,5 +1,6 @@
 #pragma once
 
+#include <absl/functional/function_ref.h>
 #include <absl/time/time.h>
 
 #include <cstdint>
@@ -16,6 +17,8 @@
 #include "tensorkeep/status.h"
 
 namespace tensorkeep::s3 {
+
+class Xml;
 
 struct ObjectInfo {
   uint64_t size = 0;
@@ -60,6 +63,9 @@ class Bucket {
   // The names of the objects and the folders right below `folder`, sorted.
   absl::StatusOr<std::vector<std::string>> List(const std::string& folder);
   absl::StatusOr<bool> HasObjectsBelow(const std::string& folder);
+  // Each object whose key starts with `prefix`, at any depth, until `visit` fails.
+  using ObjectVisitor = absl::FunctionRef<absl::Status(const std::string& key, const ObjectInfo&)>;
+  absl::Status VisitObjects(const std::string& prefix, ObjectVisitor visit);
 
   // A multipart upload. Its parts count from 1, and all but the last need 5 MiB.
   absl::StatusOr<std::string> BeginUpload(const std::string& key);
@@ -76,6 +82,8 @@ class Bucket {
   // `about` is the key that an error names, and `request.url` the key that is called.
   absl::StatusOr<Response> Call(const std::string& about, Request request);
   absl::StatusOr<Response> Attempt(const Request& request);
+  absl::Status ListPages(const std::string& prefix, bool by_folder,
+                         absl::FunctionRef<absl::Status(const Xml&)> take);
 
   const std::string name_;
   const std::string url_;

@@ -54,9 +54,22 @@ absl::Status BucketFileSystem::Claim(const Path& uploads) {
 absl::Status BucketFileSystem::Replace(const Path& path, std::string_view contents) {
   const std::optional<std::string> key = KeyOf(path);
   if (!key) return base::WriteFileAtomically(others_, path, contents);
-  const absl::StatusOr<ObjectInfo> old = bucket_.Describe(*key);
-  if (!absl::IsNotFound(old.status())) TK_RETURN_IF_ERROR(old.status());
-  return bucket_.PutIf(*key, contents, old.ok() ? old->etag : "").status();
+  std::string etag = SwapEtag(*key, "");
+  if (etag.empty()) {
+    const absl::StatusOr<ObjectInfo> old = bucket_.Describe(*key);
+    if (!absl::IsNotFound(old.status())) TK_RETURN_IF_ERROR(old.status());
+    if (old.ok()) etag = old->etag;
+  }
+  TK_ASSIGN_OR_RETURN(etag, bucket_.PutIf(*key, contents, etag));
+  SwapEtag(*key, std::move(etag));
+  return absl::OkStatus();
+}
+
+std::string BucketFileSystem::SwapEtag(const std::string& key, std::string etag) {
+  const base::MutexLock lock(mutex_);
+  auto old = replaced_.extract(key);
+  if (!etag.empty()) replaced_[key] = std::move(etag);
+  return old ? std::move(old.mapped()) : "";
 }
 
 absl::StatusOr<std::unique_ptr<base::ReadableFile>> BucketFileSystem::Open(const Path& path) {
@@ -105,6 +118,7 @@ absl::Status BucketFileSystem::Remove(const Path& path) {
   if (!info.ok()) return absl::IsNotFound(info.status()) ? absl::OkStatus() : info.status();
   if (info->is_directory) return absl::FailedPreconditionError(path.string() + " is not empty");
   read_ahead_.Forget(*key);  // A corrupt file that is mended keeps its ETag.
+  SwapEtag(*key, "");
   return bucket_.Delete(*key);
 }
 

@@ -1,12 +1,14 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "base/file_system.h"
+#include "base/mutex.h"
 #include "s3/bucket.h"
 #include "s3/lease.h"
 #include "s3/location.h"
@@ -44,12 +46,18 @@ class BucketFileSystem final : public base::FileSystem {
  private:
   // Nothing for a path that is not in the bucket.
   std::optional<std::string> KeyOf(const Path& path) const;
+  // Returns what was noted of the object. An empty ETag is an unknown one.
+  std::string SwapEtag(const std::string& key, std::string etag);
 
   const Location root_;
   base::FileSystem& others_;
   Bucket bucket_;
   ReadAhead read_ahead_{bucket_};
   std::unique_ptr<Lease> lease_;
+
+  // ETags by key. A promotion waits for Replace(), which they spare a request.
+  base::Mutex mutex_;
+  std::map<std::string, std::string> replaced_ ABSL_GUARDED_BY(mutex_);
 };
 
 // The lease's name below the prefix.

@@ -13,6 +13,10 @@ bool IsUrl(const std::filesystem::path& path) {
   return absl::StartsWithIgnoreCase(path.native(), "s3:/");
 }
 
+bool IsOutage(const absl::Status& error) {
+  return absl::IsUnavailable(error) && absl::StrContains(error.message(), "s3://");
+}
+
 absl::StatusOr<Location> ParseUrl(const std::filesystem::path& path) {
   const std::filesystem::path normal = path.lexically_normal();
   std::vector<std::string> steps(normal.begin(), normal.end());

@@ -18,6 +18,9 @@ struct Location {
 // Whether the path starts with "s3:", and so is not meant as a local one.
 bool IsUrl(const std::filesystem::path& path);
 
+// Whether a bucket failed to answer, which may pass.
+bool IsOutage(const absl::Status& error);
+
 // Reads s3://BUCKET/KEY as a path, so that doubled slashes, "." and ".." mean what they do on a
 // disk.
 absl::StatusOr<Location> ParseUrl(const std::filesystem::path& path);

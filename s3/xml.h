@@ -18,6 +18,8 @@ class Xml {
     return document_.select_node(("//" + name).c_str()).node().child_value();
   }
 
+  pugi::xml_node root() const { return document_.document_element(); }
+
   // Of all the elements at an XPath.
   std::vector<std::string> Texts(const char* path) const {
     std::vector<std::string> texts;
@@ -32,7 +34,8 @@ class Xml {
     constexpr size_t kLongest = 300;
     const std::string code = Text("Code");
     if (code.empty()) return "HTTP " + std::to_string(http_code);
-    return (code + " (" + Text("Message")).substr(0, kLongest) + ")";
+    const std::string message = Text("Message").substr(0, kLongest);
+    return code.substr(0, kLongest) + (message.empty() ? "" : " (" + message + ")");
   }
 
  private:

@@ -87,7 +87,10 @@ absl::StatusOr<bool> FilePlacer::LinkFromEarlier(const SavedFile& file, const Pa
     const absl::Status linked = fs.Link(store_.ShardDir(version, shard_) / file.name, to);
     if (absl::IsNotFound(linked)) continue;
     // The storage has no hard links, or NFS has lost the file. A lasting fault fails the copy too.
-    if (!linked.ok()) return false;
+    if (!linked.ok()) {
+      TK_RETURN_IF_ERROR(fs.Remove(to));  // Only the answer may have been lost.
+      return false;
+    }
     // Looking at the link needs no pin: the master may remove the version at any time.
     if (IsIntact(fs, to, file).value_or(false)) return true;
     TK_RETURN_IF_ERROR(fs.Remove(to));

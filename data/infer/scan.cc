@@ -102,12 +102,10 @@ class Scanner {
   }
 
   absl::StatusOr<ScannedData> Run(const std::vector<std::string>& patterns) && {
-    TK_ASSIGN_OR_RETURN(const std::vector<std::string> paths, ExpandPatterns(patterns));
-    for (const std::string& path : paths) {
-      TK_ASSIGN_OR_RETURN(const FileAttributes attributes, Describe(path));
-      bytes_total_ += attributes.size;
-    }
-    for (const std::string& path : paths) TK_RETURN_IF_ERROR(ScanFile(path));
+    TK_ASSIGN_OR_RETURN(const std::vector<ListedFile> files,
+                        ExpandPatterns(patterns, [this](uint64_t) { return Report(0); }));
+    for (const ListedFile& file : files) bytes_total_ += file.attributes.size;
+    for (const ListedFile& file : files) TK_RETURN_IF_ERROR(ScanFile(file.path));
     const uint64_t records = data_.index.records();
     if (records == 0) return BadInput("there are no records in %s", absl::StrJoin(patterns, ", "));
     TK_ASSIGN_OR_RETURN(data_.schema, profile_->Finish(records));
@@ -120,12 +118,6 @@ class Scanner {
   }
 
  private:
-  absl::StatusOr<FileAttributes> Describe(const std::string& path) {
-    if (s3::IsUrl(path)) return buckets_.Describe(path);
-    TK_ASSIGN_OR_RETURN(const InputFile file, InputFile::Open(path));
-    return file.attributes();
-  }
-
   absl::Status ScanFile(const std::string& path) {
     const auto go_on = [this](uint64_t) { return Report(pass_begin_); };
     TK_ASSIGN_OR_RETURN(const InputFile file,

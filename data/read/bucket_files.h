@@ -11,7 +11,7 @@
 #include "tensorkeep/status.h"
 
 namespace tensorkeep::s3 {
-class BucketFileSystem;
+class Bucket;
 }
 
 namespace tensorkeep::data {
@@ -19,26 +19,23 @@ namespace tensorkeep::data {
 // Data files at s3://BUCKET/KEY. It keeps its connections. For one thread at a time.
 class BucketFiles {
  public:
-  // Gets the bytes that have come, and may end the call with an error.
+  // Gets how much has come, and may end the call with an error.
   using Progress = absl::FunctionRef<absl::Status(uint64_t)>;
 
   BucketFiles();
   ~BucketFiles();
 
-  // The objects that an address stands for, as a path would on a disk: sorted, and through `*`, `?`
-  // and `[]`. Entries of a folder for which `is_skipped` holds are left out.
-  absl::StatusOr<std::vector<std::string>> Expand(
-      const std::string& pattern, absl::FunctionRef<bool(const std::string&)> is_skipped);
-
-  absl::StatusOr<FileAttributes> Describe(const std::string& url);
+  // The objects that an address stands for, as a path or a glob would on a disk, and in that order.
+  // Empty ones are left out: some tools mark a folder with one.
+  absl::StatusOr<std::vector<ListedFile>> Expand(const std::string& pattern, Progress progress);
 
   // Copies the object to a file without a name, since records are read in a shuffled order.
   absl::StatusOr<InputFile> Download(const std::string& url, Progress progress);
 
  private:
-  absl::StatusOr<s3::BucketFileSystem*> BucketOf(const std::string& url);
+  s3::Bucket& BucketNamed(const std::string& name);
 
-  std::map<std::string, std::unique_ptr<s3::BucketFileSystem>> buckets_;  // By name.
+  std::map<std::string, std::unique_ptr<s3::Bucket>> buckets_;
 };
 
 }  // namespace tensorkeep::data

@@ -17,11 +17,15 @@ absl::Status CannotRead(std::string_view path) {
   return absl::DataLossError(absl::StrFormat("cannot read %s: %s", path, base::LastSystemError()));
 }
 
+FileAttributes AttributesIn(const struct stat& info) {
+  return {.size = static_cast<uint64_t>(info.st_size),
+          .modified_ns = (info.st_mtim.tv_sec * 1'000'000'000) + info.st_mtim.tv_nsec};
+}
+
 absl::StatusOr<FileAttributes> AttributesOf(std::string_view path, int descriptor) {
   struct stat info {};
   if (fstat(descriptor, &info) != 0) return CannotRead(path);
-  return FileAttributes{.size = static_cast<uint64_t>(info.st_size),
-                        .modified_ns = info.st_mtim.tv_sec * 1'000'000'000 + info.st_mtim.tv_nsec};
+  return AttributesIn(info);
 }
 
 }  // namespace
@@ -60,6 +64,12 @@ absl::Status InputFile::CheckUnchanged(const FileAttributes& expected) const {
   TK_ASSIGN_OR_RETURN(const FileAttributes now,
                       s3::IsUrl(path_) ? attributes_ : AttributesOf(path_, descriptor_.get()));
   return now == expected ? absl::OkStatus() : FileChanged(path_);
+}
+
+absl::StatusOr<FileAttributes> DescribeFile(const std::string& path) {
+  struct stat info {};
+  if (stat(path.c_str(), &info) == 0) return AttributesIn(info);
+  return BadInput("cannot read %s: %s", path, base::LastSystemError());
 }
 
 absl::Status FileChanged(std::string_view path) {

@@ -45,9 +45,14 @@ class FileView {
 // A file's size and time, which differ once it has been written to.
 struct FileAttributes {
   uint64_t size = 0;
-  int64_t modified_ns = 0;
+  int64_t modified_ns = 0;  // Of an object in a bucket, a hash of its ETag.
 
   friend bool operator==(const FileAttributes&, const FileAttributes&) = default;
+};
+
+struct ListedFile {
+  std::string path;  // Absolute, or an s3:// address.
+  FileAttributes attributes;
 };
 
 // An open data file.
@@ -73,6 +78,9 @@ class InputFile {
   base::UniqueDescriptor descriptor_;
   FileAttributes attributes_;
 };
+
+// Of a file on a disk.
+absl::StatusOr<FileAttributes> DescribeFile(const std::string& path);
 
 // The error for a file that is no longer what was scanned.
 absl::Status FileChanged(std::string_view path);

@@ -8,7 +8,6 @@
 #include <filesystem>
 #include <system_error>
 
-#include "data/read/bucket_files.h"
 #include "data/read/format.h"
 #include "s3/location.h"
 
@@ -16,12 +15,6 @@ namespace tensorkeep::data {
 namespace {
 
 namespace fs = std::filesystem;
-
-// What Hadoop and Spark leave beside their output: _SUCCESS, .part-0.crc and the like.
-bool IsBookkeeping(const fs::path& path) {
-  const std::string name = path.filename();
-  return name.starts_with('.') || name.starts_with('_') || name == kJobsFolder;
-}
 
 // A loop of links ends in the system's error for a path with too many of them.
 absl::Status AppendFiles(const fs::path& path, std::vector<std::string>& files) {
@@ -39,7 +32,7 @@ absl::Status AppendFiles(const fs::path& path, std::vector<std::string>& files) 
   std::vector<fs::path> entries;
   for (fs::directory_iterator it(path, error); it != fs::directory_iterator();
        it.increment(error)) {
-    if (!IsBookkeeping(it->path())) entries.push_back(it->path());
+    if (!IsBookkeeping(it->path().filename())) entries.push_back(it->path());
   }
   if (error) return BadInput("cannot list %s: %s", path.string(), error.message());
   std::ranges::sort(entries);
@@ -59,34 +52,49 @@ std::vector<std::string> Matches(const std::string& pattern) {
   return paths;
 }
 
+absl::StatusOr<std::vector<ListedFile>> ExpandOnDisk(const std::string& pattern) {
+  const std::vector<std::string> matches = Matches(pattern);
+  if (matches.empty()) {
+    const bool is_url = pattern.find("://") != std::string::npos;
+    return BadInput("%s: no such file or folder%s", pattern,
+                    is_url ? "; a bucket's address starts with s3://" : "");
+  }
+  std::vector<std::string> paths;
+  for (const std::string& match : matches) TK_RETURN_IF_ERROR(AppendFiles(match, paths));
+  std::vector<ListedFile> files;
+  for (const std::string& path : paths) {
+    std::error_code error;
+    std::string real = fs::canonical(path, error);
+    if (error) return BadInput("cannot read %s: %s", path, error.message());
+    TK_ASSIGN_OR_RETURN(const FileAttributes attributes, DescribeFile(real));
+    files.push_back({std::move(real), attributes});
+  }
+  if (files.empty()) return BadInput("%s holds no data files", pattern);
+  return files;
+}
+
 }  // namespace
 
-absl::StatusOr<std::vector<std::string>> ExpandPatterns(const std::vector<std::string>& patterns) {
+bool IsBookkeeping(const std::string& name) {
+  return name.starts_with('.') || name.starts_with('_') || name == kJobsFolder;
+}
+
+absl::StatusOr<std::vector<ListedFile>> ExpandPatterns(const std::vector<std::string>& patterns,
+                                                       BucketFiles::Progress progress) {
   if (patterns.empty()) return BadInput("no data files were given");
-  std::vector<std::string> files;
+  std::vector<ListedFile> files;
+  absl::flat_hash_set<std::string> seen;
   BucketFiles buckets;
   for (const std::string& pattern : patterns) {
-    if (s3::IsUrl(pattern)) {
-      TK_ASSIGN_OR_RETURN(const auto objects, buckets.Expand(pattern, IsBookkeeping));
-      if (objects.empty()) return BadInput("%s: the bucket has no such data files", pattern);
-      files.insert(files.end(), objects.begin(), objects.end());
-      continue;
+    TK_ASSIGN_OR_RETURN(std::vector<ListedFile> found, s3::IsUrl(pattern)
+                                                           ? buckets.Expand(pattern, progress)
+                                                           : ExpandOnDisk(pattern));
+    if (found.empty()) return BadInput("%s: the bucket has no such data files", pattern);
+    for (ListedFile& file : found) {
+      if (seen.insert(file.path).second) files.push_back(std::move(file));
     }
-    const std::vector<std::string> matches = Matches(pattern);
-    if (matches.empty()) return BadInput("%s: no such file or folder", pattern);
-    const size_t before = files.size();
-    for (const std::string& match : matches) TK_RETURN_IF_ERROR(AppendFiles(match, files));
-    if (files.size() == before) return BadInput("%s holds no data files", pattern);
   }
-  std::vector<std::string> distinct;
-  absl::flat_hash_set<std::string> seen;
-  for (const std::string& file : files) {
-    std::error_code error;
-    const std::string path = s3::IsUrl(file) ? file : fs::canonical(file, error).string();
-    if (error) return BadInput("cannot read %s: %s", file, error.message());
-    if (seen.insert(path).second) distinct.push_back(path);
-  }
-  return distinct;
+  return files;
 }
 
 }  // namespace tensorkeep::data

@@ -122,7 +122,8 @@ std::set<std::string> InputFiles(const FilesInUse& in_use) {
   for (const std::string& pattern : in_use.inputs) {
     if (s3::IsUrl(pattern)) continue;
     const auto matches = data::ExpandPatterns({pattern});
-    if (matches.ok()) files.insert(matches->begin(), matches->end());
+    if (!matches.ok()) continue;
+    for (const data::ListedFile& match : *matches) files.insert(match.path);
   }
   for (const std::string& dir : in_use.directories) {
     if (!dir.empty()) AddRecordedData(dir, files);

@@ -14,6 +14,7 @@
 #include "master/runtime/status_file.h"
 #include "ps/memory/process_memory.h"
 #include "rpc/auth/credentials.h"
+#include "s3/location.h"
 
 namespace tensorkeep::host {
 namespace {
@@ -154,6 +155,7 @@ master::JobOptions HostedJob::WithPlatform(master::JobOptions options) const {
   options.master = platform_->Master();
   options.credentials = credentials_;
   if (!job_.nodes.in_pods) options.machine_memory = ps::MemoryLimit();
+  options.logs_go_with_pods = job_.storage.unshared && !platform_->HasShardVolumes();
   options.page = monitoring_->page_url();
   if (dir_->is_new()) options.resuming_command += " with --job-dir " + dir_->path().string();
   return options;
@@ -172,7 +174,7 @@ master::JobObserver HostedJob::Observe(master::JobObserver observer) {
 }
 
 ExitCode HostedJob::Refuse(const absl::Status& error) {
-  if (absl::IsCancelled(error)) return Fail(error);
+  if (absl::IsCancelled(error) || s3::IsOutage(error)) return Fail(error);
   std::string message(error.message());
   if (locked_ && locked_->restored_from()) {
     absl::StrAppendFormat(
@@ -185,6 +187,7 @@ ExitCode HostedJob::Refuse(const absl::Status& error) {
 }
 
 ExitCode HostedJob::Fail(const absl::Status& error) {
+  if (platform_ && s3::IsOutage(error)) platform_->NoteOutage();
   const bool interrupted = absl::IsCancelled(error) && interruption_.token().stop_requested();
   const std::string message(interrupted ? "interrupted" : error.message());
   if (!interrupted || interruption_.preemption().stop_requested()) {
@@ -200,6 +203,7 @@ void HostedJob::NameNewDirectory() {
 void HostedJob::ReportFailure(const master::JobResult& result) {
   const master::JobOutcome& outcome = result.outcome;
   const std::string error(outcome.status.message());
+  if (s3::IsOutage(outcome.status)) platform_->NoteOutage();
   const master::ConditionType state = result.past.status.state();
   if (outcome.kind == master::JobOutcome::Kind::kInterrupted &&
       state != master::ConditionType::kFailed) {

@@ -62,6 +62,9 @@ class HostedJob {
   void Interrupt() { interruption_.Request(); }
   std::stop_token interruption() const { return interruption_.token(); }
 
+  // Whether the platform has started this master in the place of one that it lost.
+  bool replaces_master() const { return !platform_->EarlierStatus().empty(); }
+
  private:
   HostedJob(job::Description description, Console& console)
       : job_(std::move(description)), console_(console) {}

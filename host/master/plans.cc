@@ -70,8 +70,9 @@ absl::StatusOr<TrainingPlan> PlanTraining(HostedJob& hosted, const MakeScanProgr
   const job::Description& job = hosted.description();
   TrainingPlan training;
   auto& [plan, run, warm_start] = training;
-  TK_ASSIGN_OR_RETURN(run, master::PrepareRun(hosted.dir().store(), job,
-                                              {hosted.dir().synthetic_data(), progress}));
+  TK_ASSIGN_OR_RETURN(
+      run, master::PrepareRun(hosted.dir().store(), job,
+                              {hosted.dir().synthetic_data(), progress, hosted.replaces_master()}));
   TK_ASSIGN_OR_RETURN(const std::vector<TensorSpec> tensors,
                       model::ModelTensors(run.workload.model, run.record.encoding.field_count()));
   if (run.start == master::Start::kWarm) {

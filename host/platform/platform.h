@@ -39,6 +39,10 @@ class Platform {
   virtual std::optional<int32_t> ScaledWorkers() const { return std::nullopt; }
   // Makes SIGTERM save the job and end its nodes, for a job that no other master could take over.
   virtual void SaveOnSigterm() {}
+  // The master is about to end because a bucket does not answer. Another one may try again.
+  virtual void NoteOutage() {}
+  // Whether each shard has a disk of its own that outlives it.
+  virtual bool HasShardVolumes() const { return false; }
 
   // Shows the job to an owner who cannot read its directory.
   virtual void Publish(const master::JobStatus& /*status*/) {}

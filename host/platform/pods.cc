@@ -82,6 +82,7 @@ class PodPlatform final : public Platform {
   }
 
   absl::StatusOr<launcher::Launcher*> OpenLauncher(const std::filesystem::path& /*logs*/) override {
+    has_launched_ = true;
     return launcher_.get();
   }
 
@@ -105,6 +106,9 @@ class PodPlatform final : public Platform {
   }
 
   void SaveOnSigterm() override { interruption_.ExitOnSigterm(std::nullopt); }
+  // A bucket that has never answered is more likely a mistake in the settings.
+  void NoteOutage() override { awaits_bucket_ = has_launched_ || !EarlierStatus().empty(); }
+  bool HasShardVolumes() const override { return !plan_.policy().shard_volume_size.empty(); }
 
   void Publish(const master::JobStatus& status) override {
     bool changed = std::exchange(has_news_, false);
@@ -156,15 +160,15 @@ class PodPlatform final : public Platform {
   }
 
  private:
-  // Whether SIGTERM has cut the job short, so that the next master goes on with it.
-  bool hands_over() const { return interruption_.preemption().stop_requested(); }
+  // Whether the job was cut short, and the next master goes on with it.
+  bool hands_over() const { return awaits_bucket_ || interruption_.preemption().stop_requested(); }
 
   std::string Inherited(const char* key) const {
     return k8s::TextAt(config_map_->inherited(), {"data", key});
   }
 
   absl::Status DeleteClaims() const {
-    if (!logs_are_spent_ || plan_.policy().shard_volume_size.empty()) return absl::OkStatus();
+    if (!logs_are_spent_ || !HasShardVolumes()) return absl::OkStatus();
     TK_ASSIGN_OR_RETURN(const auto claims, api_->List(k8s::Kind::kClaim, plan_.Claims()));
     for (const k8s::Json& claim : claims) {
       TK_RETURN_IF_ERROR(api_->Delete(k8s::Kind::kClaim, k8s::NameOf(claim), {}));
@@ -184,6 +188,8 @@ class PodPlatform final : public Platform {
   std::map<master::ConditionType, absl::Time> announced_;
   std::string published_;
   bool has_news_ = false;
+  bool has_launched_ = false;
+  bool awaits_bucket_ = false;
   bool logs_are_spent_ = false;  // A checkpoint has all that the shards' logs hold.
 };
 

@@ -22,7 +22,7 @@ namespace {
 constexpr int kPlanFormat = 1;
 constexpr const char* kJobDirLabel = "tensorkeep.dev/job-dir";
 // A shard that is evicted serves until a checkpoint has been taken.
-constexpr int kShardGraceSeconds = 120;
+constexpr int kSavingGraceSeconds = 120;
 // Of the master's own deaths, such as by running out of memory. Disruptions are not counted.
 constexpr int kMasterRetries = 2;
 
@@ -61,7 +61,7 @@ Json UsualPod(launcher::Role role) {
   spec["shareProcessNamespace"] = true;
   spec["enableServiceLinks"] = false;
   spec["automountServiceAccountToken"] = role == launcher::Role::kMaster;
-  if (role == launcher::Role::kShard) spec["terminationGracePeriodSeconds"] = kShardGraceSeconds;
+  if (role != launcher::Role::kWorker) spec["terminationGracePeriodSeconds"] = kSavingGraceSeconds;
   return pod;
 }
 
@@ -195,6 +195,7 @@ absl::StatusOr<Submission> MakeSubmission(const job::Description& spec,
   Json plan = {{"format_version", kPlanFormat},
                {"job", spec.pods.name},
                {"job_dir", spec.storage.home()},
+               {"bucket", spec.storage.unshared ? spec.storage.checkpoint_dir : ""},
                {"high_priority_class", policy.high_priority_class},
                {"high_priority_share", policy.high_priority_share},
                {"shard_volume_size", policy.shard_volume_size},
@@ -273,6 +274,7 @@ absl::StatusOr<PodPlan> PodPlan::Parse(const std::string& text, std::string job_
   plan.has_standbys_ = NumberAt(json, {"standbys"}) > 0;
   plan.job_uid_ = std::move(job_uid);
   plan.job_dir_ = TextAt(json, {"job_dir"});
+  plan.bucket_ = TextAt(json, {"bucket"});
   plan.policy_ = {TextAt(json, {"high_priority_class"}), share.get<double>(),
                   TextAt(json, {"shard_volume_size"}), TextAt(json, {"shard_volume_class"})};
   for (const job::CleanPods clean : {job::CleanPods::kAll, job::CleanPods::kNone}) {
@@ -339,7 +341,8 @@ Json PodPlan::Service(launcher::NodeId node) const {
 }
 
 std::string PodPlan::JobDirHash() const {
-  const std::string folder = (std::filesystem::path(job_dir_) / "").lexically_normal();
+  const std::filesystem::path home = bucket_.empty() ? job_dir_ : bucket_;
+  const std::string folder = (home / "").lexically_normal();
   return absl::StrFormat("%08x", HashText(folder) >> 32);
 }
 

@@ -66,6 +66,7 @@ class PodPlan {
   std::string job_uid_;
   std::string config_map_uid_;
   std::string job_dir_;
+  std::string bucket_;  // Of a job without a shared volume. All such jobs have one `job_dir_`.
   job::PodPolicy policy_;
   bool has_standbys_ = false;
   std::map<std::string, Json> templates_;  // By role, and TensorBoard's.

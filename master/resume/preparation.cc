@@ -6,6 +6,7 @@
 #include <system_error>
 #include <utility>
 
+#include "checkpoint/log/incarnation.h"
 #include "checkpoint/mirror/mirror.h"
 #include "data/synthetic.h"
 #include "s3/location.h"
@@ -44,6 +45,7 @@ class RunPreparer {
           "--continue needs a finished job, and %s has no checkpoint; leave it out for a first run",
           store.job_dir().string()));
     }
+    if (context_.replaces_master && !synthetic_) KeepToEarlierFiles(store);
     TK_RETURN_IF_ERROR(run_.origin ? FollowStoredJob() : BeginJob());
     TK_RETURN_IF_ERROR(ScanEvaluationData());
     TK_RETURN_IF_ERROR(Plan());
@@ -51,6 +53,17 @@ class RunPreparer {
   }
 
  private:
+  // A record that cannot be read is reported when the logs are.
+  void KeepToEarlierFiles(const checkpoint::CheckpointStore& store) {
+    const auto incarnation = checkpoint::ReadIncarnation(store);
+    if (!incarnation.ok() || !*incarnation) return;
+    const absl::StatusOr<JobRecord> record = DecodeJobRecord((*incarnation)->job);
+    // The lost master may not have got as far as to begin the next run.
+    if (!record.ok() || (request_.next_run && IsFinished(*record, run_.origin.value()))) return;
+    files_.training = record->training_data.files;
+    if (record->evaluation_data) files_.evaluation = record->evaluation_data->files;
+  }
+
   absl::Status BeginJob() {
     JobRecord& record = run_.record;
     if (request_.init_from.empty()) {

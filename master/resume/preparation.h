@@ -24,6 +24,8 @@ namespace tensorkeep::master {
 struct ScanContext {
   std::filesystem::path synthetic_dir;           // Where synthetic clicks are generated.
   std::function<data::ScanProgress()> progress;  // Called once for each scan. May be empty.
+  // The user has not given the command again, so its folders and globs mean what they meant.
+  bool replaces_master = false;
 };
 
 struct PreparedRun {

@@ -4,6 +4,7 @@
 
 #include <utility>
 
+#include "checkpoint/store/tags.h"
 #include "checkpoint/store/verify.h"
 #include "core/errors.h"
 #include "master/resume/stored_job.h"
@@ -82,6 +83,10 @@ absl::Status BackgroundWork::ReleaseCheckpoint(Version version) {
   return checkpointer_.value().Discard(version);
 }
 
+void BackgroundWork::TagBest(Version version) {
+  tagger_ = std::jthread([this, version] { job_.Post(Tag(version)); });
+}
+
 void BackgroundWork::Reconcile(const std::optional<TaskPlan>& plan) {
   reconciler_ = std::jthread([this, plan] { job_.Post(ReconcileEvent(cluster_, plan)); });
 }
@@ -100,7 +105,7 @@ void BackgroundWork::ComputeDigest(const OwnAddress& master, ReadAt at) {
 
 void BackgroundWork::Stop() {
   if (checkpointer_) checkpointer_->Stop();
-  for (std::jthread* thread : {&reader_, &reconciler_, &saver_}) *thread = std::jthread();
+  for (std::jthread* thread : {&reader_, &reconciler_, &saver_, &tagger_}) *thread = std::jthread();
   const base::MutexLock lock(mutex_);
   held_.clear();
 }
@@ -127,6 +132,17 @@ Event BackgroundWork::Save(const action::TakeCheckpoint& take) {
   }
   return event::CheckpointCommitted{version, LoadTime(taken->manifest), taken->slots_pending,
                                     taken->mirrored, taken->tensors_pending};
+}
+
+Event BackgroundWork::Tag(Version best) {
+  const absl::Status tagged = checkpoint::Tags(store_.value()).Tag(best, kBestTag, /*move=*/true);
+  if (!tagged.ok()) return event::ActionFailed{WithContext(tagged, "tagging the best version")};
+  if (const absl::Status copied = checkpointer_.value().MirrorTags(); !copied.ok()) {
+    // While the job trains, its next checkpoint takes the tag along.
+    if (job_.Read(&JobState::phase) > Phase::kTraining) return event::ActionFailed{copied};
+    job_.Post(event::CheckpointWarned{copied});
+  }
+  return event::BestTagged{};
 }
 
 }  // namespace tensorkeep::master

@@ -38,6 +38,7 @@ class BackgroundWork {
 
   void TakeCheckpoint(const action::TakeCheckpoint& take);
   absl::Status ReleaseCheckpoint(Version version);
+  void TagBest(Version version);
   void Reconcile(const std::optional<TaskPlan>& plan);
   void CheckModel(const OwnAddress& master, const ScoreTrial& trial);
   void ComputeDigest(const OwnAddress& master, ReadAt at);
@@ -47,6 +48,7 @@ class BackgroundWork {
 
  private:
   Event Save(const action::TakeCheckpoint& take);
+  Event Tag(Version best);
 
   SharedJobState& job_;
   ClusterService& cluster_;
@@ -57,6 +59,7 @@ class BackgroundWork {
   std::map<Version, checkpoint::CheckpointPin> held_ ABSL_GUARDED_BY(mutex_);
 
   std::jthread saver_;
+  std::jthread tagger_;
   std::jthread reconciler_;
   std::jthread reader_;  // Checks the model, and later digests it.
 };

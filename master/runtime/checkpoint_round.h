@@ -27,6 +27,7 @@ struct CheckpointerOptions {
   bool shards_keep_logs = false;
   uint64_t job_id = 0;
   checkpoint::CheckpointMirror* mirror = nullptr;  // Gets each permanent checkpoint. May be null.
+  bool only_mirror_lasts = false;                  // The store goes with the master's machine.
   // Given each frozen version. Returns what the manifest keeps of a script's stages, or why the
   // version cannot be saved. May be empty.
   std::function<absl::StatusOr<std::string>(Version)> stages;

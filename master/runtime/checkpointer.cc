@@ -27,6 +27,7 @@ std::vector<rpc::Method> Checkpointer::Methods() {
     TK_ASSIGN_OR_RETURN(
         const TakenCheckpoint taken,
         Take({.tag = request.tag(), .move_tag = request.move_tag(), .deadline = deadline}));
+    if (options_.only_mirror_lasts) TK_RETURN_IF_ERROR(taken.mirrored);
     options_.Warn(taken.mirrored);
     v1::CheckpointReply reply;
     reply.set_version(taken.manifest.version);
@@ -65,6 +66,17 @@ absl::Status Checkpointer::BetweenRounds(absl::Time deadline, absl::FunctionRef<
   work();
   EndTurn();
   return absl::OkStatus();
+}
+
+absl::Status Checkpointer::MirrorTags() {
+  if (options_.mirror == nullptr) return absl::OkStatus();
+  TK_RETURN_IF_ERROR(AwaitTurn(absl::InfiniteFuture()));
+  const absl::Cleanup end_turn = [this] { EndTurn(); };
+  TK_RETURN_IF_ERROR(catalog_.Refresh());
+  if (catalog_.catalog().empty()) return absl::OkStatus();
+  const Version newest = catalog_.catalog().rbegin()->first;
+  return WithContext(options_.mirror->Add(catalog_, newest, stop_.get_token()),
+                     "the tags are not copied to --checkpoint-dir");
 }
 
 absl::Status Checkpointer::AwaitTurn(absl::Time deadline) {

@@ -37,6 +37,9 @@ class Checkpointer {
   // Calls `work` while no checkpoint is being taken, unless one still is at the deadline.
   absl::Status BetweenRounds(absl::Time deadline, absl::FunctionRef<void()> work);
 
+  // Copies tags that were set after the newest checkpoint. Waits for a round in progress.
+  absl::Status MirrorTags();
+
   // Removes a checkpoint if it is temporary: now, or after a later round if it is being read. Drop
   // its pin first. Does not wait for a round in progress.
   absl::Status Discard(Version version);

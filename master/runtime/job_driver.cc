@@ -11,7 +11,6 @@
 
 #include "base/address.h"
 #include "checkpoint/log/replicas.h"
-#include "checkpoint/store/tags.h"
 #include "core/cluster.h"
 #include "core/placement.h"
 #include "master/runtime/background_work.h"
@@ -67,6 +66,10 @@ JobShape ShapeOf(const JobOptions& options, const IncarnationRun& run) {
     shape.checkpoints = options.storage->policy;
     shape.recovery = incarnation.durability == Durability::kNone ? ShardRecovery::kRollBack
                                                                  : ShardRecovery::kReplay;
+    if (options.logs_go_with_pods) {
+      shape.recovery = ShardRecovery::kRollBack;
+      shape.why_roll_back = "without --shard-volume its log goes with its pod";
+    }
   }
   shape.patience = options.description.data.patience;
   if (shape.patience > 0) {
@@ -104,9 +107,10 @@ absl::Status ReadRunState(const JobOptions& options, IncarnationRun& run) {
   return absl::OkStatus();
 }
 
-BackgroundWork MakeBackgroundWork(const std::optional<JobStorage>& storage,
+BackgroundWork MakeBackgroundWork(const JobOptions& options,
                                   const checkpoint::Incarnation& incarnation, SharedJobState& job,
                                   ClusterService& cluster, const JobObserver& observer) {
+  const std::optional<JobStorage>& storage = options.storage;
   if (!storage) return {job, cluster, std::nullopt, {}};
   return {job,
           cluster,
@@ -116,6 +120,7 @@ BackgroundWork MakeBackgroundWork(const std::optional<JobStorage>& storage,
            .shards_keep_logs = incarnation.durability != Durability::kNone,
            .job_id = incarnation.job_id,
            .mirror = storage->mirror,
+           .only_mirror_lasts = options.description.storage.unshared,
            .stages = [&job](Version version) -> absl::StatusOr<std::string> {
              TK_RETURN_IF_ERROR(job.Read(
                  [version](const JobState& state) { return state.CheckMaySave(version); }));
@@ -187,8 +192,8 @@ class JobDriver {
              .credentials = options.credentials,
              .history = incarnation_.history(),
              .has_standbys = options.description.nodes.standbys > 0}),
-        background_(MakeBackgroundWork(options.storage, incarnation_, job_, cluster_,
-                                       environment.observer)),
+        background_(
+            MakeBackgroundWork(options, incarnation_, job_, cluster_, environment.observer)),
         pairs_(options, incarnation_, run.replicas, job_, cluster_, background_.checkpointer()) {
     for (const launcher::EarlierNode& found : run.survivors) started_.insert(found.node);
   }
@@ -396,13 +401,6 @@ class JobDriver {
     job_.Post(added.ok() ? Event(event::ScoresDelivered{}) : event::ActionFailed{added});
   }
 
-  void Perform(const action::TagBest& best) {
-    const absl::Status tagged =
-        checkpoint::Tags(options_.storage.value().store).Tag(best.version, kBestTag, /*move=*/true);
-    job_.Post(tagged.ok() ? Event(event::BestTagged{})
-                          : event::ActionFailed{WithContext(tagged, "tagging the best version")});
-  }
-
   void Perform(const action::ForgetShard& forget) { cluster_.ForgetShard(forget.shard); }
   void Perform(const action::AssignRoles& assign) { pairs_.Perform(assign); }
   void Perform(const action::BeginMove& begin) { pairs_.Perform(begin); }
@@ -413,6 +411,7 @@ class JobDriver {
   void Perform(const action::Reconcile&) { background_.Reconcile(plan()); }
   void Perform(const action::AnswerWorker&) {}  // SharedJobState has woken its call.
   void Perform(const action::TakeCheckpoint& take) { background_.TakeCheckpoint(take); }
+  void Perform(const action::TagBest& best) { background_.TagBest(best.version); }
   void Perform(const action::ReleaseCheckpoint& release) {
     reporter_.Warn(background_.ReleaseCheckpoint(release.version));
   }

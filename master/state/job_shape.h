@@ -59,6 +59,7 @@ struct JobShape {
   int32_t patience = 0;  // In evaluations. 0: the plan is run to its end.
   job::RestartPolicy restarts;
   ShardRecovery recovery = ShardRecovery::kReplay;
+  std::string why_roll_back = "--durability none keeps no log";  // For ShardRecovery::kRollBack.
   StartingPoint start;
   bool only_save = false;  // The job ends as soon as a checkpoint has what the logs hold.
   JobHistory past;

@@ -55,8 +55,8 @@ void JobState::Advance() {
   if (ended()) return;
   move_.Advance(shards_, Facts(), decisions_);
   if (stages_.MayFreeze(tasks_) && !lifecycle_.awaits_model_check()) {
-    const std::optional<Round> round =
-        rounds_.BeginIfDue(tasks_ ? tasks_->pending_evaluations() : 0, Facts(), decisions_);
+    const std::optional<Round> round = rounds_.BeginIfDue(
+        tasks_ ? tasks_->pending_evaluations() : 0, Facts(), decisions_, shards_.PlannedRollBack());
     if (round && round->permanent) shards_.CheckpointBegan();
   }
   if (!leasing()) return;
@@ -337,7 +337,7 @@ void JobState::On(const event::TaskFinished& finished) {
 
 void JobState::On(const event::TaskFailed& failed) {
   if (TaskOf(failed.worker) != failed.task) return;
-  const bool closed = Facts().stopping() && rounds_.last_has_begun();
+  const bool closed = failed.task.kind == TaskKind::kTraining && rounds_.closes_shards();
   tasks_->Fail(failed, /*hindered=*/closed || !shards_.all_serve(), decisions_);
   workers_.Reported(failed.worker);
 }
@@ -373,7 +373,7 @@ void JobState::On(const event::CheckpointCommitted& committed) {
   if (!result) return;
   if (result->round.permanent) {
     lifecycle_.RecordCheckpoint(committed.version, result->logs_spent);
-    if (!job.stopping()) shards_.CheckpointEnded(decisions_);
+    if (!job.stopping() && !ended()) shards_.CheckpointEnded(decisions_);
   }
   if (result->last && tasks_ && job.phase > Phase::kTraining) tasks_->EndAt(committed.version);
   if (result->round.evaluated) tasks_->AddEvaluation(committed.version);

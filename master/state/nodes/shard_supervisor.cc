@@ -31,6 +31,7 @@ int32_t FirstLaunchOf(launcher::NodeId shard, launcher::Role role, const JobShap
 ShardSupervisor::ShardSupervisor(const JobShape& shape)
     : pair_(shape.pair),
       keeps_updates_(shape.recovery != ShardRecovery::kRollBack),
+      why_roll_back_(shape.why_roll_back),
       may_idle_(!shape.plan),
       stall_timeout_(shape.restarts.stall_timeout),
       first_records_(shape.replicas),
@@ -173,8 +174,8 @@ void ShardSupervisor::Replace(int32_t id, const JobFacts& job, Decisions& decisi
   shard = shard.Successor(id, departure);
   if (job.phase != Phase::kStarting) {
     if (!keeps_updates_) {
-      return decisions.End(verdict::RollBack{
-          departure.cause + ", and --durability none keeps no log", departure.excused});
+      return decisions.End(
+          verdict::RollBack{departure.cause + ", and " + why_roll_back_, departure.excused});
     }
     decisions.Enter(ConditionType::kRestarting, "ShardLost", departure.cause);
   }
@@ -219,6 +220,14 @@ void ShardSupervisor::CheckpointEnded(Decisions& decisions) {
     if (shard.notice() != SupervisedNode::Notice::kCheckpointBegun) continue;
     shard.End(SupervisedNode::Notice::kReplaced, /*by_force=*/false, decisions);
   }
+}
+
+std::optional<verdict::RollBack> ShardSupervisor::PlannedRollBack() const {
+  const auto leaving = std::ranges::find(shards_, SupervisedNode::Notice::kCheckpointWanted,
+                                         &SupervisedNode::notice);
+  if (keeps_updates_ || leaving == shards_.end()) return std::nullopt;
+  return verdict::RollBack{leaving->name() + " has to leave, and " + why_roll_back_,
+                           /*excused=*/true};
 }
 
 void ShardSupervisor::Pass(absl::Duration elapsed, absl::Duration load_time, const JobFacts& job,

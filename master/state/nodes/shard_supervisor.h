@@ -7,6 +7,7 @@
 #include <map>
 #include <optional>
 #include <set>
+#include <string>
 #include <vector>
 
 #include "master/state/decisions.h"
@@ -45,6 +46,8 @@ class ShardSupervisor {
   // Only a checkpoint that began after a shard asked for one lets that shard go.
   void CheckpointBegan();
   void CheckpointEnded(Decisions& decisions);
+  // The rollback that follows the next checkpoint, as a shard waits for that to leave with its log.
+  std::optional<verdict::RollBack> PlannedRollBack() const;
 
   // Relaunches and kills shards, and gives up on one that does not come up. `load_time` is what
   // loading the newest checkpoint may take.
@@ -86,6 +89,7 @@ class ShardSupervisor {
 
   int32_t pair_;
   bool keeps_updates_;  // Through the death of a shard.
+  std::string why_roll_back_;
   bool may_idle_;
   absl::Duration stall_timeout_;
 

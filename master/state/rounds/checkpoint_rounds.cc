@@ -40,7 +40,8 @@ bool CheckpointRounds::Demand(const JobFacts& job) {
 }
 
 std::optional<Round> CheckpointRounds::BeginIfDue(int64_t pending_evaluations, const JobFacts& job,
-                                                  Decisions& decisions) {
+                                                  Decisions& decisions,
+                                                  std::optional<verdict::RollBack> then) {
   if (job.phase == Phase::kStarting || job.phase > Phase::kSaving || schedule_.round()) {
     return std::nullopt;
   }
@@ -55,11 +56,12 @@ std::optional<Round> CheckpointRounds::BeginIfDue(int64_t pending_evaluations, c
   }
   round_is_last_ = job.winding_down();
   if (round_is_last_) last_owed_ = false;
+  then_ = round->permanent && !round_is_last_ ? std::move(then) : std::nullopt;
   shard_lost_ = false;
   schedule_.Begin(*round);
   decisions.Do(action::TakeCheckpoint{.temporary = !round->permanent,
                                       .hold = round->evaluated,
-                                      .last = round_is_last_,
+                                      .last = closes_shards(),
                                       .early_stop = round_is_last_ && job.stopped_early});
   return round;
 }
@@ -76,12 +78,15 @@ std::optional<CheckpointRounds::Committed> CheckpointRounds::Commit(
     if (!committed.mirrored.ok()) {
       decisions.Warn("CheckpointFailed", std::string(committed.mirrored.message()));
     }
+    if (then_ && !job.stopping()) decisions.End(*then_);
     return Committed{round};
   }
   if (!committed.mirrored.ok()) decisions.End(verdict::Fail{"JobFailed", committed.mirrored});
   // A relaunched shard takes updates again. Tasks can be repeated, but not what clients pushed.
   const bool pushes_left = !job.has_tasks && (committed.slots_pending || shard_lost_);
-  return Committed{round, /*last=*/true, /*logs_spent=*/!committed.tensors_pending && !pushes_left};
+  // The job directory may be lost with its master, and the checkpoint with it.
+  const bool logs_spent = committed.mirrored.ok() && !committed.tensors_pending && !pushes_left;
+  return Committed{round, /*last=*/true, logs_spent};
 }
 
 bool CheckpointRounds::Abandon(const absl::Status& error, const JobFacts& job,
@@ -97,6 +102,7 @@ bool CheckpointRounds::Abandon(const absl::Status& error, const JobFacts& job,
     return false;
   }
   schedule_.Abandon(job.version);
+  then_.reset();
   decisions.Warn("CheckpointFailed", std::string(error.message()));
   return true;
 }

@@ -40,9 +40,11 @@ class CheckpointRounds {
   // The job is stopping, and owes a last checkpoint only if it can resume from one.
   void BeginStop() { last_owed_ = policy_.resumable && !round_is_last_; }
 
-  // Returns the round that it has begun, if any.
+  // Returns the round that it has begun, if any. A permanent one is followed by `then`, so the
+  // shards take no push after it, which that would lose.
   std::optional<Round> BeginIfDue(int64_t pending_evaluations, const JobFacts& job,
-                                  Decisions& decisions);
+                                  Decisions& decisions,
+                                  std::optional<verdict::RollBack> then = std::nullopt);
   void Frozen(Version version) { schedule_.Frozen(version); }
   void ShardLost() { shard_lost_ = true; }
   // Empty if no round was in progress.
@@ -56,8 +58,8 @@ class CheckpointRounds {
   bool Holds(Version version) const;
   bool HasUnsavedWork(const JobFacts& job) const;
   bool last_is_owed() const { return last_owed_; }
-  // Once it has, the shards take no more pushes.
-  bool last_has_begun() const { return round_is_last_; }
+  // Whether the shards take no more pushes.
+  bool closes_shards() const { return round_is_last_ || then_; }
   // What a shard may take to load the newest checkpoint.
   absl::Duration load_time() const { return load_time_; }
 
@@ -70,7 +72,8 @@ class CheckpointRounds {
   absl::Duration load_time_;
   bool last_owed_;
   bool round_is_last_ = false;
-  bool shard_lost_ = false;  // Since the latest round began.
+  std::optional<verdict::RollBack> then_;  // Follows the round in progress.
+  bool shard_lost_ = false;                // Since the latest round began.
 };
 
 }  // namespace tensorkeep::master

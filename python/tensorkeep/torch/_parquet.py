@@ -9,7 +9,7 @@ from collections import OrderedDict
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote
+from urllib.parse import quote, unquote
 
 from tensorkeep._errors import InvalidArgumentError
 from tensorkeep.torch._files import Files
@@ -19,21 +19,40 @@ PathLike = str | os.PathLike[str]
 _MOST_CACHED_BYTES = 512 << 20
 
 
-def _open(path: str) -> Any:
+def _arrow() -> Any:
     try:
+        import pyarrow.fs
         import pyarrow.parquet
     except ImportError:
         raise ImportError("reading Parquet needs pyarrow: run `pip install pyarrow`") from None
-    return pyarrow.parquet.ParquetFile(path)
+    return pyarrow
 
 
-def _files_under(path: Path) -> Iterator[Path]:
-    if not path.is_dir():
+def _locate(path: str) -> tuple[Any, str]:
+    """The file system of a path or an address, and the path within it."""
+    scheme, is_address, rest = path.partition("://")
+    if not is_address:
+        return _arrow().fs.LocalFileSystem(), os.path.abspath(path)
+    located: tuple[Any, str] = _arrow().fs.FileSystem.from_uri(f"{scheme}://{quote(rest)}")
+    return located
+
+
+def _open(path: str) -> Any:
+    files, inner = _locate(path)
+    return _arrow().parquet.ParquetFile(inner, filesystem=files)
+
+
+def _files_under(path: str) -> Iterator[str]:
+    files, inner = _locate(path)
+    kinds = _arrow().fs.FileType
+    if files.get_file_info(inner).type != kinds.Directory:
         yield path
         return
-    for entry in sorted(path.iterdir()):
-        if not entry.name.startswith((".", "_")):
-            yield from _files_under(entry)
+    entries = files.get_file_info(_arrow().fs.FileSelector(inner, recursive=True))
+    found = (Path(entry.path).relative_to(inner) for entry in entries if entry.is_file)
+    for entry in sorted(found):
+        if not any(name.startswith((".", "_")) for name in entry.parts):
+            yield os.path.join(path, entry)
 
 
 def _partition_of(path: str) -> Record:
@@ -93,15 +112,15 @@ class _RowGroups:
 
 
 class Parquet(Files[Record]):
-    """The rows of Parquet files and folders, each a dict by column. It needs `pyarrow`.
+    """The rows of Parquet files, folders and `s3://` addresses, each a dict by column.
 
-    Folders are read recursively, without names that start with `.` or `_`. One that is named like
-    `day=2024-03-04` gives its rows that column, as text.
+    It needs `pyarrow`. Folders are read recursively, without names that start with `.` or `_`.
+    One that is named like `day=2024-03-04` gives its rows that column, as text.
     """
 
     def __init__(
         self, paths: PathLike | Iterable[PathLike], columns: Sequence[str] | None = None
     ) -> None:
         given = [paths] if isinstance(paths, str | os.PathLike) else paths
-        files = [file for path in given for file in _files_under(Path(path))]
+        files = [file for path in given for file in _files_under(os.fspath(path))]
         super().__init__(files, _RowGroups(None if columns is None else list(columns)))

@@ -96,6 +96,8 @@ TEST_F(IncarnationTest, RecordOfReplicasIsNeverGuessed) {
     return ReadReplicas(store_, incarnation);
   };
   EXPECT_EQ(read_after(2, {{5, 1, true}}).value(), first);
+  incarnation.move.emplace();  // Its shards have used their first epoch.
+  EXPECT_EQ(read_after(2, {{5, 1, true}}).value().at(0).epoch, 1);
   EXPECT_THAT(read_after(1, {{5, 2, true}}), StatusIs(StatusCode::kDataLoss, "does not describe"));
   EXPECT_THAT(read_after(1, {{}, {}}), StatusIs(StatusCode::kDataLoss, "does not describe"));
 }

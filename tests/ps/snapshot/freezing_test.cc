@@ -150,6 +150,17 @@ TEST_F(FreezingTest, AFullDiskFailsTheSaveButNotTrainingOrTheNextSave) {
   EXPECT_EQ(live_.Digest(ReadAt::Fixed(second.version)), digest);
 }
 
+TEST(HandOver, AShardThatIsStoppingNeverServesAgain) {
+  const ScratchDir dir;
+  Trainee trainee(checkpoint::CheckpointStore(dir.path(), base::LocalFileSystem()));
+  Rounds& rounds = trainee.shard.rounds();
+  ASSERT_OK(rounds.HandOver(1, rounds.Begin(1).value()));
+  trainee.shard.Stop();
+  rounds.End(1);
+  EXPECT_THAT(ps::Describe(trainee.shard.versions(), "", Detail::kDigests, {}, Later()),
+              StatusIs(StatusCode::kUnavailable, ""));
+}
+
 TEST_F(FreezingTest, AFenceThatIsLeftStandingEndsByItself) {
   ASSERT_OK_AND_ASSIGN(const Cut cut, live_.shard.rounds().Begin(7));
   live_.Push(random_);

@@ -48,13 +48,22 @@ def store(url, objects, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(
     ("pattern", "records"),
-    [("text", 900), ("text/a.csv", 300), ("t*/[ab].csv*", 600), ("table/", 600)],
+    [
+        ("text", 900),
+        ("text/a.csv", 300),
+        ("t*/[ab].csv*", 600),
+        ("table/", 600),
+        ("text/{more,a.csv}", 600),
+        ("odd[1]", 300),
+    ],
 )
 def test_folders_globs_and_formats(program, url, store, tmp_path, pattern, records):
     store("text/a.csv", clicks(1))
     store("text/b.csv.gz", gzip.compress(clicks(2)))
     store("text/more/c.csv", clicks(3))
     store("text/_SUCCESS", b"not data")
+    store("odd[1]/a.csv", clicks(4))
+    store("odd1/a.csv", clicks(5))
     for day in (1, 2):
         store(f"table/day=d{day}/part.parquet", parquet(clicks(day)))
     remote = train(program, "--temporary", "--data", f"{url}/{pattern}")
@@ -81,3 +90,31 @@ def test_errors_name_the_object(program, url, store, monkeypatch):
     refused = command(program, "train", "--temporary", "--data", f"{url}/bad.csv")
     assert refused.returncode == 2
     assert "check the AWS_* key" in refused.stderr
+
+
+def test_an_object_takes_two_requests(program, url, store, proxy):
+    for part in range(20):
+        store(f"day={part}/part.csv", clicks(part))
+    assert train(program, "--temporary", "--data", url)["records"] == 6000
+    assert len(proxy.calls) == 1 + 2 * 20
+
+
+def test_the_best_tag_reaches_the_bucket(program, url, store, tmp_path):
+    store("a.csv", clicks(1))
+    data = ["--data", tmp_path / "a.csv", "--eval-data", tmp_path / "a.csv", "--patience", 2]
+    train(program, "--job-dir", tmp_path / "job", "--checkpoint-dir", f"{url}/model", *data)
+    scored = command(program, "evaluate", "--checkpoint-dir", f"{url}/model", "--version", "best")
+    assert scored.returncode == 0, scored.stderr
+
+
+def test_a_script_reads_parquet_from_a_bucket(url, store, seaweed, tmp_path, monkeypatch):
+    torch = pytest.importorskip("tensorkeep.torch")
+    monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{seaweed[0]}")
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    monkeypatch.setenv("AWS_REGION", "us-east-1")
+    for day in (1, 2):
+        store(f"table/day=d{day}/part.parquet", parquet(clicks(day)))
+    store("table/_SUCCESS", b"not data")
+    remote, local = torch.Parquet(f"{url}/table/"), torch.Parquet(tmp_path / "table")
+    assert remote.__getitems__(range(600)) == local.__getitems__(range(600))
+    assert remote[599]["day"] == "d2"

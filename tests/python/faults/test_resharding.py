@@ -275,3 +275,37 @@ def test_a_switch_that_cannot_be_stored_fails_the_command_and_loses_nothing(job)
     (job.folder / "incarnation.tmp").rmdir()
     job.start("cluster", "--mode=sync")
     assert connect(job).model_digest() == calm_digest(5, "sync")
+
+
+def test_a_frozen_incoming_shard_slows_training_but_does_not_stop_it(job, pool):
+    job.start("cluster", "--mode=sync", "--heartbeat-timeout=100")
+    client = tk.connect(job.status()["address"], timeout=20)
+    table = client.embedding_table("wide", 1024, tk.SGD(lr=1.0))
+    update = {table: (np.arange(3000), np.ones((3000, 1024), np.float32))}  # More than may wait.
+    client.push(update, id=tk.Slot(0))
+    client.push(id=tk.Slot(1, 0, 2, records=0))  # Holds the cut back.
+    move = pool.submit(job.scale, 2)
+    wait_for(lambda: job.status().get("move", {}).get("rows_moved") == 3000, "the copy")
+    frozen = job.pid("incoming")
+    os.kill(frozen, signal.SIGSTOP)
+    client.push(update, id=tk.Slot(1, 1, 2))
+    for step in range(2, 5):
+        client.push(update, id=tk.Slot(step))
+    os.kill(frozen, signal.SIGCONT)
+    move.result()
+    np.testing.assert_array_equal(client.pull({table: [0, 2999]})[table][:, 0] < -4.5, True)
+
+
+def test_a_job_that_is_stopped_while_a_checkpoint_waits_for_a_move_ends(job, pool):
+    job.start("cluster", "--mode=sync")
+    pusher = Pusher(connect(job))
+    pusher.push(range(3))
+    pusher.client.push(id=tk.Slot(3, 0, 2, records=0))
+    move = pool.submit(job.command, "scale", "--ps=2")
+    wait_for(lambda: job.status().get("move", {}).get("rows_moved"), "the copy")
+    os.kill(job.pid("ps"), signal.SIGTERM)  # It asks for a checkpoint.
+    wait_for(lambda: "Preempted" in job.reasons(), "the notice")
+    os.kill(job.pid("master"), signal.SIGINT)
+    job.result()
+    move.result()
+    assert tk.open_checkpoint(job.folder).version == 3

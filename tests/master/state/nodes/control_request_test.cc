@@ -92,10 +92,14 @@ TEST(RestartRequestTest, RefusesTheMasterAndNodesThatDoNotRun) {
   }
 }
 
-TEST(RestartRequestTest, ShardWithNoLogIsSavedFirst) {
+TEST(RestartRequestTest, ShardWithNoLogIsSavedFirstAndNoPushComesBetween) {
   JobState job = Started(WithoutLogs(Serving()));
-  EXPECT_THAT(Ends(job.Handle(event::RestartRequested{ShardNode(1)})), IsEmpty());
-  EXPECT_THAT(Ends(job.Handle(event::CheckpointCommitted{3})), ElementsAre(ShardNode(1)));
+  const Actions actions = job.Handle(event::RestartRequested{ShardNode(1)});
+  EXPECT_THAT(Ends(actions), IsEmpty());
+  EXPECT_THAT(Only<action::TakeCheckpoint>(actions),
+              ElementsAre(action::TakeCheckpoint{.last = true}));
+  job.Handle(event::CheckpointCommitted{3});
+  EXPECT_EQ(job.outcome().kind, JobOutcome::Kind::kRollBack);
 }
 
 }  // namespace
