@@ -16,14 +16,8 @@ from tensorkeep._optimizers import Optimizer as Rule
 from tensorkeep._tensors import DenseTensor
 from tensorkeep.torch._common.arrays import Floats
 from tensorkeep.torch._common.update import Update
+from tensorkeep.torch._model.marks import padding_mark_name, plain_name, size_mark_name
 from tensorkeep.torch._tables.table import Table
-
-_PADDING_MARK = INTERNAL_PREFIX + "padding of "
-
-
-def _plain(name: str) -> str:
-    """The name without what `torch.compile` adds to it."""
-    return name.replace("_orig_mod.", "")
 
 
 class Names:
@@ -34,7 +28,7 @@ class Names:
 
     def suffix_for(self, prefix: str, names: Iterable[str]) -> str:
         """Empty for the first model to have these names, and "#2" for the second."""
-        keys = [(prefix, _plain(name)) for name in names]
+        keys = [(prefix, plain_name(name)) for name in names]
         number = 1 + max((self._uses[key] for key in keys), default=0)
         for key in keys:
             self._uses[key] = number
@@ -52,14 +46,15 @@ class Declaration:
     ) -> None:
         self._client = client
         self._suffix = suffix
-        self._found = {_plain(spec.name): spec for spec in client._native.tensors()}
+        self._may_create = may_create
+        self._found = {plain_name(spec.name): spec for spec in client._native.tensors()}
         self._dense: list[DenseTensor] = []
         self._tables: list[Table] = []
-        missing = [name for name in names if _plain(name) + suffix not in self._found]
+        missing = [name for name in names if plain_name(name) + suffix not in self._found]
         if missing and not may_create:
             known = sorted(name for name in self._found if not name.startswith(INTERNAL_PREFIX))
             raise NotFoundError(
-                f"the job's model has no {_some(missing)}; it has {_some(known)}. Give the "
+                f"the job's model has no {some(missing)}; it has {some(known)}. Give the "
                 "script's tensors the names that they were trained under, or use a new --job-dir"
             )
 
@@ -84,34 +79,37 @@ class Declaration:
             retention=table.retention,
         )
         table.fixed_version = None
-        table.has_padding_row = _PADDING_MARK + _plain(name) in self._found
+        table.has_padding_row = padding_mark_name(name) in self._found
         self._tables.append(table)
+        # The shards' tables have no size, and `tk.torch.load` has to refuse a model of another.
+        if self._may_create and table.size and (mark := size_mark_name(name, table.size)):
+            self._client.dense_tensor(mark, np.zeros(1), SGD())
 
     def writes_from(self, job_dir: str) -> Iterator[Update]:
         """The pushes that give all that has been declared the weights of another job."""
         with open_checkpoint(job_dir) as source:
             shapes = {**source.dense_tensors, **{n: (dim,) for n, dim in source.tables.items()}}
-            names = {_plain(name): name for name in shapes}
+            names = {plain_name(name): name for name in shapes}
 
             def find(name: str, shape: tuple[int, ...]) -> str:
-                found = names.get(_plain(name).removesuffix(self._suffix))
+                found = names.get(plain_name(name).removesuffix(self._suffix))
                 if found is None or shapes[found] != shape:
                     raise InvalidArgumentError(
                         f"--init-from {job_dir} has no {name!r} of shape {shape}; it has "
-                        f"{_some([f'{n} {shapes[n]}' for n in shapes])}"
+                        f"{some([f'{n} {shapes[n]}' for n in shapes])}"
                     )
                 return found
 
             tables = [(table, find(table.name, (table.dim,))) for table in self._tables]
             yield Update(assign={t: source.dense(find(t.name, t.shape)) for t in self._dense})
             for table, name in tables:
-                if _PADDING_MARK + name in source._saved:
+                if padding_mark_name(name) in source._saved:
                     yield padding_mark(table)
                 for rows in source.scan(name):
                     yield Update(assign={table.stored: tuple(rows)})
 
     def _as_stored(self, name: str, rule: Rule) -> tuple[str, Rule]:
-        name = _plain(name) + self._suffix
+        name = plain_name(name) + self._suffix
         if (spec := self._found.get(name)) is None:
             return name, rule
         return spec.name, dataclasses.replace(rule, lr=spec.learning_rate)
@@ -119,7 +117,7 @@ class Declaration:
 
 def padding_mark(table: Table) -> Update:
     """Has every worker read a sizeless table's padding row from the shards, and not as zeros."""
-    name = _PADDING_MARK + _plain(table.declared().name)
+    name = padding_mark_name(table.declared().name)
     return Update(prelude=lambda client: client.dense_tensor(name, np.zeros(1), SGD()))
 
 
@@ -128,10 +126,10 @@ def find_padding_marks(client: Client, tables: Sequence[Table]) -> None:
         names = {spec.name for spec in client._native.tensors()}
         for table in sizeless:
             assert table.stored is not None
-            table.has_padding_row = _PADDING_MARK + _plain(table.stored.name) in names
+            table.has_padding_row = padding_mark_name(table.stored.name) in names
 
 
-def _some(names: Sequence[str]) -> str:
+def some(names: Sequence[str]) -> str:
     most = 8
     more = f" and {len(names) - most} more" if len(names) > most else ""
     return ", ".join(map(repr, names[:most])) + more if names else "none"
