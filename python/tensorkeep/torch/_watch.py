@@ -38,6 +38,11 @@ def _train(model: nn.Module, on_eval: _Hook, mode: bool = True) -> nn.Module:
     return type(model).train(model, mode)
 
 
+def is_watched(model: nn.Module) -> bool:
+    hooks = model._forward_pre_hooks.values()
+    return any(isinstance(hook, _Hook) and hook._callback is not None for hook in hooks)
+
+
 def watch(
     model: nn.Module,
     on_forward: Callable[[], object],

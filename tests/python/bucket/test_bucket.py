@@ -4,6 +4,7 @@ import concurrent.futures
 import contextlib
 import datetime
 import json
+import multiprocessing
 import os
 import random
 import shutil
@@ -15,6 +16,7 @@ import urllib.parse
 import numpy as np
 import pyarrow.fs
 import pytest
+import torch
 
 import tensorkeep as tk
 
@@ -308,3 +310,30 @@ def test_a_strange_answer_is_never_an_empty_bucket(
 @pytest.mark.parametrize("flag", ["--job-dir", "--export"])
 def test_only_checkpoints_go_to_a_bucket(program, url, flag):
     assert "cannot be in a bucket" in run(program, "train", flag, f"{url}/m.safetensors", code=2)
+
+
+def test_a_pytorch_model_follows_a_bucket_past_pruned_versions_and_a_fork(url, tmp_path):
+    def score():
+        return model(torch.tensor([7])).item(), tk.torch.last_version(model)
+
+    def step():
+        client.push({table: ([7], [[-1]])})
+        return client.checkpoint().version
+
+    def reach(version):
+        deadline = time.monotonic() + 60
+        while (scored := score()) != (version, version):
+            assert scored[0] == scored[1] and time.monotonic() < deadline
+            time.sleep(0.01)
+
+    with tk.LocalCluster(job_dir=tmp_path, checkpoint_dir=url, keep_checkpoints=1) as cluster:
+        client = tk.connect(cluster.address)
+        table = client.embedding_table("users", 1, tk.SGD(lr=1))
+        step()
+        model = tk.torch.load(tk.torch.Embedding("users", 1), url, follow=True)
+        assert score() == (1, 1)
+        worker = multiprocessing.get_context("fork").Process(target=reach, args=[3], daemon=True)
+        worker.start()
+        reach(max(step(), step()))
+        worker.join(60)
+        assert worker.exitcode == 0

@@ -13,6 +13,7 @@ from tensorkeep._errors import InvalidArgumentError, StateError
 from tensorkeep.torch._tables.gradient import NO_SCALING
 
 _EXEMPT = "_steps_for_tensorkeep"
+_guards: weakref.WeakSet[Guard] = weakref.WeakSet()
 
 
 def state_dict_of(optimizer: torch.optim.Optimizer) -> dict[str, Any]:
@@ -35,6 +36,11 @@ def exempt(optimizer: torch.optim.Optimizer) -> None:
     setattr(optimizer, _EXEMPT, True)
 
 
+def is_in_a_job(parameter: torch.Tensor) -> bool:
+    """Whether a job that is still open steps it."""
+    return any(guard.close.alive and id(parameter) in guard._names for guard in list(_guards))
+
+
 class Guard:
     """Makes a plain optimizer raise if it steps a protected parameter, until closed or dropped."""
 
@@ -53,6 +59,7 @@ class Guard:
 
         self._names = names
         self.close = weakref.finalize(self, register_optimizer_step_pre_hook(check).remove)
+        _guards.add(self)
 
     def protect(self, parameters: Iterable[tuple[str, torch.Tensor]]) -> None:
         self._names.update({id(parameter): (name, parameter) for name, parameter in parameters})

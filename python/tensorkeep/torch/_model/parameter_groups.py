@@ -14,6 +14,7 @@ from torch import nn
 from tensorkeep._errors import InvalidArgumentError
 from tensorkeep._optimizers import Optimizer as Rule
 from tensorkeep.torch._common.arrays import NO_IDS, to_floats
+from tensorkeep.torch._common.read_only import check_is_trainable
 from tensorkeep.torch._common.update import Update
 from tensorkeep.torch._embedding import share_weights
 from tensorkeep.torch._tables.gradient import parts_of
@@ -68,6 +69,7 @@ def make_groups(
     prefix: str,
 ) -> list[Group]:
     """The given groups in order, then the rest. Where one has both, dense ones precede tables."""
+    check_is_trainable(model)
     unclaimed = {id(p): (prefix + name, p) for name, p in model.named_parameters()}
     claims = [(options, [_claim(unclaimed, p) for p in _parameters(options)]) for options in given]
     shared = share_weights(model)

@@ -12,6 +12,7 @@ from torch.optim.lr_scheduler import LRScheduler
 from torch.utils.data import DataLoader
 
 from tensorkeep._errors import InvalidArgumentError
+from tensorkeep.torch._common.read_only import check_is_trainable
 from tensorkeep.torch._ranks import optimizers
 from tensorkeep.torch._ranks.loader import share_out
 from tensorkeep.torch._ranks.rank import Rank
@@ -53,6 +54,8 @@ def prepare(*objects: Any, batches_per_step: int | None = None, threads: int | N
                 f"{type(given).__name__}"
             )
     modules = [given for given in objects if isinstance(given, nn.Module)]
+    for module in modules:
+        check_is_trainable(module)
     steppers = [given for given in objects if isinstance(given, torch.optim.Optimizer)]
     steppers = [optimizer for optimizer in steppers if not optimizers.is_prepared(optimizer)]
     for optimizer in steppers:

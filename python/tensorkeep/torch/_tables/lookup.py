@@ -98,14 +98,14 @@ class _Rows(torch.autograd.Function):
 
 
 def _look_up(weight: torch.Tensor, read: _Read, eager: bool) -> torch.Tensor:
-    rows: torch.Tensor = _Rows.apply(weight, read, read.request(), eager)
+    rows: torch.Tensor = _Rows.apply(weight, read, read.request(), eager or read.table.is_local)
     return rows
 
 
 def untraceable(what: str) -> StateError:
     return StateError(
-        f"{what} is on the shards, and so cannot be traced or exported. Load the model's "
-        "state_dict() into one that is not prepared, and use that"
+        f"{what} is kept by Tensorkeep, and so cannot be traced or exported. Load the model's "
+        "state_dict() into one that is not prepared or loaded, and use that"
     )
 
 
@@ -114,7 +114,7 @@ def _parse(table: Table, input: torch.Tensor, padding_idx: int | None) -> tuple[
     if torch._C._is_tracing() or isinstance(input, _TRACED):
         raise untraceable(f"the table {table.name!r}")
     ids = to_ids(input)
-    table.declared()
+    table.use()
     if table.size is not None:
         if len(ids) > 0 and ids.view(np.uint64).max() >= table.size:
             raise IndexError(f"index out of range in the {table.size} rows of {table.name!r}")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import ClassVar, Protocol
 
 import numpy as np
 import torch
@@ -67,6 +67,9 @@ class Table:
     """The version that a snapshot reads. A snapshot cannot be changed."""
     has_padding_row: bool = False
     """Without a size, padding reads as zeros until its row has been given other values."""
+    is_read_only: ClassVar[bool] = False
+    is_local: bool = False
+    """Its rows take no round trip, so a lookup gains nothing by waiting for others."""
 
     def __post_init__(self) -> None:
         self.fits = self.held is not None or (
@@ -84,6 +87,10 @@ class Table:
                 "call job.optimizer(model, ...) first"
             )
         return self.stored
+
+    def use(self) -> None:
+        """Comes before each read."""
+        self.declared()
 
     def request(self, keys: Keys) -> Callable[[], Floats]:
         stored = self.declared()

@@ -13,6 +13,7 @@ from torch.nn import functional
 from torch.utils._pytree import tree_leaves
 
 from tensorkeep._initializers import Constant, Initializer, Normal, Uniform
+from tensorkeep.torch._common.read_only import read_only
 from tensorkeep.torch._tables import lookup
 from tensorkeep.torch._tables.gradient import RowGradient
 from tensorkeep.torch._tables.proxy import Operator, Proxy, on_values, writes_to_first
@@ -57,6 +58,8 @@ class TableWeight(Proxy):
     ) -> Any:
         kwargs = kwargs or {}
         if isinstance(args[0], TableWeight):
+            if args[0].table.is_read_only and writes_to_first(func):
+                raise read_only(f"have its table {args[0].table.name!r} changed")
             result = args[0]._without_rows(func, args[1:], kwargs)
             if result is not None:
                 return result
@@ -67,7 +70,7 @@ class TableWeight(Proxy):
                 raise weight.table.refusal(f"`{func.overloadpacket.__name__}`")
             # Until the table is declared, what the script writes is its initial values.
             if weight is not args[0] or not (func.is_view or writes_to_first(func)):
-                weight.table.declared()
+                weight.table.use()
         return on_values(func, args, kwargs)
 
     def _without_rows(self, func: Operator, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
@@ -85,7 +88,8 @@ class TableWeight(Proxy):
         if func in _INITIALIZERS and table.held is None and table.stored is None:
             table.initializer, table.zero_rows = _INITIALIZERS[func](*args), frozenset()
             return self
-        if func is aten._to_copy.default and isinstance(self, nn.Parameter) and not table.fits:
+        stays_away = table.is_read_only or not table.fits
+        if func is aten._to_copy.default and isinstance(self, nn.Parameter) and stays_away:
             return self.of(table, dtype, device)  # As by `module.to`.
         if func in (aten.clone.default, aten._to_copy.default) and not table.fits:
             return self.of(table.snapshot(), dtype, device)
@@ -144,7 +148,7 @@ class TableWeight(Proxy):
         if self.table.size is None:
             ids, rows = map(torch.from_numpy, self.table.written_rows())
             return OrderedDict, (), None, None, iter([("ids", ids), ("rows", rows)])
-        self.table.declared()
+        self.table.use()
         values = self.resolve().detach()
         plain = (
             nn.Parameter(values, self.requires_grad) if isinstance(self, nn.Parameter) else values
