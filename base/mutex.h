@@ -77,6 +77,7 @@ using ReaderHold = std::shared_lock<SharedMutex>;
 // predicate that reads guarded members as `[&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {...}`.
 class CondVar {
  public:
+  void NotifyOne() { changed_.notify_one(); }
   void NotifyAll() { changed_.notify_all(); }
 
   template <class Ready>

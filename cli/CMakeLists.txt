@@ -1,5 +1,5 @@
 tk_library(cli COLD PUBLIC tk_host
-                    PRIVATE tk_ps tk_serving CLI11::CLI11 nlohmann_json::nlohmann_json)
+                    PRIVATE tk_inference CLI11::CLI11 nlohmann_json::nlohmann_json)
 target_compile_definitions(tk_cli PRIVATE TENSORKEEP_VERSION="${PROJECT_VERSION}")
 
 add_executable(tensorkeep main.cc)

@@ -14,9 +14,11 @@
 #include "client/pull/pull_calls.h"
 #include "client/push/pusher.h"
 #include "client/push/reroute.h"
+#include "client/search.h"
 #include "client/shard_admin.h"
 #include "core/hash.h"
 #include "core/operation.h"
+#include "core/search_query.h"
 #include "core/worker_environment.h"
 #include "proto/cluster.pb.h"
 #include "proto/convert.h"
@@ -280,6 +282,14 @@ absl::Status Client::ScanRows(const Tensor& table, const RowVisitor& visit, Read
     return chunk.ids.empty() ? absl::OkStatus() : visit(chunk.ids, chunk.values);
   };
   return GetModel(at, visit_rows, {&all_rows, 1});
+}
+
+absl::StatusOr<SearchResult> Client::Search(const Tensor& table, const SearchQuery& query,
+                                            ReadAt at) {
+  TK_RETURN_IF_ERROR(Validate(query, table.spec()));
+  return state_->shards->ThroughMoves([&, deadline = state_->Deadline()](client::ShardSet& shards) {
+    return client::SearchShards(shards, table, query, at, deadline);
+  });
 }
 
 absl::StatusOr<std::string> Client::ModelDigest(ReadAt at) {

@@ -56,6 +56,14 @@ function(tk_per_cpu_level name source)
   endforeach()
 endfunction()
 
+# Gives each of those copies an Eigen in a namespace of its own, as not all of it is inlined.
+function(tk_eigen_per_cpu_level name)
+  foreach(level ${TK_CPU_LEVELS})
+    target_compile_definitions(tk_${name}_${level} PRIVATE Eigen=tensorkeep_eigen_${name}_${level})
+    target_link_libraries(tk_${name}_${level} PRIVATE Eigen3::Eigen)
+  endforeach()
+endfunction()
+
 # Makes the program NAME_test from the sources in the current folder and its subfolders, and
 # registers each of its tests under the label NAME. support/ is left for a library. Subfolders that
 # are listed as SINGLE_THREADED are not built for ThreadSanitizer. Other arguments are libraries.

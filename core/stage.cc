@@ -22,8 +22,9 @@ absl::StatusOr<StageKind> ParseStageKind(std::string_view name) {
 std::string ToString(const StageSpec& spec) {
   if (spec.kind == StageKind::kOnce) return "a task for one worker";
   const bool trains = spec.kind == StageKind::kTrain;
-  std::string text = absl::StrCat(trains ? "training on " : "a pass over ", spec.records,
-                                  " records (batch_size=", spec.batch_size);
+  const std::string data = spec.follows ? "followed files" : absl::StrCat(spec.records, " records");
+  std::string text = absl::StrCat(trains ? "training on " : "a pass over ", data,
+                                  " (batch_size=", spec.batch_size);
   if (trains) {
     absl::StrAppend(&text, ", epochs=", spec.epochs, ", shuffle=", base::Quote(spec.shuffle),
                     ", batches_per_step=", spec.batches_per_step,

@@ -37,6 +37,7 @@ struct StageSpec {
   Version first_version = 0;
   std::string data;
   int32_t first_workers = 0;
+  bool follows = false;
 };
 
 // All that workers have to agree on, beside the data.
@@ -54,6 +55,25 @@ struct StageReport {
   std::optional<double> mean_loss;
   Sums sums;
   Version version = 0;
+  int64_t records = 0;
+  std::vector<float> scores;
+};
+
+struct FileQuestion {
+  uint64_t ticket = 0;
+  std::string path;
+};
+
+struct FileAnswer {
+  uint64_t ticket = 0;
+  int64_t records = 0;
+  std::string error;
+};
+
+struct FileWindow {
+  std::string path;
+  uint64_t source = 0;
+  int64_t first_record = 0;
   int64_t records = 0;
 };
 
@@ -82,6 +102,7 @@ struct StageRequest {
   bool wait = false;
   bool stop = false;
   std::optional<int64_t> first_held;
+  std::optional<FileAnswer> answer;
 };
 
 struct StageTask {
@@ -94,6 +115,7 @@ struct StageTask {
   int32_t slot_count = 0;
   std::optional<StreamId> stream;
   bool save = false;
+  FileWindow window;
 };
 
 struct StageReply {
@@ -104,6 +126,7 @@ struct StageReply {
   bool done = false;
   Version version = 0;
   Sums sums;
+  std::optional<FileQuestion> question;
 };
 
 struct GroupRequest {

@@ -109,10 +109,7 @@ BatchRanges Dataset::Batch(uint64_t index, std::optional<uint64_t> shuffle_seed)
   const uint64_t begin = index * state_->batch_size;
   const uint64_t end = std::min(begin + state_->batch_size, records());
   BatchRanges batch{.records = static_cast<uint32_t>(end - begin)};
-  if (!shuffle_seed) {
-    record_index.Locate(begin, end - begin, batch.ranges);
-    return batch;
-  }
+  if (!shuffle_seed) return Slice(begin, batch.records);
   // The epoch is the whole chunks in permuted order, then the few records left over.
   const uint64_t chunk_size = ChunkSize(records(), state_->batch_size);
   const uint64_t chunks = records() / chunk_size;
@@ -123,6 +120,12 @@ BatchRanges Dataset::Batch(uint64_t index, std::optional<uint64_t> shuffle_seed)
     record_index.Locate(chunk * chunk_size + at % chunk_size, count, batch.ranges);
     at += count;
   }
+  return batch;
+}
+
+BatchRanges Dataset::Slice(uint64_t first, uint32_t count) const {
+  BatchRanges batch{.records = count};
+  state_->data.index.Locate(first, count, batch.ranges);
   return batch;
 }
 

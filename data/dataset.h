@@ -65,6 +65,9 @@ class Dataset {
   // the record count, not on how the files were saved or split.
   BatchRanges Batch(uint64_t index, std::optional<uint64_t> shuffle_seed) const;
 
+  // Records in the input's order. They must be there.
+  BatchRanges Slice(uint64_t first, uint32_t count) const;
+
   // The files' paths, sizes and dialects, for BatchReader::Open.
   std::string SerializeSource() const;
 

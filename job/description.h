@@ -48,6 +48,7 @@ struct Data {
   int64_t eval_every = 0;  // In versions. 0: only at the end.
   int32_t patience = 0;    // In evaluations. 0: no early stopping.
   ReadOptions read;
+  bool follow = false;  // Trains on each file of `training` as it is completed. Also for a script.
 };
 
 // Which run this is, and what it starts from.

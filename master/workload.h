@@ -21,6 +21,7 @@ struct Workload {
   }
 
   const data::Encoding& encoding() const {
+    if (followed_encoding) return *followed_encoding;
     return (training_data ? training_data : evaluation_data).value().encoding();
   }
 
@@ -32,10 +33,11 @@ struct Workload {
 
   ModelConfig model;
   Schedule schedule;
-  // At least one of the two data sets is there.
+  // At least one of the two data sets is there, unless the schedule is endless.
   std::optional<data::Dataset> training_data;    // Cut at the schedule's batch size.
   std::optional<data::Dataset> evaluation_data;  // Cut at kEvaluationBatchSize.
   bool predict = false;                          // Evaluation tasks give scores instead of metrics.
+  std::optional<data::Encoding> followed_encoding;  // What an endless schedule starts with.
 };
 
 }  // namespace tensorkeep::master

@@ -6,6 +6,9 @@
 #include <utility>
 
 #include "base/parallel.h"
+#include "base/text.h"
+#include "core/errors.h"
+#include "core/floats.h"
 #include "model/tensors.h"
 
 namespace tensorkeep::model {
@@ -25,6 +28,22 @@ double LossOf(Objective objective, double output, double label) {
 
 double PredictionOf(Objective objective, double output) {
   return objective == Objective::kBinary ? 1 / (1 + std::exp(-output)) : output;
+}
+
+absl::Status Diverged(const ModelConfig& config) {
+  return DivergedError(
+      absl::StrCat("the model has diverged to NaN or Inf: train again with a lower --lr than ",
+                   base::Shortest(config.learning_rate)));
+}
+
+absl::StatusOr<std::vector<double>> ScoresOf(std::span<const float> outputs,
+                                             const ModelConfig& config, LabelUnit unit) {
+  if (!AllFinite(std::as_bytes(outputs))) return Diverged(config);
+  std::vector<double> scores;
+  scores.reserve(outputs.size());
+  for (const float output : outputs)
+    scores.push_back(unit.Of(PredictionOf(config.objective, output)));
+  return scores;
 }
 
 Model::Model(const ModelConfig& config, uint32_t field_count, const Kernels& kernels)

@@ -10,11 +10,27 @@
 #include "data/encode/minibatch.h"
 #include "model/kernels.h"
 #include "model/mlp.h"
+#include "tensorkeep/status.h"
 
 namespace tensorkeep::model {
 
 // The probability, or the standardized value, that a model's output stands for.
 double PredictionOf(Objective objective, double output);
+
+// In its own unit, a regression's label is mean + scale * the minibatch's. 0 and 1 when binary.
+struct LabelUnit {
+  double Of(double value) const { return mean + (scale * value); }
+
+  double mean = 0;
+  double scale = 1;
+};
+
+// The error for a model whose outputs or gradients are NaN or Inf.
+absl::Status Diverged(const ModelConfig& config);
+
+// Each output's probability, or its value in the label's own unit.
+absl::StatusOr<std::vector<double>> ScoresOf(std::span<const float> outputs,
+                                             const ModelConfig& config, LabelUnit unit);
 
 // What a model computes on. It refers to the caller's memory.
 struct ModelBatch {
@@ -41,6 +57,8 @@ class Model {
 
   // Each record's logit or standardized value. Valid until the next call.
   std::span<const float> Forward(const ModelBatch& batch);
+
+  std::span<const float> outputs() const { return outputs_; }  // Of the last batch.
 
   // Returns the sum of the records' losses, and sets `gradients`, which are shaped like the
   // parameters, to the gradient of their mean.

@@ -1,6 +1,5 @@
-tk_library(monitor COLD PUBLIC tk_master tk_ps tk_worker
-                        PRIVATE nlohmann_json::nlohmann_json OpenSSL::SSL httplib
-                                prometheus-cpp::core)
+tk_library(monitor COLD PUBLIC tk_http tk_master tk_ps tk_worker
+                        PRIVATE nlohmann_json::nlohmann_json OpenSSL::SSL prometheus-cpp::core)
 target_compile_definitions(tk_monitor PRIVATE TENSORKEEP_VERSION="${PROJECT_VERSION}")
 
 # The status page's files become strings, in a unit of their own so that an edit builds quickly.

@@ -27,6 +27,7 @@ dependencies:
   - nlohmann_json=3.12
   - prometheus-cpp=1.3
   - pugixml=1.15
+  - simdjson=4.6
   - spdlog=1.17
   - xxhash=0.8
   - yaml-cpp=0.8

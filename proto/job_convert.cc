@@ -1,5 +1,8 @@
 #include "proto/job_convert.h"
 
+#include <absl/strings/str_format.h>
+#include <google/protobuf/util/json_util.h>
+
 #include <string>
 
 #include "base/text.h"
@@ -47,6 +50,19 @@ absl::StatusOr<ModelConfig> FromProto(const v1::ModelConfig& config) {
   TK_ASSIGN_OR_RETURN(result.transfer, FromProto(config.transfer()));
   TK_RETURN_IF_ERROR(Validate(result));
   return result;
+}
+
+absl::StatusOr<v1::JobRecord> ParseJobRecord(const std::string& json) {
+  google::protobuf::util::JsonParseOptions options;
+  options.ignore_unknown_fields = true;
+  v1::JobRecord record;
+  if (!google::protobuf::util::JsonStringToMessage(json, &record, options).ok()) {
+    return absl::DataLossError("the job record is damaged: it does not parse");
+  }
+  if (record.format_version() <= kJobRecordFormat) return record;
+  return absl::FailedPreconditionError(
+      absl::StrFormat("the job record has format %d, and this build reads %d; use a newer one",
+                      record.format_version(), kJobRecordFormat));
 }
 
 v1::TaskReport::Error EncodeError(const absl::Status& error) {

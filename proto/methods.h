@@ -25,6 +25,7 @@ inline constexpr const char* kDiscard = "/tensorkeep.v1.Shard/Discard";
 inline constexpr const char* kGetReceipts = "/tensorkeep.v1.Shard/GetReceipts";
 inline constexpr const char* kComplete = "/tensorkeep.v1.Shard/Complete";
 inline constexpr const char* kGetModel = "/tensorkeep.v1.Shard/GetModel";
+inline constexpr const char* kSearch = "/tensorkeep.v1.Shard/Search";
 inline constexpr const char* kDescribe = "/tensorkeep.v1.Shard/Describe";
 inline constexpr const char* kOpenStream = "/tensorkeep.v1.Shard/OpenStream";
 inline constexpr const char* kSealStream = "/tensorkeep.v1.Shard/SealStream";

@@ -77,6 +77,7 @@ v1::StageSpec ToProto(const StageSpec& spec) {
   out.set_first_version(spec.first_version);
   out.set_data(spec.data);
   out.set_first_workers(spec.first_workers);
+  out.set_follows(spec.follows);
   return out;
 }
 
@@ -85,7 +86,7 @@ absl::StatusOr<StageSpec> FromProto(const v1::StageSpec& spec) {
   return StageSpec{kind,           spec.records(),          spec.batch_size(),
                    spec.epochs(),  spec.batches_per_step(), spec.batches_per_task(),
                    spec.shuffle(), spec.all_reduce(),       spec.first_version(),
-                   spec.data(),    spec.first_workers()};
+                   spec.data(),    spec.first_workers(),    spec.follows()};
 }
 
 v1::RunState ToProto(const RunState& run) {
@@ -118,6 +119,12 @@ v1::NextRequest ToProto(const StageRequest& request) {
     ToProto(report->sums, *finished.mutable_sums());
     finished.set_version(report->version);
     finished.set_records(report->records);
+    finished.mutable_scores()->Add(report->scores.begin(), report->scores.end());
+  }
+  if (const std::optional<FileAnswer>& answer = request.answer) {
+    out.mutable_answer()->set_ticket(answer->ticket);
+    out.mutable_answer()->set_records(answer->records);
+    out.mutable_answer()->set_error(answer->error);
   }
   out.set_held(request.held);
   out.set_more(request.more);
@@ -134,14 +141,22 @@ absl::StatusOr<StageRequest> FromProto(const v1::NextRequest& request) {
                       .stop = request.stop(),
                       .first_held = IfPresent(request.has_first_held(), request.first_held())};
   TK_ASSIGN_OR_RETURN(out.call, ReadCall(request.call()));
+  if (request.has_answer()) {
+    constexpr size_t kLongestError = 1000;
+    out.answer = {request.answer().ticket(),
+                  std::clamp<int64_t>(request.answer().records(), 0, kMaxStageRecords),
+                  request.answer().error().substr(0, kLongestError)};
+  }
   if (!request.has_finished()) return out;
   const v1::StageReport& report = request.finished();
   TK_ASSIGN_OR_RETURN(Sums sums, FromProto(report.sums()));
   out.finished = {
       report.task(),
       IfPresent(report.has_mean_loss() && std::isfinite(report.mean_loss()), report.mean_loss()),
-      std::move(sums), report.version(),
-      std::clamp<int64_t>(report.records(), 0, kMaxStageRecords)};
+      std::move(sums),
+      report.version(),
+      std::clamp<int64_t>(report.records(), 0, kMaxStageRecords),
+      {report.scores().begin(), report.scores().end()}};
   return out;
 }
 
@@ -158,6 +173,16 @@ v1::NextReply ToProto(const StageReply& reply) {
     added.set_slot_count(task.slot_count);
     if (task.stream) added.set_stream(*task.stream);
     added.set_save(task.save);
+    if (task.window.records == 0) continue;
+    v1::FileWindow& window = *added.mutable_window();
+    window.set_path(task.window.path);
+    window.set_source(task.window.source);
+    window.set_first_record(task.window.first_record);
+    window.set_records(task.window.records);
+  }
+  if (reply.question) {
+    out.mutable_question()->set_ticket(reply.question->ticket);
+    out.mutable_question()->set_path(reply.question->path);
   }
   out.set_first_version(reply.first_version);
   out.set_first_step(reply.first_step);
@@ -174,11 +199,20 @@ absl::StatusOr<StageReply> FromProto(const v1::NextReply& reply) {
                     .regroup = reply.regroup(),
                     .done = reply.done(),
                     .version = reply.version()};
+  if (reply.has_question()) out.question = {reply.question().ticket(), reply.question().path()};
   for (const v1::StageTask& task : reply.tasks()) {
-    out.tasks.push_back({task.index(), task.epoch(), task.first_batch(), task.batch_count(),
-                         IfPresent(task.has_version(), task.version()), task.slot(),
-                         task.slot_count(), IfPresent(task.has_stream(), task.stream()),
-                         task.save()});
+    const v1::FileWindow& window = task.window();
+    out.tasks.push_back(
+        {task.index(),
+         task.epoch(),
+         task.first_batch(),
+         task.batch_count(),
+         IfPresent(task.has_version(), task.version()),
+         task.slot(),
+         task.slot_count(),
+         IfPresent(task.has_stream(), task.stream()),
+         task.save(),
+         {window.path(), window.source(), window.first_record(), window.records()}});
   }
   TK_ASSIGN_OR_RETURN(out.sums, FromProto(reply.sums()));
   return out;

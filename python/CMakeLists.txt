@@ -29,7 +29,7 @@ get_target_property(nanobind_library _core LINK_LIBRARIES)
 list(FILTER nanobind_library INCLUDE REGEX "^nanobind-")
 target_compile_options(${nanobind_library} PRIVATE -w) # Its own sources, which are not ours to fix.
 tk_unite(_core)
-target_link_libraries(_core PRIVATE tk_worker tk_checkpoint)
+target_link_libraries(_core PRIVATE tk_worker tk_checkpoint tk_search)
 target_compile_definitions(_core PRIVATE TENSORKEEP_VERSION="${PROJECT_VERSION}")
 target_link_options(_core PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 add_custom_target(python_package DEPENDS _core tensorkeep)

@@ -8,7 +8,10 @@
 
 #include "checkpoint/blocks/reader.h"
 #include "checkpoint/mirror/mirror.h"
+#include "model/scorer.h"
 #include "python/bridge.h"
+#include "python/saved_search.h"
+#include "python/search.h"
 #include "rpc/interruption.h"
 
 namespace tensorkeep::python {
@@ -22,7 +25,21 @@ struct PinnedCheckpoint {
   checkpoint::CheckpointPin pin;
   std::unique_ptr<checkpoint::CheckpointReader> reader;
   std::vector<std::string> tags;
+  SavedSearch search;
 };
+
+// A column's name, the UTF-8 text of its cells, and where each of those begins and the last ends.
+using ColumnFields = std::tuple<std::string, nb::bytes, Array<const int64_t>>;
+
+data::TextColumn ToColumn(const ColumnFields& fields) {
+  const auto& [name, bytes, starts] = fields;
+  const std::string_view text(bytes.c_str(), bytes.size());
+  data::TextColumn column(name);
+  for (size_t i = 1; i < starts.size(); ++i) {
+    column.Add(text.substr(starts.data()[i - 1], starts.data()[i] - starts.data()[i - 1]));
+  }
+  return column;
+}
 
 struct ScanPosition {
   int32_t partition = 0;
@@ -141,6 +158,31 @@ class BoundCheckpoint {
     return nb::make_tuple(ToNumpy(std::move(rows.ids)), ToNumpy(std::move(rows.weights)));
   }
 
+  nb::tuple Search(const std::string& table, const QueryFields& fields) const {
+    const auto checkpoint = checkpoint_.Get();
+    const SearchQuery query = ToQuery(fields);
+    return ToArrays(
+        Blocking([&] { return checkpoint->search.Search(*checkpoint->reader, table, query); }));
+  }
+
+  nb::object Predict(const std::vector<ColumnFields>& fields, const std::string& date_order) const {
+    const auto checkpoint = checkpoint_.Get();
+    const checkpoint::CheckpointReader& reader = *checkpoint->reader;
+    std::vector<data::TextColumn> columns;
+    std::ranges::transform(fields, std::back_inserter(columns), ToColumn);
+    std::optional<DateOrder> order;
+    for (const DateOrder known : {DateOrder::kDayFirst, DateOrder::kMonthFirst}) {
+      if (date_order == DateOrderName(known)) order = known;
+    }
+    const auto read = [&](const TensorSpec& spec, std::span<const int64_t> ids,
+                          std::span<float> out) { return ReadBlocks(reader, spec, ids, out); };
+    return ToNumpy(Blocking([&]() -> absl::StatusOr<std::vector<float>> {
+      TK_ASSIGN_OR_RETURN(const auto scorer,
+                          model::Scorer::Load(reader.manifest().job, order, read));
+      return scorer->Score(columns, read);
+    }));
+  }
+
  private:
   ProcessLocal<PinnedCheckpoint> checkpoint_;
 };
@@ -159,7 +201,9 @@ void BindCheckpoint(nb::module_& module) {
       .def("tensors", &BoundCheckpoint::Tensors)
       .def("read_rows", &BoundCheckpoint::ReadRows, nb::arg(), nb::arg(), as_is)
       .def("read_dense", &BoundCheckpoint::ReadDense, nb::arg(), as_is)
-      .def("scan", &BoundCheckpoint::Scan);
+      .def("scan", &BoundCheckpoint::Scan)
+      .def("search", &BoundCheckpoint::Search)
+      .def("predict", &BoundCheckpoint::Predict);
 }
 
 }  // namespace tensorkeep::python

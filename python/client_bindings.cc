@@ -16,6 +16,7 @@
 #include "python/bridge.h"
 #include "python/model_reader.h"
 #include "python/pending.h"
+#include "python/search.h"
 #include "rpc/auth/credentials.h"
 #include "rpc/interruption.h"
 #include "tensorkeep/allocator.h"
@@ -325,6 +326,12 @@ class BoundClient {
     return Run([&](Client& client) { return client.CountRows(table, at); });
   }
 
+  nb::tuple Search(const Tensor& table, const QueryFields& fields, ReadAt at) const {
+    const SearchQuery query = ToQuery(fields);
+    return ToArrays(
+        Run([&](Client& client) { return client.Search(table, query, at); }).neighbours);
+  }
+
   std::string ModelDigest(ReadAt at) const {
     return Run([&](Client& client) { return client.ModelDigest(at); });
   }
@@ -393,6 +400,7 @@ void BindClient(nb::module_& module) {
       .def("checkpoint", &BoundClient::Checkpoint)
       .def("tensors", &BoundClient::Tensors)
       .def("count_rows", &BoundClient::CountRows)
+      .def("search", &BoundClient::Search)
       .def("model_digest", &BoundClient::ModelDigest)
       .def("read_model", &BoundClient::ReadModel);
 }

@@ -58,7 +58,8 @@ void BindMessages(nb::module_& module) {
       .def_rw("all_reduce", &StageSpec::all_reduce)
       .def_rw("first_version", &StageSpec::first_version)
       .def_rw("data", &StageSpec::data)
-      .def_rw("first_workers", &StageSpec::first_workers);
+      .def_rw("first_workers", &StageSpec::first_workers)
+      .def_rw("follows", &StageSpec::follows);
   nb::class_<RunState>(module, "RunState")
       .def_ro("stages", &RunState::stages)
       .def_ro("first_version", &RunState::first_version)
@@ -70,11 +71,23 @@ void BindMessages(nb::module_& module) {
       .def(
           "__init__",
           [](StageReport* report, int64_t task, std::optional<double> mean_loss,
-             const PackedSums& sums, Version version, int64_t records) {
-            std::construct_at(report, StageReport{task, mean_loss, Unpack(sums), version, records});
+             const PackedSums& sums, Version version, int64_t records, std::vector<float> scores) {
+            std::construct_at(report, StageReport{task, mean_loss, Unpack(sums), version, records,
+                                                  std::move(scores)});
           },
           nb::arg("task"), nb::arg("mean_loss").none(), nb::arg("sums"), nb::arg("version"),
-          nb::arg("records") = 0);
+          nb::arg("records") = 0, nb::arg("scores") = std::vector<float>());
+  const auto path_of = [](const auto& message) {
+    return nb::bytes(message.path.data(), message.path.size());
+  };
+  nb::class_<FileQuestion>(module, "FileQuestion")
+      .def_ro("ticket", &FileQuestion::ticket)
+      .def_prop_ro("path", [=](const FileQuestion& question) { return path_of(question); });
+  nb::class_<FileWindow>(module, "FileWindow")
+      .def_prop_ro("path", [=](const FileWindow& window) { return path_of(window); })
+      .def_ro("source", &FileWindow::source)
+      .def_ro("first_record", &FileWindow::first_record)
+      .def_ro("records", &FileWindow::records);
   nb::class_<StageTask>(module, "StageTask")
       .def_ro("index", &StageTask::index)
       .def_ro("epoch", &StageTask::epoch)
@@ -84,7 +97,8 @@ void BindMessages(nb::module_& module) {
       .def_ro("slot", &StageTask::slot)
       .def_ro("slot_count", &StageTask::slot_count)
       .def_ro("stream", &StageTask::stream)
-      .def_ro("save", &StageTask::save);
+      .def_ro("save", &StageTask::save)
+      .def_ro("window", &StageTask::window);
   nb::class_<StageReply>(module, "StageReply")
       .def_prop_ro("tasks", [](const StageReply& reply) { return reply.tasks; })
       .def_ro("first_version", &StageReply::first_version)
@@ -92,6 +106,7 @@ void BindMessages(nb::module_& module) {
       .def_ro("regroup", &StageReply::regroup)
       .def_ro("done", &StageReply::done)
       .def_ro("version", &StageReply::version)
+      .def_prop_ro("question", [](const StageReply& reply) { return reply.question; })
       .def_prop_ro("sums", [](const StageReply& reply) { return Pack(reply.sums); });
   nb::class_<GroupPlace>(module, "GroupPlace")
       .def_ro("generation", &GroupPlace::generation)
@@ -162,7 +177,11 @@ void BindScript(nb::module_& module) {
   BindMessages(module);
   nb::class_<StageRequest>(module, "StageRequest")
       .def("__init__", MakeRequest, nb::arg("stage"), nb::arg("spec"), nb::arg("finished").none(),
-           nb::arg("held"), nb::arg("more"), nb::arg("wait"), nb::arg("stop"));
+           nb::arg("held"), nb::arg("more"), nb::arg("wait"), nb::arg("stop"))
+      .def("answer",
+           [](StageRequest& request, uint64_t ticket, int64_t records, std::string error) {
+             request.answer = {ticket, records, std::move(error)};
+           });
   nb::class_<Pending<StageReply>>(module, "PendingReply")
       .def("result", &Pending<StageReply>::Result);
   nb::class_<Session>(module, "ScriptSession")

@@ -22,9 +22,13 @@ constexpr const char* kReadOnly =
     "this is `tensorkeep serve`, which only reads checkpoints; to change the model, connect to "
     "its job";
 
-absl::Status ServePull(const ServedModel& model, rpc::ServerCall& call) {
-  ServedSource source(model);
-  return ps::ServePull(source, call);
+// A shard's method, for which each call has a source of its own.
+rpc::Method Reading(const char* path, const ServedModel& model,
+                    absl::Status (*serve)(ps::VersionSource&, rpc::ServerCall&)) {
+  return {path, [&model, serve](rpc::ServerCall& call) {
+            ServedSource source(model);
+            return serve(source, call);
+          }};
 }
 
 absl::StatusOr<v1::DescribeReply> ServeDescribe(const ServedModel& model,
@@ -116,8 +120,9 @@ absl::StatusOr<std::unique_ptr<ModelServer>> ModelServer::Start(ServedModel& mod
   std::promise<std::string> bound;  // A call may come before the port is known here.
   const std::shared_future<std::string> address = bound.get_future();
 
-  std::vector<rpc::Method> all;
-  all.push_back({proto::methods::kPull, std::bind_front(ServePull, std::cref(model))});
+  std::vector<rpc::Method> all = options.other_methods;
+  all.push_back(Reading(proto::methods::kPull, model, ps::ServePull));
+  all.push_back(Reading(proto::methods::kSearch, model, ps::ServeSearch));
   all.push_back(rpc::UnaryMethod<v1::DescribeRequest>(
       proto::methods::kDescribe, std::bind_front(ServeDescribe, std::cref(model))));
   all.push_back(rpc::UnaryMethod<v1::Empty>(

@@ -3,6 +3,7 @@
 #include <future>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "rpc/server/server.h"
 #include "serving/served_model.h"
@@ -16,6 +17,7 @@ struct ModelServerOptions {
   std::string advertised_host;  // By which clients reach it. Empty: the one that it listens on.
   Credentials credentials;
   rpc::CallObserver observer;  // May be empty.
+  std::vector<rpc::Method> other_methods;
 };
 
 // A served model behind gRPC. To a client it is a master and its only shard, at one address, that

@@ -165,30 +165,53 @@ void ServedTable::Read(Revision revision, std::span<const int64_t> ids,
     for (size_t i = 0; i < rows.size(); ++i) {
       if (rows[i] == nullptr) initializer.Fill(ids[begin + i], {run + (i * width_), width_});
     }
-    if (storage_ != Precision::kFloat32) {
-      return optimizer::kernels::WidenRows(storage_, width_,
-                                           optimizer::WeightFloats(storage_, width_), rows, run);
-    }
-    base::WithConstantWidth(width_, [rows, run](auto width) {
-      const auto row_of = [&](size_t i) { return rows[i]; };
-      ps::VisitPrefetched(rows.size(), width, row_of, [&](size_t i) {
-        if (rows[i] != nullptr) CopyFloats(run + (i * width), rows[i], width);
-      });
+    CopyWeights(rows, run);
+  });
+}
+
+void ServedTable::CopyWeights(std::span<const float* const> rows, float* out) const {
+  if (storage_ != Precision::kFloat32) {
+    return optimizer::kernels::WidenRows(storage_, width_,
+                                         optimizer::WeightFloats(storage_, width_), rows, out);
+  }
+  base::WithConstantWidth(width_, [rows, out](auto width) {
+    const auto row_of = [&](size_t i) { return rows[i]; };
+    ps::VisitPrefetched(rows.size(), width, row_of, [&](size_t i) {
+      if (rows[i] != nullptr) CopyFloats(out + (i * width), rows[i], width);
     });
   });
+}
+
+std::vector<ps::RowIndex::Entry> ServedTable::EntriesOf(Revision revision,
+                                                        int32_t partition) const {
+  std::vector<Entry> entries = index_.EntriesOf(partition);
+  const std::span<const Entry> overrides = Overrides(revision, partition);
+  if (overrides.empty()) return entries;
+  std::erase_if(entries, [&](const Entry& entry) { return FindEntry(overrides, entry.id); });
+  std::ranges::copy_if(overrides, std::back_inserter(entries),
+                       [](const Entry& entry) { return entry.row != ps::RowIndex::kAbsent; });
+  return entries;
 }
 
 std::vector<int64_t> ServedTable::IdsOf(Revision revision, int32_t partition) const {
   std::vector<int64_t> ids;
   const base::ReaderLock lock(mutex_);
-  const std::span<const Entry> overrides = Overrides(revision, partition);
-  for (const Entry& entry : index_.EntriesOf(partition)) {
-    if (FindEntry(overrides, entry.id) == nullptr) ids.push_back(entry.id);
-  }
-  for (const Entry& entry : overrides) {
-    if (entry.row != ps::RowIndex::kAbsent) ids.push_back(entry.id);
-  }
+  for (const Entry& entry : EntriesOf(revision, partition)) ids.push_back(entry.id);
   return ids;
+}
+
+void ServedTable::ReadPartition(Revision revision, int32_t partition, search::Rows& rows) const {
+  rows.ids.clear();
+  std::vector<const float*> sources;
+  {
+    const base::ReaderLock lock(mutex_);
+    for (const auto& [id, row] : EntriesOf(revision, partition)) {
+      rows.ids.push_back(id);
+      sources.push_back(slabs_[row]);
+    }
+  }
+  rows.weights.resize(sources.size() * width_);
+  CopyWeights(sources, rows.weights.data());
 }
 
 }  // namespace tensorkeep::serving

@@ -9,6 +9,7 @@
 #include "core/initializer.h"
 #include "ps/table/row_index.h"
 #include "ps/table/row_slabs.h"
+#include "search/search.h"
 #include "tensorkeep/precision.h"
 
 namespace tensorkeep::serving {
@@ -58,6 +59,7 @@ class ServedTable {
             std::span<float> out) const;
   // In no particular order.
   std::vector<int64_t> IdsOf(Revision revision, int32_t partition) const;
+  void ReadPartition(Revision revision, int32_t partition, search::Rows& rows) const;
 
  private:
   using Entry = ps::RowIndex::Entry;
@@ -72,6 +74,10 @@ class ServedTable {
                      bool whole) const;
   void FindRows(Revision revision, std::span<const int64_t> ids,
                 std::span<const float*> rows) const;
+  std::vector<Entry> EntriesOf(Revision revision, int32_t partition) const
+      ABSL_SHARED_LOCKS_REQUIRED(mutex_);
+  // Skips null rows.
+  void CopyWeights(std::span<const float* const> rows, float* out) const;
   // Where a state differs from the index.
   std::span<const Entry> Overrides(Revision revision, int32_t partition) const
       ABSL_SHARED_LOCKS_REQUIRED(mutex_);

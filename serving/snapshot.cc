@@ -36,6 +36,13 @@ class ResidentTensorView final : public ps::TensorView {
     });
   }
 
+  ps::RowSweep Sweep() const override {
+    return [this](int32_t partition, search::Rows& rows) {
+      tensor_.table->ReadPartition(tensor_.revision, partition, rows);
+      return absl::OkStatus();
+    };
+  }
+
   absl::StatusOr<ps::TensorSummary> Summarize(ps::Detail detail) const override {
     return ps::TensorSummary{spec(), static_cast<size_t>(saved_.blocks()), saved_.step_count,
                              detail == ps::Detail::kDigests ? Digest() : 0};

@@ -6,8 +6,6 @@
 #include <span>
 #include <utility>
 
-#include "base/text.h"
-#include "core/errors.h"
 #include "core/floats.h"
 #include "core/id_set.h"
 #include "model/model.h"
@@ -85,12 +83,6 @@ class WorkingSet {
   std::vector<std::span<float>> gradients_;
 };
 
-absl::Status Diverged(const ModelConfig& config) {
-  return DivergedError(
-      absl::StrCat("the model has diverged to NaN or Inf: train again with a lower --lr than ",
-                   base::Shortest(config.learning_rate)));
-}
-
 }  // namespace
 
 struct ModelRunner::State {
@@ -106,9 +98,9 @@ struct ModelRunner::State {
     return working_set.Pull(client, batch, at, transfer);
   }
 
-  double InLabelUnit(double value) const {
-    if (config.objective == Objective::kBinary) return value;
-    return input.label_mean + (input.label_scale * value);
+  model::LabelUnit unit() const {
+    if (config.objective == Objective::kBinary) return {};
+    return {input.label_mean, input.label_scale};
   }
 
   Client& client;
@@ -151,30 +143,36 @@ absl::StatusOr<double> ModelRunner::Train(const data::Minibatch& batch, ReadAt a
     return AllFinite(std::as_bytes(gradient));
   };
   if (!std::isfinite(loss) || !std::ranges::all_of(gradients, finite)) {
-    return Diverged(state_->config);
+    return model::Diverged(state_->config);
   }
   TK_RETURN_IF_ERROR(state_->working_set.PushGradients(state_->client, id, transfer));
   if (state_->config.objective == Objective::kBinary) return loss;
   return 2 * loss * state_->input.label_scale * state_->input.label_scale;
 }
 
+absl::Status ModelRunner::AppendScores(const data::Minibatch& batch,
+                                       std::vector<float>& triples) const {
+  const model::LabelUnit unit = state_->unit();
+  TK_ASSIGN_OR_RETURN(
+      const std::vector<double> scores,
+      model::ScoresOf(state_->model.outputs().first(batch.size()), state_->config, unit));
+  for (size_t r = 0; r < scores.size(); ++r) {
+    triples.insert(triples.end(), {static_cast<float>(scores[r]),
+                                   static_cast<float>(unit.Of(batch.labels[r])), batch.weight(r)});
+  }
+  return absl::OkStatus();
+}
+
 absl::StatusOr<std::vector<double>> ModelRunner::Predict(const data::Minibatch& batch, ReadAt at) {
   TK_ASSIGN_OR_RETURN(const model::ModelBatch pulled, state_->Pull(batch, at, Precision::kFloat32));
-  const std::span<const float> outputs = state_->model.Forward(pulled);
-  if (!AllFinite(std::as_bytes(outputs))) return Diverged(state_->config);
-  std::vector<double> scores;
-  scores.reserve(outputs.size());
-  for (const float output : outputs) {
-    scores.push_back(state_->InLabelUnit(model::PredictionOf(state_->config.objective, output)));
-  }
-  return scores;
+  return model::ScoresOf(state_->model.Forward(pulled), state_->config, state_->unit());
 }
 
 absl::Status ModelRunner::Evaluate(const data::Minibatch& batch, ReadAt at,
                                    metrics::MetricsAccumulator& metrics) {
   TK_ASSIGN_OR_RETURN(const std::vector<double> scores, Predict(batch, at));
   for (size_t r = 0; r < scores.size(); ++r) {
-    metrics.Add(scores[r], state_->InLabelUnit(batch.labels[r]), batch.weight(r));
+    metrics.Add(scores[r], state_->unit().Of(batch.labels[r]), batch.weight(r));
   }
   return absl::OkStatus();
 }

@@ -39,6 +39,10 @@ class ModelRunner {
   // the records' losses: log losses, or squared errors in the label's own unit.
   absl::StatusOr<double> Train(const data::Minibatch& batch, ReadAt at, PushId id);
 
+  // Appends a score, a label and a weight for each record of the batch that has just been trained
+  // on. The scores are those from before its push.
+  absl::Status AppendScores(const data::Minibatch& batch, std::vector<float>& triples) const;
+
   // A score for each record: a probability, or a value in the label's own unit. Unlike training,
   // scoring always pulls exact rows.
   absl::StatusOr<std::vector<double>> Predict(const data::Minibatch& batch, ReadAt at);

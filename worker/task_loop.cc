@@ -37,6 +37,7 @@ absl::StatusOr<Reply> CallMaster(const std::shared_ptr<rpc::Channel>& master, co
 
 absl::StatusOr<data::Minibatch> ReadBatch(std::optional<data::BatchReader>& reader,
                                           const v1::BatchRanges& batch) {
+  if (batch.ranges().empty()) return data::Minibatch();
   if (!reader) return absl::FailedPreconditionError("the job has no data for this kind of task");
   std::vector<data::ByteRange> ranges;
   ranges.reserve(batch.ranges_size());
@@ -119,9 +120,22 @@ class TaskRunner {
     return report;
   }
 
+  uint64_t source() const { return source_; }
+
  private:
+  absl::Status Open(const v1::Task::Source& source) {
+    source_ = 0;
+    training_data_.reset();
+    TK_ASSIGN_OR_RETURN(const data::Encoding encoding, data::Encoding::Parse(source.encoding()));
+    TK_ASSIGN_OR_RETURN(training_data_, data::BatchReader::Open(source.files(), encoding));
+    source_ = source.id();
+    return absl::OkStatus();
+  }
+
   absl::Status Train(const v1::Task& task, v1::TaskReport& report) {
+    if (task.has_source()) TK_RETURN_IF_ERROR(Open(task.source()));
     v1::TaskReport::Trained& trained = *report.mutable_trained();
+    std::vector<float> scores;
     for (int i = 0; i < task.batches_size(); ++i) {
       TK_ASSIGN_OR_RETURN(const data::Minibatch batch, ReadBatch(training_data_, task.batches(i)));
       const absl::StatusOr<double> loss = TrainBatch(task, i, batch);
@@ -132,7 +146,9 @@ class TaskRunner {
       trained.set_records(trained.records() + static_cast<int64_t>(batch.size()));
       trained.set_loss_sum(trained.loss_sum() + loss.value_or(0));
       if (loss.ok()) Count(batch);
+      if (loss.ok() && source_ != 0) TK_RETURN_IF_ERROR(model_->AppendScores(batch, scores));
     }
+    trained.mutable_scores()->Add(scores.begin(), scores.end());
     return absl::OkStatus();
   }
 
@@ -190,6 +206,7 @@ class TaskRunner {
   Objective objective_ = Objective::kBinary;
   std::unique_ptr<ModelRunner> model_;
   std::optional<data::BatchReader> training_data_;
+  uint64_t source_ = 0;  // The id of the followed file that `training_data_` reads, if it does.
   std::optional<data::BatchReader> evaluation_data_;
 };
 
@@ -215,6 +232,7 @@ absl::Status RunTaskLoop(const std::string& master_address, int32_t worker, Work
     request.clear_finished();
     if (!reply.has_task()) continue;
     recall.During([&] { *request.mutable_finished() = runner.Run(reply.task()); });
+    request.set_source(runner.source());
   }
 }
 

@@ -313,6 +313,20 @@ absl::Status CheckpointReader::VisitFrom(std::string_view tensor, int32_t partit
   return status;
 }
 
+absl::Status CheckpointReader::ReadPartition(const TensorSpec& table, int32_t partition,
+                                             std::vector<int64_t>& ids,
+                                             std::vector<float>& weights) const {
+  const size_t width = table.elements();
+  ids.clear();
+  weights.clear();
+  return VisitFrom(table.name, partition, kFirstId, [&](int64_t id, BlockBytes block) {
+    ids.push_back(id);
+    weights.resize(weights.size() + width);
+    std::memcpy(&weights[weights.size() - width], block.data(), width * sizeof(float));
+    return true;
+  });
+}
+
 BlockCursor::BlockCursor(const CheckpointReader& reader, std::string tensor, int32_t partition,
                          size_t buffer_bytes)
     : reader_(&reader),

@@ -83,6 +83,10 @@ class CheckpointReader {
   absl::Status VisitFrom(std::string_view tensor, int32_t partition, int64_t first_id,
                          absl::FunctionRef<bool(int64_t, BlockBytes)> visit) const;
 
+  // Sets `ids` and `weights` to a table's rows in one partition.
+  absl::Status ReadPartition(const TensorSpec& table, int32_t partition, std::vector<int64_t>& ids,
+                             std::vector<float>& weights) const;
+
  private:
   struct Shape {
     BlockLayout layout;

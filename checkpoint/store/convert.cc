@@ -122,6 +122,7 @@ v1::Manifest ToProto(const Manifest& manifest) {
   out.set_incarnation(manifest.incarnation);
   out.set_job_id(manifest.job_id);
   out.set_stages(manifest.stages);
+  out.set_feed(manifest.feed);
   out.mutable_generations()->insert(manifest.generations.begin(), manifest.generations.end());
   return out;
 }
@@ -133,6 +134,7 @@ absl::StatusOr<Manifest> FromProto(const v1::Manifest& manifest) {
                .incarnation = manifest.incarnation(),
                .job_id = manifest.job_id(),
                .stages = manifest.stages(),
+               .feed = manifest.feed(),
                .generations = {manifest.generations().begin(), manifest.generations().end()}};
   TK_ASSIGN_OR_RETURN(out.settings, proto::FromProto(manifest.settings()));
   if (!absl::ParseTime(absl::RFC3339_full, manifest.created(), &out.created, nullptr)) {

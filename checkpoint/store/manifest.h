@@ -107,6 +107,7 @@ struct Manifest {
   uint64_t incarnation = 0;  // Of the logs that go on from this version. 0: none do.
   uint64_t job_id = 0;       // The same through a job's runs and rollbacks. 0: not yet chosen.
   std::string stages;        // The master's record of a script's stages, if there is one.
+  std::string feed;          // Its record of the files that the job has followed, if any.
   Generations generations;
 };
 

@@ -40,7 +40,7 @@ struct RestoreOptions {
 using CheckpointPin = std::unique_ptr<FileLock>;
 
 // The job's record: the files in its directory that say how to go on from its shards' logs.
-inline constexpr std::array kRecordFiles = {"incarnation", "replicas", "stages"};
+inline constexpr std::array kRecordFiles = {"incarnation", "replicas", "stages", "feed"};
 
 // Keeps a copy of one of them, by its name, where that outlasts the directory.
 using RecordKeeper = std::function<absl::Status(const std::string&, std::string_view contents)>;
@@ -77,6 +77,8 @@ class CheckpointStore {
   std::filesystem::path ShardDir(Version version, int32_t shard) const;
   // The record of a script's stages.
   std::filesystem::path StagesPath() const { return job_dir_ / "stages"; }
+  // The record of the files that the job has followed.
+  std::filesystem::path FeedPath() const { return job_dir_ / "feed"; }
   // The shard's private folder, which is in no checkpoint.
   std::filesystem::path WorkDir(int32_t shard) const;
   // A copy whose WorkDir() is that of another of each shard's replicas than 0.

@@ -10,6 +10,7 @@
 #include "cli/output/numbers.h"
 #include "host/node/ports.h"
 #include "host/node/signals.h"
+#include "inference/endpoints.h"
 #include "master/resume/stored_job.h"
 #include "rpc/auth/credentials.h"
 #include "s3/location.h"
@@ -53,6 +54,9 @@ class ServeCommand {
                            loaded);
     }
     if (stop().stop_requested()) return console_.Fail(ExitCode::kFailed, "interrupted");
+    if (const absl::Status scores = inference_.CheckReady(); rest_ && version_ && !scores.ok()) {
+      return console_.Fail(ExitCode::kBadInput, WithContext(scores, "--http-port"));
+    }
     if (!Announce()) return ExitCode::kFailed;
     // Each look at a bucket is paid for.
     const absl::Duration period = s3::IsUrl(flags_.job_dir) ? absl::Seconds(2) : kServePollPeriod;
@@ -72,9 +76,17 @@ class ServeCommand {
     if (ports_.metrics() != nullptr)
       ports_.metrics()->WatchShard([this] { return model_.Stats(); });
     TK_ASSIGN_OR_RETURN(
-        server_, serving::ModelServer::Start(
-                     model_, {base::JoinAddress(endpoints.host, endpoints.port),
-                              endpoints.advertised_host, credentials, ports_.call_observer()}));
+        server_,
+        serving::ModelServer::Start(
+            model_, {base::JoinAddress(endpoints.host, endpoints.port), endpoints.advertised_host,
+                     credentials, ports_.call_observer(), inference::GrpcMethods(inference_)}));
+    if (!flags_.http_port) return absl::OkStatus();
+    TK_ASSIGN_OR_RETURN(rest_,
+                        inference::ServeRest(inference_,
+                                             {base::JoinAddress(endpoints.host, *flags_.http_port),
+                                              credentials, endpoints.advertised_host},
+                                             ports_.call_observer()));
+    http_address_ = base::WithHost(rest_->address(), endpoints.advertised_host);
     return absl::OkStatus();
   }
 
@@ -113,9 +125,15 @@ class ServeCommand {
 
   bool Announce() {
     if (!version_) console_.Say("Waiting for a checkpoint in " + flags_.job_dir);
+    if (rest_) {
+      const char* scheme = flags_.access.credentials.tls_cert.empty() ? "http" : "https";
+      console_.Say(
+          absl::StrCat("Scores: POST ", scheme, "://", http_address_, "/v2/models/model/infer"));
+    }
     console_.Say("Serving until Ctrl-C. Clients connect to this address:");
     nlohmann::ordered_json json = {{"address", server_->address()}, {"version", nullptr}};
     if (version_) json["version"] = *version_;
+    if (rest_) json["http_address"] = http_address_;
     return console_.PrintResult(flags_.json ? base::DumpJson(json) : server_->address());
   }
 
@@ -124,8 +142,11 @@ class ServeCommand {
   Terminal console_;
   serving::ServedModel model_;
   serving::Follower follower_{model_};
+  inference::InferenceService inference_{model_, flags_.date_order};
   host::NodePorts ports_;
   std::unique_ptr<serving::ModelServer> server_;
+  std::unique_ptr<http::Server> rest_;  // Null without --http-port.
+  std::string http_address_;
   std::optional<Version> version_;  // The version that is being served.
 };
 

@@ -31,11 +31,16 @@ CLI::App* AddServeCommand(CLI::App& app, ServeFlags& flags) {
   input.Switch("--follow", flags.follow, "Move to each new checkpoint")
       ->excludes(version)
       ->option_text(" ");
+  input.Choice("--date-order", "dmy|mdy", flags.date_order,
+               {DateOrder::kDayFirst, DateOrder::kMonthFirst}, DateOrderName,
+               "Where a request cannot tell");
   FlagGroup(command, "Output").Switch("--json", flags.json, "Print one JSON object on stdout");
 
   job::Endpoints& endpoints = flags.access.endpoints;
   FlagGroup access(command, kAccessGroup);
   access.Whole("--port", "P", 0, UINT16_MAX, Into(endpoints.port), "For clients [any free one]");
+  access.Whole("--http-port", "P", 0, UINT16_MAX, Into(flags.http_port),
+               "Score records over REST; 0 is any free one");
   access.Whole("--health-port", "P", 1, UINT16_MAX, Into(endpoints.health_port),
                "Serve gRPC health checks there");
   AddAccessFlags(command, flags.access);

@@ -39,6 +39,8 @@ struct ServeFlags {
   std::string version;  // A number or a tag. Empty: the newest.
   bool follow = false;
   bool json = false;
+  std::optional<int32_t> http_port;  // 0: any.
+  std::optional<DateOrder> date_order;
   job::Access access;
 };
 

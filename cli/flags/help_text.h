@@ -67,15 +67,17 @@ it goes on with every acknowledged update, on any --ps.
 Example:
   tensorkeep cluster --job-dir run --mode async --ps 4 --port 7070)";
 
-inline constexpr const char* kServeSummary = "Answer pulls and GetModel from a job's checkpoints";
+inline constexpr const char* kServeSummary =
+    "Answer with scores, rows and neighbours from a job's checkpoints";
 
 inline constexpr const char* kServeFooter = R"(--job-dir is required. Defaults are in brackets.
 Prints the address for clients, then serves until SIGINT or SIGTERM.
 Writes nothing in the job directory, and works while training runs there.
+A built-in model scores records over the Open Inference Protocol.
 No call mixes two versions.
 
 Examples:
-  tensorkeep serve --job-dir run --follow --port 7080
+  tensorkeep serve --job-dir run --follow --port 7080 --http-port 8080
   tensorkeep serve --job-dir run --version best --json)";
 
 inline constexpr const char* kCheckpointSummary =

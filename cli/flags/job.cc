@@ -3,6 +3,7 @@
 #include <absl/strings/escaping.h>
 #include <absl/strings/str_join.h>
 
+#include <algorithm>
 #include <utility>
 
 #include "cli/flags/access.h"
@@ -37,6 +38,9 @@ void AddDataFlags(FlagGroup group, job::Description& job) {
   job::GivenSettings& given = job.run.given;
   CLI::Option* data = group.List("--data", "FILE...", job.data.training,
                                  "Files, globs or folders [synthetic clicks]");
+  group.Switch("--follow", job.data.follow, "Train on each new file, without end")
+      ->needs(data)
+      ->option_text(" ");
   group.List("--eval-data", "FILE...", job.data.evaluation, "Scored after training")->needs(data);
   group.Whole("--eval-every", "VERSIONS", int64_t{0}, kMaxInterval, Into(job.data.eval_every),
               "Also score it at each multiple [never]");
@@ -170,7 +174,8 @@ void AddInputFlags(FlagGroup group, job::Description& job) {
   group.Text("--checkpoint-dir", "DIR", job.storage.checkpoint_dir,
              "Or its copies on shared storage");
   group.Text("--version", "V", job.run.version, "A checkpoint's number or tag [the newest]");
-  group.List("--data", "FILE...", job.data.evaluation, "Files, globs or folders [its --eval-data]");
+  group.List("--data", "FILE...", job.data.evaluation,
+             "Files, folders, or - for stdin [its --eval-data]");
   AddReadFlags(group, job.data.read);
 }
 
@@ -261,6 +266,7 @@ absl::StatusOr<JobFlags> JobParser::Finish(std::span<const std::string> rest) {
   TK_ASSIGN_OR_RETURN(flags_.submit, launcher_->Finish(rest));
   if (!rest.empty()) TK_RETURN_IF_ERROR(TakeScript(rest.subspan(1)));
   if (job.saves() && job.storage.job_dir.empty()) TK_RETURN_IF_ERROR(DoWithoutJobDir());
+  if (job.data.follow) TK_RETURN_IF_ERROR(PrepareToFollow());
   if (job.nodes.standbys > 0 && job.storage.durability == Durability::kNone) {
     return absl::InvalidArgumentError(
         "a standby follows its shard's log, and --durability none keeps no log");
@@ -293,6 +299,21 @@ absl::Status JobParser::DoWithoutJobDir() {
   return absl::OkStatus();
 }
 
+absl::Status JobParser::PrepareToFollow() {
+  job::Description& job = flags_.description;
+  for (const char* flag :
+       {"--epochs", "--eval-data", "--eval-every", "--patience", "--export", "--temporary"}) {
+    if (command_.count(flag) == 0) continue;
+    return absl::InvalidArgumentError(
+        absl::StrCat(flag,
+                     " does not go with --follow, which scores and trains on each record once, "
+                     "saves it, and never ends"));
+  }
+  job.run.given.epochs = 1;
+  if (command_.count("--checkpoint-seconds") == 0) job.storage.checkpoint_seconds = 1;
+  return absl::OkStatus();
+}
+
 absl::Status JobParser::TakeScript(std::span<const std::string> words) {
   job::Description& job = flags_.description;
   if (job.kind == job::Kind::kCluster) return absl::InvalidArgumentError(kTakesNoScript);
@@ -300,7 +321,9 @@ absl::Status JobParser::TakeScript(std::span<const std::string> words) {
     const std::string& group = option->get_group();
     const bool built_in =
         group == "Data" || group == "Model" || group == "Tables" || group == "Training";
-    if (!built_in || option->count() == 0) continue;
+    const bool is_followed =
+        job.data.follow && (option->get_name() == "--data" || option->get_name() == "--follow");
+    if (!built_in || is_followed || option->count() == 0) continue;
     return absl::InvalidArgumentError(option->get_name() +
                                       " is for the built-in models, and not for a worker command");
   }
@@ -337,6 +360,9 @@ absl::Status JobParser::CheckTraining() {
 absl::Status JobParser::CheckScoring() const {
   const job::Description& job = flags_.description;
   if (job.storage.home().empty()) return absl::InvalidArgumentError("--job-dir is required");
+  if (std::ranges::count(job.data.evaluation, "-") > (flags_.submit ? 0 : 1)) {
+    return absl::InvalidArgumentError("standard input can be read only once, and not by pods");
+  }
   if (job.kind != job::Kind::kPredict || !job.output.empty()) return absl::OkStatus();
   if (flags_.submit) {
     return absl::InvalidArgumentError("on Kubernetes the scores need an --output FILE on a volume");

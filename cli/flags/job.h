@@ -28,6 +28,7 @@ class JobParser {
  private:
   absl::Status DoWithoutJobDir();
   absl::Status TakeScript(std::span<const std::string> words);
+  absl::Status PrepareToFollow();
   absl::Status CheckTraining();
   absl::Status CheckScoring() const;
 

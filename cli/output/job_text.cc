@@ -34,9 +34,14 @@ std::string DataGroup(const job::Data& files, const master::Workload& workload) 
   Group group("Data");
   if (files.training.empty())
     group.Add("source", "synthetic clicks, generated as --data is not given");
-  group.Add("training", workload.training_data.value().Describe());
-  group.Add("evaluation", workload.evaluation_data ? workload.evaluation_data->Describe()
-                                                   : "none; give --eval-data for metrics");
+  if (files.follow) {
+    group.Add("training", "each file of " + absl::StrJoin(files.training, ", "));
+    group.Add("evaluation", "of each minibatch, before it is trained on");
+  } else {
+    group.Add("training", workload.training_data.value().Describe());
+    group.Add("evaluation", workload.evaluation_data ? workload.evaluation_data->Describe()
+                                                     : "none; give --eval-data for metrics");
+  }
   if (files.eval_every > 0) group.Add("evaluate every", Counted(files.eval_every, "version"));
   if (files.patience > 0) group.Add("patience", Counted(files.patience, "evaluation"));
   for (const std::string& line : workload.encoding().Describe()) {
@@ -151,6 +156,9 @@ std::optional<std::string> DescribeStart(const master::PreparedRun& run) {
   }
   if (run.start == master::Start::kNewRun) {
     return absl::StrFormat("Starting run %d from version %d.", record.run, version);
+  }
+  if (record.training_data.followed) {
+    return absl::StrFormat("Resuming run %d from version %d.", record.run, version);
   }
   if (run.start == master::Start::kResume) {
     return absl::StrFormat("Resuming run %d from version %d of %d.", record.run, version,

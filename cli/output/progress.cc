@@ -113,6 +113,7 @@ ProgressDisplay::ProgressDisplay(host::Console& console, const std::string& scor
       evaluation_(console, scoring, "records") {}
 
 void ProgressDisplay::Update(absl::Time now, const master::Progress& progress) {
+  if (progress.endless) return;
   const auto [done, total] = progress.training;
   std::vector<std::string> details;
   if (progress.loss) {

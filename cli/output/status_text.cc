@@ -46,6 +46,15 @@ std::string EventLine(const master::StatusEvent& event) {
   return TimedLine(event.time, event.warning ? "Warning" : "Normal", event.reason, event.message);
 }
 
+std::string DescribeScores(const metrics::ProgressiveMetrics& scores) {
+  std::string text;
+  if (scores.auc) absl::StrAppendFormat(&text, "AUC %.4f, ", *scores.auc);
+  if (scores.logloss) absl::StrAppendFormat(&text, "log loss %.4f, ", *scores.logloss);
+  if (scores.rmse) absl::StrAppendFormat(&text, "RMSE %.6g, ", *scores.rmse);
+  if (scores.calibration) absl::StrAppendFormat(&text, "calibration %.3f, ", *scores.calibration);
+  return absl::StrCat(text, "over the last ", Counted(scores.records, "record"));
+}
+
 void AddOverview(const master::JobStatus& status, std::vector<std::string>& lines) {
   const auto add = [&lines](const std::string& name, const std::string& value) {
     lines.push_back(absl::StrFormat("  %-8s %s", name, value));
@@ -67,6 +76,13 @@ void AddOverview(const master::JobStatus& status, std::vector<std::string>& line
   }
   if (status.promotions > 0) add("promoted", Counted(status.promotions, "standby"));
   if (status.move) add("moving", DescribeMove(*status.move));
+  if (!status.following) return;
+  const master::FeedStatus& feed = *status.following;
+  add("files", absl::StrFormat("%d saved, %d waiting, %d bad", feed.files_saved, feed.files_waiting,
+                               feed.bad_files));
+  if (!feed.last_saved.empty()) add("saved", feed.last_saved);
+  for (const std::string& error : feed.errors) add("bad", error);
+  if (feed.metrics.records > 0) add("scores", DescribeScores(feed.metrics));
 }
 
 void AddConditions(const master::JobStatus& status, std::vector<std::string>& lines) {

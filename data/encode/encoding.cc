@@ -2,6 +2,7 @@
 
 #include <absl/strings/str_join.h>
 
+#include <algorithm>
 #include <utility>
 
 #include "base/text.h"
@@ -60,6 +61,9 @@ absl::StatusOr<Encoding> Encoding::Parse(std::string_view text) {
 Objective Encoding::objective() const { return schema_->label.objective; }
 uint32_t Encoding::field_count() const { return schema_->field_count; }
 double Encoding::mean_features_per_record() const { return schema_->mean_features_per_record; }
+int64_t Encoding::awaited_columns() const {
+  return std::ranges::count(schema_->columns, ColumnRole::kAwaited, &Column::role);
+}
 double Encoding::label_mean() const { return schema_->label.mean; }
 double Encoding::label_scale() const { return schema_->label.scale; }
 

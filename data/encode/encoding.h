@@ -30,6 +30,8 @@ class Encoding {
   // features in a field: a numeric column gives two, its bucket and its scaled value.
   uint32_t field_count() const;
   double mean_features_per_record() const;
+  // Those that have had no value yet. Only they change when an encoding is extended.
+  int64_t awaited_columns() const;
 
   // A file's label is label_mean() + label_scale() * the minibatch's. 0 and 1 when binary.
   double label_mean() const;

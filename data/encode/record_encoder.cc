@@ -75,25 +75,34 @@ RecordEncoder::RecordEncoder(Encoding encoding, double mean_weight)
 
 absl::Status RecordEncoder::Append(std::string_view record, const Dialect& dialect,
                                    Minibatch& batch) {
-  const Schema& schema = encoding_.schema();
-  TK_ASSIGN_OR_RETURN(const std::string_view text,
-                      schema.format == Format::kTable
-                          ? AppendRow(record, dialect, batch)
-                          : AppendSparse(record, dialect.purpose, batch));
-  float label = 0;
-  if (dialect.purpose == Purpose::kLabelled) {
-    TK_ASSIGN_OR_RETURN(label, schema.label.Encode(text));
+  if (encoding_.schema().format == Format::kTable) {
+    TK_RETURN_IF_ERROR(splitter_.Split(record, dialect.separator, dialect.width));
+    return Append(splitter_.cells(), dialect, batch);
   }
-  batch.labels.push_back(label);
+  TK_ASSIGN_OR_RETURN(const std::string_view label, AppendSparse(record, dialect.purpose, batch));
+  return EndRecord(label, dialect.purpose, batch);
+}
+
+absl::Status RecordEncoder::Append(std::span<const std::string_view> cells, const Dialect& dialect,
+                                   Minibatch& batch) {
+  TK_ASSIGN_OR_RETURN(const std::string_view label, AppendRow(cells, dialect, batch));
+  return EndRecord(label, dialect.purpose, batch);
+}
+
+absl::Status RecordEncoder::EndRecord(std::string_view label, Purpose purpose,
+                                      Minibatch& batch) const {
+  float value = 0;
+  if (purpose == Purpose::kLabelled) {
+    TK_ASSIGN_OR_RETURN(value, encoding_.schema().label.Encode(label));
+  }
+  batch.labels.push_back(value);
   batch.offsets.push_back(static_cast<uint32_t>(batch.ids.size()));
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::string_view> RecordEncoder::AppendRow(std::string_view record,
+absl::StatusOr<std::string_view> RecordEncoder::AppendRow(std::span<const std::string_view> cells,
                                                           const Dialect& dialect,
                                                           Minibatch& batch) {
-  TK_RETURN_IF_ERROR(splitter_.Split(record, dialect.separator, dialect.width));
-  const std::span<const std::string_view> cells = splitter_.cells();
   const auto cell_of = [&](size_t column) {
     const uint32_t at = dialect.positions[column];
     return at == kNoCell ? std::string_view() : cells[at];

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -25,6 +26,9 @@ class RecordEncoder {
 
   // After an error, `batch` is unusable.
   absl::Status Append(std::string_view record, const Dialect& dialect, Minibatch& batch);
+  // The same for a table's record that has been split into its cells.
+  absl::Status Append(std::span<const std::string_view> cells, const Dialect& dialect,
+                      Minibatch& batch);
 
  private:
   // A table's feature column, with the ids that do not depend on its text.
@@ -46,10 +50,11 @@ class RecordEncoder {
   void AppendList(const Field& field, std::string_view cell, Writer& out);
 
   // AppendRow and AppendSparse append the features, and return the label's text.
-  absl::StatusOr<std::string_view> AppendRow(std::string_view record, const Dialect& dialect,
-                                             Minibatch& batch);
+  absl::StatusOr<std::string_view> AppendRow(std::span<const std::string_view> cells,
+                                             const Dialect& dialect, Minibatch& batch);
   absl::StatusOr<std::string_view> AppendSparse(std::string_view record, Purpose purpose,
                                                 Minibatch& batch);
+  absl::Status EndRecord(std::string_view label, Purpose purpose, Minibatch& batch) const;
 
   Encoding encoding_;
   double mean_weight_;

@@ -112,12 +112,23 @@ absl::StatusOr<std::vector<ListedFile>> BucketFiles::Expand(const std::string& p
   return files;
 }
 
-absl::StatusOr<InputFile> BucketFiles::Download(const std::string& url, Progress progress) {
-  constexpr uint64_t kPieceBytes = 8 << 20;
+absl::StatusOr<BucketFiles::Object> BucketFiles::ObjectAt(const std::string& url) {
   TK_ASSIGN_OR_RETURN(const s3::Location location, s3::ParseUrl(url));
   s3::Bucket& bucket = BucketNamed(location.bucket);
   // As it was listed: to a bucket, "a//b" is not "a/b".
-  const std::string key(absl::StripPrefix(url, bucket.UrlOf("") + "/"));
+  return Object{bucket, std::string(absl::StripPrefix(url, bucket.UrlOf("") + "/"))};
+}
+
+absl::StatusOr<FileAttributes> BucketFiles::Describe(const std::string& url) {
+  TK_ASSIGN_OR_RETURN(const Object place, ObjectAt(url));
+  TK_ASSIGN_OR_RETURN(const s3::ObjectInfo object, place.bucket.Describe(place.key));
+  return AttributesOfObject(object);
+}
+
+absl::StatusOr<InputFile> BucketFiles::Download(const std::string& url, Progress progress) {
+  constexpr uint64_t kPieceBytes = 8 << 20;
+  TK_ASSIGN_OR_RETURN(const Object place, ObjectAt(url));
+  const auto& [bucket, key] = place;
   TK_ASSIGN_OR_RETURN(const s3::ObjectInfo object, bucket.Describe(key));
   TK_ASSIGN_OR_RETURN(base::UniqueDescriptor copy, CreateScratchFile());
   for (uint64_t offset = 0; offset < object.size; offset += kPieceBytes) {

@@ -29,10 +29,18 @@ class BucketFiles {
   // Empty ones are left out: some tools mark a folder with one.
   absl::StatusOr<std::vector<ListedFile>> Expand(const std::string& pattern, Progress progress);
 
+  absl::StatusOr<FileAttributes> Describe(const std::string& url);
+
   // Copies the object to a file without a name, since records are read in a shuffled order.
   absl::StatusOr<InputFile> Download(const std::string& url, Progress progress);
 
  private:
+  struct Object {
+    s3::Bucket& bucket;
+    std::string key;
+  };
+
+  absl::StatusOr<Object> ObjectAt(const std::string& url);
   s3::Bucket& BucketNamed(const std::string& name);
 
   std::map<std::string, std::unique_ptr<s3::Bucket>> buckets_;

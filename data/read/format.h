@@ -47,9 +47,12 @@ inline constexpr size_t kMaxFeaturesPerBatch = size_t{1} << 26;
 // A worker gets the lists of training and evaluation files, and the encoding, in one message.
 inline constexpr size_t kMaxSourceBytes = size_t{20} << 20;
 
-// A line of a file, for messages.
+// A line of a file, or without a path a record's number, for messages.
 struct Place {
-  std::string ToString() const { return absl::StrFormat("%s, line %d", path, line); }
+  std::string ToString() const {
+    return path.empty() ? absl::StrFormat("record %d", line)
+                        : absl::StrFormat("%s, line %d", path, line);
+  }
 
   std::string_view path;
   uint64_t line = 0;

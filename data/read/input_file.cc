@@ -69,7 +69,9 @@ absl::Status InputFile::CheckUnchanged(const FileAttributes& expected) const {
 absl::StatusOr<FileAttributes> DescribeFile(const std::string& path) {
   struct stat info {};
   if (stat(path.c_str(), &info) == 0) return AttributesIn(info);
-  return BadInput("cannot read %s: %s", path, base::LastSystemError());
+  const bool is_absent = errno == ENOENT || errno == ENOTDIR;
+  const absl::Status error = CannotRead(path);
+  return is_absent ? absl::NotFoundError(error.message()) : error;
 }
 
 absl::Status FileChanged(std::string_view path) {

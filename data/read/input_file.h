@@ -79,7 +79,7 @@ class InputFile {
   FileAttributes attributes_;
 };
 
-// Of a file on a disk.
+// Of a file on a disk. NOT_FOUND if there is none.
 absl::StatusOr<FileAttributes> DescribeFile(const std::string& path);
 
 // The error for a file that is no longer what was scanned.

@@ -21,4 +21,10 @@ absl::StatusOr<std::vector<ListedFile>> ExpandPatterns(
     const std::vector<std::string>& patterns,
     BucketFiles::Progress progress = [](uint64_t) { return absl::OkStatus(); });
 
+// The same, of folders that others are writing to. There may be no files, and what cannot be looked
+// at is left out.
+absl::StatusOr<std::vector<ListedFile>> ListPresentFiles(const std::vector<std::string>& patterns,
+                                                         BucketFiles& buckets,
+                                                         BucketFiles::Progress progress);
+
 }  // namespace tensorkeep::data

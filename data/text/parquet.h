@@ -16,7 +16,7 @@ namespace tensorkeep::data {
 bool IsParquet(std::string_view start, std::string_view path);
 
 // Turns Parquet files into CSV with a header, through Apache Arrow's reader in a Python process
-// that runs parquet_to_csv.py. For one thread at a time.
+// that runs kParquetScript. For one thread at a time.
 class ParquetConverter {
  public:
   static absl::StatusOr<std::unique_ptr<ParquetConverter>> Start();
@@ -36,7 +36,7 @@ class ParquetConverter {
   const base::UniqueDescriptor socket_;
 };
 
-// The text of parquet_to_csv.py, from the build.
+// The text of python/tensorkeep/_parquet_to_csv.py, from the build.
 extern const char* const kParquetScript;
 
 }  // namespace tensorkeep::data

@@ -26,11 +26,11 @@ namespace {
 using GuardedPath = std::filesystem::path;
 
 // All that a job directory has, or may come to have. Other names there are the user's.
-constexpr std::array<std::string_view, 19> kJobEntries = {
+constexpr std::array<std::string_view, 20> kJobEntries = {
     "checkpoints",   "shards",   "incarnation", "stages",    "lock",
     "status.json",   kTokenFile, "logs",        "synthetic", "tensorboard",
     "metrics.jsonl", ".metrics", "untagged",    "restoring", "damaged",
-    "refilled",      "retagged", "corrupt",     "mirrored"};
+    "refilled",      "retagged", "corrupt",     "mirrored",  "feed"};
 
 bool PathExists(const GuardedPath& path) {
   std::error_code absent;

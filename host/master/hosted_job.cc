@@ -11,6 +11,7 @@
 #include "host/master/log_echo.h"
 #include "host/master/node_commands.h"
 #include "launcher/process_launcher.h"
+#include "master/feed/data_folder.h"
 #include "master/runtime/status_file.h"
 #include "ps/memory/process_memory.h"
 #include "rpc/auth/credentials.h"
@@ -53,6 +54,7 @@ ExitCode HostedJob::Host(job::Description description, Console& console,
 
 absl::Status HostedJob::Open() {
   TK_RETURN_IF_ERROR(GuardOutputs(job_));
+  if (job_.data.follow) TK_RETURN_IF_ERROR(master::DataFolder(job_.data.training).Check());
   TK_ASSIGN_OR_RETURN(dir_, JobDirectory::Open(job_));
   job_.access.endpoints = platform_->EndpointsOf(platform_->Master().node, 0);
   TK_RETURN_IF_ERROR(LoadCredentials());

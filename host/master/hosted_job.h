@@ -62,6 +62,7 @@ class HostedJob {
   void Interrupt() { interruption_.Request(); }
   std::stop_token interruption() const { return interruption_.token(); }
 
+  Console& console() const { return console_; }
   // Whether the platform has started this master in the place of one that it lost.
   bool replaces_master() const { return !platform_->EarlierStatus().empty(); }
 

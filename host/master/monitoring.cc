@@ -23,12 +23,12 @@ MasterMonitoring::MasterMonitoring(std::string name, const JobDirectory& dir, Co
 
 absl::Status MasterMonitoring::Listen(const job::Endpoints& endpoints,
                                       const Credentials& credentials) {
-  TK_RETURN_IF_ERROR(ports_.Open(kThisMaster, endpoints, credentials, page_.Pages()));
+  TK_RETURN_IF_ERROR(ports_.Open(kThisMaster, endpoints, credentials, page_.pages()));
   if (endpoints.metrics_port != 0) return absl::OkStatus();
   // A page that is open in a browser looks for the next master where the last one was.
   const std::optional<master::JobStatus> last = master::ReadStatus(store_).value_or(std::nullopt);
   const absl::Status opened = ports_.OpenAnywhere(kThisMaster, endpoints, credentials,
-                                                  page_.Pages(), last ? last->page : "");
+                                                  page_.pages(), last ? last->page : "");
   if (!opened.ok()) console_.Say(absl::StrCat("warning: no status page: ", opened.message()));
   return absl::OkStatus();
 }
@@ -61,6 +61,8 @@ master::JobObserver MasterMonitoring::Watch(master::JobObserver observer) {
 }
 
 void MasterMonitoring::Log(const master::StatusEvent& event) const {
+  if (event.reason == "FileSaved") console_.Say(event.message);
+  if (event.routine) return;
   // The status has the events too, so a log that cannot be written loses nothing.
   std::ofstream(log_, std::ios::app) << absl::StrFormat(
       "[%s] [%s] %s: %s\n", absl::FormatTime("%F %H:%M:%E3S", event.time, absl::LocalTimeZone()),

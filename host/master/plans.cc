@@ -10,6 +10,7 @@
 #include "checkpoint/mirror/mirror.h"
 #include "core/worker_environment.h"
 #include "host/master/score_trial.h"
+#include "host/master/standard_input.h"
 #include "master/resume/script_runs.h"
 #include "master/runtime/script_file.h"
 #include "model/tensors.h"
@@ -72,7 +73,8 @@ absl::StatusOr<TrainingPlan> PlanTraining(HostedJob& hosted, const MakeScanProgr
   auto& [plan, run, warm_start] = training;
   TK_ASSIGN_OR_RETURN(
       run, master::PrepareRun(hosted.dir().store(), job,
-                              {hosted.dir().synthetic_data(), progress, hosted.replaces_master()}));
+                              {hosted.dir().synthetic_data(), progress, hosted.replaces_master(),
+                               std::bind_front(&Console::Say, &hosted.console())}));
   TK_ASSIGN_OR_RETURN(const std::vector<TensorSpec> tensors,
                       model::ModelTensors(run.workload.model, run.record.encoding.field_count()));
   if (run.start == master::Start::kWarm) {
@@ -117,8 +119,15 @@ absl::StatusOr<ScoringPlan> PlanScoring(HostedJob& hosted, const MakeScanProgres
     return ScoringPlan{PlanReading(job, std::move(pinned))};
   }
   const std::filesystem::path synthetic = hosted.dir().synthetic_data();
+  job::Description with_files = job;
+  for (std::string& file : with_files.data.evaluation) {
+    if (file != "-") continue;
+    TK_RETURN_IF_ERROR(master::PinJob(store, job.run.version).status());  // Before a long wait.
+    file = hosted.dir().path() / "standard input";
+    TK_RETURN_IF_ERROR(SaveStandardInput(file, hosted.interruption()));
+  }
   TK_ASSIGN_OR_RETURN(master::PreparedScoring scoring,
-                      master::PrepareScoring(store, job, {synthetic, progress}));
+                      master::PrepareScoring(store, with_files, {synthetic, progress}));
   if (std::error_code absent; job.nodes.in_pods && std::filesystem::exists(synthetic, absent)) {
     return absl::InvalidArgumentError("pods cannot share synthetic records here; give --data");
   }

@@ -40,8 +40,7 @@ std::string DescribePage(const std::string& url, bool in_pod) {
 }
 
 absl::Status NodePorts::Open(launcher::NodeId node, const job::Endpoints& endpoints,
-                             const Credentials& credentials,
-                             const monitor::HttpServer::Pages& pages) {
+                             const Credentials& credentials, const monitor::Pages& pages) {
   if (endpoints.health_port != 0) {
     TK_ASSIGN_OR_RETURN(health_, rpc::HealthServer::Start(
                                      base::JoinAddress(endpoints.host, endpoints.health_port)));
@@ -51,8 +50,7 @@ absl::Status NodePorts::Open(launcher::NodeId node, const job::Endpoints& endpoi
 }
 
 absl::Status NodePorts::OpenAnywhere(launcher::NodeId node, const job::Endpoints& endpoints,
-                                     const Credentials& credentials,
-                                     const monitor::HttpServer::Pages& pages,
+                                     const Credentials& credentials, const monitor::Pages& pages,
                                      const std::string& earlier_url) {
   const std::string digits = earlier_url.substr(earlier_url.rfind(':') + 1);
   int32_t port = 0;
@@ -64,8 +62,7 @@ absl::Status NodePorts::OpenAnywhere(launcher::NodeId node, const job::Endpoints
 }
 
 absl::Status NodePorts::Serve(launcher::NodeId node, const job::Endpoints& endpoints, int32_t port,
-                              const Credentials& credentials,
-                              const monitor::HttpServer::Pages& pages) {
+                              const Credentials& credentials, const monitor::Pages& pages) {
   TK_ASSIGN_OR_RETURN(
       metrics_, monitor::NodeMetrics::Start(node, {base::JoinAddress(endpoints.host, port),
                                                    credentials, endpoints.advertised_host, pages}));

@@ -26,11 +26,11 @@ class NodePorts {
   // After an error, whatever did open stays open.
   // `pages` are served beside the metrics.
   absl::Status Open(launcher::NodeId node, const job::Endpoints& endpoints,
-                    const Credentials& credentials, const monitor::HttpServer::Pages& pages = {});
+                    const Credentials& credentials, const monitor::Pages& pages = {});
   // Serves the metrics and `pages` although Open had no port for them: on the port of `earlier_url`
   // if that is free, or else on any.
   absl::Status OpenAnywhere(launcher::NodeId node, const job::Endpoints& endpoints,
-                            const Credentials& credentials, const monitor::HttpServer::Pages& pages,
+                            const Credentials& credentials, const monitor::Pages& pages,
                             const std::string& earlier_url);
 
   // The URL of the page "/". Empty if there is no server.
@@ -48,7 +48,7 @@ class NodePorts {
 
  private:
   absl::Status Serve(launcher::NodeId node, const job::Endpoints& endpoints, int32_t port,
-                     const Credentials& credentials, const monitor::HttpServer::Pages& pages);
+                     const Credentials& credentials, const monitor::Pages& pages);
 
   std::unique_ptr<rpc::HealthServer> health_;
   std::unique_ptr<monitor::NodeMetrics> metrics_;

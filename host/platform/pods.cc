@@ -129,7 +129,7 @@ class PodPlatform final : public Platform {
   }
 
   void Publish(const master::StatusEvent& event) override {
-    has_news_ = true;
+    has_news_ |= !event.routine;
     if (event.warning) config_map_->Announce(/*warning=*/true, event.reason, event.message);
   }
 

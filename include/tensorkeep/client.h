@@ -15,6 +15,7 @@
 
 #include "tensorkeep/credentials.h"
 #include "tensorkeep/push_id.h"
+#include "tensorkeep/search.h"
 #include "tensorkeep/status.h"
 #include "tensorkeep/tensor_spec.h"
 #include "tensorkeep/update.h"
@@ -133,6 +134,11 @@ class Client {
   using RowVisitor =
       std::function<absl::Status(std::span<const int64_t> ids, std::span<const float> rows)>;
   absl::Status ScanRows(const Tensor& table, const RowVisitor& visit, ReadAt at = ReadAt::Latest());
+
+  // The exact nearest neighbours among a table's written rows. Pushes go on meanwhile, and change
+  // nothing in the result.
+  absl::StatusOr<SearchResult> Search(const Tensor& table, const SearchQuery& query,
+                                      ReadAt at = ReadAt::Latest());
 
   // A hash of all weights that does not depend on the sharding, prefixed with its scheme's name.
   absl::StatusOr<std::string> ModelDigest(ReadAt at = ReadAt::Latest());

@@ -1,7 +1,6 @@
 #include "master/resume/job_record.h"
 
 #include <absl/strings/escaping.h>
-#include <absl/strings/str_format.h>
 #include <google/protobuf/util/json_util.h>
 
 #include "proto/job_convert.h"
@@ -38,11 +37,13 @@ void WriteData(const DataIdentity& data, v1::JobRecord::Data& message) {
   message.set_synthetic(data.synthetic);
   message.set_records(data.records);
   message.set_fingerprint(data.fingerprint);
+  message.set_followed(data.followed);
 }
 
 absl::StatusOr<DataIdentity> ReadData(const v1::JobRecord::Data& message) {
   TK_ASSIGN_OR_RETURN(const std::vector<std::string> files, Unescape(message.files()));
-  return DataIdentity{files, message.synthetic(), message.records(), message.fingerprint()};
+  return DataIdentity{files, message.synthetic(), message.records(), message.fingerprint(),
+                      message.followed()};
 }
 
 void WriteSettings(const RunSettings& settings, v1::JobRecord& message) {
@@ -108,7 +109,7 @@ absl::StatusOr<JobRecord> ReadRecord(const v1::JobRecord& message) {
 
 absl::StatusOr<std::string> EncodeJobRecord(const JobRecord& record) {
   v1::JobRecord message;
-  message.set_format_version(kJobRecordFormat);
+  message.set_format_version(proto::kJobRecordFormat);
   message.set_run(record.run);
   message.set_first_version(record.first_version);
   message.set_last_version(record.last_version);
@@ -131,17 +132,7 @@ absl::StatusOr<std::string> EncodeJobRecord(const JobRecord& record) {
 }
 
 absl::StatusOr<JobRecord> DecodeJobRecord(const std::string& text) {
-  google::protobuf::util::JsonParseOptions options;
-  options.ignore_unknown_fields = true;
-  v1::JobRecord message;
-  if (!google::protobuf::util::JsonStringToMessage(text, &message, options).ok()) {
-    return absl::DataLossError("the job record is damaged: it does not parse");
-  }
-  if (message.format_version() > kJobRecordFormat) {
-    return absl::FailedPreconditionError(
-        absl::StrFormat("the job record has format %d, and this build reads %d; use a newer one",
-                        message.format_version(), kJobRecordFormat));
-  }
+  TK_ASSIGN_OR_RETURN(const v1::JobRecord message, proto::ParseJobRecord(text));
   absl::StatusOr<JobRecord> record = ReadRecord(message);
   if (record.ok()) return record;
   return absl::DataLossError(

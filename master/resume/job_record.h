@@ -13,8 +13,6 @@
 
 namespace tensorkeep::master {
 
-inline constexpr int32_t kJobRecordFormat = 1;
-
 // Which records a run read. They stay the same data when their files are moved or split.
 struct DataIdentity {
   bool SameAs(const DataIdentity& other) const {
@@ -25,14 +23,20 @@ struct DataIdentity {
   bool synthetic = false;
   int64_t records = 0;
   uint64_t fingerprint = 0;
+  bool followed = false;  // `files` are the patterns of --follow, and there are 0 records.
 };
 
 // What `train` keeps in each checkpoint, so that a later command needs nothing else.
 // proto/job_record.proto describes the fields.
 struct JobRecord {
   Schedule schedule() const {
-    return {settings.batch_size, settings.batches_per_step, settings.epochs, settings.seed, run,
-            first_version};
+    return {.batch_size = settings.batch_size,
+            .batches_per_step = settings.batches_per_step,
+            .epochs = settings.epochs,
+            .seed = settings.seed,
+            .run = run,
+            .first_version = first_version,
+            .endless = training_data.followed};
   }
 
   uint32_t run = 1;

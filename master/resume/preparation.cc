@@ -9,6 +9,7 @@
 #include "checkpoint/log/incarnation.h"
 #include "checkpoint/mirror/mirror.h"
 #include "data/synthetic.h"
+#include "master/feed/inspection.h"
 #include "s3/location.h"
 
 namespace tensorkeep::master {
@@ -20,6 +21,14 @@ data::ScanOptions ScanOptionsFor(const job::Data& data, const ScanContext& conte
 
 DataIdentity IdentityOf(const data::Dataset& data, bool synthetic) {
   return {data.files(), synthetic, static_cast<int64_t>(data.records()), data.fingerprint()};
+}
+
+// That of the last master's run. One that cannot be read is reported when the logs are.
+std::optional<JobRecord> EarlierRecord(const checkpoint::CheckpointStore& store) {
+  const auto incarnation = checkpoint::ReadIncarnation(store);
+  if (!incarnation.ok() || !*incarnation) return std::nullopt;
+  absl::StatusOr<JobRecord> record = DecodeJobRecord((*incarnation)->job);
+  return record.ok() ? std::optional(*std::move(record)) : std::nullopt;
 }
 
 // Sets up one run of `train`.
@@ -45,7 +54,8 @@ class RunPreparer {
           "--continue needs a finished job, and %s has no checkpoint; leave it out for a first run",
           store.job_dir().string()));
     }
-    if (context_.replaces_master && !synthetic_) KeepToEarlierFiles(store);
+    earlier_ = EarlierRecord(store);
+    if (context_.replaces_master && !synthetic_ && !files_.follow) KeepToEarlierFiles();
     TK_RETURN_IF_ERROR(run_.origin ? FollowStoredJob() : BeginJob());
     TK_RETURN_IF_ERROR(ScanEvaluationData());
     TK_RETURN_IF_ERROR(Plan());
@@ -53,15 +63,11 @@ class RunPreparer {
   }
 
  private:
-  // A record that cannot be read is reported when the logs are.
-  void KeepToEarlierFiles(const checkpoint::CheckpointStore& store) {
-    const auto incarnation = checkpoint::ReadIncarnation(store);
-    if (!incarnation.ok() || !*incarnation) return;
-    const absl::StatusOr<JobRecord> record = DecodeJobRecord((*incarnation)->job);
+  void KeepToEarlierFiles() {
     // The lost master may not have got as far as to begin the next run.
-    if (!record.ok() || (request_.next_run && IsFinished(*record, run_.origin.value()))) return;
-    files_.training = record->training_data.files;
-    if (record->evaluation_data) files_.evaluation = record->evaluation_data->files;
+    if (!earlier_ || (request_.next_run && IsFinished(*earlier_, run_.origin.value()))) return;
+    files_.training = earlier_->training_data.files;
+    if (earlier_->evaluation_data) files_.evaluation = earlier_->evaluation_data->files;
   }
 
   absl::Status BeginJob() {
@@ -103,6 +109,7 @@ class RunPreparer {
   }
 
   absl::Status ScanTrainingData() {
+    if (files_.follow) return PrepareToFollow();
     if (synthetic_) {
       TK_ASSIGN_OR_RETURN(const data::SyntheticFiles files,
                           data::WriteSyntheticClicks(context_.synthetic_dir));
@@ -113,6 +120,22 @@ class RunPreparer {
     run_.record.encoding = data.encoding();
     run_.record.training_data = IdentityOf(data, synthetic_);
     run_.workload.training_data = data;
+    return absl::OkStatus();
+  }
+
+  absl::Status PrepareToFollow() {
+    JobRecord& record = run_.record;
+    record.training_data = {.files = files_.training, .followed = true};
+    if (run_.origin && run_.origin->record) {
+      record.encoding = run_.origin->record->encoding;
+    } else if (earlier_ && Differences(*earlier_, record).empty()) {
+      record.encoding = earlier_->encoding;  // Only the logs have what it was trained on.
+    } else {
+      TK_ASSIGN_OR_RETURN(record.encoding,
+                          LearnFromFirstFile(files_.training, record.settings.data,
+                                             ScanOptionsFor(files_, context_), context_.say));
+    }
+    run_.workload.followed_encoding = record.encoding;
     return absl::OkStatus();
   }
 
@@ -165,6 +188,7 @@ class RunPreparer {
   job::Data files_;
   const ScanContext context_;
   const bool synthetic_;
+  std::optional<JobRecord> earlier_;
   PreparedRun run_;
 };
 

@@ -26,6 +26,7 @@ struct ScanContext {
   std::function<data::ScanProgress()> progress;  // Called once for each scan. May be empty.
   // The user has not given the command again, so its folders and globs mean what they meant.
   bool replaces_master = false;
+  std::function<void(const std::string&)> say;  // Needed with --follow.
 };
 
 struct PreparedRun {

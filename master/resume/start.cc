@@ -15,6 +15,7 @@ absl::Status Refusal(const absl::FormatSpec<Args...>& format, const Args&... arg
 }
 
 std::string DataText(const DataIdentity& data) {
+  if (data.followed) return "followed with --follow";
   std::string place = "of synthetic clicks";
   if (!data.synthetic && !data.files.empty()) {
     place = "in " + data.files.front();
@@ -64,6 +65,13 @@ absl::StatusOr<Start> DecideNextRun(std::vector<Difference> differences, const S
   if (differences.empty() && record.run > 1 && !record.served) {
     return IsFinished(stored) ? Start::kFinished : Start::kResume;
   }
+  if (record.training_data.followed && !record.served) {
+    return Refusal(
+        "run %d in %s follows its data, and so never finishes. Repeat its command to resume it, or "
+        "start from its weights with --init-from and another --job-dir%s%s",
+        record.run, stored.job_dir,
+        differences.empty() ? "" : ". This command differs:", ListDifferences(differences));
+  }
   if (!IsFinished(stored) && !record.served) {
     return Refusal(
         "--continue needs a finished job, and run %d in %s is at version %d of %d; repeat that "
@@ -87,7 +95,7 @@ std::string KindAndShape(const TensorSpec& spec) {
 }  // namespace
 
 Version EndOfRun(const JobRecord& run, const checkpoint::Manifest& saved) {
-  if (run.settings.mode == Mode::kSync) return run.last_version;
+  if (run.settings.mode == Mode::kSync || run.training_data.followed) return run.last_version;
   const TaskPlan plan(Mode::kAsync, run.schedule(), run.training_data.records, 0);
   int64_t left = run.last_version - run.first_version;
   for (const auto& [first, end] : plan.FinishedAt(saved.version, saved.streams.closed)) {

@@ -210,6 +210,7 @@ class RoundAttempt {
     manifest.incarnation = options_.shards_keep_logs ? shards_.incarnation() : 0;
     manifest.stages = stages;
     manifest.job_id = options_.job_id;
+    if (options_.amend) TK_RETURN_IF_ERROR(options_.amend(manifest));
     const Version version = manifest.version;
     TK_RETURN_IF_ERROR(CheckStillWanted(request_));
     // A tool may have used the tag while the shards wrote.

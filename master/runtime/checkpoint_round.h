@@ -31,6 +31,8 @@ struct CheckpointerOptions {
   // Given each frozen version. Returns what the manifest keeps of a script's stages, or why the
   // version cannot be saved. May be empty.
   std::function<absl::StatusOr<std::string>(Version)> stages;
+  // Adds to a manifest what else the job has on record, before the commit. May be empty.
+  std::function<absl::Status(checkpoint::Manifest&)> amend;
   std::function<void(const checkpoint::Manifest&)> on_permanent;  // May be empty.
   // Told what went wrong beside a checkpoint that stands. May be empty.
   std::function<void(const absl::Status&)> on_warning;

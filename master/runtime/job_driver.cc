@@ -13,6 +13,7 @@
 #include "checkpoint/log/replicas.h"
 #include "core/cluster.h"
 #include "core/placement.h"
+#include "master/feed/feed.h"
 #include "master/runtime/background_work.h"
 #include "master/runtime/job_reporter.h"
 #include "master/runtime/script_file.h"
@@ -45,6 +46,7 @@ JobShape ShapeOf(const JobOptions& options, const IncarnationRun& run) {
                     .restarts = options.description.restarts,
                     .recovery = ShardRecovery::kReload,
                     .start = run.start,
+                    .follows = options.description.data.follow,
                     .only_save = run.only_save,
                     .past = run.past,
                     .survivors = run.survivors,
@@ -107,9 +109,18 @@ absl::Status ReadRunState(const JobOptions& options, IncarnationRun& run) {
   return absl::OkStatus();
 }
 
+std::unique_ptr<Feed> MakeFeed(const JobOptions& options,
+                               const checkpoint::Incarnation& incarnation, SharedJobState& job) {
+  if (!options.description.data.follow) return nullptr;
+  return std::make_unique<Feed>(options.description.data, options.workload,
+                                options.storage.value().store,
+                                incarnation.state == checkpoint::Incarnation::State::kNew, job);
+}
+
 BackgroundWork MakeBackgroundWork(const JobOptions& options,
                                   const checkpoint::Incarnation& incarnation, SharedJobState& job,
-                                  ClusterService& cluster, const JobObserver& observer) {
+                                  ClusterService& cluster, const JobObserver& observer,
+                                  const Feed* feed) {
   const std::optional<JobStorage>& storage = options.storage;
   if (!storage) return {job, cluster, std::nullopt, {}};
   return {job,
@@ -126,6 +137,10 @@ BackgroundWork MakeBackgroundWork(const JobOptions& options,
                  [version](const JobState& state) { return state.CheckMaySave(version); }));
              return EncodeScriptRecord(job.Read(&JobState::script).record());
            },
+           .amend =
+               [feed](checkpoint::Manifest& manifest) {
+                 return feed != nullptr ? feed->Amend(manifest) : absl::OkStatus();
+               },
            .on_permanent = observer.on_checkpoint,
            .on_warning =
                [&job](const absl::Status& error) { job.Post(event::CheckpointWarned{error}); },
@@ -182,6 +197,7 @@ class JobDriver {
         stored_script_(run.script),
         job_(ShapeOf(options, run)),
         reporter_(job_, options, environment),
+        feed_(MakeFeed(options, incarnation_, job_)),
         cluster_(
             incarnation_.settings,
             {.incarnation = incarnation_.id,
@@ -192,8 +208,8 @@ class JobDriver {
              .credentials = options.credentials,
              .history = incarnation_.history(),
              .has_standbys = options.description.nodes.standbys > 0}),
-        background_(
-            MakeBackgroundWork(options, incarnation_, job_, cluster_, environment.observer)),
+        background_(MakeBackgroundWork(options, incarnation_, job_, cluster_, environment.observer,
+                                       feed_.get())),
         pairs_(options, incarnation_, run.replicas, job_, cluster_, background_.checkpointer()) {
     for (const launcher::EarlierNode& found : run.survivors) started_.insert(found.node);
   }
@@ -230,11 +246,11 @@ class JobDriver {
     add(NodeServiceMethods(job_, cluster_, pairs_.board(),
                            options_.description.restarts.heartbeat_timeout));
     if (options_.workload) {
-      add(JobServiceMethods(*options_.workload, *plan(), job_, cluster_));
+      add(JobServiceMethods(*options_.workload, *plan(), job_, cluster_, feed_.get()));
     } else {
       add(ScriptServiceMethods(
-          job_, cluster_,
-          options_.storage ? std::optional(options_.storage->store) : std::nullopt));
+          job_, cluster_, options_.storage ? std::optional(options_.storage->store) : std::nullopt,
+          feed_.get()));
     }
 
     // Clients that outlive a master look for the next one where it was.
@@ -313,6 +329,7 @@ class JobDriver {
                             outcome.kind < JobOutcome::Kind::kRollBack;
     // Workers go first, so that none sees its shards or its master vanish.
     EndNodes(launcher::Role::kWorker, kExitGrace);
+    if (feed_) feed_->Stop();
     cluster_.Shutdown();
     pairs_.Stop();  // First, as a save may be waiting for a move's cut to end.
     background_.Stop();
@@ -360,7 +377,7 @@ class JobDriver {
     }
     reporter_.WriteStatus();
     if (outcome.culprit) result.log_tail = environment_.launcher.LogTail(*outcome.culprit);
-    if (outcome.failed_task && options_.workload) {
+    if (outcome.failed_task && options_.workload && !feed_) {
       const std::string records =
           options_.workload->DescribeRecords(incarnation_.settings.mode, *outcome.failed_task);
       outcome.status = {outcome.status.code(),
@@ -459,6 +476,7 @@ class JobDriver {
   // In order of dependence: a member uses only those declared before it.
   SharedJobState job_;
   JobReporter reporter_;
+  const std::unique_ptr<Feed> feed_;  // Null unless the job follows its data.
   ClusterService cluster_;
   BackgroundWork background_;
   ShardPairs pairs_;

@@ -55,6 +55,16 @@ StatusJson ItemToJson(const StatusEvent& event) {
           {"message", event.message}};
 }
 
+StatusJson FeedToJson(const FeedStatus& feed) {
+  StatusJson json = {{"files_saved", feed.files_saved}, {"files_waiting", feed.files_waiting},
+                     {"last_saved", feed.last_saved},   {"bad_files", feed.bad_files},
+                     {"errors", feed.errors},           {"scored_records", feed.metrics.records}};
+  for (const auto& [name, field] : metrics::kProgressiveMetrics) {
+    if (const std::optional<double> value = feed.metrics.*field) json[name] = *value;
+  }
+  return json;
+}
+
 template <class Items>
 StatusJson ItemsToJson(const Items& items) {
   StatusJson list = StatusJson::array();
@@ -138,6 +148,19 @@ StatusEvent EventFromJson(const StatusJson& json) {
           .message = json.at("message")};
 }
 
+FeedStatus FeedFromJson(const StatusJson& json) {
+  FeedStatus feed = {.files_saved = CountFromJson<int64_t>(json.at("files_saved")),
+                     .files_waiting = CountFromJson<int64_t>(json.at("files_waiting")),
+                     .last_saved = json.at("last_saved"),
+                     .bad_files = CountFromJson<int64_t>(json.at("bad_files")),
+                     .errors = json.at("errors").get<std::vector<std::string>>(),
+                     .metrics = {CountFromJson<int64_t>(json.at("scored_records"))}};
+  for (const auto& [name, field] : metrics::kProgressiveMetrics) {
+    if (json.contains(name)) feed.metrics.*field = json.at(name).get<double>();
+  }
+  return feed;
+}
+
 // Release 0.1.0 stored a job that was stopped as Failed, with all of its nodes.
 void ReadStopAsSuspension(JobStatus& status) {
   if (status.state() != ConditionType::kFailed || status.conditions.back().reason != "Stopped")
@@ -175,6 +198,7 @@ JobStatus StatusFromJson(const StatusJson& json) {
                    CountFromJson<int64_t>(move.at("rows_moved")),
                    CountFromJson<int64_t>(move.at("rows"))};
   }
+  if (json.contains("following")) status.following = FeedFromJson(json.at("following"));
   ReadStopAsSuspension(status);
   return status;
 }
@@ -222,6 +246,7 @@ std::string EncodeStatus(const JobStatus& status) {
                     {"rows_moved", move->rows_moved},
                     {"rows", move->rows}};
   }
+  if (status.following) json["following"] = FeedToJson(*status.following);
   // Messages quote file names and logs, which may hold any bytes.
   return base::DumpJson(json);
 }

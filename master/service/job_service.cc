@@ -59,8 +59,9 @@ void SetWork(const Task& task, bool predict, v1::Task& message) {
 
 class JobService {
  public:
-  JobService(Workload workload, const TaskPlan& plan, SharedJobState& job, ClusterService& cluster)
-      : workload_(std::move(workload)), plan_(plan), job_(job), cluster_(cluster) {}
+  JobService(Workload workload, const TaskPlan& plan, SharedJobState& job, ClusterService& cluster,
+             Feed* feed)
+      : workload_(std::move(workload)), plan_(plan), job_(job), cluster_(cluster), feed_(feed) {}
 
   v1::JobSpec GetJob() const {
     v1::JobSpec spec;
@@ -91,7 +92,7 @@ class JobService {
     if (const auto id = job_.AwaitTask(worker, std::min(deadline, absl::Now() + kLongPoll))) {
       TK_ASSIGN_OR_RETURN(const bool still_to_do, Open(worker, *id, deadline));
       if (still_to_do) {
-        Describe(*id, *reply.mutable_task());
+        TK_RETURN_IF_ERROR(Describe(*id, request.source(), *reply.mutable_task()));
         return reply;
       }
     }
@@ -114,7 +115,12 @@ class JobService {
     if (opened.ok()) return true;
     if (!absl::IsFailedPrecondition(opened)) return FailIfLasting(opened);
     TK_RETURN_IF_ERROR(FailIfLasting(cluster_.CloseStream(*stream, deadline).status()));
-    job_.Post(event::TaskFinished{.worker = worker, .task = id, .records = task.records});
+    int64_t records = task.records;
+    if (feed_ != nullptr) {
+      TK_ASSIGN_OR_RETURN(const Window window, feed_->Find(task.first_batch, task.batch_count));
+      records = window.records;
+    }
+    job_.Post(event::TaskFinished{.worker = worker, .task = id, .records = records});
     return false;
   }
 
@@ -126,24 +132,43 @@ class JobService {
     return status;
   }
 
-  void Describe(TaskId id, v1::Task& message) const {
+  absl::Status Describe(TaskId id, uint64_t open_source, v1::Task& message) const {
     Task task = plan_.TaskAt(id);
     if (id.kind == TaskKind::kEvaluation) {
       task.work = job_.Read([id](const JobState& state) { return state.StateAt(id.version); });
     }
+    *message.mutable_id() = Encode(id);
+    SetWork(task, workload_.predict, message);
+    if (feed_ != nullptr) return AddFedBatches(task, open_source, message);
     const data::Dataset& data = id.kind == TaskKind::kTraining ? workload_.training_data.value()
                                                                : workload_.evaluation_data.value();
     for (int64_t i = 0; i < task.batch_count; ++i) {
       AddBatch(data.Batch(task.first_batch + i, task.shuffle_seed), message);
     }
-    *message.mutable_id() = Encode(id);
-    SetWork(task, workload_.predict, message);
+    return absl::OkStatus();
+  }
+
+  absl::Status AddFedBatches(const Task& task, uint64_t open_source, v1::Task& message) const {
+    TK_ASSIGN_OR_RETURN(const Window window, feed_->Find(task.first_batch, task.batch_count));
+    const int64_t batch_size = plan_.schedule().batch_size;
+    for (int64_t done = 0; done < window.records; done += batch_size) {
+      const auto count = static_cast<uint32_t>(std::min(batch_size, window.records - done));
+      AddBatch(window.source.value().data.value().Slice(window.first_record + done, count),
+               message);
+    }
+    while (message.batches_size() < task.batch_count) message.add_batches();
+    if (!window.source || window.source->id == open_source) return absl::OkStatus();
+    message.mutable_source()->set_id(window.source->id);
+    message.mutable_source()->set_encoding(window.encoding);
+    message.mutable_source()->set_files(window.source->data.value().SerializeSource());
+    return absl::OkStatus();
   }
 
   absl::Status Accept(int32_t worker, const v1::TaskReport& report, absl::Time deadline) {
     const auto held = job_.Read([worker](const JobState& state) { return state.TaskOf(worker); });
     if (!held || !Names(report.id(), *held)) return absl::OkStatus();  // A repeated report.
     if (report.has_error()) {
+      if (feed_ != nullptr) feed_->Doubt();
       job_.Post(event::TaskFailed{worker, *held, proto::DecodeError(report.error())});
       return absl::OkStatus();
     }
@@ -154,6 +179,10 @@ class JobService {
                                    absl::StrCat("the report on ", ToString(task))));
     if (const auto* stream = std::get_if<StreamId>(&task.work)) {
       TK_RETURN_IF_ERROR(FailIfLasting(cluster_.CloseStream(*stream, deadline).status()));
+    }
+    if (feed_ != nullptr) {
+      feed_->AddScores(
+          {report.trained().scores().data(), static_cast<size_t>(report.trained().scores_size())});
     }
     job_.Post(std::move(finished));
     return absl::OkStatus();
@@ -178,7 +207,8 @@ class JobService {
       finished.records = metrics.records();
       finished.metrics = std::move(metrics);
     }
-    if (finished.records == task.records) return absl::OkStatus();
+    const int64_t least = plan_.endless() ? 0 : task.records;
+    if (finished.records >= least && finished.records <= task.records) return absl::OkStatus();
     return absl::InvalidArgumentError(
         absl::StrFormat("%d records, where there are %d", finished.records, task.records));
   }
@@ -187,13 +217,15 @@ class JobService {
   const TaskPlan plan_;
   SharedJobState& job_;
   ClusterService& cluster_;
+  Feed* const feed_;
 };
 
 }  // namespace
 
 std::vector<rpc::Method> JobServiceMethods(const Workload& workload, const TaskPlan& plan,
-                                           SharedJobState& job, ClusterService& cluster) {
-  const auto service = std::make_shared<JobService>(workload, plan, job, cluster);
+                                           SharedJobState& job, ClusterService& cluster,
+                                           Feed* feed) {
+  const auto service = std::make_shared<JobService>(workload, plan, job, cluster, feed);
   const auto get_job = [service](const v1::Empty&, absl::Time) -> absl::StatusOr<v1::JobSpec> {
     return service->GetJob();
   };

@@ -23,8 +23,8 @@ constexpr size_t kMaxPublishedMetrics = 1000;
 class ScriptService {
  public:
   ScriptService(SharedJobState& job, ClusterService& cluster,
-                std::optional<checkpoint::CheckpointStore> store)
-      : job_(job), cluster_(cluster), store_(std::move(store)) {}
+                std::optional<checkpoint::CheckpointStore> store, Feed* feed)
+      : job_(job), cluster_(cluster), store_(std::move(store)), feed_(feed) {}
 
   absl::StatusOr<v1::RunState> GetRun(const v1::GetRunRequest& request, absl::Time deadline) {
     TK_RETURN_IF_ERROR(cluster_.AwaitAdmission(deadline));  // Until then stages may be undone.
@@ -40,6 +40,9 @@ class ScriptService {
     if (const auto* stream = reported ? std::get_if<StreamId>(&reported->work) : nullptr) {
       TK_RETURN_IF_ERROR(cluster_.CloseStream(*stream, deadline).status());
     }
+    const bool is_fed = feed_ != nullptr && request.call.spec.follows;
+    if (is_fed && reported) feed_->AddScores(request.finished->scores);
+    if (is_fed && request.answer) feed_->script_inspector().Answer(*request.answer);
     job_.Post(request);
     if (request.more && request.wait && request.held > 0) LeaseOnceUnblocked(request, deadline);
 
@@ -47,10 +50,16 @@ class ScriptService {
     job_.Await(request.call.worker, request.wait ? PollEnd(deadline) : absl::Now(),
                [&](const JobState& state) {
                  reply = state.ReplyTo(request.call);
-                 return !reply.ok() || reply->done || reply->regroup || !reply->tasks.empty();
+                 if (!reply.ok() || reply->done || reply->regroup || !reply->tasks.empty())
+                   return true;
+                 if (is_fed) reply->question = feed_->script_inspector().question();
+                 return reply->question.has_value();
                });
     TK_RETURN_IF_ERROR(reply.status());
     TK_RETURN_IF_ERROR(StoreRecord());
+    if (is_fed)
+      TK_RETURN_IF_ERROR(
+          AddWindows(reply->tasks, /*is_new_worker=*/!request.finished && request.held == 0));
     for (size_t i = std::max(request.held, 0); i < reply->tasks.size(); ++i) {
       if (const auto stream = reply->tasks[i].stream) TK_RETURN_IF_ERROR(Open(*stream, deadline));
     }
@@ -102,6 +111,18 @@ class ScriptService {
     job_.Post(request);
   }
 
+  // A new worker may be in the place of one that died of a file that had changed.
+  absl::Status AddWindows(std::vector<StageTask>& tasks, bool is_new_worker) {
+    if (is_new_worker) feed_->Doubt();
+    for (StageTask& task : tasks) {
+      TK_ASSIGN_OR_RETURN(const Window window, feed_->Find(task.first_batch, task.batch_count));
+      if (!window.source) continue;
+      task.window = {window.source->file.path, window.source->id, window.first_record,
+                     window.records};
+    }
+    return absl::OkStatus();
+  }
+
   // A task's last worker may have died while its report was taken. The next then finds that its
   // stream has ended, and reports it.
   absl::Status Open(StreamId stream, absl::Time deadline) {
@@ -129,6 +150,7 @@ class ScriptService {
   SharedJobState& job_;
   ClusterService& cluster_;
   const std::optional<checkpoint::CheckpointStore> store_;
+  Feed* const feed_;  // Null unless the job follows its data.
 
   base::Mutex store_mutex_;  // Keeps an older record from being written after a newer one.
   int64_t stored_revision_ ABSL_GUARDED_BY(store_mutex_) = 0;
@@ -137,8 +159,9 @@ class ScriptService {
 }  // namespace
 
 std::vector<rpc::Method> ScriptServiceMethods(SharedJobState& job, ClusterService& cluster,
-                                              std::optional<checkpoint::CheckpointStore> store) {
-  const auto service = std::make_shared<ScriptService>(job, cluster, std::move(store));
+                                              std::optional<checkpoint::CheckpointStore> store,
+                                              Feed* feed) {
+  const auto service = std::make_shared<ScriptService>(job, cluster, std::move(store), feed);
   return {rpc::UnaryMethod<v1::GetRunRequest>(proto::methods::kGetRun,
                                               std::bind_front(&ScriptService::GetRun, service)),
           rpc::UnaryMethod<v1::NextRequest>(proto::methods::kNextInStage,

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "checkpoint/store/store.h"
+#include "master/feed/feed.h"
 #include "master/service/cluster_service.h"
 #include "master/service/shared_job_state.h"
 #include "rpc/server/server.h"
@@ -14,6 +15,7 @@ namespace tensorkeep::master {
 // the tasks' streams, and keep the script's record in `store`, if there is one. The handlers refer
 // to `job` and `cluster`.
 std::vector<rpc::Method> ScriptServiceMethods(SharedJobState& job, ClusterService& cluster,
-                                              std::optional<checkpoint::CheckpointStore> store);
+                                              std::optional<checkpoint::CheckpointStore> store,
+                                              Feed* feed);
 
 }  // namespace tensorkeep::master

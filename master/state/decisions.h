@@ -55,6 +55,11 @@ class Decisions {
     Announce({now_, /*warning=*/false, std::move(reason), std::move(message)});
   }
 
+  void NoteRoutine(std::string reason, std::string message) {
+    Do(action::Announce{
+        {now_, /*warning=*/false, std::move(reason), std::move(message), /*routine=*/true}});
+  }
+
   void Warn(std::string reason, std::string message) {
     Announce({now_, /*warning=*/true, std::move(reason), std::move(message)});
   }

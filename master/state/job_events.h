@@ -151,6 +151,22 @@ struct ScoresDelivered {};
 
 struct BestTagged {};
 
+// What a Feed has for an endless plan.
+struct Fed {
+  int64_t batches = 0;                     // Since the run's start.
+  std::optional<int64_t> resumed_records;  // Only the first time.
+  FeedStatus status;
+};
+
+struct FeedTold {
+  bool warning = false;
+  std::string reason;
+  std::string message;
+};
+
+// A Feed has a question for a script's workers.
+struct FileAsked {};
+
 struct ModelChecked {
   absl::Status verdict;  // OUT_OF_RANGE if it has diverged.
 };
@@ -205,7 +221,7 @@ using Event = std::variant<
     event::ActionFailed, event::ScaleRequested, event::RestartRequested, event::Interrupted,
     event::TimePassed, StageRequest, GroupRequest, event::MetricsPublished, event::CheckpointWarned,
     event::BestTagged, event::ShardHungUp, event::ReshardRequested, event::MoveProgressed,
-    event::MoveReady, event::MoveStopped>;
+    event::MoveReady, event::MoveStopped, event::Fed, event::FeedTold, event::FileAsked>;
 
 namespace action {
 

@@ -61,6 +61,7 @@ struct JobShape {
   ShardRecovery recovery = ShardRecovery::kReplay;
   std::string why_roll_back = "--durability none keeps no log";  // For ShardRecovery::kRollBack.
   StartingPoint start;
+  bool follows = false;    // A Feed supplies the plan, or one of the script's stages.
   bool only_save = false;  // The job ends as soon as a checkpoint has what the logs hold.
   JobHistory past;
   std::vector<launcher::EarlierNode> survivors;

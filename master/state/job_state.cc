@@ -58,6 +58,7 @@ void JobState::Advance() {
     const std::optional<Round> round = rounds_.BeginIfDue(
         tasks_ ? tasks_->pending_evaluations() : 0, Facts(), decisions_, shards_.PlannedRollBack());
     if (round && round->permanent) shards_.CheckpointBegan();
+    if (round && tasks_) tasks_->CheckpointBegan();
   }
   if (!leasing()) return;
   for (const int32_t worker : tasks_->LeaseToIdleWorkers(Barrier(), worker_count())) {
@@ -160,6 +161,7 @@ void JobState::On(const event::TimePassed& passed) {
   move_.Pass(passed.elapsed, decisions_);
   workers_.Pass(passed.elapsed, job, decisions_);
   if (leasing()) WatchTasks(passed.elapsed);
+  if (leasing()) tasks_->Pass(passed.elapsed, decisions_);
   WatchScript(passed.elapsed);
 }
 
@@ -310,6 +312,10 @@ void JobState::ForgetWorker(int32_t worker) {
 }
 
 void JobState::EndWorkers(std::optional<launcher::NodeId> last) {
+  if (!tasks_ && shape_.follows && !script().has_followed()) {
+    const char* const message = "--follow was given, but the script has not called job.follow";
+    return decisions_.End(verdict::Fail{"WorkersExited", absl::AbortedError(message)});
+  }
   if (!tasks_) {
     stages_.EndRun();
     return BeginSaving();
@@ -348,6 +354,20 @@ void JobState::On(const event::ScoresDelivered&) {
 
 void JobState::On(const event::BestTagged&) { tasks_.value().BestTagged(); }
 
+void JobState::On(const event::Fed& fed) {
+  if (tasks_) tasks_->Feed(fed);
+  following_ = fed.status;
+}
+
+void JobState::On(const event::FeedTold& told) {
+  (decisions_.*(told.warning ? &Decisions::Warn : &Decisions::NoteRoutine))(told.reason,
+                                                                            told.message);
+}
+
+void JobState::On(const event::FileAsked&) {
+  decisions_.Do(action::AnswerWorker{action::AnswerWorker::kAll});
+}
+
 void JobState::WatchTasks(absl::Duration elapsed) {
   // The workers' time stands still rather than starts again, or frequent saves would hide one that
   // is stuck.
@@ -373,6 +393,7 @@ void JobState::On(const event::CheckpointCommitted& committed) {
   if (!result) return;
   if (result->round.permanent) {
     lifecycle_.RecordCheckpoint(committed.version, result->logs_spent);
+    if (tasks_) tasks_->CheckpointCommitted();
     if (!job.stopping() && !ended()) shards_.CheckpointEnded(decisions_);
   }
   if (result->last && tasks_ && job.phase > Phase::kTraining) tasks_->EndAt(committed.version);
@@ -437,6 +458,7 @@ Progress JobState::progress() const {
 JobStatus JobState::status() const {
   JobStatus status = decisions_.status();
   status.version = Facts().highest_version;
+  if (following_) status.following = following_;
   std::erase_if(status.nodes,
                 [](const NodeStatus& node) { return node.node.role != launcher::Role::kMaster; });
   shards_.Describe(status);
@@ -444,6 +466,10 @@ JobStatus JobState::status() const {
   workers_.Describe(status);
   lifecycle_.Describe(status);
   return status;
+}
+
+std::optional<FeedPosition> JobState::feed_position() const {
+  return leasing() ? tasks_->feed_position(rounds_.schedule().saved()) : std::nullopt;
 }
 
 JobHistory JobState::past() const {
@@ -495,6 +521,11 @@ absl::Status JobState::Check(const event::RestartRequested& request) const {
 
 absl::Status JobState::Check(const StageCall& call) const {
   if (shape_.plan) return absl::FailedPreconditionError("this job trains a built-in model");
+  if (call.spec.follows && !shape_.follows && shape_.recovery != ShardRecovery::kReload) {
+    return absl::FailedPreconditionError(
+        "job.follow needs files to follow: run the script with `tensorkeep train --data FOLDER "
+        "--follow -- COMMAND`");
+  }
   const bool external = ExternalWorkers::IsExternal(call.worker);
   TK_RETURN_IF_ERROR(external ? external_workers_.CheckRoomFor(call.worker)
                               : CheckLaunched(call.worker));

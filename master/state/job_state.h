@@ -59,6 +59,9 @@ class JobState {
   bool IsOfOtherPair(int32_t replica) const { return PairOf(replica) != shards_.pair(); }
   absl::Status CheckLaunched(int32_t worker) const { return workers_.CheckLaunched(worker); }
 
+  // Empty unless the job's tasks are those of an endless plan.
+  std::optional<FeedPosition> feed_position() const;
+
   // Each says why its request would change nothing.
   absl::Status Check(const event::ScaleRequested& request) const;
   absl::Status Check(const event::RestartRequested& request) const;
@@ -104,6 +107,9 @@ class JobState {
   void On(const event::TaskFailed& failed);
   void On(const event::ScoresDelivered& delivered);
   void On(const event::BestTagged& tagged);
+  void On(const event::Fed& fed);
+  void On(const event::FeedTold& told);
+  void On(const event::FileAsked& asked);
 
   void On(const event::CheckpointFrozen& frozen);
   void On(const event::CheckpointCommitted& committed);
@@ -152,6 +158,7 @@ class JobState {
   CheckpointRounds rounds_;
   StageRunner stages_;
   int64_t finished_tasks_ = 0;
+  std::optional<FeedStatus> following_;
 };
 
 }  // namespace tensorkeep::master

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "launcher/node.h"
+#include "master/state/feed_status.h"
 #include "tensorkeep/version.h"
 
 // What a job says of itself. It outlives the master, so a job that resumes keeps its past.
@@ -41,6 +42,7 @@ struct StatusEvent {
   bool warning = false;
   std::string reason;  // One CamelCase word.
   std::string message;
+  bool routine = false;  // It comes too often to be kept, and is only counted.
 };
 
 enum class NodeState : uint8_t {
@@ -120,6 +122,7 @@ struct JobStatus {
   std::deque<StatusEvent> events;  // Oldest first.
   int64_t promotions = 0;          // Of standbys.
   std::optional<MoveStatus> move;
+  std::optional<FeedStatus> following;
 };
 
 }  // namespace tensorkeep::master

@@ -19,6 +19,7 @@ struct Progress {
   int64_t resumed_records = 0;  // The part of `training.done` that the job started with.
   RecordCount evaluation;       // Of the last version.
   int32_t epochs = 0;
+  bool endless = false;        // Training has no total and no epochs.
   size_t stage = 0;            // A script's; the other fields are then for that stage alone.
   std::optional<double> loss;  // Per record, over the latest training records.
 };

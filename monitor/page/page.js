@@ -81,6 +81,16 @@ function moveFigure({ from, to, rows_moved: moved, rows }) {
   return ["Moved", `${Math.floor(100 * share)}%`, `from ${from} to ${counted(to, "shard")}`, meter(share)];
 }
 
+function followingFigures(feed) {
+  const bad = feed.bad_files > 0 ? `, ${grouped(feed.bad_files)} bad` : "";
+  const note = `last ${short(feed.scored_records)} records, before training`;
+  const metrics = [["AUC", feed.auc], ["Log loss", feed.logloss], ["RMSE", feed.rmse], ["Calibration", feed.calibration]];
+  return [
+    ["Files saved", grouped(feed.files_saved), `${grouped(feed.files_waiting)} waiting${bad}`],
+    ...metrics.map(([name, value]) => value !== undefined && [name, precise(value), note]),
+  ];
+}
+
 function showFigures(data) {
   const { status, checkpoints, now } = data;
   const { unit, points } = throughputOf(data);
@@ -100,6 +110,7 @@ function showFigures(data) {
       `${counted(active, "node")} active`],
     status.replicas.standby && standbyFigure(status),
     status.move && moveFigure(status.move),
+    ...(status.following ? followingFigures(status.following) : []),
   ];
   fill(byId("figures"), ...figures.filter(Boolean).map(([name, value, note, bar = ""]) =>
     element("div", "", element("dt", "", name), element("dd", "value", value),

@@ -28,7 +28,7 @@ std::string RenderDocument() {
 
 }  // namespace
 
-HttpPage PageDocument() {
+Page PageDocument() {
   return {
       .content_type = "text/html; charset=utf-8",
       .render = RenderDocument,

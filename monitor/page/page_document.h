@@ -1,11 +1,11 @@
 #pragma once
 
-#include "monitor/http/http_server.h"
+#include "monitor/page_server.h"
 
 namespace tensorkeep::monitor {
 
 // The status page as one document, the same for every job. Its style and its script are inside it,
 // as a browser would fetch them without the token. Its policy lets nothing else apply or run.
-HttpPage PageDocument();
+Page PageDocument();
 
 }  // namespace tensorkeep::monitor

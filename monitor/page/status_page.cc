@@ -63,7 +63,7 @@ PageJson CheckpointsJson(const RecentCheckpoints::List& list) {
 StatusPage::StatusPage(std::string name, const checkpoint::CheckpointStore& store)
     : name_(std::move(name)), job_dir_(store.job_dir()), checkpoints_(store) {}
 
-HttpServer::Pages StatusPage::Pages() {
+Pages StatusPage::pages() {
   return {{"/", PageDocument()},
           {"/page.json", {"application/json", [this] { return RenderData(); }}}};
 }

@@ -11,9 +11,9 @@
 #include "checkpoint/store/store.h"
 #include "master/state/job_status.h"
 #include "master/state/progress.h"
-#include "monitor/http/http_server.h"
 #include "monitor/page/curves.h"
 #include "monitor/page/recent_checkpoints.h"
+#include "monitor/page_server.h"
 
 namespace tensorkeep::monitor {
 
@@ -25,7 +25,7 @@ class StatusPage {
   StatusPage(std::string name, const checkpoint::CheckpointStore& store);
 
   // For a server that does not outlive this.
-  HttpServer::Pages Pages();
+  Pages pages();
 
   // Shows the curves that the job's directory has, while the shards recover.
   void Preview();

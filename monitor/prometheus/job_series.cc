@@ -44,6 +44,7 @@ void JobSeries::Report(const master::JobStatus& status) {
   version_ = status.version;
   promotions_ = status.promotions;
   move_ = status.move;
+  following_ = status.following;
   for (const launcher::Role role : {launcher::Role::kMaster, launcher::Role::kShard,
                                     launcher::Role::kWorker, launcher::Role::kStandby}) {
     if (role == launcher::Role::kStandby && !status.counts.contains(role)) continue;
@@ -89,6 +90,7 @@ void JobSeries::AddTo(Scrape& scrape) const {
   if (state_) AddStatus(scrape);
   AddStandbys(scrape);
   AddMove(scrape);
+  AddFollowing(scrape);
   AddProgress(scrape);
   AddEvents(scrape);
   if (!checkpoint_) return;
@@ -143,6 +145,23 @@ void JobSeries::AddMove(Scrape& scrape) const {
   scrape.Gauge({"tensorkeep_job_move_progress_ratio", "The share of rows that have been moved."},
                static_cast<double>(move_->rows_moved) /
                    static_cast<double>(std::max<int64_t>(move_->rows, 1)));
+}
+
+void JobSeries::AddFollowing(Scrape& scrape) const {
+  if (!following_) return;
+  for (const auto& [state, count] :
+       {std::pair("saved", following_->files_saved),
+        std::pair("waiting", following_->files_waiting), std::pair("bad", following_->bad_files)}) {
+    scrape.Gauge({"tensorkeep_job_followed_files", "The files that the job follows."}, count,
+                 {{"state", state}});
+  }
+  for (const auto& [name, field] : metrics::kProgressiveMetrics) {
+    const std::optional<double> value = following_->metrics.*field;
+    if (!value) continue;
+    scrape.Gauge(
+        {"tensorkeep_job_progressive_metric", "Of the latest records, before training on them."},
+        *value, {{"metric", name}});
+  }
 }
 
 void JobSeries::AddProgress(Scrape& scrape) const {

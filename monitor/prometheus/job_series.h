@@ -45,6 +45,7 @@ class JobSeries {
   void AddStatus(Scrape& scrape) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void AddStandbys(Scrape& scrape) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void AddMove(Scrape& scrape) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void AddFollowing(Scrape& scrape) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void AddProgress(Scrape& scrape) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void AddEvents(Scrape& scrape) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
@@ -52,6 +53,7 @@ class JobSeries {
   std::optional<master::ConditionType> state_ ABSL_GUARDED_BY(mutex_);
   int64_t promotions_ ABSL_GUARDED_BY(mutex_) = 0;
   std::optional<master::MoveStatus> move_ ABSL_GUARDED_BY(mutex_);
+  std::optional<master::FeedStatus> following_ ABSL_GUARDED_BY(mutex_);
   Version version_ ABSL_GUARDED_BY(mutex_) = 0;
   std::map<launcher::Role, RoleHistory> roles_ ABSL_GUARDED_BY(mutex_);
   std::optional<master::Progress> progress_ ABSL_GUARDED_BY(mutex_);

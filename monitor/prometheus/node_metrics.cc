@@ -48,17 +48,16 @@ struct NodeMetrics::State {
   base::Mutex shard_mutex;
   std::function<std::optional<ps::ShardStats>()> read_shard ABSL_GUARDED_BY(shard_mutex);
 
-  std::unique_ptr<HttpServer> server;  // Last, as its threads read the rest.
+  std::unique_ptr<http::Server> server;  // Last, as its threads read the rest.
 };
 
 absl::StatusOr<std::unique_ptr<NodeMetrics>> NodeMetrics::Start(launcher::NodeId node,
                                                                 const MetricsOptions& options) {
   std::unique_ptr<NodeMetrics> metrics(new NodeMetrics(node));
   State& state = *metrics->state_;
-  HttpServer::Pages pages = options.other_pages;
+  Pages pages = options.other_pages;
   pages["/metrics"] = {Scrape::kContentType, [&state] { return state.Render(); }};
-  auto server = HttpServer::Start({options.address, options.credentials, options.advertised_host},
-                                  std::move(pages));
+  auto server = ServePages({options.address, options.credentials, options.advertised_host}, pages);
   TK_RETURN_IF_ERROR(
       WithContext(server.status(), launcher::NodeName(node) + " cannot serve metrics"));
   state.server = *std::move(server);

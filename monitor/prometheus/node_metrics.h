@@ -10,7 +10,7 @@
 #include "launcher/node.h"
 #include "master/state/job_status.h"
 #include "master/state/progress.h"
-#include "monitor/http/http_server.h"
+#include "monitor/page_server.h"
 #include "ps/shard_stats.h"
 #include "rpc/server/server.h"
 #include "tensorkeep/credentials.h"
@@ -24,7 +24,7 @@ struct MetricsOptions {
   std::string address;  // "host:port"; port 0 picks a free one.
   Credentials credentials;
   std::string advertised_host;
-  HttpServer::Pages other_pages;  // To serve beside /metrics.
+  Pages other_pages;  // To serve beside /metrics.
 };
 
 // Serves a node's Prometheus metrics at /metrics until it is destroyed. A node exports only its own

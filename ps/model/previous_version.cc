@@ -27,9 +27,13 @@ PreviousVersion::PreviousVersion(ModelUpdate& update) {
   for (auto& [name, part] : update) {
     if (part.edits.empty() && !part.tensor->spec().retention.admits()) {
       part.before_step = Add(*part.tensor, IdsChangedBy(part));
+      if (part.gradient) saved_[part.tensor.get()]->absent.reset();
     } else {
       const std::vector<int64_t> ids = IdsChangedBy(part);
       part.tensor->Read(ids, Add(*part.tensor, ids));
+      if (const auto* table = dynamic_cast<const Table*>(part.tensor.get())) {
+        saved_[table]->absent = table->Absent(ids);
+      }
     }
   }
 }
@@ -66,6 +70,23 @@ void PreviousVersion::Rewind(const LocalTensor& tensor, std::span<const int64_t>
       CopyFloats(out, old->second, layout.WidthOf(id));
     }
     out += layout.WidthOf(id);
+  }
+}
+
+void PreviousVersion::Rewind(const Table& table, RowSnapshot& snapshot) const {
+  const auto found = saved_.find(&table);
+  if (found == saved_.end()) return;
+  const Saved& saved = *found->second;
+  if (saved.absent) {
+    for (const int64_t id : *saved.absent) snapshot.Keep(id, {});
+  } else {
+    for (const RowIndex::Entry& created : table.last_created()) snapshot.Keep(created.id, {});
+  }
+  const size_t width = table.layout().width();
+  for (Blocks& part : found->second->parts) {
+    for (size_t i = 0; i < part.ids.size(); ++i) {
+      snapshot.Keep(part.ids[i], part.weights.span().subspan(i * width, width));
+    }
   }
 }
 

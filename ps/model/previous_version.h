@@ -3,11 +3,13 @@
 #include <absl/container/flat_hash_map.h>
 
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
 #include "core/floats.h"
 #include "ps/model/model_update.h"
+#include "ps/table/row_snapshot.h"
 
 namespace tensorkeep::ps {
 
@@ -27,6 +29,8 @@ class PreviousVersion {
   // Turns the result of tensor.Read(ids, weights) into what it was before the update.
   void Rewind(const LocalTensor& tensor, std::span<const int64_t> ids,
               std::span<float> weights) const;
+  // Takes a new snapshot of the table back to before the update.
+  void Rewind(const Table& table, RowSnapshot& snapshot) const;
 
  private:
   struct Blocks {
@@ -36,6 +40,8 @@ class PreviousVersion {
 
   struct Saved {
     std::vector<Blocks> parts;  // Where two have an id, the first is right.
+    // The ids that had no row. Unless it is set, those are the table's last created.
+    std::optional<std::vector<int64_t>> absent = std::vector<int64_t>();
     // Nearly every step passes with no such read, so the first one builds this.
     std::once_flag indexed;
     absl::flat_hash_map<int64_t, const float*> weights_by_id;

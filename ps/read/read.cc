@@ -1,6 +1,7 @@
 #include "ps/read/read.h"
 
 #include <algorithm>
+#include <thread>
 #include <utility>
 
 #include "base/parallel.h"
@@ -8,6 +9,7 @@
 #include "core/bags.h"
 #include "core/floats.h"
 #include "core/operation.h"
+#include "core/search_query.h"
 #include "proto/framing.h"
 
 namespace tensorkeep::ps {
@@ -154,6 +156,39 @@ absl::StatusOr<ScanPage> Scan(VersionSource& source, const std::string& table, S
                    .ids = base::Bytes::Own(std::move(rows.ids)),
                    .values = ReplyBudget::Tie(rows.values, opened.share)},
                   rows.next};
+}
+
+absl::StatusOr<SearchResult> Search(VersionSource& source, const std::string& table,
+                                    std::optional<Generation> generation, const SearchQuery& query,
+                                    ReadAt at, const base::Deadline& deadline) {
+  const auto check = [&](const ModelView& view) -> absl::StatusOr<size_t> {
+    TK_ASSIGN_OR_RETURN(const auto tensor, view.Find(table, generation));
+    TK_RETURN_IF_ERROR(Validate(query, tensor->spec()));
+    return query.vectors.size() / tensor->spec().elements() * query.k * sizeof(Neighbour);
+  };
+  TK_ASSIGN_OR_RETURN(const auto opened, source.Open(at, Purpose::kSearch, check, deadline));
+  ModelView& view = *opened.view;
+  TK_RETURN_IF_ERROR(check(view).status());
+  TK_ASSIGN_OR_RETURN(const auto tensor, view.Find(table, generation));
+  const RowSweep sweep = tensor->Sweep();
+  view.LetGo();
+
+  const std::thread::id caller = std::this_thread::get_id();
+  const auto take = [&](int32_t partition,
+                        search::Rows& rows) -> absl::StatusOr<const search::Rows*> {
+    constexpr int32_t kPartitionsPerLook = 16;  // Only the caller's thread may look, which is slow.
+    const bool looks = partition % kPartitionsPerLook == 0 && deadline.abandoned &&
+                       std::this_thread::get_id() == caller;
+    if (absl::Now() > deadline.time || (looks && deadline.abandoned())) {
+      return absl::DeadlineExceededError("the search took too long; send fewer queries at a time");
+    }
+    TK_RETURN_IF_ERROR(sweep(partition, rows));
+    return &rows;
+  };
+  SearchResult result = {.version = view.version()};
+  TK_ASSIGN_OR_RETURN(result.neighbours, search::Search(query, tensor->spec().elements(), take,
+                                                        /*parallel=*/!view.is_on_disk()));
+  return result;
 }
 
 absl::StatusOr<ShardDescription> Describe(VersionSource& source, const std::string& tensor,

@@ -47,7 +47,7 @@ struct ShardDescription {
 class VersionSource {
  public:
   // A training pull names the generations that are live. Other pulls take what the version has.
-  enum class Purpose : uint8_t { kTrainingPull, kPull, kScan, kDescribe };
+  enum class Purpose : uint8_t { kTrainingPull, kPull, kSearch, kScan, kDescribe };
 
   // Checks a request against a view's specs, and returns about how many bytes its reply takes.
   using Check = absl::FunctionRef<absl::StatusOr<size_t>(const ModelView&)>;
@@ -76,6 +76,11 @@ absl::StatusOr<PullResult> Pull(VersionSource& source, std::span<const ReadBlock
 
 absl::StatusOr<ScanPage> Scan(VersionSource& source, const std::string& table, ScanCursor cursor,
                               size_t max_rows, ReadAt at, const base::Deadline& deadline);
+
+// Holds no update up, and gives the one version that it has opened.
+absl::StatusOr<SearchResult> Search(VersionSource& source, const std::string& table,
+                                    std::optional<Generation> generation, const SearchQuery& query,
+                                    ReadAt at, const base::Deadline& deadline);
 
 // An empty name means all tensors.
 absl::StatusOr<ShardDescription> Describe(VersionSource& source, const std::string& tensor,

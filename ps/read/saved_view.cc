@@ -51,6 +51,16 @@ class SavedTensorView final : public TensorView {
     return rows;
   }
 
+  RowSweep Sweep() const override {
+    return [this](int32_t partition, search::Rows& rows) {
+      if (partition >= partitions_.begin && partition < partitions_.end) {
+        return reader_.ReadPartition(spec(), partition, rows.ids, rows.weights);
+      }
+      rows = {};
+      return absl::OkStatus();
+    };
+  }
+
   absl::StatusOr<TensorSummary> Summarize(Detail detail) const override {
     TensorSummary summary{.spec = spec(), .steps = saved_.step_count};
     // The manifest counts blocks by the shard that saved them.

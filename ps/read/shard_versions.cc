@@ -13,8 +13,8 @@ namespace {
 class LiveTensorView final : public TensorView {
  public:
   // Unless `rewind` is null, the weights are those from before the last step.
-  LiveTensorView(TensorPtr tensor, const PreviousVersion* rewind)
-      : tensor_(std::move(tensor)), rewind_(rewind) {}
+  LiveTensorView(const LiveModel& model, TensorPtr tensor, const PreviousVersion* rewind)
+      : model_(model), tensor_(std::move(tensor)), rewind_(rewind) {}
 
   const TensorSpec& spec() const override { return tensor_->spec(); }
 
@@ -38,25 +38,38 @@ class LiveTensorView final : public TensorView {
     });
   }
 
+  RowSweep Sweep() const override {
+    const auto& table = dynamic_cast<const Table&>(*tensor_);
+    auto snapshot = std::make_shared<RowSnapshot>(table);
+    if (rewind_ != nullptr) rewind_->Rewind(table, *snapshot);
+    return [this, snapshot](int32_t partition, search::Rows& rows) {
+      const LiveModel::Hold hold = model_.HoldStill();
+      snapshot->Take(partition, rows);
+      return model_.CheckNotStopped();
+    };
+  }
+
   absl::StatusOr<TensorSummary> Summarize(Detail detail) const override {
     return TensorSummary{spec(), tensor_->block_count(), tensor_->step_count(),
                          detail == Detail::kDigests ? tensor_->Digest() : 0};
   }
 
  private:
+  const LiveModel& model_;
   const TensorPtr tensor_;
   const PreviousVersion* const rewind_;
 };
 
-// The live version, or for a pull the one before it. No update is applied while the view lives.
+// The live version, or the one before it. No update is applied until the view lets go.
 class LiveView final : public ModelView {
  public:
-  LiveView(const Catalog& catalog, LiveModel::Hold hold, Version version)
-      : catalog_(catalog), hold_(std::move(hold)), version_(version) {}
+  LiveView(const LiveModel& model, LiveModel::Hold hold, Version version)
+      : model_(model), catalog_(model.catalog()), hold_(std::move(hold)), version_(version) {}
 
   Version version() const override { return version_; }
   bool is_on_disk() const override { return false; }
   Generations LiveGenerations() const override { return catalog_.generations(); }
+  void LetGo() override { hold_.lock.unlock(); }
 
   std::vector<std::string> Names() const override {
     std::vector<std::string> names;
@@ -68,13 +81,14 @@ class LiveView final : public ModelView {
       const std::string& name, std::optional<Generation> generation) const override {
     TK_ASSIGN_OR_RETURN(TensorPtr tensor, catalog_.Find(name));
     if (generation && *generation < tensor->generation()) return Catalog::DroppedError(name);
-    return std::make_unique<LiveTensorView>(std::move(tensor),
+    return std::make_unique<LiveTensorView>(model_, std::move(tensor),
                                             version_ < hold_.version ? hold_.previous : nullptr);
   }
 
  private:
+  const LiveModel& model_;
   const Catalog& catalog_;
-  const LiveModel::Hold hold_;
+  LiveModel::Hold hold_;
   const Version version_;
 };
 
@@ -88,7 +102,7 @@ absl::StatusOr<VersionSource::Opened> ShardVersions::Open(ReadAt at, Purpose pur
     return at.kind == ReadAt::Kind::kFixed && at.version <= model_.last_drop() && saved_ != nullptr;
   };
   // Without a hold, a view is good for the tensors' shapes, which never change.
-  const absl::StatusOr<size_t> bytes = check(LiveView(model_.catalog(), {}, 0));
+  const absl::StatusOr<size_t> bytes = check(LiveView(model_, {}, 0));
   if (!bytes.ok() && !precedes_drop()) return bytes.status();
 
   // The version comes first, so that a read that waits for it keeps nobody from their replies.
@@ -103,7 +117,7 @@ absl::StatusOr<VersionSource::Opened> ShardVersions::Open(ReadAt at, Purpose pur
     if (opened.view) return opened;
   }
   TK_RETURN_IF_ERROR(bytes.status());
-  const bool can_rewind = purpose == Purpose::kTrainingPull || purpose == Purpose::kPull;
+  const bool can_rewind = purpose != Purpose::kScan && purpose != Purpose::kDescribe;
   TK_ASSIGN_OR_RETURN(opened.view, OpenLiveOrSaved(at, can_rewind, deadline));
   return opened;
 }
@@ -117,7 +131,7 @@ absl::StatusOr<std::unique_ptr<ModelView>> ShardVersions::OpenLiveOrSaved(
     const Version oldest = can_rewind && hold.previous != nullptr ? newest - 1 : newest;
     const Version wanted = at.kind == ReadAt::Kind::kFixed ? at.version : newest;
     if (wanted >= oldest) {
-      return std::make_unique<LiveView>(model_.catalog(), std::move(hold), wanted);
+      return std::make_unique<LiveView>(model_, std::move(hold), wanted);
     }
     live = absl::StrCat("memory holds ",
                         oldest < newest ? absl::StrCat("versions ", oldest, " and ") : "version ",

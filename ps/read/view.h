@@ -2,6 +2,7 @@
 
 #include <absl/functional/function_ref.h>
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -12,6 +13,7 @@
 #include "checkpoint/store/manifest.h"
 #include "core/placement.h"
 #include "ps/table/local_tensor.h"
+#include "search/search.h"
 
 namespace tensorkeep::ps {
 
@@ -36,6 +38,9 @@ struct TensorSummary {
   uint64_t digest = 0;
 };
 
+// Sets `rows` to those of a partition. Call it once for each, on any threads.
+using RowSweep = std::function<absl::Status(int32_t partition, search::Rows& rows)>;
+
 // One shard's part of one tensor, at one version. Arguments have been checked. Thread-safe.
 class TensorView {
  public:
@@ -48,6 +53,8 @@ class TensorView {
   virtual uint64_t StampOf(int64_t slice) const = 0;
   // Up to `limit` of a table's rows.
   virtual absl::StatusOr<ScannedRows> Scan(ScanCursor from, size_t limit) const = 0;
+  // All of a table's rows. The sweep must not outlive this view.
+  virtual RowSweep Sweep() const = 0;
   virtual absl::StatusOr<TensorSummary> Summarize(Detail detail) const = 0;
 };
 
@@ -68,6 +75,8 @@ class ModelView {
       const std::string& name, std::optional<Generation> generation) const = 0;
   // The generations that a client needs for new pushes. Only the live model has any.
   virtual Generations LiveGenerations() const { return {}; }
+  // Lets updates go on. Afterwards only the sweeps that have been made may be used.
+  virtual void LetGo() {}
 };
 
 // A view whose tensors a checkpoint's manifest lists.

@@ -169,10 +169,14 @@ class StepRebuilder {
                         checkpoint::AssembleManifest(settings(), reports, absl::Now()));
     manifest.job = history_.incarnation.job;
     manifest.keep = history_.incarnation.keep;
-    const auto stages = checkpoint::ReadFile(history_.store.fs(), history_.store.StagesPath());
-    if (!absl::IsNotFound(stages.status())) TK_RETURN_IF_ERROR(stages.status());
-    manifest.stages = stages.value_or("");
+    TK_ASSIGN_OR_RETURN(manifest.stages, RecordOrNothing(history_.store.StagesPath()));
+    TK_ASSIGN_OR_RETURN(manifest.feed, RecordOrNothing(history_.store.FeedPath()));
     return manifest;
+  }
+
+  absl::StatusOr<std::string> RecordOrNothing(const std::filesystem::path& path) const {
+    absl::StatusOr<std::string> text = checkpoint::ReadFile(history_.store.fs(), path);
+    return absl::IsNotFound(text.status()) ? std::string() : text;
   }
 
   absl::Status Load(Shard& shard) const {

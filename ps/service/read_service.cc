@@ -141,6 +141,33 @@ absl::Status ServePull(VersionSource& source, rpc::ServerCall& call) {
   }
 }
 
+absl::Status ServeSearch(VersionSource& source, rpc::ServerCall& call) {
+  v1::SearchRequest request;
+  TK_ASSIGN_OR_RETURN(const base::Bytes message, rpc::ReadRequest(call));
+  TK_RETURN_IF_ERROR(rpc::Parse(message, request));
+  TK_ASSIGN_OR_RETURN(const ReadAt at, proto::FromProto(request.at()));
+  const SearchQuery query = {{request.queries().begin(), request.queries().end()},
+                             request.k(),
+                             request.cosine() ? Similarity::kCosine : Similarity::kInnerProduct,
+                             {request.excluded().begin(), request.excluded().end()},
+                             {request.excluded_counts().begin(), request.excluded_counts().end()}};
+  std::optional<Generation> generation;
+  if (request.has_generation()) generation = request.generation();
+  TK_ASSIGN_OR_RETURN(const SearchResult result,
+                      Search(source, request.table(), generation, query, at, DeadlineOf(call)));
+  v1::SearchReply reply;
+  reply.set_version(result.version);
+  for (const std::vector<Neighbour>& neighbours : result.neighbours) {
+    reply.add_counts(static_cast<uint32_t>(neighbours.size()));
+    for (const auto& [id, score] : neighbours) {
+      reply.add_ids(id);
+      reply.add_scores(score);
+    }
+  }
+  call.WriteLast(rpc::Serialize(reply));
+  return absl::OkStatus();
+}
+
 absl::Status ServeGetModel(VersionSource& source, rpc::ServerCall& call) {
   v1::GetModelRequest request;
   TK_ASSIGN_OR_RETURN(const base::Bytes message, rpc::ReadRequest(call));

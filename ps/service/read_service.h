@@ -17,6 +17,8 @@ absl::StatusOr<v1::DescribeReply> ServeDescribe(VersionSource& source,
                                                 const v1::DescribeRequest& request,
                                                 absl::Time deadline);
 
+absl::Status ServeSearch(VersionSource& source, rpc::ServerCall& call);
+
 absl::Status ServeGetModel(VersionSource& source, rpc::ServerCall& call);
 
 // Answers a GetModel request, one ModelChunk at a time. No lock is held while a chunk is sent, so a

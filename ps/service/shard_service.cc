@@ -305,6 +305,7 @@ std::vector<rpc::Method> ShardMethods(Shard& shard) {
       rpc::UnaryMethod<v1::Empty>(proto::methods::kGetReceipts, on_shard(GetReceipts)),
       rpc::UnaryMethod<v1::Receipts>(proto::methods::kComplete, on_shard(Complete)),
       {proto::methods::kPull, std::bind_front(ServePull, std::ref(shard.versions()))},
+      {proto::methods::kSearch, std::bind_front(ServeSearch, std::ref(shard.versions()))},
       {proto::methods::kGetModel, std::bind_front(ServeGetModel, std::ref(shard.versions()))},
       rpc::UnaryMethod<v1::DescribeRequest>(
           proto::methods::kDescribe, std::bind_front(ServeDescribe, std::ref(shard.versions()))),

@@ -106,6 +106,8 @@ void Table::InitializeRow(int64_t id, const float* drawn, float* row,
 template <class Write>
 void Table::WriteRows(const BlockBatch& batch, const Write& write) {
   const std::span<const int64_t> ids = batch.ids;
+  snapshots_.Keep(ids);
+  last_created_ = std::vector<RowIndex::Entry>();
   RecentLookups::Found remembered = recent_.Take(ids);
   std::vector<RowNumber>& rows = remembered.rows;
   rows.resize(ids.size(), RowIndex::kAbsent);
@@ -159,6 +161,7 @@ void Table::WriteRows(const BlockBatch& batch, const Write& write) {
   });
   history_.AfterWrite(rows);
   slabs_.PrefaultAhead(prefaulter_);
+  last_created_ = std::move(created);
 }
 
 void Table::Apply(optimizer::Optimizer::Step step, const BlockBatch& gradients,
@@ -277,7 +280,9 @@ void Table::Pack() {
 }
 
 void Table::Erase(std::span<const int64_t> ids) {
-  if (!ids.empty()) recent_.Clear();
+  if (ids.empty()) return;
+  snapshots_.Keep(ids);
+  recent_.Clear();
   for (size_t begin = 0; begin < ids.size(); begin += kMaxGrain) {
     // The batched lookup brings the buckets into the cache.
     const auto run = ids.subspan(begin, std::min(kMaxGrain, ids.size() - begin));
@@ -317,6 +322,19 @@ std::vector<int64_t> Table::IdsOf(int32_t partition) const {
   std::vector<int64_t> ids(entries.size());
   std::ranges::transform(entries, ids.begin(), &RowIndex::Entry::id);
   return ids;
+}
+
+void Table::ReadPartition(int32_t partition, const absl::flat_hash_set<int64_t>& skipped,
+                          search::Rows& rows) const {
+  rows.ids.clear();
+  std::vector<const float*> sources;
+  for (const auto& [id, row] : index_.EntriesOf(partition)) {
+    if (!skipped.empty() && skipped.contains(id)) continue;
+    rows.ids.push_back(id);
+    sources.push_back(slabs_[row]);
+  }
+  rows.weights.resize(sources.size() * width_);
+  CopyWeights(sources, rows.weights.data());
 }
 
 }  // namespace tensorkeep::ps

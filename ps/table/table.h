@@ -10,6 +10,7 @@
 #include "ps/table/row_history.h"
 #include "ps/table/row_index.h"
 #include "ps/table/row_slabs.h"
+#include "ps/table/row_snapshot.h"
 
 namespace tensorkeep::ps {
 
@@ -62,6 +63,12 @@ class Table final : public LocalTensor {
   PartitionSet UsedPartitions() const { return index_.UsedPartitions(); }
   // In no particular order.
   std::vector<int64_t> IdsOf(int32_t partition) const;
+  // Sets `rows` to the partition's, without those of the `skipped` ids.
+  void ReadPartition(int32_t partition, const absl::flat_hash_set<int64_t>& skipped,
+                     search::Rows& rows) const;
+  RowSnapshots& snapshots() const { return snapshots_; }
+  // The rows that the last step or assignment has created.
+  std::span<const RowIndex::Entry> last_created() const { return last_created_; }
 
  private:
   void Apply(optimizer::Optimizer::Step step, const BlockBatch& gradients,
@@ -93,6 +100,8 @@ class Table final : public LocalTensor {
   RowSlabs slabs_;
   RowHistory history_{index_, slabs_, format_};
   mutable RecentLookups recent_{width_};
+  mutable RowSnapshots snapshots_;
+  std::vector<RowIndex::Entry> last_created_;
   base::Mutex loading_;  // Serializes Load, which runs before the table is shared.
 
   Version version_ = 0;              // What a write notes as its rows' last push.

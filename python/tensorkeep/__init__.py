@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from tensorkeep import _core
 from tensorkeep._bags import Bags
-from tensorkeep._checkpoint import CheckpointReader, open_checkpoint
+from tensorkeep._checkpoint import CheckpointReader, SavedTable, open_checkpoint
 from tensorkeep._client import Checkpoint, Client, PendingPull, Pulled, connect
 from tensorkeep._cluster import LocalCluster
 from tensorkeep._credentials import Credentials
@@ -38,6 +38,7 @@ from tensorkeep._optimizers import (
     RowwiseAdagrad,
 )
 from tensorkeep._retention import Retention
+from tensorkeep._search import Neighbours
 from tensorkeep._seeds import seed_unseeded
 from tensorkeep._tensors import DenseTensor, EmbeddingTable
 
@@ -66,6 +67,7 @@ __all__ = [
     "InvalidArgumentError",
     "LocalCluster",
     "Model",
+    "Neighbours",
     "Normal",
     "NotFoundError",
     "Optimizer",
@@ -77,6 +79,7 @@ __all__ = [
     "RolledBackError",
     "Rows",
     "RowwiseAdagrad",
+    "SavedTable",
     "Slot",
     "SlotTakenError",
     "StateError",

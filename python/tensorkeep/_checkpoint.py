@@ -2,17 +2,43 @@
 
 import os
 from collections.abc import Iterator
-from typing import Self
+from functools import partial
+from typing import Any, Literal, Self
 
 import numpy as np
 
 from tensorkeep import _core
 from tensorkeep._arrays import ArrayLike, Floats, as_count, as_ids
 from tensorkeep._errors import DataLossError, InvalidArgumentError, NotFoundError
+from tensorkeep._frames import columns_of
 from tensorkeep._model import Model, Rows, join_rows
+from tensorkeep._search import Excluded, Neighbours, Similarity, search
 
 INTERNAL_PREFIX = "tensorkeep:"
 """Of the tensors that the package keeps for itself."""
+
+
+class SavedTable:
+    """A table of an open checkpoint, made by `CheckpointReader.table`."""
+
+    def __init__(self, native: _core.Checkpoint, name: str, dim: int) -> None:
+        self._native = native
+        self.name = name
+        """The table's name."""
+        self.dim = dim
+        """The width of its rows."""
+
+    def search(
+        self,
+        queries: ArrayLike,
+        k: int = 10,
+        *,
+        metric: Similarity = "inner_product",
+        exclude: Excluded = None,
+    ) -> Neighbours:
+        """As `EmbeddingTable.search`. The last table searched stays in memory, up to 1 GiB."""
+        run = partial(self._native.search, self.name)
+        return search(run, self.name, self.dim, queries, k, metric, exclude)
 
 
 class CheckpointReader:
@@ -53,6 +79,19 @@ class CheckpointReader:
     def scan(self, name: str) -> Iterator[Rows]:
         """Every written row of a table once, a few MiB at a time, in no set order."""
         return self._scan(self._find(name, table=True))
+
+    def table(self, name: str) -> SavedTable:
+        """A table, to search."""
+        return SavedTable(self._native, name, self._find(name, table=True).shape[0])
+
+    def predict(self, frame: Any, *, date_order: Literal["dmy", "mdy"] | None = None) -> Floats:
+        """A built-in model's score for each row, as `tensorkeep predict` gives it.
+
+        `frame` is a pandas or Arrow table, or a dict of columns. It needs `pyarrow`.
+        """
+        if date_order not in (None, "dmy", "mdy"):
+            raise InvalidArgumentError(f"date_order must be 'dmy' or 'mdy', not {date_order!r}")
+        return self._native.predict(columns_of(frame), date_order or "")
 
     def get_model(self) -> Model:
         """Reads the whole model into memory."""

@@ -174,8 +174,16 @@ class Client:
     def checkpoint(self, tag: str, move: bool, /) -> int: ...
     def tensors(self) -> list[TensorSpec]: ...
     def count_rows(self, table: Tensor, at: ReadAt, /) -> int: ...
+    def search(self, table: Tensor, query: Query, at: ReadAt, /) -> Found: ...
     def model_digest(self, at: ReadAt, /) -> str: ...
     def read_model(self, at: ReadAt, parts: Sequence[Part], /) -> ModelReader: ...
+
+# The vectors, k, whether the score is the cosine, the excluded ids, and their counts.
+Query: TypeAlias = tuple[_Floats, int, bool, _Ids, npt.NDArray[np.uint32]]
+# The ids, the scores, and how many each query has.
+Found: TypeAlias = tuple[_Ids, _Floats, int]
+# A name, the UTF-8 text of the cells, and where each of those begins and the last ends.
+Column: TypeAlias = tuple[str, bytes, _Ids]
 
 @final
 class ScanPosition:
@@ -194,6 +202,8 @@ class Checkpoint:
     def read_rows(self, table: TensorSpec, ids: _Ids, out: _Floats, /) -> None: ...
     def read_dense(self, dense: TensorSpec, out: _Floats, /) -> None: ...
     def scan(self, table: TensorSpec, position: ScanPosition, /) -> tuple[_Ids, _Floats]: ...
+    def search(self, table: str, query: Query, /) -> Found: ...
+    def predict(self, columns: Sequence[Column], date_order: str, /) -> _Floats: ...
 
 class StageSpec:
     kind: str
@@ -207,6 +217,7 @@ class StageSpec:
     first_version: int
     data: str
     first_workers: int
+    follows: bool
 
 class RunState:
     stages: int
@@ -224,7 +235,18 @@ class StageReport:
         sums: dict[str, tuple[list[int], bytes]],
         version: int,
         records: int = 0,
+        scores: list[float] = ...,
     ) -> None: ...
+
+class FileQuestion:
+    ticket: int
+    path: bytes
+
+class FileWindow:
+    path: bytes
+    source: int
+    first_record: int
+    records: int
 
 class StageTask:
     index: int
@@ -236,8 +258,10 @@ class StageTask:
     slot_count: int
     stream: int | None
     save: bool
+    window: FileWindow
 
 class StageReply:
+    question: FileQuestion | None
     tasks: list[StageTask]
     first_version: int
     first_step: int
@@ -257,6 +281,7 @@ class StageRequest:
         wait: bool,
         stop: bool,
     ) -> None: ...
+    def answer(self, ticket: int, records: int, error: str, /) -> None: ...
 
 @final
 class PendingReply:

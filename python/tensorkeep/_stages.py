@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
@@ -50,6 +50,15 @@ class Minibatch:
     task_key: str = ""
     """The same whichever worker runs its task, and however often."""
     ends_task: bool = True
+    path: str = ""
+    """The followed file that `indices` count in."""
+    source: int = 0
+    """Differs whenever that file has to be opened again."""
+
+    @property
+    def is_padding(self) -> bool:
+        """It only fills a followed file's last step or task, and takes an empty push."""
+        return len(self.indices) == 0
 
 
 @dataclass
@@ -60,6 +69,8 @@ class _HeldTask:
     unfinished: int
     loss_sum: float = 0.0
     loss_records: int = 0
+    records: int = 0
+    scores: list[float] = field(default_factory=list)
     sums: Sums = field(default_factory=dict)
 
 
@@ -106,14 +117,20 @@ class Stage:
         *,
         loss: float | None = None,
         sums: Mapping[str, npt.ArrayLike] | None = None,
+        scores: Sequence[float] = (),
     ) -> None:
-        """After its push, if it has one. `loss` is the mean over its records."""
+        """After its push, if it has one. `loss` is the mean over its records.
+
+        `scores` has a probability, a label and a weight for each.
+        """
         self._collect()
         held = self._held[0]
         if loss is not None and math.isfinite(loss):
             held.loss_sum += loss * len(minibatch.indices)
             held.loss_records += len(minibatch.indices)
         _add_sums(held.sums, sums or {})
+        held.records += len(minibatch.indices)
+        held.scores += scores
         held.unfinished -= 1
         if held.unfinished > 0:
             return
@@ -124,6 +141,8 @@ class Stage:
             mean_loss=held.loss_sum / held.loss_records if held.loss_records else None,
             sums={name: (list(x.shape), x.tobytes()) for name, x in held.sums.items()},
             version=self._worker.client.version() if open_ended else 0,
+            records=held.records if self._spec.follows else 0,
+            scores=held.scores,
         )
         # With tasks in hand the next call may be far off, and others wait for this report.
         if self._held:

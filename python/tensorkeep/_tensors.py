@@ -13,6 +13,7 @@ from tensorkeep._initializers import Initializer
 from tensorkeep._model import Rows
 from tensorkeep._optimizers import Optimizer
 from tensorkeep._retention import Retention
+from tensorkeep._search import Excluded, Neighbours, Similarity, search
 
 
 class _Declared:
@@ -97,6 +98,26 @@ class EmbeddingTable(_Declared):
         chunks = self._client.read_model(read_at(version, None), every_row)
         return (
             Rows(ids, values.reshape(-1, self._dim)) for _, _, ids, _, values in chunks if len(ids)
+        )
+
+    def search(
+        self,
+        queries: ArrayLike,
+        k: int = 10,
+        *,
+        metric: Similarity = "inner_product",
+        exclude: Excluded = None,
+        version: int | None = None,
+        min_version: int | None = None,
+    ) -> Neighbours:
+        """The `k` written rows that are most similar to each query, exactly.
+
+        `metric` may be "cosine". `exclude` has ids to leave out: one list, or one for each query.
+        """
+        at = read_at(version, min_version)
+        return search(
+            lambda query: self._client.search(self._native, query, at),
+            *(self._name, self._dim, queries, k, metric, exclude),
         )
 
     def _plan_read(self, keys: Keys, out: ArrayLike | None = None) -> "_core.RowRead":

@@ -13,6 +13,7 @@ from tensorkeep._arrays import Precision
 from tensorkeep._client import Client, connect
 from tensorkeep._cluster import LocalCluster
 from tensorkeep._errors import InvalidArgumentError, StateError
+from tensorkeep._following import FollowingStage
 from tensorkeep._order import Order, Shuffle, derive_seed
 from tensorkeep._stages import Stage
 
@@ -118,6 +119,15 @@ class Worker:
         spec.epochs, spec.batches_per_step = epochs, batches_per_step
         spec.all_reduce = group is not None
         return self._begin(spec, shuffle, group or Stage, left_out=size - kept)
+
+    def follow(
+        self, inspect: Callable[[str], int], batch_size: int, *, batches_per_step: int | None = None
+    ) -> Stage:
+        """Training without end. `inspect(path)` counts a file's records, or raises."""
+        spec = _spec("train", 1, batch_size, "none", None, "")
+        spec.follows = True
+        spec.batches_per_step = self.first_workers if batches_per_step is None else batches_per_step
+        return self._begin(spec, "none", functools.partial(FollowingStage, inspect))
 
     def read(
         self, size: int, batch_size: int, *, batches_per_task: int | None = None, data: str = ""

@@ -32,7 +32,7 @@ ShardSupervisor::ShardSupervisor(const JobShape& shape)
     : pair_(shape.pair),
       keeps_updates_(shape.recovery != ShardRecovery::kRollBack),
       why_roll_back_(shape.why_roll_back),
-      may_idle_(!shape.plan),
+      may_idle_(!shape.plan || shape.follows),
       stall_timeout_(shape.restarts.stall_timeout),
       first_records_(shape.replicas),
       promotions_(shape.past.status.promotions),

@@ -11,6 +11,7 @@ namespace tensorkeep::master {
 CheckpointRounds::CheckpointRounds(const JobShape& shape)
     : policy_(shape.checkpoints),
       plan_start_(shape.plan ? std::optional(shape.plan->VersionAfter(0)) : std::nullopt),
+      saves_often_(shape.follows),
       read_only_(shape.recovery == ShardRecovery::kReload),
       schedule_(policy_, shape.start.version, shape.start.version),
       load_time_(shape.start.load_time),
@@ -72,7 +73,9 @@ std::optional<CheckpointRounds::Committed> CheckpointRounds::Commit(
   const Round round = schedule_.End(committed.version);
   if (round.permanent) {
     load_time_ = committed.load_time;
-    decisions.Note("CheckpointCommitted", absl::StrCat("version ", committed.version, " is saved"));
+    const auto note = saves_often_ ? &Decisions::NoteRoutine : &Decisions::Note;
+    (decisions.*note)("CheckpointCommitted",
+                      absl::StrCat("version ", committed.version, " is saved"));
   }
   if (!round_is_last_) {
     if (!committed.mirrored.ok()) {

@@ -66,6 +66,7 @@ class CheckpointRounds {
  private:
   CheckpointPolicy policy_;
   std::optional<Version> plan_start_;  // Empty if the job has no plan.
+  bool saves_often_;
   bool read_only_;
 
   CheckpointSchedule schedule_;

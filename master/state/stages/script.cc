@@ -71,6 +71,9 @@ absl::Status Validate(const StageSpec& spec, Mode mode) {
   TK_RETURN_IF_ERROR(
       CheckRange("the length of the data's fingerprint", std::ssize(spec.data), 0, kMaxNameBytes));
   TK_RETURN_IF_ERROR(CheckRange("the number of workers", spec.first_workers, 0, job::kMaxWorkers));
+  if (spec.follows && (spec.kind != StageKind::kTrain || spec.epochs != 1 || spec.all_reduce)) {
+    return absl::InvalidArgumentError("job.follow trains for one pass, and without all_reduce");
+  }
   if (!spec.all_reduce || (mode == Mode::kSync && spec.kind == StageKind::kTrain)) {
     return absl::OkStatus();
   }
@@ -114,6 +117,10 @@ absl::Status Script::Check(const StageCall& call) const {
       CheckRange("the length of a run's name", std::ssize(call.run), 0, kMaxNameBytes));
   if (const StageRecord* known = Find(call.run, call.stage)) {
     return CheckAgreement(call.stage, known->spec, call.spec);
+  }
+  if (call.spec.follows && has_followed()) {
+    return absl::FailedPreconditionError(
+        "a job has one loop over job.follow; for another, give a new --job-dir and --init-from");
   }
   const std::span<const StageRecord> earlier = StagesOf(call.run);
   if (active() != nullptr && !(may_abandon_ && earlier.empty())) {
@@ -179,7 +186,8 @@ TaskPlan Script::Plan() const {
       .run = active()->stream_run,
       .first_version = spec.first_version,
       .evaluation_batch_size = batch_size,
-      .batches_per_task = static_cast<int32_t>(spec.batches_per_task)};
+      .batches_per_task = static_cast<int32_t>(spec.batches_per_task),
+      .endless = spec.follows};
   return {mode_, schedule, trains ? spec.records : 0, trains ? 0 : spec.records};
 }
 
@@ -261,6 +269,10 @@ int64_t Script::records_trained() const {
   if (stages_.empty()) return records;
   for (const StageRecord& stage : StagesOf(stages_.back().run)) records += stage.records;
   return records;
+}
+
+bool Script::has_followed() const {
+  return std::ranges::any_of(stages_, [](const StageRecord& stage) { return stage.spec.follows; });
 }
 
 bool Script::IsInsideAllReduce(Version version) const {

@@ -74,6 +74,7 @@ class Script {
   int64_t StepsBefore(const StageCall& call) const;
   // In the latest run.
   int64_t records_trained() const;
+  bool has_followed() const;
   // Whether the shards lack the dense state of a version, unless its step assigned it.
   bool IsInsideAllReduce(Version version) const;
 

@@ -73,8 +73,10 @@ std::optional<event::TaskFinished> StageRunner::Accept(const StageRequest& reque
   if (!trains) script_.Add(report.task, report.sums);
   reported_version_ = std::clamp(report.version, reported_version_, kMaxScriptVersion);
   group_.StepFinished(tasks->version());
-  event::TaskFinished finished = {worker, tasks->TaskOf(worker).value(), task->records};
-  if (report.mean_loss) finished.loss_sum = *report.mean_loss * static_cast<double>(task->records);
+  const int64_t records =
+      request.call.spec.follows ? std::min(report.records, task->records) : task->records;
+  event::TaskFinished finished = {worker, tasks->TaskOf(worker).value(), records};
+  if (report.mean_loss) finished.loss_sum = *report.mean_loss * static_cast<double>(records);
   return finished;
 }
 

@@ -17,6 +17,7 @@ namespace {
 constexpr int64_t kMaxLossHorizon = 100'000;
 constexpr int64_t kMaxLossReports = 1000;
 constexpr int64_t kMinLossInterval = 10;
+constexpr absl::Duration kEndlessLossPeriod = absl::Minutes(1);
 
 // Scores wait in the master for a slower task before them, or for a slow reader.
 constexpr int64_t kTasksAheadPerWorker = 16;
@@ -41,6 +42,9 @@ JobTasks::JobTasks(const TaskPlan& plan, Objective objective, const TaskPosition
   loss_interval_ =
       std::max((plan.last_version() - plan.VersionAfter(0)) / kMaxLossReports, kMinLossInterval);
   loss_reported_at_ = version();
+  if (!plan.endless()) return;
+  supply_.emplace(plan, position);
+  progress_ = {.endless = true};
 }
 
 Version JobTasks::version() const {
@@ -211,7 +215,38 @@ void JobTasks::LeaseAhead(int32_t worker, Version barrier, int64_t workers) {
 }
 
 int64_t JobTasks::EarlyEnd(int32_t worker, std::optional<int64_t> says_it_holds) const {
-  return plan_.rules().EarlyEnd(plan_, training_, worker, says_it_holds);
+  const int64_t end = plan_.rules().EarlyEnd(plan_, training_, worker, says_it_holds);
+  return supply_ ? std::min(end, supply_->tasks().value_or(end)) : end;
+}
+
+void JobTasks::Feed(const event::Fed& fed) {
+  if (!supply_) return;
+  supply_->Grow(fed.batches);
+  progress_.resumed_records += fed.resumed_records.value_or(0);
+  progress_.training.done += fed.resumed_records.value_or(0);
+}
+
+void JobTasks::CheckpointBegan() {
+  if (supply_) supply_->CheckpointBegan(training_);
+}
+
+void JobTasks::CheckpointCommitted() {
+  if (supply_) supply_->CheckpointCommitted();
+}
+
+void JobTasks::Pass(absl::Duration elapsed, Decisions& decisions) {
+  until_loss_report_ -= elapsed;
+  const std::optional<double> loss = loss_.mean();
+  if (!supply_ || until_loss_report_ > absl::ZeroDuration() || !loss) return;
+  if (std::exchange(loss_reported_at_, version()) == version()) return;
+  until_loss_report_ = kEndlessLossPeriod;
+  decisions.Do(action::ReportLoss{version_with_other_pushes(), progress_.training.done, *loss});
+}
+
+std::optional<FeedPosition> JobTasks::feed_position(Version saved) const {
+  if (!supply_) return std::nullopt;
+  return supply_->PositionOf(
+      training_, training_.unfinished().empty() && version_with_other_pushes() <= saved);
 }
 
 void JobTasks::StopEarly() {
@@ -237,7 +272,8 @@ int64_t JobTasks::LeaseLimit(Version barrier) const {
   // finish it early, and then no checkpoint is possible until the others have.
   barrier = std::max(barrier, earliest_barrier());
   if (version_with_other_pushes() >= barrier) return 0;
-  return plan_.rules().LeaseLimit(plan_, training_.oldest(), barrier);
+  const int64_t limit = plan_.rules().LeaseLimit(plan_, training_.oldest(), barrier);
+  return supply_ ? std::min(limit, supply_->tasks().value_or(0)) : limit;
 }
 
 bool JobTasks::LeaseEvaluation(int32_t worker, int64_t workers) {
@@ -249,10 +285,10 @@ void JobTasks::FinishTraining(const event::TaskFinished& finished, Decisions& de
   training_.Finish(finished.worker);
   finished_batches_ += plan_.TaskAt(finished.task).batch_count;
   progress_.training.done += finished.records;
-  if (finished.loss_sum) loss_.Add(*finished.loss_sum, finished.records);
+  if (finished.loss_sum && finished.records > 0) loss_.Add(*finished.loss_sum, finished.records);
 
   const bool due = version() / loss_interval_ > loss_reported_at_ / loss_interval_;
-  if ((!due && !trained()) || !loss_.mean()) return;
+  if (supply_ || (!due && !trained()) || !loss_.mean()) return;
   loss_reported_at_ = version();
   decisions.Do(action::ReportLoss{version_with_other_pushes(), plan_.RecordsAt(version()),
                                   loss_.mean().value_or(0)});

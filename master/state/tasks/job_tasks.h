@@ -14,6 +14,7 @@
 #include "master/state/progress.h"
 #include "master/state/tasks/early_stopping.h"
 #include "master/state/tasks/evaluation_queue.h"
+#include "master/state/tasks/supply.h"
 #include "master/state/tasks/task_plan.h"
 #include "master/state/tasks/task_queue.h"
 
@@ -102,6 +103,15 @@ class JobTasks {
   int64_t EarlyEnd(int32_t worker, std::optional<int64_t> says_it_holds) const;
   void Truncate(int64_t training_tasks) { training_.Truncate(training_tasks); }
 
+  // These four do nothing unless the plan is endless.
+  void Feed(const event::Fed& fed);
+  void CheckpointBegan();
+  void CheckpointCommitted();
+  // Reports the loss now and then, as there is no end to take a share of.
+  void Pass(absl::Duration elapsed, Decisions& decisions);
+  // `saved` is the newest checkpoint's version.
+  std::optional<FeedPosition> feed_position(Version saved) const;
+
   // Ends training with the step that has begun, if any is left after it.
   void StopEarly();
   bool stopped_early() const { return stopped_early_ && trained(); }
@@ -143,6 +153,8 @@ class JobTasks {
   std::deque<int32_t> asked_;  // The idle workers in their order, among some that have left.
 
   TaskQueue training_;
+  std::optional<Supply> supply_;  // Of an endless plan.
+  absl::Duration until_loss_report_;
   int64_t finished_batches_ = 0;
   int64_t other_pushes_ = 0;  // Never more than the true number, and 0 in sync mode.
   RecentMean loss_;

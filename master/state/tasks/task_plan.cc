@@ -18,7 +18,10 @@ constexpr int64_t kMaxBatchesPerTask = 128;
 
 int64_t DivideRoundingUp(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
+constexpr int64_t kEndlessRunLength = 8;  // Each file is padded to whole tasks.
+
 int64_t RunLength(int64_t batches, int64_t batch_size) {
+  if (batches == kEndlessBatches) return kEndlessRunLength;
   return std::clamp(std::min(batches / kMinTasksPerPass, kMaxRecordsPerTask / batch_size),
                     int64_t{1}, kMaxBatchesPerTask);
 }
@@ -56,7 +59,8 @@ TaskPlan::TaskPlan(Mode mode, const Schedule& schedule, int64_t training_records
     : mode_(mode),
       rules_(&ModeRules::Of(mode)),
       schedule_(schedule),
-      training_(training_records, schedule.batch_size, rules_->BatchesPerTask(schedule)),
+      training_(schedule.endless ? kEndlessBatches * schedule.batch_size : training_records,
+                schedule.batch_size, rules_->BatchesPerTask(schedule)),
       evaluation_(evaluation_records, schedule.evaluation_batch_size, schedule.batches_per_task) {}
 
 int64_t TaskPlan::task_count(TaskKind kind) const {

@@ -17,6 +17,7 @@ namespace tensorkeep::master {
 inline constexpr int32_t kMaxBatchSize = 1 << 20;
 inline constexpr int32_t kMaxEpochs = 1'000'000;
 inline constexpr int32_t kEvaluationBatchSize = 1024;
+inline constexpr int64_t kEndlessBatches = int64_t{1} << 40;
 
 struct Schedule {
   int32_t batch_size = kDefaultBatchSize;
@@ -27,6 +28,8 @@ struct Schedule {
   Version first_version = 0;  // Before the run's first update.
   int32_t evaluation_batch_size = kEvaluationBatchSize;
   int32_t batches_per_task = 0;  // Where a task may have several. 0: by the data's size.
+  // The plan has kEndlessBatches minibatches, and a Feed says which records each has, if any.
+  bool endless = false;
 };
 
 enum class TaskKind : uint8_t { kTraining, kEvaluation };
@@ -89,6 +92,9 @@ class TaskPlan {
   const ModeRules& rules() const { return *rules_; }
   const Schedule& schedule() const { return schedule_; }
   int32_t epochs() const { return schedule_.epochs; }
+  bool endless() const { return schedule_.endless; }
+  // The fewest minibatches that make whole tasks and whole steps.
+  int64_t unit() const { return training_.batches_per_task * batches_per_version(); }
   int64_t task_count(TaskKind kind) const;
   int64_t record_count(TaskKind kind) const;  // Through all epochs.
 

@@ -21,7 +21,8 @@ TEST_F(ServicesTest, WorkerOfAnEarlierMasterIsPutOffUntilTheJobHasStarted) {
   SharedJobState job(
       {.shards = 1, .plan = plan_, .survivors = {{{launcher::Role::kWorker, 3}, {}, true}}});
   const auto server =
-      rpc::Server::Start("127.0.0.1:0", JobServiceMethods(training_, plan_, job, cluster_)).value();
+      rpc::Server::Start("127.0.0.1:0", JobServiceMethods(training_, plan_, job, cluster_, nullptr))
+          .value();
   master_ = std::make_shared<rpc::Channel>(server->address());
   EXPECT_THAT(Next(3), StatusIs(StatusCode::kUnavailable, "starting"));
 }

@@ -39,7 +39,7 @@ class ServicesTest : public ::testing::Test {
  protected:
   ServicesTest() {
     std::vector<rpc::Method> methods = cluster_.Methods();
-    std::ranges::copy(JobServiceMethods(training_, plan_, job_, cluster_),
+    std::ranges::copy(JobServiceMethods(training_, plan_, job_, cluster_, nullptr),
                       std::back_inserter(methods));
     server_ = rpc::Server::Start("127.0.0.1:0", methods).value();
     master_ = std::make_shared<rpc::Channel>(server_->address());

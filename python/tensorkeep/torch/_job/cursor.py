@@ -34,6 +34,7 @@ class Turn:
     follows_step: bool = False
     """The models show the version that this minibatch's step has made."""
     loss: float | None = None
+    scores: Sequence[float] = ()
 
 
 def _own_rank() -> tuple[int, int]:
@@ -116,7 +117,7 @@ class Cursor:
         turn = self.turn
         assert turn is not None
         self.await_push()
-        turn.stage.finish(turn.minibatch, loss=turn.loss)
+        turn.stage.finish(turn.minibatch, loss=turn.loss, scores=turn.scores)
 
     def await_push(self) -> None:
         """Waits for the push that is under way, if there is one, and raises its error."""

@@ -6,7 +6,7 @@ import atexit
 import numbers
 import sys
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
 from typing import Any, Literal, Self, SupportsFloat, TypeVar
 
@@ -29,7 +29,8 @@ from tensorkeep.torch._common.generators import seed_all
 from tensorkeep.torch._embedding import lookups_of
 from tensorkeep.torch._files import Files
 from tensorkeep.torch._job.cursor import Cursor, Turn
-from tensorkeep.torch._job.loader import Collate, Data, Loaded, Source
+from tensorkeep.torch._job.followed import FollowedFiles, scores_of
+from tensorkeep.torch._job.loader import Collate, Data, Loaded, Loader, Source
 from tensorkeep.torch._job.loops import Inputs, read_batches, training_batches
 from tensorkeep.torch._job.optimizer import Optimizer
 from tensorkeep.torch._job.schedule import Schedule
@@ -172,7 +173,7 @@ class Job:
         `prefetch(batch)` maps embedding modules to the inputs that they will be called with.
         """
         self._between_stages("job.batches")
-        source = Source(data, collate_fn, num_workers, loader_options)
+        source = Source(data, Loader(collate_fn, num_workers, loader_options))
         self._cursor.check_may_push()
         self._before_stage()
         stage = self._worker.train(
@@ -186,16 +187,39 @@ class Job:
             group=partial(GroupStage, self._all_reduce) if self._all_reduce else None,
             data=source.fingerprint(),
         )
-        self._stage = stage
-        try:
-            with source.load(stage) as loader:
-                yield from training_batches(self._cursor, stage, loader, prefetch)
-        except GeneratorExit:
-            # A break and a crash look alike from here, and a crash must not end the training.
-            self._broken_off, self._worker.broken_off = True, stage
-            raise
-        self._end_stage(stage)
-        self._cursor.after_loop = True
+        yield from self._train(stage, source.load(stage), prefetch)
+
+    def follow(
+        self,
+        open_file: Callable[[str], Data],
+        batch_size: int,
+        *,
+        batches_per_step: int | None = None,
+        prefetch: Inputs | None = None,
+        collate_fn: Collate | None = None,
+        num_workers: int = 0,
+        **loader_options: Any,
+    ) -> Generator[Any, None, None]:
+        """As `batches`, without end, over the files of `tensorkeep train --data FOLDER --follow`.
+
+        `open_file(path)` gives one file's data set. A file for which it, a record or `collate_fn`
+        raises is named and left out.
+        """
+        self._between_stages("job.follow")
+        files = FollowedFiles(open_file, collate_fn, batch_size)
+        loader = Loader(collate_fn, num_workers, loader_options)
+        if self._all_reduce is not None:
+            raise InvalidArgumentError(
+                "job.follow keeps dense state on the shards: drop all_reduce"
+            )
+        self._cursor.check_may_push()
+        self._before_stage()
+        stage = self._worker.follow(files.inspect, batch_size, batches_per_step=batches_per_step)
+        yield from self._train(stage, loader.load(stage, files.records_of), prefetch)
+
+    def report_scores(self, logits: torch.Tensor, labels: torch.Tensor) -> None:
+        """In `follow`: the batch's outputs and 0/1 labels, for the job's AUC and calibration."""
+        self._turn("job.report_scores").scores = scores_of(logits, labels)
 
     def report_loss(self, loss: torch.Tensor | SupportsFloat) -> None:
         """The batch's mean loss, for the job's status and its metrics."""
@@ -227,7 +251,7 @@ class Job:
         """Scores the model; `function(batch)` gives (output, label). All workers get the result."""
         self._between_stages("job.evaluate")
         scorer = Scorer(metrics)
-        source = Source(data, collate_fn, num_workers, loader_options)
+        source = Source(data, Loader(collate_fn, num_workers, loader_options))
         with self._reading(model, source, batch_size, batches_per_task) as (stage, loader):
             for minibatch, result in read_batches(self._cursor, stage, loader, function, self._at):
                 stage.finish(minibatch, sums=scorer.measure(result))
@@ -253,7 +277,7 @@ class Job:
         `outputs` has `function(batch)` for each of the task's batches.
         """
         self._between_stages("job.predict")
-        source = Source(data, collate_fn, num_workers, loader_options)
+        source = Source(data, Loader(collate_fn, num_workers, loader_options))
         indices, outputs = [], []
         with self._reading(model, source, batch_size, batches_per_task) as (stage, loader):
             for minibatch, output in read_batches(self._cursor, stage, loader, function, self._at):
@@ -354,6 +378,23 @@ class Job:
                 "this rank's last step has not been applied: its predecessor had filled the slot, "
                 "and no further step has followed"
             )
+
+    def _train(
+        self,
+        stage: Stage,
+        loading: AbstractContextManager[Iterator[Loaded | None]],
+        prefetch: Inputs | None,
+    ) -> Generator[Any, None, None]:
+        self._stage = stage
+        try:
+            with loading as loader:
+                yield from training_batches(self._cursor, stage, loader, prefetch)
+        except GeneratorExit:
+            # A break and a crash look alike from here, and a crash must not end the training.
+            self._broken_off, self._worker.broken_off = True, stage
+            raise
+        self._end_stage(stage)
+        self._cursor.after_loop = True
 
     def _before_stage(self) -> None:
         """Keeps the version that the script has seen, for the workers that come later."""

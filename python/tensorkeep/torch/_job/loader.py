@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 import torch
@@ -17,6 +18,7 @@ from tensorkeep.torch._common.fingerprint import fingerprint
 from tensorkeep.torch._common.generators import one_thread, seed_all
 
 Collate = Callable[[Any], Any]
+Records = Callable[[Minibatch], Any]
 
 # What a script may pass on to the DataLoader. The rest would change which batch is which.
 _OPTIONS = (
@@ -42,36 +44,31 @@ class Loaded(NamedTuple):
     batch: Any
 
 
-@dataclass(frozen=True)
-class Source:
-    """A data set and how to load it."""
+def fetch(data: Data, indices: list[int]) -> Any:
+    at_once = getattr(data, "__getitems__", None)
+    return at_once(indices) if at_once else [data[index] for index in indices]
 
-    data: Data
+
+@dataclass(frozen=True)
+class Loader:
+    """How a stage's records become batches."""
+
     collate: Collate | None
     num_workers: int
     options: Mapping[str, Any]
 
     def __post_init__(self) -> None:
-        if isinstance(self.data, IterableDataset | DataLoader) or not hasattr(self.data, "__len__"):
-            raise InvalidArgumentError(
-                f"give a map-style data set or tk.torch.Files, not a {type(self.data).__name__}"
-            )
-        if len(self.data) == 0:
-            raise InvalidArgumentError("the data set is empty")
         if unknown := self.options.keys() - _OPTIONS:
             raise InvalidArgumentError(f"{min(unknown)!r} is not one of the options {_OPTIONS}")
 
-    def fingerprint(self) -> str:
-        return fingerprint(self.data, self.num_workers, self.options)
-
     @contextmanager
-    def load(self, stage: Stage) -> Iterator[Iterator[Loaded | None]]:
+    def load(self, stage: Stage, records_of: Records) -> Iterator[Iterator[Loaded | None]]:
         """The minibatches in the order taken, and None wherever no further one was free."""
         if stage.done:
             yield iter(())
             return
         loader = DataLoader(
-            _Batches(self.data, self.collate or default_collate),
+            _Batches(records_of, self.collate or default_collate),
             batch_size=None,
             sampler=_Sampler(stage),
             num_workers=self.num_workers,
@@ -88,6 +85,32 @@ class Source:
                 shut_down()
 
 
+@dataclass(frozen=True)
+class Source:
+    """A data set and how to load it."""
+
+    data: Data
+    loader: Loader
+
+    def __post_init__(self) -> None:
+        if isinstance(self.data, IterableDataset | DataLoader) or not hasattr(self.data, "__len__"):
+            raise InvalidArgumentError(
+                f"give a map-style data set or tk.torch.Files, not a {type(self.data).__name__}"
+            )
+        if len(self.data) == 0:
+            raise InvalidArgumentError("the data set is empty")
+
+    def fingerprint(self) -> str:
+        return fingerprint(self.data, self.loader.num_workers, self.loader.options)
+
+    def load(self, stage: Stage) -> AbstractContextManager[Iterator[Loaded | None]]:
+        return self.loader.load(stage, partial(_records_in, self.data))
+
+
+def _records_in(data: Data, minibatch: Minibatch) -> Any:
+    return fetch(data, minibatch.indices.tolist())
+
+
 class _Sampler:
     """Takes a stage's minibatches in the main thread, and waits only if it has none to finish."""
 
@@ -100,19 +123,18 @@ class _Sampler:
 
 
 class _Batches(Dataset[Loaded | None]):
-    def __init__(self, data: Data, collate: Collate) -> None:
-        self._data = data
+    def __init__(self, records_of: Records, collate: Collate) -> None:
+        self._records_of = records_of
         self._collate = collate
 
     def __getitem__(self, minibatch: Minibatch | None) -> Loaded | None:
         if minibatch is None:
             return None
+        if minibatch.is_padding:
+            return Loaded(minibatch, None)
         seed_all(derive_seed(minibatch.seed, "load"))
-        indices = minibatch.indices.tolist()
         with one_thread():
-            fetch = getattr(self._data, "__getitems__", None)
-            records = fetch(indices) if fetch else [self._data[index] for index in indices]
-            return Loaded(minibatch, self._collate(records))
+            return Loaded(minibatch, self._collate(self._records_of(minibatch)))
 
 
 def _unchanged(loaded: Any) -> Any:

@@ -31,6 +31,8 @@ def training_batches(
     forecast = Forecast() if cursor.sync and inputs is None else None
 
     def start_prefetch(loaded: Loaded) -> Prefetch | None:
+        if loaded.minibatch.is_padding:
+            return None
         lookups = forecast.lookups(loaded.batch) if forecast else []
         if inputs is not None:
             lookups = lookups_of(inputs(loaded.batch))
@@ -41,7 +43,7 @@ def training_batches(
     while current := ahead or next(filter(None, loader), None):
         minibatch, prefetch = current.minibatch, fetching or start_prefetch(current)
         ahead = fetching = None
-        if not cursor.begin(stage, minibatch, prefetch):
+        if not cursor.begin(stage, minibatch, prefetch) or minibatch.is_padding:
             cursor.end(was_needed=False)
             cursor.finish()
             continue

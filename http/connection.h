@@ -6,11 +6,11 @@
 #include <span>
 #include <string_view>
 
-#include "monitor/http/tls_context.h"
+#include "http/tls_context.h"
 #include "rpc/server/listener.h"
 #include "tensorkeep/status.h"
 
-namespace tensorkeep::monitor {
+namespace tensorkeep::http {
 
 using rpc::Listener;
 using rpc::Socket;
@@ -27,6 +27,8 @@ class Connection {
   [[nodiscard]] bool Write(std::string_view bytes, absl::Time deadline);
   // Tells a TLS client that nothing was cut off. Does not wait.
   void Finish();
+  // Sends no more, and discards what comes until the client has closed too.
+  void Drain(absl::Time deadline);
 
  private:
   Connection(const Listener& listener, Socket socket)
@@ -41,4 +43,4 @@ class Connection {
   std::unique_ptr<SSL, rpc::FreeWith<SSL_free>> tls_;  // May be null.
 };
 
-}  // namespace tensorkeep::monitor
+}  // namespace tensorkeep::http

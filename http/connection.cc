@@ -1,4 +1,4 @@
-#include "monitor/http/connection.h"
+#include "http/connection.h"
 
 #include <absl/time/clock.h>
 #include <openssl/err.h>
@@ -6,9 +6,10 @@
 #include <sys/socket.h>
 
 #include <algorithm>
+#include <array>
 #include <cerrno>
 
-namespace tensorkeep::monitor {
+namespace tensorkeep::http {
 
 absl::StatusOr<Connection> Connection::Open(const Listener& listener, Socket socket, SSL_CTX* tls) {
   Connection connection(listener, std::move(socket));
@@ -64,4 +65,11 @@ void Connection::Finish() {
   if (tls_) SSL_shutdown(tls_.get());
 }
 
-}  // namespace tensorkeep::monitor
+void Connection::Drain(absl::Time deadline) {
+  shutdown(socket_.get(), SHUT_WR);
+  tls_.reset();
+  for (std::array<char, 64 << 10> ignored; Read(ignored, deadline) > 0;) {
+  }
+}
+
+}  // namespace tensorkeep::http

@@ -8,7 +8,7 @@
 #include "tensorkeep/credentials.h"
 #include "tensorkeep/status.h"
 
-namespace tensorkeep::monitor {
+namespace tensorkeep::http {
 
 using TlsContext = std::unique_ptr<SSL_CTX, rpc::FreeWith<SSL_CTX_free>>;
 
@@ -16,4 +16,4 @@ using TlsContext = std::unique_ptr<SSL_CTX, rpc::FreeWith<SSL_CTX_free>>;
 // error, and never a server that is more open than was meant.
 absl::StatusOr<TlsContext> MakeTlsContext(const Credentials& credentials);
 
-}  // namespace tensorkeep::monitor
+}  // namespace tensorkeep::http

@@ -1,4 +1,4 @@
-"""Turns Parquet files into CSV for the command, which has this text built in.
+"""Turns Parquet files into CSV for the command, which has this text built in and runs it alone.
 
 Standard input is a socket. A request is the file's name and then a path to its bytes, each ended by
 a NUL. The reply is in pieces, each after its size and the number of the file's bytes that have been
@@ -28,6 +28,15 @@ def partition_of(path: Path) -> dict[str, str]:
     folders = itertools.takewhile(lambda name: "=" in name, reversed(path.parent.parts))
     pairs = (unquote(name).split("=", 1) for name in reversed(list(folders)))
     return {key: "" if value == "__HIVE_DEFAULT_PARTITION__" else value for key, value in pairs}
+
+
+def flattened(table: Any) -> Any:
+    """Each field of a struct becomes a column."""
+    import pyarrow as pa
+
+    while any(pa.types.is_struct(kind) for kind in table.schema.types):
+        table = table.flatten()
+    return table
 
 
 def as_cells(column: Any) -> Any:
@@ -68,9 +77,7 @@ def text_of(path: Path, contents: Path) -> Iterator[tuple[bytes, int]]:
         parquet = pyarrow.parquet.ParquetFile(file, pre_buffer=False, buffer_size=1 << 16)
         size, done = contents.stat().st_size, 0
         for batch in parquet.iter_batches(1 + BATCH_CELLS // max(1, parquet.metadata.num_columns)):
-            table = pa.Table.from_batches([batch])
-            while any(pa.types.is_struct(kind) for kind in table.schema.types):
-                table = table.flatten()
+            table = flattened(pa.Table.from_batches([batch]))
             names, columns = table.column_names, [as_cells(c.combine_chunks()) for c in table]
             for name, value in partition_of(path).items():
                 if name not in names:
@@ -116,4 +123,5 @@ def main() -> None:
             request = b""
 
 
-main()
+if __name__ == "__main__":
+    main()

@@ -1,4 +1,4 @@
-#include "monitor/http/http_server.h"
+#include "monitor/page_server.h"
 
 #include <fcntl.h>
 #include <httplib.h>
@@ -40,7 +40,7 @@ class HttpServerTest : public testing::Test {
  protected:
   absl::Status Start() {
     server_.reset();
-    TK_ASSIGN_OR_RETURN(server_, HttpServer::Start(options_, pages_));
+    TK_ASSIGN_OR_RETURN(server_, ServePages(options_, pages_));
     return absl::OkStatus();
   }
 
@@ -76,13 +76,13 @@ class HttpServerTest : public testing::Test {
   }
 
   // No timeout helps a test along unless it asks for one.
-  HttpOptions options_ = {.address = "127.0.0.1:0",
-                          .request_timeout = absl::InfiniteDuration(),
-                          .reply_timeout = absl::InfiniteDuration()};
-  HttpServer::Pages pages_ = {
+  http::Options options_ = {.address = "127.0.0.1:0",
+                            .request_timeout = absl::InfiniteDuration(),
+                            .reply_timeout = absl::InfiniteDuration()};
+  Pages pages_ = {
       {"/page", {"text/plain", [] { return "hello"; }}},
       {"/large", {"application/octet-stream", [] { return std::string(kLargeBytes, 'x'); }}}};
-  std::unique_ptr<HttpServer> server_;
+  std::unique_ptr<http::Server> server_;
 };
 
 TEST_F(HttpServerTest, ServesItsPagesToGetAlone) {
@@ -170,7 +170,7 @@ TEST_F(HttpServerTest, StopsWithClientsConnectedAndPassesNoSocketToAChild) {
 TEST_F(HttpServerTest, APortHasOneServerAndIsFreeRightAfterIt) {
   ASSERT_OK(Start());
   options_.address = server_->address();
-  EXPECT_THAT(HttpServer::Start(options_, pages_),
+  EXPECT_THAT(ServePages(options_, pages_),
               StatusIs(StatusCode::kUnavailable, options_.address + ": the port is in use"));
   EXPECT_THAT(Receive(Send("GET /page HTTP/1.1\r\n\r\n")), EndsWith("hello"));
   for (int i = 0; i < 20; ++i) ASSERT_OK(Start());

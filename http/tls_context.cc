@@ -1,11 +1,11 @@
-#include "monitor/http/tls_context.h"
+#include "http/tls_context.h"
 
 #include <openssl/err.h>
 
 #include <span>
 #include <string>
 
-namespace tensorkeep::monitor {
+namespace tensorkeep::http {
 namespace {
 
 absl::Status TlsError(const std::string& what, const char* remedy) {
@@ -68,4 +68,4 @@ absl::StatusOr<TlsContext> MakeTlsContext(const Credentials& credentials) {
   return context;
 }
 
-}  // namespace tensorkeep::monitor
+}  // namespace tensorkeep::http

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <filesystem>
+#include <stop_token>
+
+#include "tensorkeep/status.h"
+
+namespace tensorkeep::host {
+
+// Copies standard input to a new file, since records are read twice, and by several processes.
+absl::Status SaveStandardInput(const std::filesystem::path& path, const std::stop_token& stop);
+
+}  // namespace tensorkeep::host

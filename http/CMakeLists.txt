@@ -1,0 +1,1 @@
+tk_library(http PUBLIC tk_rpc PRIVATE OpenSSL::SSL httplib)

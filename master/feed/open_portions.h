@@ -1,0 +1,67 @@
+#pragma once
+
+#include <absl/time/time.h>
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <optional>
+#include <stop_token>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "base/mutex.h"
+#include "master/feed/data_folder.h"
+#include "master/feed/inspection.h"
+#include "master/feed/ledger.h"
+
+namespace tensorkeep::master {
+
+// Where a portion's records can be read now.
+struct PortionSource {
+  data::ListedFile file;
+  uint64_t id = 0;                    // Never 0, and differs whenever any of the rest may.
+  std::optional<data::Dataset> data;  // For a built-in model.
+};
+
+// Keeps up with the files of the portions that are being trained on, which may have been moved or
+// added to since they were taken. Thread-safe.
+class OpenPortions {
+ public:
+  // `rescan` is empty for a script. `on_lost` is told once of each portion that cannot be read.
+  OpenPortions(std::vector<std::string> patterns, Inspector rescan,
+               std::function<void(const Portion&)> on_lost)
+      : rescan_(std::move(rescan)), on_lost_(std::move(on_lost)), folder_(std::move(patterns)) {}
+
+  void Add(const Portion& portion, std::optional<data::Dataset> data);
+  // Lets go of the portions that start before this minibatch.
+  void CloseBefore(int64_t batch);
+
+  // Nothing if the records are gone for good. After an error they may still be there.
+  absl::StatusOr<std::optional<PortionSource>> Find(const Portion& portion,
+                                                    const std::string& encoding,
+                                                    const std::stop_token& stop);
+  // Has the next Find() look at the file, even if that takes a request to a bucket.
+  void Doubt();
+
+ private:
+  struct Entry {
+    std::optional<PortionSource> source;
+    absl::Time trusted_until = absl::InfinitePast();
+  };
+
+  absl::StatusOr<std::optional<data::ListedFile>> Locate(const Portion& portion,
+                                                         const std::string& path,
+                                                         const std::stop_token& stop)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+
+  const Inspector rescan_;
+  const std::function<void(const Portion&)> on_lost_;
+
+  base::Mutex mutex_;
+  DataFolder folder_ ABSL_GUARDED_BY(mutex_);
+  std::map<int64_t, Entry> entries_ ABSL_GUARDED_BY(mutex_);  // By first minibatch.
+};
+
+}  // namespace tensorkeep::master

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <absl/functional/function_ref.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "tensorkeep/search.h"
+#include "tensorkeep/status.h"
+
+// Exact nearest neighbours, by a pass over all rows.
+namespace tensorkeep::search {
+
+// The written rows of one partition of a table, in any order.
+struct Rows {
+  std::vector<int64_t> ids;
+  std::vector<float> weights;
+};
+
+// Returns a partition's rows. It may fill `room`, whose memory is reused, and return that.
+using RowSource = absl::FunctionRef<absl::StatusOr<const Rows*>(int32_t partition, Rows& room)>;
+
+// Calls `source` once for each partition: on TBB's threads if `parallel`, so that it must not wait
+// for a disk. `query` is valid for rows of this width. The result depends on the rows alone, not on
+// their order, the threads or the CPU. A score that is NaN counts as minus infinity.
+absl::StatusOr<std::vector<std::vector<Neighbour>>> Search(const SearchQuery& query, size_t width,
+                                                           RowSource source, bool parallel);
+
+}  // namespace tensorkeep::search
