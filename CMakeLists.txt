@@ -11,7 +11,7 @@ include(cmake/toolchain.cmake)
 include(cmake/folders.cmake)
 
 # In include order: a folder uses only folders above it.
-foreach(folder base s3 core proto rpc http optimizer search checkpoint ps serving client data metrics
+foreach(folder base s3 core proto rpc http optimizer search spill checkpoint ps serving client data metrics
                launcher job kubernetes master model worker inference monitor host cli)
   add_subdirectory(${folder})
 endforeach()

@@ -35,3 +35,8 @@ endforeach()
 
 add_executable(reader_bench reader_bench.cc)
 target_link_libraries(reader_bench PRIVATE tk_data ZLIB::ZLIB absl::flags absl::flags_parse)
+
+add_executable(spill_bench spill_bench.cc spill_peers.cc)
+target_link_libraries(spill_bench PRIVATE tk_bench_support PkgConfig::rocksdb absl::flags
+                                          absl::flags_parse)
+add_dependencies(spill_bench tensorkeep)

@@ -83,6 +83,12 @@ absl::Status Cluster::Launch() {
   return absl::OkStatus();
 }
 
+absl::Status Cluster::Relaunch(const std::vector<std::string>& more_flags) {
+  Kill();
+  arguments_.insert(arguments_.end(), more_flags.begin(), more_flags.end());
+  return Launch();
+}
+
 void Cluster::Kill() {
   master_.reset();
   // An orphan may stay a zombie, but one without memory is out of the way.

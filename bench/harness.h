@@ -34,9 +34,13 @@ class Cluster {
   absl::Status Control(std::vector<std::string> words) const;
   // Resumes from the job directory, and returns once the shards serve.
   absl::Status Launch();
+  // Kills it, and launches it with these flags too.
+  absl::Status Relaunch(const std::vector<std::string>& more_flags);
 
   const std::string& address() const { return address_; }
   std::filesystem::path job_dir() const { return folder_ / "job"; }
+
+  std::filesystem::path spill_dir() const { return folder_ / "spill"; }
 
   // By id, as the job's status has them now: the processes in this role, such as "ps", that are up.
   std::map<int32_t, int> Running(const std::string& role) const;

@@ -11,6 +11,7 @@
 #include "client/call_queue.h"
 #include "client/declare.h"
 #include "client/pull/get_model.h"
+#include "client/pull/look_ahead.h"
 #include "client/pull/pull_calls.h"
 #include "client/push/pusher.h"
 #include "client/push/reroute.h"
@@ -174,6 +175,12 @@ absl::StatusOr<Version> Client::Pull(const Reads& reads, ReadAt at) {
   // Gradients come from live weights, whatever old versions are read in between.
   if (at.kind == ReadAt::Kind::kMinimum) state_->last_pulled = result.lowest_version;
   return result.lowest_version;
+}
+
+absl::StatusOr<bool> Client::LookAhead(std::span<const UpcomingRows> rows) {
+  return state_->shards->ThroughMoves([&, deadline = state_->Deadline()](client::ShardSet& shards) {
+    return client::LookAhead(rows, shards, deadline);
+  });
 }
 
 absl::StatusOr<Version> Client::LowestVersion() {

@@ -35,6 +35,8 @@ struct Nodes {
   uint64_t memory_budget = 0;  // For each shard, in bytes. 0: its share of its container's limit.
   std::string wrapper;         // A program that each local process is run through.
   bool in_pods = false;        // The job has been submitted to Kubernetes, and this is its master.
+  std::string spill_dir;       // For the rows that a shard's budget has no room for. Empty: none.
+  uint64_t cache_bytes = 0;    // As in ShardServerOptions.
   int32_t standbys = 0;        // For each shard: 0 or 1.
 };
 

@@ -29,6 +29,7 @@ std::string NodeName(NodeId node) { return absl::StrCat(RoleName(node.role), "-"
 std::string ToString(const NodeExit& exit) {
   const std::string name = NodeName(exit.node);
   if (!exit.cause.empty()) return absl::StrCat(name, " ", exit.cause);
+  if (exit.is_spill_failure()) return name + " could not use its --spill-dir, and its log says why";
   if (exit.signal == 0) return absl::StrCat(name, " exited with code ", exit.code);
   // The signals that usually end a process. glibc has names for them only since 2.32.
   constexpr std::pair<int, const char*> kNames[] = {

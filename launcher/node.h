@@ -59,13 +59,17 @@ struct EarlierNode {
 
 // The exit code of a node that gave up waiting for another, as in sysexits.h.
 inline constexpr int kTemporaryFailureCode = 75;
+// That of a shard whose spill directory has failed it. Its successor starts with an empty one.
+inline constexpr int kSpillFailureCode = 74;
 
 // How a node ended.
 struct NodeExit {
   bool clean() const { return signal == 0 && code == 0 && !disrupted; }
+  bool is_spill_failure() const { return node.role != Role::kWorker && code == kSpillFailureCode; }
   // Whether another attempt may do better. A shell reports its child's signal as 128 and more.
   bool retryable() const {
-    return disrupted || signal != 0 || code >= 128 || code == kTemporaryFailureCode;
+    return disrupted || signal != 0 || code >= 128 || code == kTemporaryFailureCode ||
+           is_spill_failure();
   }
 
   NodeId node;

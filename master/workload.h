@@ -38,6 +38,7 @@ struct Workload {
   std::optional<data::Dataset> evaluation_data;  // Cut at kEvaluationBatchSize.
   bool predict = false;                          // Evaluation tasks give scores instead of metrics.
   std::optional<data::Encoding> followed_encoding;  // What an endless schedule starts with.
+  bool looks_ahead = false;  // Workers tell the shards of their next minibatches.
 };
 
 }  // namespace tensorkeep::master

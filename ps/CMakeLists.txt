@@ -1,1 +1,1 @@
-tk_library(ps PUBLIC tk_optimizer tk_search tk_checkpoint PRIVATE tk_rpc)
+tk_library(ps PUBLIC tk_optimizer tk_search tk_spill tk_checkpoint PRIVATE tk_rpc)

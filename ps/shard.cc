@@ -1,5 +1,7 @@
 #include "ps/shard.h"
 
+#include "ps/cache/cache_budget.h"
+
 namespace tensorkeep::ps {
 
 Shard::Shard(int32_t id, const ClusterSettings& settings,
@@ -17,6 +19,7 @@ ShardStats Shard::Stats() const {
   stats.version = version();
   stats.memory_budget = memory_.budget.bytes();
   stats.log = log_.Stats();
+  if (const CacheBudget* cache = model_.catalog().cache_budget()) stats.spill = cache->Stats();
   if (order_.versions_agree) stats.staleness.reset();
   return stats;
 }

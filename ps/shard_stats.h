@@ -16,8 +16,9 @@ struct ShardStats {
   struct Tensor {
     std::string name;
     bool is_table = false;
-    uint64_t blocks = 0;  // Rows, or slices.
-    uint64_t bytes = 0;   // Of their weights and optimizer state.
+    uint64_t blocks = 0;       // Rows, or slices.
+    uint64_t bytes = 0;        // Of the weights and optimizer state of those in memory.
+    uint64_t cold_blocks = 0;  // Those that are only in the spill directory.
   };
 
   // The versions between a push's read and its apply, for the pushes that name their read.
@@ -35,6 +36,14 @@ struct ShardStats {
     uint64_t limit = 0;  // From there on the shard asks for a checkpoint.
   };
 
+  struct Spill {
+    uint64_t lookups = 0;  // The ids of pulls, since the first row went to disk.
+    uint64_t misses = 0;   // Those that had no row in memory.
+    uint64_t disk_bytes = 0;
+    uint64_t reads = 0;  // Ids that were looked up on disk.
+    double read_seconds = 0;
+  };
+
   Version version = 0;
   std::vector<Tensor> tensors;  // In order of name.
   uint64_t pushes_applied = 0;  // In sync mode a slot counts before its step has ended.
@@ -44,6 +53,7 @@ struct ShardStats {
   std::optional<Staleness> staleness;  // In async mode.
   std::optional<Log> log;
   uint64_t memory_budget = 0;  // 0: none.
+  std::optional<Spill> spill;
 };
 
 }  // namespace tensorkeep::ps

@@ -44,6 +44,15 @@ class WorkingSet {
     return model::ModelBatch{batch, ids_.positions(), parameters_};
   }
 
+  absl::StatusOr<bool> LookAhead(Client& client, const data::Minibatch& batch) const {
+    const DistinctIds distinct(batch.ids);
+    std::vector<UpcomingRows> rows;
+    for (const Entry& entry : entries_) {
+      if (!entry.dense) rows.push_back({entry.tensor, distinct.ids()});
+    }
+    return client.LookAhead(rows);
+  }
+
   // Room for the gradients of what was last pulled.
   std::span<const std::span<float>> Gradients() {
     gradients_.clear();
@@ -148,6 +157,10 @@ absl::StatusOr<double> ModelRunner::Train(const data::Minibatch& batch, ReadAt a
   TK_RETURN_IF_ERROR(state_->working_set.PushGradients(state_->client, id, transfer));
   if (state_->config.objective == Objective::kBinary) return loss;
   return 2 * loss * state_->input.label_scale * state_->input.label_scale;
+}
+
+absl::StatusOr<bool> ModelRunner::LookAhead(const data::Minibatch& batch) {
+  return state_->working_set.LookAhead(state_->client, batch);
 }
 
 absl::Status ModelRunner::AppendScores(const data::Minibatch& batch,

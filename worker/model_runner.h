@@ -39,6 +39,9 @@ class ModelRunner {
   // the records' losses: log losses, or squared errors in the label's own unit.
   absl::StatusOr<double> Train(const data::Minibatch& batch, ReadAt at, PushId id);
 
+  // As Client::LookAhead, for the batch's rows.
+  absl::StatusOr<bool> LookAhead(const data::Minibatch& batch);
+
   // Appends a score, a label and a weight for each record of the batch that has just been trained
   // on. The scores are those from before its push.
   absl::Status AppendScores(const data::Minibatch& batch, std::vector<float>& triples) const;

@@ -96,6 +96,7 @@ class TaskRunner {
     TaskRunner runner;
     runner.client_ = &client;
     runner.stats_ = &stats;
+    runner.looks_ahead_ = job.looks_ahead();
     runner.objective_ = config.objective;
     TK_ASSIGN_OR_RETURN(runner.model_, ModelRunner::Create(client, config, input));
     if (!job.training_source().empty()) {
@@ -137,6 +138,8 @@ class TaskRunner {
     v1::TaskReport::Trained& trained = *report.mutable_trained();
     std::vector<float> scores;
     for (int i = 0; i < task.batches_size(); ++i) {
+      TK_RETURN_IF_ERROR(
+          LookAhead(i + 1 < task.batches_size() ? task.batches(i + 1) : task.upcoming()));
       TK_ASSIGN_OR_RETURN(const data::Minibatch batch, ReadBatch(training_data_, task.batches(i)));
       const absl::StatusOr<double> loss = TrainBatch(task, i, batch);
       // A shard drops a step's inputs only once every shard has finished that step.
@@ -149,6 +152,18 @@ class TaskRunner {
       if (loss.ok() && source_ != 0) TK_RETURN_IF_ERROR(model_->AppendScores(batch, scores));
     }
     trained.mutable_scores()->Add(scores.begin(), scores.end());
+    return absl::OkStatus();
+  }
+
+  // It costs a second reading of the records, so it pauses while the shards have all rows in
+  // memory.
+  absl::Status LookAhead(const v1::BatchRanges& upcoming) {
+    constexpr int kPauseInBatches = 64;
+    if (!looks_ahead_ || upcoming.ranges().empty() || --batches_until_look_ > 0)
+      return absl::OkStatus();
+    TK_ASSIGN_OR_RETURN(const data::Minibatch batch, ReadBatch(training_data_, upcoming));
+    TK_ASSIGN_OR_RETURN(const bool was_of_use, model_->LookAhead(batch));
+    batches_until_look_ = was_of_use ? 1 : kPauseInBatches;
     return absl::OkStatus();
   }
 
@@ -204,6 +219,8 @@ class TaskRunner {
   Client* client_ = nullptr;
   WorkerStats* stats_ = nullptr;
   Objective objective_ = Objective::kBinary;
+  bool looks_ahead_ = false;
+  int batches_until_look_ = 1;
   std::unique_ptr<ModelRunner> model_;
   std::optional<data::BatchReader> training_data_;
   uint64_t source_ = 0;  // The id of the followed file that `training_data_` reads, if it does.

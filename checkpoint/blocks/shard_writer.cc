@@ -1,8 +1,10 @@
 #include "checkpoint/blocks/shard_writer.h"
 
 #include <algorithm>
+#include <map>
 #include <optional>
 #include <span>
+#include <tuple>
 
 #include "base/system.h"
 #include "base/text.h"
@@ -246,10 +248,10 @@ void ShardWriter::Save::End(bool finished) {
   if (!finished) writer_.Discard().IgnoreError();
 }
 
-std::unique_ptr<ShardWriter::Part> ShardWriter::Save::NewPart() {
+std::unique_ptr<ShardWriter::Part> ShardWriter::Save::NewPart(int layer) {
   const base::MutexLock lock(mutex_);
   return std::make_unique<Part>(
-      *this, writer_.DatabaseDir() / absl::StrCat("part-", parts_made_++, ".sst"));
+      *this, writer_.DatabaseDir() / absl::StrCat("part-", parts_made_++, ".sst"), layer);
 }
 
 absl::StatusOr<ShardFiles> ShardWriter::Save::Finish(Version version) {
@@ -264,8 +266,11 @@ absl::Status ShardWriter::Save::CheckParts() {
   if (parts_closed_ != parts_made_) {
     return absl::FailedPreconditionError("a part of the save failed, or was not closed");
   }
-  std::ranges::sort(written_, {}, &Written::first_key);
-  const auto overlap = [](const Written& a, const Written& b) { return a.last_key >= b.first_key; };
+  std::ranges::sort(written_, {},
+                    [](const Written& part) { return std::tie(part.layer, part.first_key); });
+  const auto overlap = [](const Written& a, const Written& b) {
+    return a.layer == b.layer && a.last_key >= b.first_key;
+  };
   if (std::ranges::adjacent_find(written_, overlap) != written_.end()) {
     return absl::InvalidArgumentError("two parts of the save overlap");
   }
@@ -278,14 +283,14 @@ absl::StatusOr<ShardFiles> ShardWriter::Save::Complete(Version version) {
   }
   TK_RETURN_IF_ERROR(CheckParts());
   ShardFiles saved{.full = kind_ == SaveKind::kFull};
-  std::vector<std::string> paths;
+  std::map<int, std::vector<std::string>> layers;
   for (const Written& part : written_) {
-    paths.push_back(part.path);
+    layers[part.layer].push_back(part.path);
     saved.written_bytes += part.file_bytes;
     (saved.full ? writer_.base_bytes_ : writer_.increment_bytes_) += part.block_bytes;
   }
-  TK_RETURN_IF_ERROR(writer_.database_->Ingest(paths));
-  if (!saved.full && !paths.empty()) {
+  for (const auto& [layer, paths] : layers) TK_RETURN_IF_ERROR(writer_.database_->Ingest(paths));
+  if (!saved.full && !layers.empty()) {
     ++writer_.unmerged_increments_;
     TK_ASSIGN_OR_RETURN(saved.merged_bytes, writer_.MergeIfDue());
   }
@@ -293,7 +298,8 @@ absl::StatusOr<ShardFiles> ShardWriter::Save::Complete(Version version) {
   return saved;
 }
 
-ShardWriter::Part::Part(Save& save, Path path) : save_(save), written_{.path = std::move(path)} {}
+ShardWriter::Part::Part(Save& save, Path path, int layer)
+    : save_(save), written_{.path = std::move(path), .layer = layer} {}
 
 ShardWriter::Part::~Part() = default;
 
@@ -305,8 +311,9 @@ absl::Status ShardWriter::Part::MoveTo(int32_t partition, std::string_view tenso
   BlockKey{partition, tensor, id}.EncodeTo(written_.last_key);
   if (file_) return absl::OkStatus();
   written_.first_key = written_.last_key;
-  TK_ASSIGN_OR_RETURN(file_, SstWriter::Create(save_.writer_.store_.fs(), written_.path,
-                                               save_.kind_ == SaveKind::kIncremental));
+  TK_ASSIGN_OR_RETURN(
+      file_, SstWriter::Create(save_.writer_.store_.fs(), written_.path,
+                               save_.kind_ == SaveKind::kIncremental || written_.layer > 0));
   return absl::OkStatus();
 }
 

@@ -90,10 +90,10 @@ class ShardWriter::Save {
 
   SaveKind kind() const { return kind_; }
 
-  // Thread-safe. Parts may be written in any order, but their ranges of blocks must not overlap.
-  // Each that is not empty becomes a file, so make few: one a thread, or one for each 64 MiB.
-  // A part must not outlive its save.
-  std::unique_ptr<Part> NewPart();
+  // Thread-safe. Parts may be written in any order, but those of one `layer` must not overlap. A
+  // higher layer's blocks replace a lower one's. Each that is not empty becomes a file, so make
+  // few: one a thread, or one for each 64 MiB. A part must not outlive its save.
+  std::unique_ptr<Part> NewPart(int layer = 0);
 
   // Fills the shard's folder of `version`, durably, replacing that of an earlier attempt. Fails
   // unless every part was closed without error. ALREADY_EXISTS if the version is committed.
@@ -104,6 +104,7 @@ class ShardWriter::Save {
 
   struct Written {
     std::filesystem::path path;
+    int layer = 0;
     std::string first_key;
     std::string last_key;
     uint64_t file_bytes = 0;
@@ -128,7 +129,7 @@ class ShardWriter::Save {
 // every call repeats it.
 class ShardWriter::Part {
  public:
-  Part(Save& save, std::filesystem::path path);  // Use Save::NewPart.
+  Part(Save& save, std::filesystem::path path, int layer);  // Use Save::NewPart.
   Part(const Part&) = delete;
   Part& operator=(const Part&) = delete;
   ~Part();

@@ -198,6 +198,7 @@ void AddFailureFlags(FlagGroup group, job::Description& job) {
   }
   AddSize(group, "--memory-budget", job.nodes.memory_budget, kLeastMemoryBudget,
           "a size such as 8GiB, from 64MiB", "Of each shard [its share of the limit]");
+  group.Text("--spill-dir", "DIR", job.nodes.spill_dir, "A local disk for rows past the budget");
   job::RestartPolicy& policy = job.restarts;
   group.Seconds("--heartbeat-timeout", policy.heartbeat_timeout, "Replace a silent node after");
   if (job.kind != job::Kind::kCluster) {
@@ -214,6 +215,7 @@ void AddFailureFlags(FlagGroup group, job::Description& job) {
 
 void AddHiddenFlags(FlagGroup group, job::Nodes& nodes) {
   group.Switch("--in-pod", nodes.in_pods, "");
+  AddSize(group, "--cache-bytes", nodes.cache_bytes, 1, "a size", "");
   group.Text("--node-wrapper", "PROGRAM", nodes.wrapper, "");
 }
 

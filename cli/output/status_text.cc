@@ -126,9 +126,28 @@ void AddShardSizes(const master::JobStatus& status, std::vector<std::string>& li
       lines.emplace_back();
       add("SHARD", "ROWS", "MEMORY", "BUDGET");
     }
-    const auto [rows, memory, budget] = *node.size;
+    const auto [rows, memory, budget, spill] = *node.size;
     add(launcher::NodeName(node.node), Grouped(rows), ByteSize(memory),
         budget > 0 ? ByteSize(budget) : "-");
+  }
+}
+
+void AddSpills(const master::JobStatus& status, std::vector<std::string>& lines) {
+  const auto add = [&lines](const auto&... cells) {
+    lines.push_back(absl::StrFormat("%-12s  %15s  %15s  %10s  %8s  %9s", cells...));
+  };
+  bool has_heading = false;
+  for (const master::NodeStatus& node : status.nodes) {
+    if (!node.size || !node.size->spill) continue;
+    if (!std::exchange(has_heading, true)) {
+      lines.emplace_back();
+      add("SHARD", "ROWS IN MEMORY", "ROWS ON DISK", "DISK", "HIT RATE", "DISK READ");
+    }
+    const master::SpillStatus& spill = *node.size->spill;
+    add(launcher::NodeName(node.node), Grouped(node.size->rows - spill.cold_rows),
+        Grouped(spill.cold_rows), ByteSize(spill.disk_bytes),
+        absl::StrFormat("%.1f%%", 100 * spill.hit_rate),
+        absl::StrFormat("%.2f ms", 1000 * spill.read_seconds));
   }
 }
 
@@ -172,6 +191,7 @@ std::string DescribeStatus(const master::JobStatus& status) {
   AddConditions(status, lines);
   AddNodes(status, lines);
   AddShardSizes(status, lines);
+  AddSpills(status, lines);
   AddLags(status, lines);
   AddLastEvents(status, lines);
   return absl::StrJoin(lines, "\n");

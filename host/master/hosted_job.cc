@@ -16,6 +16,7 @@
 #include "ps/memory/process_memory.h"
 #include "rpc/auth/credentials.h"
 #include "s3/location.h"
+#include "spill/folder.h"
 
 namespace tensorkeep::host {
 namespace {
@@ -55,6 +56,7 @@ ExitCode HostedJob::Host(job::Description description, Console& console,
 absl::Status HostedJob::Open() {
   TK_RETURN_IF_ERROR(GuardOutputs(job_));
   if (job_.data.follow) TK_RETURN_IF_ERROR(master::DataFolder(job_.data.training).Check());
+  if (spills_here()) TK_RETURN_IF_ERROR(spill::Folder::Make(job_.nodes.spill_dir).status());
   TK_ASSIGN_OR_RETURN(dir_, JobDirectory::Open(job_));
   job_.access.endpoints = platform_->EndpointsOf(platform_->Master().node, 0);
   TK_RETURN_IF_ERROR(LoadCredentials());
@@ -137,6 +139,7 @@ std::optional<master::JobOutcome> HostedJob::Run(const JobPlan& plan,
                 .scores = plan.scores.get(),
                 .take_requests = std::bind_front(&Platform::TakeRequests, platform_.get())});
   echo.ShowRest();
+  if (spills_here()) spill::RemoveAbandonedFolders(job_.nodes.spill_dir);
   platform_->Ended(result.outcome);
   NameNewDirectory();
   if (result.outcome.status.ok()) return std::move(result.outcome);

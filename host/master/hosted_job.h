@@ -67,6 +67,8 @@ class HostedJob {
   bool replaces_master() const { return !platform_->EarlierStatus().empty(); }
 
  private:
+  bool spills_here() const { return !job_.nodes.spill_dir.empty() && !job_.nodes.in_pods; }
+
   HostedJob(job::Description description, Console& console)
       : job_(std::move(description)), console_(console) {}
 

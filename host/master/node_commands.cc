@@ -30,6 +30,8 @@ ShardArguments ArgumentsOfShard(const job::Description& job, const std::filesyst
                                       .standby_epoch = start.standby_epoch},
                           .own_container = job.nodes.in_pods};
   ps::ShardServerOptions& options = shard.options;
+  options.spill_dir = job.nodes.spill_dir;
+  options.cache_bytes = job.nodes.cache_bytes;
   if (options.restore && options.restore->job_dir.empty()) options.restore->job_dir = job_dir;
   if (job.saves()) {
     options.job_dir = job_dir;

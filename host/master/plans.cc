@@ -87,6 +87,7 @@ absl::StatusOr<TrainingPlan> PlanTraining(HostedJob& hosted, const MakeScanProgr
                       hosted.PlanSaving(wanted, warm_start ? std::nullopt : run.origin));
   plan.options.start = run.point;
   plan.options.workload = run.workload;
+  plan.options.workload->looks_ahead = !job.nodes.spill_dir.empty();
   plan.options.trial = MakeScoreTrial(run.workload);
   plan.origin = run.origin;
   plan.pin = std::move(run.pin);

@@ -94,6 +94,8 @@ std::vector<NodeFlag> FlagsOf(ShardArguments& shard) {
               {Durability::kNone, Durability::kProcess, Durability::kDisk}, DurabilityName),
        Number("--log-limit", options.log_limit),
        Number("--memory-budget", options.memory_budget),
+       Text("--spill-dir", options.spill_dir),
+       Number("--cache-bytes", options.cache_bytes),
        Switch("--own-container", shard.own_container),
        Number("--orphan-seconds", shard.orphan_seconds),
        Switch("--new-log", options.new_log),

@@ -120,6 +120,11 @@ class ShardSignals {
 ExitCode RunShard(const ShardArguments& shard) {
   ps::ShardServerOptions options = shard.options;
   options.memory_budget = MemoryBudgetOf(shard);
+  options.on_spill_error = [](const absl::Status& error) {
+    spdlog::error("{}", std::string(error.message()));
+    spdlog::default_logger()->flush();
+    std::_Exit(launcher::kSpillFailureCode);
+  };
   ps::FitReservesTo(options.memory_budget);
   std::set_terminate(EndNamingMemory);
   ShardSignals signals;

@@ -56,6 +56,11 @@ struct ClientOptions {
 // push has its slot (ALREADY_EXISTS).
 bool WasRefused(const absl::Status& status);
 
+struct UpcomingRows {
+  Tensor table;
+  std::span<const int64_t> ids;
+};
+
 // A connection to a job's shards. Thread-safe. Each call reaches all the shards it needs at once.
 //
 // A push ends in one of three ways. OK: every shard has it, and it takes effect once.
@@ -91,6 +96,10 @@ class Client {
 
   // Returns the lowest version that was read. A pull creates no rows.
   absl::StatusOr<Version> Pull(const Reads& reads, ReadAt at = ReadAt::Latest());
+
+  // Has the shards start to read rows that a pull will soon ask for, if they are in a --spill-dir.
+  // It changes no result. Returns whether any shard that was asked has rows on disk.
+  absl::StatusOr<bool> LookAhead(std::span<const UpcomingRows> rows);
 
   // The lowest version that any shard is at. It does not count as a pull.
   absl::StatusOr<Version> LowestVersion();

@@ -134,6 +134,15 @@ absl::StatusOr<Json> RoleTemplate(const job::Description& spec, launcher::Role r
   }
   TK_ASSIGN_OR_RETURN(const Json users, UsersTemplate(spec.pods.roles.at(role)));
   Overlay(pod, users);
+  if (const std::string& spill = spec.nodes.spill_dir;
+      role == launcher::Role::kShard && !spill.empty()) {
+    if (!spill.starts_with('/'))
+      return absl::InvalidArgumentError("in pods, --spill-dir is an absolute path");
+    if (MountOf(pod, spill).is_null()) {
+      Overlay(pod, Mounting("tensorkeep-spill", {{"emptyDir", Json::object()}}, spill,
+                            /*read_only=*/false));
+    }
+  }
   DropPrivileges(pod);
   Overlay(pod, {{"spec", {{"restartPolicy", "Never"}}}});
   if (has_secret) {

@@ -43,6 +43,12 @@ StatusJson ItemToJson(const NodeStatus& node) {
     json["rows"] = node.size->rows;
     json["memory_bytes"] = node.size->memory_bytes;
     if (node.size->memory_budget > 0) json["memory_budget"] = node.size->memory_budget;
+    if (const std::optional<SpillStatus>& spill = node.size->spill) {
+      json["spill"] = {{"rows_on_disk", spill->cold_rows},
+                       {"disk_bytes", spill->disk_bytes},
+                       {"hit_rate", spill->hit_rate},
+                       {"read_seconds", spill->read_seconds}};
+    }
   }
   if (node.lag_bytes) json["lag_bytes"] = *node.lag_bytes;
   return json;
@@ -137,6 +143,13 @@ NodeStatus NodeFromJson(const StatusJson& json) {
     node.size = {
         CountFromJson<int64_t>(json.at("rows")), CountFromJson<int64_t>(json.at("memory_bytes")),
         json.contains("memory_budget") ? CountFromJson<int64_t>(json.at("memory_budget")) : 0};
+    if (json.contains("spill")) {
+      const StatusJson& spill = json.at("spill");
+      node.size->spill = {CountFromJson<int64_t>(spill.at("rows_on_disk")),
+                          CountFromJson<int64_t>(spill.at("disk_bytes")),
+                          spill.at("hit_rate").get<double>(),
+                          spill.at("read_seconds").get<double>()};
+    }
   }
   return node;
 }

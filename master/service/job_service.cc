@@ -32,8 +32,7 @@ bool Names(const v1::TaskId& message, TaskId id) {
          message.version() == id.version;
 }
 
-void AddBatch(const data::BatchRanges& batch, v1::Task& message) {
-  v1::BatchRanges& ranges = *message.add_batches();
+void Write(const data::BatchRanges& batch, v1::BatchRanges& ranges) {
   for (const data::ByteRange& range : batch.ranges) {
     v1::BatchRanges::Range& added = *ranges.add_ranges();
     added.set_file(range.file);
@@ -67,6 +66,7 @@ class JobService {
     v1::JobSpec spec;
     *spec.mutable_model() = proto::ToProto(workload_.model);
     spec.set_encoding(workload_.encoding().Serialize());
+    spec.set_looks_ahead(workload_.looks_ahead);
     if (workload_.training_data) {
       spec.set_training_source(workload_.training_data->SerializeSource());
     }
@@ -143,7 +143,13 @@ class JobService {
     const data::Dataset& data = id.kind == TaskKind::kTraining ? workload_.training_data.value()
                                                                : workload_.evaluation_data.value();
     for (int64_t i = 0; i < task.batch_count; ++i) {
-      AddBatch(data.Batch(task.first_batch + i, task.shuffle_seed), message);
+      Write(data.Batch(task.first_batch + i, task.shuffle_seed), *message.add_batches());
+    }
+    // Two steps ahead, since a worker may be given the next step's task before this step ends.
+    const int64_t later = id.index + (2 * plan_.unit());
+    if (workload_.looks_ahead && message.has_train_slot() && later < plan_.task_count(id.kind)) {
+      const Task upcoming = plan_.TaskAt({id.kind, later});
+      Write(data.Batch(upcoming.first_batch, upcoming.shuffle_seed), *message.mutable_upcoming());
     }
     return absl::OkStatus();
   }
@@ -153,8 +159,8 @@ class JobService {
     const int64_t batch_size = plan_.schedule().batch_size;
     for (int64_t done = 0; done < window.records; done += batch_size) {
       const auto count = static_cast<uint32_t>(std::min(batch_size, window.records - done));
-      AddBatch(window.source.value().data.value().Slice(window.first_record + done, count),
-               message);
+      Write(window.source.value().data.value().Slice(window.first_record + done, count),
+            *message.add_batches());
     }
     while (message.batches_size() < task.batch_count) message.add_batches();
     if (!window.source || window.source->id == open_source) return absl::OkStatus();

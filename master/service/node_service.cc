@@ -3,6 +3,7 @@
 #include <absl/strings/str_cat.h>
 
 #include <algorithm>
+#include <cmath>
 
 #include "base/text.h"
 #include "proto/cluster.pb.h"
@@ -23,8 +24,14 @@ int64_t Bounded(int64_t count) { return std::clamp<int64_t>(count, 0, INT64_MAX 
 // A shard without an address may still be loading.
 std::optional<ShardSize> SizeOf(const v1::HeartbeatRequest::Shard& shard) {
   if (shard.address().empty()) return std::nullopt;
-  return ShardSize{Bounded(shard.rows()), Bounded(shard.memory_bytes()),
-                   Bounded(shard.memory_budget())};
+  ShardSize size = {Bounded(shard.rows()), Bounded(shard.memory_bytes()),
+                    Bounded(shard.memory_budget())};
+  if (const v1::SpillReport& spill = shard.spill(); shard.has_spill()) {
+    const auto finite = [](double value) { return std::isfinite(value) ? value : 0; };
+    size.spill = {Bounded(spill.cold_rows()), Bounded(spill.disk_bytes()), finite(spill.hit_rate()),
+                  finite(spill.read_seconds())};
+  }
+  return size;
 }
 
 event::ShardHeard HeardOf(const event::ShardLaunch& from,

@@ -56,11 +56,20 @@ enum class NodeState : uint8_t {
 // "Starting", "Running", "Succeeded", "Failed" or "Stopped".
 std::string NodeStateName(NodeState state);
 
+// proto/cluster.proto describes the fields, in SpillReport.
+struct SpillStatus {
+  int64_t cold_rows = 0;
+  int64_t disk_bytes = 0;
+  double hit_rate = 0;
+  double read_seconds = 0;
+};
+
 // What a shard holds, as of its last heartbeat.
 struct ShardSize {
   int64_t rows = 0;
   int64_t memory_bytes = 0;
   int64_t memory_budget = 0;  // 0: none.
+  std::optional<SpillStatus> spill;
 };
 
 struct NodeStatus {

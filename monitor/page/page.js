@@ -154,6 +154,12 @@ function showShards(shards) {
     ["Memory", "number", (shard) => known(shard.memory_bytes, bytes)],
     [budgeted ? "Of its budget" : "Against the largest", "wide", bar],
     ...(budgeted ? [["Budget", "number", (shard) => known(shard.memory_budget, bytes)]] : []),
+    ...(shards.some((shard) => shard.spill) ? [
+      ["In memory", "number", ({ rows, spill }) => known(spill && rows - spill.rows_on_disk, grouped)],
+      ["On disk", "number", ({ spill }) => known(spill?.rows_on_disk, grouped)],
+      ["Hit rate", "number", ({ spill }) => known(spill?.hit_rate, (rate) => `${(100 * rate).toFixed(1)}%`)],
+      ["Disk read", "number", ({ spill }) => known(spill?.read_seconds, (time) => `${(1000 * time).toFixed(2)} ms`)],
+    ] : []),
   ]);
 }
 

@@ -117,6 +117,20 @@ void AddShardSeries(const std::optional<ps::ShardStats>& stats, Scrape& scrape) 
     scrape.Gauge({"tensorkeep_shard_memory_budget_bytes", "At 80% of it, new pushes are refused."},
                  stats->memory_budget);
   }
+  if (const std::optional<ps::ShardStats::Spill>& spill = stats->spill) {
+    uint64_t cold_rows = 0;
+    for (const ps::ShardStats::Tensor& tensor : stats->tensors) cold_rows += tensor.cold_blocks;
+    scrape.Gauge({"tensorkeep_shard_spill_rows", "The rows that are only on disk."}, cold_rows);
+    scrape.Gauge({"tensorkeep_shard_spill_bytes", "The size of its spill folder."},
+                 spill->disk_bytes);
+    scrape.Counter({"tensorkeep_shard_cache_lookups_total", "Pulled ids, since rows went to disk."},
+                   spill->lookups);
+    scrape.Counter({"tensorkeep_shard_cache_misses_total", "Those without a row in memory."},
+                   spill->misses);
+    scrape.Counter({"tensorkeep_shard_spill_reads_total", "Ids looked up on disk."}, spill->reads);
+    scrape.Counter({"tensorkeep_shard_spill_read_seconds_total", "The time that those took."},
+                   spill->read_seconds);
+  }
   if (stats->log) {
     scrape.Gauge({"tensorkeep_shard_log_bytes", "The log that a recovery would replay."},
                  stats->log->bytes);

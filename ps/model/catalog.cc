@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "base/text.h"
+#include "ps/cache/cache_budget.h"
 #include "ps/table/dense_tensor.h"
 #include "ps/table/table.h"
 
@@ -16,6 +17,15 @@ absl::Status UndeclaredError(const std::string& name) {
 }
 
 }  // namespace
+
+Catalog::Catalog(int32_t shard, const ClusterSettings& settings)
+    : shard_(shard), settings_(settings) {}
+
+Catalog::~Catalog() {
+  if (cache_budget_) cache_budget_->disk().Stop();  // So that no table's space is cleared in vain.
+}
+
+void Catalog::SpillBy(std::unique_ptr<CacheBudget> budget) { cache_budget_ = std::move(budget); }
 
 absl::StatusOr<TensorPtr> Catalog::Find(const std::string& name) const {
   const base::MutexLock lock(mutex_);
@@ -47,7 +57,8 @@ std::vector<TensorPtr> Catalog::All() const {
 
 absl::StatusOr<std::unique_ptr<LocalTensor>> Catalog::Make(const TensorSpec& spec) {
   TK_RETURN_IF_ERROR(CheckRoomFor(spec));
-  if (spec.is_table()) return std::make_unique<Table>(spec, settings_.seed, index_memory_);
+  if (spec.is_table())
+    return std::make_unique<Table>(spec, settings_.seed, index_memory_, cache_budget());
   return std::make_unique<DenseTensor>(spec, settings_.seed, shard_, settings_.shard_count);
 }
 

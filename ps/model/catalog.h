@@ -16,6 +16,7 @@
 
 namespace tensorkeep::ps {
 
+class CacheBudget;
 class Table;
 
 // A shard's tensors, by name. Thread-safe, but changes need the shard's update order, and a
@@ -25,7 +26,12 @@ class Catalog {
   static constexpr size_t kMaxTensors = 10'000;
   static constexpr size_t kMaxDroppedNames = 100'000;
 
-  Catalog(int32_t shard, const ClusterSettings& settings) : shard_(shard), settings_(settings) {}
+  Catalog(int32_t shard, const ClusterSettings& settings);
+  ~Catalog();
+
+  // Has the tables keep within the budget by its disk. Call it before there is any.
+  void SpillBy(std::unique_ptr<CacheBudget> budget);
+  CacheBudget* cache_budget() const { return cache_budget_.get(); }  // May be null.
 
   int32_t shard() const { return shard_; }
   int32_t shard_count() const { return settings_.shard_count; }
@@ -66,6 +72,7 @@ class Catalog {
   const int32_t shard_;
   const ClusterSettings settings_;
   BucketPool index_memory_;
+  std::unique_ptr<CacheBudget> cache_budget_;
 
   std::vector<Table*> bounded_;  // Touched only in the update order.
 

@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "base/parallel.h"
+#include "ps/cache/model_cache.h"
 #include "ps/table/table.h"
 
 namespace tensorkeep::ps {
@@ -68,6 +69,9 @@ void LiveModel::Apply(std::span<NextVersion> versions,
                       const std::function<void()>& meanwhile) noexcept {
   AwaitRoomToCopy(versions);
   if (changed_rows_.covers_any()) changed_rows_.AwaitRoom();
+  Prefetch cold_rows(*this);
+  for (const NextVersion& next : versions) cold_rows.Add(next.update);
+  cold_rows.Await();
   // Only this thread writes weights, so it may read them while readers carry on.
   std::optional<PreviousVersion> previous;
   if (versions.front().keeps_previous) previous.emplace(versions.front().update);
@@ -90,6 +94,7 @@ void LiveModel::Apply(std::span<NextVersion> versions,
     for (const auto& [name, part] : next.update) meter_.Measure(*part.tensor);
   }
   for (const Table* table : catalog_.bounded()) meter_.Measure(*table);
+  ShrinkCaches(*this);
 }
 
 void LiveModel::Make(Version number, const NextVersion& next, PreviousVersion* previous) {

@@ -47,7 +47,7 @@ void ShardMeter::ResetCounts() {
 
 void ShardMeter::Measure(const LocalTensor& tensor) {
   const base::MutexLock lock(mutex_);
-  blocks_[&tensor] = tensor.block_count();
+  blocks_[&tensor] = {tensor.block_count(), tensor.blocks_in_memory()};
 }
 
 void ShardMeter::Forget(const LocalTensor& tensor) {
@@ -69,8 +69,9 @@ ShardStats ShardMeter::Read() const {
     stats.tensors.reserve(blocks_.size());
     for (const auto& [tensor, blocks] : blocks_) {
       const TensorSpec& spec = tensor->spec();
-      stats.tensors.push_back(
-          {spec.name, spec.is_table(), blocks, MemoryOfBlocks(*tensor, blocks)});
+      stats.tensors.push_back({spec.name, spec.is_table(), blocks.all,
+                               MemoryOfBlocks(*tensor, blocks.in_memory),
+                               blocks.all - blocks.in_memory});
     }
   }
   std::ranges::sort(stats.tensors, {}, &ShardStats::Tensor::name);

@@ -30,6 +30,11 @@ class ShardMeter {
   ShardStats Read() const;
 
  private:
+  struct Blocks {
+    uint64_t all = 0;
+    uint64_t in_memory = 0;
+  };
+
   using Count = std::atomic<uint64_t>;
 
   Count pushes_ = 0;
@@ -40,7 +45,7 @@ class ShardMeter {
   Count staleness_sum_ = 0;
 
   mutable base::Mutex mutex_;
-  std::map<const LocalTensor*, uint64_t> blocks_ ABSL_GUARDED_BY(mutex_);
+  std::map<const LocalTensor*, Blocks> blocks_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace tensorkeep::ps

@@ -121,6 +121,7 @@ absl::StatusOr<PullResult> Pull(VersionSource& source, std::span<const ReadBlock
   const auto check = [&](const ModelView& view) { return CheckPull(source, wanted, view, reads); };
   const Purpose purpose =
       wanted.empty() || wanted.front().generation ? Purpose::kTrainingPull : Purpose::kPull;
+  source.FetchColdRows(wanted, at, /*waits=*/true);
   TK_ASSIGN_OR_RETURN(const auto opened, source.Open(at, purpose, check, deadline));
   TK_ASSIGN_OR_RETURN(const size_t bytes, check(*opened.view));
   uint64_t rows = 0;

@@ -59,6 +59,13 @@ class VersionSource {
 
   virtual ~VersionSource() = default;
 
+  // Starts to bring the rows that a pull asks for into memory. A pull `waits` for them, and a look
+  // ahead does not. Returns whether there is a disk to read from. It passes over a bad request.
+  virtual bool FetchColdRows(std::span<const ReadBlocks> /*wanted*/, ReadAt /*at*/,
+                             bool /*waits*/) {
+    return false;
+  }
+
   virtual int32_t shard() const = 0;
   virtual int32_t shard_count() const = 0;
 

@@ -1,9 +1,12 @@
 #include "ps/read/shard_versions.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "core/floats.h"
 #include "proto/framing.h"
+#include "ps/cache/cache_budget.h"
+#include "ps/cache/model_cache.h"
 #include "ps/table/dense_tensor.h"
 #include "ps/table/table.h"
 
@@ -146,6 +149,27 @@ absl::StatusOr<std::unique_ptr<ModelView>> ShardVersions::OpenLiveOrSaved(
   absl::StatusOr<std::unique_ptr<CheckpointView>> saved = saved_->Open(at.version, deadline);
   if (!absl::IsNotFound(saved.status())) return saved;
   return absl::NotFoundError(absl::StrCat(saved.status().message(), "; ", live));
+}
+
+bool ShardVersions::FetchColdRows(std::span<const ReadBlocks> wanted, ReadAt at, bool waits) {
+  Prefetch rows(model_);
+  const bool is_old = at.kind == ReadAt::Kind::kFixed && at.version + 1 < model_.version();
+  if (!rows.is_needed() || !MayBeLive(at) || is_old) return false;
+  // Rows that the staging area cannot hold would only be read twice.
+  size_t room = model_.catalog().cache_budget()->disk().staging_bytes();
+  if (!waits && model_.catalog().cache_budget()->disk().is_busy()) return true;
+  for (const ReadBlocks& read : wanted) {
+    const absl::StatusOr<TensorPtr> tensor = model_.catalog().Find(read.tensor);
+    if (!tensor.ok() || !(*tensor)->spec().is_table()) continue;
+    const auto ids =
+        CheckIds((*tensor)->spec(), (*tensor)->layout(), read.ids, shard(), shard_count());
+    if (!ids.ok()) continue;
+    const size_t count = std::min(ids->size(), room / (*tensor)->block_memory());
+    room -= count * (*tensor)->block_memory();
+    rows.Add(**tensor, std::span(*ids).first(count), /*is_pull=*/waits);
+  }
+  if (waits) rows.Await();
+  return true;
 }
 
 checkpoint::CheckpointPin ShardVersions::Pin(ReadAt at) {

@@ -25,6 +25,8 @@ class ShardVersions final : public VersionSource {
   checkpoint::CheckpointPin Pin(ReadAt at) override;
   void CountPull(uint64_t rows) override { model_.meter().CountPull(rows); }
 
+  bool FetchColdRows(std::span<const ReadBlocks> wanted, ReadAt at, bool waits) override;
+
  private:
   bool MayBeLive(ReadAt at) const { return at.kind == ReadAt::Kind::kMinimum || versions_agree_; }
   absl::StatusOr<std::unique_ptr<ModelView>> OpenLiveOrSaved(ReadAt at, bool can_rewind,

@@ -5,8 +5,10 @@
 
 #include "base/text.h"
 #include "core/floats.h"
+#include "ps/cache/lazy_start.h"
 #include "ps/snapshot/io_threads.h"
 #include "ps/table/dense_tensor.h"
+#include "ps/table/table.h"
 
 namespace tensorkeep::ps {
 namespace {
@@ -96,6 +98,7 @@ absl::Status AssignRows(const checkpoint::CheckpointReader& reader, LocalTensor&
   const auto flush = [&] {
     tensor.Assign(
         {batch.ids, base::Bytes(std::as_bytes(std::span(batch.values).first(batch.used)), {})});
+    dynamic_cast<Table&>(tensor).Shed();
     batch = {};
   };
   for (int32_t partition = range.begin; partition < range.end; ++partition) {
@@ -112,8 +115,11 @@ absl::Status AssignRows(const checkpoint::CheckpointReader& reader, LocalTensor&
 }
 
 // Loads weights, optimizer state, counters and step counts. `tensors` are in the manifest's order.
-absl::Status LoadAll(const checkpoint::CheckpointReader& reader,
-                     std::span<LocalTensor* const> tensors, int32_t shard, int32_t shard_count) {
+absl::Status LoadAll(const std::shared_ptr<const checkpoint::CheckpointReader>& shared_reader,
+                     std::span<LocalTensor* const> tensors, const Catalog& catalog) {
+  const checkpoint::CheckpointReader& reader = *shared_reader;
+  const int32_t shard = catalog.shard();
+  const int32_t shard_count = catalog.shard_count();
   const checkpoint::Manifest& manifest = reader.manifest();
   checkpoint::BlockCounts counts(tensors.size());
   for (size_t i = 0; i < tensors.size(); ++i) {
@@ -126,6 +132,7 @@ absl::Status LoadAll(const checkpoint::CheckpointReader& reader,
     if (tensor.spec().is_table()) continue;
     TK_RETURN_IF_ERROR(LoadSlices(reader, dynamic_cast<DenseTensor&>(tensor)));
   }
+  if (StartFromCheckpoint(catalog, tensors, shared_reader)) return absl::OkStatus();
   const auto ranges =
       Split(checkpoint::PartitionRange::OfShard(shard, shard_count), 4 * IoThreadCount());
   TK_RETURN_IF_ERROR(ForEachRange(
@@ -137,9 +144,10 @@ absl::Status LoadAll(const checkpoint::CheckpointReader& reader,
   return reader.CheckCounts(counts, shard);
 }
 
-absl::Status LoadState(Shard& shard, const checkpoint::CheckpointReader& reader,
+absl::Status LoadState(Shard& shard,
+                       const std::shared_ptr<const checkpoint::CheckpointReader>& reader,
                        bool rates_may_change, bool with_leases) {
-  const checkpoint::Manifest& manifest = reader.manifest();
+  const checkpoint::Manifest& manifest = reader->manifest();
   if (const uint64_t seed = shard.model().settings().seed; manifest.settings.seed != seed) {
     return absl::InvalidArgumentError(absl::StrCat("the checkpoint's rows start from seed ",
                                                    manifest.settings.seed, ", not ", seed));
@@ -154,7 +162,7 @@ absl::Status LoadState(Shard& shard, const checkpoint::CheckpointReader& reader,
     tensors.push_back(tensor.get());
     order.declarations.Adopt(std::move(tensor), rates_may_change);
   }
-  TK_RETURN_IF_ERROR(LoadAll(reader, tensors, shard.id(), shard.shard_count()));
+  TK_RETURN_IF_ERROR(LoadAll(reader, tensors, model.catalog()));
   for (const LocalTensor* tensor : tensors) model.meter().Measure(*tensor);
   order.streams.Restore(manifest.streams, with_leases);
   order.sequencer->RestoreReceipts({.first_step = manifest.version});
@@ -170,7 +178,7 @@ absl::Status RestoreOrigin(Shard& shard, const checkpoint::CheckpointStore& from
   TK_ASSIGN_OR_RETURN(const std::shared_ptr<const checkpoint::CheckpointReader> reader,
                       checkpoint::CheckpointReader::Open(from, version));
   if (kind != Kind::kWeightsOnly) {
-    return LoadState(shard, *reader, kind == Kind::kNewRun, /*with_leases=*/false);
+    return LoadState(shard, reader, kind == Kind::kNewRun, /*with_leases=*/false);
   }
   UpdateOrder& order = shard.order();
   const base::MutexLock lock(order.mutex);
@@ -183,8 +191,9 @@ absl::Status RestoreOrigin(Shard& shard, const checkpoint::CheckpointStore& from
 
 absl::Status RestoreBase(Shard& shard, const checkpoint::CheckpointStore& from, Version version) {
   TK_ASSIGN_OR_RETURN(const checkpoint::CheckpointPin pin, from.Pin(version));
-  TK_ASSIGN_OR_RETURN(const auto reader, checkpoint::CheckpointReader::Open(from, version));
-  return LoadState(shard, *reader, /*rates_may_change=*/false, /*with_leases=*/true);
+  TK_ASSIGN_OR_RETURN(const std::shared_ptr<const checkpoint::CheckpointReader> reader,
+                      checkpoint::CheckpointReader::Open(from, version));
+  return LoadState(shard, reader, /*rates_may_change=*/false, /*with_leases=*/true);
 }
 
 absl::StatusOr<bool> LoadWeights(const checkpoint::CheckpointReader& reader, LocalTensor& tensor,

@@ -69,7 +69,7 @@ void LogKeeper::FitLimit() {
   const LiveModel::Hold no_writes = model_.HoldStill();
   uint64_t size = 0;
   for (const TensorPtr& tensor : model_.catalog().All()) {
-    size += tensor->block_count() * tensor->block_floats() * sizeof(float);
+    size += tensor->blocks_in_memory() * tensor->block_floats() * sizeof(float);
   }
   limit_ = std::max(kLeastLogLimit, 2 * size);
 }

@@ -9,6 +9,8 @@
 #include "checkpoint/mirror/mirror.h"
 #include "checkpoint/store/verify.h"
 #include "core/cluster.h"
+#include "ps/cache/cache_budget.h"
+#include "ps/memory/process_memory.h"
 #include "ps/recovery/loading.h"
 
 namespace tensorkeep::ps {
@@ -124,10 +126,7 @@ class Recovery {
   }
 
   absl::Status Load() {
-    if (!base_ && !options_.restore) {
-      MakeShard();
-      return absl::OkStatus();
-    }
+    if (!base_ && !options_.restore) return MakeShard();
     const checkpoint::CheckpointStore source =
         base_ ? base_->store : OpenDir(options_.restore->job_dir);
     const Version version = base_ ? base_->version : options_.restore->version;
@@ -148,7 +147,7 @@ class Recovery {
   }
 
   absl::Status LoadFrom(const checkpoint::CheckpointStore& source, Version version) {
-    MakeShard();
+    TK_RETURN_IF_ERROR(MakeShard());
     const std::optional<checkpoint::RestoreOptions>& origin = options_.restore;
     if (base_) TK_RETURN_IF_ERROR(RestoreBase(*shard_, source, version));
     if (base_ || options_.moved) {
@@ -167,10 +166,19 @@ class Recovery {
     return absl::OkStatus();
   }
 
-  void MakeShard() {
+  absl::Status MakeShard() {
     shard_.reset();  // First, so that its memory is not needed twice.
     shard_ = std::make_unique<Shard>(options_.shard, options_.settings, store_);
     Lap();
+    if (options_.spill_dir.empty()) return absl::OkStatus();
+    const uint64_t budget = options_.memory_budget;
+    auto cache = CacheBudget::Open({{options_.spill_dir, budget, options_.on_spill_error},
+                                    std::bind_front(MemoryUsedOf, budget),
+                                    options_.cache_bytes});
+    if (!cache.ok()) options_.on_spill_error(cache.status());
+    TK_RETURN_IF_ERROR(cache.status());
+    shard_->model().catalog().SpillBy(*std::move(cache));
+    return absl::OkStatus();
   }
 
   absl::StatusOr<std::unique_ptr<checkpoint::UpdateLog>> ReplayAndResume(

@@ -30,7 +30,7 @@ proto::WireBlock ToWire(ReadBlocks read) {
   return block;
 }
 
-absl::StatusOr<base::Bytes> AnswerPull(VersionSource& source, ReadAt at,
+absl::StatusOr<base::Bytes> AnswerPull(VersionSource& source, ReadAt at, bool looks_ahead,
                                        std::vector<proto::WireBlock> blocks, int64_t number,
                                        const base::Deadline& deadline) {
   std::vector<ReadBlocks> wanted;
@@ -38,11 +38,15 @@ absl::StatusOr<base::Bytes> AnswerPull(VersionSource& source, ReadAt at,
   for (proto::WireBlock& block : blocks) {
     TK_ASSIGN_OR_RETURN(wanted.emplace_back(), ToRead(std::move(block)));
   }
+  v1::PullReply reply;
+  reply.set_request(number);
+  if (looks_ahead) {
+    reply.set_has_cold_rows(source.FetchColdRows(wanted, at, /*waits=*/false));
+    return proto::Frame(reply, {});
+  }
   TK_ASSIGN_OR_RETURN(PullResult result, Pull(source, wanted, at, deadline));
   for (size_t i = 0; i < blocks.size(); ++i) blocks[i] = ToWire(std::move(result.blocks[i]));
-  v1::PullReply reply;
   reply.set_version(result.version);
-  reply.set_request(number);
   return proto::Frame(reply, blocks);
 }
 
@@ -131,8 +135,9 @@ absl::Status ServePull(VersionSource& source, rpc::ServerCall& call) {
     TK_ASSIGN_OR_RETURN(std::vector<proto::WireBlock> blocks, ReadFramed(call, request));
     TK_ASSIGN_OR_RETURN(const ReadAt at, proto::FromProto(request.at()));
     if (request.more() && !pin) pin = source.Pin(at);
-    TK_ASSIGN_OR_RETURN(const base::Bytes reply,
-                        AnswerPull(source, at, std::move(blocks), number, DeadlineOf(call)));
+    TK_ASSIGN_OR_RETURN(
+        const base::Bytes reply,
+        AnswerPull(source, at, request.looks_ahead(), std::move(blocks), number, DeadlineOf(call)));
     if (!request.more()) {
       call.WriteLast(reply);
       return absl::OkStatus();

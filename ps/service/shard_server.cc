@@ -2,6 +2,7 @@
 
 #include <absl/time/clock.h>
 
+#include <algorithm>
 #include <atomic>
 #include <chrono>
 #include <iostream>
@@ -41,6 +42,17 @@ void WatchLog(const std::stop_token& stop, Shard& shard) {
 void AddSize(const ShardStats& stats, v1::HeartbeatRequest::Shard& vitals) {
   for (const ShardStats::Tensor& tensor : stats.tensors) {
     if (tensor.is_table) vitals.set_rows(vitals.rows() + static_cast<int64_t>(tensor.blocks));
+  }
+  if (const std::optional<ShardStats::Spill>& spill = stats.spill) {
+    v1::SpillReport& report = *vitals.mutable_spill();
+    for (const ShardStats::Tensor& tensor : stats.tensors) {
+      report.set_cold_rows(report.cold_rows() + static_cast<int64_t>(tensor.cold_blocks));
+    }
+    report.set_disk_bytes(static_cast<int64_t>(spill->disk_bytes));
+    report.set_hit_rate(1 - (static_cast<double>(spill->misses) /
+                             static_cast<double>(std::max<uint64_t>(spill->lookups, 1))));
+    report.set_read_seconds(spill->read_seconds /
+                            static_cast<double>(std::max<uint64_t>(spill->reads, 1)));
   }
   // In whole MiB, so that an idle job's status does not keep changing.
   vitals.set_memory_bytes(static_cast<int64_t>(OwnMemoryBytes() >> 20 << 20));

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <stop_token>
@@ -43,6 +44,11 @@ struct ShardServerOptions {
   bool incoming = false;  // It starts empty, for a move to fill.
   bool checkpoints_at_master =
       false;  // Only the shard's own folder of `job_dir` is on this machine.
+
+  std::string spill_dir;     // For the rows that the budget has no room for. Empty: none.
+  uint64_t cache_bytes = 0;  // For tests: how much of the rows stays in memory. 0: by the budget.
+  // Gets the error of a spill directory, and ends the process.
+  std::function<void(const absl::Status&)> on_spill_error;
 };
 
 // A shard behind its gRPC service. It serves until it is destroyed.

@@ -33,14 +33,18 @@ class FrozenVersion {
                                                const std::atomic<bool>& cancelled);
 
  private:
-  absl::Status SaveRange(checkpoint::ShardWriter::Part& part, const LiveModel& model,
+  absl::Status SaveRange(checkpoint::ShardWriter::Save& save, const LiveModel& model,
                          checkpoint::PartitionRange range,
                          const std::atomic<bool>& cancelled) const;
+  absl::Status SaveColdRange(checkpoint::ShardWriter::Save& save, checkpoint::PartitionRange range,
+                             const std::atomic<bool>& cancelled) const;
 
   std::vector<TensorPtr> tensors_;  // With their counters, in order of name.
   checkpoint::ShardReport report_;
   checkpoint::SaveKind kind_;
-  size_t bytes_ = 0;  // To be written.
+  size_t bytes_ = 0;         // To be written.
+  size_t memory_bytes_ = 0;  // At most so many of those are in memory.
+  bool has_cold_rows_ = false;
   bool saved_ = false;
 };
 

@@ -18,6 +18,11 @@ void FreezeBudget::Lift() {
   released_.NotifyAll();
 }
 
+bool FreezeBudget::is_imposed() {
+  const base::MutexLock lock(mutex_);
+  return imposed_;
+}
+
 void FreezeBudget::AwaitRoom(size_t row_bytes, size_t slice_bytes) {
   const base::MutexLock lock(mutex_);
   released_.Wait(mutex_, [&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {

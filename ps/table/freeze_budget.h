@@ -14,6 +14,7 @@ class FreezeBudget {
   void Impose(size_t bound, size_t dense_bytes);
   // Ends all waits.
   void Lift();
+  bool is_imposed();
 
   // Waits until an update that writes so many bytes of rows and of slices fits.
   void AwaitRoom(size_t row_bytes, size_t slice_bytes);

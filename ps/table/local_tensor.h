@@ -71,6 +71,7 @@ class LocalTensor {
   virtual LocalTensor* counters() { return nullptr; }
 
   virtual size_t block_count() const = 0;
+  virtual size_t blocks_in_memory() const { return block_count(); }
 
   // Copies out the weights of each block in turn. Ids may repeat.
   virtual void Read(std::span<const int64_t> ids, std::span<float> out) const = 0;

@@ -26,7 +26,7 @@ RowAges::RowAges(const Retention& retention, size_t block_bytes, const RowIndex&
 
 void RowAges::NoteSizes() {
   for (int32_t partition = 0; partition < kPartitionCount; ++partition) {
-    sizes_before_[partition] = index_.SizeOf(partition);
+    sizes_before_[partition] = SizeOf(partition);
   }
 }
 
@@ -46,23 +46,36 @@ void RowAges::Created(int64_t id, Version last_push) {
   std::push_heap(heap.begin(), heap.end(), std::greater());
 }
 
+std::optional<RowAge> RowAges::ColdFloor(int32_t partition) const {
+  const std::optional<RowAge> floor = cold_ != nullptr ? cold_->Floor(partition) : std::nullopt;
+  return floor && (heaps_[partition].empty() || *floor < heaps_[partition].front()) ? floor
+                                                                                    : std::nullopt;
+}
+
 bool RowAges::MayBeDue(int32_t partition, size_t rows, Version version) const {
   const Heap& heap = heaps_[partition];
-  if (heap.empty()) return false;
-  if (retention_.evict_after > 0 && heap.front().last_push <= version - retention_.evict_after) {
-    return true;
-  }
+  const std::optional<RowAge> cold = ColdFloor(partition);
+  if (heap.empty() && !cold) return false;
+  const Version oldest = cold ? cold->last_push : heap.front().last_push;
+  if (retention_.evict_after > 0 && oldest <= version - retention_.evict_after) return true;
   const int64_t share = (retention_.max_rows + kPartitionCount - 1 - partition) / kPartitionCount;
   return retention_.max_rows > 0 && static_cast<int64_t>(rows) > share;
 }
 
 void RowAges::TakeDueIn(int32_t partition, Version version, std::vector<int64_t>& due) {
   Heap& heap = heaps_[partition];
-  size_t rows = index_.SizeOf(partition);
+  size_t rows = SizeOf(partition);
   const size_t usual = std::min(rows, sizes_before_[partition]);
   while (rows + most_shrinkage_ > usual && MayBeDue(partition, rows, version)) {
+    if (ColdFloor(partition)) {
+      if (const std::optional<int64_t> id = cold_->TakeOldest(partition)) {
+        due.push_back(*id);
+        --rows;
+      }
+      continue;
+    }
     std::pop_heap(heap.begin(), heap.end(), std::greater());
-    Entry& oldest = heap.back();
+    RowAge& oldest = heap.back();
     const RowNumber row = index_.FindOne(oldest.id);
     if (row != RowIndex::kAbsent && LastPushOf(row) != oldest.last_push) {
       oldest.last_push = LastPushOf(row);
@@ -88,7 +101,7 @@ std::vector<int64_t> RowAges::TakeDue(Version version) {
       heap = Heap();
       for (const auto& [id, row] : index_.EntriesOf(partition)) Created(id, LastPushOf(row));
     }
-    if (MayBeDue(partition, rows, version)) partitions.push_back(partition);
+    if (MayBeDue(partition, SizeOf(partition), version)) partitions.push_back(partition);
   }
   std::vector<std::vector<int64_t>> runs(1 + (partitions.size() / kPartitionsInARun));
   base::ParallelFor(partitions.size(), kPartitionsInARun, [&](size_t begin, size_t end) {

@@ -1,8 +1,10 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <vector>
 
+#include "ps/cache/cold_ages.h"
 #include "ps/table/row_index.h"
 #include "tensorkeep/retention.h"
 #include "tensorkeep/version.h"
@@ -24,6 +26,9 @@ class RowAges {
   // May run in parallel on different rows.
   void NotePush(float* row, Version version) const;
 
+  // The table also has these rows, which are not in its index.
+  void Include(ColdAges& cold) { cold_ = &cold; }
+
   void Created(int64_t id, Version last_push);
 
   // Call it before each update.
@@ -34,14 +39,13 @@ class RowAges {
   std::vector<int64_t> TakeDue(Version version);
 
  private:
-  struct Entry {
-    Version last_push;
-    int64_t id;
+  using Heap = std::vector<RowAge>;
 
-    auto operator<=>(const Entry&) const = default;
-  };
-  using Heap = std::vector<Entry>;
-
+  size_t SizeOf(int32_t partition) const {
+    return index_.SizeOf(partition) + (cold_ != nullptr ? cold_->SizeOf(partition) : 0);
+  }
+  // The floor of the cold rows, if one of them may be older than any other.
+  std::optional<RowAge> ColdFloor(int32_t partition) const;
   bool MayBeDue(int32_t partition, size_t rows, Version version) const;
   void TakeDueIn(int32_t partition, Version version, std::vector<int64_t>& due);
   Version LastPushOf(RowNumber row) const {
@@ -52,6 +56,7 @@ class RowAges {
   const size_t most_shrinkage_;  // Of a partition in one version, in rows.
   const RowIndex& index_;
   const RowSlabs& slabs_;
+  ColdAges* cold_ = nullptr;
   std::vector<size_t> sizes_before_;  // By partition.
   std::vector<Heap> heaps_;           // By partition. They may still have entries of deleted rows.
 };

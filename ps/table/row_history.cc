@@ -96,9 +96,17 @@ void RowHistory::AfterWrite(std::span<const RowNumber> rows) {
 }
 
 void RowHistory::BeforeDelete(int64_t id, RowNumber row) {
+  BeforeLeaving(id, row);
+  if (ever_frozen_) NoteDeleted(id);
+}
+
+void RowHistory::BeforeLeaving(int64_t id, RowNumber row) {
   BeforeWrite({&id, 1}, {&row, 1});
   changes_.written.Remove(row);
-  if (ever_frozen_) NoteDeleted(id);
+}
+
+bool RowHistory::IsUnsaved(RowNumber row) const {
+  return changes_.written.Has(row) || (frozen_ && frozen_->changes.written.Has(row));
 }
 
 void RowHistory::Moved(RowNumber from, RowNumber to) {

@@ -68,6 +68,11 @@ class RowHistory {
   // Once for a whole batch, on one thread, which is several times faster than atomic bits on many.
   void AfterWrite(std::span<const RowNumber> rows);
   void BeforeDelete(int64_t id, RowNumber row);
+  // The row goes from memory, and not from the table.
+  void BeforeLeaving(int64_t id, RowNumber row);
+  // Whether the last finished save may lack what the row holds.
+  bool IsUnsaved(RowNumber row) const;
+  bool is_frozen() const { return frozen_ != nullptr; }
   // Not while frozen.
   void Moved(RowNumber from, RowNumber to);
 

@@ -7,6 +7,7 @@
 #include "base/loops.h"
 #include "base/parallel.h"
 #include "core/floats.h"
+#include "ps/cache/row_cache.h"
 #include "ps/table/admission.h"
 #include "ps/table/row_slabs.h"
 
@@ -21,7 +22,7 @@ constexpr uint64_t kRoundingSalt = 0x726f756e64;
 
 }  // namespace
 
-Table::Table(TensorSpec spec, uint64_t seed, BucketPool& pool)
+Table::Table(TensorSpec spec, uint64_t seed, BucketPool& pool, CacheBudget* budget)
     : LocalTensor(std::move(spec), seed),
       width_(layout().width()),
       grain_(std::clamp<size_t>(kFloatsPerTask / width_, 1, kMaxGrain)),
@@ -35,10 +36,83 @@ Table::Table(TensorSpec spec, uint64_t seed, BucketPool& pool)
     index_.Split();
     ages_.emplace(retention, block_floats() * sizeof(float), index_, slabs_);
   }
-  if (retention.admits()) counters_ = std::make_unique<Table>(CountersSpec(this->spec()), 0, pool);
+  if (retention.admits())
+    counters_ = std::make_unique<Table>(CountersSpec(this->spec()), 0, pool, budget);
+  if (budget == nullptr) return;
+  cache_ = std::make_unique<RowCache>(*budget, RowCache::Parts{format_, index_, slabs_, history_,
+                                                               recent_, ages_ ? &*ages_ : nullptr});
+}
+
+Table::~Table() = default;
+
+bool Table::has_cold_rows() const { return cache_ && cache_->cold_rows() > 0; }
+
+size_t Table::block_count() const { return index_.size() + (cache_ ? cache_->cold_rows() : 0); }
+
+PartitionSet Table::UsedPartitions() const {
+  return has_cold_rows() ? index_.UsedPartitions() | cache_->spilled() : index_.UsedPartitions();
+}
+
+void Table::FindToChange(std::span<const int64_t> ids, std::span<RowNumber> rows) {
+  index_.Find(ids, rows);
+  if (cache_) cache_->Admit(ids, rows);
+}
+
+void Table::VisitRows(std::span<const int64_t> ids,
+                      absl::FunctionRef<void(size_t, std::span<const float* const>)> visit) const {
+  const size_t run = 16 * grain_;
+  for (size_t first = 0; first < ids.size(); first += run) {
+    const std::span<const int64_t> some = ids.subspan(first, std::min(run, ids.size() - first));
+    if (has_cold_rows()) {
+      visit(first, cache_->Locate(some).rows);
+      continue;
+    }
+    std::vector<RowNumber> numbers(some.size());
+    index_.Find(some, numbers);
+    std::vector<const float*> rows(some.size());
+    std::ranges::transform(numbers, rows.begin(), [this](RowNumber row) {
+      return row == RowIndex::kAbsent ? nullptr : slabs_[row];
+    });
+    visit(first, rows);
+  }
+}
+
+RowNumber Table::AllocateRow() {
+  const RowNumber row = slabs_.Allocate();
+  history_.Created(row);
+  if (cache_) cache_->Created(row);
+  return row;
+}
+
+void Table::Shed() {
+  if (!cache_ || !cache_->budget().IsExceeded(is_frozen())) return;
+  if (cache_->budget().Shrink(std::array{cache_.get()}) && !is_frozen()) Pack();
+}
+
+std::optional<size_t> Table::CountChanges() const {
+  const std::optional<size_t> changes = history_.CountChanges();
+  return changes && cache_ ? *changes + cache_->CountChanges() : changes;
+}
+
+void Table::Freeze(bool full, FreezeBudget& budget) {
+  history_.Freeze(full, budget);
+  if (cache_) cache_->Freeze(full);
+}
+
+void Table::Thaw(bool saved) {
+  history_.Thaw(saved);
+  if (cache_) cache_->Thaw(saved);
 }
 
 void Table::Read(std::span<const int64_t> ids, std::span<float> out) const {
+  if (has_cold_rows()) {
+    return VisitRows(ids, [&](size_t first, std::span<const float* const> rows) {
+      for (size_t i = first; i < first + rows.size(); ++i) {
+        if (rows[i - first] == nullptr) initializer().Fill(ids[i], out.subspan(i * width_, width_));
+      }
+      CopyWeights(rows, &out[first * width_]);
+    });
+  }
   std::vector<RowNumber> found(ids.size());
   base::ParallelFor(ids.size(), grain_, [&](size_t begin, size_t end) {
     const std::span<RowNumber> rows = std::span(found).subspan(begin, end - begin);
@@ -111,6 +185,11 @@ void Table::WriteRows(const BlockBatch& batch, const Write& write) {
   RecentLookups::Found remembered = recent_.Take(ids);
   std::vector<RowNumber>& rows = remembered.rows;
   rows.resize(ids.size(), RowIndex::kAbsent);
+  if (cache_) cache_->Admit(ids, rows);
+  const auto end_write = [&] {
+    history_.AfterWrite(rows);
+    if (cache_) cache_->Written(rows);
+  };
   const auto write_run = [&](size_t begin, size_t end) {
     history_.BeforeWrite(ids.subspan(begin, end - begin),
                          std::span(rows).subspan(begin, end - begin));
@@ -133,15 +212,14 @@ void Table::WriteRows(const BlockBatch& batch, const Write& write) {
       run_waits[begin / grain_] = 1;
     }
   });
-  if (std::ranges::count(run_waits, 1) == 0) return history_.AfterWrite(rows);
+  if (std::ranges::count(run_waits, 1) == 0) return end_write();
 
   std::vector<RowIndex::Entry> created;
   created.reserve(ids.size());
   std::vector<uint8_t> is_new(ids.size());
   for (size_t i = 0; i < ids.size(); ++i) {
     if (rows[i] != RowIndex::kAbsent) continue;
-    rows[i] = slabs_.Allocate();
-    history_.Created(rows[i]);
+    rows[i] = AllocateRow();
     is_new[i] = 1;
     created.push_back({ids[i], rows[i]});
   }
@@ -159,7 +237,7 @@ void Table::WriteRows(const BlockBatch& batch, const Write& write) {
     }
     write_run(begin, end);
   });
-  history_.AfterWrite(rows);
+  end_write();
   slabs_.PrefaultAhead(prefaulter_);
   last_created_ = std::move(created);
 }
@@ -192,40 +270,43 @@ void Table::Load(std::span<const int64_t> ids, std::span<const float> blocks) {
   const size_t floats = block_floats();
   {
     const base::MutexLock lock(loading_);
+    if (cache_ && !cache_->budget().IsUnderLimit(ids.size() * cache_->row_bytes())) {
+      return cache_->LoadCold(ids, blocks);
+    }
     for (const int64_t id : ids) {
-      const RowNumber row = slabs_.Allocate();
-      history_.Created(row);
+      const RowNumber row = AllocateRow();
       created.push_back({id, row});
       rows.push_back(slabs_[row]);
       if (ages_)
         ages_->Created(id, RowAges::LastPushBefore(blocks.data() + (rows.size() * floats)));
     }
     index_.Insert(created);
+    if (cache_) cache_->Account();
   }
   // Most of the time goes to faulting these pages in, so it is spent outside the lock.
   for (size_t i = 0; i < rows.size(); ++i) format_.SetBlock(rows[i], &blocks[i * floats]);
 }
 
 void Table::ReadBlocks(std::span<const int64_t> ids, std::vector<float>& blocks) const {
-  std::vector<RowNumber> rows(ids.size());
-  index_.Find(ids, rows);
   const size_t floats = block_floats();
-  const size_t first = blocks.size();
-  blocks.resize(first + (ids.size() * floats));
-  const auto row_of = [&](size_t i) { return slabs_[rows[i]]; };
-  VisitPrefetched(rows.size(), slabs_.row_floats(), row_of,
-                  [&](size_t i) { format_.GetBlock(row_of(i), &blocks[first + (i * floats)]); });
+  const size_t kept = blocks.size();
+  blocks.resize(kept + (ids.size() * floats));
+  VisitRows(ids, [&](size_t first, std::span<const float* const> rows) {
+    float* const out = &blocks[kept + (first * floats)];
+    VisitPrefetched(
+        rows.size(), slabs_.row_floats(), [&](size_t i) { return rows[i]; },
+        [&](size_t i) { format_.GetBlock(rows[i], out + (i * floats)); });
+  });
 }
 
 void Table::Overwrite(std::span<const int64_t> ids, std::span<const float> blocks) {
   std::vector<RowNumber> rows(ids.size());
-  index_.Find(ids, rows);
+  FindToChange(ids, rows);
   const size_t floats = block_floats();
   std::vector<RowIndex::Entry> created;
   for (size_t i = 0; i < ids.size(); ++i) {
     if (rows[i] != RowIndex::kAbsent) continue;
-    rows[i] = slabs_.Allocate();
-    history_.Created(rows[i]);
+    rows[i] = AllocateRow();
     created.push_back({ids[i], rows[i]});
     if (ages_) ages_->Created(ids[i], RowAges::LastPushBefore(blocks.data() + ((i + 1) * floats)));
   }
@@ -233,15 +314,17 @@ void Table::Overwrite(std::span<const int64_t> ids, std::span<const float> block
   const auto row_of = [&](size_t i) { return slabs_[rows[i]]; };
   VisitPrefetched(rows.size(), slabs_.row_floats(), row_of,
                   [&](size_t i) { format_.SetBlock(row_of(i), &blocks[i * floats]); });
+  if (cache_) cache_->Account();
+  Shed();
 }
 
 std::vector<int64_t> Table::Select(std::span<const int64_t> ids, bool existing) const {
-  std::vector<RowNumber> rows(ids.size());
-  index_.Find(ids, rows);
   std::vector<int64_t> selected;
-  for (size_t i = 0; i < ids.size(); ++i) {
-    if ((rows[i] != RowIndex::kAbsent) == existing) selected.push_back(ids[i]);
-  }
+  VisitRows(ids, [&](size_t first, std::span<const float* const> rows) {
+    for (size_t i = 0; i < rows.size(); ++i) {
+      if ((rows[i] != nullptr) == existing) selected.push_back(ids[first + i]);
+    }
+  });
   return selected;
 }
 
@@ -274,9 +357,11 @@ void Table::Pack() {
     if (row < used) return row;
     const RowNumber hole = slabs_.MoveBelow(used, row);
     history_.Moved(row, hole);
+    if (cache_) cache_->Moved(row, hole);
     return hole;
   });
   slabs_.Truncate(used);
+  if (cache_) cache_->Account();
 }
 
 void Table::Erase(std::span<const int64_t> ids) {
@@ -287,33 +372,39 @@ void Table::Erase(std::span<const int64_t> ids) {
     // The batched lookup brings the buckets into the cache.
     const auto run = ids.subspan(begin, std::min(kMaxGrain, ids.size() - begin));
     std::array<RowNumber, kMaxGrain> rows;
-    index_.Find(run, std::span(rows).first(run.size()));
+    FindToChange(run, std::span(rows).first(run.size()));
+    std::vector<int64_t> erased;
     for (size_t i = 0; i < run.size(); ++i) {
       if (rows[i] == RowIndex::kAbsent) continue;
       history_.BeforeDelete(run[i], rows[i]);
       slabs_.Free(index_.Erase(run[i]));
+      if (cache_) erased.push_back(run[i]);
     }
+    if (cache_) cache_->Erased(std::move(erased));
   }
 }
 
 uint64_t Table::Digest() const {
   std::atomic<uint64_t> digest = 0;
-  const PartitionSet used = index_.UsedPartitions();
-  base::ParallelFor(
-      kPartitionCount, used.count() > 64 ? 64 : kPartitionCount, [&](size_t begin, size_t end) {
-        uint64_t sum = 0;
-        std::vector<float> weights(width_);
-        for (size_t partition = begin; partition < end; ++partition) {
-          if (!used[partition]) continue;
-          const auto entries = index_.EntriesOf(static_cast<int32_t>(partition));
-          const auto row_of = [&](size_t i) { return slabs_[entries[i].row]; };
-          VisitPrefetched(entries.size(), format_.weight_floats(), row_of, [&](size_t i) {
-            format_.GetWeights(row_of(i), weights.data());
-            sum += DigestOf(entries[i].id, weights.data());
-          });
-        }
-        digest += sum;
-      });
+  const PartitionSet used = UsedPartitions();
+  base::ParallelFor(kPartitionCount, used.count() > 64 ? 64 : kPartitionCount,
+                    [&](size_t begin, size_t end) {
+                      uint64_t sum = 0;
+                      std::vector<float> weights(width_);
+                      for (size_t partition = begin; partition < end; ++partition) {
+                        if (!used[partition]) continue;
+                        const auto entries = index_.EntriesOf(static_cast<int32_t>(partition));
+                        const auto row_of = [&](size_t i) { return slabs_[entries[i].row]; };
+                        const auto add = [&](int64_t id, const float* row) {
+                          format_.GetWeights(row, weights.data());
+                          sum += DigestOf(id, weights.data());
+                        };
+                        VisitPrefetched(entries.size(), format_.weight_floats(), row_of,
+                                        [&](size_t i) { add(entries[i].id, row_of(i)); });
+                        if (cache_) cache_->VisitCold(static_cast<int32_t>(partition), add);
+                      }
+                      digest += sum;
+                    });
   return digest;
 }
 
@@ -321,6 +412,7 @@ std::vector<int64_t> Table::IdsOf(int32_t partition) const {
   const std::vector<RowIndex::Entry> entries = index_.EntriesOf(partition);
   std::vector<int64_t> ids(entries.size());
   std::ranges::transform(entries, ids.begin(), &RowIndex::Entry::id);
+  if (cache_) cache_->VisitCold(partition, [&](int64_t id, const float*) { ids.push_back(id); });
   return ids;
 }
 
@@ -335,6 +427,13 @@ void Table::ReadPartition(int32_t partition, const absl::flat_hash_set<int64_t>&
   }
   rows.weights.resize(sources.size() * width_);
   CopyWeights(sources, rows.weights.data());
+  if (!cache_) return;
+  cache_->VisitCold(partition, [&](int64_t id, const float* row) {
+    if (skipped.contains(id)) return;
+    rows.ids.push_back(id);
+    rows.weights.resize(rows.ids.size() * width_);
+    format_.GetWeights(row, &rows.weights[rows.weights.size() - width_]);
+  });
 }
 
 }  // namespace tensorkeep::ps

@@ -14,6 +14,9 @@
 
 namespace tensorkeep::ps {
 
+class CacheBudget;
+class RowCache;
+
 // An embedding table. A row exists once it has been written; until then it reads as its first
 // value.
 class Table final : public LocalTensor {
@@ -21,22 +24,27 @@ class Table final : public LocalTensor {
   // Row numbers are 32 bits. The other half of their range is for the pushes in flight.
   static constexpr size_t kMaxRows = size_t{1} << 31;
 
-  Table(TensorSpec spec, uint64_t seed, BucketPool& pool);
+  // With a `budget`, rows that it has no room for lie on its disk, and any call may wait for that.
+  Table(TensorSpec spec, uint64_t seed, BucketPool& pool, CacheBudget* budget = nullptr);
+  ~Table() override;
 
   LocalTensor* counters() override { return counters_.get(); }
-  size_t block_count() const override { return index_.size(); }
+  size_t block_count() const override;
+  size_t blocks_in_memory() const override { return index_.size(); }
   void Read(std::span<const int64_t> ids, std::span<float> out) const override;
   uint64_t Digest() const override;
   void Assign(const BlockBatch& weights) override;
-  std::optional<size_t> CountChanges() const override { return history_.CountChanges(); }
-  void Freeze(bool full, FreezeBudget& budget) override { history_.Freeze(full, budget); }
+  std::optional<size_t> CountChanges() const override;
+  void Freeze(bool full, FreezeBudget& budget) override;
+  // Gives only the rows that were in memory.
   void TakeFrozen(int64_t partition, FrozenBlocks& out) override {
     history_.TakeFrozen(static_cast<int32_t>(partition), out);
   }
   // Whether TakeFrozen may give anything for the partition. Needs no lock while the table is
   // frozen.
   bool HasFrozen(int32_t partition) const { return history_.HasFrozen(partition); }
-  void Thaw(bool saved) override { history_.Thaw(saved); }
+  bool is_frozen() const { return history_.is_frozen(); }
+  void Thaw(bool saved) override;
   void Load(std::span<const int64_t> ids, std::span<const float> blocks) override;
   void ReadBlocks(std::span<const int64_t> ids, std::vector<float>& blocks) const override;
   void Overwrite(std::span<const int64_t> ids, std::span<const float> blocks) override;
@@ -60,7 +68,13 @@ class Table final : public LocalTensor {
   // worth a pass over the index. Not while frozen.
   void Pack();
 
-  PartitionSet UsedPartitions() const { return index_.UsedPartitions(); }
+  // Null without a budget.
+  RowCache* cache() const { return cache_.get(); }
+  // For writes that are part of no version: sends rows to disk if the budget is exceeded.
+  void Shed();
+
+  // It may also name some that are empty.
+  PartitionSet UsedPartitions() const;
   // In no particular order.
   std::vector<int64_t> IdsOf(int32_t partition) const;
   // Sets `rows` to the partition's, without those of the `skipped` ids.
@@ -75,6 +89,15 @@ class Table final : public LocalTensor {
              std::span<float> before) override;
 
   std::vector<int64_t> Select(std::span<const int64_t> ids, bool existing) const;
+
+  bool has_cold_rows() const;
+  // Sets `rows` to the distinct ids' rows, or kAbsent, having brought the cold ones in.
+  void FindToChange(std::span<const int64_t> ids, std::span<RowNumber> rows);
+  // Calls visit(first, rows) for runs of the ids. A row is null if there is none, and good only
+  // during the call.
+  void VisitRows(std::span<const int64_t> ids,
+                 absl::FunctionRef<void(size_t, std::span<const float* const>)> visit) const;
+  RowNumber AllocateRow();
 
   void ReadRun(std::span<const int64_t> ids, std::span<const RowNumber> rows, float* out) const;
 
@@ -107,6 +130,7 @@ class Table final : public LocalTensor {
   Version version_ = 0;              // What a write notes as its rows' last push.
   std::optional<RowAges> ages_;      // If it evicts.
   std::unique_ptr<Table> counters_;  // If it admits.
+  std::unique_ptr<RowCache> cache_;
 };
 
 }  // namespace tensorkeep::ps

@@ -5,6 +5,7 @@
 
 #include "base/text.h"
 #include "core/errors.h"
+#include "ps/cache/model_cache.h"
 #include "ps/memory/process_memory.h"
 #include "ps/table/table.h"
 
@@ -27,6 +28,9 @@ absl::StatusOr<Version> Pushes::Accept(const Push& push, const base::Deadline& d
                                        bool decided) {
   TK_ASSIGN_OR_RETURN(ModelUpdate update, Check(push));
   TK_RETURN_IF_ERROR(AwaitTurn(push.id, deadline));
+  Prefetch cold_rows(model_);
+  cold_rows.Add(update);
+  cold_rows.Await();
   Arrival arrival{push, std::move(update), decided};
   while (true) {
     waiting_.Run(arrival, [this](std::span<Arrival* const> arrivals) { Take(arrivals); });
@@ -235,7 +239,7 @@ absl::StatusOr<size_t> Pushes::CheckRoom(const PushId& id, const ModelUpdate& up
   for (const auto& [name, part] : update) {
     const size_t written = part.WrittenBlocks();
     // A row takes at least a byte of a push.
-    if (written > 0 && part.tensor->block_count() + ahead.bytes + written > Table::kMaxRows) {
+    if (written > 0 && part.tensor->blocks_in_memory() + ahead.bytes + written > Table::kMaxRows) {
       return absl::ResourceExhaustedError(absl::StrCat(base::Quote(name), " would pass ",
                                                        Table::kMaxRows,
                                                        " rows on one shard; use more shards"));

@@ -41,6 +41,7 @@ class LocalCluster:
         checkpoint_dir: str | os.PathLike[str] | None = None,
         staleness_modulation: bool = False,
         memory_budget: int | str | None = None,
+        spill_dir: str | os.PathLike[str] | None = None,
         port: int | None = None,
         timeout: float = 600.0,
     ) -> None:
@@ -56,6 +57,7 @@ class LocalCluster:
             "keep-checkpoints": keep_checkpoints,
             "checkpoint-dir": None if checkpoint_dir is None else os.fspath(checkpoint_dir),
             "memory-budget": memory_budget,
+            "spill-dir": None if spill_dir is None else os.fspath(spill_dir),
             "port": port,
         }
         words = [f"--{flag}={value}" for flag, value in flags.items() if value is not None]

@@ -2,6 +2,7 @@
 
 #include "tests/chaos/support/checks.h"
 #include "tests/chaos/support/killer.h"
+#include "tests/support/scratch_dir.h"
 
 // Short by default. With TENSORKEEP_CHAOS_FAULTS=N each test runs jobs until N faults have hit, and
 // TENSORKEEP_CHAOS_SEED picks other faults.
@@ -33,6 +34,25 @@ TEST(ChaosTest, SyncJobThatAdmitsAndEvictsEndsOnTheUndisturbedDigest) {
     Killer killer(UsualEpisodes(), 4);
     CheckSyncTraining(killer, {.model_flags = bounds, .shards = shards});
   }
+}
+
+Arguments CacheOfAFewRows(const ScratchDir& spill) {
+  return {"--spill-dir", spill.path(), "--cache-bytes", "500"};
+}
+
+TEST(ChaosTest, SyncJobThatSpillsEndsOnTheUndisturbedDigest) {
+  const ScratchDir spill;
+  for (const Arguments& bounds :
+       {Arguments(), Arguments{"--admit-after", "2", "--evict-after", "30"}}) {
+    Killer killer(UsualEpisodes(), 4);
+    CheckSyncTraining(killer, {.flags = CacheOfAFewRows(spill), .model_flags = bounds});
+  }
+}
+
+TEST(ChaosTest, AsyncPushesToShardsThatSpillAreNeitherLostNorDoubled) {
+  const ScratchDir spill;
+  Killer killer(UsualEpisodes(), 3);
+  CheckAsyncPushes(killer, CacheOfAFewRows(spill));
 }
 
 TEST(ChaosTest, SyncJobOnDiskCompletesPushesThatAreCutOff) {

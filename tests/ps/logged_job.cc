@@ -3,6 +3,7 @@
 #include <absl/strings/str_join.h>
 
 #include <algorithm>
+#include <iostream>
 
 namespace tensorkeep::ps {
 
@@ -12,6 +13,13 @@ LoggedJob::LoggedJob(Mode mode, int32_t shard_count, Durability durability)
               .incarnation = kIncarnation,
               .durability = durability},
       shards_(shard_count) {}
+
+void LoggedJob::Spill(const std::string& folder, uint64_t cache_bytes) {
+  options.spill_dir = folder;
+  options.memory_budget = 64 << 20;
+  options.cache_bytes = cache_bytes;
+  options.on_spill_error = [](const absl::Status& error) { std::cerr << error << "\n"; };
+}
 
 absl::Status LoggedJob::Start() {
   for (int32_t shard = 0; shard < size(); ++shard) TK_RETURN_IF_ERROR(Restart(shard));
@@ -64,11 +72,16 @@ std::vector<Push> LoggedJob::RandomPush(const PushId& id, const std::vector<Tens
           {kind, spec.name, base::Bytes::Own(ids), base::Bytes::Own(values)});
     }
   };
-  const auto row = [&] { return static_cast<int64_t>(random() % 20); };
+  const auto rows = [&](size_t count) {
+    std::vector<int64_t> ids(count);
+    for (int64_t& row : ids) row = static_cast<int64_t>(random() % id_range);
+    return ids;
+  };
   for (const TensorSpec& spec : tensors) {
     add(OperationKind::kGradient, spec,
-        spec.is_table() ? std::vector{row(), row(), row(), row()} : std::vector<int64_t>{0});
-    if (spec.is_table() && random() % 4 == 0) add(OperationKind::kDelete, spec, {row()});
+        spec.is_table() ? rows(rows_in_a_push) : std::vector<int64_t>{0});
+    if (spec.is_table() && random() % 4 == 0)
+      add(OperationKind::kDelete, spec, rows(rows_in_a_push / 4));
   }
   return parts;
 }
@@ -89,6 +102,7 @@ absl::Status LoggedJob::SaveAndCommit(Outcome outcome) {
     TK_ASSIGN_OR_RETURN(const Cut cut, shard->rounds().Begin(round_));
     TK_RETURN_IF_ERROR(shard->rounds().Freeze(round_, cut).status());
   }
+  while_frozen();
   if (outcome == Outcome::kDropped) return absl::OkStatus();
   std::vector<checkpoint::ShardReport> reports;
   for (auto& [lock, shard, line] : shards_) {

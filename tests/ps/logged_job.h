@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <random>
 #include <string>
@@ -30,6 +31,9 @@ class LoggedJob {
     return {store, shard, options.incarnation, boot_};
   }
 
+  // Before Start: the shards keep so many bytes of rows in memory, and the rest in a real folder.
+  void Spill(const std::string& folder, uint64_t cache_bytes);
+
   // Each kills what runs first. Only the job's first start makes new logs.
   absl::Status Start();
   absl::Status Restart(int32_t shard);
@@ -53,6 +57,9 @@ class LoggedJob {
   const checkpoint::CheckpointStore store{"/job", fs};
   ShardServerOptions options;
   int64_t keep = 0;
+  uint64_t id_range = 20;  // Of RandomPush.
+  size_t rows_in_a_push = 4;
+  std::function<void()> while_frozen = [] {};
 
  private:
   absl::Status SaveAndCommit(Outcome outcome);

@@ -35,7 +35,8 @@ TEST(JobRecordTest, FormatOneReadsAndWritesAsItAlwaysHas) {
   EXPECT_THAT(std::tuple(schedule.batch_size, schedule.batches_per_step, schedule.epochs,
                          schedule.seed, schedule.run, schedule.first_version),
               FieldsAre(16, 4, 3, UINT64_MAX, 2, 40));
-  EXPECT_THAT(record.training_data, FieldsAre(ElementsAre("/data/a\xff.svm"), false, 320, 77));
+  EXPECT_THAT(record.training_data,
+              FieldsAre(ElementsAre("/data/a\xff.svm"), false, 320, 77, false));
   EXPECT_THAT(
       record.settings.model,
       FieldsAre(ModelKind::kDeepFm, Objective::kBinary, 4, ElementsAre(8, 2), OptimizerKind::kAdam,

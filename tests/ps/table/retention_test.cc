@@ -2,6 +2,7 @@
 #include <set>
 
 #include "tests/ps/logged_job.h"
+#include "tests/support/scratch_dir.h"
 #include "tests/support/status_matchers.h"
 
 namespace tensorkeep::ps {
@@ -145,6 +146,7 @@ Weights PullAt(LoggedJob& job, const std::vector<int64_t>& ids, Version version)
 // The job's last checkpoint, as the origin of a job with another number of shards.
 std::unique_ptr<LoggedJob> Resharded(LoggedJob& job, int32_t shard_count) {
   auto next = std::make_unique<LoggedJob>(Mode::kSync, shard_count);
+  next->Spill(job.options.spill_dir, job.options.cache_bytes);
   const Version version = job[0].version();
   const checkpoint::CheckpointStore copy("/first", next->fs);
   const auto copy_file = [&](const std::filesystem::path& from, const std::filesystem::path& to) {
@@ -175,7 +177,7 @@ Change RandomChange(const std::vector<int64_t>& ids, std::mt19937_64& random) {
   return change;
 }
 
-class RetentionModelTest : public testing::TestWithParam<Retention> {};
+class RetentionModelTest : public testing::TestWithParam<std::tuple<Retention, bool>> {};
 
 TEST_P(RetentionModelTest, EqualsPlainMapsThroughSavesRestartsAndResharding) {
   std::vector<int64_t> ids;
@@ -183,10 +185,13 @@ TEST_P(RetentionModelTest, EqualsPlainMapsThroughSavesRestartsAndResharding) {
     std::ranges::copy(IdsInPartition(partition, 9), std::back_inserter(ids));
   }
   std::mt19937_64 random(7);
+  const auto [retention, spills] = GetParam();
+  const ScratchDir spill;
   auto job = std::make_unique<LoggedJob>(Mode::kSync, 2);
+  if (spills) job->Spill(spill.path(), /*cache_bytes=*/100);
   ASSERT_OK(job->Start());
-  ASSERT_OK(job->Declare(BoundedSpec(GetParam())));
-  PlainBoundedTable plain(GetParam());
+  ASSERT_OK(job->Declare(BoundedSpec(retention)));
+  PlainBoundedTable plain(retention);
   for (Version step = 0; step < 90; ++step) {
     SCOPED_TRACE(step);
     const Weights before = plain.weights();
@@ -205,9 +210,11 @@ TEST_P(RetentionModelTest, EqualsPlainMapsThroughSavesRestartsAndResharding) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(Each, RetentionModelTest,
-                         testing::Values(Retention{.admit_after = 3}, Retention{.evict_after = 4},
-                                         Retention{.max_rows = 3072}, Retention{2, 6, 4096, 2048}));
+INSTANTIATE_TEST_SUITE_P(
+    Each, RetentionModelTest,
+    testing::Combine(testing::Values(Retention{.admit_after = 3}, Retention{.evict_after = 4},
+                                     Retention{.max_rows = 3072}, Retention{2, 6, 4096, 2048}),
+                     testing::Bool()));
 
 class BoundedTableTest : public testing::Test {
  protected:

@@ -11,6 +11,8 @@ import pyarrow.csv
 import pyarrow.parquet
 import pytest
 
+import tensorkeep as tk
+
 
 def command(program, *words):
     return subprocess.run([program, *map(str, words)], capture_output=True, text=True, timeout=240)
@@ -118,3 +120,32 @@ def test_a_script_reads_parquet_from_a_bucket(url, store, seaweed, tmp_path, mon
     remote, local = torch.Parquet(f"{url}/table/"), torch.Parquet(tmp_path / "table")
     assert remote.__getitems__(range(600)) == local.__getitems__(range(600))
     assert remote[599]["day"] == "d2"
+
+
+def test_a_job_follows_a_prefix(program, url, store, objects, tmp_path):
+    def run(data, folder, after_first=lambda: None):
+        words = [
+            "train",
+            "--label=y",
+            "--follow",
+            f"--data={data}",
+            f"--job-dir={tmp_path / folder}",
+        ]
+        with subprocess.Popen([program, *words], stderr=subprocess.PIPE, text=True) as job:
+            saved = (line for line in job.stderr if line.startswith("Saved"))
+            try:
+                assert f"{data}/1.csv (300 records)" in next(saved)
+                after_first()
+                assert f"{data}/2.csv (300 records)" in next(saved)
+            finally:
+                job.terminate()
+                job.communicate()
+        with tk.open_checkpoint(tmp_path / folder) as reader:
+            return reader.predict({"user": [f"u{number}" for number in range(50)]}).tolist()
+
+    def replace_the_first():
+        objects.delete_file(f"{url[5:]}/in/1.csv")
+        store("in/2.csv", clicks(2))
+
+    store("in/1.csv", clicks(1))
+    assert run(f"{url}/in", "remote", replace_the_first) == run(tmp_path / "in", "local")

@@ -79,7 +79,7 @@ class Writer(threading.Thread):
 
 
 class Trial:
-    def __init__(self, folder, mode, seed):
+    def __init__(self, folder, mode, seed, flags):
         self.faults = collections.Counter()
         self.events = set()
         self._random = random.Random(seed)
@@ -89,6 +89,7 @@ class Trial:
         self._command = [PROGRAM, "cluster", "--ps=2", "--standbys=1", f"--mode={mode}"]
         self._command += [f"--job-dir={self._job}", f"--node-wrapper={self._datacenter.wrapper}"]
         self._command += ["--checkpoint-every=150", "--keep-checkpoints=2", "--max-restarts=1000"]
+        self._command += flags
         self._scaling = None
         self._writers = []
         self._start_master()
@@ -244,9 +245,9 @@ class Trial:
         np.testing.assert_array_equal(model[dense], sum(w.dense_pushes for w in self._writers))
 
 
-def run(folder, mode, seed, faults):
+def run(folder, mode, seed, faults, flags=()):
     """Returns how many faults and events of each kind there were, and how many pushes."""
-    trial = Trial(folder, mode, seed)
+    trial = Trial(folder, mode, seed, flags)
     try:
         trial.run(faults)
     finally:

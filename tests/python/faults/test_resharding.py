@@ -277,7 +277,7 @@ def test_a_switch_that_cannot_be_stored_fails_the_command_and_loses_nothing(job)
     assert connect(job).model_digest() == calm_digest(5, "sync")
 
 
-def test_a_frozen_incoming_shard_slows_training_but_does_not_stop_it(job, pool):
+def test_a_move_starts_again_without_an_incoming_shard_that_froze(job, pool):
     job.start("cluster", "--mode=sync", "--heartbeat-timeout=100")
     client = tk.connect(job.status()["address"], timeout=20)
     table = client.embedding_table("wide", 1024, tk.SGD(lr=1.0))
@@ -286,12 +286,10 @@ def test_a_frozen_incoming_shard_slows_training_but_does_not_stop_it(job, pool):
     client.push(id=tk.Slot(1, 0, 2, records=0))  # Holds the cut back.
     move = pool.submit(job.scale, 2)
     wait_for(lambda: job.status().get("move", {}).get("rows_moved") == 3000, "the copy")
-    frozen = job.pid("incoming")
-    os.kill(frozen, signal.SIGSTOP)
+    os.kill(job.pid("incoming"), signal.SIGSTOP)
     client.push(update, id=tk.Slot(1, 1, 2))
     for step in range(2, 5):
         client.push(update, id=tk.Slot(step))
-    os.kill(frozen, signal.SIGCONT)
     move.result()
     np.testing.assert_array_equal(client.pull({table: [0, 2999]})[table][:, 0] < -4.5, True)
 

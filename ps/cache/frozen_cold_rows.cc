@@ -1,0 +1,41 @@
+#include "ps/cache/frozen_cold_rows.h"
+
+#include <utility>
+#include <vector>
+
+namespace tensorkeep::ps {
+
+FrozenColdRows::FrozenColdRows(spill::Disk& disk, std::shared_ptr<const StoredRows> stored,
+                               RowFormat format, PartitionSet used, std::optional<Saved> since)
+    : disk_(disk), stored_(std::move(stored)), format_(format), used_(used), since_(since) {
+  disk.Write(0, [&disk, rows = stored_, state = state_] {
+    state->newest_file = disk.database().NewestFile();
+    state->view = rows->TakeView();
+    state->is_set = true;
+    return absl::OkStatus();
+  });
+}
+
+const FrozenColdRows::State& FrozenColdRows::Await() const {
+  if (!state_->is_set) disk_.AwaitWrites();
+  return *state_;
+}
+
+absl::Status FrozenColdRows::Visit(
+    int32_t partition,
+    absl::FunctionRef<absl::Status(int64_t, std::span<const float>)> take) const {
+  if (!used_[partition]) return absl::OkStatus();
+  std::vector<float> block(format_.block_floats());
+  absl::Status taken;
+  const auto visit = [&](int64_t id, const float* row) {
+    if (!taken.ok() || (since_ && RowNote::After(row, format_).freeze <= since_->freeze)) return;
+    format_.GetBlock(row, block.data());
+    taken = take(id, block);
+  };
+  const StoredRows::View& view = Await().view;
+  disk_.Check(since_ ? stored_->ScanWritten(view, partition, since_->newest_file, visit)
+                     : stored_->Scan(view, partition, visit));
+  return taken;
+}
+
+}  // namespace tensorkeep::ps

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+
+#include "checkpoint/blocks/reader.h"
+#include "ps/model/catalog.h"
+
+namespace tensorkeep::ps {
+
+// Has empty tables serve the checkpoint's rows without loading them, if they would not fit in
+// memory. `tensors` are in the manifest's order. False, with nothing done, if they have to be
+// loaded.
+bool StartFromCheckpoint(const Catalog& catalog, std::span<LocalTensor* const> tensors,
+                         const std::shared_ptr<const checkpoint::CheckpointReader>& reader);
+
+}  // namespace tensorkeep::ps

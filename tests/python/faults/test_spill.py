@@ -1,0 +1,174 @@
+"""With --spill-dir a shard keeps within its budget, and nothing else changes."""
+
+import contextlib
+import json
+import os
+import re
+import shutil
+import subprocess
+import urllib.request
+from pathlib import Path
+
+import numpy as np
+import pytest
+from jobs import wait_for
+
+import tensorkeep as tk
+from tensorkeep._cluster import PROGRAM
+
+WIDTH = 256
+BATCH = 1000
+
+
+@pytest.fixture
+def spill(tmp_path):
+    return tmp_path / "spill"
+
+
+class Counts:
+    """A table in which each row is its id, less the number of its pushes."""
+
+    def __init__(self, job, rows):
+        self.client = tk.connect(job.status()["address"], timeout=120)
+        self.table = self.client.embedding_table("t", WIDTH, tk.SGD(lr=1.0), initializer=tk.Zeros())
+        self.expected = np.zeros(rows, np.float32)
+        self._random = np.random.default_rng(0)
+
+    def subtract(self, ids, amounts):
+        gradients = np.broadcast_to(np.float32(amounts)[..., None], (len(ids), WIDTH))
+        self.client.push({self.table: (ids, np.ascontiguousarray(gradients))})
+        self.expected[ids] -= amounts
+
+    def fill(self):
+        for ids in np.arange(len(self.expected)).reshape(-1, BATCH):
+            self.subtract(ids, -ids)
+        return self
+
+    def train(self, steps):
+        for _ in range(steps):
+            ids = self._random.choice(len(self.expected), BATCH, replace=False)
+            self.check(self.table.pull(ids), ids)
+            self.subtract(ids, 1)
+
+    def check(self, weights, ids):
+        np.testing.assert_array_equal(weights[:, [0, -1]].T, [self.expected[ids]] * 2)
+
+    def check_all(self, chunks=None):
+        seen = 0
+        for ids, weights in chunks or self.table.scan():
+            self.check(weights, ids)
+            seen += len(ids)
+        assert seen == len(self.expected)
+
+
+def peak_bytes(pid):
+    """Without the program's own mapped files, which the budget does not count."""
+    sizes = dict(re.findall(r"(\w+):\s+(\d+) kB", Path(f"/proc/{pid}/status").read_text()))
+    return (int(sizes["VmHWM"]) - int(sizes["RssFile"])) << 10
+
+
+def disk_bytes(folder):
+    total = 0
+    for file in folder.glob("*/*.sst"):
+        with contextlib.suppress(FileNotFoundError):
+            total += file.stat().st_size
+    return total
+
+
+def test_a_table_of_four_times_the_budget(job, spill):
+    job.start("cluster", "--mode=async", "--memory-budget=64MiB", f"--spill-dir={spill}")
+    counts = Counts(job, 260_000).fill()
+    counts.train(20)
+    counts.client.checkpoint()
+    counts.train(5)
+    assert peak_bytes(job.pid("ps")) < 64 << 20
+    assert disk_bytes(spill) < 2 * 260_000 * WIDTH * 4
+
+    job.replace("ps")
+    counts.train(10)
+    counts.client.checkpoint()
+    counts.train(2)
+    counts.client.checkpoint()
+    counts.check_all()
+    assert peak_bytes(job.pid("ps")) < 64 << 20
+    top = counts.table.search(np.ones(WIDTH), k=1)
+    assert counts.expected[top.ids[0]] == counts.expected.max()
+    with tk.open_checkpoint(job.folder) as reader:
+        counts.check_all(reader.scan("t"))
+
+    (shard,) = job.nodes("ps")
+    assert shard["rows"] > shard["spill"]["rows_on_disk"] > 200_000
+    assert shard["spill"]["hit_rate"] < 0.3
+    assert shard["spill"]["read_seconds"] > 0
+    assert "ROWS ON DISK" in job.command("status").stdout
+    with urllib.request.urlopen(job.status()["page"] + "page.json") as page:
+        assert "rows_on_disk" in page.read().decode()
+
+    counts.client.drop_table("t")
+    wait_for(lambda: disk_bytes(spill) < 1 << 20, "the dropped table's space")
+    assert job.command("stop").returncode == 0
+    assert not list(spill.iterdir())
+
+
+def test_the_refusal_for_memory_names_the_flag(job):
+    job.start("cluster", "--mode=async", "--memory-budget=64MiB")
+    with pytest.raises(tk.Error, match="--spill-dir"):
+        Counts(job, 100_000).fill()
+
+
+def scribble(spill):
+    for file in spill.glob("*/*.sst"):
+        with contextlib.suppress(FileNotFoundError), file.open("r+b") as opened:
+            for offset in range(100, file.stat().st_size, 4096):
+                os.pwrite(opened.fileno(), b"damage", offset)
+
+
+def delete(spill):
+    shutil.rmtree(spill.rename(spill.with_name("deleted")), ignore_errors=True)
+
+
+@pytest.mark.parametrize("harm", [scribble, delete])
+def test_a_shard_recovers_from_the_loss_of_its_spill_directory(job, spill, harm):
+    job.start("cluster", "--mode=async", "--memory-budget=64MiB", f"--spill-dir={spill}")
+    counts = Counts(job, 60_000).fill()
+    counts.client.checkpoint()
+    counts.train(3)
+    first = job.pid("ps")
+    harm(spill)
+    wait_for(lambda: counts.train(1) or job.pid("ps") not in (first, None), "another shard")
+    counts.check_all()
+    assert "could not use its --spill-dir" in json.dumps(job.status()["events"])
+    assert f"cannot use --spill-dir {spill}" in (job.folder / "logs/ps-0.log").read_text()
+    assert "RolledBack" not in job.reasons()
+
+
+def test_a_spill_directory_that_cannot_be_written_is_refused(tmp_path):
+    (tmp_path / "file").touch()
+    words = ["cluster", "--mode=sync", "--temporary", f"--spill-dir={tmp_path}/file/spill"]
+    done = subprocess.run([PROGRAM, *words], capture_output=True, text=True, timeout=60)
+    assert done.returncode == 2
+    assert f"cannot write in --spill-dir {tmp_path}/file/spill" in done.stderr
+
+
+def test_standbys_moves_and_serve(job, spill):
+    flags = ["--standbys=1", "--memory-budget=128MiB", "--cache-bytes=1MiB"]
+    job.start("cluster", "--mode=sync", f"--spill-dir={spill}", *flags).await_standbys()
+    counts = Counts(job, 30_000).fill()
+    counts.client.checkpoint()
+    serve = [PROGRAM, "serve", f"--job-dir={job.folder}", "--follow"]
+    with subprocess.Popen(serve, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            reader = tk.connect(server.stdout.readline().strip())
+            served = reader.embedding_table("t", WIDTH, tk.SGD(lr=1.0), initializer=tk.Zeros())
+            for disturb in [list, lambda: job.replace("ps"), lambda: job.scale(3), list]:
+                counts.train(2)
+                disturb()
+                counts.train(2)
+                version = counts.client.checkpoint().version
+                ids = np.arange(30_000)
+                counts.check(served.pull(ids, min_version=version), ids)
+        finally:
+            server.terminate()
+    counts.check_all()
+    assert "StandbyPromoted" in job.reasons()
+    assert all(shard["spill"]["rows_on_disk"] > 5000 for shard in job.nodes("ps"))
