@@ -25,7 +25,7 @@ constexpr size_t kMaxPathBytes = 1 << 10;  // cpp-httplib's regex recurses for e
 constexpr std::string_view kEndOfHead = "\r\n\r\n";
 
 // Headers that the server adds to a request, and to its reply.
-constexpr const char* kCallerHeader = "Unwelcome-Caller";
+constexpr const char* kRefusalHeader = "Refuse-With";
 constexpr std::string_view kClosingHeader = "\r\nConnection: close\r\n";
 
 // Takes a request up to its body off the wire.
@@ -42,6 +42,18 @@ std::optional<std::string> ReadHead(Wire& wire) {
     if (read == 0) return std::nullopt;
     wire.unread.append(piece.data(), read);
   }
+}
+
+// A proxy might read a header out of a line that is not "Name: value", and so find another body.
+bool HasOnlyPlainHeaders(absl::string_view head) {
+  head.remove_suffix(kEndOfHead.size());
+  const std::vector<absl::string_view> lines = absl::StrSplit(head, "\r\n");
+  if (absl::StrContains(lines.front(), '\n')) return false;
+  return std::ranges::all_of(std::span(lines).subspan(1), [](absl::string_view line) {
+    const size_t end = line.find_first_of(": \t");
+    return end != line.npos && line[end] == ':' && !absl::StrContains(line, '\r') &&
+           !absl::StrContains(line, '\n');
+  });
 }
 
 // Keeps only the headers that are used, and in a form that is safe with cpp-httplib: it matches
@@ -67,7 +79,8 @@ std::string KeepKnownHeaders(const std::string& head, const Options& options) {
   return kept + "\r\n";
 }
 
-// One request and its reply. The reply is sent in one piece, and so is a "100 Continue".
+// One request and its reply, which is sent in one piece. A "100 Continue" is sent only if the body
+// has to be waited for.
 class Exchange final : public httplib::Stream {
  public:
   // It reads at most `allowance` bytes beyond the head.
@@ -76,14 +89,17 @@ class Exchange final : public httplib::Stream {
     wire.unread.insert(0, head);
   }
 
-  // The status line and the headers.
-  std::string_view reply_head() const {
-    return std::string_view(reply_).substr(0, reply_.find(kEndOfHead) + 2);
+  std::string_view reply() const {
+    if (!reply_.starts_with("HTTP/1.1 100 ")) return reply_;
+    return std::string_view(reply_).substr(reply_.find(kEndOfHead) + kEndOfHead.size());
   }
+
+  // The status line and the headers.
+  std::string_view reply_head() const { return reply().substr(0, reply().find(kEndOfHead) + 2); }
 
   bool Finish() {
     wire_.unread.erase(0, position_);
-    return wire_.write(reply_);
+    return wire_.write(reply());
   }
 
   // NOLINTBEGIN(modernize-use-override): which of these are virtual depends on the release.
@@ -156,12 +172,12 @@ class LibraryResponder final : public Responder, private httplib::Server {
     if (!head) return Next::kClose;
     // Chunks' sizes take room beside the body.
     Exchange exchange(wire, KeepKnownHeaders(*head, options_), 2 * options_.max_body_bytes);
-    const bool is_last =
-        options_.idle_timeout == absl::ZeroDuration() || caller != Caller::kWelcome;
+    const char* refusal = HasOnlyPlainHeaders(*head) ? nullptr : "400";
+    if (caller != Caller::kWelcome) refusal = caller == Caller::kOneTooMany ? "503" : "403";
+    const bool is_last = options_.idle_timeout == absl::ZeroDuration() || refusal != nullptr;
     bool client_closes = false;
-    Process(*this, exchange, is_last, client_closes, [caller](httplib::Request& request) {
-      if (caller == Caller::kWelcome) return;
-      request.set_header(kCallerHeader, caller == Caller::kOneTooMany ? "503" : "403");
+    Process(*this, exchange, is_last, client_closes, [refusal](httplib::Request& request) {
+      if (refusal != nullptr) request.set_header(kRefusalHeader, refusal);
     });
     const bool closes = exchange.reply_head().find(kClosingHeader) != std::string_view::npos;
     if (exchange.reply_head().empty() || !exchange.Finish()) return Next::kClose;
@@ -216,9 +232,11 @@ class LibraryResponder final : public Responder, private httplib::Server {
 
   // The refusal that the head calls for, if any.
   std::optional<Reply> Check(const httplib::Request& request) const {
-    const std::string unwelcome = request.get_header_value(kCallerHeader);
-    if (unwelcome == "403") return Refuse(request, 403, rpc::kOwnerOnly);
-    if (!unwelcome.empty()) {
+    const std::string refusal = request.get_header_value(kRefusalHeader);
+    if (refusal == "400")
+      return Refuse(request, 400, "write each header as 'Name: value' and CRLF");
+    if (refusal == "403") return Refuse(request, 403, rpc::kOwnerOnly);
+    if (refusal == "503") {
       return Refuse(request, 503,
                     absl::StrCat("the server has its ", options_.max_connections,
                                  " connections; reuse one, or run more servers"));
