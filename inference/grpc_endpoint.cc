@@ -7,17 +7,21 @@ namespace {
 
 namespace oip = ::inference;
 
+absl::StatusOr<Scores> ParseAndInfer(InferenceService& service, const base::Bytes& bytes) {
+  const InferenceService::Turn turn(service);
+  oip::ModelInferRequest request;
+  TK_RETURN_IF_ERROR(rpc::Parse(bytes, request));
+  return service.Infer(turn, {request.model_name(), request.model_version()},
+                       [&] { return ParseGrpcRequest(request); });
+}
+
 absl::Status InferOverGrpc(InferenceService& service, rpc::ServerCall& call) {
   TK_ASSIGN_OR_RETURN(const base::Bytes bytes, rpc::ReadRequest(call));
   if (bytes.size() > kMaxRequestBytes) {
     return absl::InvalidArgumentError(
         absl::StrCat("a request may have ", kMaxRequestBytes >> 20, " MiB; split it into several"));
   }
-  oip::ModelInferRequest request;
-  TK_RETURN_IF_ERROR(rpc::Parse(bytes, request));
-  TK_ASSIGN_OR_RETURN(const Scores scores,
-                      service.Infer({request.model_name(), request.model_version()},
-                                    [&] { return ParseGrpcRequest(request); }));
+  TK_ASSIGN_OR_RETURN(const Scores scores, ParseAndInfer(service, bytes));
   oip::ModelInferResponse response;
   response.set_model_name(kModelName);
   response.set_model_version(absl::StrCat(scores.version));

@@ -142,8 +142,9 @@ class RestEndpoint {
 
   http::Reply Infer(ModelPath model, const http::Request& request) const {
     const absl::Time start = absl::Now();
-    const absl::StatusOr<Scores> scores = service_.Infer(
-        model, [&] { return ParseRestRequest(request.body, request.custom_header); });
+    const absl::StatusOr<Scores> scores =
+        service_.Infer(InferenceService::Turn(service_), model,
+                       [&] { return ParseRestRequest(request.body, request.custom_header); });
     if (observer_) observer_(kModelInfer, scores.status().code(), absl::Now() - start);
     return scores.ok() ? ScoresReply(*scores) : ErrorReply(scores.status());
   }

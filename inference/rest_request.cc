@@ -1,6 +1,9 @@
 #include <absl/strings/numbers.h>
 #include <simdjson.h>
 
+#include <cfloat>
+#include <cmath>
+
 #include "data/read/format.h"
 #include "inference/requests.h"
 
@@ -20,8 +23,17 @@ bool IsAbsent(const simdjson::simdjson_result<Element>& field) {
   return field.error() != simdjson::SUCCESS || field.is_null();
 }
 
+// Clients write a float with a double's digits, as 0.699999988079071, and mean what 0.7F does.
+void AddJsonNumber(double number, bool is_single, data::TextColumn& column) {
+  if (is_single && std::abs(number) <= FLT_MAX && static_cast<float>(number) == number) {
+    return column.AddNumber(static_cast<float>(number));
+  }
+  column.AddNumber(number);
+}
+
 // The protocol allows a row to be nested.
-absl::Status AddJsonValue(Element value, data::TextColumn& column, bool may_nest = true) {
+absl::Status AddJsonValue(Element value, bool is_single, data::TextColumn& column,
+                          bool may_nest = true) {
   using enum simdjson::dom::element_type;
   const simdjson::dom::element_type type = value.type();
   if (type == STRING) {
@@ -31,13 +43,13 @@ absl::Status AddJsonValue(Element value, data::TextColumn& column, bool may_nest
   } else if (type == UINT64) {
     column.AddNumber(value.get_uint64().value_unsafe());
   } else if (type == DOUBLE) {
-    column.AddNumber(value.get_double().value_unsafe());
+    AddJsonNumber(value.get_double().value_unsafe(), is_single, column);
   } else if (type == BOOL) {
     column.Add(value.get_bool().value_unsafe() ? "true" : "false");
   } else if (type == NULL_VALUE) {
     column.Add({});
   } else if (type == ARRAY && may_nest && value.get_array().value_unsafe().size() == 1) {
-    return AddJsonValue(value.at(0).value_unsafe(), column, /*may_nest=*/false);
+    return AddJsonValue(value.at(0).value_unsafe(), is_single, column, /*may_nest=*/false);
   } else {
     return BadInput("value %d must be text, a number, a boolean or null; write a list like a|b",
                     column.size() + 1);
@@ -67,7 +79,8 @@ absl::Status ReadJsonInput(Element input, std::string_view& binary, data::TextCo
   simdjson::dom::array values;
   if (!Get(input["data"], values)) return BadInput(R"(it needs a list as its "data")");
   TK_RETURN_IF_ERROR(CheckValueCount(values.size(), count));
-  for (const Element value : values) TK_RETURN_IF_ERROR(AddJsonValue(value, column));
+  const bool is_single = datatype == "FP32" || datatype == "FP16" || datatype == "BF16";
+  for (const Element value : values) TK_RETURN_IF_ERROR(AddJsonValue(value, is_single, column));
   return absl::OkStatus();
 }
 

@@ -1,6 +1,5 @@
 #include "inference/service.h"
 
-#include <absl/cleanup/cleanup.h>
 #include <absl/strings/numbers.h>
 #include <absl/time/clock.h>
 
@@ -50,19 +49,22 @@ absl::StatusOr<::inference::ModelMetadataResponse> InferenceService::DescribeMod
   return model;
 }
 
+InferenceService::Turn::Turn(InferenceService& service) : service_(service) {
+  const base::MutexLock lock(service.mutex_);
+  service.turn_ended_.Wait(service.mutex_, [&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(service.mutex_) {
+    return service.free_turns_ > 0;
+  });
+  --service.free_turns_;
+}
+
+InferenceService::Turn::~Turn() {
+  const base::MutexLock lock(service_.mutex_);
+  ++service_.free_turns_;
+  service_.turn_ended_.NotifyOne();
+}
+
 absl::StatusOr<Scores> InferenceService::Infer(
-    ModelPath name, absl::FunctionRef<absl::StatusOr<InferRequest>()> parse) {
-  {
-    const base::MutexLock lock(mutex_);
-    turn_ended_.Wait(mutex_,
-                     [&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) { return free_turns_ > 0; });
-    --free_turns_;
-  }
-  const absl::Cleanup end_turn = [this] {
-    const base::MutexLock lock(mutex_);
-    ++free_turns_;
-    turn_ended_.NotifyOne();
-  };
+    const Turn& /*turn*/, ModelPath name, absl::FunctionRef<absl::StatusOr<InferRequest>()> parse) {
   TK_ASSIGN_OR_RETURN(const OpenModel open, Open(name));
   Scores scores = {.version = open.view->version()};
   TK_ASSIGN_OR_RETURN(scores.request, parse());

@@ -50,8 +50,20 @@ class InferenceService {
   // OK if the model can score.
   absl::Status CheckReady(ModelPath name = {}) { return Open(name).status(); }
 
-  // Only a few calls `parse` and score at a time, which bounds their memory.
-  absl::StatusOr<Scores> Infer(ModelPath name,
+  // A parsed request may be many times its size, so only a few calls have a turn at a time.
+  class Turn {
+   public:
+    explicit Turn(InferenceService& service);  // Waits for one.
+    Turn(const Turn&) = delete;
+    Turn& operator=(const Turn&) = delete;
+    ~Turn();
+
+   private:
+    InferenceService& service_;
+  };
+
+  // Calls `parse` once the model has been found.
+  absl::StatusOr<Scores> Infer(const Turn& turn, ModelPath name,
                                absl::FunctionRef<absl::StatusOr<InferRequest>()> parse);
 
  private:

@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "data/infer/column_profile.h"
 #include "data/infer/matching.h"
+#include "data/read/sparse_record.h"
 
 namespace tensorkeep::data {
 namespace {
@@ -35,6 +36,13 @@ absl::Status CheckText(const TextColumn& column) {
                     base::Quote(column.name()));
   }
   return absl::OkStatus();
+}
+
+// A line may begin with a label, which is ignored. A damaged first feature must not pass for one.
+absl::Status CheckFirstWord(std::string_view line, Format format) {
+  const std::string_view word = FirstWord(line);
+  if (word.find(':') == std::string_view::npos || IsFeature(word, format)) return absl::OkStatus();
+  return BadInput("%s is neither a label nor a feature", base::Quote(word));
 }
 
 }  // namespace
@@ -125,15 +133,19 @@ absl::Status ColumnEncoder::Check() {
 }
 
 absl::StatusOr<Minibatch> ColumnEncoder::Encode(size_t begin, size_t end) {
+  const Format format = encoding_.schema().format;
   Minibatch batch;
+  const auto append_line = [&](std::string_view line) -> absl::Status {
+    TK_RETURN_IF_ERROR(CheckFirstWord(line, format));
+    return encoder_.Append(line, dialect_, batch);
+  };
   std::vector<std::string_view> cells(columns_.size());
   for (size_t record = begin; record < end; ++record) {
     for (size_t i = 0; i < cells.size(); ++i) cells[i] = TrimCell(columns_[i][record]);
     const absl::Status encoded =
-        encoding_.schema().format == Format::kTable
+        format == Format::kTable
             ? encoder_.Append(cells, dialect_, batch)
-            : WithContext(encoder_.Append(cells[dialect_.positions[0]], dialect_, batch),
-                          "column features");
+            : WithContext(append_line(cells[dialect_.positions[0]]), "column features");
     if (!encoded.ok()) return WithContext(encoded, RecordOf(record).ToString());
     if (batch.ids.size() > kMaxFeaturesPerBatch) {
       return BadInput("%d records have over %d features", batch.size(), kMaxFeaturesPerBatch);

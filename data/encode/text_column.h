@@ -5,6 +5,7 @@
 #include <cmath>
 #include <concepts>
 #include <cstddef>
+#include <cstdint>
 #include <limits>
 #include <string>
 #include <string_view>
@@ -33,12 +34,17 @@ class TextColumn {
     starts_.push_back(text_.size());
   }
 
-  // A float gets the shortest digits that read back as it, and NaN is missing.
+  // A float gets the shortest digits that read back as it, and NaN is missing. A whole one gets no
+  // exponent, with which it would pass for an id that has been rounded.
   template <class Number>
   void AddNumber(Number number) {
     if constexpr (std::floating_point<Number>) {
       if (std::isnan(number)) return Add({});
-      has_rounded_floats_ |= std::abs(number) >= 2 / std::numeric_limits<Number>::epsilon();
+      if (std::abs(number) >= 2 / std::numeric_limits<Number>::epsilon()) {
+        has_rounded_floats_ = true;
+      } else if (number == std::trunc(number)) {
+        return AddNumber(static_cast<int64_t>(number));
+      }
     }
     std::array<char, 32> digits;
     Add({digits.data(), std::to_chars(digits.data(), digits.data() + digits.size(), number).ptr});

@@ -15,7 +15,8 @@ def columns_of(frame: Any) -> "list[_core.Column]":
     except ImportError:
         raise ImportError("scoring a table needs pyarrow: run `pip install pyarrow`") from None
     try:
-        table = flattened(_from_pandas(frame) if hasattr(frame, "iloc") else pa.table(frame))
+        is_pandas = hasattr(frame, "iloc") and hasattr(frame, "columns")
+        table = flattened(_from_pandas(frame) if is_pandas else pa.table(frame))
     except (TypeError, ValueError, pa.ArrowException) as error:
         raise InvalidArgumentError(
             f"give a pandas or Arrow table, or a dict of columns: {error}"
