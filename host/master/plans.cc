@@ -120,15 +120,18 @@ absl::StatusOr<ScoringPlan> PlanScoring(HostedJob& hosted, const MakeScanProgres
     return ScoringPlan{PlanReading(job, std::move(pinned))};
   }
   const std::filesystem::path synthetic = hosted.dir().synthetic_data();
+  const std::filesystem::path piped = hosted.dir().path() / "standard input";
   job::Description with_files = job;
   for (std::string& file : with_files.data.evaluation) {
     if (file != "-") continue;
     TK_RETURN_IF_ERROR(master::PinJob(store, job.run.version).status());  // Before a long wait.
-    file = hosted.dir().path() / "standard input";
+    file = piped;
     TK_RETURN_IF_ERROR(SaveStandardInput(file, hosted.interruption()));
   }
-  TK_ASSIGN_OR_RETURN(master::PreparedScoring scoring,
-                      master::PrepareScoring(store, with_files, {synthetic, progress}));
+  absl::StatusOr<master::PreparedScoring> prepared =
+      master::PrepareScoring(store, with_files, {synthetic, progress});
+  if (!prepared.ok()) return NamingStandardInput(prepared.status(), piped);
+  master::PreparedScoring& scoring = *prepared;
   if (std::error_code absent; job.nodes.in_pods && std::filesystem::exists(synthetic, absent)) {
     return absl::InvalidArgumentError("pods cannot share synthetic records here; give --data");
   }

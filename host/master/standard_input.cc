@@ -1,5 +1,8 @@
 #include "host/master/standard_input.h"
 
+#include <absl/strings/match.h>
+#include <absl/strings/str_replace.h>
+#include <fcntl.h>
 #include <poll.h>
 #include <unistd.h>
 
@@ -12,6 +15,10 @@ namespace tensorkeep::host {
 
 absl::Status SaveStandardInput(const std::filesystem::path& path, const std::stop_token& stop) {
   constexpr int kPollMilliseconds = 100;
+  // If it was closed at the start, its number has gone to one of this process's own files.
+  if (fcntl(STDIN_FILENO, F_GETFD) != 0) {
+    return absl::InvalidArgumentError("--data - reads standard input, which is closed");
+  }
   TK_ASSIGN_OR_RETURN(const auto file, base::LocalFileSystem().Create(path));
   std::vector<std::byte> piece(size_t{1} << 20);
   while (!stop.stop_requested()) {
@@ -26,6 +33,12 @@ absl::Status SaveStandardInput(const std::filesystem::path& path, const std::sto
     }
   }
   return absl::CancelledError("reading the data was cancelled");
+}
+
+absl::Status NamingStandardInput(const absl::Status& status, const std::filesystem::path& path) {
+  if (!absl::StrContains(status.message(), path.string())) return status;
+  return {status.code(),
+          absl::StrReplaceAll(status.message(), {{path.string(), "standard input"}})};
 }
 
 }  // namespace tensorkeep::host
