@@ -10,7 +10,8 @@ namespace tensorkeep::search {
 // out: its rounding, which varies with the CPU and the matrices' sizes, never reaches a result.
 struct Screening {
   size_t width;
-  const float* rows;  // [row_count, width].
+  const float* rows;              // [row_count, width], unless they are scattered.
+  const float* const* scattered;  // Null, or where each row is.
   size_t row_count;
   const float* queries;  // [query_count, width], each scaled to length 1 unless it is all zeros.
   size_t query_count;

@@ -53,8 +53,8 @@ class Queries {
   size_t size() const { return lengths_.size(); }
   size_t k() const { return query_.k; }
 
-  Screening Against(const Rows& rows) const {
-    return {width_, rows.weights.data(), rows.ids.size(), scaled_.data(), size(), cosine()};
+  Screening Against(const float* rows, const float* const* scattered, size_t count) const {
+    return {width_, rows, scattered, count, scaled_.data(), size(), cosine()};
   }
 
   bool Excludes(size_t query, int64_t id) const {
@@ -62,8 +62,7 @@ class Queries {
                                       : std::ranges::binary_search(excluded_by_query_[query], id);
   }
 
-  float Score(size_t query, const Rows& rows, size_t index) const {
-    const float* const row = &rows.weights[index * width_];
+  float Score(size_t query, const float* row) const {
     double score = Dot(&query_.vectors[query * width_], row, width_);
     if (cosine() && score != 0) score /= lengths_[query] * std::sqrt(Dot(row, row, width_));
     return std::isnan(score) ? kLowestScore : static_cast<float>(score) + 0.0F;  // Never -0.
@@ -93,14 +92,18 @@ class Nearest {
   explicit Nearest(const Queries& queries)
       : queries_(queries), heaps_(queries.size()), bars_(queries.size(), kLowestScore) {}
 
-  void Add(const Rows& rows) {
+  // The rows lie one after the other, or else are `scattered`.
+  void Add(std::span<const int64_t> ids, const float* rows, const float* const* scattered) {
     static const std::array kLevels = TK_OF_EACH_CPU_LEVEL(kScreen);
-    rows_ = &rows;
-    Screening screening = queries_.Against(rows);
+    if (ids.empty()) return;
+    Screening screening = queries_.Against(rows, scattered, ids.size());
+    auto consider = [&](size_t query, size_t i) {
+      Consider(query, ids[i], scattered != nullptr ? scattered[i] : rows + (i * screening.width));
+    };
     screening.bars = bars_.data();
-    screening.context = this;
-    screening.consider = [](void* self, size_t query, size_t row) {
-      static_cast<Nearest*>(self)->Consider(query, row);
+    screening.context = &consider;
+    screening.consider = [](void* context, size_t query, size_t row) {
+      (*static_cast<decltype(consider)*>(context))(query, row);
     };
     base::RunnableLevels<Screen>(kLevels).back()(screening);
   }
@@ -108,9 +111,9 @@ class Nearest {
   const std::vector<Neighbour>& Of(size_t query) const { return heaps_[query]; }
 
  private:
-  void Consider(size_t query, size_t row) {
+  void Consider(size_t query, int64_t id, const float* row) {
     std::vector<Neighbour>& heap = heaps_[query];
-    const Neighbour candidate = {rows_->ids[row], queries_.Score(query, *rows_, row)};
+    const Neighbour candidate = {id, queries_.Score(query, row)};
     const bool full = heap.size() == queries_.k();
     if ((full && !IsNearer(candidate, heap.front())) || queries_.Excludes(query, candidate.id)) {
       return;
@@ -125,7 +128,6 @@ class Nearest {
   }
 
   const Queries& queries_;
-  const Rows* rows_ = nullptr;
   std::vector<std::vector<Neighbour>> heaps_;  // The farthest is at the front.
   std::vector<float> bars_;
 };
@@ -135,6 +137,7 @@ class Nearest {
 absl::StatusOr<std::vector<std::vector<Neighbour>>> Search(const SearchQuery& query, size_t width,
                                                            RowSource source, bool parallel) {
   constexpr size_t kMostNeighboursHeld = 8 * kMaxSearchSize;
+  constexpr size_t kMostQueriesInPlace = 2;
   const Queries queries(query, width);
   std::vector<std::vector<Neighbour>> neighbours(queries.size());
   if (neighbours.empty()) return neighbours;
@@ -144,14 +147,18 @@ absl::StatusOr<std::vector<std::vector<Neighbour>>> Search(const SearchQuery& qu
   std::vector<absl::Status> outcomes(threads.size());
   std::atomic<int32_t> next = 0;
   base::ParallelFor(threads.size(), 1, [&](size_t thread, size_t) {
+    Nearest& nearest = threads[thread];
     Rows room;
+    if (queries.size() <= kMostQueriesInPlace) {
+      room.in_place = [&](auto ids, auto rows) { nearest.Add(ids, nullptr, rows.data()); };
+    }
     for (int32_t partition = next++; partition < kPartitionCount; partition = next++) {
       const absl::StatusOr<const Rows*> rows = source(partition, room);
       if (!rows.ok()) {
         outcomes[thread] = rows.status();
         next = kPartitionCount;
-      } else if (!(*rows)->ids.empty()) {
-        threads[thread].Add(**rows);
+      } else {
+        nearest.Add((*rows)->ids, (*rows)->weights.data(), nullptr);
       }
     }
   });

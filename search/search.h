@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <span>
 #include <vector>
 
@@ -17,6 +18,9 @@ namespace tensorkeep::search {
 struct Rows {
   std::vector<int64_t> ids;
   std::vector<float> weights;
+  // Set if there are so few queries that copying a row costs more than searching it. A source may
+  // pass it rows of floats where they lie, and then leave those out of the two above.
+  std::function<void(std::span<const int64_t> ids, std::span<const float* const> rows)> in_place;
 };
 
 // Returns a partition's rows. It may fill `room`, whose memory is reused, and return that.

@@ -210,6 +210,11 @@ void ServedTable::ReadPartition(Revision revision, int32_t partition, search::Ro
       sources.push_back(slabs_[row]);
     }
   }
+  if (rows.in_place && storage_ == Precision::kFloat32) {
+    rows.in_place(rows.ids, sources);
+    rows.ids.clear();
+    sources.clear();
+  }
   rows.weights.resize(sources.size() * width_);
   CopyWeights(sources, rows.weights.data());
 }

@@ -418,12 +418,19 @@ std::vector<int64_t> Table::IdsOf(int32_t partition) const {
 
 void Table::ReadPartition(int32_t partition, const absl::flat_hash_set<int64_t>& skipped,
                           search::Rows& rows) const {
+  const std::vector<RowIndex::Entry> entries = index_.EntriesOf(partition);
   rows.ids.clear();
   std::vector<const float*> sources;
-  for (const auto& [id, row] : index_.EntriesOf(partition)) {
+  sources.reserve(entries.size());
+  for (const auto& [id, row] : entries) {
     if (!skipped.empty() && skipped.contains(id)) continue;
     rows.ids.push_back(id);
     sources.push_back(slabs_[row]);
+  }
+  if (rows.in_place && format_.is_plain()) {
+    rows.in_place(rows.ids, sources);
+    rows.ids.clear();
+    sources.clear();
   }
   rows.weights.resize(sources.size() * width_);
   CopyWeights(sources, rows.weights.data());

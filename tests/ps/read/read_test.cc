@@ -11,6 +11,7 @@ class IdentityTable final : public TensorView {
  public:
   const TensorSpec& spec() const override { return spec_; }
   uint64_t StampOf(int64_t /*slice*/) const override { return kNoStamp; }
+  RowSweep Sweep() const override { return nullptr; }
   absl::StatusOr<TensorSummary> Summarize(Detail /*detail*/) const override {
     return TensorSummary{spec_};
   }
@@ -57,6 +58,39 @@ TEST_F(AsyncShardTest, AScanSeesEachLastingRowOnceWhileTheTableGrows) {
   }
   std::ranges::sort(seen);
   EXPECT_EQ(seen, lasting);
+}
+
+TEST_F(AsyncShardTest, ASearchHoldsNoPushUpAndSeesNoneOfIt) {
+  Ids ids(6000);
+  std::iota(ids.begin(), ids.end(), 0);
+  const std::vector<Ids> thirds = {{ids.begin(), ids.begin() + 2000},
+                                   {ids.begin() + 2000, ids.begin() + 4000},
+                                   {ids.begin() + 4000, ids.end()}};
+  const Floats ones(2000, 1);
+  ASSERT_OK(Send(1, {Assign(thirds[0], ones), Assign(thirds[1], ones)}));
+  // A search asks now and then whether its caller has gone. This answers once a push is through.
+  bool pushed = false;
+  const auto push = [&] {
+    if (std::exchange(pushed, true)) return false;
+    const std::vector changes = {Gradient(thirds[0], ones), Delete(thirds[1]),
+                                 Assign(thirds[2], ones)};
+    EXPECT_OK(std::async(std::launch::async, [&] { return Send(2, changes); }).get());
+    return false;
+  };
+  std::vector<Neighbour> before;
+  for (int64_t id = 0; id < 4000; ++id) before.push_back({id, 1});
+  while (!pushed) {
+    ASSERT_OK_AND_ASSIGN(const SearchResult result, ps::Search(shard_.versions(), "t", std::nullopt,
+                                                               {{1}, 9000}, {}, {Later(), push}));
+    ASSERT_EQ(result.version, 1);
+    ASSERT_EQ(result.neighbours.at(0), before);
+  }
+  EXPECT_THAT(Read({0, 4000}), ElementsAre(0, 1));
+}
+
+TEST_F(AsyncShardTest, ASearchEndsAtItsDeadline) {
+  EXPECT_THAT(ps::Search(shard_.versions(), "t", std::nullopt, {{1}}, {}, absl::InfinitePast()),
+              StatusIs(StatusCode::kDeadlineExceeded, "fewer queries"));
 }
 
 TEST_F(AsyncShardTest, UnchangedSlicesAreNotSentAgain) {
