@@ -15,6 +15,7 @@ struct MoveReport {
   int64_t blocks_read = 0;     // Rows, deletions and dense slices, from the checkpoint.
   int64_t blocks_changed = 0;  // The blocks that now take memory of their own.
   int64_t rows_removed = 0;    // From the tables that both versions have.
+  bool is_on_disk = false;     // It does not fit in memory, so nothing was read.
 };
 
 struct LoadedSnapshot {

@@ -13,6 +13,21 @@ std::shared_ptr<ps::SavedVersions> AsOneShard(const checkpoint::CheckpointStore&
   return std::make_shared<ps::SavedVersions>(store, /*shard=*/0, /*shard_count=*/1);
 }
 
+uint64_t WeightBytes(const checkpoint::SavedTensor& tensor) {
+  const TensorSpec& spec = tensor.spec;
+  const auto rows = static_cast<uint64_t>(spec.is_table() ? tensor.blocks() : 1);
+  return rows * spec.elements() * BytesPerValue(spec.storage);
+}
+
+uint64_t MemoryOf(const checkpoint::Manifest& manifest) {
+  constexpr uint64_t kBytesInTheIndex = 20;
+  uint64_t bytes = 0;
+  for (const checkpoint::SavedTensor& tensor : manifest.tensors) {
+    bytes += WeightBytes(tensor) + (tensor.blocks() * kBytesInTheIndex);
+  }
+  return bytes;
+}
+
 }  // namespace
 
 CheckpointId CheckpointId::Of(const checkpoint::Manifest& manifest) {
@@ -24,15 +39,20 @@ CheckpointId CheckpointId::Of(const checkpoint::Manifest& manifest) {
   return {manifest.version, fingerprint};
 }
 
-ServedModel::ServedModel(checkpoint::CheckpointStore store, bool follows)
-    : store_(std::move(store)), follows_(follows), saved_(AsOneShard(store_)) {}
+ServedModel::ServedModel(checkpoint::CheckpointStore store, bool follows, uint64_t memory_budget)
+    : store_(std::move(store)),
+      follows_(follows),
+      memory_budget_(memory_budget),
+      saved_(AsOneShard(store_)) {}
 
 absl::StatusOr<MoveReport> ServedModel::MoveTo(Version version, const std::stop_token& stop) {
   TK_ASSIGN_OR_RETURN(checkpoint::PinnedReader pinned,
                       checkpoint::PinnedReader::Open(store_, version));
   const Snapshot* const before = DropPrevious();
-  TK_ASSIGN_OR_RETURN(LoadedSnapshot loaded,
-                      LoadSnapshot(store_, *pinned.reader, before, index_memory_, stop));
+  LoadedSnapshot loaded = {{pinned.reader->manifest()}, {.version = version, .is_on_disk = true}};
+  if (MemoryOf(loaded.snapshot.manifest) <= memory_budget_ / 3 * 2) {
+    TK_ASSIGN_OR_RETURN(loaded, LoadSnapshot(store_, *pinned.reader, before, index_memory_, stop));
+  }
   auto next = std::make_unique<const Resident>(std::move(loaded.snapshot));
   // What these replace is freed after the lock. Open files would hold a pruned checkpoint's space.
   std::shared_ptr<const checkpoint::FileLock> pin = std::move(pinned.pin);
@@ -51,10 +71,11 @@ const Snapshot* ServedModel::DropPrevious() {
   {
     const base::MutexLock lock(mutex_);
     previous = std::move(previous_);
-    if (current_) current = &current_->snapshot;
+    if (current_ && !current_->is_on_disk()) current = &current_->snapshot;
   }
   if (!previous) return current;
   const base::WriterLock no_reads(previous->in_use);
+  if (current == nullptr) return current;
   for (const Snapshot::Tensor& tensor : current->tensors) {
     if (tensor.table) tensor.table->DropOther();
   }
@@ -73,10 +94,8 @@ std::optional<ps::ShardStats> ServedModel::Stats() const {
   ps::ShardStats stats{.version = current_->id.version, .rows_pulled = rows_pulled_};
   for (const checkpoint::SavedTensor& tensor : current_->snapshot.manifest.tensors) {
     const TensorSpec& spec = tensor.spec;
-    const auto blocks = static_cast<uint64_t>(tensor.blocks());
-    const uint64_t weights = spec.elements() * (spec.is_table() ? blocks : 1);
-    stats.tensors.push_back(
-        {spec.name, spec.is_table(), blocks, weights * BytesPerValue(spec.storage)});
+    stats.tensors.push_back({spec.name, spec.is_table(), static_cast<uint64_t>(tensor.blocks()),
+                             current_->is_on_disk() ? 0 : WeightBytes(tensor)});
   }
   return stats;
 }
@@ -118,7 +137,7 @@ absl::StatusOr<std::unique_ptr<ps::CheckpointView>> ServedModel::Open(
   {
     const base::MutexLock lock(mutex_);
     for (const Resident* resident : {current_.get(), previous_.get()}) {
-      if (resident == nullptr || resident->id != bookmark.id) continue;
+      if (resident == nullptr || resident->id != bookmark.id || resident->is_on_disk()) continue;
       return ViewOf(resident->snapshot, base::ReaderHold(resident->in_use));
     }
   }

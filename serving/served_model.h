@@ -40,8 +40,9 @@ struct Bookmark {
 // directory. One thread at a time may move it; the rest is thread-safe.
 class ServedModel {
  public:
-  // Only a model that `follows` waits for a version later than its own.
-  ServedModel(checkpoint::CheckpointStore store, bool follows);
+  // Only a model that `follows` waits for a version later than its own. A checkpoint whose
+  // weights would take over two thirds of `memory_budget` is served from disk.
+  ServedModel(checkpoint::CheckpointStore store, bool follows, uint64_t memory_budget = UINT64_MAX);
 
   const checkpoint::CheckpointStore& store() const { return store_; }
 
@@ -70,18 +71,21 @@ class ServedModel {
     explicit Resident(Snapshot loaded)
         : id(CheckpointId::Of(loaded.manifest)), snapshot(std::move(loaded)) {}
 
+    bool is_on_disk() const { return snapshot.tensors.size() != snapshot.manifest.tensors.size(); }
+
     const CheckpointId id;
-    const Snapshot snapshot;
+    const Snapshot snapshot;           // Only a manifest, if it is served from disk.
     mutable base::SharedMutex in_use;  // Shared by reads, which take it under `mutex_`.
   };
 
-  // Frees the checkpoint before the current one. Returns the current one, or null.
+  // Frees the checkpoint before the current one. Returns the current one, if it is in memory.
   const Snapshot* DropPrevious();
   absl::StatusOr<std::unique_ptr<ps::CheckpointView>> OpenSaved(
       Version version, const base::Deadline& deadline) const;
 
   const checkpoint::CheckpointStore store_;
   const bool follows_;
+  const uint64_t memory_budget_;
   ps::BucketPool index_memory_;
   mutable std::atomic<uint64_t> rows_pulled_ = 0;
 

@@ -12,6 +12,7 @@
 #include "host/node/signals.h"
 #include "inference/endpoints.h"
 #include "master/resume/stored_job.h"
+#include "ps/memory/process_memory.h"
 #include "rpc/auth/credentials.h"
 #include "s3/location.h"
 #include "serving/follower.h"
@@ -39,7 +40,8 @@ class ServeCommand {
   explicit ServeCommand(const ServeFlags& flags)
       : flags_(flags),
         console_(flags.json),
-        model_(checkpoint::OpenCheckpoints(flags.job_dir), flags.follow) {}
+        model_(checkpoint::OpenCheckpoints(flags.job_dir), flags.follow,
+               flags.memory_budget > 0 ? flags.memory_budget : ps::MemoryLimit()) {}
 
   ExitCode Run() {
     const absl::StatusOr<Credentials> credentials = CredentialsToServe(flags_.access);
@@ -114,11 +116,14 @@ class ServeCommand {
 
   void OnMove(const serving::MoveReport& report, absl::Time start) {
     const bool went_back = version_ && report.version <= *version_;
+    const std::string how =
+        report.is_on_disk
+            ? "from its files, as it does not fit in --memory-budget"
+            : absl::StrCat("read ", Grouped(report.blocks_read), " rows and slices, changed ",
+                           Grouped(report.blocks_changed), " and removed ",
+                           Grouped(report.rows_removed), " in ", Brief(absl::Now() - start));
     console_.Say(absl::StrCat("Serving version ", report.version,
-                              went_back ? ", as the job has gone back" : "", ": read ",
-                              Grouped(report.blocks_read), " rows and slices, changed ",
-                              Grouped(report.blocks_changed), " and removed ",
-                              Grouped(report.rows_removed), " in ", Brief(absl::Now() - start)));
+                              went_back ? ", as the job has gone back" : "", ": ", how));
     version_ = report.version;
     ports_.SetReady(true);
   }

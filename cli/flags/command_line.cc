@@ -34,6 +34,8 @@ CLI::App* AddServeCommand(CLI::App& app, ServeFlags& flags) {
   input.Choice("--date-order", "dmy|mdy", flags.date_order,
                {DateOrder::kDayFirst, DateOrder::kMonthFirst}, DateOrderName,
                "Where a request cannot tell");
+  input.Size("--memory-budget", flags.memory_budget, kLeastMemoryBudget,
+             "a size such as 8GiB, from 64MiB", "A larger model stays on disk [the limit]");
   FlagGroup(command, "Output").Switch("--json", flags.json, "Print one JSON object on stdout");
 
   job::Endpoints& endpoints = flags.access.endpoints;

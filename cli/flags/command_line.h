@@ -41,6 +41,7 @@ struct ServeFlags {
   bool json = false;
   std::optional<int32_t> http_port;  // 0: any.
   std::optional<DateOrder> date_order;
+  uint64_t memory_budget = 0;  // 0: the container's limit.
   job::Access access;
 };
 

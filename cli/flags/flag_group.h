@@ -16,6 +16,7 @@
 #include <vector>
 
 #include "base/text.h"
+#include "cli/flags/command_line.h"
 
 // Include this only in the files that parse flags, as CLI11 is slow to compile.
 namespace tensorkeep::cli {
@@ -89,6 +90,14 @@ class FlagGroup {
                       const std::function<bool(const std::string&)>& take) {
     return Add(name, kind, help, [=](const std::string& text) {
       if (!take(text)) Refuse(name, wanted, text);
+    });
+  }
+
+  CLI::Option* Size(const std::string& name, uint64_t& bytes, uint64_t least, const char* wanted,
+                    const char* help) {
+    return Parsed(name, "SIZE", wanted, help, [&bytes, least](const std::string& text) {
+      bytes = ParseByteSize(text).value_or(0);
+      return bytes >= least;
     });
   }
 

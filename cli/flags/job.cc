@@ -179,25 +179,17 @@ void AddInputFlags(FlagGroup group, job::Description& job) {
   AddReadFlags(group, job.data.read);
 }
 
-void AddSize(FlagGroup group, const char* name, uint64_t& bytes, uint64_t least, const char* wanted,
-             const char* help) {
-  group.Parsed(name, "SIZE", wanted, help, [&bytes, least](const std::string& text) {
-    bytes = ParseByteSize(text).value_or(0);
-    return bytes >= least;
-  });
-}
-
 void AddFailureFlags(FlagGroup group, job::Description& job) {
   if (job.saves()) {
     Durability& durability = job.storage.durability;
     group.Choice("--durability", "none|process|disk", durability,
                  {Durability::kNone, Durability::kProcess, Durability::kDisk}, DurabilityName,
                  WithDefault("What an update survives", DurabilityName(durability)));
-    AddSize(group, "--log-limit", job.storage.log_limit, 1, "a size such as 512MiB",
-            "Save at this much log [2x shard; 1GiB+]");
+    group.Size("--log-limit", job.storage.log_limit, 1, "a size such as 512MiB",
+               "Save at this much log [2x shard; 1GiB+]");
   }
-  AddSize(group, "--memory-budget", job.nodes.memory_budget, kLeastMemoryBudget,
-          "a size such as 8GiB, from 64MiB", "Of each shard [its share of the limit]");
+  group.Size("--memory-budget", job.nodes.memory_budget, kLeastMemoryBudget,
+             "a size such as 8GiB, from 64MiB", "Of each shard [its share of the limit]");
   group.Text("--spill-dir", "DIR", job.nodes.spill_dir, "A local disk for rows past the budget");
   job::RestartPolicy& policy = job.restarts;
   group.Seconds("--heartbeat-timeout", policy.heartbeat_timeout, "Replace a silent node after");
@@ -215,7 +207,7 @@ void AddFailureFlags(FlagGroup group, job::Description& job) {
 
 void AddHiddenFlags(FlagGroup group, job::Nodes& nodes) {
   group.Switch("--in-pod", nodes.in_pods, "");
-  AddSize(group, "--cache-bytes", nodes.cache_bytes, 1, "a size", "");
+  group.Size("--cache-bytes", nodes.cache_bytes, 1, "a size", "");
   group.Text("--node-wrapper", "PROGRAM", nodes.wrapper, "");
 }
 

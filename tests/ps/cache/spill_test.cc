@@ -98,12 +98,12 @@ TEST_P(SpillModelTest, NothingDiffersThroughSavesAndRestarts) {
       job->while_frozen = [&] { Step(*job, seed - 1); };
       ASSERT_OK(job->Checkpoint(outcome));
       if (restarts) {
-ASSERT_OK(job->Restart(0));
-}
+        ASSERT_OK(job->Restart(0));
+      }
     }
     if (round % 4 == 3) {
-ASSERT_TRUE(Observe(spilling_) == Observe(plain_)) << round;
-}
+      ASSERT_TRUE(Observe(spilling_) == Observe(plain_)) << round;
+    }
     if (outcome == Outcome::kDropped) continue;
     ASSERT_TRUE(BlocksOf(spilling_.store, saved) == BlocksOf(plain_.store, saved)) << round;
     increments += spilling_.store.ReadManifest(saved).value().full() ? 0 : 1;

@@ -25,12 +25,16 @@ def spill(tmp_path):
     return tmp_path / "spill"
 
 
+def declare(client):
+    return client.embedding_table("t", WIDTH, tk.SGD(lr=1.0), initializer=tk.Zeros())
+
+
 class Counts:
     """A table in which each row is its id, less the number of its pushes."""
 
     def __init__(self, job, rows):
         self.client = tk.connect(job.status()["address"], timeout=120)
-        self.table = self.client.embedding_table("t", WIDTH, tk.SGD(lr=1.0), initializer=tk.Zeros())
+        self.table = declare(self.client)
         self.expected = np.zeros(rows, np.float32)
         self._random = np.random.default_rng(0)
 
@@ -75,6 +79,16 @@ def disk_bytes(folder):
     return total
 
 
+@contextlib.contextmanager
+def serving(job, flag):
+    serve = [PROGRAM, "serve", f"--job-dir={job.folder}", flag]
+    with subprocess.Popen(serve, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            yield declare(tk.connect(server.stdout.readline().strip())), server.pid
+        finally:
+            server.terminate()
+
+
 def test_a_table_of_four_times_the_budget(job, spill):
     job.start("cluster", "--mode=async", "--memory-budget=64MiB", f"--spill-dir={spill}")
     counts = Counts(job, 260_000).fill()
@@ -95,6 +109,9 @@ def test_a_table_of_four_times_the_budget(job, spill):
     assert counts.expected[top.ids[0]] == counts.expected.max()
     with tk.open_checkpoint(job.folder) as reader:
         counts.check_all(reader.scan("t"))
+    with serving(job, "--memory-budget=64MiB") as (served, pid):
+        counts.check(served.pull(np.arange(BATCH)), np.arange(BATCH))
+        assert peak_bytes(pid) < 64 << 20
 
     (shard,) = job.nodes("ps")
     assert shard["rows"] > shard["spill"]["rows_on_disk"] > 200_000
@@ -155,20 +172,14 @@ def test_standbys_moves_and_serve(job, spill):
     job.start("cluster", "--mode=sync", f"--spill-dir={spill}", *flags).await_standbys()
     counts = Counts(job, 30_000).fill()
     counts.client.checkpoint()
-    serve = [PROGRAM, "serve", f"--job-dir={job.folder}", "--follow"]
-    with subprocess.Popen(serve, stdout=subprocess.PIPE, text=True) as server:
-        try:
-            reader = tk.connect(server.stdout.readline().strip())
-            served = reader.embedding_table("t", WIDTH, tk.SGD(lr=1.0), initializer=tk.Zeros())
-            for disturb in [list, lambda: job.replace("ps"), lambda: job.scale(3), list]:
-                counts.train(2)
-                disturb()
-                counts.train(2)
-                version = counts.client.checkpoint().version
-                ids = np.arange(30_000)
-                counts.check(served.pull(ids, min_version=version), ids)
-        finally:
-            server.terminate()
+    with serving(job, "--follow") as (served, _):
+        for disturb in [list, lambda: job.replace("ps"), lambda: job.scale(3), list]:
+            counts.train(2)
+            disturb()
+            counts.train(2)
+            version = counts.client.checkpoint().version
+            ids = np.arange(30_000)
+            counts.check(served.pull(ids, min_version=version), ids)
     counts.check_all()
     assert "StandbyPromoted" in job.reasons()
     assert all(shard["spill"]["rows_on_disk"] > 5000 for shard in job.nodes("ps"))
