@@ -1,16 +1,16 @@
 #!/usr/bin/env bash
 # Builds the libFuzzer targets, and runs each for SECONDS (300), one at a time. It stops at the first
 # finding, and leaves that input in build/fuzz/findings. A run goes on from the last one's corpus.
-# Usage: scripts/fuzz.sh [SECONDS [wire|log|manifest|readers...]]
+# Usage: scripts/fuzz.sh [SECONDS [wire|log|manifest|readers|requests...]]
 # To run one input again: TENSORKEEP_FUZZ_TARGET=TARGET build/fuzz/bin/fuzzer FILE
 set -euo pipefail
 cd -P "$(dirname "${BASH_SOURCE[0]}")/.."
 
 seconds=${1:-300}
 targets=("${@:2}")
-((${#targets[@]} > 0)) || targets=(wire log manifest readers)
+((${#targets[@]} > 0)) || targets=(wire log manifest readers requests)
 if [[ ! $seconds =~ ^[1-9][0-9]*$ ]]; then # libFuzzer would take anything else for no limit.
-  echo "Usage: scripts/fuzz.sh [SECONDS [wire|log|manifest|readers...]]" >&2
+  echo "Usage: scripts/fuzz.sh [SECONDS [wire|log|manifest|readers|requests...]]" >&2
   exit 2
 fi
 

@@ -1,12 +1,14 @@
 # Parsers whose own folders would take minutes to instrument, with the files that they call.
-set(borrowed cli/image/name.cc master/resume/job_record.cc master/resume/run_settings.cc
+set(borrowed cli/image/name.cc inference/grpc_request.cc inference/rest_request.cc
+             inference/tensors.cc master/resume/job_record.cc master/resume/run_settings.cc
              master/runtime/script_file.cc master/state/stages/script.cc
              master/state/tasks/mode_rules.cc master/state/tasks/task_plan.cc
              master/state/tasks/task_queue.cc kubernetes/json.cc kubernetes/yaml.cc)
 list(TRANSFORM borrowed PREPEND ${PROJECT_SOURCE_DIR}/)
 add_library(tk_fuzzed STATIC ${borrowed})
-target_link_libraries(tk_fuzzed PUBLIC tk_checkpoint tk_data tk_metrics tk_proto
-                                       nlohmann_json::nlohmann_json PRIVATE yaml-cpp)
+target_link_libraries(tk_fuzzed PUBLIC tk_checkpoint tk_data tk_http tk_metrics tk_proto
+                                       nlohmann_json::nlohmann_json
+                                PRIVATE simdjson::simdjson yaml-cpp)
 tk_unite(tk_fuzzed)
 
 set(libraries tk_fuzzed tk_fault_file_system ZLIB::ZLIB)

@@ -63,7 +63,8 @@ TEST_P(FuzzTarget, HoldsOnItsSeedsAndOnTheirMutations) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(Each, FuzzTarget, testing::Values("wire", "log", "manifest", "readers"),
+INSTANTIATE_TEST_SUITE_P(Each, FuzzTarget,
+                         testing::Values("wire", "log", "manifest", "readers", "requests"),
                          [](const auto& target) { return std::string(target.param); });
 
 }  // namespace

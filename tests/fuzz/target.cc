@@ -67,10 +67,12 @@ std::vector<std::string> Target::Seeds(size_t parser) const {
 }
 
 Target TargetNamed(std::string_view name) {
-  for (const Target& target : {WireTarget(), LogTarget(), ManifestTarget(), ReadersTarget()}) {
+  for (const Target& target :
+       {WireTarget(), LogTarget(), ManifestTarget(), ReadersTarget(), RequestsTarget()}) {
     if (name == target.name) return target;
   }
-  throw std::invalid_argument("set TENSORKEEP_FUZZ_TARGET to wire, log, manifest or readers");
+  throw std::invalid_argument(
+      "set TENSORKEEP_FUZZ_TARGET to wire, log, manifest, readers or requests");
 }
 
 void Require(bool holds, std::string_view property, Where where) {

@@ -61,6 +61,7 @@ Target WireTarget();
 Target LogTarget();
 Target ManifestTarget();
 Target ReadersTarget();
+Target RequestsTarget();
 
 // Throws std::invalid_argument if there is none.
 Target TargetNamed(std::string_view name);
