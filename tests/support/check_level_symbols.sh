@@ -14,7 +14,7 @@ while (($# > 0)); do
   shift 2
   grep -q "::$level::k\w*$" <<<"$symbols"
   if grep -E '^\S+ [TWi] |_GLOBAL__sub_I' <<<"$symbols" |
-    grep -vE "(tensorkeep_eigen_|::)$level::|__clang_call_terminate"; then
+    grep -vE "(tensorkeep_eigen_[a-z]+_|::)$level::|__clang_call_terminate"; then
     echo "The $level code shares the functions above with the rest of the program." >&2
     status=1
   fi
