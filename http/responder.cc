@@ -207,7 +207,7 @@ class LibraryResponder final : public Responder, private httplib::Server {
   }
 
   Request RequestOf(const httplib::Request& request) const {
-    return {request.method, request.path, request.get_header_value(options_.custom_header.c_str())};
+    return {request.method, request.path, request.get_header_value(options_.custom_header)};
   }
 
   // A web site can point its own name at 127.0.0.1, and a browser then lets it read what is there.

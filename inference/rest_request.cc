@@ -106,9 +106,11 @@ absl::StatusOr<InferRequest> ParseRestRequest(std::string_view body, std::string
       (!absl::SimpleAtoi({json_size.data(), json_size.size()}, &size) || size > body.size())) {
     return BadInput("Inference-Header-Content-Length must be a size within the body");
   }
+  const std::string_view json = body.substr(0, size);
   simdjson::dom::parser parser;
   Element root;
-  if (const auto error = parser.parse(body.data(), size).get(root); error != simdjson::SUCCESS) {
+  if (const auto error = parser.parse(json.data(), json.size()).get(root);
+      error != simdjson::SUCCESS) {
     return BadInput("the body is not JSON, in which a missing value is null and not NaN: %s",
                     simdjson::error_message(error));
   }

@@ -15,6 +15,11 @@ namespace tensorkeep::model {
 
 // The memory of one call, which later calls reuse.
 struct Scorer::Workspace {
+  explicit Workspace(const Scorer& scorer)
+      : encoder(scorer.encoding_, scorer.date_order_),
+        model(scorer.config_, scorer.encoding_.field_count()),
+        rows(scorer.tensors_.size()) {}
+
   data::ColumnEncoder encoder;
   Model model;
   std::vector<std::vector<float>> rows;  // By tensor. Empty for a dense one.
@@ -33,7 +38,7 @@ absl::StatusOr<std::shared_ptr<const Scorer>> Scorer::Load(const std::string& jo
         "with its own code, through tk.torch.load");
   }
   TK_ASSIGN_OR_RETURN(const v1::JobRecord record, proto::ParseJobRecord(job_record));
-  const std::shared_ptr<Scorer> scorer(new Scorer());
+  std::shared_ptr<Scorer> scorer(new Scorer());
   scorer->date_order_ = date_order;
   TK_ASSIGN_OR_RETURN(scorer->config_, proto::FromProto(record.model()));
   TK_ASSIGN_OR_RETURN(scorer->encoding_, data::Encoding::Parse(record.encoding()));
@@ -73,10 +78,7 @@ std::unique_ptr<Scorer::Workspace> Scorer::TakeWorkspace() const {
       return work;
     }
   }
-  return std::unique_ptr<Workspace>(
-      new Workspace{{encoding_, date_order_},
-                    {config_, encoding_.field_count()},
-                    std::vector<std::vector<float>>(tensors_.size())});
+  return std::make_unique<Workspace>(*this);
 }
 
 absl::Status Scorer::ScoreSome(size_t begin, size_t end, Read read, Workspace& work,

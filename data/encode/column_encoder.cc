@@ -16,6 +16,7 @@ namespace {
 std::vector<Column> NamedColumns(const Schema& schema) {
   if (schema.format != Format::kTable) return {{"features", ColumnRole::kCategorical}};
   std::vector<Column> columns;
+  columns.reserve(schema.columns.size());
   for (const Column& column : schema.columns) {
     columns.push_back(
         {column.name.empty() ? std::to_string(columns.size() + 1) : column.name, column.role});
