@@ -1,1 +1,1 @@
-tk_library(spill PUBLIC tk_core PRIVATE PkgConfig::rocksdb)
+tk_library(spill PUBLIC tk_core)

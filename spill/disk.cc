@@ -11,35 +11,31 @@ namespace {
 
 constexpr uint64_t kMostStagedBytes = 256 << 20;
 
-absl::Status InDirectory(const absl::Status& status, const std::filesystem::path& directory) {
-  return WithContext(status, "cannot use --spill-dir " + directory.string());
-}
-
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Disk>> Disk::Open(Options options) {
   TK_ASSIGN_OR_RETURN(std::unique_ptr<Folder> folder, Folder::Make(options.directory));
-  auto database = Database::Create(folder->path(), options.memory_budget);
-  TK_RETURN_IF_ERROR(InDirectory(database.status(), options.directory));
-  return std::make_unique<Disk>(std::move(options), std::move(folder), *std::move(database));
+  return std::make_unique<Disk>(std::move(options), std::move(folder));
 }
 
-Disk::Disk(Options options, std::unique_ptr<Folder> folder, std::unique_ptr<Database> database)
-    : options_(std::move(options)), folder_(std::move(folder)), database_(std::move(database)) {}
+Disk::Disk(Options options, std::unique_ptr<Folder> folder)
+    : options_(std::move(options)), folder_(std::move(folder)), volume_{folder_->path()} {}
 
 // A task may add to a queue that stops after its own.
-void Disk::Stop() {
+Disk::~Disk() {
   stop_.request_stop();
   for (WorkQueue* queue : {&background_, &writer_, &readers_}) queue->Stop();
 }
 
 Disk::Stats Disk::stats() const {
-  return {database_->disk_bytes(), reads_, absl::Nanoseconds(read_nanoseconds_.load())};
+  return {static_cast<uint64_t>(volume_.bytes.load()), reads_,
+          absl::Nanoseconds(read_nanoseconds_.load())};
 }
 
 void Disk::Check(const absl::Status& status) const {
   if (status.ok()) return;
-  options_.end_process(InDirectory(status, options_.directory));
+  options_.end_process(
+      WithContext(status, "cannot use --spill-dir " + options_.directory.string()));
   std::abort();
 }
 
@@ -54,7 +50,7 @@ void Disk::Read(size_t ids, Task task) {
   readers_.Add([this, ids, task = std::move(task)] {
     const absl::Time start = absl::Now();
     Check(task());
-    read_nanoseconds_ += absl::ToInt64Nanoseconds(absl::Now() - start);
+    read_nanoseconds_ += absl::ToInt64Nanoseconds(ids * (absl::Now() - start));
     reads_ += ids;
     queued_reads_ -= ids;
   });
@@ -84,7 +80,7 @@ void Disk::RunInBackground(std::function<absl::Status(const std::stop_token&)> t
 }
 
 size_t Disk::staging_bytes() const {
-  return std::min(options_.memory_budget / 20, kMostStagedBytes);
+  return std::min(options_.memory_budget / 32, kMostStagedBytes);
 }
 
 void Disk::Stage(size_t bytes, std::function<void()> forget) {

@@ -13,14 +13,14 @@
 #include <utility>
 
 #include "base/mutex.h"
-#include "spill/database.h"
 #include "spill/folder.h"
+#include "spill/page_file.h"
 #include "spill/work_queue.h"
 #include "tensorkeep/status.h"
 
 namespace tensorkeep::spill {
 
-// One shard's part of a spill directory: a database, and the threads that read and write it.
+// One shard's part of a spill directory: a folder, and the threads that read and write its files.
 //
 // It holds nothing that the checkpoint and the log do not. So any failure ends the process, whose
 // successor starts with an empty one, and no caller has to handle an error. Thread-safe.
@@ -36,28 +36,21 @@ class Disk {
 
   struct Stats {
     uint64_t bytes = 0;
-    uint64_t reads = 0;  // Ids that were looked up.
-    absl::Duration read_time;
+    uint64_t reads = 0;        // Ids that were looked up.
+    absl::Duration read_time;  // The sum of their waits.
   };
 
   using Task = std::function<absl::Status()>;
 
   static absl::StatusOr<std::unique_ptr<Disk>> Open(Options options);
-  Disk(Options options, std::unique_ptr<Folder> folder, std::unique_ptr<Database> database);
+  Disk(Options options, std::unique_ptr<Folder> folder);
   Disk(const Disk&) = delete;
   Disk& operator=(const Disk&) = delete;
-  ~Disk() { Stop(); }
-
-  // Drops the tasks that have not started, and all later ones.
-  void Stop();
+  ~Disk();  // Drops the tasks that have not started.
 
   const std::filesystem::path& directory() const { return options_.directory; }
-  Database& database() { return *database_; }
+  Volume& volume() { return volume_; }
   Stats stats() const;
-
-  Space NewSpace() { return next_space_++; }
-  // One for a Loader. It lies after all those that have been given out.
-  Space NewLastSpace() { return next_last_space_++; }
 
   // Ends the process unless it is OK.
   void Check(const absl::Status& status) const;
@@ -82,16 +75,14 @@ class Disk {
   size_t staging_bytes() const;
 
  private:
-  static constexpr size_t kReadThreads = 32;  // As many reads as keep a flash disk busy.
+  static constexpr size_t kReadThreads = 4;  // Each has a batch under way.
   static constexpr size_t kMostQueuedReads = 1 << 15;
 
   void Await(WorkQueue& queue, absl::FunctionRef<bool(uint64_t)> is_over) const;
 
   const Options options_;
   const std::unique_ptr<Folder> folder_;
-  const std::unique_ptr<Database> database_;
-  std::atomic<Space> next_space_ = 0;
-  std::atomic<Space> next_last_space_ = Space{1} << 31;
+  Volume volume_;
   std::atomic<uint64_t> reads_ = 0;
   std::atomic<int64_t> read_nanoseconds_ = 0;
   std::atomic<size_t> queued_reads_ = 0;

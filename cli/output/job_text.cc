@@ -62,14 +62,14 @@ std::string ModelGroup(const ModelConfig& model) {
   return group.text();
 }
 
-std::string TrainingGroup(const master::RunSettings& settings) {
+std::string TrainingGroup(const master::RunSettings& settings, bool follows) {
   Group group("Training");
   group.Add("optimizer", OptimizerName(settings.model.optimizer))
       .Add("lr", base::Shortest(settings.model.learning_rate))
       .Add("weight decay", base::Shortest(settings.model.weight_decay))
       .Add("batch size", settings.batch_size);
   if (settings.mode == Mode::kSync) group.Add("batches per step", settings.batches_per_step);
-  group.Add("epochs", settings.epochs);
+  if (!follows) group.Add("epochs", settings.epochs);
   const Precision transfer = settings.model.transfer;
   if (transfer != Precision::kFloat32) group.Add("transfer", PrecisionName(transfer));
   return group.text();
@@ -122,11 +122,11 @@ std::string MetricsGroup(const metrics::Metrics& metrics) {
 std::string DescribeTraining(const job::Description& job, const master::PreparedRun& run,
                              const host::JobDirectory& dir) {
   const master::RunSettings& settings = run.record.settings;
-  return absl::StrJoin(
-      {DataGroup(job.data, run.workload), ModelGroup(settings.model), TrainingGroup(settings),
-       ClusterGroup(settings.Cluster(job.nodes.shards), job.nodes.workers),
-       CheckpointGroup(job.storage, dir)},
-      "\n");
+  return absl::StrJoin({DataGroup(job.data, run.workload), ModelGroup(settings.model),
+                        TrainingGroup(settings, job.data.follow),
+                        ClusterGroup(settings.Cluster(job.nodes.shards), job.nodes.workers),
+                        CheckpointGroup(job.storage, dir)},
+                       "\n");
 }
 
 std::string DescribeScoring(const job::Description& job, const master::StoredJob& origin,

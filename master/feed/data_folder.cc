@@ -4,12 +4,14 @@
 #include <absl/time/clock.h>
 #include <fcntl.h>
 #include <linux/magic.h>
+#include <sys/stat.h>
 #include <sys/vfs.h>
 
 #include <algorithm>
 #include <array>
 #include <cerrno>
 #include <csignal>
+#include <filesystem>
 
 #include "base/descriptor.h"
 #include "core/hash.h"
@@ -27,8 +29,10 @@ constexpr absl::Duration kQuietTime = absl::Seconds(1);
 bool IsTemporaryName(const data::ListedFile& file) {
   constexpr std::array kEndings = {".tmp",     ".temp",       ".part",
                                    ".partial", ".inprogress", "._COPYING_"};
-  return std::ranges::any_of(
-      kEndings, [&](const char* ending) { return absl::EndsWithIgnoreCase(file.path, ending); });
+  return data::IsBookkeeping(std::filesystem::path(file.path).filename()) ||
+         std::ranges::any_of(kEndings, [&](const char* ending) {
+           return absl::EndsWithIgnoreCase(file.path, ending);
+         });
 }
 
 // The kernel refuses a read lease on a file that a process has open to write. It tells only the
@@ -56,15 +60,40 @@ absl::Status DataFolder::Check() {
 
 absl::StatusOr<std::vector<data::ListedFile>> DataFolder::List(const std::stop_token& stop) {
   const absl::Time start = absl::Now();
-  auto files = data::ListPresentFiles(patterns_, buckets_, [&stop](uint64_t) {
-    return stop.stop_requested() ? absl::CancelledError("the job is ending") : absl::OkStatus();
-  });
+  absl::StatusOr<std::vector<data::ListedFile>> files = ListEachPattern(stop);
   listed_ = absl::Now();
   pause_ = std::max(std::ranges::any_of(patterns_, s3::IsUrl) ? kBucketPause : kDiskPause,
                     kPausesPerListing * (listed_ - start));
   earlier_sightings_ = std::exchange(sightings_, {});
-  if (files.ok()) std::erase_if(*files, IsTemporaryName);
   return files;
+}
+
+absl::StatusOr<std::vector<data::ListedFile>> DataFolder::ListEachPattern(
+    const std::stop_token& stop) {
+  const auto goes_on = [&stop](uint64_t) {
+    return stop.stop_requested() ? absl::CancelledError("the job is ending") : absl::OkStatus();
+  };
+  std::vector<data::ListedFile> files;
+  absl::flat_hash_map<std::string, uint64_t> pattern_of;
+  for (size_t i = 0; i < patterns_.size(); ++i) {
+    TK_ASSIGN_OR_RETURN(std::vector<data::ListedFile> found,
+                        data::ListPresentFiles({patterns_[i]}, buckets_, goes_on));
+    for (data::ListedFile& file : found) {
+      if (IsTemporaryName(file) || !pattern_of.emplace(file.path, i).second) continue;
+      files.push_back(std::move(file));
+    }
+  }
+  pattern_of_ = std::move(pattern_of);
+  return files;
+}
+
+uint64_t DataFolder::Inode(const std::string& path) {
+  struct statx found {};
+  if (s3::IsUrl(path) || statx(AT_FDCWD, path.c_str(), 0, STATX_INO | STATX_BTIME, &found) != 0) {
+    return 0;
+  }
+  // A deleted file's number goes to the next new one.
+  return HashCombine(HashCombine(found.stx_ino, found.stx_btime.tv_sec), found.stx_btime.tv_nsec);
 }
 
 bool DataFolder::IsComplete(const data::ListedFile& file) {

@@ -32,6 +32,11 @@ class DataFolder {
   // has.
   bool IsComplete(const data::ListedFile& file);
 
+  // Which pattern gave a file of the last list.
+  uint64_t PatternOf(const std::string& path) const { return pattern_of_.at(path); }
+
+  // A number that stays with a file when it is renamed or written to. 0 if there is none.
+  static uint64_t Inode(const std::string& path);
   // NOT_FOUND if the file is gone.
   absl::StatusOr<data::FileAttributes> Describe(const std::string& path);
   // Of the file's first `bytes`. An object cannot grow, so its ETag stands for all of it.
@@ -43,9 +48,12 @@ class DataFolder {
     absl::Time since;
   };
 
+  absl::StatusOr<std::vector<data::ListedFile>> ListEachPattern(const std::stop_token& stop);
+
   std::vector<std::string> patterns_;
   data::BucketFiles buckets_;
   absl::Duration pause_;
+  absl::flat_hash_map<std::string, uint64_t> pattern_of_;
   // The files that were asked about, since the last list and before it.
   absl::flat_hash_map<std::string, Sighting> sightings_;
   absl::flat_hash_map<std::string, Sighting> earlier_sightings_;

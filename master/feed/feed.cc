@@ -48,10 +48,9 @@ Feed::Feed(const job::Data& data, const std::optional<Workload>& workload,
       script_inspector_([&job] { job.Post(event::FileAsked{}); }),
       open_(data.training, InspectorFor(data, workload),
             [this](const Portion& portion) {
-              Tell(/*warning=*/true, "FileLost",
-                   portion.path +
-                       " was removed or changed before it was saved, so the rest of its "
-                       "records are left out");
+              Tell(/*warning=*/true, "FileMissing",
+                   "waiting for " + portion.path +
+                       ", which was removed or changed before it was saved");
             }),
       intake_(
           data.training,
@@ -123,6 +122,18 @@ absl::StatusOr<bool> Feed::Advance(const FeedPosition& position, const std::stop
   const Portion* const current = stored->PortionOf(position.finished);
   open_.CloseBefore(current != nullptr ? current->first_batch : position.finished);
 
+  // A loss is stored before any minibatch is emptied, so that every master knows of it.
+  for (const int64_t batch : open_.lost()) {
+    const auto portion = std::ranges::find(stored->portions, batch, &Portion::first_batch);
+    if (portion == stored->portions.end() || portion->is_lost) continue;
+    Ledger next = *stored;
+    next.portions[portion - stored->portions.begin()].is_lost = true;
+    TK_RETURN_IF_ERROR(Store(std::move(next)));
+    Tell(/*warning=*/true, "FileLost",
+         portion->path + " has not come back, so the rest of its records are left out");
+    return true;
+  }
+
   const int64_t was_unsaved = PortionsPast(*stored, stored->saved_batches);
   if (const int64_t unsaved = PortionsPast(*stored, position.saved); unsaved < was_unsaved) {
     Ledger next = *stored;
@@ -130,6 +141,7 @@ absl::StatusOr<bool> Feed::Advance(const FeedPosition& position, const std::stop
     TK_RETURN_IF_ERROR(Store(std::move(next)));
     const auto end = stored->portions.end();
     for (auto portion = end - was_unsaved; portion != end - unsaved; ++portion) {
+      if (portion->is_lost) continue;
       Tell(/*warning=*/false, "FileSaved",
            absl::StrFormat("Saved %s (%d records)", portion->path, portion->records()));
     }
@@ -157,12 +169,16 @@ absl::Status Feed::Store(Ledger ledger) {
 
 void Feed::Report(const Ledger& ledger, std::optional<int64_t> resumed_records) {
   const int64_t unsaved = PortionsPast(ledger, ledger.saved_batches);
-  const int64_t saved = std::ssize(ledger.portions) - unsaved;
-  FeedStatus status = {.files_saved = ledger.earlier_portions + saved,
+  FeedStatus status = {.files_saved = ledger.earlier_portions,
                        .files_waiting = unsaved + intake_.waiting(),
-                       .last_saved = saved > 0 ? ledger.portions[saved - 1].path : "",
                        .bad_files = intake_.bad_files().count(),
                        .errors = intake_.bad_files().FirstErrors(kBadFilesShown)};
+  for (auto portion = ledger.portions.begin(); portion != ledger.portions.end() - unsaved;
+       ++portion) {
+    if (portion->is_lost) continue;
+    ++status.files_saved;
+    status.last_saved = portion->path;
+  }
   {
     const base::MutexLock lock(mutex_);
     if (!metrics_) metrics_ = scores_.Result();
@@ -188,10 +204,9 @@ absl::StatusOr<Window> Feed::Find(int64_t first_batch, int64_t batch_count) {
   Window window = {
       .encoding = stored->EncodingOf(first_batch),
       .first_record = portion->first_record + ((first_batch - portion->first_batch) * batch_size)};
-  if (window.first_record >= portion->file.records) return Window();
+  if (portion->is_lost || window.first_record >= portion->file.records) return Window();
   auto source = open_.Find(*portion, window.encoding, stop_.get_token());
   if (!source.ok()) return absl::UnavailableError(source.status().message());
-  if (!*source) return Window();
   window.source = *std::move(source);
   window.records = std::min(batch_count * batch_size, portion->file.records - window.first_record);
   return window;

@@ -35,12 +35,16 @@ absl::Status Intake::Look(const Ledger& ledger, const std::stop_token& stop) {
   next_ = unfinished_ = 0;
   absl::flat_hash_set<uint64_t> absent;
   for (const auto& [path_hash, state] : ledger.taken) absent.insert(path_hash);
-  absl::flat_hash_set<int64_t> new_times;
+  absl::flat_hash_set<uint64_t> waiting;  // The inodes and times of files that are not yet taken.
+  displaced_ = {};
   for (const data::ListedFile& file : *files) {
-    const auto taken = ledger.taken.find(HashText(file.path));
-    if (taken != ledger.taken.end()) absent.erase(taken->first);
-    if (taken != ledger.taken.end() && taken->second.attributes == file.attributes) continue;
-    new_times.insert(file.attributes.modified_ns);
+    if (const auto taken = ledger.taken.find(HashText(file.path)); taken != ledger.taken.end()) {
+      absent.erase(taken->first);
+      if (taken->second.attributes == file.attributes) continue;
+      displaced_.AddChanged(taken->second);
+    }
+    waiting.insert(file.attributes.modified_ns);
+    if (const uint64_t inode = DataFolder::Inode(file.path); inode != 0) waiting.insert(inode);
     const bool is_complete = folder_.IsComplete(file);
     if (bad_.IsResting(file, absl::Now())) continue;
     if (is_complete) complete_.push_back(file);
@@ -48,24 +52,34 @@ absl::Status Intake::Look(const Ledger& ledger, const std::stop_token& stop) {
   }
   // One list can miss a file that is being moved, and a new file may turn out to be a moved one.
   gone_.clear();
-  for (const uint64_t path_hash : absent) {
-    const int64_t time = ledger.taken.at(path_hash).attributes.modified_ns;
-    if (absent_.contains(path_hash) && !new_times.contains(time)) gone_.insert(path_hash);
+  for (const uint64_t key : absent) {
+    const FileState& file = ledger.taken.at(key);
+    displaced_.AddAbsent(file);
+    if (absent_.contains(key) && !waiting.contains(file.attributes.modified_ns) &&
+        !waiting.contains(file.inode)) {
+      gone_.insert(key);
+    }
   }
   absent_ = std::move(absent);
   return absl::OkStatus();
 }
 
 absl::Status Intake::Take(Ledger& ledger, const std::stop_token& stop) {
-  // Only now, since a volume that is not mounted looks like an empty folder.
-  ForgetGoneFiles(ledger);
-  gone_.clear();
+  const auto is_full = [&ledger] { return ledger.taken.size() >= Ledger::kMaxFiles; };
+  if (is_full()) ForgetGoneFiles(ledger, std::nullopt);
+  if (is_full()) {
+    return absl::ResourceExhaustedError(absl::StrCat("the job has taken ", Ledger::kMaxFiles,
+                                                     " files that are still there; delete some"));
+  }
   const absl::Time end = absl::Now() + kTakeFor;
-  for (int count = 0; has_complete_files() && count < kMostFilesAtOnce && absl::Now() < end;
+  for (int count = 0;
+       has_complete_files() && !is_full() && count < kMostFilesAtOnce && absl::Now() < end;
        ++count) {
     const data::ListedFile& file = complete_[next_++];
     const absl::Status taken = TakeFile(file, ledger, stop);
     if (absl::IsCancelled(taken)) return taken;
+    // Only now, since a volume that is not mounted looks like an empty folder.
+    if (taken.ok()) ForgetGoneFiles(ledger, folder_.PatternOf(file.path));
     const absl::StatusOr<data::FileAttributes> now =
         taken.ok() ? file.attributes : folder_.Describe(file.path);
     // An error is no fault of a file that has changed or gone since it was listed.
@@ -81,53 +95,59 @@ absl::Status Intake::Take(Ledger& ledger, const std::stop_token& stop) {
 
 absl::Status Intake::TakeFile(const data::ListedFile& file, Ledger& ledger,
                               const std::stop_token& stop) {
-  const uint64_t path_hash = HashText(file.path);
-  Portion portion = {.path = file.path, .file = {file.attributes}};
+  Portion portion = {.path = file.path,
+                     .file = {.attributes = file.attributes,
+                              .inode = DataFolder::Inode(file.path),
+                              .pattern = folder_.PatternOf(file.path)}};
   TK_ASSIGN_OR_RETURN(portion.file.hash, DataFolder::Hash(file, file.attributes.size));
-  if (NoteMove(file, portion.file.hash, ledger)) return absl::OkStatus();
-  const auto before = ledger.taken.find(path_hash);
-  if (before == ledger.taken.end() && ledger.taken.size() >= Ledger::kMaxFiles) {
-    return absl::ResourceExhaustedError(absl::StrCat("the job has taken ", Ledger::kMaxFiles,
-                                                     " files that are still there; delete some"));
+  TK_ASSIGN_OR_RETURN(const FileState start, TakenStart(portion, ledger));
+  portion.first_record = start.records;
+  Inspection found = {start.records};
+  if (start.attributes.size < file.attributes.size) {
+    TK_ASSIGN_OR_RETURN(found, inspect_(file.path, ledger.EncodingOf(ledger.end_batch()), stop));
   }
-  if (before != ledger.taken.end() && before->second.attributes.size <= file.attributes.size) {
-    TK_ASSIGN_OR_RETURN(const uint64_t start,
-                        DataFolder::Hash(file, before->second.attributes.size));
-    if (start == before->second.hash) portion.first_record = before->second.records;
-  }
-
-  TK_ASSIGN_OR_RETURN(Inspection found,
-                      inspect_(file.path, ledger.EncodingOf(ledger.end_batch()), stop));
   TK_ASSIGN_OR_RETURN(const data::FileAttributes after, folder_.Describe(file.path));
   if (after != file.attributes) return data::FileChanged(file.path);
   portion.file.records = found.records;
   if (found.data) TK_RETURN_IF_ERROR(ExtendEncoding(found.data->encoding(), ledger));
-  ledger.taken[path_hash] = portion.file;
+  const FileState replaced = std::exchange(ledger.taken[HashText(file.path)], portion.file);
+  // It may have been renamed. Under a key that is no path's, it counts as absent.
+  if (replaced.inode != 0 && replaced.inode != portion.file.inode) {
+    ledger.taken[replaced.inode] = replaced;
+  }
   if (portion.records() <= 0) return absl::OkStatus();
   ledger.Append(std::move(portion));
   on_portion_(ledger.portions.back(), std::move(found));
   return absl::OkStatus();
 }
 
-bool Intake::NoteMove(const data::ListedFile& file, uint64_t hash, Ledger& ledger) {
-  for (const uint64_t old_path : absent_) {
-    const auto old = ledger.taken.find(old_path);
-    if (old == ledger.taken.end()) continue;
-    if (old->second.attributes != file.attributes || old->second.hash != hash) continue;
-    ledger.taken[HashText(file.path)] = old->second;
-    ledger.taken.erase(old);
-    return true;
+absl::StatusOr<FileState> Intake::TakenStart(const Portion& whole, const Ledger& ledger) const {
+  std::vector<FileState> candidates = displaced_.Candidates(whole.file);
+  if (const auto own = ledger.taken.find(HashText(whole.path)); own != ledger.taken.end()) {
+    candidates.push_back(own->second);
   }
-  return false;
+  FileState longest;
+  for (const FileState& candidate : candidates) {
+    const uint64_t size = candidate.attributes.size;
+    if (size <= longest.attributes.size || size > whole.file.attributes.size) continue;
+    uint64_t hash = whole.file.hash;
+    if (size < whole.file.attributes.size) {
+      TK_ASSIGN_OR_RETURN(hash, DataFolder::Hash({whole.path, whole.file.attributes}, size));
+    }
+    if (hash == candidate.hash) longest = candidate;
+  }
+  return longest;
 }
 
-void Intake::ForgetGoneFiles(Ledger& ledger) const {
+void Intake::ForgetGoneFiles(Ledger& ledger, std::optional<uint64_t> pattern) const {
   absl::flat_hash_set<uint64_t> unsaved;
   for (const Portion& portion : ledger.portions) {
     if (portion.end_batch > ledger.saved_batches) unsaved.insert(HashText(portion.path));
   }
-  for (const uint64_t path_hash : gone_) {
-    if (!unsaved.contains(path_hash)) ledger.taken.erase(path_hash);
+  for (const uint64_t key : gone_) {
+    const auto file = ledger.taken.find(key);
+    if (file == ledger.taken.end() || unsaved.contains(key)) continue;
+    if (!pattern || file->second.pattern == *pattern) ledger.taken.erase(file);
   }
 }
 

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <stop_token>
 #include <string>
 #include <utility>
@@ -11,6 +12,7 @@
 
 #include "master/feed/bad_files.h"
 #include "master/feed/data_folder.h"
+#include "master/feed/displaced_files.h"
 #include "master/feed/inspection.h"
 #include "master/feed/ledger.h"
 
@@ -43,9 +45,10 @@ class Intake {
 
  private:
   absl::Status TakeFile(const data::ListedFile& file, Ledger& ledger, const std::stop_token& stop);
-  // False unless the file is one that has been taken under another path.
-  bool NoteMove(const data::ListedFile& file, uint64_t hash, Ledger& ledger);
-  void ForgetGoneFiles(Ledger& ledger) const;
+  // The longest start of the file that has been taken, under any path. Empty if there is none.
+  absl::StatusOr<FileState> TakenStart(const Portion& whole, const Ledger& ledger) const;
+  // Of one pattern, or else of all.
+  void ForgetGoneFiles(Ledger& ledger, std::optional<uint64_t> pattern) const;
 
   DataFolder folder_;
   const Inspector inspect_;
@@ -57,6 +60,7 @@ class Intake {
   std::vector<data::ListedFile> complete_;
   size_t next_ = 0;
   int64_t unfinished_ = 0;
+  DisplacedFiles displaced_;
   // Of the ledger's files: those that the last list lacked, and those that may be forgotten.
   absl::flat_hash_set<uint64_t> absent_;
   absl::flat_hash_set<uint64_t> gone_;

@@ -39,7 +39,7 @@ void Ledger::Save(int64_t batches) {
          portions[kSavedPortionsKept].end_batch <= batches) {
     earlier_batches = portions.front().end_batch;
     earlier_records += portions.front().records();
-    ++earlier_portions;
+    earlier_portions += !portions.front().is_lost;
     portions.pop_front();
   }
 }

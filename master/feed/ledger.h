@@ -25,6 +25,8 @@ struct FileState {
   data::FileAttributes attributes;
   uint64_t hash = 0;  // Of its contents.
   int64_t records = 0;
+  uint64_t inode = 0;    // As DataFolder::Inode.
+  uint64_t pattern = 0;  // Which of the job's --data listed it.
 };
 
 // A file's records from `first_record` on. That is 0, unless the file has grown.
@@ -34,6 +36,7 @@ struct Portion {
   std::string path;
   FileState file;
   int64_t first_record = 0;
+  bool is_lost = false;  // Its file went too soon, so its minibatches are empty from then on.
   // The ledger sets these.
   int64_t first_batch = 0;
   int64_t end_batch = 0;
@@ -66,7 +69,7 @@ struct Ledger {
   std::deque<Portion> portions;
   int64_t earlier_batches = 0;
   int64_t earlier_records = 0;
-  int64_t earlier_portions = 0;
+  int64_t earlier_portions = 0;  // Without the lost ones.
   int64_t saved_batches = 0;
   std::map<uint64_t, FileState> taken;       // By the HashText of the path.
   std::map<int64_t, std::string> encodings;  // By the first minibatch that each is for.

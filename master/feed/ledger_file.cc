@@ -20,8 +20,10 @@ struct PackedFile {
   int64_t modified_ns;
   uint64_t hash;
   int64_t records;
+  uint64_t inode;
+  uint64_t pattern;
 };
-static_assert(std::endian::native == std::endian::little && sizeof(PackedFile) == 40);
+static_assert(std::endian::native == std::endian::little && sizeof(PackedFile) == 56);
 
 bool IsWithin(int64_t value, int64_t least, int64_t most) {
   return value >= least && value <= most;
@@ -31,9 +33,12 @@ absl::Status OutOfItsRange() { return absl::DataLossError("it has a value that i
 
 absl::Status ReadPortions(const v1::FeedFile& file, Ledger& ledger) {
   for (const v1::FeedFile::Portion& stored : file.portions()) {
-    Portion portion = {
-        .file = {{stored.size(), stored.modified_ns()}, stored.hash(), stored.end_record()},
-        .first_record = stored.first_record()};
+    Portion portion = {.file = {{stored.size(), stored.modified_ns()},
+                                stored.hash(),
+                                stored.end_record(),
+                                stored.inode()},
+                       .first_record = stored.first_record(),
+                       .is_lost = stored.is_lost()};
     if (!absl::CUnescape(stored.path(), &portion.path) ||
         !IsWithin(stored.end_record(), 1, kEndlessBatches) ||
         !IsWithin(stored.first_record(), 0, stored.end_record() - 1) ||
@@ -61,6 +66,8 @@ absl::StatusOr<std::string> EncodeLedger(const Ledger& ledger) {
     stored.set_hash(portion.file.hash);
     stored.set_first_record(portion.first_record);
     stored.set_end_record(portion.file.records);
+    stored.set_inode(portion.file.inode);
+    stored.set_is_lost(portion.is_lost);
   }
   file.set_earlier_batches(ledger.earlier_batches);
   file.set_earlier_records(ledger.earlier_records);
@@ -70,7 +77,7 @@ absl::StatusOr<std::string> EncodeLedger(const Ledger& ledger) {
   taken.reserve(ledger.taken.size());
   for (const auto& [path_hash, state] : ledger.taken) {
     taken.push_back({path_hash, state.attributes.size, state.attributes.modified_ns, state.hash,
-                     state.records});
+                     state.records, state.inode, state.pattern});
   }
   if (!taken.empty()) file.set_taken(taken.data(), taken.size() * sizeof(PackedFile));
   for (const auto& [first_batch, text] : ledger.encodings) {
@@ -100,7 +107,8 @@ absl::StatusOr<Ledger> DecodeLedger(const std::string& text) {
   for (size_t offset = 0; offset < file.taken().size(); offset += sizeof(PackedFile)) {
     PackedFile taken{};
     std::memcpy(&taken, &file.taken()[offset], sizeof(taken));
-    ledger.taken[taken.path_hash] = {{taken.size, taken.modified_ns}, taken.hash, taken.records};
+    ledger.taken[taken.path_hash] = {
+        {taken.size, taken.modified_ns}, taken.hash, taken.records, taken.inode, taken.pattern};
   }
   for (const v1::FeedFile::Encoding& stored : file.encodings()) {
     ledger.encodings[stored.first_batch()] = stored.text();

@@ -29,19 +29,22 @@ struct PortionSource {
 // added to since they were taken. Thread-safe.
 class OpenPortions {
  public:
-  // `rescan` is empty for a script. `on_lost` is told once of each portion that cannot be read.
+  // `rescan` is empty for a script. `on_missing` is told once of a portion that is waited for.
   OpenPortions(std::vector<std::string> patterns, Inspector rescan,
-               std::function<void(const Portion&)> on_lost)
-      : rescan_(std::move(rescan)), on_lost_(std::move(on_lost)), folder_(std::move(patterns)) {}
+               std::function<void(const Portion&)> on_missing)
+      : rescan_(std::move(rescan)),
+        on_missing_(std::move(on_missing)),
+        folder_(std::move(patterns)) {}
 
   void Add(const Portion& portion, std::optional<data::Dataset> data);
   // Lets go of the portions that start before this minibatch.
   void CloseBefore(int64_t batch);
 
-  // Nothing if the records are gone for good. After an error they may still be there.
-  absl::StatusOr<std::optional<PortionSource>> Find(const Portion& portion,
-                                                    const std::string& encoding,
-                                                    const std::stop_token& stop);
+  // After an error the records may still turn up, unless lost() has the portion.
+  absl::StatusOr<PortionSource> Find(const Portion& portion, const std::string& encoding,
+                                     const std::stop_token& stop);
+  // The first minibatches of the portions that have been waited for in vain.
+  std::vector<int64_t> lost() const;
   // Has the next Find() look at the file, even if that takes a request to a bucket.
   void Doubt();
 
@@ -49,6 +52,8 @@ class OpenPortions {
   struct Entry {
     std::optional<PortionSource> source;
     absl::Time trusted_until = absl::InfinitePast();
+    bool is_missing = false;
+    bool is_lost = false;
   };
 
   absl::StatusOr<std::optional<data::ListedFile>> Locate(const Portion& portion,
@@ -56,10 +61,14 @@ class OpenPortions {
                                                          const std::stop_token& stop)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
-  const Inspector rescan_;
-  const std::function<void(const Portion&)> on_lost_;
+  absl::Status NoteMissing(const Portion& portion, bool may_return)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
-  base::Mutex mutex_;
+  const Inspector rescan_;
+  const std::function<void(const Portion&)> on_missing_;
+
+  mutable base::Mutex mutex_;
+  absl::Time gives_up_at_ ABSL_GUARDED_BY(mutex_) = absl::InfiniteFuture();
   DataFolder folder_ ABSL_GUARDED_BY(mutex_);
   std::map<int64_t, Entry> entries_ ABSL_GUARDED_BY(mutex_);  // By first minibatch.
 };

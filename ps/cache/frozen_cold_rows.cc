@@ -7,10 +7,13 @@ namespace tensorkeep::ps {
 
 FrozenColdRows::FrozenColdRows(spill::Disk& disk, std::shared_ptr<const StoredRows> stored,
                                RowFormat format, PartitionSet used, std::optional<Saved> since)
-    : disk_(disk), stored_(std::move(stored)), format_(format), used_(used), since_(since) {
-  disk.Write(0, [&disk, rows = stored_, state = state_] {
-    state->newest_file = disk.database().NewestFile();
-    state->view = rows->TakeView();
+    : disk_(disk),
+      stored_(std::move(stored)),
+      format_(format),
+      used_(used),
+      since_(std::move(since)) {
+  disk.Write(0, [rows = stored_, state = state_] {
+    state->snapshot = rows->TakeSnapshot();
     state->is_set = true;
     return absl::OkStatus();
   });
@@ -32,9 +35,7 @@ absl::Status FrozenColdRows::Visit(
     format_.GetBlock(row, block.data());
     taken = take(id, block);
   };
-  const StoredRows::View& view = Await().view;
-  disk_.Check(since_ ? stored_->ScanWritten(view, partition, since_->newest_file, visit)
-                     : stored_->Scan(view, partition, visit));
+  disk_.Check(stored_->Scan(partition, &Await().snapshot, since_ ? &since_->mark : nullptr, visit));
   return taken;
 }
 

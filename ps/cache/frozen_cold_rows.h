@@ -18,7 +18,7 @@ class FrozenColdRows {
   // What the last save had.
   struct Saved {
     uint32_t freeze = 0;
-    uint64_t newest_file = 0;
+    spill::RowFile::Mark mark;
   };
 
   // It has the writes that have been queued so far, and waits for none. With a last save, it has
@@ -30,12 +30,11 @@ class FrozenColdRows {
   absl::Status Visit(int32_t partition,
                      absl::FunctionRef<absl::Status(int64_t, std::span<const float>)> take) const;
 
-  uint64_t newest_file() const { return Await().newest_file; }
+  const spill::RowFile::Mark& mark() const { return Await().snapshot.rows.mark(); }
 
  private:
   struct State {
-    StoredRows::View view;
-    uint64_t newest_file = 0;
+    StoredRows::Snapshot snapshot;
     std::atomic<bool> is_set = false;
   };
 

@@ -4,6 +4,8 @@
 #include <cstring>
 #include <utility>
 
+#include "core/floats.h"
+
 namespace tensorkeep::ps {
 
 RowCache::RowCache(CacheBudget& budget, const Parts& parts)
@@ -20,7 +22,7 @@ RowCache::RowCache(CacheBudget& budget, const Parts& parts)
 
 RowCache::~RowCache() {
   budget_.Account(-accounted_rows_, -accounted_free_);
-  if (spilled_.any()) stored_->Drop();
+  stored_->Drop();
 }
 
 int64_t RowCache::row_bytes() const {
@@ -70,7 +72,7 @@ void RowCache::VisitCold(int32_t partition, StoredRows::Visitor visit) const {
   if (cold_rows_ == 0 || !spilled_[partition]) return;
   spill::Disk& disk = budget_.disk();
   disk.AwaitWrites();
-  disk.Check(stored_->Scan(stored_->TakeView(), partition, [&](int64_t id, const float* row) {
+  disk.Check(stored_->Scan(partition, nullptr, nullptr, [&](int64_t id, const float* row) {
     if (parts_.index.FindOne(id) == RowIndex::kAbsent) visit(id, row);
   }));
 }
@@ -85,6 +87,8 @@ void RowCache::Admit(std::span<const int64_t> ids, std::span<RowNumber> rows) {
   const Staging::Fetched cold = FetchAbsent(ids, rows);
   cold.Await();
   std::vector<RowIndex::Entry> admitted;
+  std::vector<int64_t> diverged;
+  std::vector<float> block(parts_.format.block_floats());
   for (size_t i = 0, next = 0; i < ids.size(); ++i) {
     const float* const row = rows[i] == RowIndex::kAbsent ? cold[next++] : nullptr;
     if (row == nullptr) continue;
@@ -92,6 +96,8 @@ void RowCache::Admit(std::span<const int64_t> ids, std::span<RowNumber> rows) {
     CopyFloats(parts_.slabs[rows[i]], row, parts_.format.row_floats());
     parts_.history.Created(rows[i]);
     admitted.push_back({ids[i], rows[i]});
+    parts_.format.GetBlock(row, block.data());
+    if (!AllFinite(std::as_bytes(std::span(block)))) diverged.push_back(ids[i]);
 
     const RowNote note = RowNote::After(row, parts_.format);
     const auto missed_halvings = static_cast<uint16_t>(budget_.halvings() - note.halvings);
@@ -104,6 +110,8 @@ void RowCache::Admit(std::span<const int64_t> ids, std::span<RowNumber> rows) {
   }
   parts_.index.Insert(admitted);
   cold_rows_ -= admitted.size();
+  // A save checks the disk's old copies too, so these would fail it after the rows were mended.
+  if (!diverged.empty()) staging_->Put(std::move(diverged), {});
 }
 
 void RowCache::Written(std::span<const RowNumber> rows) {
@@ -190,7 +198,7 @@ void RowCache::Freeze(bool full) {
 
 void RowCache::Thaw(bool saved) {
   if (saved) {
-    saved_ = {next_freeze_ - 1, frozen_ ? frozen_->newest_file() : 0};
+    saved_ = {next_freeze_ - 1, frozen_ ? frozen_->mark() : spill::RowFile::Mark()};
     frozen_changes_ = 0;
   }
   frozen_.reset();

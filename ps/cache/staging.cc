@@ -37,14 +37,13 @@ Staging::Fetched Staging::Fetch(std::span<const int64_t> ids) {
   return fetched;
 }
 
-// A run is read one page after another. Short runs keep the threads equally busy, and long ones let
-// the neighbours that a scan asks for share a page.
+// In the disk's order, so that the neighbours that a scan asks for share a page.
 void Staging::StartReading(const std::shared_ptr<Batch>& batch) {
   const std::vector<int64_t>& ids = batch->ids;
   std::vector<uint32_t> order(ids.size());
   std::iota(order.begin(), order.end(), 0);
-  std::ranges::sort(order, spill::Precedes, [&](uint32_t place) { return ids[place]; });
-  const size_t length = std::clamp<size_t>(ids.size() / 256, 8, 256);
+  std::ranges::sort(order, {}, [&](uint32_t place) { return spill::Key::Of(ids[place]); });
+  const size_t length = spill::BatchIo::kMostTransfers;
   batch->runs.resize((ids.size() + length - 1) / length);
   batch->unread_runs = batch->runs.size();
   for (size_t run = 0; run < batch->runs.size(); ++run) {
@@ -97,7 +96,10 @@ void Staging::Settle(Batch& batch) {
   size_t bytes = sizeof(Batch) + (batch.ids.size() * kBytesOfAnEntry) +
                  (batch.rows.capacity() * sizeof(float*));
   for (const std::vector<float>& run : batch.runs) bytes += run.capacity() * sizeof(float);
-  disk_.Stage(bytes, [self = shared_from_this(), old = batch.shared_from_this()] {
+  // A dropped table's file must not wait for this.
+  disk_.Stage(bytes, [weak = weak_from_this(), old = batch.shared_from_this()] {
+    const std::shared_ptr<Staging> self = weak.lock();
+    if (!self) return;
     const base::MutexLock lock(self->mutex_);
     for (const int64_t id : old->ids) {
       const auto entry = self->entries_.find(id);

@@ -1,8 +1,7 @@
 #include "ps/cache/stored_rows.h"
 
 #include <algorithm>
-#include <optional>
-#include <string_view>
+#include <deque>
 #include <utility>
 #include <vector>
 
@@ -11,7 +10,7 @@
 namespace tensorkeep::ps {
 namespace {
 
-// Turns what a database or a checkpoint holds, which is not aligned, into a row.
+// Turns what a file or a checkpoint holds, which is not aligned, into a row.
 class RowBuffer {
  public:
   explicit RowBuffer(RowFormat format)
@@ -19,8 +18,8 @@ class RowBuffer {
         block_(format.block_floats()),
         row_(format.row_floats() + RowNote::kFloats) {}
 
-  const float* OfValue(std::string_view value) {
-    value.copy(reinterpret_cast<char*>(row_.data()), row_.size() * sizeof(float));
+  const float* OfValue(const void* value) {
+    std::memcpy(row_.data(), value, row_.size() * sizeof(float));
     return row_.data();
   }
 
@@ -37,73 +36,71 @@ class RowBuffer {
   std::vector<float> row_;
 };
 
-std::string_view ValueOf(const float* row, size_t floats) {
-  return {reinterpret_cast<const char*>(row), floats * sizeof(float)};
-}
-
 absl::Status OfBase(const absl::Status& status, const BaseTable& base) {
   if (absl::IsDataLoss(status)) base.on_damage();
   return WithContext(status, "filling it from the checkpoint");
 }
 
-// A partition's changes since the checkpoint, by ascending id. An empty value is a deletion.
-struct Changes {
+// Ids and their values, of which a null one is a deletion.
+struct Writes {
+  void Add(int64_t id, const void* value) {
+    ids.push_back(id);
+    values.push_back(value);
+  }
+
   std::vector<int64_t> ids;
-  std::vector<std::string> values;
+  std::vector<const void*> values;
+  std::deque<std::string> owned;
 };
 
-absl::StatusOr<Changes> ReadChanges(const spill::Database& database,
-                                    const spill::Database::Snapshot& at, spill::Space space,
-                                    int32_t partition) {
-  Changes changes;
-  TK_RETURN_IF_ERROR(
-      database.Scan(at, space, partition, 0, [&](int64_t id, std::string_view value) {
-        changes.ids.push_back(id);
-        changes.values.emplace_back(value);
-      }));
-  return changes;
+// By ascending id.
+absl::StatusOr<Writes> ReadChanges(const spill::RowFile& changes, int32_t partition,
+                                   const spill::RowFile::Snapshot* at, size_t value_bytes) {
+  Writes writes;
+  TK_RETURN_IF_ERROR(changes.Scan(partition, at, nullptr, [&](int64_t id, const char* value) {
+    writes.Add(id,
+               value == nullptr ? nullptr : writes.owned.emplace_back(value, value_bytes).data());
+    return absl::OkStatus();
+  }));
+  return writes;
 }
 
 }  // namespace
 
 void StoredRows::StartFrom(BaseTable base) {
-  space_ = disk_.NewLastSpace();
+  const int32_t begin = base.partitions.begin;
+  const std::shared_ptr<Copying> copying(new Copying{
+      std::move(base), {disk_.volume(), floats() * sizeof(float), /*keeps_deletions=*/true}});
   const base::MutexLock lock(mutex_);
-  copied_until_ = base.partitions.begin;
-  base_ = std::make_shared<const BaseTable>(std::move(base));
-  disk_.RunInBackground([self = shared_from_this(), from = base_](const std::stop_token& stop) {
-    return self->Copy(*from, stop);
+  layout_ = {copying, begin};
+  disk_.RunInBackground([self = shared_from_this(), copying](const std::stop_token& stop) {
+    return self->Copy(copying->base, stop);
   });
 }
 
-void StoredRows::Drop() {
-  dropped_ = true;
-  disk_.RunInBackground([self = shared_from_this()](const std::stop_token& /*stop*/) {
-    self->disk_.AwaitWrites();
-    {
-      const base::MutexLock lock(self->mutex_);
-      self->base_.reset();
-    }
-    return self->disk_.database().Clear(self->space_);
-  });
+StoredRows::Layout StoredRows::layout() const {
+  const base::MutexLock lock(mutex_);
+  return layout_;
 }
 
 absl::Status StoredRows::Copy(const BaseTable& base, const std::stop_token& stop) {
+  constexpr int64_t kBytesAtATime = 16 << 20;
   int64_t rows = 0;
-  int32_t next = base.partitions.begin;
-  while (next < base.partitions.end && !dropped_) {
-    spill::Database::Loader file(disk_.database(), space_);
+  for (int32_t next = base.partitions.begin; next < base.partitions.end;) {
+    spill::RowFile::Loader loader(file_, next);
     const int32_t first = next;
-    for (; next < base.partitions.end && !file.is_full(); ++next) {
-      if (stop.stop_requested()) return absl::OkStatus();
+    const int64_t enough =
+        rows + 1 + (kBytesAtATime / static_cast<int64_t>(floats() * sizeof(float)));
+    for (; next < base.partitions.end && rows < enough; ++next) {
+      if (stop.stop_requested() || dropped_) return absl::OkStatus();
       absl::Status added;
       TK_RETURN_IF_ERROR(ScanBase(base, next, [&](int64_t id, const float* row) {
-        if (added.ok()) added = file.Add(id, ValueOf(row, floats()));
+        if (added.ok()) added = loader.Add({next, id}, row);
         ++rows;
       }));
       TK_RETURN_IF_ERROR(added);
     }
-    TK_RETURN_IF_ERROR(file.Finish());
+    TK_RETURN_IF_ERROR(loader.Finish(next));
     if (next == base.partitions.end && rows != base.rows) {
       return OfBase(absl::DataLossError(absl::StrCat(base::Quote(base.name), " has ", rows,
                                                      " rows, and should have ", base.rows)),
@@ -113,70 +110,61 @@ absl::Status StoredRows::Copy(const BaseTable& base, const std::stop_token& stop
       return self->FoldChanges({first, next});
     });
   }
-  disk_.AwaitWrites();
-  return disk_.database().Clear(changes_);
-}
-
-absl::Status StoredRows::FoldChanges(checkpoint::PartitionRange copied) {
-  for (int32_t partition = copied.begin; partition < copied.end; ++partition) {
-    TK_ASSIGN_OR_RETURN(const Changes changes,
-                        ReadChanges(disk_.database(), nullptr, changes_, partition));
-    TK_RETURN_IF_ERROR(disk_.database().Write(
-        changes.ids, [this](int64_t) { return space_; },
-        [&](size_t i) {
-          const std::string_view value = changes.values[i];
-          return value.empty() ? std::nullopt : std::optional(value);
-        }));
-  }
-  const base::MutexLock lock(mutex_);
-  const bool is_whole = copied.end == base_->partitions.end;
-  copied_until_ = is_whole ? kPartitionCount : copied.end;
-  if (is_whole) base_.reset();
   return absl::OkStatus();
 }
 
-StoredRows::View StoredRows::TakeView() const {
+absl::Status StoredRows::FoldChanges(checkpoint::PartitionRange copied) {
+  const std::shared_ptr<const Copying> copying = layout().copying;
+  for (int32_t partition = copied.begin; partition < copied.end; ++partition) {
+    TK_ASSIGN_OR_RETURN(const Writes changes, ReadChanges(copying->changes, partition, nullptr,
+                                                          floats() * sizeof(float)));
+    TK_RETURN_IF_ERROR(file_.Write(changes.ids, changes.values));
+  }
   const base::MutexLock lock(mutex_);
-  return {disk_.database().TakeSnapshot(), copied_until_, base_};
+  layout_.copied_until = copied.end;
+  if (copied.end == copying->base.partitions.end) layout_.copying.reset();
+  return absl::OkStatus();
+}
+
+StoredRows::Snapshot StoredRows::TakeSnapshot() const {
+  Snapshot snapshot = {layout(), file_.TakeSnapshot()};
+  if (snapshot.layout.copying) snapshot.changes = snapshot.layout.copying->changes.TakeSnapshot();
+  return snapshot;
 }
 
 absl::Status StoredRows::Write(std::span<const int64_t> ids, std::span<const float* const> rows) {
-  const auto is_copied = [this](int64_t id) {
-    return checkpoint::PartitionOfRow(id) < copied_until_;
-  };
-  return disk_.database().Write(
-      ids, [&](int64_t id) { return is_copied(id) ? space_ : changes_; },
-      [&](size_t i) -> std::optional<std::string_view> {
-        if (rows[i] != nullptr) return ValueOf(rows[i], floats());
-        return is_copied(ids[i]) ? std::nullopt : std::optional(std::string_view(""));
-      });
+  const Layout now = layout();
+  Writes copied;
+  Writes others;
+  for (size_t i = 0; i < ids.size(); ++i) {
+    (now.IsCopied(checkpoint::PartitionOfRow(ids[i])) ? copied : others).Add(ids[i], rows[i]);
+  }
+  TK_RETURN_IF_ERROR(file_.Write(copied.ids, copied.values));
+  return now.copying ? now.copying->changes.Write(others.ids, others.values) : absl::OkStatus();
 }
 
 absl::Status StoredRows::Get(std::span<const int64_t> ids,
                              absl::FunctionRef<void(size_t, const float*)> found) const {
-  const View view = copied_until_ == kPartitionCount ? View() : TakeView();
-  const spill::Database& database = disk_.database();
+  const Layout now = layout();
   RowBuffer buffer(format_);
   const size_t copied = std::ranges::count_if(
-      ids, [&](int64_t id) { return checkpoint::PartitionOfRow(id) < view.copied_until; });
-  TK_RETURN_IF_ERROR(
-      database.Get(view.snapshot, space_, ids.first(copied),
-                   [&](size_t i, std::string_view value) { found(i, buffer.OfValue(value)); }));
-  if (copied == ids.size() || !view.base) return absl::OkStatus();
+      ids, [&](int64_t id) { return now.IsCopied(checkpoint::PartitionOfRow(id)); });
+  TK_RETURN_IF_ERROR(file_.Get(
+      ids.first(copied), [&](size_t i, const char* value) { found(i, buffer.OfValue(value)); }));
+  if (copied == ids.size()) return absl::OkStatus();
 
   const std::span<const int64_t> rest = ids.subspan(copied);
   std::vector<bool> changed(rest.size());
-  TK_RETURN_IF_ERROR(
-      database.Get(view.snapshot, changes_, rest, [&](size_t i, std::string_view value) {
-        changed[i] = true;
-        if (!value.empty()) found(copied + i, buffer.OfValue(value));
-      }));
-  return OfBase(view.base->reader->Lookup(view.base->name, rest,
-                                          [&](size_t i, checkpoint::BlockBytes bytes) {
-                                            if (!changed[i])
-                                              found(copied + i, buffer.OfBlock(bytes));
-                                          }),
-                *view.base);
+  TK_RETURN_IF_ERROR(now.copying->changes.Get(rest, [&](size_t i, const char* value) {
+    changed[i] = true;
+    if (value != nullptr) found(copied + i, buffer.OfValue(value));
+  }));
+  const BaseTable& base = now.copying->base;
+  return OfBase(base.reader->Lookup(base.name, rest,
+                                    [&](size_t i, checkpoint::BlockBytes bytes) {
+                                      if (!changed[i]) found(copied + i, buffer.OfBlock(bytes));
+                                    }),
+                base);
 }
 
 absl::Status StoredRows::ScanBase(const BaseTable& base, int32_t partition, Visitor visit) const {
@@ -189,33 +177,36 @@ absl::Status StoredRows::ScanBase(const BaseTable& base, int32_t partition, Visi
                 base);
 }
 
-absl::Status StoredRows::Scan(const View& view, int32_t partition, Visitor visit) const {
-  if (partition < view.copied_until) return ScanWritten(view, partition, 0, visit);
-  TK_ASSIGN_OR_RETURN(const Changes changes,
-                      ReadChanges(disk_.database(), view.snapshot, changes_, partition));
+absl::Status StoredRows::Scan(int32_t partition, const Snapshot* at,
+                              const spill::RowFile::Mark* since, Visitor visit) const {
+  const Layout then = at != nullptr ? at->layout : layout();
   RowBuffer buffer(format_);
+  if (then.IsCopied(partition)) {
+    return file_.Scan(partition, at != nullptr ? &at->rows : nullptr, since,
+                      [&](int64_t id, const char* value) {
+                        visit(id, buffer.OfValue(value));
+                        return absl::OkStatus();
+                      });
+  }
+  TK_ASSIGN_OR_RETURN(const Writes changes, ReadChanges(then.copying->changes, partition,
+                                                        at != nullptr ? &at->changes : nullptr,
+                                                        floats() * sizeof(float)));
   size_t next = 0;
   const auto visit_changes_through = [&](int64_t last) {
     for (; next < changes.ids.size() && changes.ids[next] <= last; ++next) {
-      if (!changes.values[next].empty())
+      if (changes.values[next] != nullptr)
         visit(changes.ids[next], buffer.OfValue(changes.values[next]));
     }
   };
-  TK_RETURN_IF_ERROR(ScanBase(*view.base, partition, [&](int64_t id, const float* row) {
-    visit_changes_through(id);
-    if (next == 0 || changes.ids[next - 1] != id) visit(id, row);
-  }));
+  // The checkpoint is older than any snapshot.
+  if (since == nullptr) {
+    TK_RETURN_IF_ERROR(ScanBase(then.copying->base, partition, [&](int64_t id, const float* row) {
+      visit_changes_through(id);
+      if (next == 0 || changes.ids[next - 1] != id) visit(id, row);
+    }));
+  }
   visit_changes_through(INT64_MAX);
   return absl::OkStatus();
-}
-
-absl::Status StoredRows::ScanWritten(const View& view, int32_t partition, uint64_t after_file,
-                                     Visitor visit) const {
-  RowBuffer buffer(format_);
-  return disk_.database().Scan(view.snapshot, partition < view.copied_until ? space_ : changes_,
-                               partition, after_file, [&](int64_t id, std::string_view value) {
-                                 if (!value.empty()) visit(id, buffer.OfValue(value));
-                               });
 }
 
 }  // namespace tensorkeep::ps

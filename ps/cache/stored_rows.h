@@ -15,6 +15,7 @@
 #include "checkpoint/blocks/reader.h"
 #include "ps/table/row_slabs.h"
 #include "spill/disk.h"
+#include "spill/row_file.h"
 
 namespace tensorkeep::ps {
 
@@ -47,59 +48,68 @@ struct BaseTable {
 // One table's rows in a spill directory, each with its RowNote.
 //
 // A table may start as a checkpoint's, which is then copied in, a range of partitions at a time.
-// Until its turn, a partition is read from the checkpoint, and its changes lie in a space of their
-// own, where an empty value is a deletion. Thread-safe.
+// Until its turn, a partition is read from the checkpoint, under a second file with its changes.
+// Thread-safe.
 class StoredRows : public std::enable_shared_from_this<StoredRows> {
+  // What a table has besides, while it is being copied.
+  struct Copying {
+    const BaseTable base;
+    spill::RowFile changes;
+  };
+
+  struct Layout {
+    bool IsCopied(int32_t partition) const { return !copying || partition < copied_until; }
+
+    std::shared_ptr<Copying> copying;
+    int32_t copied_until = 0;
+  };
+
  public:
-  // One state of the rows.
-  struct View {
-    spill::Database::Snapshot snapshot;
-    int32_t copied_until = kPartitionCount;
-    std::shared_ptr<const BaseTable> base;
+  struct Snapshot {
+    Layout layout;
+    spill::RowFile::Snapshot rows;
+    spill::RowFile::Snapshot changes;
   };
 
   using Visitor = absl::FunctionRef<void(int64_t id, const float* row)>;
 
   StoredRows(spill::Disk& disk, RowFormat format)
-      : disk_(disk), format_(format), space_(disk.NewSpace()), changes_(space_) {}
+      : disk_(disk),
+        format_(format),
+        file_(disk.volume(), floats() * sizeof(float), /*keeps_deletions=*/false) {}
 
   size_t floats() const { return format_.row_floats() + RowNote::kFloats; }
 
   // Before any other call.
   void StartFrom(BaseTable base);
-  // Gives the disk's space back. No call may follow.
-  void Drop();
+  // Gives the copying up.
+  void Drop() { dropped_ = true; }
 
-  // It has the writes that have ended.
-  View TakeView() const;
-
-  // Only as one of the disk's writes. A null row is deleted.
+  // These two only as one of the disk's writes. A null row is deleted.
   absl::Status Write(std::span<const int64_t> ids, std::span<const float* const> rows);
+  Snapshot TakeSnapshot() const;
 
-  // Calls found(i, row) for each ids[i] that has one. The ids are in their stored order.
+  // Calls found(i, row) for each ids[i] that has one. The ids are in the order of their keys.
   absl::Status Get(std::span<const int64_t> ids,
                    absl::FunctionRef<void(size_t, const float*)> found) const;
 
-  // Visits a partition by ascending id.
-  absl::Status Scan(const View& view, int32_t partition, Visitor visit) const;
-  // The same, but it may leave out rows from before the time of Database::NewestFile, `after_file`.
-  absl::Status ScanWritten(const View& view, int32_t partition, uint64_t after_file,
-                           Visitor visit) const;
+  // As RowFile::Scan. `since` is the mark of an earlier snapshot's rows.
+  absl::Status Scan(int32_t partition, const Snapshot* at, const spill::RowFile::Mark* since,
+                    Visitor visit) const;
 
  private:
+  Layout layout() const;
   absl::Status ScanBase(const BaseTable& base, int32_t partition, Visitor visit) const;
   absl::Status Copy(const BaseTable& base, const std::stop_token& stop);
   absl::Status FoldChanges(checkpoint::PartitionRange copied);
 
   spill::Disk& disk_;
   const RowFormat format_;
-  spill::Space space_;
-  const spill::Space changes_;  // Of the partitions that have yet to be copied.
+  spill::RowFile file_;
   std::atomic<bool> dropped_ = false;
 
   mutable base::Mutex mutex_;
-  std::atomic<int32_t> copied_until_ = kPartitionCount;  // Changes under the mutex, in a write.
-  std::shared_ptr<const BaseTable> base_ ABSL_GUARDED_BY(mutex_);
+  Layout layout_ ABSL_GUARDED_BY(mutex_);  // Only one of the disk's writes moves it on.
 };
 
 }  // namespace tensorkeep::ps

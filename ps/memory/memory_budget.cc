@@ -61,7 +61,8 @@ absl::Status MemoryBudget::Exhausted(size_t growth) const {
       "the shard is short of memory: it uses ", used_ >> 20, " MiB of its budget of ", bytes_ >> 20,
       " MiB", growth > 0 ? absl::StrCat(", and this may take ", (growth >> 20) + 1, " more") : "",
       ". Add shards with `tensorkeep scale --ps N`, delete rows or drop a table, or resume the job "
-      "with --spill-dir or a larger --memory-budget, within any `ulimit -d` or `ulimit -v`"));
+      "with a larger --memory-budget, within any `ulimit -d` or `ulimit -v`, or with --spill-dir "
+      "if it has none"));
 }
 
 }  // namespace tensorkeep::ps

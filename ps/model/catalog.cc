@@ -21,9 +21,7 @@ absl::Status UndeclaredError(const std::string& name) {
 Catalog::Catalog(int32_t shard, const ClusterSettings& settings)
     : shard_(shard), settings_(settings) {}
 
-Catalog::~Catalog() {
-  if (cache_budget_) cache_budget_->disk().Stop();  // So that no table's space is cleared in vain.
-}
+Catalog::~Catalog() = default;
 
 void Catalog::SpillBy(std::unique_ptr<CacheBudget> budget) { cache_budget_ = std::move(budget); }
 

@@ -238,7 +238,7 @@ void Table::WriteRows(const BlockBatch& batch, const Write& write) {
     write_run(begin, end);
   });
   end_write();
-  slabs_.PrefaultAhead(prefaulter_);
+  if (!has_cold_rows()) slabs_.PrefaultAhead(prefaulter_);
   last_created_ = std::move(created);
 }
 

@@ -118,7 +118,7 @@ INSTANTIATE_TEST_SUITE_P(Each, SpillModelTest,
 class SpillTest : public testing::Test {
  protected:
   static constexpr int64_t kWidth = 64;
-  static constexpr int64_t kRows = 40'000;  // Several times the database's buffer.
+  static constexpr int64_t kRows = 40'000;  // Several stripes.
   static constexpr int64_t kCachedRows = 1000;
 
   void SetUp() override {

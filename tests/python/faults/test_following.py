@@ -140,6 +140,45 @@ def test_files_that_grow_move_or_are_replaced(job, data):
     assert records() == 802
 
 
+def test_rotated_logs_are_not_taken_again(job, data):
+    log = data / "log.csv"
+    log.write_text(clicks(1))
+    await_saved(follow(job, data, *SMALL), 1)
+    log.rename(data / "old.csv")
+    log.write_text(clicks(2))
+    await_saved(job, 2)
+    with log.open("a") as file:
+        file.write("1,u1,a1\n")
+    (data / "old.csv").rename(data / "older.csv")
+    log.rename(data / "old.csv")
+    log.write_text(clicks(3))
+    await_saved(job, 4)
+    shutil.copyfile(log, data / "copy.csv")
+    log.write_text(clicks(4))
+    await_saved(job, 5)
+    assert following(job)["scored_records"] == 2001
+
+
+def test_a_glob_leaves_out_unfinished_names(job, data):
+    (data / "_a.csv").write_text(clicks(1, 7))
+    (data / "b.csv").write_text(clicks(2))
+    await_saved(follow(job, data / "*.csv", *SMALL), 1)
+    assert following(job)["scored_records"] == 500
+
+
+def test_a_folder_that_was_away_is_not_taken_again(job, data, tmp_path):
+    (other := tmp_path / "other").mkdir()
+    (data / "a.csv").write_text(clicks(1))
+    await_saved(follow(job, data, f"--data={other}", *SMALL), 1)
+    data.rename(tmp_path / "away")
+    (other / "b.csv").write_text(clicks(2))
+    await_saved(job, 2)
+    (tmp_path / "away").rename(data)
+    (other / "c.csv").write_text(clicks(3))
+    await_saved(job, 3)
+    assert following(job)["scored_records"] == 1500
+
+
 def test_a_file_that_is_open_to_write_waits(job, data):
     with (data / "a.csv").open("w") as slow:
         slow.write(clicks(1)[:-4])
@@ -169,7 +208,7 @@ def test_a_bad_file_is_named_and_taken_once_it_is_mended(job, data):
     assert (following(job)["bad_files"], following(job)["scored_records"]) == (0, 1500)
 
 
-@pytest.mark.parametrize("fate", ["moved", "removed"])
+@pytest.mark.parametrize("fate", ["moved", "removed", "away", "half a line"])
 def test_a_file_that_goes_while_it_is_trained_on(job, data, tmp_path, fate):
     (data / "a.csv").write_text(clicks(1))
     await_saved(follow(job, data, *SMALL, "--workers=1"), 1)
@@ -177,12 +216,23 @@ def test_a_file_that_goes_while_it_is_trained_on(job, data, tmp_path, fate):
     os.kill(worker, signal.SIGSTOP)
     (data / "b.csv").write_text(clicks(2))
     wait_for(lambda: "b.csv" in (job.folder / "feed").read_text(), "the second file")
-    (data / "b.csv").rename(data / "moved.csv" if fate == "moved" else tmp_path / "b.csv")
-    os.kill(worker, signal.SIGCONT)
+    with (data / "b.csv").open("a", buffering=1) as writer:
+        if fate == "half a line":
+            print("1", end="", file=writer, flush=True)
+        else:
+            (data / "b.csv").rename(data / "moved.csv" if fate == "moved" else tmp_path / "b.csv")
+        os.kill(worker, signal.SIGCONT)
+        if fate != "moved":
+            wait_for(lambda: "FileMissing" in job.reasons(), "the warning")
+        if fate == "half a line":
+            print(",u1,a1", file=writer)
+        if fate == "away":
+            (tmp_path / "b.csv").rename(data / "b.csv")
     (data / "z.csv").write_text(clicks(3))
-    await_saved(job, 3)
+    files, records = {"removed": (2, 1000), "half a line": (4, 1501)}.get(fate, (3, 1500))
+    await_saved(job, files)
     assert ("FileLost" in job.reasons()) == (fate == "removed")
-    assert following(job)["scored_records"] == (1500 if fate == "moved" else 1000)
+    assert following(job)["scored_records"] == records
 
 
 def test_a_column_that_is_empty_at_first_is_learnt_later(job, data):
@@ -290,6 +340,26 @@ def test_a_script_counts_each_record_once(job, data, mode, loaders):
     assert job.result()["records"] == 4004
     with tk.open_checkpoint(job.folder) as reader:
         np.testing.assert_array_equal(reader.rows("counts", np.arange(-1, 4003)), 1)
+
+
+def test_a_script_is_told_which_file_does_not_suit_it(job, data, tmp_path):
+    (script := tmp_path / "train.py").write_text(
+        "import json, pathlib, tensorkeep as tk\n"
+        "job = tk.torch.Job()\n"
+        "model = tk.torch.Embedding('t', 1)\n"
+        "optimizer = job.optimizer(model, sparse=tk.SGD(lr=1.0))\n"
+        "for batch in job.follow(lambda path: json.loads(pathlib.Path(path).read_text()), 4):\n"
+        "    assert batch['id'].min() >= 0\n"
+        "    model(batch['id']).sum().backward()\n"
+        "    optimizer.step()\n"
+    )
+    for name, record in {"1": {"id": 1}, "2": {"ID": 2}, "3": {"id": 3}}.items():
+        (data / f"{name}.json").write_text(json.dumps([record]))
+    await_saved(follow(job, data, "--workers=1", "--", sys.executable, script), 2)
+    assert re.search(r"2\.json: .*lacks 'id'", following(job)["errors"][0])
+    (data / "4.json").write_text('[{"id": -1}]')
+    log = job.folder / "logs/worker-0.log"
+    wait_for(lambda: f"ended in a batch of {data}/4.json" in log.read_text(), "the file's name")
 
 
 def test_the_guides_loop_from_a_file_to_a_score(tmp_path):

@@ -73,9 +73,9 @@ def peak_bytes(pid):
 
 def disk_bytes(folder):
     total = 0
-    for file in folder.glob("*/*.sst"):
+    for file in folder.glob("*/*"):
         with contextlib.suppress(FileNotFoundError):
-            total += file.stat().st_size
+            total += file.stat().st_blocks * 512
     return total
 
 
@@ -133,15 +133,29 @@ def test_the_refusal_for_memory_names_the_flag(job):
         Counts(job, 100_000).fill()
 
 
+def test_a_cold_row_that_overflowed_can_be_mended(job, spill):
+    job.start("cluster", "--mode=async", "--cache-bytes=1MiB", f"--spill-dir={spill}")
+    counts = Counts(job, 10_000)
+    stray = np.array([-1])
+    for _ in range(2):
+        counts.client.push({counts.table: (stray, np.full((1, WIDTH), 3e38, np.float32))})
+    for _ in range(4):
+        counts.fill()
+    with pytest.raises(tk.Error, match="diverged"):
+        counts.client.checkpoint()
+    counts.client.push(assign={counts.table: (stray, np.zeros((1, WIDTH), np.float32))})
+    counts.client.checkpoint()
+
+
 def scribble(spill):
-    for file in spill.glob("*/*.sst"):
+    for file in spill.glob("*/*"):
         with contextlib.suppress(FileNotFoundError), file.open("r+b") as opened:
             for offset in range(100, file.stat().st_size, 4096):
                 os.pwrite(opened.fileno(), b"damage", offset)
 
 
 def delete(spill):
-    shutil.rmtree(spill.rename(spill.with_name("deleted")), ignore_errors=True)
+    shutil.rmtree(spill)
 
 
 @pytest.mark.parametrize("harm", [scribble, delete])

@@ -12,7 +12,7 @@ from __future__ import annotations
 import enum
 import math
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy.typing as npt
@@ -93,6 +93,7 @@ class GroupStage(Stage):
         *,
         loss: float | None = None,
         sums: Mapping[str, npt.ArrayLike] | None = None,
+        scores: Sequence[float] = (),
     ) -> None:
         self._pending.popleft()
         self._weigh_next()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
@@ -26,14 +26,25 @@ class FollowedFiles:
         self._collate = collate or default_collate
         self._batch_size = batch_size
         self._open: tuple[int, Data] | None = None
+        self._columns: set[str] | None = None
 
     def inspect(self, path: str) -> int:
         """Loads every batch, so that a bad record is found before any is trained on."""
         data = self._open_file(path)
         records = range(len(data))
         for start in records[:: self._batch_size]:
-            self._collate(fetch(data, list(records[start:][: self._batch_size])))
+            batch = self._collate(fetch(data, list(records[start:][: self._batch_size])))
+            if isinstance(batch, Mapping):
+                self._check_columns(set(batch))
         return len(records)
+
+    def _check_columns(self, columns: set[str]) -> None:
+        """The loop would fail on a batch that lacks a column, and that would end the job."""
+        if self._columns is None:
+            self._columns = columns
+        if lacking := self._columns - columns:
+            names = ", ".join(sorted(map(repr, lacking)))
+            raise InvalidArgumentError(f"it lacks {names}, which the first file has")
 
     def records_of(self, minibatch: Minibatch) -> Any:
         if self._open is None or self._open[0] != minibatch.source:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -55,7 +56,12 @@ def training_batches(
         lookups: list[Lookup] = []
         cursor.models.view.lookups = lookups
         seed_all(minibatch.seed)
-        yield current.batch
+        try:
+            yield current.batch
+        except GeneratorExit:
+            if minibatch.path:
+                print(f"tensorkeep: the loop ended in a batch of {minibatch.path}", file=sys.stderr)
+            raise
         cursor.end(was_needed=True)
         try:
             if forecast is not None:

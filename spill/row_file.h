@@ -1,0 +1,120 @@
+#pragma once
+
+#include <absl/container/flat_hash_map.h>
+#include <absl/functional/function_ref.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "base/mutex.h"
+#include "spill/page_file.h"
+#include "spill/record_log.h"
+#include "spill/sorted_run.h"
+
+namespace tensorkeep::spill {
+
+// Values of one size by id, on disk, each one read away (docs/design/spill.md).
+//
+// The partitions are cut into stripes of a few MiB. A stripe is a sorted run, and a log of what has
+// been written since. Once that is about a quarter as long, the two are merged. Thread-safe, with
+// one Write at a time.
+class RowFile {
+  struct Stripe;
+
+ public:
+  // How long each log was at some time, by its number.
+  using Mark = absl::flat_hash_map<uint64_t, uint32_t>;
+
+  // The contents at one time. It keeps their space on disk.
+  class Snapshot {
+   public:
+    const Mark& mark() const { return mark_; }
+
+   private:
+    friend class RowFile;
+
+    std::map<int32_t, std::shared_ptr<Stripe>> stripes_;
+    Mark mark_;
+  };
+
+  // Fills partitions that have never been written, and that lie after all that have.
+  class Loader {
+   public:
+    // It makes stripes of about `stripe_records`.
+    Loader(RowFile& file, int32_t begin, size_t stripe_records);
+    Loader(RowFile& file, int32_t begin) : Loader(file, begin, file.stripe_records()) {}
+
+    // Keys ascend.
+    absl::Status Add(Key key, const void* value);
+    // From then on the file has them.
+    absl::Status Finish(int32_t end);
+
+   private:
+    RowFile& file_;
+    const size_t stripe_records_;
+    int32_t last_partition_ = 0;
+    std::map<int32_t, std::shared_ptr<Stripe>> stripes_;
+  };
+
+  // A value is null for a deletion, is not aligned, and is good only during the call.
+  using Visitor = absl::FunctionRef<absl::Status(int64_t id, const char* value)>;
+
+  // Unless it `keeps_deletions`, it gives none of them back.
+  RowFile(Volume& volume, size_t value_bytes, bool keeps_deletions);
+
+  // A null value deletes its id.
+  absl::Status Write(std::span<const int64_t> ids, std::span<const void* const> values);
+
+  // Calls found(i, value) for each ids[i] that it has. It is quickest for ids in the order of their
+  // keys.
+  absl::Status Get(std::span<const int64_t> ids,
+                   absl::FunctionRef<void(size_t, const char*)> found) const;
+
+  Snapshot TakeSnapshot() const;
+
+  // Visits a partition by ascending id, until that fails. Without `at` it has the present contents.
+  // With `since` it may leave out what was written before then.
+  absl::Status Scan(int32_t partition, const Snapshot* at, const Mark* since, Visitor visit) const;
+
+ private:
+  struct Stripe {
+    explicit Stripe(const std::shared_ptr<PageFile>& file) : sorted(file), log(file) {}
+
+    SortedRun sorted;
+    RecordLog log;  // Guarded by the RowFile's mutex.
+  };
+
+  // Which of a stripe's records a scan takes.
+  struct Selection {
+    int32_t begin = 0;  // Partitions.
+    int32_t end = 0;
+    uint32_t first_logged = 0;
+    uint32_t end_logged = UINT32_MAX;
+    bool has_sorted = true;
+  };
+
+  struct Lookup;
+
+  size_t stripe_records() const;
+  bool IsDueToMerge(const Stripe& stripe) const;
+  absl::Status Merge(int32_t begin);
+  absl::StatusOr<std::vector<char>> ReadLogged(const Stripe& stripe, const Selection& wanted) const;
+  absl::Status Visit(const Stripe& stripe, const Selection& wanted,
+                     absl::FunctionRef<absl::Status(Key, Record)> visit) const;
+  // Returns the lookups that need a page.
+  std::vector<Lookup> Plan(std::vector<Lookup> lookups,
+                           absl::FunctionRef<void(size_t, Record)> found) const;
+
+  const std::shared_ptr<PageFile> pages_;
+  const bool keeps_deletions_;
+
+  mutable base::SharedMutex mutex_;
+  // By first partition. Each reaches to the next.
+  std::map<int32_t, std::shared_ptr<Stripe>> stripes_ ABSL_GUARDED_BY(mutex_);
+};
+
+}  // namespace tensorkeep::spill

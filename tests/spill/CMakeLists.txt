@@ -1,0 +1,1 @@
+tk_test(spill tk_spill)
