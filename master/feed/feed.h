@@ -33,11 +33,13 @@ struct Window {
 // one incarnation, on a thread of its own, from when the job has such a plan. Thread-safe.
 class Feed {
  public:
+  static constexpr absl::Duration kPauseAfterMiss = absl::Milliseconds(200);
+
   // Without a workload, a script reads the files.
   Feed(const job::Data& data, const std::optional<Workload>& workload,
        checkpoint::CheckpointStore store, bool new_logs, SharedJobState& job);
 
-  // UNAVAILABLE while that cannot be told.
+  // UNAVAILABLE while that cannot be told: ask again after kPauseAfterMiss.
   absl::StatusOr<Window> Find(int64_t first_batch, int64_t batch_count);
   // A worker has failed, perhaps for a file that has changed.
   void Doubt() { open_.Doubt(); }

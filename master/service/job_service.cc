@@ -92,8 +92,13 @@ class JobService {
     if (const auto id = job_.AwaitTask(worker, std::min(deadline, absl::Now() + kLongPoll))) {
       TK_ASSIGN_OR_RETURN(const bool still_to_do, Open(worker, *id, deadline));
       if (still_to_do) {
-        TK_RETURN_IF_ERROR(Describe(*id, request.source(), *reply.mutable_task()));
-        return reply;
+        const absl::Status described = Describe(*id, request.source(), *reply.mutable_task());
+        // After an error the worker would repeat its report, which would count again.
+        if (!absl::IsUnavailable(described)) {
+          TK_RETURN_IF_ERROR(described);
+          return reply;
+        }
+        absl::SleepFor(Feed::kPauseAfterMiss);
       }
     }
     const launcher::NodeId node = {launcher::Role::kWorker, worker};

@@ -57,9 +57,7 @@ class ScriptService {
                });
     TK_RETURN_IF_ERROR(reply.status());
     TK_RETURN_IF_ERROR(StoreRecord());
-    if (is_fed)
-      TK_RETURN_IF_ERROR(
-          AddWindows(reply->tasks, /*is_new_worker=*/!request.finished && request.held == 0));
+    if (is_fed) AddWindows(reply->tasks, /*is_new_worker=*/!request.finished && request.held == 0);
     for (size_t i = std::max(request.held, 0); i < reply->tasks.size(); ++i) {
       if (const auto stream = reply->tasks[i].stream) TK_RETURN_IF_ERROR(Open(*stream, deadline));
     }
@@ -111,16 +109,20 @@ class ScriptService {
     job_.Post(request);
   }
 
-  // A new worker may be in the place of one that died of a file that had changed.
-  absl::Status AddWindows(std::vector<StageTask>& tasks, bool is_new_worker) {
+  // Keeps back the tasks from the first whose file cannot be read now. A new worker may be in the
+  // place of one that died of a file that had changed.
+  void AddWindows(std::vector<StageTask>& tasks, bool is_new_worker) {
     if (is_new_worker) feed_->Doubt();
-    for (StageTask& task : tasks) {
-      TK_ASSIGN_OR_RETURN(const Window window, feed_->Find(task.first_batch, task.batch_count));
-      if (!window.source) continue;
-      task.window = {window.source->file.path, window.source->id, window.first_record,
-                     window.records};
+    for (auto task = tasks.begin(); task != tasks.end(); ++task) {
+      const absl::StatusOr<Window> window = feed_->Find(task->first_batch, task->batch_count);
+      if (!window.ok()) {
+        tasks.erase(task, tasks.end());
+        return absl::SleepFor(Feed::kPauseAfterMiss);
+      }
+      if (const std::optional<PortionSource>& source = window->source) {
+        task->window = {source->file.path, source->id, window->first_record, window->records};
+      }
     }
-    return absl::OkStatus();
   }
 
   // A task's last worker may have died while its report was taken. The next then finds that its
