@@ -61,7 +61,7 @@ void Disk::AwaitReads(absl::FunctionRef<bool()> are_over) {
 }
 
 void Disk::Write(size_t bytes, Task task) {
-  const size_t most = staging_bytes() / 4;
+  const size_t most = staging_bytes() / 8;
   Await(writer_, [&](uint64_t) { return queued_bytes_ <= most; });
   queued_bytes_ += bytes;
   writer_.Add([this, bytes, task = std::move(task)] {
@@ -80,7 +80,7 @@ void Disk::RunInBackground(std::function<absl::Status(const std::stop_token&)> t
 }
 
 size_t Disk::staging_bytes() const {
-  return std::min(options_.memory_budget / 32, kMostStagedBytes);
+  return std::min(options_.memory_budget / 12, kMostStagedBytes);
 }
 
 void Disk::Stage(size_t bytes, std::function<void()> forget) {

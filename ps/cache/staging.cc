@@ -86,7 +86,7 @@ void Staging::Put(std::vector<int64_t> ids, std::vector<float> rows) {
   }
   disk_.Write(bytes, [self = shared_from_this(), batch] {
     TK_RETURN_IF_ERROR(self->stored_->Write(batch->ids, batch->rows));
-    self->Settle(*batch);
+    self->Forget(*batch);
     return absl::OkStatus();
   });
 }
@@ -98,15 +98,16 @@ void Staging::Settle(Batch& batch) {
   for (const std::vector<float>& run : batch.runs) bytes += run.capacity() * sizeof(float);
   // A dropped table's file must not wait for this.
   disk_.Stage(bytes, [weak = weak_from_this(), old = batch.shared_from_this()] {
-    const std::shared_ptr<Staging> self = weak.lock();
-    if (!self) return;
-    const base::MutexLock lock(self->mutex_);
-    for (const int64_t id : old->ids) {
-      const auto entry = self->entries_.find(id);
-      if (entry != self->entries_.end() && entry->second.first == old.get())
-        self->entries_.erase(entry);
-    }
+    if (const std::shared_ptr<Staging> self = weak.lock()) self->Forget(*old);
   });
+}
+
+void Staging::Forget(const Batch& batch) {
+  const base::MutexLock lock(mutex_);
+  for (const int64_t id : batch.ids) {
+    const auto entry = entries_.find(id);
+    if (entry != entries_.end() && entry->second.first == &batch) entries_.erase(entry);
+  }
 }
 
 }  // namespace tensorkeep::ps

@@ -60,6 +60,7 @@ class Staging : public std::enable_shared_from_this<Staging> {
   absl::Status ReadRun(Batch& batch, size_t run, std::span<const uint32_t> places);
   // The batch's entries may now go.
   void Settle(Batch& batch);
+  void Forget(const Batch& batch);
 
   spill::Disk& disk_;
   const std::shared_ptr<StoredRows> stored_;
