@@ -236,7 +236,7 @@ absl::Status MeasureSteps() {
         static_cast<double>(batch.distinct * (sizeof(int64_t) + (kStandardDim * sizeof(float))));
     misses += static_cast<double>(batch.misses);
   }
-  const auto counted = static_cast<double>(warm - (warm / 2));
+  const double counted = std::ceil(static_cast<double>(warm) / 2);
   written = spilling.IoBytes("write_bytes") - written;
   read = spilling.IoBytes("read_bytes") - read;
   TK_ASSIGN_OR_RETURN(

@@ -70,7 +70,7 @@ absl::Status BatchIo::Run(int file, uint16_t operation, std::span<const Transfer
       if (event.res < 0)
         outcome.Update(absl::ErrnoToStatus(static_cast<int>(-event.res), "the disk"));
       if (event.res != static_cast<int64_t>(event.data))
-        outcome.Update(absl::DataLossError("it fell short"));
+        outcome.Update(absl::DataLossError("it fell short, as when the disk is full"));
     }
   }
   return outcome;

@@ -98,7 +98,7 @@ absl::StatusOr<std::optional<data::ListedFile>> OpenPortions::Locate(const Porti
   const absl::StatusOr<data::FileAttributes> attributes = folder_.Describe(path);
   if (!absl::IsNotFound(attributes.status())) {
     TK_RETURN_IF_ERROR(attributes.status());
-    const data::ListedFile file = {path, *attributes};
+    data::ListedFile file = {path, *attributes};
     TK_ASSIGN_OR_RETURN(const bool holds, Holds(file, portion));
     if (holds) return file;
   }

@@ -1,4 +1,4 @@
-"""The stage that trains on the files of `tensorkeep train --follow`. It knows nothing of PyTorch."""
+"""The stage that trains on the files of `tensorkeep train --follow`, without PyTorch."""
 
 from __future__ import annotations
 

@@ -32,7 +32,7 @@ def _locate(path: str) -> tuple[Any, str]:
     """The file system of a path or an address, and the path within it."""
     scheme, is_address, rest = path.partition("://")
     if not is_address:
-        return _arrow().fs.LocalFileSystem(), os.path.abspath(path)
+        return _arrow().fs.LocalFileSystem(), str(Path(path).absolute())
     located: tuple[Any, str] = _arrow().fs.FileSystem.from_uri(f"{scheme}://{quote(rest)}")
     return located
 
@@ -52,7 +52,7 @@ def _files_under(path: str) -> Iterator[str]:
     found = (Path(entry.path).relative_to(inner) for entry in entries if entry.is_file)
     for entry in sorted(found):
         if not any(name.startswith((".", "_")) for name in entry.parts):
-            yield os.path.join(path, entry)
+            yield f"{path.rstrip('/')}/{entry}"
 
 
 def _partition_of(path: str) -> Record:

@@ -1,5 +1,6 @@
 """`train --follow` trains on each record once, whatever happens to its files and its processes."""
 
+import base64
 import gzip
 import hashlib
 import json
@@ -274,7 +275,8 @@ def test_the_record_forgets_files_that_are_gone(job, data):
     (data / "last.csv").write_text(clicks(0))
     await_saved(job, 401)
     record = json.loads((job.folder / "feed").read_text())
-    assert (len(record["portions"]), len(record["taken"])) == (256, 56)
+    assert len(record["portions"]) == 256
+    assert len(base64.b64decode(record["taken"])) == 56  # One file's.
 
 
 def test_a_finished_job_goes_on_to_follow(job, data, tmp_path):
