@@ -113,7 +113,8 @@ size_t CacheBudget::EvictSome(std::span<RowCache* const> caches) {
   size_t count = 0;
   int64_t owed = 0;  // Spreads them over the partitions and the tables.
   for (const Candidate& row : candidates) {
-    if (row.uses > bar || (row.uses == bar && (owed += excess) <= 0)) continue;
+    if (row.uses == bar) owed += excess;
+    if (row.uses > bar || (row.uses == bar && owed <= 0)) continue;
     if (row.uses == bar) owed -= bytes_by_uses[bar];
     victims[row.cache].push_back(row.entry);
     ++count;

@@ -69,6 +69,7 @@ absl::StatusOr<Writes> ReadChanges(const spill::RowFile& changes, int32_t partit
 
 void StoredRows::StartFrom(BaseTable base) {
   const int32_t begin = base.partitions.begin;
+  // NOLINTNEXTLINE(modernize-make-shared): it takes no braced list, and a RowFile cannot move.
   const std::shared_ptr<Copying> copying(new Copying{
       std::move(base), {disk_.volume(), floats() * sizeof(float), /*keeps_deletions=*/true}});
   const base::MutexLock lock(mutex_);
