@@ -90,7 +90,7 @@ absl::StatusOr<bool> FilePlacer::LinkFromEarlier(const SavedFile& file, const Pa
     if (absl::IsNotFound(linked)) continue;
     // The storage has no hard links, or NFS has lost the file. A lasting fault fails the copy too.
     if (!linked.ok()) {
-      TK_RETURN_IF_ERROR(fs.Remove(to));  // Only the answer may have been lost.
+      TK_RETURN_IF_ERROR(RemoveAll(fs, to));  // Only the answer may have been lost.
       return false;
     }
     // Looking at the link needs no pin: the master may remove the version at any time.
