@@ -150,7 +150,7 @@ TEST(DiskDeathTest, ADiskThatDoesNotAnswerEndsTheProcess) {
 
 TEST(FolderTest, OnlyTheFoldersOfEndedProcessesAreRemoved) {
   const ScratchDir directory;
-  const std::filesystem::path root = directory.path();
+  const std::filesystem::path& root = directory.path();
   std::filesystem::create_directories(root / "tensorkeep-spill-old/rows");
   std::filesystem::create_directory(root / "users");
   ASSERT_OK(Folder::Make(root));

@@ -78,6 +78,7 @@ TEST_F(AsyncShardTest, ASearchHoldsNoPushUpAndSeesNoneOfIt) {
     return false;
   };
   std::vector<Neighbour> before;
+  before.reserve(4000);
   for (int64_t id = 0; id < 4000; ++id) before.push_back({id, 1});
   while (!pushed) {
     ASSERT_OK_AND_ASSIGN(const SearchResult result, ps::Search(shard_.versions(), "t", std::nullopt,
