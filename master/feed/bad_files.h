@@ -40,7 +40,6 @@ class BadFiles {
     files_ = std::move(kept);
   }
 
-  bool Has(const std::string& path) const { return files_.contains(path); }
   int64_t count() const { return std::ssize(files_); }
 
   std::vector<std::string> FirstErrors(size_t most) const {

@@ -360,8 +360,8 @@ void JobState::On(const event::Fed& fed) {
 }
 
 void JobState::On(const event::FeedTold& told) {
-  (decisions_.*(told.warning ? &Decisions::Warn : &Decisions::NoteRoutine))(told.reason,
-                                                                            told.message);
+  if (told.warning) return decisions_.Warn(told.reason, told.message);
+  decisions_.NoteRoutine(told.reason, told.message);
 }
 
 void JobState::On(const event::FileAsked&) {
