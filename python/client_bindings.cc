@@ -286,6 +286,13 @@ class BoundClient {
         [connection] { return connection->closed.load(); }, arguments);
   }
 
+  bool LookAhead(const std::vector<std::pair<Tensor, Ids>>& lookups) const {
+    std::vector<UpcomingRows> rows;
+    rows.reserve(lookups.size());
+    for (const auto& [table, ids] : lookups) rows.push_back({table, SpanOf(ids)});
+    return Run([&](Client& client) { return client.LookAhead(rows); });
+  }
+
   // Checks and copies the update before it returns.
   Pending<Version> StartPush(const std::vector<Change>& presets,
                              const std::vector<Change>& gradients, const std::vector<Change>& edits,
@@ -393,6 +400,7 @@ void BindClient(nb::module_& module) {
       .def("pull", &BoundClient::Pull, as_is, as_is, nb::arg(), nb::arg())
       .def("push", &BoundClient::Push, nb::arg(), nb::arg(), nb::arg(), nb::arg(), or_none, or_none)
       .def("start_pull", &BoundClient::StartPull)
+      .def("look_ahead", &BoundClient::LookAhead)
       .def("start_push", &BoundClient::StartPush, nb::arg(), nb::arg(), nb::arg(), nb::arg(),
            or_none, nb::arg())
       .def("resend", &BoundClient::Resend)

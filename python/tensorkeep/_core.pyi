@@ -158,6 +158,8 @@ class Client:
     def start_pull(
         self, reads: tuple[list[RowRead], list[tuple[DenseCopy, _Floats]]], at: ReadAt, /
     ) -> PendingVersion: ...
+    # Whether any shard that was asked has rows on disk.
+    def look_ahead(self, rows: Sequence[tuple[Tensor, _Ids]], /) -> bool: ...
     # Raises at once if the update is invalid. All other calls wait until the push has ended.
     def start_push(
         self,

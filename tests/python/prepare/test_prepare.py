@@ -17,6 +17,7 @@ from torch.utils.data import (
 )
 
 import tensorkeep as tk
+from tensorkeep.torch._tables import look_ahead
 from tensorkeep.torch._tables import rows as table_rows
 
 pytestmark = pytest.mark.usefixtures("embedded")
@@ -282,3 +283,31 @@ def test_rows_are_fetched_as_a_batch_is_handed_out_if_it_has_their_ids(shift, mo
     run(*tk.torch.prepare(model, optim.SGD(model.parameters(), 0.1), batches))
     assert len(pulls) == (12 if shift else 1)
     assert_close(copy.deepcopy(model.state_dict()), twin.state_dict())
+
+
+@pytest.mark.parametrize(
+    ("options", "is_early"),
+    [
+        ({"num_workers": 1, "shuffle": True}, True),
+        ({"shuffle": True}, False),
+        ({"num_workers": 1, "shuffle": True, "generator": torch.Generator()}, False),
+        ({"num_workers": 1, "sampler": WeightedRandomSampler([1.0] * 6, 6)}, False),
+    ],
+)
+def test_a_batch_is_announced_early_only_if_the_script_cannot_tell(options, is_early, monkeypatch):
+    announced = []
+
+    def has_cold_rows(_client, lookups):
+        announced.append(lookups[0][1].tolist())
+        return True
+
+    monkeypatch.setattr(look_ahead, "_announce", has_cold_rows)
+    model = small()
+    loader = DataLoader(TensorDataset(torch.arange(6)), **options)
+    model, optimizer, loader = tk.torch.prepare(model, optim.SGD(model.parameters(), 0.1), loader)
+    heard, seen = [], []
+    for (ids,) in loader:
+        heard.append(announced[-1] if announced else None)
+        seen.append(ids.tolist())
+        train(model, optimizer, 1, lambda _, ids=ids: model(ids))
+    assert heard[2:-1] == (seen[3:] if is_early else [None] * 3)

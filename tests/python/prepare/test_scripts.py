@@ -68,3 +68,13 @@ def test_kills_change_no_bit_and_repeat_no_line(script, calm, tmp_path):
     # Factorization prints a loss other than the one that it calls backward() on.
     end = len("epoch 0") if script.stem == "factorization" else None
     assert [x[:end] for x in progress(killed)] == [x[:end] for x in progress(calm(script))]
+
+
+def test_rows_on_disk_change_no_bit(tmp_path):
+    script, flags = SCRIPTS / "wide_rows.py", "--workers=1 --ps=1"
+    plain = launch(tmp_path / "plain", script, flags)
+    spilling = launch(
+        tmp_path, script, f"{flags} --spill-dir=spill --cache-bytes=64KiB", DIE="0:150"
+    )
+    assert spilling.result["model_digest"] == plain.result["model_digest"]
+    assert_close(spilling.weights, plain.weights, rtol=0, atol=0)

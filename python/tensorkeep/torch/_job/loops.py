@@ -15,6 +15,7 @@ from tensorkeep.torch._embedding import lookups_of
 from tensorkeep.torch._job.cursor import Cursor
 from tensorkeep.torch._job.loader import Loaded
 from tensorkeep.torch._tables.forecast import Forecast
+from tensorkeep.torch._tables.look_ahead import LookAhead
 from tensorkeep.torch._tables.rows import Lookup, Prefetch
 
 Inputs = Callable[[Any], Mapping[nn.Module, Any]]
@@ -31,14 +32,18 @@ def training_batches(
     """
     forecast = Forecast() if cursor.sync and inputs is None else None
 
-    def start_prefetch(loaded: Loaded) -> Prefetch | None:
-        if loaded.minibatch.is_padding:
-            return None
-        lookups = forecast.lookups(loaded.batch) if forecast else []
+    def lookups_in(loaded: Loaded | None) -> list[Lookup]:
+        if loaded is None or loaded.minibatch.is_padding:
+            return []
         if inputs is not None:
-            lookups = lookups_of(inputs(loaded.batch))
+            return lookups_of(inputs(loaded.batch))
+        return forecast.lookups(loaded.batch) if forecast else []
+
+    def start_prefetch(loaded: Loaded) -> Prefetch | None:
+        lookups = lookups_in(loaded)
         return Prefetch(cursor.client, lookups, loaded.minibatch.version) if lookups else None
 
+    loader = LookAhead(cursor.client, loader, lookups_in)
     ahead: Loaded | None = None
     fetching: Prefetch | None = None
     while current := ahead or next(filter(None, loader), None):
@@ -53,6 +58,8 @@ def training_batches(
             ahead = next(loader, None)
             if ahead and ahead.minibatch.version == minibatch.version:
                 fetching = start_prefetch(ahead)
+        else:
+            loader.before(current)
         lookups: list[Lookup] = []
         cursor.models.view.lookups = lookups
         seed_all(minibatch.seed)

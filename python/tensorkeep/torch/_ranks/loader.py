@@ -12,12 +12,20 @@ from typing import Any
 
 import torch
 from torch.utils._pytree import tree_leaves
-from torch.utils.data import DataLoader, DistributedSampler, IterableDataset, SequentialSampler
+from torch.utils.data import (
+    BatchSampler,
+    DataLoader,
+    DistributedSampler,
+    IterableDataset,
+    RandomSampler,
+    SequentialSampler,
+)
 
 from tensorkeep._errors import InvalidArgumentError, StateError
 from tensorkeep.torch._common.fingerprint import checksum, fingerprint
 from tensorkeep.torch._ranks.rank import Rank
 from tensorkeep.torch._tables.forecast import Forecast
+from tensorkeep.torch._tables.look_ahead import LookAhead
 
 
 @dataclass(frozen=True)
@@ -88,6 +96,15 @@ def _turns(loader: DataLoader[Any], sampler: _DealtSampler | None, rank: Rank) -
     if sampler is None:
         return ((turn, turn.item) for turn in _deal(iter(loader), rank, _records_in))
     return ((sampler.loading.popleft(), batch) for batch in loader)
+
+
+def _may_load_early(loader: DataLoader[Any]) -> bool:
+    """Whether the script cannot tell: none of its code runs here, and no generator of its moves."""
+    batches = loader.batch_sampler
+    sampler = batches.sampler if type(batches) is BatchSampler else None
+    shuffles_alone = type(sampler) is RandomSampler and sampler.generator is None
+    has_fresh_workers = loader.num_workers > 0 and not loader.persistent_workers
+    return has_fresh_workers and (shuffles_alone or type(sampler) is SequentialSampler)
 
 
 def _records_of(loader: DataLoader[Any]) -> int:
@@ -209,7 +226,11 @@ class _Dealer:
         with rank.loop(data, {"loader": self._plain}):
             first_pass = rank.gradients.backward_passes
             forecast = Forecast()
+            looks_ahead = _may_load_early(self._plain)
+            turns = LookAhead(rank.client, turns, lambda taken: forecast.lookups(taken[1]))
             for turn, batch in itertools.chain([first], turns):
+                if looks_ahead and not rank.is_behind():
+                    turns.before((turn, batch))
                 rank.begin_minibatch(turn.records, turn.all_records)
                 with rank.models.working_on(batch, forecast):
                     yield batch

@@ -48,9 +48,9 @@ class Rank:
 
     def __init__(self, batches_per_step: int | None, threads: int | None) -> None:
         worker = self._worker = Worker(timeout=LONG_WAIT)
-        self._client = worker.client
+        self.client = worker.client
         worker.run_state()  # Raises at `tensorkeep serve`.
-        if self._client.mode != "sync":
+        if self.client.mode != "sync":
             raise InvalidArgumentError("prepare needs --mode sync; in async mode, use job.batches")
         if batches_per_step is not None and batches_per_step < 1:
             raise InvalidArgumentError(f"a step has at least 1 minibatch, not {batches_per_step}")
@@ -66,7 +66,7 @@ class Rank:
         if shared or threads is not None:
             torch.set_num_threads(threads or 1)
 
-        self.models = Models(self._client, self)
+        self.models = Models(self.client, self)
         self.gradients = Gradients()
         self.undeclared: Plan | None = None
         self.modules: list[nn.Module] = []
@@ -74,7 +74,7 @@ class Rank:
         """The size of the largest loader that has been prepared."""
         self.pushes = 0
         self._version = (
-            self._client.version() if worker.first_version is None else worker.first_version
+            self.client.version() if worker.first_version is None else worker.first_version
         )
         self._history = History(worker, self.number, self._version) if shared else None
         self._names = Names()
@@ -130,7 +130,7 @@ class Rank:
     def overwrite(self, writes: Writes) -> None:
         self._declare()
         self._stage("new weights", lambda: self._push_all(writes))
-        find_padding_marks(self._client, self.models.tables)
+        find_padding_marks(self.client, self.models.tables)
 
     def once(self, function: Callable[[], object]) -> None:
         self._declare()
@@ -230,11 +230,11 @@ class Rank:
         slots = self.count + averages
         try:
             slot = Slot(self._version, self.number, slots, weight, minibatch=True)
-            wait = update.start_push(self._client, slot)
+            wait = update.start_push(self.client, slot)
             self.models.prefetch_dense(self._version + 1)
             wait()
             if averages and self.number == 0:
-                self._client.push(id=Slot(self._version, self.count, slots, 0, minibatch=True))
+                self.client.push(id=Slot(self._version, self.count, slots, 0, minibatch=True))
         except StateError as error:
             error.add_note(
                 "If one rank reads its gradients between backward() and step(), all must: as under "
@@ -279,8 +279,8 @@ class Rank:
         made: list[DenseOnShards] = []
 
         def declare(*, may_create: bool) -> Declaration:
-            declaration = Declaration(self._client, names, suffix, may_create=may_create)
-            made.append(DenseOnShards(self._client, declaration, groups, buffers))
+            declaration = Declaration(self.client, names, suffix, may_create=may_create)
+            made.append(DenseOnShards(self.client, declaration, groups, buffers))
             self.models.adopt(declaration, groups)
             if self._history is not None:
                 self._history.open()
@@ -349,9 +349,9 @@ class Rank:
 
     def _push_all(self, writes: Writes) -> None:
         for update in self.models.edit_writes():
-            update.push(self._client, None)
+            update.push(self.client, None)
         for update in writes():
-            update.push(self._client, None)
+            update.push(self.client, None)
 
     def _keep_if_wanted(self) -> None:
         if self._to_keep and self._history is not None and not self.is_behind():
@@ -375,7 +375,7 @@ class Rank:
                     f"the script cannot be run again, as the checkpoint kept-{self._version} is "
                     f"gone; give --continue, or --init-from in a new job: {error}"
                 ) from None
-            if self._client.version() <= self._version + 1 or self._worker.embedded:
+            if self.client.version() <= self._version + 1 or self._worker.embedded:
                 raise
             os._exit(RELAUNCH)
 
@@ -407,7 +407,7 @@ class Rank:
         exit_on_error(self._finish)
 
     def _finish(self) -> None:
-        if self._client._native.inherited:
+        if self.client._native.inherited:
             return
         failed = has_failed()
         if self._silence is not None:
