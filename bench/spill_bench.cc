@@ -22,7 +22,7 @@
 
 ABSL_FLAG(std::string, work, "steps", "steps: a table of 10 times the budget; fits; or restart");
 ABSL_FLAG(size_t, most_rows, 11'000'000, "In one of the Criteo-shaped tables");
-ABSL_FLAG(size_t, warm_steps, 1000, "Before the first round");
+ABSL_FLAG(size_t, warm_steps, 2000, "Before the first round");
 ABSL_FLAG(int, rounds, 5, "How often the contenders take turns");
 ABSL_FLAG(size_t, steps, 30, "In a round");
 ABSL_FLAG(size_t, restart_rows, 100'000'000, "The size of the table that restarts");
@@ -170,14 +170,16 @@ struct Model {
 using Contenders = std::map<std::string, std::function<absl::Status(const Batch&)>>;
 
 // Each contender's median over the rounds of its mean step, in milliseconds. All get the same
-// batches.
-absl::StatusOr<std::map<std::string, double>> Race(Workload& workload,
-                                                   const Contenders& contenders) {
+// batches. `before_turn` is not timed.
+absl::StatusOr<std::map<std::string, double>> Race(
+    Workload& workload, const Contenders& contenders,
+    const std::function<absl::Status()>& before_turn = absl::OkStatus) {
   std::map<std::string, std::vector<double>> means;
   for (int round = 0; round < absl::GetFlag(FLAGS_rounds); ++round) {
     std::vector<Batch> batches(absl::GetFlag(FLAGS_steps));
     for (Batch& batch : batches) batch = workload.Draw();
     for (const auto& [name, step] : contenders) {
+      TK_RETURN_IF_ERROR(before_turn());
       const absl::Time start = absl::Now();
       for (const Batch& batch : batches) TK_RETURN_IF_ERROR(step(batch));
       means[name].push_back(absl::ToDoubleMilliseconds((absl::Now() - start) / batches.size()));
@@ -245,7 +247,8 @@ absl::Status MeasureSteps() {
            {{"spilling", std::bind_front(&Model::Step, &spilling)},
             {"memory", std::bind_front(&Model::Step, &plain)},
             {"bare_reads", [&](const Batch& batch) { return bare.Read(batch.misses); }},
-            {"rocksdb", [&](const Batch& batch) { return rocks.Step(batch.ids, kGradient); }}}));
+            {"rocksdb", [&](const Batch& batch) { return rocks.Step(batch.ids, kGradient); }}},
+           [&] { return rocks.Pause(); }));
   const double on_disk = spilling.SpillBytes();
   TK_RETURN_IF_ERROR(spilling.client->Checkpoint().status());
   TK_RETURN_IF_ERROR(CheckSame(spilling, plain));

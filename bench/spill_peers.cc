@@ -17,6 +17,7 @@
 #include <cstring>
 #include <string>
 #include <type_traits>
+#include <utility>
 
 #include "bench/standard_table.h"
 
@@ -135,7 +136,12 @@ absl::StatusOr<PlainRocks> PlainRocks::Make(const std::filesystem::path& path,
   return rocks;
 }
 
+absl::Status PlainRocks::Pause() {
+  return std::exchange(paused_, true) ? absl::OkStatus() : Checked(db_->PauseBackgroundWork());
+}
+
 absl::Status PlainRocks::Step(std::span<const std::vector<int64_t>> ids_by_table, float gradient) {
+  if (std::exchange(paused_, false)) TK_RETURN_IF_ERROR(Checked(db_->ContinueBackgroundWork()));
   std::vector<std::string> keys;
   for (size_t t = 0; t < ids_by_table.size(); ++t) {
     for (const int64_t id : ids_by_table[t]) keys.push_back(KeyOf(t, id));

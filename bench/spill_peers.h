@@ -42,9 +42,12 @@ class PlainRocks {
 
   // One MultiGet of the distinct ids of all tables, and one WriteBatch.
   absl::Status Step(std::span<const std::vector<int64_t>> ids_by_table, float gradient);
+  // Lets its flushes and compactions end, and starts no others before the next step.
+  absl::Status Pause();
 
  private:
   std::shared_ptr<rocksdb::DB> db_;
+  bool paused_ = false;
 };
 
 }  // namespace tensorkeep::bench

@@ -38,6 +38,16 @@ def zipf_ids(draw: random.Random, values: int) -> list[int]:
     return [int((1 - draw.random() * mass) ** (1 / (1 - EXPONENT))) - 1 for _ in range(COLUMNS)]
 
 
+def unavoidable_misses(draw: random.Random, values: int) -> float:
+    """The rows of a step, in both tables, that the likeliest tenth does not have."""
+    steps = 20
+    missed = 0
+    for _ in range(steps):
+        ids = {pair for _ in range(STEP) for pair in enumerate(zipf_ids(draw, values))}
+        missed += 2 * sum(value >= values // 10 for _column, value in ids)
+    return missed / steps
+
+
 def train(job: Path, data: Path, *flags: str) -> str:
     command = [str(BUILD / "release/bin/tensorkeep"), "train", f"--job-dir={job}", f"--data={data}"]
     done = subprocess.run([*command, "--json", *flags], capture_output=True, text=True)
@@ -78,14 +88,15 @@ def measure(folder: Path, budget_mib: int, rounds: int, steps: int) -> dict[str,
     if len(digests) != 1:
         sys.exit("the models differ")
     figures = {name: median(turns) for name, turns in times.items()}
-    return {**figures, "ratio": figures["spilling_ms"] / figures["memory_ms"]}
+    ratio = figures["spilling_ms"] / figures["memory_ms"]
+    return {**figures, "ratio": ratio, "unavoidable_misses": unavoidable_misses(draw, values)}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("--budget-mib", type=int, default=192)
+    parser.add_argument("--budget-mib", type=int, default=384)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--steps", type=int, default=800)
     flags = parser.parse_args()
