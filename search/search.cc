@@ -149,6 +149,11 @@ absl::StatusOr<std::vector<std::vector<Neighbour>>> Search(const SearchQuery& qu
   base::ParallelFor(threads.size(), 1, [&](size_t thread, size_t) {
     Nearest& nearest = threads[thread];
     Rows room;
+    room.flush = [&](Rows& rows) {
+      nearest.Add(rows.ids, rows.weights.data(), nullptr);
+      rows.ids.clear();
+      rows.weights.clear();
+    };
     if (queries.size() <= kMostQueriesInPlace) {
       room.in_place = [&](auto ids, auto rows) { nearest.Add(ids, nullptr, rows.data()); };
     }

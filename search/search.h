@@ -21,6 +21,8 @@ struct Rows {
   // Set if there are so few queries that copying a row costs more than searching it. A source may
   // pass it rows of floats where they lie, and then leave those out of the two above.
   std::function<void(std::span<const int64_t> ids, std::span<const float* const> rows)> in_place;
+  // Searches the rows so far, and clears them. A source may call it to bound their memory.
+  std::function<void(Rows&)> flush;
 };
 
 // Returns a partition's rows. It may fill `room`, whose memory is reused, and return that.

@@ -87,12 +87,12 @@ void Disk::Stage(size_t bytes, std::function<void()> forget) {
   std::vector<std::function<void()>> due;
   {
     const base::MutexLock lock(mutex_);
-    for (; !staged_.empty() && staged_bytes_ + bytes > staging_bytes(); staged_.pop_front()) {
+    staged_bytes_ += bytes;
+    staged_.emplace_back(bytes, std::move(forget));
+    for (; staged_bytes_ > staging_bytes(); staged_.pop_front()) {
       staged_bytes_ -= staged_.front().first;
       due.push_back(std::move(staged_.front().second));
     }
-    staged_bytes_ += bytes;
-    staged_.emplace_back(bytes, std::move(forget));
   }
   for (const std::function<void()>& oldest : due) oldest();
 }

@@ -2,10 +2,12 @@
 
 #include <fcntl.h>
 #include <sys/file.h>
+#include <unistd.h>
 
 #include <cerrno>
 #include <cstdlib>
 #include <string>
+#include <string_view>
 #include <system_error>
 #include <utility>
 #include <vector>
@@ -13,12 +15,23 @@
 namespace tensorkeep::spill {
 namespace {
 
-constexpr const char* kFolderPrefix = "tensorkeep-spill-";
+constexpr std::string_view kFolderPrefix = "tensorkeep-spill-";
+constexpr std::string_view kBlanks = "XXXXXX";  // For mkdtemp.
 
 // An invalid descriptor if it cannot.
 base::UniqueDescriptor LockFolder(const std::filesystem::path& path, int how) {
   base::UniqueDescriptor folder(open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
   return flock(folder.get(), how) == 0 ? std::move(folder) : base::UniqueDescriptor(-1);
+}
+
+// With the folder, unless that has any others: it may be a user's, with a name like ours.
+void RemoveOwnFiles(const std::filesystem::path& folder) {
+  std::error_code left_for_later;
+  for (std::filesystem::directory_iterator entry(folder, left_for_later), end; entry != end;
+       entry.increment(left_for_later)) {
+    if (entry->path().extension() == Folder::kExtension) unlink(entry->path().c_str());
+  }
+  rmdir(folder.c_str());
 }
 
 }  // namespace
@@ -33,7 +46,7 @@ absl::StatusOr<std::unique_ptr<Folder>> Folder::Make(const std::filesystem::path
   if (error) return refusal(error.message());
   // Until the new folder has its lock, it would look abandoned.
   const base::UniqueDescriptor no_sweep = LockFolder(directory, LOCK_EX);
-  std::string path = directory / absl::StrCat(kFolderPrefix, "XXXXXX");
+  std::string path = (directory / kFolderPrefix).concat(kBlanks);
   if (no_sweep.get() < 0 || mkdtemp(path.data()) == nullptr)
     return refusal(base::LastSystemError());
   base::UniqueDescriptor lock = LockFolder(path, LOCK_EX);
@@ -46,10 +59,7 @@ Folder::Folder(std::filesystem::path path, base::UniqueDescriptor lock)
       lock_(std::move(lock)),
       sweeper_(RemoveAbandonedFolders, path_.parent_path()) {}
 
-Folder::~Folder() {
-  std::error_code left_for_later;
-  std::filesystem::remove_all(path_, left_for_later);
-}
+Folder::~Folder() { RemoveOwnFiles(path_); }
 
 void RemoveAbandonedFolders(const std::filesystem::path& directory) {
   std::vector<std::pair<std::filesystem::path, base::UniqueDescriptor>> abandoned;
@@ -58,12 +68,14 @@ void RemoveAbandonedFolders(const std::filesystem::path& directory) {
     const base::UniqueDescriptor no_new_folder = LockFolder(directory, LOCK_EX);
     for (std::filesystem::directory_iterator entry(directory, error), end; entry != end;
          entry.increment(error)) {
-      if (!entry->path().filename().native().starts_with(kFolderPrefix)) continue;
+      const std::string name = entry->path().filename();
+      if (!name.starts_with(kFolderPrefix) || name.size() != kFolderPrefix.size() + kBlanks.size())
+        continue;
       base::UniqueDescriptor lock = LockFolder(entry->path(), LOCK_EX | LOCK_NB);
       if (lock.get() >= 0) abandoned.emplace_back(entry->path(), std::move(lock));
     }
   }
-  for (const auto& [path, lock] : abandoned) std::filesystem::remove_all(path, error);
+  for (const auto& [path, lock] : abandoned) RemoveOwnFiles(path);
 }
 
 }  // namespace tensorkeep::spill

@@ -13,6 +13,8 @@ namespace tensorkeep::spill {
 // in it outlives the process: the folder is locked, and whoever finds one unlocked removes it.
 class Folder {
  public:
+  static constexpr const char* kExtension = ".tkrows";  // Of every file in it.
+
   static absl::StatusOr<std::unique_ptr<Folder>> Make(const std::filesystem::path& directory);
   Folder(std::filesystem::path path, base::UniqueDescriptor lock);  // Use Make.
   Folder(const Folder&) = delete;

@@ -5,13 +5,13 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
 #include <cerrno>
 #include <cstring>
 #include <string>
 #include <utility>
 
 #include "core/hash.h"
+#include "spill/folder.h"
 
 namespace tensorkeep::spill {
 namespace {
@@ -21,21 +21,20 @@ constexpr size_t kChecksumBytes = sizeof(uint64_t);
 constexpr size_t kExtentBytes = 128 << 10;
 constexpr size_t kBytesAtOnce = BatchIo::kMostTransfers * kSectorBytes;
 
-struct alignas(kSectorBytes) Sector {
-  std::array<char, kSectorBytes> bytes;
-};
-
-// Memory for direct I/O, which is not cleared.
+// Memory for direct I/O, which is not cleared. It is aligned here, since glibc's aligned
+// allocations do not reuse each other's space, and so make the heap grow.
 class SectorBuffer {
  public:
   explicit SectorBuffer(size_t bytes)
-      : sectors_(std::make_unique_for_overwrite<Sector[]>(bytes / kSectorBytes)) {
+      : memory_(std::make_unique_for_overwrite<char[]>(bytes + kSectorBytes)) {
   }  // NOLINT(*-c-arrays)
 
-  char* data() const { return reinterpret_cast<char*>(sectors_.get()); }
+  char* data() const {
+    return memory_.get() + (-reinterpret_cast<uintptr_t>(memory_.get()) % kSectorBytes);
+  }
 
  private:
-  std::unique_ptr<Sector[]> sectors_;  // NOLINT(*-c-arrays)
+  std::unique_ptr<char[]> memory_;  // NOLINT(*-c-arrays)
 };
 
 // The smallest that wastes no more than an eighth, or else holds just one record.
@@ -71,7 +70,7 @@ absl::Status PageFile::Run::MakeRoom(size_t pages) {
 
 PageFile::PageFile(Volume& volume, size_t record_bytes)
     : volume_(volume),
-      path_(volume.folder / absl::StrCat(volume.next_number++, ".rows")),
+      path_(volume.folder / absl::StrCat(volume.next_number++, Folder::kExtension)),
       record_bytes_(record_bytes),
       page_bytes_(PageBytesFor(record_bytes)),
       records_per_page_((page_bytes_ - kChecksumBytes) / record_bytes),

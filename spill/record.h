@@ -11,7 +11,7 @@ namespace tensorkeep::spill {
 // The order of records on disk, which is also a checkpoint's.
 struct Key {
   static Key Of(int64_t id) { return {PartitionOfHash(HashId(id)), id}; }
-  static Key StartOf(int32_t partition) { return {partition, INT64_MIN}; }
+  static constexpr Key StartOf(int32_t partition) { return {partition, INT64_MIN}; }
 
   int32_t partition = 0;
   int64_t id = 0;

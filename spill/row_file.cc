@@ -13,10 +13,16 @@ namespace {
 
 // A merge takes milliseconds, and the pages that logs are filling take a thousandth of the table.
 constexpr size_t kStripeBytes = 4 << 20;
+constexpr size_t kMostStripeRecords = 1 << 16;  // A merge has memory for each.
 constexpr size_t kLeastPagesToMerge = 16;
 
-auto StripeOf(auto& stripes, int32_t partition) {
-  return std::prev(stripes.upper_bound(partition));
+constexpr Key kEnd = Key::StartOf(kPartitionCount);
+
+auto StripeOf(auto& stripes, Key key) { return std::prev(stripes.upper_bound(key)); }
+
+Key EndOfStripe(const auto& stripes, Key key) {
+  const auto next = stripes.upper_bound(key);
+  return next == stripes.end() ? kEnd : next->first;
 }
 
 }  // namespace
@@ -37,25 +43,30 @@ struct RowFile::Lookup {
 RowFile::RowFile(Volume& volume, size_t value_bytes, bool keeps_deletions)
     : pages_(std::make_shared<PageFile>(volume, Record::kHeadBytes + value_bytes)),
       keeps_deletions_(keeps_deletions),
-      stripes_{{0, std::make_shared<Stripe>(pages_)}} {}
+      stripes_{{Key::StartOf(0), std::make_shared<Stripe>(pages_)}} {}
 
-size_t RowFile::stripe_records() const { return 1 + (kStripeBytes / pages_->record_bytes()); }
+size_t RowFile::stripe_records() const {
+  return std::min(kMostStripeRecords, 1 + (kStripeBytes / pages_->record_bytes()));
+}
 
-// Stripes fill at the same pace. Different shares make them merge at different times.
+// Stripes fill at the same pace. Different shares make them merge at different times. Narrow
+// records are cheap to rewrite, and take as much memory in a log as wide ones, so their logs stay
+// shorter.
 bool RowFile::IsDueToMerge(const Stripe& stripe) const {
-  const size_t percent = 15 + (Mix(stripe.log.number()) % 20);
+  const size_t percent = (25 + (Mix(stripe.log.number()) % 30)) *
+                         std::clamp<size_t>(pages_->record_bytes(), 32, 128) / 128;
   return stripe.log.size() >= std::max(kLeastPagesToMerge * pages_->records_per_page(),
                                        stripe.sorted.size() / 100 * percent);
 }
 
 absl::Status RowFile::Write(std::span<const int64_t> ids, std::span<const void* const> values) {
-  std::map<int32_t, Stripe*> written;
+  std::map<Key, Stripe*> written;
   std::vector<PageAddress> pages;
   std::vector<std::span<const char>> records;
   {
     const base::WriterLock lock(mutex_);
     for (size_t i = 0; i < ids.size(); ++i) {
-      const auto& [begin, stripe] = *StripeOf(stripes_, Key::Of(ids[i]).partition);
+      const auto& [begin, stripe] = *StripeOf(stripes_, Key::Of(ids[i]));
       stripe->log.Add(ids[i], values[i]);
       written.try_emplace(begin, stripe.get());
     }
@@ -73,41 +84,42 @@ absl::Status RowFile::Write(std::span<const int64_t> ids, std::span<const void* 
   return absl::OkStatus();
 }
 
-absl::Status RowFile::Merge(int32_t begin) {
-  std::shared_ptr<const Stripe> stripe;
-  int32_t end = kPartitionCount;
-  {
-    const base::ReaderLock lock(mutex_);
-    stripe = stripes_.at(begin);
-    if (const auto next = stripes_.upper_bound(begin); next != stripes_.end()) end = next->first;
-  }
+std::pair<std::shared_ptr<const RowFile::Stripe>, Key> RowFile::Find(Key key,
+                                                                     const Snapshot* at) const {
+  if (at != nullptr)
+    return {StripeOf(at->stripes_, key)->second.stripe, EndOfStripe(at->stripes_, key)};
+  const base::ReaderLock lock(mutex_);
+  return {StripeOf(stripes_, key)->second, EndOfStripe(stripes_, key)};
+}
+
+absl::Status RowFile::Merge(Key begin) {
+  const auto [stripe, end] = Find(begin, nullptr);
   const size_t most = stripe->sorted.size() + stripe->log.size();
   Loader merged(*this, begin, 1 + (most / std::max<size_t>(1, most / stripe_records())));
-  TK_RETURN_IF_ERROR(Visit(*stripe, {begin, end}, [&](Key key, Record record) {
+  TK_RETURN_IF_ERROR(Visit(*stripe, {0, kPartitionCount}, [&](Key key, Record record) {
     return merged.Add(key, record.value());
   }));
   return merged.Finish(end);
 }
 
-RowFile::Loader::Loader(RowFile& file, int32_t begin, size_t stripe_records)
+RowFile::Loader::Loader(RowFile& file, Key begin, size_t stripe_records)
     : file_(file),
       stripe_records_(stripe_records),
       stripes_{{begin, std::make_shared<Stripe>(file.pages_)}} {}
 
 absl::Status RowFile::Loader::Add(Key key, const void* value) {
   SortedRun* run = &stripes_.rbegin()->second->sorted;
-  if (std::exchange(last_partition_, key.partition) != key.partition &&
-      run->size() >= stripe_records_) {
+  if (run->size() == stripe_records_) {
     TK_RETURN_IF_ERROR(run->Finish());
-    run = &(stripes_[key.partition] = std::make_shared<Stripe>(file_.pages_))->sorted;
+    run = &(stripes_[key] = std::make_shared<Stripe>(file_.pages_))->sorted;
   }
   return run->Add(key, value);
 }
 
-absl::Status RowFile::Loader::Finish(int32_t end) {
+absl::Status RowFile::Loader::Finish(Key end) {
   TK_RETURN_IF_ERROR(stripes_.rbegin()->second->sorted.Finish());
   const base::WriterLock lock(file_.mutex_);
-  if (end < kPartitionCount && !file_.stripes_.contains(end))
+  if (end < kEnd && !file_.stripes_.contains(end))
     file_.stripes_[end] = std::make_shared<Stripe>(file_.pages_);
   // The old stripe gives its space back after the lock.
   for (auto& [begin, stripe] : stripes_) file_.stripes_[begin].swap(stripe);
@@ -140,7 +152,7 @@ std::vector<RowFile::Lookup> RowFile::Plan(std::vector<Lookup> lookups,
   planned.reserve(lookups.size());
   const base::ReaderLock lock(mutex_);
   for (Lookup& lookup : lookups) {
-    if (!lookup.stripe) lookup.stripe = StripeOf(stripes_, Key::Of(lookup.id).partition)->second;
+    if (!lookup.stripe) lookup.stripe = StripeOf(stripes_, Key::Of(lookup.id))->second;
     if (plan(lookup)) planned.push_back(std::move(lookup));
   }
   return planned;
@@ -182,29 +194,40 @@ absl::Status RowFile::Get(std::span<const int64_t> ids,
 RowFile::Snapshot RowFile::TakeSnapshot() const {
   Snapshot snapshot;
   const base::ReaderLock lock(mutex_);
-  snapshot.stripes_ = stripes_;
-  for (const auto& [begin, stripe] : stripes_)
+  for (const auto& [begin, stripe] : stripes_) {
+    const Key end = EndOfStripe(stripes_, begin);
+    Snapshot::Kept& kept = snapshot.stripes_[begin];
+    kept.stripe = stripe;
+    kept.partitions = end.partition - begin.partition + (end > Key::StartOf(end.partition) ? 1 : 0);
     snapshot.mark_[stripe->log.number()] = stripe->log.size();
+  }
   return snapshot;
 }
 
-absl::Status RowFile::Scan(int32_t partition, const Snapshot* at, const Mark* since,
-                           Visitor visit) const {
-  Selection wanted = {partition, partition + 1};
-  std::shared_ptr<const Stripe> stripe;
-  if (at != nullptr) {
-    stripe = StripeOf(at->stripes_, partition)->second;
-    wanted.end_logged = at->mark_.at(stripe->log.number());
-  } else {
-    const base::ReaderLock lock(mutex_);
-    stripe = StripeOf(stripes_, partition)->second;
+void RowFile::Snapshot::Release(int32_t partition) const {
+  const auto end = stripes_.lower_bound(Key::StartOf(partition + 1));
+  for (auto kept = StripeOf(stripes_, Key::StartOf(partition)); kept != end; ++kept) {
+    if (--kept->second.partitions == 0) kept->second.stripe.reset();
   }
-  if (since != nullptr && since->contains(stripe->log.number())) {
-    wanted.first_logged = since->at(stripe->log.number());
-    wanted.has_sorted = false;
+}
+
+absl::Status RowFile::Scan(Key from, const Snapshot* at, const Mark* since, Visitor visit) const {
+  bool more = true;
+  for (const int32_t partition = from.partition; more && from.partition == partition;) {
+    const auto [stripe, end] = Find(from, at);
+    Selection wanted = {partition, partition + 1};
+    if (at != nullptr) wanted.end_logged = at->mark_.at(stripe->log.number());
+    if (since != nullptr && since->contains(stripe->log.number())) {
+      wanted.first_logged = since->at(stripe->log.number());
+      wanted.has_sorted = false;
+    }
+    TK_RETURN_IF_ERROR(Visit(*stripe, wanted, [&](Key key, Record record) {
+      if (more && key >= from) more = visit(key.id, record.value());
+      return absl::OkStatus();
+    }));
+    from = end;
   }
-  return Visit(*stripe, wanted,
-               [&](Key key, Record record) { return visit(key.id, record.value()); });
+  return absl::OkStatus();
 }
 
 absl::StatusOr<std::vector<char>> RowFile::ReadLogged(const Stripe& stripe,
@@ -264,7 +287,7 @@ absl::Status RowFile::Visit(const Stripe& stripe, const Selection& wanted,
       return next > 0 && logged[next - 1].first == key ? absl::OkStatus() : visit(key, record);
     }));
   }
-  return visit_logged_through(Key::StartOf(kPartitionCount));
+  return visit_logged_through(kEnd);
 }
 
 }  // namespace tensorkeep::spill

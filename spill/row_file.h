@@ -3,11 +3,13 @@
 #include <absl/container/flat_hash_map.h>
 #include <absl/functional/function_ref.h>
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <map>
 #include <memory>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "base/mutex.h"
@@ -19,11 +21,13 @@ namespace tensorkeep::spill {
 
 // Values of one size by id, on disk, each one read away (docs/design/spill.md).
 //
-// The partitions are cut into stripes of a few MiB. A stripe is a sorted run, and a log of what has
-// been written since. Once that is about a quarter as long, the two are merged. Thread-safe, with
+// The keys are cut into stripes of a few MiB. A stripe is a sorted run, and a log of what has
+// been written since. Before that is much over half as long, the two are merged. Thread-safe, with
 // one Write at a time.
 class RowFile {
   struct Stripe;
+  // By first key. Each reaches to the next.
+  using Stripes = std::map<Key, std::shared_ptr<Stripe>>;
 
  public:
   // How long each log was at some time, by its number.
@@ -33,35 +37,42 @@ class RowFile {
   class Snapshot {
    public:
     const Mark& mark() const { return mark_; }
+    // Gives up a partition, once. It may run beside that call, or a scan, for another.
+    void Release(int32_t partition) const;
 
    private:
     friend class RowFile;
 
-    std::map<int32_t, std::shared_ptr<Stripe>> stripes_;
+    struct Kept {
+      std::shared_ptr<const Stripe> stripe;
+      std::atomic<int32_t> partitions = 0;  // That it has a part of, and that are not released.
+    };
+
+    mutable std::map<Key, Kept> stripes_;
     Mark mark_;
   };
 
-  // Fills partitions that have never been written, and that lie after all that have.
+  // Fills keys that have never been written, and that lie after all that have.
   class Loader {
    public:
     // It makes stripes of about `stripe_records`.
-    Loader(RowFile& file, int32_t begin, size_t stripe_records);
-    Loader(RowFile& file, int32_t begin) : Loader(file, begin, file.stripe_records()) {}
+    Loader(RowFile& file, Key begin, size_t stripe_records);
+    Loader(RowFile& file, Key begin) : Loader(file, begin, file.stripe_records()) {}
 
     // Keys ascend.
     absl::Status Add(Key key, const void* value);
     // From then on the file has them.
-    absl::Status Finish(int32_t end);
+    absl::Status Finish(Key end);
 
    private:
     RowFile& file_;
     const size_t stripe_records_;
-    int32_t last_partition_ = 0;
-    std::map<int32_t, std::shared_ptr<Stripe>> stripes_;
+    Stripes stripes_;
   };
 
-  // A value is null for a deletion, is not aligned, and is good only during the call.
-  using Visitor = absl::FunctionRef<absl::Status(int64_t id, const char* value)>;
+  // A value is null for a deletion, is not aligned, and is good only during the call. Returns
+  // whether to go on.
+  using Visitor = absl::FunctionRef<bool(int64_t id, const char* value)>;
 
   // Unless it `keeps_deletions`, it gives none of them back.
   RowFile(Volume& volume, size_t value_bytes, bool keeps_deletions);
@@ -76,9 +87,9 @@ class RowFile {
 
   Snapshot TakeSnapshot() const;
 
-  // Visits a partition by ascending id, until that fails. Without `at` it has the present contents.
-  // With `since` it may leave out what was written before then.
-  absl::Status Scan(int32_t partition, const Snapshot* at, const Mark* since, Visitor visit) const;
+  // Visits the rest of a partition by ascending id. Without `at` it has the present contents. With
+  // `since` it may leave out what was written before then.
+  absl::Status Scan(Key from, const Snapshot* at, const Mark* since, Visitor visit) const;
 
  private:
   struct Stripe {
@@ -101,7 +112,9 @@ class RowFile {
 
   size_t stripe_records() const;
   bool IsDueToMerge(const Stripe& stripe) const;
-  absl::Status Merge(int32_t begin);
+  absl::Status Merge(Key begin);
+  // The stripe that has the key, and where it ends.
+  std::pair<std::shared_ptr<const Stripe>, Key> Find(Key key, const Snapshot* at) const;
   absl::StatusOr<std::vector<char>> ReadLogged(const Stripe& stripe, const Selection& wanted) const;
   absl::Status Visit(const Stripe& stripe, const Selection& wanted,
                      absl::FunctionRef<absl::Status(Key, Record)> visit) const;
@@ -113,8 +126,7 @@ class RowFile {
   const bool keeps_deletions_;
 
   mutable base::SharedMutex mutex_;
-  // By first partition. Each reaches to the next.
-  std::map<int32_t, std::shared_ptr<Stripe>> stripes_ ABSL_GUARDED_BY(mutex_);
+  Stripes stripes_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace tensorkeep::spill

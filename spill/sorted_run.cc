@@ -1,6 +1,7 @@
 #include "spill/sorted_run.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace tensorkeep::spill {
 
@@ -10,6 +11,7 @@ absl::Status SortedRun::Add(Key key, const void* value) {
     first_partitions_.push_back(static_cast<int16_t>(key.partition));
     first_ids_.push_back(key.id);
   }
+  ids_.push_back(key.id);
   const size_t size = file_.record_bytes();
   unwritten_.resize(unwritten_.size() + size);
   Record::Store(key.id, value, size - Record::kHeadBytes, &unwritten_[unwritten_.size() - size]);
@@ -32,6 +34,7 @@ absl::Status SortedRun::Flush() {
 
 absl::Status SortedRun::Finish() {
   TK_RETURN_IF_ERROR(Flush());
+  filter_ = IdFilter(std::exchange(ids_, {}));
   unwritten_ = std::vector<char>();
   first_partitions_.shrink_to_fit();
   first_ids_.shrink_to_fit();
@@ -52,7 +55,7 @@ size_t SortedRun::RecordsIn(size_t page) const {
 }
 
 std::optional<SortedRun::Page> SortedRun::PageOf(Key key) const {
-  const size_t pages = PagesUpTo(key);
+  const size_t pages = filter_.MayHave(key.id) ? PagesUpTo(key) : 0;
   if (pages == 0) return std::nullopt;
   return Page{run_[pages - 1], RecordsIn(pages - 1)};
 }

@@ -8,13 +8,14 @@
 #include <optional>
 #include <vector>
 
+#include "spill/id_filter.h"
 #include "spill/page_file.h"
 #include "spill/record.h"
 
 namespace tensorkeep::spill {
 
-// Records in the order of their keys. Memory holds only each page's first key. Once it is finished,
-// it is constant, and so thread-safe.
+// Records in the order of their keys. Memory holds only each page's first key, and a filter. Once
+// it is finished, it is constant, and so thread-safe.
 class SortedRun {
  public:
   struct Page {
@@ -47,6 +48,10 @@ class SortedRun {
   // By page. Apart, as a Key has padding.
   std::vector<int16_t> first_partitions_;
   std::vector<int64_t> first_ids_;
+  IdFilter filter_;
+
+  // Until it is finished.
+  std::vector<int64_t> ids_;
   std::vector<char> unwritten_;
   size_t written_pages_ = 0;
 };

@@ -50,6 +50,7 @@ class CheckpointReader {
   CheckpointReader& operator=(const CheckpointReader&) = delete;
   ~CheckpointReader();
 
+  const CheckpointStore& store() const { return store_; }
   const Manifest& manifest() const { return manifest_; }
 
   // NOT_FOUND if this checkpoint was removed, even if its version has been committed again.

@@ -108,6 +108,9 @@ absl::StatusOr<EncodedPush> PushEncoder::Encode(const Update& update, uint64_t c
     bytes += entry.values.size_bytes() + (entry.ids ? entry.ids->size_bytes() : 0);
     encoder.push_.has_gradients |= entry.kind == OperationKind::kGradient;
     encoder.push_.only_deletes &= entry.kind == OperationKind::kDelete;
+    if (entry.kind == OperationKind::kDelete && mode == Mode::kSync && entry.ids)
+      encoder.push_.copied_bytes +=
+          entry.ids->size() * entry.tensor.spec().elements() * sizeof(float);
     encoder.push_.tensors.push_back(entry.tensor);
   }
   std::vector<absl::StatusOr<Packing>> packings(parts.size());

@@ -54,7 +54,8 @@ bool Precheck::IsLarge(const EncodedPush& push) const {
   // With its new rows and their copies a push takes up to 9 times its size, and such a shard has
   // 15% of its budget to spare.
   constexpr uint64_t kPushesPerBudget = 128;
-  return !push.only_deletes && push.largest_part > least_budget_ / kPushesPerBudget;
+  return std::max(push.only_deletes ? 0 : push.largest_part, push.copied_bytes) >
+         least_budget_ / kPushesPerBudget;
 }
 
 absl::Status Precheck::Refusal(const absl::Status& cause) {

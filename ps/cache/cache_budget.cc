@@ -7,7 +7,9 @@
 #include <utility>
 #include <vector>
 
+#include "base/parallel.h"
 #include "ps/cache/row_cache.h"
+#include "ps/memory/process_memory.h"
 
 namespace tensorkeep::ps {
 namespace {
@@ -15,15 +17,29 @@ namespace {
 // Clients' pushes are refused from 80%, and a save's copies take up to 10%.
 constexpr int64_t kTargetPercent = 70;
 constexpr absl::Duration kReadingPeriod = absl::Milliseconds(10);
-// A victim is the least used of so many rows.
-constexpr int64_t kRowsPerVictim = 16;
+// The allocator keeps what a burst has freed, such as a save's buffers, at the cache's expense.
+constexpr absl::Duration kReleasePeriod = absl::Seconds(2);
+// A victim is the least worth of so many rows.
+constexpr int64_t kRowsPerVictim = 8;
 // All counts are halved whenever the cache has turned over so often, so that old fame fades.
 constexpr size_t kTurnoversPerHalving = 8;
 
-struct Candidate {
-  uint8_t uses;
-  uint32_t cache;
-  RowIndex::Entry entry;
+constexpr int64_t kMostWorth = 1023;
+
+// A row's pushes for each byte, since a narrow row costs as much to read as a wide one. The first
+// push does not count, as most rows that have had one get no other.
+class Worth {
+ public:
+  Worth(const RowCache& cache, int64_t widest_row_bytes)
+      : cache_(cache), per_use_(widest_row_bytes / cache.row_bytes()) {}
+
+  int64_t operator()(const RowIndex::Entry& entry) const {
+    return std::clamp<int64_t>((cache_.UsesOf(entry.row) - 1) * per_use_, 0, kMostWorth);
+  }
+
+ private:
+  const RowCache& cache_;
+  const int64_t per_use_;
 };
 
 }  // namespace
@@ -64,16 +80,30 @@ void CacheBudget::Measure() {
   limit_ = std::max<int64_t>(target - others, 0);
 }
 
-bool CacheBudget::IsExceeded(bool while_saving) {
-  if (!while_saving && absl::Now() >= next_reading_) {
+bool CacheBudget::HasRoomToLoad(uint64_t bytes) {
+  if (has_spilled_) return false;
+  if ((loaded_unmeasured_ += bytes) > options_.disk.memory_budget / 256) {
+    loaded_unmeasured_ = 0;
     Measure();
-    next_reading_ = absl::Now() + kReadingPeriod;
+  }
+  return IsUnderLimit(bytes);
+}
+
+bool CacheBudget::IsExceeded(bool while_saving) {
+  const absl::Time now = absl::Now();
+  if (!while_saving && now >= next_reading_) {
+    if (has_spilled_ && now >= next_release_) {
+      ReleaseFreeMemory();
+      next_release_ = now + kReleasePeriod;
+    }
+    Measure();
+    next_reading_ = now + kReadingPeriod;
   }
   return !IsUnderLimit();
 }
 
 bool CacheBudget::Shrink(std::span<RowCache* const> caches) {
-  while (!IsUnderLimit()) {
+  while (!caches.empty() && !IsUnderLimit()) {
     const size_t evicted = EvictSome(caches);
     if (evicted == 0) break;
     evicted_since_halving_ += evicted;
@@ -92,34 +122,42 @@ size_t CacheBudget::EvictSome(std::span<RowCache* const> caches) {
   // The candidates and the victims' copies take memory too.
   int64_t excess =
       std::min(cached_ - limit_, static_cast<int64_t>(options_.disk.memory_budget / 256));
-  std::vector<Candidate> candidates;
+  std::vector<std::vector<RowIndex::Entry>> candidates(caches.size());
   int64_t bytes = 0;
   for (int32_t seen = 0; seen < kPartitionCount && bytes < kRowsPerVictim * excess; ++seen) {
-    for (uint32_t i = 0; i < caches.size(); ++i) {
-      for (const RowIndex::Entry& entry : caches[i]->CachedIn(hand_)) {
-        candidates.push_back({caches[i]->UsesOf(entry.row), i, entry});
-        bytes += caches[i]->row_bytes();
-      }
+    bytes = 0;
+    for (size_t i = 0; i < caches.size(); ++i) {
+      caches[i]->index().AppendSlice(hand_, candidates[i]);
+      bytes += std::ssize(candidates[i]) * caches[i]->row_bytes();
     }
     hand_ = (hand_ + 1) % kPartitionCount;
   }
 
-  // All below one count go, and of those at it as many as it takes.
-  std::array<int64_t, UINT8_MAX + 1> bytes_by_uses = {};
-  for (const Candidate& row : candidates) bytes_by_uses[row.uses] += caches[row.cache]->row_bytes();
-  size_t bar = 0;
-  for (; bar < UINT8_MAX && bytes_by_uses[bar] < excess; ++bar) excess -= bytes_by_uses[bar];
-  std::vector<std::vector<RowIndex::Entry>> victims(caches.size());
+  // All below one worth go, and of those at it as many as it takes.
+  const int64_t widest = std::ranges::max(caches, {}, &RowCache::row_bytes)->row_bytes();
+  std::array<int64_t, kMostWorth + 1> bytes_by_worth = {};
+  for (size_t i = 0; i < caches.size(); ++i) {
+    const Worth worth(*caches[i], widest);
+    const int64_t row_bytes = caches[i]->row_bytes();
+    for (const RowIndex::Entry& entry : candidates[i]) bytes_by_worth[worth(entry)] += row_bytes;
+  }
+  int64_t bar = 0;
+  for (; bar < kMostWorth && bytes_by_worth[bar] < excess; ++bar) excess -= bytes_by_worth[bar];
   size_t count = 0;
   int64_t owed = 0;  // Spreads them over the partitions and the tables.
-  for (const Candidate& row : candidates) {
-    if (row.uses == bar) owed += excess;
-    if (row.uses > bar || (row.uses == bar && owed <= 0)) continue;
-    if (row.uses == bar) owed -= bytes_by_uses[bar];
-    victims[row.cache].push_back(row.entry);
-    ++count;
+  for (size_t i = 0; i < caches.size(); ++i) {
+    const Worth worth(*caches[i], widest);
+    std::erase_if(candidates[i], [&](const RowIndex::Entry& entry) {
+      if (worth(entry) != bar) return worth(entry) > bar;
+      owed += excess;
+      if (owed <= 0) return true;
+      owed -= bytes_by_worth[bar];
+      return false;
+    });
+    count += candidates[i].size();
   }
-  for (size_t i = 0; i < caches.size(); ++i) caches[i]->Evict(victims[i]);
+  base::ForEachTensor(caches.size(), count * widest,
+                      [&](size_t i) { caches[i]->Evict(candidates[i]); });
   return count;
 }
 

@@ -35,6 +35,10 @@ class CacheBudget {
   bool IsUnderLimit(uint64_t more = 0) const {
     return cached_ + static_cast<int64_t>(more) <= limit_;
   }
+  // Whether rows from a checkpoint are to be cached. Once any are not, none are.
+  bool HasRoomToLoad(uint64_t bytes);
+  // Sets the limit by what the process uses now.
+  void Measure();
   bool has_spilled() const { return has_spilled_; }
   uint16_t halvings() const { return halvings_; }
   // The changes in the bytes of cached rows, and in those of their free places.
@@ -53,7 +57,6 @@ class CacheBudget {
   bool Shrink(std::span<RowCache* const> caches);
 
  private:
-  void Measure();
   // Returns how many rows it has sent.
   size_t EvictSome(std::span<RowCache* const> caches);
 
@@ -62,12 +65,14 @@ class CacheBudget {
   std::atomic<int64_t> cached_ = 0;
   std::atomic<int64_t> free_ = 0;
   std::atomic<int64_t> limit_ = 0;
+  std::atomic<uint64_t> loaded_unmeasured_ = 0;
   std::atomic<bool> has_spilled_ = false;
   std::atomic<uint16_t> halvings_ = 0;
   std::atomic<uint64_t> lookups_ = 0;
   std::atomic<uint64_t> misses_ = 0;
 
   absl::Time next_reading_ = absl::InfinitePast();
+  absl::Time next_release_ = absl::InfinitePast();
   int32_t hand_ = 0;  // The partition at which the next search for victims starts.
   size_t evicted_since_halving_ = 0;
 };

@@ -1,5 +1,7 @@
 #include "ps/cache/frozen_cold_rows.h"
 
+#include <absl/cleanup/cleanup.h>
+
 #include <utility>
 #include <vector>
 
@@ -27,15 +29,19 @@ const FrozenColdRows::State& FrozenColdRows::Await() const {
 absl::Status FrozenColdRows::Visit(
     int32_t partition,
     absl::FunctionRef<absl::Status(int64_t, std::span<const float>)> take) const {
+  const StoredRows::Snapshot& snapshot = Await().snapshot;
+  const absl::Cleanup release = [&] { snapshot.rows.Release(partition); };
   if (!used_[partition]) return absl::OkStatus();
   std::vector<float> block(format_.block_floats());
   absl::Status taken;
   const auto visit = [&](int64_t id, const float* row) {
-    if (!taken.ok() || (since_ && RowNote::After(row, format_).freeze <= since_->freeze)) return;
+    if (since_ && RowNote::After(row, format_).freeze <= since_->freeze) return true;
     format_.GetBlock(row, block.data());
     taken = take(id, block);
+    return taken.ok();
   };
-  disk_.Check(stored_->Scan(partition, &Await().snapshot, since_ ? &since_->mark : nullptr, visit));
+  disk_.Check(stored_->Scan(spill::Key::StartOf(partition), &snapshot,
+                            since_ ? &since_->mark : nullptr, visit));
   return taken;
 }
 

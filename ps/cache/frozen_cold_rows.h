@@ -26,7 +26,8 @@ class FrozenColdRows {
   FrozenColdRows(spill::Disk& disk, std::shared_ptr<const StoredRows> stored, RowFormat format,
                  PartitionSet used, std::optional<Saved> since);
 
-  // Gives a partition's blocks by ascending id, until `take` fails.
+  // Gives a partition's blocks by ascending id, until `take` fails. Once for each, as their space
+  // on disk is then given up.
   absl::Status Visit(int32_t partition,
                      absl::FunctionRef<absl::Status(int64_t, std::span<const float>)> take) const;
 

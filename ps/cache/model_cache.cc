@@ -1,6 +1,7 @@
 #include "ps/cache/model_cache.h"
 
 #include "ps/cache/row_cache.h"
+#include "ps/memory/process_memory.h"
 #include "ps/table/table.h"
 
 namespace tensorkeep::ps {
@@ -12,23 +13,26 @@ bool Prefetch::is_needed() const {
 
 void Prefetch::Add(LocalTensor& tensor, std::span<const int64_t> ids, bool is_pull) {
   if (!tensor.spec().is_table()) return;
+  if (started_.empty()) room_ = model_.catalog().cache_budget()->disk().staging_bytes();
   const LiveModel::Hold no_writes = model_.HoldStill();
-  started_.push_back(dynamic_cast<Table&>(tensor).cache()->Prefetch(ids, is_pull));
-}
-
-void Prefetch::Add(const ModelUpdate& update) {
-  if (!is_needed()) return;
-  for (const auto& [name, part] : update) {
-    LocalTensor& tensor = *part.tensor;
-    part.ForEachBatch([&](const BlockBatch& batch) {
-      Add(tensor, batch.ids);
-      if (tensor.counters() != nullptr) Add(*tensor.counters(), batch.ids);
-    });
-  }
+  started_.push_back(dynamic_cast<Table&>(tensor).cache()->Prefetch(ids, is_pull, room_));
 }
 
 void Prefetch::Await() const {
   for (const Staging::Fetched& rows : started_) rows.Await();
+}
+
+void FetchColdRows(const LiveModel& model, const ModelUpdate& update) {
+  Prefetch rows(model);
+  if (!rows.is_needed()) return;
+  for (const auto& [name, part] : update) {
+    LocalTensor& tensor = *part.tensor;
+    part.ForEachBatch([&](const BlockBatch& batch) {
+      rows.Add(tensor, batch.ids);
+      if (tensor.counters() != nullptr) rows.Add(*tensor.counters(), batch.ids);
+    });
+  }
+  rows.Await();
 }
 
 void ShrinkCaches(LiveModel& model) {
@@ -50,6 +54,17 @@ void ShrinkCaches(LiveModel& model) {
       model.meter().Measure(*table);
     }
   });
+}
+
+void ReleaseMemory(LiveModel& model, bool is_frozen) {
+  if (CacheBudget* const budget = model.catalog().cache_budget()) {
+    ReleaseFreeMemory();
+    if (!is_frozen) budget->Measure();
+    ShrinkCaches(model);
+    budget->disk().AwaitWrites();
+  }
+  if (!is_frozen) model.Pack();
+  ReleaseFreeMemory();
 }
 
 }  // namespace tensorkeep::ps

@@ -22,17 +22,21 @@ class Prefetch {
   bool is_needed() const;
 
   void Add(LocalTensor& tensor, std::span<const int64_t> ids, bool is_pull = false);
-  // With the counters that it needs.
-  void Add(const ModelUpdate& update);
-
   void Await() const;
 
  private:
   const LiveModel& model_;
   std::vector<Staging::Fetched> started_;
+  size_t room_ = 0;  // Rows that the staging area cannot hold would only be read twice.
 };
+
+// A Prefetch of the update's rows and counters.
+void FetchColdRows(const LiveModel& model, const ModelUpdate& update);
 
 // Sends rows to disk if the tables have too many in memory. Needs the update order.
 void ShrinkCaches(LiveModel& model);
+
+// Gives back all the memory that it can, for a shard that is short. Needs the update order.
+void ReleaseMemory(LiveModel& model, bool is_frozen);
 
 }  // namespace tensorkeep::ps

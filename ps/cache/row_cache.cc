@@ -16,7 +16,10 @@ RowCache::RowCache(CacheBudget& budget, const Parts& parts)
   if (parts.ages == nullptr) return;
   parts.ages->Include(
       ages_.emplace([this](int32_t partition, absl::FunctionRef<void(RowAge)> take) {
-        VisitCold(partition, [&](int64_t id, const float* row) { take(AgeOf(id, row)); });
+        VisitCold(spill::Key::StartOf(partition), [&](int64_t id, const float* row) {
+          take(AgeOf(id, row));
+          return true;
+        });
       }));
 }
 
@@ -27,7 +30,8 @@ RowCache::~RowCache() {
 
 int64_t RowCache::row_bytes() const {
   constexpr size_t kBytesInTheIndex = 16;
-  return static_cast<int64_t>((parts_.format.row_floats() * sizeof(float)) + kBytesInTheIndex);
+  const size_t beside = kBytesInTheIndex + (parts_.ages != nullptr ? sizeof(RowAge) : 0);
+  return static_cast<int64_t>((parts_.format.row_floats() * sizeof(float)) + beside);
 }
 
 void RowCache::Account() {
@@ -41,26 +45,32 @@ RowAge RowCache::AgeOf(int64_t id, const float* row) const {
   return {RowAges::LastPushBefore(row + parts_.format.row_floats()), id};
 }
 
-Staging::Fetched RowCache::FetchAbsent(std::span<const int64_t> ids,
-                                       std::span<RowNumber> rows) const {
+std::vector<int64_t> RowCache::Uncached(std::span<const int64_t> ids,
+                                        std::span<RowNumber> rows) const {
   if (std::ranges::count(rows, RowIndex::kAbsent) > 0) parts_.index.Find(ids, rows);
-  std::vector<int64_t> absent;
+  std::vector<int64_t> absent(ids.size());
+  size_t count = 0;
   for (size_t i = 0; i < ids.size(); ++i) {
-    if (rows[i] == RowIndex::kAbsent) absent.push_back(ids[i]);
+    absent[count] = ids[i];
+    count += static_cast<size_t>(rows[i] == RowIndex::kAbsent);
   }
-  return staging_->Fetch(absent);
+  absent.resize(count);
+  return absent;
 }
 
-Staging::Fetched RowCache::Prefetch(std::span<const int64_t> ids, bool is_pull) const {
+Staging::Fetched RowCache::Prefetch(std::span<const int64_t> ids, bool is_pull,
+                                    size_t& room) const {
   std::vector<RowNumber> rows(cold_rows_ > 0 ? ids.size() : 0, RowIndex::kAbsent);
-  Staging::Fetched cold = FetchAbsent(ids.first(rows.size()), rows);
-  if (is_pull) budget_.CountLookups(ids.size(), std::ranges::count(rows, RowIndex::kAbsent));
-  return cold;
+  const std::vector<int64_t> cold = Uncached(ids.first(rows.size()), rows);
+  if (is_pull) budget_.CountLookups(ids.size(), cold.size());
+  const size_t count = std::min(cold.size(), room / staging_->row_bytes());
+  room -= count * staging_->row_bytes();
+  return staging_->Fetch(std::span(cold).first(count));
 }
 
 RowCache::Located RowCache::Locate(std::span<const int64_t> ids) const {
   std::vector<RowNumber> rows(ids.size(), RowIndex::kAbsent);
-  Located located = {std::vector<const float*>(ids.size()), FetchAbsent(ids, rows)};
+  Located located = {std::vector<const float*>(ids.size()), staging_->Fetch(Uncached(ids, rows))};
   located.cold.Await();
   for (size_t i = 0, next = 0; i < ids.size(); ++i) {
     located.rows[i] = rows[i] == RowIndex::kAbsent ? located.cold[next++] : parts_.slabs[rows[i]];
@@ -68,12 +78,12 @@ RowCache::Located RowCache::Locate(std::span<const int64_t> ids) const {
   return located;
 }
 
-void RowCache::VisitCold(int32_t partition, StoredRows::Visitor visit) const {
-  if (cold_rows_ == 0 || !spilled_[partition]) return;
+void RowCache::VisitCold(spill::Key from, StoredRows::Visitor visit) const {
+  if (cold_rows_ == 0 || !spilled_[from.partition]) return;
   spill::Disk& disk = budget_.disk();
   disk.AwaitWrites();
-  disk.Check(stored_->Scan(partition, nullptr, nullptr, [&](int64_t id, const float* row) {
-    if (parts_.index.FindOne(id) == RowIndex::kAbsent) visit(id, row);
+  disk.Check(stored_->Scan(from, nullptr, nullptr, [&](int64_t id, const float* row) {
+    return parts_.index.FindOne(id) != RowIndex::kAbsent || visit(id, row);
   }));
 }
 
@@ -84,7 +94,7 @@ void RowCache::SetUses(RowNumber row, uint8_t uses) {
 
 void RowCache::Admit(std::span<const int64_t> ids, std::span<RowNumber> rows) {
   if (cold_rows_ == 0) return;
-  const Staging::Fetched cold = FetchAbsent(ids, rows);
+  const Staging::Fetched cold = staging_->Take(Uncached(ids, rows));
   cold.Await();
   std::vector<RowIndex::Entry> admitted;
   std::vector<int64_t> diverged;
@@ -128,10 +138,6 @@ void RowCache::Erased(std::vector<int64_t> ids) {
   std::erase_if(ids, [this](int64_t id) { return !spilled_[checkpoint::PartitionOfRow(id)]; });
   staging_->Put(std::move(ids), {});
   Account();
-}
-
-std::vector<RowIndex::Entry> RowCache::CachedIn(int32_t partition) const {
-  return cached_rows() == 0 ? std::vector<RowIndex::Entry>() : parts_.index.EntriesOf(partition);
 }
 
 void RowCache::Evict(std::span<const RowIndex::Entry> victims) {

@@ -51,11 +51,12 @@ class RowCache {
   // The partitions that the disk may have a row of.
   const PartitionSet& spilled() const { return spilled_; }
 
-  // Starts to read the cold ones among these ids. `is_pull` counts them towards the hit rate.
-  Staging::Fetched Prefetch(std::span<const int64_t> ids, bool is_pull) const;
+  // Starts to read the cold ones among these ids, as far as they fit into `room`, from which it
+  // takes their bytes. `is_pull` counts them towards the hit rate.
+  Staging::Fetched Prefetch(std::span<const int64_t> ids, bool is_pull, size_t& room) const;
   Located Locate(std::span<const int64_t> ids) const;
-  // By ascending id.
-  void VisitCold(int32_t partition, StoredRows::Visitor visit) const;
+  // The rest of a partition, by ascending id.
+  void VisitCold(spill::Key from, StoredRows::Visitor visit) const;
 
   // Brings in the cold ones of these distinct ids, which are about to be written or erased. `rows`
   // has kAbsent for those that are not known to be cached, and gets the rows that there are.
@@ -74,7 +75,7 @@ class RowCache {
 
   // For the budget.
   int64_t row_bytes() const;  // With its share of the index.
-  std::vector<RowIndex::Entry> CachedIn(int32_t partition) const;
+  const RowIndex& index() const { return parts_.index; }
   uint8_t UsesOf(RowNumber row) const { return uses_[row]; }
   void HalveUses();
   void Evict(std::span<const RowIndex::Entry> victims);
@@ -88,7 +89,8 @@ class RowCache {
 
  private:
   void SetUses(RowNumber row, uint8_t uses);
-  Staging::Fetched FetchAbsent(std::span<const int64_t> ids, std::span<RowNumber> rows) const;
+  // Looks up the rows that are kAbsent, and returns the ids of those that still are.
+  std::vector<int64_t> Uncached(std::span<const int64_t> ids, std::span<RowNumber> rows) const;
   RowAge AgeOf(int64_t id, const float* row) const;
   // Each of `rows` has its RowNote.
   void MakeCold(std::vector<int64_t> ids, std::vector<float> rows);

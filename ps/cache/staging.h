@@ -42,31 +42,46 @@ class Staging : public std::enable_shared_from_this<Staging> {
   Staging(spill::Disk& disk, std::shared_ptr<StoredRows> stored)
       : disk_(disk), stored_(std::move(stored)) {}
 
+  // What it takes to keep a row here.
+  size_t row_bytes() const { return kBytesOfAnEntry + (stored_->floats() * sizeof(float)); }
+
   // Starts the reads that it takes, and waits for none. Ids may repeat.
-  Fetched Fetch(std::span<const int64_t> ids);
+  Fetched Fetch(std::span<const int64_t> ids) { return Find(ids, /*leaves=*/false); }
+  // As Fetch, for distinct ids that go into the table's memory, and so need no room here.
+  Fetched Take(std::span<const int64_t> ids) { return Find(ids, /*leaves=*/true); }
 
   // Queues the write of distinct ids. `rows` has each one's in turn, or is empty to delete them.
   void Put(std::vector<int64_t> ids, std::vector<float> rows);
 
  private:
-  struct Batch : std::enable_shared_from_this<Batch> {
+  static constexpr size_t kBytesOfAnEntry = 64;
+
+  // It lasts for as long as an entry or a Fetched has one of its rows.
+  struct Batch {
+    bool is_on_disk = true;  // If not, its entries stay until it has been written.
     std::vector<int64_t> ids;
     std::vector<const float*> rows;  // By id. They point into `runs`.
     std::vector<std::vector<float>> runs;
     std::atomic<size_t> unread_runs = 0;
   };
 
+  struct Entry {
+    std::shared_ptr<const Batch> batch;
+    const float* const* place;
+  };
+
+  Fetched Find(std::span<const int64_t> ids, bool leaves);
   void StartReading(const std::shared_ptr<Batch>& batch);
   absl::Status ReadRun(Batch& batch, size_t run, std::span<const uint32_t> places);
   // The batch's entries may now go.
-  void Settle(Batch& batch);
+  void Settle(const std::shared_ptr<const Batch>& batch);
   void Forget(const Batch& batch);
 
   spill::Disk& disk_;
   const std::shared_ptr<StoredRows> stored_;
 
   base::Mutex mutex_;
-  absl::flat_hash_map<int64_t, std::pair<Batch*, uint32_t>> entries_ ABSL_GUARDED_BY(mutex_);
+  absl::flat_hash_map<int64_t, Entry> entries_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace tensorkeep::ps

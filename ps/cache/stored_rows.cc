@@ -10,6 +10,8 @@
 namespace tensorkeep::ps {
 namespace {
 
+using spill::Key;
+
 // Turns what a file or a checkpoint holds, which is not aligned, into a row.
 class RowBuffer {
  public:
@@ -37,7 +39,7 @@ class RowBuffer {
 };
 
 absl::Status OfBase(const absl::Status& status, const BaseTable& base) {
-  if (absl::IsDataLoss(status)) base.on_damage();
+  if (absl::IsDataLoss(status)) base.on_damage(status);
   return WithContext(status, "filling it from the checkpoint");
 }
 
@@ -54,13 +56,13 @@ struct Writes {
 };
 
 // By ascending id.
-absl::StatusOr<Writes> ReadChanges(const spill::RowFile& changes, int32_t partition,
+absl::StatusOr<Writes> ReadChanges(const spill::RowFile& changes, spill::Key from,
                                    const spill::RowFile::Snapshot* at, size_t value_bytes) {
   Writes writes;
-  TK_RETURN_IF_ERROR(changes.Scan(partition, at, nullptr, [&](int64_t id, const char* value) {
+  TK_RETURN_IF_ERROR(changes.Scan(from, at, nullptr, [&](int64_t id, const char* value) {
     writes.Add(id,
                value == nullptr ? nullptr : writes.owned.emplace_back(value, value_bytes).data());
-    return absl::OkStatus();
+    return true;
   }));
   return writes;
 }
@@ -88,20 +90,21 @@ absl::Status StoredRows::Copy(const BaseTable& base, const std::stop_token& stop
   constexpr int64_t kBytesAtATime = 16 << 20;
   int64_t rows = 0;
   for (int32_t next = base.partitions.begin; next < base.partitions.end;) {
-    spill::RowFile::Loader loader(file_, next);
+    spill::RowFile::Loader loader(file_, Key::StartOf(next));
     const int32_t first = next;
     const int64_t enough =
         rows + 1 + (kBytesAtATime / static_cast<int64_t>(floats() * sizeof(float)));
     for (; next < base.partitions.end && rows < enough; ++next) {
       if (stop.stop_requested() || dropped_) return absl::OkStatus();
       absl::Status added;
-      TK_RETURN_IF_ERROR(ScanBase(base, next, [&](int64_t id, const float* row) {
-        if (added.ok()) added = loader.Add({next, id}, row);
+      TK_RETURN_IF_ERROR(ScanBase(base, Key::StartOf(next), [&](int64_t id, const float* row) {
         ++rows;
+        added = loader.Add({next, id}, row);
+        return added.ok();
       }));
       TK_RETURN_IF_ERROR(added);
     }
-    TK_RETURN_IF_ERROR(loader.Finish(next));
+    TK_RETURN_IF_ERROR(loader.Finish(Key::StartOf(next)));
     if (next == base.partitions.end && rows != base.rows) {
       return OfBase(absl::DataLossError(absl::StrCat(base::Quote(base.name), " has ", rows,
                                                      " rows, and should have ", base.rows)),
@@ -117,8 +120,8 @@ absl::Status StoredRows::Copy(const BaseTable& base, const std::stop_token& stop
 absl::Status StoredRows::FoldChanges(checkpoint::PartitionRange copied) {
   const std::shared_ptr<const Copying> copying = layout().copying;
   for (int32_t partition = copied.begin; partition < copied.end; ++partition) {
-    TK_ASSIGN_OR_RETURN(const Writes changes, ReadChanges(copying->changes, partition, nullptr,
-                                                          floats() * sizeof(float)));
+    TK_ASSIGN_OR_RETURN(const Writes changes, ReadChanges(copying->changes, Key::StartOf(partition),
+                                                          nullptr, floats() * sizeof(float)));
     TK_RETURN_IF_ERROR(file_.Write(changes.ids, changes.values));
   }
   const base::MutexLock lock(mutex_);
@@ -168,42 +171,40 @@ absl::Status StoredRows::Get(std::span<const int64_t> ids,
                 base);
 }
 
-absl::Status StoredRows::ScanBase(const BaseTable& base, int32_t partition, Visitor visit) const {
+absl::Status StoredRows::ScanBase(const BaseTable& base, Key from, Visitor visit) const {
   RowBuffer buffer(format_);
-  return OfBase(base.reader->VisitFrom(base.name, partition, checkpoint::kFirstId,
-                                       [&](int64_t id, checkpoint::BlockBytes bytes) {
-                                         visit(id, buffer.OfBlock(bytes));
-                                         return true;
-                                       }),
-                base);
+  const auto take = [&](int64_t id, checkpoint::BlockBytes bytes) {
+    return visit(id, buffer.OfBlock(bytes));
+  };
+  return OfBase(base.reader->VisitFrom(base.name, from.partition, from.id, take), base);
 }
 
-absl::Status StoredRows::Scan(int32_t partition, const Snapshot* at,
-                              const spill::RowFile::Mark* since, Visitor visit) const {
+absl::Status StoredRows::Scan(Key from, const Snapshot* at, const spill::RowFile::Mark* since,
+                              Visitor visit) const {
   const Layout then = at != nullptr ? at->layout : layout();
   RowBuffer buffer(format_);
-  if (then.IsCopied(partition)) {
-    return file_.Scan(partition, at != nullptr ? &at->rows : nullptr, since,
-                      [&](int64_t id, const char* value) {
-                        visit(id, buffer.OfValue(value));
-                        return absl::OkStatus();
-                      });
+  if (then.IsCopied(from.partition)) {
+    return file_.Scan(
+        from, at != nullptr ? &at->rows : nullptr, since,
+        [&](int64_t id, const char* value) { return visit(id, buffer.OfValue(value)); });
   }
-  TK_ASSIGN_OR_RETURN(const Writes changes, ReadChanges(then.copying->changes, partition,
+  TK_ASSIGN_OR_RETURN(const Writes changes, ReadChanges(then.copying->changes, from,
                                                         at != nullptr ? &at->changes : nullptr,
                                                         floats() * sizeof(float)));
   size_t next = 0;
+  bool more = true;
   const auto visit_changes_through = [&](int64_t last) {
-    for (; next < changes.ids.size() && changes.ids[next] <= last; ++next) {
+    for (; more && next < changes.ids.size() && changes.ids[next] <= last; ++next) {
       if (changes.values[next] != nullptr)
-        visit(changes.ids[next], buffer.OfValue(changes.values[next]));
+        more = visit(changes.ids[next], buffer.OfValue(changes.values[next]));
     }
   };
   // The checkpoint is older than any snapshot.
   if (since == nullptr) {
-    TK_RETURN_IF_ERROR(ScanBase(then.copying->base, partition, [&](int64_t id, const float* row) {
+    TK_RETURN_IF_ERROR(ScanBase(then.copying->base, from, [&](int64_t id, const float* row) {
       visit_changes_through(id);
-      if (next == 0 || changes.ids[next - 1] != id) visit(id, row);
+      if (more && (next == 0 || changes.ids[next - 1] != id)) more = visit(id, row);
+      return more;
     }));
   }
   visit_changes_through(INT64_MAX);

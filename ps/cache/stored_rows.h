@@ -42,7 +42,7 @@ struct BaseTable {
   std::string name;
   checkpoint::PartitionRange partitions;
   int64_t rows = 0;
-  std::function<void()> on_damage;  // Called before the process ends for it.
+  std::function<void(const absl::Status&)> on_damage;  // Called before the process ends for it.
 };
 
 // One table's rows in a spill directory, each with its RowNote.
@@ -71,7 +71,8 @@ class StoredRows : public std::enable_shared_from_this<StoredRows> {
     spill::RowFile::Snapshot changes;
   };
 
-  using Visitor = absl::FunctionRef<void(int64_t id, const float* row)>;
+  // Returns whether to go on.
+  using Visitor = absl::FunctionRef<bool(int64_t id, const float* row)>;
 
   StoredRows(spill::Disk& disk, RowFormat format)
       : disk_(disk),
@@ -94,12 +95,12 @@ class StoredRows : public std::enable_shared_from_this<StoredRows> {
                    absl::FunctionRef<void(size_t, const float*)> found) const;
 
   // As RowFile::Scan. `since` is the mark of an earlier snapshot's rows.
-  absl::Status Scan(int32_t partition, const Snapshot* at, const spill::RowFile::Mark* since,
+  absl::Status Scan(spill::Key from, const Snapshot* at, const spill::RowFile::Mark* since,
                     Visitor visit) const;
 
  private:
   Layout layout() const;
-  absl::Status ScanBase(const BaseTable& base, int32_t partition, Visitor visit) const;
+  absl::Status ScanBase(const BaseTable& base, spill::Key from, Visitor visit) const;
   absl::Status Copy(const BaseTable& base, const std::stop_token& stop);
   absl::Status FoldChanges(checkpoint::PartitionRange copied);
 

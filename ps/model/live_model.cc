@@ -69,9 +69,6 @@ void LiveModel::Apply(std::span<NextVersion> versions,
                       const std::function<void()>& meanwhile) noexcept {
   AwaitRoomToCopy(versions);
   if (changed_rows_.covers_any()) changed_rows_.AwaitRoom();
-  Prefetch cold_rows(*this);
-  for (const NextVersion& next : versions) cold_rows.Add(next.update);
-  cold_rows.Await();
   // Only this thread writes weights, so it may read them while readers carry on.
   std::optional<PreviousVersion> previous;
   if (versions.front().keeps_previous) previous.emplace(versions.front().update);

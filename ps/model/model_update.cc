@@ -315,6 +315,18 @@ size_t GrowthOf(const ModelUpdate& update) {
   return bytes;
 }
 
+size_t ColdDeletionBytesOf(const ModelUpdate& update) {
+  size_t bytes = 0;
+  for (const auto& [name, part] : update) {
+    size_t named = 0;
+    part.ForEachBatch([&](const BlockBatch& batch) { named += batch.ids.size(); });
+    const LocalTensor& tensor = *part.tensor;
+    const size_t cold = tensor.block_count() - tensor.blocks_in_memory();
+    bytes += std::min(named - part.WrittenBlocks(), cold) * tensor.layout().width() * sizeof(float);
+  }
+  return bytes;
+}
+
 size_t SizeOf(const ModelUpdate& update) {
   size_t size = 0;
   for (const auto& [name, part] : update) {

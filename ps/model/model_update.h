@@ -77,6 +77,9 @@ std::vector<Operation> EmptyGradients(std::span<const std::string> stepped);
 // The most memory that the update's new rows can take.
 size_t GrowthOf(const ModelUpdate& update);
 
+// The most bytes of weights that the update can delete from disk.
+size_t ColdDeletionBytesOf(const ModelUpdate& update);
+
 // The bytes of the update's ids and values.
 size_t SizeOf(const ModelUpdate& update);
 

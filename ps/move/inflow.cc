@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "core/id_set.h"
+#include "ps/cache/model_cache.h"
 #include "ps/table/table.h"
 
 namespace tensorkeep::ps {
@@ -11,7 +12,10 @@ namespace tensorkeep::ps {
 absl::Status Inflow::Take(const checkpoint::BlocksMoved& moved) {
   const base::MutexLock lock(order_.mutex);
   if (has_ended_) return absl::FailedPreconditionError("the move has ended");
-  TK_RETURN_IF_ERROR(memory_.CheckNotShort());
+  if (!memory_.CheckNotShort().ok()) {
+    ReleaseMemory(model_, order_.frozen);
+    TK_RETURN_IF_ERROR(memory_.CheckNotShort());
+  }
   TK_RETURN_IF_ERROR(order_.journal.Append(moved));
   TK_ASSIGN_OR_RETURN(const TensorPtr tensor, FindOrMake(moved.spec, moved.generation));
   if (!tensor) return absl::OkStatus();

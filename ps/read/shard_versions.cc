@@ -37,7 +37,9 @@ class LiveTensorView final : public TensorView {
     const auto& table = dynamic_cast<const Table&>(*tensor_);
     const PartitionSet used = table.UsedPartitions();
     return ScanInMemory(*this, from, limit, [&](int32_t partition) {
-      return used[partition] ? table.IdsOf(partition) : std::vector<int64_t>();
+      if (!used[partition]) return std::vector<int64_t>();
+      return table.IdsOf(partition, partition == from.partition ? from.after_id : std::nullopt,
+                         limit);
     });
   }
 
@@ -155,18 +157,13 @@ bool ShardVersions::FetchColdRows(std::span<const ReadBlocks> wanted, ReadAt at,
   Prefetch rows(model_);
   const bool is_old = at.kind == ReadAt::Kind::kFixed && at.version + 1 < model_.version();
   if (!rows.is_needed() || !MayBeLive(at) || is_old) return false;
-  // Rows that the staging area cannot hold would only be read twice.
-  size_t room = model_.catalog().cache_budget()->disk().staging_bytes();
   if (!waits && model_.catalog().cache_budget()->disk().is_busy()) return true;
   for (const ReadBlocks& read : wanted) {
     const absl::StatusOr<TensorPtr> tensor = model_.catalog().Find(read.tensor);
     if (!tensor.ok() || !(*tensor)->spec().is_table()) continue;
     const auto ids =
         CheckIds((*tensor)->spec(), (*tensor)->layout(), read.ids, shard(), shard_count());
-    if (!ids.ok()) continue;
-    const size_t count = std::min(ids->size(), room / (*tensor)->block_memory());
-    room -= count * (*tensor)->block_memory();
-    rows.Add(**tensor, std::span(*ids).first(count), /*is_pull=*/waits);
+    if (ids.ok()) rows.Add(**tensor, *ids, /*is_pull=*/waits);
   }
   if (waits) rows.Await();
   return true;

@@ -94,7 +94,8 @@ class CheckpointView : public ModelView {
   virtual std::unique_ptr<TensorView> TensorAt(size_t index) const = 0;
 };
 
-// TensorView::Scan for a table in memory. ids_of(partition) gives its ids in any order.
+// TensorView::Scan for a table in memory. ids_of(partition) gives its ids in any order, or at least
+// the first `limit` of them that come after the cursor.
 absl::StatusOr<ScannedRows> ScanInMemory(const TensorView& table, ScanCursor from, size_t limit,
                                          absl::FunctionRef<std::vector<int64_t>(int32_t)> ids_of);
 

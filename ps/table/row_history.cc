@@ -116,7 +116,7 @@ void RowHistory::Moved(RowNumber from, RowNumber to) {
 }
 
 void RowHistory::NoteDeleted(int64_t id) {
-  // With this many, a full save is the smaller one anyway.
+  // This bounds their memory. A table that is all in memory is then smaller to save whole anyway.
   constexpr size_t kAlwaysKept = 1 << 16;
   lost_deletions_ |= changes_.deleted_count > index_.size() + kAlwaysKept;
   if (lost_deletions_) return;

@@ -23,9 +23,10 @@ constexpr size_t kGroupSize = 1024;
 constexpr size_t kLargePartition = 256;
 
 // Partitions fill at the same pace. Different limits make them grow at different times.
-double MaxLoad(int32_t partition, size_t bucket_count) {
+size_t CapacityOf(int32_t partition, size_t bucket_count) {
   const double share = static_cast<double>(Mix(partition) % 1024) / 1024;
-  return bucket_count < kLargePartition ? 0.55 + (0.25 * share) : 0.8 + (0.09 * share);
+  const double load = bucket_count < kLargePartition ? 0.55 + (0.25 * share) : 0.8 + (0.09 * share);
+  return static_cast<size_t>(static_cast<double>(bucket_count * kBucketEntries) * load);
 }
 
 }  // namespace
@@ -187,7 +188,8 @@ void RowIndex::PlaceAll(std::span<const Entry> entries) {
     if (i + kAhead < entries.size()) __builtin_prefetch(&HomeOf(HashId(entries[i + kAhead].id)), 1);
     const uint64_t hash = HashId(entries[i].id);
     const int32_t number = TableOf(hash);
-    if (views_[number].room == 0) Grow(number);
+    if (views_[number].room == 0)
+      Rehash(number, partitions_[number].memory ? NextCount(views_[number].count) : 1);
     Place(views_[number], hash, entries[i]);
     --views_[number].room;
   }
@@ -202,23 +204,32 @@ void RowIndex::Place(View view, uint64_t hash, Entry entry) {
   bucket.Set(bucket.count++, entry);
 }
 
-void RowIndex::Grow(int32_t number) {
-  Partition& partition = partitions_[number];
-  const View old = views_[number];
-  size_t bucket_count = partition.memory ? size_t{2} * old.count : 1;
-  if (old.count >= kLargePartition) {
-    bucket_count = BucketPool::Fit((old.count + (old.count / 8)) * sizeof(Bucket)) / sizeof(Bucket);
+size_t RowIndex::NextCount(size_t count) {
+  if (count < kLargePartition) return 2 * count;
+  return BucketPool::Fit((count + (count / 8)) * sizeof(Bucket)) / sizeof(Bucket);
+}
+
+void RowIndex::Shrink() {
+  for (int32_t number = 0; number <= table_mask_; ++number) {
+    // With some to spare, so that it does not grow again at once.
+    const size_t wanted = SizeOf(number) + (SizeOf(number) / 8);
+    size_t count = 1;
+    while (CapacityOf(number, count) < wanted) count = NextCount(count);
+    if (count < views_[number].count) Rehash(number, count);
   }
+}
+
+void RowIndex::Rehash(int32_t number, size_t bucket_count) {
+  const View old = views_[number];
   BucketPool::Buckets memory = pool_.Allocate(bucket_count * sizeof(Bucket));
-  const auto capacity = static_cast<size_t>(static_cast<double>(bucket_count * kBucketEntries) *
-                                            MaxLoad(number, bucket_count));
+  const size_t capacity = CapacityOf(number, bucket_count);
   const View view{static_cast<Bucket*>(memory.get()), static_cast<uint32_t>(bucket_count),
                   static_cast<uint32_t>(capacity - SizeOf(number))};
   for (const Bucket& bucket : std::span(old.buckets, old.count)) {
     for (uint32_t i = 0; i < bucket.count; ++i) Place(view, HashId(bucket.ids[i]), bucket.At(i));
   }
   views_[number] = view;
-  partition = {std::move(memory), capacity};
+  partitions_[number] = {std::move(memory), capacity};
 }
 
 RowNumber RowIndex::Erase(int64_t id) {
@@ -263,11 +274,20 @@ std::vector<RowIndex::Entry> RowIndex::EntriesOf(int32_t partition) const {
 
 std::vector<RowIndex::Entry> RowIndex::EntriesIn(int32_t table) const {
   std::vector<Entry> entries;
-  entries.reserve(SizeOf(table));
-  for (const Bucket& bucket : std::span(views_[table].buckets, views_[table].count)) {
-    for (uint32_t i = 0; i < bucket.count; ++i) entries.push_back(bucket.At(i));
-  }
+  AppendSlice(table, entries);
   return entries;
+}
+
+void RowIndex::AppendSlice(int32_t slice, std::vector<Entry>& entries) const {
+  if (slice > table_mask_) return;
+  // Whole buckets are copied, as their counts would be unpredictable.
+  size_t size = entries.size();
+  entries.resize(size + SizeOf(slice) + kBucketEntries);
+  for (const Bucket& bucket : std::span(views_[slice].buckets, views_[slice].count)) {
+    for (uint32_t i = 0; i < kBucketEntries; ++i) entries[size + i] = bucket.At(i);
+    size += bucket.count;
+  }
+  entries.resize(size);
 }
 
 }  // namespace tensorkeep::ps

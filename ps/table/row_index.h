@@ -58,8 +58,13 @@ class RowIndex {
   // Gives each id the row that `renumber` returns for its present one.
   void Renumber(absl::FunctionRef<RowNumber(RowNumber)> renumber);
 
+  // Gives back the room that erased ids have left, where that is much.
+  void Shrink();
+
   // In no particular order.
   std::vector<Entry> EntriesOf(int32_t partition) const;
+  // Appends one of kPartitionCount slices of the entries. In a split index it is that partition.
+  void AppendSlice(int32_t slice, std::vector<Entry>& entries) const;
 
  private:
   struct Bucket;
@@ -91,7 +96,9 @@ class RowIndex {
   void FindGroup(std::span<const int64_t> ids, std::span<RowNumber> rows) const;
   RowNumber FindPastHome(int64_t id) const;
   void PlaceAll(std::span<const Entry> entries);
-  void Grow(int32_t number);
+  // The number of buckets that comes after `count` as a partition grows.
+  static size_t NextCount(size_t count);
+  void Rehash(int32_t number, size_t bucket_count);
   static void Place(View view, uint64_t hash, Entry entry);
 
   BucketPool& pool_;

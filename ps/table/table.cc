@@ -270,7 +270,7 @@ void Table::Load(std::span<const int64_t> ids, std::span<const float> blocks) {
   const size_t floats = block_floats();
   {
     const base::MutexLock lock(loading_);
-    if (cache_ && !cache_->budget().IsUnderLimit(ids.size() * cache_->row_bytes())) {
+    if (cache_ && !cache_->budget().HasRoomToLoad(ids.size() * cache_->row_bytes())) {
       return cache_->LoadCold(ids, blocks);
     }
     for (const int64_t id : ids) {
@@ -361,6 +361,7 @@ void Table::Pack() {
     return hole;
   });
   slabs_.Truncate(used);
+  index_.Shrink();
   if (cache_) cache_->Account();
 }
 
@@ -387,32 +388,38 @@ void Table::Erase(std::span<const int64_t> ids) {
 uint64_t Table::Digest() const {
   std::atomic<uint64_t> digest = 0;
   const PartitionSet used = UsedPartitions();
-  base::ParallelFor(kPartitionCount, used.count() > 64 ? 64 : kPartitionCount,
-                    [&](size_t begin, size_t end) {
-                      uint64_t sum = 0;
-                      std::vector<float> weights(width_);
-                      for (size_t partition = begin; partition < end; ++partition) {
-                        if (!used[partition]) continue;
-                        const auto entries = index_.EntriesOf(static_cast<int32_t>(partition));
-                        const auto row_of = [&](size_t i) { return slabs_[entries[i].row]; };
-                        const auto add = [&](int64_t id, const float* row) {
-                          format_.GetWeights(row, weights.data());
-                          sum += DigestOf(id, weights.data());
-                        };
-                        VisitPrefetched(entries.size(), format_.weight_floats(), row_of,
-                                        [&](size_t i) { add(entries[i].id, row_of(i)); });
-                        if (cache_) cache_->VisitCold(static_cast<int32_t>(partition), add);
-                      }
-                      digest += sum;
-                    });
+  base::ParallelFor(
+      kPartitionCount, used.count() > 64 ? 64 : kPartitionCount, [&](size_t begin, size_t end) {
+        uint64_t sum = 0;
+        std::vector<float> weights(width_);
+        for (size_t partition = begin; partition < end; ++partition) {
+          if (!used[partition]) continue;
+          const auto entries = index_.EntriesOf(static_cast<int32_t>(partition));
+          const auto row_of = [&](size_t i) { return slabs_[entries[i].row]; };
+          const auto add = [&](int64_t id, const float* row) {
+            format_.GetWeights(row, weights.data());
+            sum += DigestOf(id, weights.data());
+            return true;
+          };
+          VisitPrefetched(entries.size(), format_.weight_floats(), row_of,
+                          [&](size_t i) { add(entries[i].id, row_of(i)); });
+          if (cache_) cache_->VisitCold(spill::Key::StartOf(static_cast<int32_t>(partition)), add);
+        }
+        digest += sum;
+      });
   return digest;
 }
 
-std::vector<int64_t> Table::IdsOf(int32_t partition) const {
+std::vector<int64_t> Table::IdsOf(int32_t partition, std::optional<int64_t> after_id,
+                                  size_t limit) const {
   const std::vector<RowIndex::Entry> entries = index_.EntriesOf(partition);
   std::vector<int64_t> ids(entries.size());
   std::ranges::transform(entries, ids.begin(), &RowIndex::Entry::id);
-  if (cache_) cache_->VisitCold(partition, [&](int64_t id, const float*) { ids.push_back(id); });
+  if (!cache_) return ids;
+  cache_->VisitCold({partition, after_id.value_or(INT64_MIN)}, [&](int64_t id, const float*) {
+    if (id != after_id) ids.push_back(id);
+    return ids.size() - entries.size() < limit;
+  });
   return ids;
 }
 
@@ -435,11 +442,13 @@ void Table::ReadPartition(int32_t partition, const absl::flat_hash_set<int64_t>&
   rows.weights.resize(sources.size() * width_);
   CopyWeights(sources, rows.weights.data());
   if (!cache_) return;
-  cache_->VisitCold(partition, [&](int64_t id, const float* row) {
-    if (skipped.contains(id)) return;
+  cache_->VisitCold(spill::Key::StartOf(partition), [&](int64_t id, const float* row) {
+    if (skipped.contains(id)) return true;
+    if (rows.weights.size() >= kFloatsPerTask) rows.flush(rows);
     rows.ids.push_back(id);
     rows.weights.resize(rows.ids.size() * width_);
     format_.GetWeights(row, &rows.weights[rows.weights.size() - width_]);
+    return true;
   });
 }
 

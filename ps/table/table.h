@@ -64,8 +64,8 @@ class Table final : public LocalTensor {
   void BeginVersion(Version version);
   void EndVersion(absl::FunctionRef<void(const Table&, std::span<const int64_t>)> evicting);
 
-  // Gives back the memory of remembered lookups, and of deleted rows if there are enough to be
-  // worth a pass over the index. Not while frozen.
+  // Gives back the memory of remembered lookups, and of rows that have gone if there are enough
+  // to be worth a pass over the index. Not while frozen.
   void Pack();
 
   // Null without a budget.
@@ -75,8 +75,9 @@ class Table final : public LocalTensor {
 
   // It may also name some that are empty.
   PartitionSet UsedPartitions() const;
-  // In no particular order.
-  std::vector<int64_t> IdsOf(int32_t partition) const;
+  // In no particular order. It may leave out all but the lowest `limit` of those after `after_id`.
+  std::vector<int64_t> IdsOf(int32_t partition, std::optional<int64_t> after_id = std::nullopt,
+                             size_t limit = SIZE_MAX) const;
   // Sets `rows` to the partition's, without those of the `skipped` ids.
   void ReadPartition(int32_t partition, const absl::flat_hash_set<int64_t>& skipped,
                      search::Rows& rows) const;

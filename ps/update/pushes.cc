@@ -6,7 +6,6 @@
 #include "base/text.h"
 #include "core/errors.h"
 #include "ps/cache/model_cache.h"
-#include "ps/memory/process_memory.h"
 #include "ps/table/table.h"
 
 namespace tensorkeep::ps {
@@ -28,9 +27,7 @@ absl::StatusOr<Version> Pushes::Accept(const Push& push, const base::Deadline& d
                                        bool decided) {
   TK_ASSIGN_OR_RETURN(ModelUpdate update, Check(push));
   TK_RETURN_IF_ERROR(AwaitTurn(push.id, deadline));
-  Prefetch cold_rows(model_);
-  cold_rows.Add(update);
-  cold_rows.Await();
+  FetchColdRows(model_, update);
   Arrival arrival{push, std::move(update), decided};
   while (true) {
     waiting_.Run(arrival, [this](std::span<Arrival* const> arrivals) { Take(arrivals); });
@@ -173,6 +170,7 @@ bool Pushes::HasAccepted(const Receipt& receipt) const {
 
 absl::StatusOr<bool> Pushes::Prepare(const Push& push) {
   TK_ASSIGN_OR_RETURN(ModelUpdate update, Check(push));
+  FetchColdRows(model_, update);
   const base::MutexLock lock(order_.mutex);
   if (order_.sequencer->IsUsed(push.id, model_.version()) ||
       order_.prepared.Find(push.receipt()) != nullptr) {
@@ -249,7 +247,7 @@ absl::StatusOr<size_t> Pushes::CheckRoom(const PushId& id, const ModelUpdate& up
   const size_t all =
       own + ahead.memory + order_.sequencer->ReservedBytes() + order_.prepared.growth();
   if (own == 0 || memory_.CheckFits(all).ok()) return own;
-  ReleaseMemory();
+  ReleaseMemory(model_, order_.frozen);
   TK_RETURN_IF_ERROR(memory_.CheckFits(all));
   return own;
 }
@@ -257,20 +255,15 @@ absl::StatusOr<size_t> Pushes::CheckRoom(const PushId& id, const ModelUpdate& up
 absl::Status Pushes::CheckMemory() {
   if (memory_.CheckNotShort().ok()) return absl::OkStatus();
   const base::MutexLock lock(order_.mutex);
-  ReleaseMemory();
+  ReleaseMemory(model_, order_.frozen);
   return memory_.CheckNotShort();
 }
 
 absl::Status Pushes::MakeRoom(size_t bytes) {
   if (memory_.CheckFits(bytes).ok()) return absl::OkStatus();
   const base::MutexLock lock(order_.mutex);
-  ReleaseMemory();
+  ReleaseMemory(model_, order_.frozen);
   return memory_.CheckFits(bytes);
-}
-
-void Pushes::ReleaseMemory() {
-  if (!order_.frozen) model_.Pack();
-  ReleaseFreeMemory();
 }
 
 }  // namespace tensorkeep::ps

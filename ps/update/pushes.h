@@ -88,7 +88,6 @@ class Pushes {
   absl::StatusOr<size_t> CheckRoom(const PushId& id, const ModelUpdate& update, const Group& ahead)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(order_.mutex);
   void ConfirmTensors(const Push& push) ABSL_EXCLUSIVE_LOCKS_REQUIRED(order_.mutex);
-  void ReleaseMemory() ABSL_EXCLUSIVE_LOCKS_REQUIRED(order_.mutex);
 
   LiveModel& model_;
   UpdateOrder& order_;

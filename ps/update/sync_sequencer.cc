@@ -32,11 +32,13 @@ absl::StatusOr<bool> SyncSequencer::IsNew(const Receipt& receipt, Version now) c
   return false;
 }
 
-// A step copies what it overwrites, and with several slots it makes their average too.
+// A step copies what it overwrites, and with several slots it makes their average too. A
+// deleted row makes room for its own copy, unless it was on disk.
 size_t SyncSequencer::WorkingBytes(const PushId& id, const ModelUpdate& update) const {
+  const size_t cold = ColdDeletionBytesOf(update);
   const auto only_deletes = [](const auto& part) { return part.second.WrittenBlocks() == 0; };
-  if (std::ranges::all_of(update, only_deletes)) return 0;
-  return SizeOf(update) * (std::get<StepSlot>(id).slot_count > 1 ? 2 : 1);
+  if (std::ranges::all_of(update, only_deletes)) return cold;
+  return cold + (SizeOf(update) * (std::get<StepSlot>(id).slot_count > 1 ? 2 : 1));
 }
 
 bool SyncSequencer::AreIndependent(const PushId& a, const PushId& b) const {

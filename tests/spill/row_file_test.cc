@@ -4,14 +4,18 @@
 #include <gtest/gtest.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <filesystem>
+#include <fstream>
 #include <iostream>
 #include <map>
+#include <numeric>
 #include <random>
 #include <string>
 #include <vector>
 
 #include "spill/disk.h"
+#include "spill/id_filter.h"
 #include "tests/support/scratch_dir.h"
 #include "tests/support/status_matchers.h"
 
@@ -44,10 +48,11 @@ class RowFileTest : public testing::TestWithParam<size_t> {
   Contents Scan(const RowFile::Snapshot* at, const RowFile::Mark* since = nullptr) {
     Contents all;
     for (int32_t partition = 0; partition < kPartitionCount; ++partition) {
-      EXPECT_OK(file_.Scan(partition, at, since, [&](int64_t id, const char* value) {
+      EXPECT_OK(file_.Scan(Key::StartOf(partition), at, since, [&](int64_t id, const char* value) {
         EXPECT_TRUE(all.emplace(id, std::string(value, GetParam())).second);
-        return absl::OkStatus();
+        return true;
       }));
+      if (at != nullptr) at->Release(partition);
     }
     return all;
   }
@@ -88,7 +93,9 @@ TEST_P(RowFileTest, EqualsAMapThroughMergesSplitsAndSnapshots) {
   std::erase_if(written, [&](const auto& entry) { return !plain_.contains(entry.first); });
   EXPECT_TRUE(written == plain_);
   change(50);
+  const int64_t with_snapshot = volume_.bytes;
   EXPECT_TRUE(Scan(&snapshot) == before);
+  EXPECT_LT(volume_.bytes, with_snapshot);
   EXPECT_TRUE(Scan(nullptr) == plain_);
   EXPECT_TRUE(Get(ids).value() == plain_);
 }
@@ -130,7 +137,36 @@ TEST_P(RowFileTest, GivesSpaceBackAndNoDamagedValue) {
   EXPECT_THAT(Get({0}).status().message(), testing::HasSubstr("is damaged"));
 }
 
+TEST_P(RowFileTest, APartitionOfSeveralStripesIsScannedInPieces) {
+  constexpr int32_t kPartition = 7;
+  const size_t rows = std::min<size_t>(5000, (12 << 20) / GetParam());
+  Contents all;
+  for (int64_t id = 0; all.size() < rows; ++id) {
+    if (Key::Of(id).partition == kPartition) all[id] = Value();
+  }
+  Write(all);
+  Contents seen;
+  for (Key from = Key::StartOf(kPartition); seen.size() < rows;
+       from.id = seen.rbegin()->first + 1) {
+    const size_t enough = seen.size() + (rows / 5);
+    ASSERT_OK(file_.Scan(from, nullptr, nullptr, [&](int64_t id, const char* value) {
+      EXPECT_TRUE(seen.emplace(id, std::string(value, GetParam())).second);
+      return seen.size() < enough;
+    }));
+    ASSERT_EQ(seen.size(), std::min(enough, rows));
+  }
+  EXPECT_TRUE(seen == all);
+}
+
 INSTANTIATE_TEST_SUITE_P(Sizes, RowFileTest, testing::Values(40, 136, 2100, 9000));
+
+TEST(IdFilterTest, PassesItsOwnIdsAndFewOthers) {
+  std::vector<int64_t> ids(20'000);
+  std::iota(ids.begin(), ids.end(), 0);
+  const IdFilter filter(ids);
+  EXPECT_TRUE(std::ranges::all_of(ids, [&](int64_t id) { return filter.MayHave(id); }));
+  EXPECT_LT(std::ranges::count_if(ids, [&](int64_t id) { return filter.MayHave(~id); }), 2400);
+}
 
 TEST(DiskDeathTest, ADiskThatDoesNotAnswerEndsTheProcess) {
   const ScratchDir folder;
@@ -151,14 +187,18 @@ TEST(DiskDeathTest, ADiskThatDoesNotAnswerEndsTheProcess) {
 TEST(FolderTest, OnlyTheFoldersOfEndedProcessesAreRemoved) {
   const ScratchDir directory;
   const std::filesystem::path& root = directory.path();
-  std::filesystem::create_directories(root / "tensorkeep-spill-old/rows");
-  std::filesystem::create_directory(root / "users");
+  const std::filesystem::path old = root / "tensorkeep-spill-a1b2c3" / "1.tkrows";
+  const std::filesystem::path users = root / "tensorkeep-spill-backup" / "notes.txt";
+  for (const std::filesystem::path& file : {old, users}) {
+    std::filesystem::create_directory(file.parent_path());
+    std::ofstream(file) << "text";
+  }
   ASSERT_OK(Folder::Make(root));
-  EXPECT_FALSE(std::filesystem::exists(root / "tensorkeep-spill-old"));
+  EXPECT_FALSE(std::filesystem::exists(old.parent_path()));
   const auto live = Folder::Make(root).value();
   RemoveAbandonedFolders(root);
   EXPECT_TRUE(std::filesystem::exists(live->path()));
-  EXPECT_TRUE(std::filesystem::exists(root / "users"));
+  EXPECT_TRUE(std::filesystem::exists(users));
 }
 
 }  // namespace

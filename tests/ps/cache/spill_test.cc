@@ -156,6 +156,21 @@ TEST_F(SpillTest, FrequentRowsOutlastScansAndRareWrites) {
   EXPECT_EQ(job_[0].Stats().spill->misses, before.spill->misses);
 }
 
+TEST_F(SpillTest, ANarrowRowOutlastsAWideOneThatIsPushedMoreOften) {
+  ASSERT_OK(job_.Declare(TensorSpec::Table("narrow", 1, kSubtract)));
+  const Ids ids = IdsBelow(2 * kCachedRows);
+  for (int step = 0; step < 2; ++step) {
+    Operation gradient = Gradient(ids, Floats(ids.size(), 1));
+    gradient.tensor = "narrow";
+    const StepSlot slot = {.step = job_[0].version(), .slot_count = 1, .records = 1};
+    ASSERT_OK(job_.Send({Push{slot, std::nullopt, {gradient}}}));
+  }
+  for (int step = 0; step < 6; ++step) Subtract(ids);
+  const uint64_t misses = job_[0].Stats().spill->misses;
+  EXPECT_THAT(ReadAll(job_[0], "narrow", ids), testing::Each(-2));
+  EXPECT_EQ(job_[0].Stats().spill->misses, misses);
+}
+
 TEST_F(SpillTest, ALookAheadLeavesThePullNothingToRead) {
   Fill();
   const Ids ids = IdsBelow(2000);

@@ -41,6 +41,7 @@ TEST(RowIndex, AgreesWithAMapUnderChurn) {
         index.Insert({&entry, 1});
       }
       if (step % 300 != 0) continue;
+      index.Shrink();
       std::vector<RowNumber> rows(ids.size());
       index.Find(ids, rows);
       for (size_t i = 0; i < ids.size(); ++i) ASSERT_EQ(rows[i], expected_row(ids[i]));
@@ -78,6 +79,11 @@ TEST(RowIndex, GrowthLeavesLittleBehindAndDestructionNothing) {
     index.Find(ids, rows);
     EXPECT_EQ(rows, (std::vector<RowNumber>{0, 12345, kRows - 1, RowIndex::kAbsent}));
     EXPECT_LE(pool.mapped_bytes(), size_t{44} * kRows);
+    const size_t full = pool.mapped_bytes();
+    for (RowNumber row = kRows / 10; row < kRows; ++row) index.Erase(row);
+    index.Shrink();
+    EXPECT_LT(pool.mapped_bytes(), full / 2);
+    EXPECT_EQ(index.FindOne(12345), 12345);
   }
   EXPECT_EQ(pool.mapped_bytes(), 0);
 }

@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import re
+import resource
 import shutil
 import subprocess
 import urllib.request
@@ -133,6 +134,57 @@ def test_the_refusal_for_memory_names_the_flag(job):
         Counts(job, 100_000).fill()
 
 
+def test_a_large_deletion_keeps_within_the_budget(job, spill):
+    job.start("cluster", "--mode=async", "--memory-budget=64MiB", f"--spill-dir={spill}")
+    counts = Counts(job, 100_000).fill()
+    counts.client.push(delete={counts.table: np.arange(100_000)})
+    counts.subtract(np.arange(BATCH), 1)
+    assert counts.table.count_rows() == BATCH
+    assert peak_bytes(job.pid("ps")) < 64 << 20
+
+
+def test_in_sync_mode_a_deletion_is_refused_if_its_old_rows_would_not_fit(job, spill):
+    job.start("cluster", "--mode=sync", "--ps=2", "--memory-budget=64MiB", f"--spill-dir={spill}")
+    counts = Counts(job, 150_000).fill()
+    with pytest.raises(tk.ResourceExhaustedError, match="nothing changed"):
+        counts.client.push(delete={counts.table: np.arange(150_000)})
+    counts.client.push(delete={counts.table: np.arange(10_000)})
+    assert counts.table.count_rows() == 140_000
+
+
+@pytest.mark.parametrize("retention", [None, tk.Retention(evict_after=10**8)], ids=["all", "aged"])
+def test_narrow_rows_keep_within_the_budget_through_a_restart_and_a_move(job, spill, retention):
+    job.start("cluster", "--mode=async", "--memory-budget=96MiB", f"--spill-dir={spill}")
+    client = tk.connect(job.status()["address"], timeout=120)
+    table = client.embedding_table("t", 2, tk.SGD(1.0), initializer=tk.Zeros(), retention=retention)
+    batches = np.arange(2_500_000).reshape(-1, 10_000)
+    ones = np.ones((10_000, 2), np.float32)
+    for ids in batches:
+        client.push({table: (ids, ones)})
+    client.checkpoint()
+    for times, disturb in enumerate([list, lambda: job.replace("ps"), lambda: job.scale(2)], 2):
+        disturb()
+        client.push({table: (batches[0], ones)})
+        assert (table.pull(batches[0]) == -times).all()
+        assert peak_bytes(job.pid("ps")) < 96 << 20
+    assert table.count_rows() == batches.size
+
+
+def test_a_checkpoint_that_is_found_damaged_while_serving_gives_way_to_the_mirror(job, spill):
+    mirror = f"--checkpoint-dir={spill.parent / 'mirror'}"
+    words = ["cluster", "--mode=async", "--cache-bytes=1MiB", f"--spill-dir={spill}", mirror]
+    counts = Counts(job.start(*words), 10_000).fill()
+    assert job.command("stop").returncode == 0
+    job.result()
+    largest = max(job.folder.glob("checkpoints/*/*/*.sst"), key=lambda file: file.stat().st_size)
+    damaged = bytearray(largest.read_bytes())
+    damaged[len(damaged) // 2] ^= 1
+    largest.unlink()  # The mirror may have a link to it.
+    largest.write_bytes(damaged)
+    job.start(*words)
+    counts.check_all(declare(tk.connect(job.status()["address"], timeout=120)).scan())
+
+
 def test_a_cold_row_that_overflowed_can_be_mended(job, spill):
     job.start("cluster", "--mode=async", "--cache-bytes=1MiB", f"--spill-dir={spill}")
     counts = Counts(job, 10_000)
@@ -147,25 +199,30 @@ def test_a_cold_row_that_overflowed_can_be_mended(job, spill):
     counts.client.checkpoint()
 
 
-def scribble(spill):
+def scribble(spill, _shard):
     for file in spill.glob("*/*"):
         with contextlib.suppress(FileNotFoundError), file.open("r+b") as opened:
             for offset in range(100, file.stat().st_size, 4096):
                 os.pwrite(opened.fileno(), b"damage", offset)
 
 
-def delete(spill):
+def delete(spill, _shard):
     shutil.rmtree(spill)
 
 
-@pytest.mark.parametrize("harm", [scribble, delete])
+def leave_no_room(spill, shard):
+    """As on a full disk, writes to the file of rows fail. The log's files are still far shorter."""
+    resource.prlimit(shard, resource.RLIMIT_FSIZE, (disk_bytes(spill) // 2,) * 2)
+
+
+@pytest.mark.parametrize("harm", [scribble, delete, leave_no_room])
 def test_a_shard_recovers_from_the_loss_of_its_spill_directory(job, spill, harm):
     job.start("cluster", "--mode=async", "--memory-budget=64MiB", f"--spill-dir={spill}")
     counts = Counts(job, 60_000).fill()
     counts.client.checkpoint()
     counts.train(3)
     first = job.pid("ps")
-    harm(spill)
+    harm(spill, first)
     wait_for(lambda: counts.train(1) or job.pid("ps") not in (first, None), "another shard")
     counts.check_all()
     assert "could not use its --spill-dir" in json.dumps(job.status()["events"])
