@@ -22,7 +22,7 @@
 
 ABSL_FLAG(std::string, work, "steps", "steps: a table of 10 times the budget; fits; or restart");
 ABSL_FLAG(size_t, most_rows, 11'000'000, "In one of the Criteo-shaped tables");
-ABSL_FLAG(size_t, warm_steps, 2000, "Before the first round");
+ABSL_FLAG(size_t, warm_steps, 4000, "Before the first round");
 ABSL_FLAG(int, rounds, 5, "How often the contenders take turns");
 ABSL_FLAG(size_t, steps, 30, "In a round");
 ABSL_FLAG(size_t, restart_rows, 100'000'000, "The size of the table that restarts");

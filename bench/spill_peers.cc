@@ -111,6 +111,7 @@ absl::StatusOr<PlainRocks> PlainRocks::Make(const std::filesystem::path& path,
   options.compaction_readahead_size = 2 << 20;
   options.level_compaction_dynamic_level_bytes = true;
   options.write_buffer_size = memory / 8;
+  options.avoid_flush_during_shutdown = true;  // A paused one would wait for that forever.
   std::conditional_t<ROCKSDB_MAJOR >= 10, std::unique_ptr<rocksdb::DB>, rocksdb::DB*> db{};
   TK_RETURN_IF_ERROR(Checked(rocksdb::DB::Open(options, path, &db)));
   PlainRocks rocks;
