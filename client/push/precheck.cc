@@ -54,6 +54,7 @@ bool Precheck::IsLarge(const EncodedPush& push) const {
   // With its new rows and their copies a push takes up to 9 times its size, and such a shard has
   // 15% of its budget to spare.
   constexpr uint64_t kPushesPerBudget = 128;
+  if (short_of_memory_ && push.copied_bytes > 0) return true;
   return std::max(push.only_deletes ? 0 : push.largest_part, push.copied_bytes) >
          least_budget_ / kPushesPerBudget;
 }

@@ -37,10 +37,15 @@ bool MayServeUnread(const Catalog& catalog, const checkpoint::CheckpointReader& 
                               [&](const checkpoint::SavedFile& file) { return notes.Has(file); });
 }
 
+// Damage that names no file may be in any.
 void NoteDamage(const Reader& reader, int32_t shard, const absl::Status& damage) {
-  for (const checkpoint::SavedFile& file : reader->manifest().shards[shard].files) {
-    if (absl::StrContains(damage.message(), file.name))
-      checkpoint::NoteCorrupt(reader->store(), file);
+  const auto is_named = [&](const checkpoint::SavedFile& file) {
+    return absl::StrContains(damage.message(), file.name);
+  };
+  const auto& files = reader->manifest().shards[shard].files;
+  const bool names_any = std::ranges::any_of(files, is_named);
+  for (const checkpoint::SavedFile& file : files) {
+    if (!names_any || is_named(file)) checkpoint::NoteCorrupt(reader->store(), file);
   }
 }
 

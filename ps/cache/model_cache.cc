@@ -13,7 +13,7 @@ bool Prefetch::is_needed() const {
 
 void Prefetch::Add(LocalTensor& tensor, std::span<const int64_t> ids, bool is_pull) {
   if (!tensor.spec().is_table()) return;
-  if (started_.empty()) room_ = model_.catalog().cache_budget()->disk().staging_bytes();
+  if (started_.empty()) room_ = model_.catalog().cache_budget()->disk().staging_bytes() / 2;
   const LiveModel::Hold no_writes = model_.HoldStill();
   started_.push_back(dynamic_cast<Table&>(tensor).cache()->Prefetch(ids, is_pull, room_));
 }

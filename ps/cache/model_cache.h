@@ -27,7 +27,7 @@ class Prefetch {
  private:
   const LiveModel& model_;
   std::vector<Staging::Fetched> started_;
-  size_t room_ = 0;  // Rows that the staging area cannot hold would only be read twice.
+  size_t room_ = 0;  // Rows that crowd the staging area would only be read twice.
 };
 
 // A Prefetch of the update's rows and counters.

@@ -34,12 +34,12 @@ Staging::Fetched Staging::Find(std::span<const int64_t> ids, bool leaves) {
       if (leaves && entry.batch->is_on_disk) entries_.erase(found);
     }
   }
-  if (!unread->ids.empty()) StartReading(unread);
+  if (!unread->ids.empty()) StartReading(unread, /*stays=*/!leaves);
   return fetched;
 }
 
 // In the disk's order, so that the neighbours that a scan asks for share a page.
-void Staging::StartReading(const std::shared_ptr<Batch>& batch) {
+void Staging::StartReading(const std::shared_ptr<Batch>& batch, bool stays) {
   const std::vector<int64_t>& ids = batch->ids;
   std::vector<uint32_t> order(ids.size());
   std::iota(order.begin(), order.end(), 0);
@@ -50,10 +50,10 @@ void Staging::StartReading(const std::shared_ptr<Batch>& batch) {
   for (size_t run = 0; run < batch->runs.size(); ++run) {
     const auto rest = std::span(order).subspan(run * length);
     const auto own = rest.first(std::min(length, rest.size()));
-    disk_.Read(own.size(), [self = shared_from_this(), batch, run,
+    disk_.Read(own.size(), [self = shared_from_this(), batch, run, stays,
                             places = std::vector(own.begin(), own.end())] {
       TK_RETURN_IF_ERROR(self->ReadRun(*batch, run, places));
-      if (--batch->unread_runs == 0) self->Settle(batch);
+      if (--batch->unread_runs == 0 && stays) self->Settle(batch);
       return absl::OkStatus();
     });
   }

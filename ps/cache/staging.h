@@ -71,7 +71,7 @@ class Staging : public std::enable_shared_from_this<Staging> {
   };
 
   Fetched Find(std::span<const int64_t> ids, bool leaves);
-  void StartReading(const std::shared_ptr<Batch>& batch);
+  void StartReading(const std::shared_ptr<Batch>& batch, bool stays);
   absl::Status ReadRun(Batch& batch, size_t run, std::span<const uint32_t> places);
   // The batch's entries may now go.
   void Settle(const std::shared_ptr<const Batch>& batch);

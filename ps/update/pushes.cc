@@ -178,7 +178,8 @@ absl::StatusOr<bool> Pushes::Prepare(const Push& push) {
   }
   EraseDropped(update);
   TK_RETURN_IF_ERROR(CheckRoom(push.id, update, Group()).status());
-  const size_t growth = GrowthOf(update);
+  const size_t growth =
+      GrowthOf(update) + (order_.versions_agree ? ColdDeletionBytesOf(update) : 0);
   TK_RETURN_IF_ERROR(order_.prepared.Add({push, std::move(update), growth}));
   ConfirmTensors(push);
   return true;

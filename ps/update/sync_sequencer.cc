@@ -63,7 +63,7 @@ std::optional<NextVersion> SyncSequencer::Add(const Push& push, ModelUpdate upda
   const auto& slot = std::get<StepSlot>(push.id);
   receipts_.Add(push.receipt());
   bytes_ += SizeOf(update);
-  growth_ += GrowthOf(update);
+  growth_ += GrowthOf(update) + ColdDeletionBytesOf(update);
   slot_count_ = slot.slot_count;
   slots_.emplace(slot.slot, Slot{slot.records, push, std::move(update)});
   if (pending_slots() < slot_count_) return std::nullopt;

@@ -22,14 +22,18 @@ class Records:
         self.last = index
         return index
 
+def into_one_buffer(records, buffer=torch.zeros(20, dtype=torch.int64)):
+    return buffer.copy_(torch.tensor(records))
+
 job, data, ahead = tk.torch.Job(), Records(), []
 rows = tk.torch.Embedding("rows", 64)
 optimizer = job.optimizer(rows, dense=tk.SGD(0.1), sparse=tk.Adagrad(0.1))
-for ids in job.batches(data, 20, batches_per_step=1, epochs=2):
-    ahead.append(data.last != ids[-1].item())
-    optimizer.zero_grad()
-    torch.dropout(rows(ids), 0.5, train=True).square().sum().backward()
-    optimizer.step()
+for collate in [into_one_buffer, None]:
+    for ids in job.batches(data, 20, batches_per_step=1, collate_fn=collate):
+        ahead.append(data.last != ids[-1].item())
+        optimizer.zero_grad()
+        torch.dropout(rows(ids), 0.5, train=True).square().sum().backward()
+        optimizer.step()
 pathlib.Path("ahead.json").write_text(json.dumps(ahead))
 """
 
@@ -44,7 +48,7 @@ def test_batches_are_loaded_early_only_for_rows_on_disk(program, tmp_path):
         return json.loads(done.stdout)["model_digest"], sum(ahead)
 
     digest, early = train("--spill-dir=spill", "--cache-bytes=64KiB")
-    assert early > 100
+    assert early > 80
     assert train() == (digest, 0)
 
 

@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 import torch
-from torch.utils.data import DataLoader, Dataset, IterableDataset, default_collate
+from torch.utils.data import DataLoader, Dataset, IterableDataset, default_collate, get_worker_info
 
 from tensorkeep._errors import InvalidArgumentError
 from tensorkeep._order import derive_seed
@@ -42,6 +42,8 @@ class Data(Protocol):
 class Loaded(NamedTuple):
     minibatch: Minibatch
     batch: Any
+    may_be_reused: bool = False
+    """The script's `collate_fn` has made it in this process, and may put the next in its place."""
 
 
 def fetch(data: Data, indices: list[int]) -> Any:
@@ -134,7 +136,9 @@ class _Batches(Dataset[Loaded | None]):
             return Loaded(minibatch, None)
         seed_all(derive_seed(minibatch.seed, "load"))
         with one_thread():
-            return Loaded(minibatch, self._collate(self._records_of(minibatch)))
+            batch = self._collate(self._records_of(minibatch))
+        may_be_reused = self._collate is not default_collate and get_worker_info() is None
+        return Loaded(minibatch, batch, may_be_reused)
 
 
 def _unchanged(loaded: Any) -> Any:

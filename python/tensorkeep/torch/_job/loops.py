@@ -58,7 +58,7 @@ def training_batches(
             ahead = next(loader, None)
             if ahead and ahead.minibatch.version == minibatch.version:
                 fetching = start_prefetch(ahead)
-        else:
+        elif not current.may_be_reused:
             loader.before(current)
         lookups: list[Lookup] = []
         cursor.models.view.lookups = lookups
@@ -92,7 +92,7 @@ def read_batches(
     The caller finishes the minibatch.
     """
     shown: int | None = None
-    for minibatch, batch in filter(None, loader):
+    for minibatch, batch, _ in filter(None, loader):
         try:
             wanted = minibatch.version if version is None else version
             if shown is None or shown != wanted:

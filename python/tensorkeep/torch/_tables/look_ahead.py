@@ -50,6 +50,10 @@ class LookAhead(Iterator[T]):
             self._early.set_result(batch)
         elif self._pause > 0:
             return
-        if lookups := self._lookups_in(batch):
+        try:
+            lookups = self._lookups_in(batch)
+        except Exception:  # The batch's own turn raises it again.
+            return
+        if lookups:
             self._has_cold_rows = _announce(self._client, lookups)
             self._pause = _PAUSE_IN_BATCHES
