@@ -134,6 +134,14 @@ class Nearest {
 
 }  // namespace
 
+float* Rows::Add(int64_t id, size_t width) {
+  constexpr size_t kMostFloats = 1 << 16;
+  if (weights.size() >= kMostFloats) flush(*this);
+  ids.push_back(id);
+  weights.resize(weights.size() + width);
+  return &weights[weights.size() - width];
+}
+
 absl::StatusOr<std::vector<std::vector<Neighbour>>> Search(const SearchQuery& query, size_t width,
                                                            RowSource source, bool parallel) {
   constexpr size_t kMostNeighboursHeld = 8 * kMaxSearchSize;

@@ -16,12 +16,15 @@ namespace tensorkeep::search {
 
 // The written rows of one partition of a table, in any order.
 struct Rows {
+  // Returns where the row's weights go. It may first flush the rows so far.
+  float* Add(int64_t id, size_t width);
+
   std::vector<int64_t> ids;
   std::vector<float> weights;
   // Set if there are so few queries that copying a row costs more than searching it. A source may
   // pass it rows of floats where they lie, and then leave those out of the two above.
   std::function<void(std::span<const int64_t> ids, std::span<const float* const> rows)> in_place;
-  // Searches the rows so far, and clears them. A source may call it to bound their memory.
+  // Searches the rows so far, and clears them, so that a large partition takes little memory.
   std::function<void(Rows&)> flush;
 };
 

@@ -48,7 +48,6 @@ class Disk {
   Disk& operator=(const Disk&) = delete;
   ~Disk();  // Drops the tasks that have not started.
 
-  const std::filesystem::path& directory() const { return options_.directory; }
   Volume& volume() { return volume_; }
   Stats stats() const;
 

@@ -21,8 +21,7 @@ struct EncodedPush {
   std::vector<Outbox> shards;
   std::vector<Tensor> tensors;  // The tensors that it changes. They may repeat.
   size_t largest_part = 0;      // The most that one shard holds of it, in bytes.
-  // Of the weights that it deletes in sync mode. Those on disk need memory, as a step's old
-  // version.
+  // Of the weights that it deletes in sync mode, where a step keeps a copy of what it replaces.
   size_t copied_bytes = 0;
   bool has_gradients = false;
   bool only_deletes = true;

@@ -19,7 +19,7 @@ constexpr int64_t kTargetPercent = 70;
 constexpr absl::Duration kReadingPeriod = absl::Milliseconds(10);
 // The allocator keeps what a burst has freed, such as a save's buffers, at the cache's expense.
 constexpr absl::Duration kReleasePeriod = absl::Seconds(2);
-// A victim is the least worth of so many rows.
+// Of so many rows, the one that is worth least is a victim.
 constexpr int64_t kRowsPerVictim = 8;
 // All counts are halved whenever the cache has turned over so often, so that old fame fades.
 constexpr size_t kTurnoversPerHalving = 8;
@@ -82,7 +82,8 @@ void CacheBudget::Measure() {
 
 bool CacheBudget::HasRoomToLoad(uint64_t bytes) {
   if (has_spilled_) return false;
-  if ((loaded_unmeasured_ += bytes) > options_.disk.memory_budget / 256) {
+  loaded_unmeasured_ += bytes;
+  if (loaded_unmeasured_ > options_.disk.memory_budget / 256) {
     loaded_unmeasured_ = 0;
     Measure();
   }

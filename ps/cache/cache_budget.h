@@ -52,7 +52,7 @@ class CacheBudget {
   // Whether Shrink has anything to do. A save's copies are not held against the cache, so no
   // reading is taken `while_saving`.
   bool IsExceeded(bool while_saving);
-  // Sends the least used of these caches' rows to disk, until all are under the limit or these are
+  // Sends these caches' rows to disk by their worth, until all are under the limit or these are
   // empty. Returns whether their tables should give their free places back. Needs their lock.
   bool Shrink(std::span<RowCache* const> caches);
 

@@ -53,11 +53,15 @@ class SavedTensorView final : public TensorView {
 
   RowSweep Sweep() const override {
     return [this](int32_t partition, search::Rows& rows) {
-      if (partition >= partitions_.begin && partition < partitions_.end) {
-        return reader_.ReadPartition(spec(), partition, rows.ids, rows.weights);
-      }
-      rows = {};
-      return absl::OkStatus();
+      rows.ids.clear();
+      rows.weights.clear();
+      if (partition < partitions_.begin || partition >= partitions_.end) return absl::OkStatus();
+      const size_t width = spec().elements();
+      const auto take = [&](int64_t id, checkpoint::BlockBytes block) {
+        CopyFloats(rows.Add(id, width), block.data(), width);
+        return true;
+      };
+      return reader_.VisitFrom(spec().name, partition, checkpoint::kFirstId, take);
     };
   }
 

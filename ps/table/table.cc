@@ -443,11 +443,7 @@ void Table::ReadPartition(int32_t partition, const absl::flat_hash_set<int64_t>&
   CopyWeights(sources, rows.weights.data());
   if (!cache_) return;
   cache_->VisitCold(spill::Key::StartOf(partition), [&](int64_t id, const float* row) {
-    if (skipped.contains(id)) return true;
-    if (rows.weights.size() >= kFloatsPerTask) rows.flush(rows);
-    rows.ids.push_back(id);
-    rows.weights.resize(rows.ids.size() * width_);
-    format_.GetWeights(row, &rows.weights[rows.weights.size() - width_]);
+    if (!skipped.contains(id)) format_.GetWeights(row, rows.Add(id, width_));
     return true;
   });
 }

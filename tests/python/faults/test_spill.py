@@ -254,3 +254,15 @@ def test_standbys_moves_and_serve(job, spill):
     counts.check_all()
     assert "StandbyPromoted" in job.reasons()
     assert all(shard["spill"]["rows_on_disk"] > 5000 for shard in job.nodes("ps"))
+
+
+def test_a_partition_that_is_searched_in_pieces(job, spill):
+    job.start("cluster", "--mode=async", "--cache-bytes=1MiB", f"--spill-dir={spill}")
+    client = tk.connect(job.status()["address"], timeout=120)
+    table = client.embedding_table("wide", 1 << 15, tk.SGD(lr=1.0), initializer=tk.Zeros())
+    for ids in np.arange(1500).reshape(-1, 50):
+        client.push({table: (ids, np.repeat(np.float32(-ids)[:, None], table.dim, axis=1))})
+    saved = client.checkpoint().version
+    for version in [None, saved]:
+        nearest = table.search(np.ones(table.dim), k=1000, version=version)
+        assert nearest.ids.tolist() == list(range(1499, 499, -1))
