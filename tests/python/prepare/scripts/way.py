@@ -3,9 +3,11 @@
 $DIE lists "rank:step". That rank kills itself once, when an optimizer has taken so many steps.
 """
 
+import atexit
 import itertools
 import os
 import signal
+import sys
 from pathlib import Path
 
 import torch
@@ -64,11 +66,18 @@ def arrange_deaths(optimizers):
         optimizer.register_step_post_hook(die_if_due)
 
 
+def exit_before_finalizing():
+    """A thread of gloo's that frees a tensor while Python finalizes aborts the process."""
+    sys.stdout.flush()
+    os._exit(hasattr(sys, "last_value"))
+
+
 def prepare(*objects):
     if os.environ["WAY"] == "plain":
         return objects
     if os.environ["WAY"] == "ddp":
         distributed.init_process_group("gloo")
+        atexit.register(exit_before_finalizing)
         return tuple(map(distribute, objects))
     import tensorkeep as tk
 
